@@ -1,0 +1,75 @@
+package log
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// TopicPartition names one log.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// String returns the name of the partition's folder, such as "orders-0".
+func (tp TopicPartition) String() string {
+	return tp.Topic + "-" + strconv.Itoa(int(tp.Partition))
+}
+
+// Config holds one topic's settings in Kafka's units. Where Kafka reads -1 as
+// unlimited, so does this package. Start from DefaultConfig: zero is a limit,
+// not the absence of one.
+type Config struct {
+	SegmentBytes, SegmentMs, SegmentJitterMs, SegmentIndexBytes, IndexIntervalBytes         int64
+	RetentionBytes, RetentionMs, FileDeleteDelayMs, FlushMessages, FlushMs, MaxMessageBytes int64
+	// Delete and Compact are the two halves of cleanup.policy.
+	Delete, Compact, Preallocate, LogAppendTime               bool
+	DeleteRetentionMs, MinCompactionLagMs, MaxCompactionLagMs int64
+	MinCleanableDirtyRatio                                    float64
+	// Compression is producer, uncompressed, gzip, snappy, lz4 or zstd.
+	Compression                               string
+	GzipLevel, LZ4Level, ZstdLevel            int
+	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
+}
+
+// DefaultConfig returns the topic defaults of Kafka 3.9.
+func DefaultConfig() Config {
+	const day = 24 * 60 * 60 * 1000
+	return Config{
+		SegmentBytes: 1 << 30, SegmentMs: 7 * day, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
+		RetentionBytes: -1, RetentionMs: 7 * day, FileDeleteDelayMs: 60_000,
+		FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64, MaxMessageBytes: 1<<20 + 12,
+		Delete: true, DeleteRetentionMs: day, MaxCompactionLagMs: math.MaxInt64, MinCleanableDirtyRatio: 0.5,
+		Compression: "producer", GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
+		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: math.MaxInt64,
+	}
+}
+
+// Options configures a Manager. A zero interval or size means Kafka's default.
+type Options struct {
+	Dirs      []string
+	ClusterID string
+	BrokerID  int32
+	// ConfigFor returns a topic's settings. It must be cheap and never block.
+	ConfigFor func(topic string) Config
+	Logger    zerolog.Logger
+
+	RetentionCheckInterval          time.Duration
+	RecoveryCheckpointInterval      time.Duration
+	HighWatermarkCheckpointInterval time.Duration
+	ProducerIDExpiration            time.Duration
+	CleanerBackoff                  time.Duration
+
+	CleanerEnabled bool
+	// CleanerBufferBytes bounds the key map of one compaction pass.
+	CleanerBufferBytes int64
+	// CleanerBytesPerSecond bounds the cleaner's reads and writes; zero is no bound.
+	CleanerBytesPerSecond float64
+
+	// OnDirFailure is called once for each dir that goes offline after Open,
+	// from a goroutine that holds no lock of this package.
+	OnDirFailure func(dir string, offline []TopicPartition, cause error)
+}

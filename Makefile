@@ -1,4 +1,41 @@
-.PHONY: tools
-tools:
-	@integration/tools/install-kafka.sh kafka-3.9
-	@integration/tools/install-kafka.sh kafka-4
+# ARGS passes flags to the command behind a target: make test ARGS='-run Failover'.
+ARGS ?=
+INSTALL := integration/tools/install
+
+.DEFAULT_GOAL := build
+.PHONY: help build run test tools kafka-3.9 lint clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/klamm
+	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
+
+# If set-up fails, klamm dev may still find a ZooKeeper, or says how to get one.
+run: build ## Start ZooKeeper and three brokers on this machine
+	@-$(MAKE) --no-print-directory kafka-3.9
+	bin/klamm dev $(ARGS)
+
+# Tests that lack a program skip, and the run ends by naming them.
+test: ## Run every test, installing what they need
+	@-$(INSTALL)-programs.sh javac kcat strace
+	@-$(MAKE) --no-print-directory tools
+	@go run ./integration/tools/runtests $(ARGS)
+
+tools: kafka-3.9 ## Put Apache Kafka 3.9 and 4, with their tools, in .tools
+	@$(INSTALL)-kafka.sh kafka-4
+
+kafka-3.9:
+	@$(INSTALL)-programs.sh java mvn
+	@$(INSTALL)-kafka.sh kafka-3.9
+
+lint: ## Run gofmt, go vet and golangci-lint
+	@$(INSTALL)-lint.sh
+	@unformatted=$$(gofmt -l $$(go list -tags sim -f '{{.Dir}}' ./...) | sort -u); \
+		test -z "$$unformatted" || { echo "gofmt would change:"; echo "$$unformatted"; exit 1; }
+	go vet ./...
+	go vet -tags sim ./...
+	.tools/bin/golangci-lint run ./...
+
+clean: ## Remove bin
+	rm -rf bin

@@ -1,0 +1,56 @@
+package zktest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"testing"
+)
+
+// Linux gives outgoing connections ports from 32768 up, and macOS from 49152.
+// Staying below keeps a client from taking the port of a restarting server.
+const firstPort, portCount = 12000, 20000
+
+// FreePort reserves a loopback TCP port until the test ends. No other caller, in
+// this process or another, gets it meanwhile, even while nothing listens on it.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	port, release, err := ReservePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(release)
+	return port
+}
+
+// ReservePort is FreePort for programs that are not tests. The reservation lasts
+// until release is called or the process ends; keep release reachable until then.
+func ReservePort() (port int, release func(), err error) {
+	start := rand.IntN(portCount)
+	for i := range portCount {
+		port = firstPort + (start+i)%portCount
+		if release, err = reserve(port); err == nil {
+			return port, release, nil
+		}
+	}
+	return 0, nil, fmt.Errorf("no free port from %d to %d: %w", firstPort, firstPort+portCount-1, err)
+}
+
+// reserve holds the UDP port of the same number as a lock: it is machine-wide,
+// leaves TCP free for the server, and the kernel drops it if the test crashes.
+func reserve(port int) (release func(), err error) {
+	addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
+	lock, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return nil, err
+	}
+	release = func() { _ = lock.Close() }
+	probe, err := net.Listen("tcp", addr)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	_ = probe.Close()
+	return release, nil
+}

@@ -6,7 +6,8 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 mkdir -p "$root/.tools/bin"
 tools=$(cd "$root/.tools" && pwd -P)
 
-if [ "$("$tools/bin/golangci-lint" version --short 2>/dev/null)" = "$version" ]; then
+stamp=$tools/bin/.golangci-lint-$version
+if [ -x "$tools/bin/golangci-lint" ] && [ -e "$stamp" ]; then
 	exit 0
 fi
 echo "Installing golangci-lint $version"
@@ -18,3 +19,4 @@ if ! command -v micromamba >/dev/null || ! micromamba create -q -y -p "$work/env
 fi
 cp "$work/env/bin/golangci-lint" "$work/golangci-lint"
 mv "$work/golangci-lint" "$tools/bin/golangci-lint"
+touch "$stamp"

@@ -1,0 +1,91 @@
+// Package coordinator keeps a cluster's metadata in ZooKeeper, in the znodes
+// that Apache Kafka 3.9 uses, so that klamm and Java brokers can share a cluster.
+//
+// A Client reads and writes topics, configs and consumer offsets from any
+// broker. Joining makes it a Member: it registers a broker, stands for
+// election, and runs the controller while elected. Every write of the
+// controller is fenced by its epoch and reaches ZooKeeper before any broker
+// hears of it. Client and Member are safe for concurrent use.
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+const defaultSessionTimeout = 18 * time.Second
+
+// ErrUnavailable is wrapped by every error that means ZooKeeper is away. A
+// write that failed with it may or may not have been applied.
+var ErrUnavailable = session.ErrUnavailable
+
+// Options says how to reach ZooKeeper.
+type Options struct {
+	// Connect is zookeeper.connect: "host:port,host:port/chroot".
+	Connect string
+	// SessionTimeout defaults to 18 s. It also bounds each call.
+	SessionTimeout time.Duration
+	// ConnectionTimeout bounds Connect, and defaults to SessionTimeout.
+	ConnectionTimeout time.Duration
+	Logger            zerolog.Logger
+}
+
+// Client is a lasting connection to the cluster's ZooKeeper. When a session
+// expires it opens the next one.
+type Client struct {
+	keeper *session.Keeper
+	logger zerolog.Logger
+	life   context.Context // ends at Close
+	stop   context.CancelFunc
+	loops  sync.WaitGroup // goroutines that Close waits for
+}
+
+// Connect opens a session and creates the chroot and Kafka's base znodes. It
+// refuses a cluster that has begun to migrate to KRaft.
+func Connect(ctx context.Context, options Options) (*Client, error) {
+	timeout := cmp.Or(options.SessionTimeout, defaultSessionTimeout)
+	keeper, err := session.Open(ctx, session.Config{
+		Connect: options.Connect, SessionTimeout: timeout,
+		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Logger: options.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{keeper: keeper, logger: options.Logger}
+	c.life, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := c.prepare(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) prepare(ctx context.Context) error {
+	s, err := c.keeper.Session(ctx)
+	if err != nil {
+		return err
+	}
+	switch _, err := s.Stat(ctx, znode.MigrationPath); {
+	case err == nil:
+		return fmt.Errorf("ZooKeeper holds %s: this cluster is migrating or has migrated to KRaft, which klamm cannot join", znode.MigrationPath)
+	case !errors.Is(err, session.ErrNoNode):
+		return err
+	}
+	return s.EnsurePaths(ctx, znode.BasePaths()...)
+}
+
+// Close stops every watch and membership and ends the session.
+func (c *Client) Close() {
+	c.stop()
+	c.loops.Wait()
+	c.keeper.Close()
+}

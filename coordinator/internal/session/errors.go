@@ -1,0 +1,60 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// Every error but ErrUnavailable means that nothing was written.
+var (
+	// ErrUnavailable means that ZooKeeper is away. A write that failed with it may
+	// have been applied, or may yet be while the session lasts.
+	ErrUnavailable = errors.New("ZooKeeper is unavailable")
+	ErrNoNode      = errors.New("no such znode")
+	ErrNodeExists  = errors.New("the znode exists")
+	ErrBadVersion  = errors.New("the znode has changed")
+	ErrNotEmpty    = errors.New("the znode has children")
+	ErrInvalidPath = errors.New("not a valid znode path")
+	ErrTooLarge    = errors.New("too large for one ZooKeeper request")
+	ErrRefused     = errors.New("ZooKeeper refused the request")
+)
+
+// OpError names the operation that made a multi fail.
+type OpError struct {
+	Index int
+	Path  string
+	Err   error
+}
+
+func (e *OpError) Error() string { return e.Path + ": " + e.Err.Error() }
+func (e *OpError) Unwrap() error { return e.Err }
+
+func translate(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, zk.ErrNoNode):
+		return ErrNoNode
+	case errors.Is(err, zk.ErrNodeExists):
+		return ErrNodeExists
+	case errors.Is(err, zk.ErrBadVersion):
+		return ErrBadVersion
+	case errors.Is(err, zk.ErrNotEmpty):
+		return ErrNotEmpty
+	case errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrBadArguments):
+		return ErrInvalidPath
+	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals):
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	default:
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+}
+
+func at(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}

@@ -1,0 +1,246 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/rs/zerolog"
+)
+
+// maxCalls bounds the goroutines that wait inside the library.
+const maxCalls = 512
+
+var (
+	errExpired = errors.New("the server expired the session")
+	errSilent  = errors.New("no server was reachable for a whole session timeout")
+	errClosed  = errors.New("the session was closed")
+)
+
+// Session is one ZooKeeper session. Paths are relative to the chroot. Every
+// call gives up with ErrUnavailable when its context or the session ends, or
+// after one session timeout.
+type Session struct {
+	conn   *zk.Conn
+	chroot string
+	logger zerolog.Logger
+	life   context.Context
+	end    context.CancelCauseFunc
+	slots  chan struct{}
+
+	mu        sync.Mutex
+	id        int64
+	timeout   time.Duration // as asked, then as granted
+	link      *link
+	dialErr   error
+	online    bool
+	connected chan struct{} // closed while online
+	silence   *time.Timer   // runs while an established session is offline
+	watchers  map[*Watcher]struct{}
+}
+
+type libraryLogger struct{ zerolog.Logger }
+
+func (l *libraryLogger) Printf(format string, args ...any) {
+	l.Debug().Msgf("ZooKeeper client: "+format, args...)
+}
+
+func dial(hosts []string, chroot string, config Config) (*Session, error) {
+	s := &Session{
+		chroot: chroot, logger: config.Logger, timeout: config.SessionTimeout,
+		slots: make(chan struct{}, maxCalls), connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
+	}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.mu.Lock() // events read s.conn
+	defer s.mu.Unlock()
+	conn, _, err := zk.Connect(hosts, config.SessionTimeout,
+		zk.WithHostProvider(&rotation{life: s.life}), zk.WithDialer(s.dialServer), zk.WithEventCallback(s.onEvent),
+		zk.WithLogger(&libraryLogger{config.Logger}), zk.WithLogInfo(false))
+	if err != nil {
+		s.end(err)
+		return nil, fmt.Errorf("connecting to ZooKeeper: %w", err)
+	}
+	s.conn = conn
+	return s, nil
+}
+
+// ID is the owner shown on this session's ephemeral nodes; 0 until it first connects.
+func (s *Session) ID() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.id
+}
+
+// Timeout is the session timeout that the server granted.
+func (s *Session) Timeout() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.timeout
+}
+
+// Done is closed when the session has expired, has been out of reach for its
+// whole timeout, or was closed. Its watches are then void.
+func (s *Session) Done() <-chan struct{} { return s.life.Done() }
+
+// Bind returns a context that also ends with the session.
+func (s *Session) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	unbind := context.AfterFunc(s.life, cancel)
+	return ctx, func() { unbind(); cancel() }
+}
+
+// AwaitConnected returns once a server holds the session.
+func (s *Session) AwaitConnected(ctx context.Context) error {
+	s.mu.Lock()
+	connected := s.connected
+	s.mu.Unlock()
+	select {
+	case <-connected:
+		if s.life.Err() == nil {
+			return nil
+		}
+	case <-s.life.Done():
+	case <-ctx.Done():
+	}
+	return s.gaveUp(ctx)
+}
+
+func (s *Session) gaveUp(ctx context.Context) error {
+	if s.life.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(s.life))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dialErr != nil {
+		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ctx.Err(), s.dialErr.Error())
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+}
+
+// onEvent runs on the library's I/O goroutine and so must never block.
+func (s *Session) onEvent(event zk.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case event.Type != zk.EventSession:
+		for w := range s.watchers {
+			w.fired(event.Type, s.relative(event.Path))
+		}
+	case event.State == zk.StateHasSession:
+		s.wentOnline(event.Server)
+	case event.State == zk.StateExpired:
+		s.end(errExpired)
+	case event.State == zk.StateDisconnected && s.online:
+		s.online, s.connected = false, make(chan struct{})
+		if s.life.Err() == nil {
+			s.logger.Warn().Str("server", event.Server).Msg("lost the connection to ZooKeeper")
+			// A server reports expiry only once it is reachable again, and never if it lost its data.
+			s.silence = time.AfterFunc(s.timeout, func() { s.end(errSilent) })
+		}
+	}
+}
+
+func (s *Session) wentOnline(server string) {
+	s.link.established.Store(true)
+	s.timeout = s.link.grantedTimeout()
+	s.id = s.conn.SessionID()
+	s.online = true
+	close(s.connected)
+	s.logger.Info().Str("server", server).Str("timeout", s.timeout.String()).Msg("connected to ZooKeeper")
+	if s.silence == nil {
+		return
+	}
+	s.silence.Stop()
+	// The library can skip a notification while it restores its watches.
+	for w := range s.watchers {
+		w.reconnected()
+	}
+}
+
+func (s *Session) close() {
+	s.end(errClosed)
+	s.mu.Lock()
+	online, link := s.online, s.link
+	if s.silence != nil {
+		s.silence.Stop()
+	}
+	s.mu.Unlock()
+	if online {
+		s.conn.Close()
+	} else {
+		go s.conn.Close() // it waits a second for a reply that cannot come
+	}
+	if link != nil {
+		_ = link.Close()
+	}
+}
+
+func (s *Session) absolute(path string) string {
+	if path == "/" && s.chroot != "" {
+		return s.chroot
+	}
+	return s.chroot + path
+}
+
+func (s *Session) relative(path string) string {
+	if path == s.chroot {
+		return "/"
+	}
+	return strings.TrimPrefix(path, s.chroot)
+}
+
+func (s *Session) createChroot(ctx context.Context) error {
+	if s.chroot == "" {
+		return nil
+	}
+	if _, err := s.Stat(ctx, "/"); !errors.Is(err, ErrNoNode) {
+		return err
+	}
+	for _, path := range lineage(s.chroot) {
+		_, err := call(ctx, s, func() (string, error) { return s.conn.Create(path, nil, 0, openACL) })
+		if err != nil && !errors.Is(err, ErrNodeExists) {
+			return err
+		}
+	}
+	return nil
+}
+
+// call runs one library call, which knows no deadline, on a goroutine that can be left behind.
+func call[T any](ctx context.Context, s *Session, do func() (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var zero T
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout())
+	defer cancel()
+	if ctx.Err() != nil {
+		return zero, s.gaveUp(ctx)
+	}
+	// Waiting here keeps calls out of the library's queue, where they would outlive their deadline.
+	if err := s.AwaitConnected(ctx); err != nil {
+		return zero, err
+	}
+	select {
+	case s.slots <- struct{}{}:
+	case <-ctx.Done():
+		return zero, s.gaveUp(ctx)
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		value, err := do()
+		<-s.slots
+		done <- outcome{value, err}
+	}()
+	select {
+	case o := <-done:
+		return o.value, translate(o.err)
+	case <-ctx.Done():
+	case <-s.life.Done():
+	}
+	return zero, s.gaveUp(ctx)
+}

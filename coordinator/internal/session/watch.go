@@ -1,0 +1,140 @@
+package session
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// Watch names one thing that was read through a Watcher.
+type Watch struct {
+	Path     string
+	Children bool // the list of children, not the data
+}
+
+// Watcher reads znodes and tells its owner which of those reads have gone
+// stale. A watch fires once; reading again renews it. Different paths may be
+// read concurrently, one path may not. The session's mutex guards the maps.
+type Watcher struct {
+	session *Session
+	signal  chan struct{}
+	armed   map[Watch]bool // the library leaks a channel each time a live watch is set again
+	stale   map[Watch]bool
+}
+
+// NewWatcher returns a Watcher that is good until the session ends. Close it.
+func (s *Session) NewWatcher() *Watcher {
+	w := &Watcher{session: s, signal: make(chan struct{}, 1), armed: map[Watch]bool{}, stale: map[Watch]bool{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchers[w] = struct{}{}
+	return w
+}
+
+// Close stops the signals.
+func (w *Watcher) Close() {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	delete(w.session.watchers, w)
+}
+
+// Changed receives a value when Stale may have something new.
+func (w *Watcher) Changed() <-chan struct{} { return w.signal }
+
+// Stale returns and forgets the reads that may be out of date. After a reconnect that is all of them.
+func (w *Watcher) Stale() map[Watch]bool {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	stale := w.stale
+	w.stale = map[Watch]bool{}
+	return stale
+}
+
+// Get reads a znode, which need not exist, and watches for its creation, change or removal.
+func (w *Watcher) Get(ctx context.Context, path string) (Node, error) {
+	s, watch := w.session, Watch{Path: path}
+	for {
+		fresh := w.arm(watch)
+		node, err := s.get(ctx, path, fresh)
+		if errors.Is(err, ErrNoNode) {
+			if !fresh {
+				return Node{}, nil
+			}
+			var appeared bool
+			appeared, err = read(ctx, s, path, func(full string) (bool, error) {
+				exists, _, _, err := s.conn.ExistsW(full)
+				return exists, err
+			})
+			if err == nil && appeared {
+				continue
+			}
+		}
+		if err != nil {
+			w.disarm(watch)
+		}
+		return node, err
+	}
+}
+
+// GetExisting is Get for a znode whose creation is of no interest: a missing one leaves no watch behind.
+func (w *Watcher) GetExisting(ctx context.Context, path string) (Node, error) {
+	watch := Watch{Path: path}
+	node, err := w.session.get(ctx, path, w.arm(watch))
+	if err != nil {
+		w.disarm(watch)
+	}
+	if errors.Is(err, ErrNoNode) {
+		return Node{}, nil
+	}
+	return node, err
+}
+
+// Children lists and watches a znode's children. ErrNoNode sets no watch.
+func (w *Watcher) Children(ctx context.Context, path string) ([]string, error) {
+	watch := Watch{Path: path, Children: true}
+	names, err := w.session.children(ctx, path, w.arm(watch))
+	if err != nil {
+		w.disarm(watch)
+	}
+	return names, err
+}
+
+func (w *Watcher) arm(watch Watch) (fresh bool) {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	fresh = !w.armed[watch]
+	w.armed[watch] = true
+	return fresh
+}
+
+func (w *Watcher) disarm(watch Watch) {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	delete(w.armed, watch)
+}
+
+func (w *Watcher) fired(event zk.EventType, path string) {
+	data := event == zk.EventNodeCreated || event == zk.EventNodeDataChanged || event == zk.EventNodeDeleted
+	children := event == zk.EventNodeChildrenChanged || event == zk.EventNodeDeleted
+	for watch, hit := range map[Watch]bool{{Path: path}: data, {Path: path, Children: true}: children} {
+		if hit && w.armed[watch] {
+			delete(w.armed, watch)
+			w.markStale(watch)
+		}
+	}
+}
+
+func (w *Watcher) reconnected() {
+	for watch := range w.armed {
+		w.markStale(watch)
+	}
+}
+
+func (w *Watcher) markStale(watch Watch) {
+	w.stale[watch] = true
+	select {
+	case w.signal <- struct{}{}:
+	default:
+	}
+}

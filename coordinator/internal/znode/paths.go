@@ -1,0 +1,81 @@
+// Package znode is Kafka's layout in ZooKeeper: where each thing lives and how
+// it is spelled. It writes what Kafka 3.9 writes and reads what any release
+// since 0.8 wrote. State that only klamm knows lives under /klamm. The package
+// does no I/O and keeps no state.
+package znode
+
+import "strconv"
+
+// Fixed paths, below the chroot.
+const (
+	ClusterIDPath         = "/cluster/id"
+	ControllerPath        = "/controller"
+	ControllerEpochPath   = "/controller_epoch"
+	BrokersPath           = "/brokers/ids"
+	BrokerSequencePath    = "/brokers/seqid"
+	TopicsPath            = "/brokers/topics"
+	DeletionsPath         = "/admin/delete_topics"
+	ReassignmentPath      = "/admin/reassign_partitions"
+	PreferredElectionPath = "/admin/preferred_replica_election"
+	ISRChangesPath        = "/isr_change_notification"
+	LogDirEventsPath      = "/log_dir_event_notification"
+	LogDirEventPrefix     = LogDirEventsPath + "/log_dir_event_"
+	ProducerIDBlockPath   = "/latest_producer_id_block"
+	FeaturePath           = "/feature"
+	ConfigsPath           = "/config"
+	ConfigChangesPath     = "/config/changes"
+	ConfigChangePrefix    = ConfigChangesPath + "/config_change_"
+	MigrationPath         = "/migration"
+	// LossesPath has a child for each broker that came back with less than it may once have held.
+	LossesPath = "/klamm/lost_writes"
+	// IncarnationsPath has an ephemeral child for each registered klamm broker.
+	IncarnationsPath = "/klamm/brokers"
+)
+
+// BasePaths are the znodes that every broker creates at start.
+func BasePaths() []string {
+	return []string{
+		"/consumers", "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
+		"/config/topics", "/config/clients", "/config/users", "/config/brokers", "/config/ips",
+		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, IncarnationsPath,
+	}
+}
+
+// BrokerPath is a broker's registration.
+func BrokerPath(id int32) string { return child(BrokersPath, id) }
+
+// IncarnationPath marks a registration as klamm's.
+func IncarnationPath(id int32) string { return child(IncarnationsPath, id) }
+
+// LossPath records that a broker may have lost writes.
+func LossPath(id int32) string { return child(LossesPath, id) }
+
+// TopicPath holds a topic's id and assignment.
+func TopicPath(topic string) string { return TopicsPath + "/" + topic }
+
+// PartitionsPath is the parent of a topic's partitions.
+func PartitionsPath(topic string) string { return TopicPath(topic) + "/partitions" }
+
+// PartitionPath is the parent of a partition's state.
+func PartitionPath(topic string, partition int32) string {
+	return child(PartitionsPath(topic), partition)
+}
+
+// StatePath holds a partition's leader and ISR.
+func StatePath(topic string, partition int32) string {
+	return PartitionPath(topic, partition) + "/state"
+}
+
+// DeletionPath asks for a topic's deletion.
+func DeletionPath(topic string) string { return DeletionsPath + "/" + topic }
+
+// ConfigPath holds an entity's dynamic config.
+func ConfigPath(kind, name string) string { return ConfigsPath + "/" + kind + "/" + name }
+
+// ParseID reads a broker id or partition number, in its one canonical spelling.
+func ParseID(name string) (int32, bool) {
+	id, err := strconv.ParseInt(name, 10, 32)
+	return int32(id), err == nil && id >= 0 && strconv.FormatInt(id, 10) == name
+}
+
+func child(parent string, id int32) string { return parent + "/" + strconv.Itoa(int(id)) }

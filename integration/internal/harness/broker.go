@@ -1,0 +1,314 @@
+package harness
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/integration/internal/netfault"
+)
+
+// Kind is a broker's implementation.
+type Kind string
+
+// The two brokers that can share a cluster and each other's files.
+const (
+	Klamm Kind = "klamm"
+	Java  Kind = "java" // Apache Kafka 3.9
+)
+
+var startedMessage = map[Kind]string{Klamm: `"broker started"`, Java: "] started (kafka.server.KafkaServer)"}
+
+// The flags that Kafka's own start script uses.
+var stockJVM = []string{
+	"KAFKA_HEAP_OPTS=-Xmx1G -Xms1G",
+	"KAFKA_JVM_PERFORMANCE_OPTS=-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35" +
+		" -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15",
+}
+
+// Broker is one broker id with its folder and port, whether or not a process is
+// running for it. Changes to its fields take effect at the next start.
+type Broker struct {
+	ID       int32
+	Kind     Kind
+	Settings map[string]string // its whole server.properties
+	Env      []string          // added to the environment
+	Wrapper  []string          // a command to run it under, such as strace
+	DataDir  string            // its log dir
+
+	t         T
+	dir       string
+	addr      string
+	stock     bool
+	proxy     *netfault.Proxy
+	process   *tether.Process // nil once its end has been accounted for
+	launched  Kind
+	logOffset int // where the current process's output starts
+	frozen    bool
+}
+
+func newBroker(c *Cluster, id int32, kind Kind) *Broker {
+	t := c.t
+	t.Helper()
+	dir := filepath.Join(c.Dir, fmt.Sprintf("broker-%d", id))
+	Check(t, os.MkdirAll(dir, 0o755))
+	listen := loopback(FreePort(t))
+	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, dir: dir, addr: listen, stock: c.options.Stock}
+
+	zookeepers := c.ZooKeeper.Addrs()
+	if c.Network != nil {
+		b.addr = loopback(FreePort(t))
+		b.proxy = c.Network.BrokerProxy(id, b.addr, listen)
+		for i, server := range zookeepers {
+			zookeepers[i] = loopback(FreePort(t))
+			Check(t, c.Network.ZooKeeperProxy(id, zookeepers[i], server).Listen())
+		}
+	}
+	b.Settings = map[string]string{
+		"broker.id":            fmt.Sprint(id),
+		"listeners":            "PLAINTEXT://" + listen,
+		"advertised.listeners": "PLAINTEXT://" + b.addr,
+		"log.dirs":             b.DataDir,
+		"zookeeper.connect":    strings.Join(zookeepers, ","),
+	}
+	maps.Copy(b.Settings, c.sharedSettings())
+	t.Cleanup(b.cleanUp)
+	return b
+}
+
+func (b *Broker) cleanUp() {
+	b.CheckAlive()
+	if b.process != nil {
+		_ = b.process.Kill()
+	}
+	if b.t.Failed() && b.launched != "" {
+		b.t.Logf("%s ends with:\n%s", b.LogPath(), lastLines(b.Log(), 12))
+	}
+}
+
+func (b *Broker) String() string { return fmt.Sprintf("broker %d (%s)", b.ID, b.Kind) }
+
+// Addr is the host:port that the broker advertises.
+func (b *Broker) Addr() string { return b.addr }
+
+// Pid is the id of the running process.
+func (b *Broker) Pid() int { return b.live().Pid() }
+
+// PartitionDir is the folder of the broker's replica of a partition.
+func (b *Broker) PartitionDir(topic string, partition int32) string {
+	return filepath.Join(b.DataDir, fmt.Sprintf("%s-%d", topic, partition))
+}
+
+// LogPath is the file that collects the output of all its processes.
+func (b *Broker) LogPath() string { return filepath.Join(b.dir, "broker.log") }
+
+// Log is what its latest process has printed.
+func (b *Broker) Log() string {
+	text, _ := os.ReadFile(b.LogPath())
+	return string(text[min(b.logOffset, len(text)):])
+}
+
+// Running reports whether a process is up, frozen or not.
+func (b *Broker) Running() bool {
+	if b.process == nil {
+		return false
+	}
+	select {
+	case <-b.process.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+// CheckAlive fails the test if the process ended without being asked to. The
+// harness calls it when the test ends.
+func (b *Broker) CheckAlive() {
+	if b.process != nil && !b.Running() {
+		b.t.Errorf("%s ended by itself: %v\n%s", b, b.process.Wait(), crashReport(b.Log()))
+		b.ended()
+	}
+}
+
+// crashReport is the start of a Go panic in the log, or else the log's end.
+func crashReport(log string) string {
+	for _, mark := range []string{"\npanic: ", "\nfatal error: "} {
+		if at := strings.Index(log, mark); at >= 0 {
+			return log[at:min(len(log), at+3000)]
+		}
+	}
+	return lastLines(log, 20)
+}
+
+// Start starts the broker and waits until it says that it has.
+func (b *Broker) Start() {
+	b.t.Helper()
+	b.Launch()
+	b.WaitStarted()
+}
+
+// Launch starts the process without waiting for it. Follow it with WaitStarted or WaitExit.
+func (b *Broker) Launch() {
+	b.t.Helper()
+	if b.CheckAlive(); b.process != nil {
+		b.t.Fatalf("%s is already running", b)
+	}
+	b.launched = b.Kind
+	if os.Getenv("HARNESS_BROKER") == string(Java) {
+		b.launched = Java
+	}
+	cmd := b.command()
+	output, err := os.OpenFile(b.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	Check(b.t, err)
+	defer func() { _ = output.Close() }() // the child has its own copy
+	info, err := output.Stat()
+	Check(b.t, err)
+	b.logOffset = int(info.Size())
+
+	cmd.Stdout, cmd.Stderr = output, output
+	if b.proxy != nil {
+		Check(b.t, b.proxy.Listen())
+	}
+	b.process, err = tether.Start(cmd)
+	Check(b.t, err)
+}
+
+func (b *Broker) command() *exec.Cmd {
+	b.t.Helper()
+	var properties bytes.Buffer
+	for _, key := range slices.Sorted(maps.Keys(b.Settings)) {
+		fmt.Fprintf(&properties, "%s=%s\n", key, b.Settings[key])
+	}
+	file := filepath.Join(b.dir, "server.properties")
+	Check(b.t, os.WriteFile(file, properties.Bytes(), 0o644))
+
+	// klamm reads settings from KAFKA_ variables, and the user's are not the test's.
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KAFKA_") })
+	args := slices.Clone(b.Wrapper)
+	if b.launched == Klamm {
+		args = append(args, Binary(b.t), "broker", file)
+	} else {
+		args = append(args, Kafka39.Launcher(b.t, "kafka-server-start"), file)
+		if b.stock {
+			env = append(env, stockJVM...)
+		}
+	}
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = b.dir, append(env, b.Env...)
+	return cmd
+}
+
+// WaitStarted waits until the launched process says that it serves.
+func (b *Broker) WaitStarted() {
+	b.t.Helper()
+	b.WaitForLog(startedMessage[b.launched])
+}
+
+// WaitForLog waits until the running process has printed text.
+func (b *Broker) WaitForLog(text string) {
+	b.t.Helper()
+	Eventually(b.t, fmt.Sprintf("%s logs %s", b, text), func() error {
+		if strings.Contains(b.Log(), text) {
+			return nil
+		}
+		b.live()
+		return errors.New("it has not")
+	})
+}
+
+// WaitExit waits for a process that is meant to end, and says how it did; nil is status 0.
+func (b *Broker) WaitExit() error {
+	b.t.Helper()
+	if b.process == nil {
+		b.t.Fatalf("%s is not running", b)
+	}
+	select {
+	case <-b.process.Done():
+	case <-b.t.Context().Done():
+		b.t.Fatalf("interrupted while waiting for %s to end", b)
+	case <-time.After(Patience):
+		b.t.Fatalf("%s is still running after %s", b, Patience)
+	}
+	defer b.ended()
+	return b.process.Wait()
+}
+
+func (b *Broker) ended() {
+	b.process, b.frozen = nil, false
+	if b.proxy != nil {
+		b.proxy.Refuse()
+	}
+}
+
+// live returns the process, which must be running.
+func (b *Broker) live() *tether.Process {
+	b.t.Helper()
+	if b.CheckAlive(); b.process == nil {
+		b.t.Fatalf("%s is not running", b)
+	}
+	return b.process
+}
+
+// Signal sends a signal to the process.
+func (b *Broker) Signal(signal syscall.Signal) {
+	b.t.Helper()
+	Check(b.t, b.live().Signal(signal))
+}
+
+// Stop sends SIGTERM and waits. klamm must exit with status 0.
+func (b *Broker) Stop() {
+	b.t.Helper()
+	b.Thaw()
+	b.Signal(syscall.SIGTERM)
+	// A JVM reports the signal in its status even after a clean shutdown.
+	if err := b.WaitExit(); err != nil && b.launched == Klamm {
+		b.t.Fatalf("%s after SIGTERM: %v\n%s", b, err, crashReport(b.Log()))
+	}
+}
+
+// Kill sends SIGKILL and waits.
+func (b *Broker) Kill() {
+	b.t.Helper()
+	Check(b.t, b.live().Kill())
+	b.ended()
+}
+
+// Restart is Stop, then Start.
+func (b *Broker) Restart() {
+	b.t.Helper()
+	b.Stop()
+	b.Start()
+}
+
+// Swap stops the broker and starts the given kind on the same files.
+func (b *Broker) Swap(kind Kind) {
+	b.t.Helper()
+	b.Kind = kind
+	b.Restart()
+}
+
+// Freeze suspends the process. Its sockets stay open.
+func (b *Broker) Freeze() {
+	b.t.Helper()
+	b.Signal(syscall.SIGSTOP)
+	b.frozen = true
+}
+
+// Thaw resumes a frozen process.
+func (b *Broker) Thaw() {
+	b.t.Helper()
+	b.Signal(syscall.SIGCONT)
+	b.frozen = false
+}
+
+// Proxy is the proxy in front of the broker in a proxied cluster.
+func (b *Broker) Proxy() *netfault.Proxy { return b.proxy }

@@ -1,0 +1,195 @@
+package harness
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/klamm/klamm/integration/internal/netfault"
+)
+
+// Options describes a cluster.
+type Options struct {
+	// Brokers get the ids 1, 2, 3 and so on. With none, only ZooKeeper starts.
+	Brokers []Kind
+	// ZooKeepers is the size of the ensemble; zero means one.
+	ZooKeepers int
+	// Settings go into every broker's file, over the harness's own.
+	Settings map[string]string
+	// Proxied puts a proxy on every link to a broker or to ZooKeeper: see Cluster.Network.
+	Proxied bool
+	// Stock leaves out the settings and JVM flags that make tests quick.
+	Stock bool
+}
+
+// Brokers is n brokers of one kind, for Options.
+func Brokers(n int, kind Kind) []Kind { return slices.Repeat([]Kind{kind}, n) }
+
+// quickSettings change how long things take, never what is promised.
+var quickSettings = map[string]string{
+	"offsets.topic.num.partitions":         "3",
+	"transaction.state.log.num.partitions": "3",
+	"group.initial.rebalance.delay.ms":     "0",
+	"log.cleaner.dedupe.buffer.size":       "16777216",
+}
+
+// Cluster is ZooKeeper and the brokers that use it.
+type Cluster struct {
+	Dir       string
+	ZooKeeper *ZooKeeper
+	Brokers   []*Broker
+	// Network cuts and slows the links of a proxied cluster, and is nil otherwise.
+	Network *netfault.Network
+
+	t       T
+	options Options
+}
+
+// Start starts a cluster and returns once every broker knows of all the others.
+func Start(t T, options Options) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, options: options, Dir: Dir(t)}
+	if options.Proxied {
+		c.Network = netfault.New()
+		t.Cleanup(c.Network.Close)
+	}
+	c.ZooKeeper = startZooKeeper(t, c.Dir, max(1, options.ZooKeepers), options.Stock)
+	for _, kind := range options.Brokers {
+		c.Add(kind)
+	}
+	for _, b := range c.Brokers {
+		b.Launch()
+	}
+	for _, b := range c.Brokers {
+		b.WaitStarted()
+	}
+	c.WaitForBrokers()
+	return c
+}
+
+// Add prepares a broker with the next id, without starting it.
+func (c *Cluster) Add(kind Kind) *Broker {
+	c.t.Helper()
+	b := newBroker(c, int32(len(c.Brokers)+1), kind)
+	c.Brokers = append(c.Brokers, b)
+	return b
+}
+
+// sharedSettings are the settings that all brokers have in common.
+func (c *Cluster) sharedSettings() map[string]string {
+	replicas := max(1, min(3, len(c.options.Brokers)))
+	settings := map[string]string{
+		"offsets.topic.replication.factor":         strconv.Itoa(replicas),
+		"transaction.state.log.replication.factor": strconv.Itoa(replicas),
+		"transaction.state.log.min.isr":            strconv.Itoa(min(2, replicas)),
+	}
+	if !c.options.Stock {
+		maps.Copy(settings, quickSettings)
+	}
+	maps.Copy(settings, c.options.Settings)
+	return settings
+}
+
+// Broker returns the broker with that id.
+func (c *Cluster) Broker(id int32) *Broker {
+	c.t.Helper()
+	if id < 1 || int(id) > len(c.Brokers) {
+		c.t.Fatalf("the cluster has no broker %d", id)
+	}
+	return c.Brokers[id-1]
+}
+
+// Running returns the brokers whose process is up and not frozen.
+func (c *Cluster) Running() []*Broker {
+	return slices.DeleteFunc(slices.Clone(c.Brokers), func(b *Broker) bool { return !b.Running() || b.frozen })
+}
+
+// Others returns every broker but those given.
+func (c *Cluster) Others(but ...*Broker) []*Broker {
+	return slices.DeleteFunc(slices.Clone(c.Brokers), func(b *Broker) bool { return slices.Contains(but, b) })
+}
+
+// Bootstrap lists every broker's address, for --bootstrap-server.
+func (c *Cluster) Bootstrap() string {
+	var addrs []string
+	for _, b := range c.Brokers {
+		addrs = append(addrs, b.Addr())
+	}
+	return strings.Join(addrs, ",")
+}
+
+// Controller waits until ZooKeeper names a running broker as controller.
+func (c *Cluster) Controller() *Broker {
+	c.t.Helper()
+	return c.waitForRole("a running broker is controller", c.ZooKeeper.ControllerID)
+}
+
+// Leader waits until ZooKeeper names a running broker as the partition's leader.
+func (c *Cluster) Leader(topic string, partition int32) *Broker {
+	c.t.Helper()
+	return c.waitForRole(fmt.Sprintf("a running broker leads %s-%d", topic, partition), func() (int32, error) {
+		state, err := c.ZooKeeper.PartitionState(topic, partition)
+		return state.Leader, err
+	})
+}
+
+func (c *Cluster) waitForRole(what string, holder func() (int32, error)) (found *Broker) {
+	c.t.Helper()
+	Eventually(c.t, what, func() error {
+		id, err := holder()
+		if err != nil {
+			return err
+		}
+		for _, found = range c.Running() {
+			if found.ID == id {
+				return nil
+			}
+		}
+		return fmt.Errorf("ZooKeeper names broker %d", id)
+	})
+	return found
+}
+
+// WaitForISR waits until ZooKeeper lists exactly these brokers as in sync.
+func (c *Cluster) WaitForISR(topic string, partition int32, brokers ...*Broker) {
+	c.t.Helper()
+	want := IDs(brokers)
+	Eventually(c.t, fmt.Sprintf("the ISR of %s-%d is %v", topic, partition, want), func() error {
+		state, err := c.ZooKeeper.PartitionState(topic, partition)
+		if err == nil && !slices.Equal(slices.Sorted(slices.Values(state.ISR)), want) {
+			return fmt.Errorf("its state is %+v", state)
+		}
+		return err
+	})
+}
+
+// IDs returns the brokers' ids, sorted.
+func IDs(brokers []*Broker) []int32 {
+	ids := make([]int32, len(brokers))
+	for i, b := range brokers {
+		ids[i] = b.ID
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Command prepares a Kafka tool with --bootstrap-server filled in.
+func (c *Cluster) Command(release Release, tool string, args ...string) *exec.Cmd {
+	c.t.Helper()
+	return release.Command(c.t, tool, append([]string{"--bootstrap-server", c.Bootstrap()}, args...)...)
+}
+
+// Tool runs a Kafka tool against the cluster. It must succeed; the result is its standard output.
+func (c *Cluster) Tool(release Release, tool string, args ...string) string {
+	c.t.Helper()
+	return Run(c.t, c.Command(release, tool, args...))
+}
+
+// Kcat prepares kcat with -b filled in.
+func (c *Cluster) Kcat(args ...string) *exec.Cmd {
+	c.t.Helper()
+	return exec.Command(Program(c.t, "kcat"), append([]string{"-b", c.Bootstrap()}, args...)...)
+}

@@ -1,0 +1,117 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+var root = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the repository with go env: %w", err)
+	}
+	return filepath.Dir(strings.TrimSpace(string(out))), nil
+})
+
+// Root is the repository's top folder.
+func Root(t T) string {
+	t.Helper()
+	dir, err := root()
+	Check(t, err)
+	return dir
+}
+
+var binary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("HARNESS_BINARY"); path != "" {
+		return filepath.Abs(path)
+	}
+	top, err := root()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(top, "bin", "test", "klamm")
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	// Test packages run side by side. The first links; the others find it up to date.
+	lock, err := os.Create(path + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = lock.Close() }()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/klamm")
+	build.Dir, build.Env = top, append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build klamm: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+// Binary builds klamm, once, and returns its path.
+func Binary(t T) string {
+	t.Helper()
+	path, err := binary()
+	Check(t, err)
+	return path
+}
+
+// Program returns the path of a program on PATH, such as kcat or strace.
+func Program(t T, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, "%s is not installed", name)
+	}
+	return path
+}
+
+// Release is an Apache Kafka release that make tools installs.
+type Release string
+
+// The last release with ZooKeeper, and the newest, for its tools and clients.
+const (
+	Kafka39 Release = "kafka-3.9"
+	Kafka4  Release = "kafka-4"
+)
+
+// Launcher returns the path of a launcher, named without ".sh": "kafka-topics".
+func (r Release) Launcher(t T, name string) string {
+	t.Helper()
+	home := filepath.Join(Root(t), ".tools", string(r))
+	if _, err := os.Stat(filepath.Join(home, "bin", ".stamp")); err != nil {
+		Missing(t, "%s is not installed: run make tools", r)
+	}
+	return filepath.Join(home, "bin", name+".sh")
+}
+
+// Command prepares one of the release's tools, for Run or Spawn.
+func (r Release) Command(t T, tool string, args ...string) *exec.Cmd {
+	t.Helper()
+	return exec.Command(r.Launcher(t, tool), args...)
+}
+
+// Run runs one of the release's tools, which must succeed, and returns its standard output.
+func (r Release) Run(t T, tool string, args ...string) string {
+	t.Helper()
+	return Run(t, r.Command(t, tool, args...))
+}
+
+// JavaCommand prepares a one-file Java program, compiled as it starts, with the
+// release's jars on its class path.
+func (r Release) JavaCommand(t T, source string, args ...string) *exec.Cmd {
+	t.Helper()
+	javac := "javac"
+	if home := os.Getenv("JAVA_HOME"); home != "" {
+		javac = filepath.Join(home, "bin", javac)
+	}
+	Program(t, javac)
+	return r.Command(t, "kafka-run-class", append([]string{source}, args...)...)
+}

@@ -1,0 +1,127 @@
+package settings
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var (
+	logLevels      = []string{"trace", "debug", "info", "warn", "error"}
+	zooKeeperHost  = regexp.MustCompile(`^(?:\[[\w:.%-]+\]|[\w.-]+)(?::(\d{1,5}))?$`)
+	versionShape   = regexp.MustCompile(`^(0\.(8|9|10|11)|1\.[01]|2\.[0-8]|3\.\d|4\.0)(\.\d+)*(-IV\d)?$`)
+	throttledShape = regexp.MustCompile(`^(\*|(\d+:\d+)?(,(\d+:\d+)?)*)$`)
+
+	logLevel = rule{
+		words:  oneOf(logLevels...).words,
+		accept: func(v value) bool { return slices.Contains(logLevels, strings.ToLower(v.text)) },
+	}
+	zooKeeperAddress = rule{
+		words:  "a comma-separated list of host:port with at most one /path at its end, such as zk1:2181,zk2:2181/kafka",
+		accept: func(v value) bool { return isZooKeeperAddress(v.text) },
+	}
+	folderList = rule{
+		words:  "a comma-separated list of one or more different folders",
+		accept: func(v value) bool { return areDifferentFolders(nonEmpty(v.text)) },
+	}
+	kafkaVersion = rule{
+		words:  "a Kafka version, such as 3.0",
+		accept: func(v value) bool { return versionShape.MatchString(v.text) },
+	}
+	throttledReplicas = rule{
+		words:  "* or a comma-separated list of partition:broker",
+		accept: func(v value) bool { return throttledShape.MatchString(v.text) },
+	}
+)
+
+func isZooKeeperAddress(s string) bool {
+	hosts, chroot, _ := strings.Cut(s, "/")
+	for _, host := range nonEmpty(hosts) {
+		match := zooKeeperHost.FindStringSubmatch(host)
+		if match == nil {
+			return false
+		}
+		if port, err := strconv.Atoi(match[1]); err == nil && (port < 1 || port > 65535) {
+			return false
+		}
+	}
+	// In a:2181/kafka,b:2181/kafka everything after the first slash is the path.
+	badName := func(name string) bool {
+		return name == "" || name == "." || name == ".." || strings.Contains(name, ",") && strings.Contains(name, ":")
+	}
+	return len(nonEmpty(hosts)) > 0 && (chroot == "" || !slices.ContainsFunc(strings.Split(chroot, "/"), badName))
+}
+
+func areDifferentFolders(dirs []string) bool {
+	seen := map[string]bool{}
+	for _, dir := range dirs {
+		seen[filepath.Clean(dir)] = true
+	}
+	return len(dirs) > 0 && len(seen) == len(dirs)
+}
+
+// checker looks for faults that lie between settings. It passes over those
+// already rejected, whose defaults would only raise false alarms.
+type checker struct {
+	*Settings
+	report   *report
+	rejected map[string]bool
+}
+
+func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
+	c := checker{s, r, rejected}
+	if !c.IsSet("zookeeper.connect") && !c.anyRejected("zookeeper.connect") {
+		r.fail("", "zookeeper.connect is not set; give ZooKeeper's address in the file, in KAFKA_ZOOKEEPER_CONNECT or as --override zookeeper.connect=localhost:2181")
+	}
+	if !c.IsSet("log.dirs") && !c.IsSet("log.dir") && !c.anyRejected("log.dirs", "log.dir") {
+		r.warn("", "log.dirs is not set, so records go to %s, which the system may empty", c.String("log.dir"))
+	}
+	c.identity()
+	c.listeners()
+	c.ordered("replica.fetch.wait.max.ms", "replica.socket.timeout.ms")
+	c.ordered("replica.fetch.wait.max.ms", "replica.lag.time.max.ms")
+	c.ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")
+	c.ordered("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
+}
+
+func (c checker) anyRejected(keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return c.rejected[key] })
+}
+
+func (c checker) origin(key string) string {
+	if a, ok := c.inForce[key]; ok {
+		return a.origin
+	}
+	return "default"
+}
+
+func (c checker) shown(key string) string { return brokerSettings[key].quote(c.String(key)) }
+
+// fail reports a problem in a sentence whose subject is key.
+func (c checker) fail(key, format string, args ...any) {
+	c.report.fail(c.origin(key), "%s %s", key, fmt.Sprintf(format, args...))
+}
+
+func (c checker) ordered(low, high string) {
+	if !c.anyRejected(low, high) && c.Int64(low) > c.Int64(high) {
+		c.fail(low, "is %d; it must not be above %s, which is %d (%s)", c.Int64(low), high, c.Int64(high), c.origin(high))
+	}
+}
+
+func (c checker) identity() {
+	if c.anyRejected("broker.id", "node.id", "broker.id.generation.enable", "reserved.broker.max.id") {
+		return
+	}
+	id, generated := c.Int("broker.id"), c.Bool("broker.id.generation.enable")
+	switch {
+	case id != c.Int("node.id"):
+		c.fail("broker.id", "is %d, but node.id is %d (%s); they name the same thing, so keep one", id, c.Int("node.id"), c.origin("node.id"))
+	case generated && id > c.Int("reserved.broker.max.id"):
+		c.fail("broker.id", "is %d; it must not be above reserved.broker.max.id (%d) unless broker.id.generation.enable is false", id, c.Int("reserved.broker.max.id"))
+	case !generated && id < 0:
+		c.fail("broker.id", "must be 0 or more, because broker.id.generation.enable is false (%s)", c.origin("broker.id.generation.enable"))
+	}
+}

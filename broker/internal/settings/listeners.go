@@ -1,0 +1,206 @@
+package settings
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Listener is one entry of listeners or advertised.listeners.
+type Listener struct {
+	Name     string // in upper case
+	Protocol string
+	Host     string // without brackets; in Listeners, "" is every interface
+	Port     int
+}
+
+var (
+	protocols     = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+	listenerShape = regexp.MustCompile(`^([\w.-]+)://(?:\[([\w:.%-]+)\]|([\w:.%-]*)):(\d{1,5})$`)
+
+	listenerList = rule{
+		words:  "a comma-separated list of NAME://host:port, such as PLAINTEXT://localhost:9092",
+		accept: func(v value) bool { _, ok := parseListeners(v.text); return ok },
+	}
+	protocolMap = rule{
+		words:  "a comma-separated list of NAME:PROTOCOL, each name once, with a protocol from " + strings.Join(protocols, ", "),
+		accept: func(v value) bool { _, ok := parseProtocolMap(v.text); return ok },
+	}
+)
+
+func parseListeners(s string) (listeners []Listener, ok bool) {
+	for _, item := range nonEmpty(s) {
+		match := listenerShape.FindStringSubmatch(item)
+		if match == nil {
+			return nil, false
+		}
+		port, _ := strconv.Atoi(match[4])
+		host := match[2] + match[3]
+		if _, err := netip.ParseAddr(host); port > 65535 || err != nil && strings.Contains(host, ":") {
+			return nil, false
+		}
+		listeners = append(listeners, Listener{Name: strings.ToUpper(match[1]), Host: host, Port: port})
+	}
+	return listeners, true
+}
+
+func parseProtocolMap(s string) (byName map[string]string, ok bool) {
+	byName = map[string]string{}
+	for _, item := range nonEmpty(strings.ToUpper(s)) {
+		name, protocol, _ := strings.Cut(item, ":")
+		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
+		if byName[name] != "" || !slices.Contains(protocols, protocol) {
+			return nil, false
+		}
+		byName[name] = protocol
+	}
+	return byName, true
+}
+
+func (s *Settings) listenersOf(key string) []Listener {
+	listeners, _ := parseListeners(s.String(key))
+	byName, _ := parseProtocolMap(s.String("listener.security.protocol.map"))
+	for i := range listeners {
+		listeners[i].Protocol = byName[listeners[i].Name]
+	}
+	return listeners
+}
+
+// Listeners returns the addresses to bind.
+func (s *Settings) Listeners() []Listener { return s.listenersOf("listeners") }
+
+// AdvertisedListeners returns the addresses that others should dial, each with a
+// host. A port of 0 stands for whichever port that listener was bound to.
+func (s *Settings) AdvertisedListeners() []Listener {
+	listeners := s.listenersOf(s.advertisedKey())
+	for i := range listeners {
+		if listeners[i].Host == "" {
+			listeners[i].Host = machineName()
+		}
+	}
+	return listeners
+}
+
+func (s *Settings) advertisedKey() string {
+	if len(nonEmpty(s.String("advertised.listeners"))) > 0 {
+		return "advertised.listeners"
+	}
+	return "listeners"
+}
+
+// InterBrokerListener returns the name of the listener on which brokers meet.
+func (s *Settings) InterBrokerListener() string {
+	return strings.ToUpper(s.String(s.interBrokerKey()))
+}
+
+func (s *Settings) interBrokerKey() string {
+	if s.String("inter.broker.listener.name") != "" {
+		return "inter.broker.listener.name"
+	}
+	return "security.inter.broker.protocol"
+}
+
+// machineName is the host's full name where the resolver knows one, as in Java,
+// so that clients in another domain can dial it.
+var machineName = sync.OnceValue(func() string {
+	name, err := os.Hostname()
+	if err != nil {
+		return "localhost"
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupHost(ctx, name)
+	for _, address := range addresses {
+		names, _ := net.DefaultResolver.LookupAddr(ctx, address)
+		for _, full := range names {
+			if full = strings.TrimSuffix(full, "."); strings.HasPrefix(full, name+".") {
+				return full
+			}
+		}
+	}
+	return name
+})
+
+func (c checker) listeners() {
+	if c.anyRejected("listeners", "listener.security.protocol.map") {
+		return
+	}
+	bound := c.Listeners()
+	if len(bound) == 0 {
+		c.fail("listeners", "is empty; it must be %s", listenerList.words)
+		return
+	}
+	c.namesAreUnique("listeners", bound)
+	for i, l := range bound {
+		switch l.Protocol {
+		case "PLAINTEXT":
+		case "":
+			c.fail("listeners", "has %s, which has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map", l.Name)
+		default:
+			c.fail("listeners", "has %s with the protocol %s, which klamm refuses to ignore. klamm has no TLS or SASL, so that port would be open to all. Only PLAINTEXT listeners are allowed", l.Name, l.Protocol)
+		}
+		for _, other := range bound[:i] {
+			if l.Port == other.Port && l.Port != 0 && !differInIPVersion(l.Host, other.Host) {
+				c.fail("listeners", "gives port %d to both %s and %s; each needs its own", l.Port, other.Name, l.Name)
+			}
+		}
+	}
+	if !c.anyRejected("advertised.listeners") {
+		c.advertised(bound)
+	}
+}
+
+func (c checker) advertised(bound []Listener) {
+	key := c.advertisedKey()
+	advertised := c.listenersOf(key)
+	if key != "listeners" {
+		c.namesAreUnique(key, advertised)
+	}
+	for _, l := range advertised {
+		if !slices.Contains(namesOf(bound), l.Name) {
+			c.fail(key, "has %s, which is not among listeners (%s)", l.Name, strings.Join(namesOf(bound), ", "))
+		}
+		if ip, err := netip.ParseAddr(l.Host); err == nil && ip.Unmap().IsUnspecified() {
+			c.fail(key, "would tell clients to dial %s, which is no machine's address; set advertised.listeners to one that they can reach, such as %s://localhost:%d", l.Host, l.Name, l.Port)
+		}
+	}
+	if c.anyRejected("security.inter.broker.protocol") {
+		return
+	}
+	if c.interBrokerKey() == "inter.broker.listener.name" && c.IsSet("security.inter.broker.protocol") {
+		c.fail("inter.broker.listener.name", "is set and so is security.inter.broker.protocol (%s); keep one of the two", c.origin("security.inter.broker.protocol"))
+	} else if !slices.Contains(namesOf(advertised), c.InterBrokerListener()) {
+		c.fail(c.interBrokerKey(), "makes brokers meet on the listener %s, which is not advertised; set inter.broker.listener.name to one of %s",
+			c.shown(c.interBrokerKey()), strings.Join(namesOf(advertised), ", "))
+	}
+}
+
+func (c checker) namesAreUnique(key string, listeners []Listener) {
+	names := namesOf(listeners)
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			c.fail(key, "has %s twice; each listener needs a name of its own", name)
+		}
+	}
+}
+
+func namesOf(listeners []Listener) []string {
+	names := make([]string, len(listeners))
+	for i, l := range listeners {
+		names[i] = l.Name
+	}
+	return names
+}
+
+func differInIPVersion(a, b string) bool {
+	first, firstErr := netip.ParseAddr(a)
+	second, secondErr := netip.ParseAddr(b)
+	return firstErr == nil && secondErr == nil && first.Is4() != second.Is4()
+}

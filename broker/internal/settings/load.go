@@ -1,0 +1,133 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// report gathers everything that is wrong, so that one run shows it all.
+type report struct {
+	problems, warnings []string
+}
+
+func (r *report) fail(origin, format string, args ...any) {
+	r.problems = append(r.problems, located(origin, format, args...))
+}
+
+func (r *report) warn(origin, format string, args ...any) {
+	r.warnings = append(r.warnings, located(origin, format, args...))
+}
+
+func located(origin, format string, args ...any) string {
+	if origin == "" {
+		return fmt.Sprintf(format, args...)
+	}
+	return origin + ": " + fmt.Sprintf(format, args...)
+}
+
+func (r *report) err() error {
+	switch len(r.problems) {
+	case 0:
+		return nil
+	case 1:
+		return errors.New(r.problems[0])
+	default:
+		return fmt.Errorf("%d problems in the settings:\n  %s", len(r.problems), strings.Join(r.problems, "\n  "))
+	}
+}
+
+// Load reads file (server.properties or YAML; "" for none), then the KAFKA_* entries
+// of environ, then overrides, each a key=value. Later ones win. The error lists every
+// bad setting. Warnings come back beside an error too: a misspelt key may explain it.
+func Load(file string, environ, overrides []string) (s *Settings, warnings []string, err error) {
+	var r report
+	var given []assignment
+	if file != "" {
+		if given, err = readFile(file, &r); err != nil {
+			return nil, nil, err
+		}
+	}
+	given = slices.Concat(given, readEnvironment(environ), readOverrides(overrides, &r))
+
+	last := map[string]int{}
+	for i, a := range given {
+		last[a.name] = i
+	}
+	static, rejected := map[string]assignment{}, map[string]bool{}
+	for i, a := range given {
+		if last[a.name] != i {
+			continue
+		}
+		d := lookup(a.name)
+		if d == nil {
+			if r.unknown(a) {
+				static[a.name] = a
+			}
+			continue
+		}
+		if a.value, err = d.read(a.raw); err != nil {
+			r.fail(a.origin, "%v", err)
+			rejected[a.name] = true
+		} else if r.inspect(d, a) {
+			static[a.name] = a
+		} else {
+			rejected[a.name] = true
+		}
+	}
+	mirrorID(static, "broker.id", "node.id")
+	mirrorID(static, "node.id", "broker.id")
+
+	s = newSettings(static, nil, nil)
+	s.crossCheck(&r, rejected)
+	if err := r.err(); err != nil {
+		return nil, r.warnings, err
+	}
+	return s, r.warnings, nil
+}
+
+var placeholder = regexp.MustCompile(`\$\{[^}]*\}`)
+
+// inspect looks at a valid value for signs that it does not mean what its
+// writer meant, and reports whether it may be used.
+func (r *report) inspect(d *setting, a assignment) bool {
+	switch {
+	case d.has(missed) && a.value.text != d.defaultValue.text:
+		r.warn(a.origin, "%s has no effect. %s", a.name, d.help)
+	case d.support != honoured:
+	case placeholder.MatchString(a.raw):
+		r.fail(a.origin, "%s is %s, but klamm does not fill in ${...}; write the value itself, or set %s",
+			a.name, d.quote(a.raw), variableFor(a.name))
+		return false
+	case slipIn(a.raw) != "":
+		r.warn(a.origin, "%s is %s%s", a.name, d.quote(a.raw), slipIn(a.raw))
+	}
+	return true
+}
+
+// mirrorID gives the broker's id its other name too.
+func mirrorID(static map[string]assignment, from, to string) {
+	if _, taken := static[to]; !taken {
+		if a, ok := static[from]; ok {
+			static[to] = a
+		}
+	}
+}
+
+func readOverrides(overrides []string, r *report) []assignment {
+	var given []assignment
+	for i, override := range overrides {
+		name, raw, ok := strings.Cut(override, "=")
+		switch name = strings.TrimSpace(name); {
+		case ok && name != "":
+			given = append(given, assignment{name: name, raw: raw, origin: "--override"})
+		case lookup(name) != nil:
+			r.fail("--override", "%s has no value; write --override %s=VALUE", name, name)
+		default:
+			r.fail("--override", "number %d is not of the form key=value", i+1)
+		}
+	}
+	return given
+}

@@ -1,0 +1,63 @@
+package settings
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/magiconair/properties"
+)
+
+// readProperties reads Java's properties format. The library knows the escapes and
+// separators but keeps no line numbers, so it is given one logical line at a time.
+func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	var given []assignment
+	earlier := map[string]assignment{}
+	lines := strings.Split(content, "\n")
+	for i := 0; i < len(lines); i++ {
+		origin := fmt.Sprintf("%s:%d", path, i+1)
+		line := strings.TrimLeftFunc(lines[i], unicode.IsSpace)
+		if line == "" || line[0] == '#' || line[0] == '!' {
+			continue
+		}
+		var joined strings.Builder
+		for continues(line) {
+			joined.WriteString(line[:len(line)-1])
+			if line = ""; i+1 < len(lines) {
+				i++
+				line = strings.TrimLeftFunc(lines[i], unicode.IsSpace)
+			}
+		}
+		line = joined.String() + line
+
+		parsed, err := loader.LoadBytes([]byte(line + "\n"))
+		if err != nil { // its text may quote the line
+			r.fail(origin, `cannot read this line; it must be key=value, with four hex digits after any \u`)
+			continue
+		}
+		for name, raw := range parsed.Map() {
+			a := assignment{name: strings.TrimSpace(name), raw: raw, origin: origin}
+			if d := lookup(a.name); d != nil {
+				if first, ok := earlier[a.name]; ok && strings.TrimSpace(first.raw) != strings.TrimSpace(raw) {
+					r.warn(origin, "%s is set again; this line wins over %s", a.name, first.origin)
+				}
+				if isUTF8 && d.support == honoured && d.kind == text && !isASCII(strings.TrimSpace(line)) {
+					r.warn(origin, `%s is read as UTF-8, but a Java broker would read it as Latin-1; \uXXXX escapes mean the same to both`, a.name)
+				}
+			}
+			earlier[a.name] = a
+			given = append(given, a)
+		}
+	}
+	return given
+}
+
+// continues reports whether the line ends in a backslash that is not itself escaped.
+func continues(line string) bool {
+	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
+}
+
+func isASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r > unicode.MaxASCII })
+}

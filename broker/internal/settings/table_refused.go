@@ -1,0 +1,29 @@
+package settings
+
+import "regexp"
+
+// Kafka reads 3.9.1 as 3.9, and 3.9 as its latest revision.
+var protocolOf39 = regexp.MustCompile(`^3\.9(-IV0|\.\d+)?$`)
+
+var currentProtocol = rule{words: "3.9", accept: func(v value) bool { return protocolOf39.MatchString(v.text) }}
+
+var refusedSections = []section{
+	{"Security", refused, "", []row{
+		{"authorizer.class.name", text, "", anything, static, "klamm has no authorizer, so every client could do everything."},
+		{"principal.builder.class", class, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", anything, dynamic | perListener, "klamm cannot load Java classes, so clients would not be identified this way."},
+		{"create.topic.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so new topics would go unchecked."},
+		{"alter.config.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so changes of settings would go unchecked."},
+		{"client.quota.callback.class", class, none, anything, static, "klamm cannot load Java classes, so these quotas would not be enforced."},
+		{"max.connections.per.ip.overrides", text, "", anything, dynamic, "klamm has no limits for single addresses, so these would not be enforced."},
+		{"max.connection.creation.rate", integer, maxInt, anything, dynamic, "klamm does not limit how fast connections are made."},
+		{"zookeeper.ssl.client.enable", boolean, "false", anything, static, "klamm has no TLS to ZooKeeper, so metadata would travel in the clear."},
+		{"zookeeper.set.acl", boolean, "false", anything, static, "klamm sets no ZooKeeper ACLs, so anyone could change the znodes it creates."},
+	}},
+	{"Durability", refused, "", []row{
+		{"inter.broker.protocol.version", text, "3.9-IV0", currentProtocol, static, "klamm speaks only the protocol of 3.9 between brokers; finish the Java cluster's upgrade first."},
+		{"remote.log.storage.system.enable", boolean, "false", anything, static, "klamm has no tiered storage, so records in the remote tier would be out of reach."},
+		{"process.roles", list, "", anything, static, "This is a KRaft node's setting, and klamm keeps its metadata in ZooKeeper."},
+		{"controller.listener.names", text, none, anything, static, "This is for KRaft or a migration to it, and klamm keeps its metadata in ZooKeeper."},
+		{"zookeeper.metadata.migration.enable", boolean, "false", anything, static, "klamm cannot take part in a migration to KRaft."},
+	}},
+}

@@ -132,7 +132,8 @@ func lookup(name string) *setting {
 	d := *base
 	d.name = name
 	if d.support == honoured {
-		d.support, d.help = refused, "klamm cannot set this for one listener alone; use "+base.name+"."
+		d.support, d.allowed = refused, anything
+		d.help = "klamm cannot set this for one listener alone; use " + base.name + "."
 	}
 	return &d
 }

@@ -36,7 +36,7 @@ var inertSections = []section{
 		{"metrics.recording.level", text, "INFO", anything, static, ""},
 		{"metrics.sample.window.ms", long, "30000", atLeast(1), static, ""},
 	}},
-	{"Threads, queues and buffers", inert, "It tunes a part of the Java broker that klamm does not have or sizes by itself.", []row{
+	{"Threads, queues and buffers", inert, "klamm has no such thread pool, queue, buffer or timer, or sizes it by itself.", []row{
 		{"background.threads", integer, "10", atLeast(1), dynamic, ""},
 		{"delete.records.purgatory.purge.interval.requests", integer, "1", anything, static, ""},
 		{"fetch.purgatory.purge.interval.requests", integer, "1000", anything, static, ""},

@@ -2,7 +2,7 @@ package settings
 
 // unbuiltSections holds the details of features whose main switch is refused.
 var unbuiltSections = []section{
-	{"TLS", inert, "It matters only to TLS, which klamm refuses to start with.", []row{
+	{"TLS", inert, "Used only by TLS, which klamm refuses to start with.", []row{
 		{"security.providers", text, none, anything, static, ""},
 		{"ssl.allow.dn.changes", boolean, "false", anything, static, ""},
 		{"ssl.allow.san.changes", boolean, "false", anything, static, ""},
@@ -41,7 +41,7 @@ var unbuiltSections = []section{
 		{"zookeeper.ssl.truststore.password", password, none, anything, static, ""},
 		{"zookeeper.ssl.truststore.type", text, none, anything, static, ""},
 	}},
-	{"SASL and delegation tokens", inert, "It matters only to SASL listeners, which klamm refuses to start with.", []row{
+	{"SASL and delegation tokens", inert, "Used only by SASL listeners, which klamm refuses to start with.", []row{
 		{"connection.failed.authentication.delay.ms", integer, "100", atLeast(0), static, ""},
 		{"connections.max.reauth.ms", long, "0", anything, static, ""},
 		{"delegation.token.expiry.check.interval.ms", long, "3600000", atLeast(1), static, ""},
@@ -90,7 +90,7 @@ var unbuiltSections = []section{
 		{"sasl.server.callback.handler.class", class, none, anything, static, ""},
 		{"sasl.server.max.receive.size", integer, "524288", anything, static, ""},
 	}},
-	{"Tiered storage", inert, "It matters only to tiered storage, which klamm refuses to start with.", []row{
+	{"Tiered storage", inert, "Used only by tiered storage, which klamm refuses to start with.", []row{
 		{"log.local.retention.bytes", long, "-2", atLeast(-2), dynamic, ""},
 		{"log.local.retention.ms", long, "-2", atLeast(-2), dynamic, ""},
 		{"remote.fetch.max.wait.ms", integer, "500", atLeast(1), dynamic, ""},
@@ -119,7 +119,7 @@ var unbuiltSections = []section{
 		{"remote.log.storage.manager.class.path", text, none, anything, static, ""},
 		{"remote.log.storage.manager.impl.prefix", text, "rsm.config.", anything, static, ""},
 	}},
-	{"KRaft", inert, "It matters only under KRaft; a Java broker on ZooKeeper ignores it too.", []row{
+	{"KRaft", inert, "Used only under KRaft; a Java broker on ZooKeeper ignores it too.", []row{
 		{"alter.config.policy.kraft.compatibility.enable", boolean, "false", anything, static, ""},
 		{"broker.heartbeat.interval.ms", integer, "2000", anything, static, ""},
 		{"broker.session.timeout.ms", integer, "9000", anything, static, ""},

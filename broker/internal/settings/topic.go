@@ -65,7 +65,7 @@ var topicOnlySections = []section{
 		{"leader.replication.throttled.replicas", list, "", throttledReplicas, dynamic, ""},
 		{"follower.replication.throttled.replicas", list, "", throttledReplicas, dynamic, ""},
 	}},
-	{"", inert, "It matters only to tiered storage.", []row{
+	{"", inert, "Used only by tiered storage.", []row{
 		{"remote.log.copy.disable", boolean, "false", anything, dynamic, ""},
 		{"remote.log.delete.on.disable", boolean, "false", anything, dynamic, ""},
 	}},

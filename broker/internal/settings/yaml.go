@@ -94,12 +94,19 @@ func (y *yamlReader) mapping(prefix string, node *yaml.Node, depth int, merged b
 			}
 		case key.Tag == "!!merge":
 			y.mapping(prefix, child, depth+1, true)
-		case child.Kind == yaml.MappingNode && name != "listener.security.protocol.map" && name != "max.connections.per.ip.overrides":
+		case child.Kind == yaml.MappingNode && !takesMapping(name):
 			y.mapping(name+".", child, depth+1, merged)
 		default:
 			y.assign(name, key, child, merged)
 		}
 	}
+}
+
+// takesMapping reports whether a mapping under name is its value rather than more
+// keys. The pieces of a secret must never become keys, which messages show.
+func takesMapping(name string) bool {
+	d := lookup(name)
+	return d != nil && (d.kind == password || name == "listener.security.protocol.map" || name == "max.connections.per.ip.overrides")
 }
 
 func (y *yamlReader) assign(name string, key, node *yaml.Node, merged bool) {

@@ -95,8 +95,8 @@ func (s *Server) Pid() int { return s.process.Pid() }
 // Done is closed once the process has ended.
 func (s *Server) Done() <-chan struct{} { return s.process.Done() }
 
-// Wait blocks until the process has ended and says how it did; nil is exit status 0.
-func (s *Server) Wait() error { return s.process.Wait() }
+// Fate blocks until the process has ended and says how, as tether.Process.Fate does.
+func (s *Server) Fate() string { return s.process.Fate() }
 
 // Stop ends the process with SIGTERM and waits for it. It may be called again.
 func (s *Server) Stop() error { return s.process.Stop(stopGrace) }
@@ -113,7 +113,7 @@ func (s *Server) WaitServing(ctx context.Context) (mode string, err error) {
 		}
 		select {
 		case <-s.Done():
-			return "", fmt.Errorf("ZooKeeper ended before it served (%v); %s ends with:\n%s", s.Wait(), s.logPath, s.logTail())
+			return "", fmt.Errorf("ZooKeeper %s before it served; %s ends with:\n%s", s.Fate(), s.logPath, s.logTail())
 		case <-ctx.Done():
 			return "", fmt.Errorf("ZooKeeper at %s is not serving (see %s): %w", s.addr, s.logPath, ctx.Err())
 		case <-time.After(pollInterval):

@@ -2,8 +2,11 @@ package settings
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 
 	"github.com/magiconair/properties"
 )
@@ -31,7 +34,7 @@ func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
 		}
 		line = joined.String() + line
 
-		parsed, err := loader.LoadBytes([]byte(line + "\n"))
+		parsed, err := loader.LoadBytes([]byte(joinSurrogates(line) + "\n"))
 		if err != nil { // its text may quote the line
 			r.fail(origin, `cannot read this line; it must be key=value, with four hex digits after any \u`)
 			continue
@@ -56,6 +59,21 @@ func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
 // continues reports whether the line ends in a backslash that is not itself escaped.
 func continues(line string) bool {
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
+}
+
+var surrogatePair = regexp.MustCompile(`\\\\|\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+
+// joinSurrogates decodes the two escapes with which Java writes a character
+// beyond U+FFFF. The library would read each half alone.
+func joinSurrogates(line string) string {
+	return surrogatePair.ReplaceAllStringFunc(line, func(match string) string {
+		if match == `\\` {
+			return match
+		}
+		high, _ := strconv.ParseUint(match[2:6], 16, 16)
+		low, _ := strconv.ParseUint(match[8:], 16, 16)
+		return string(utf16.DecodeRune(rune(high), rune(low)))
+	})
 }
 
 func isASCII(s string) bool {

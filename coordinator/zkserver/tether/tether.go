@@ -18,6 +18,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // The kernel sends SIGHUP to an orphaned group that has a stopped member.
@@ -74,6 +76,20 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 func (p *Process) Wait() error {
 	<-p.done
 	return p.err
+}
+
+// Fate blocks until the child has ended and says how: "exited with status 1" or
+// "was killed by SIGKILL".
+func (p *Process) Fate() string {
+	<-p.done
+	state := p.cmd.ProcessState
+	if state == nil {
+		return "was lost: " + p.err.Error()
+	}
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return "was killed by " + unix.SignalName(status.Signal())
+	}
+	return fmt.Sprintf("exited with status %d", state.ExitCode())
 }
 
 // Signal sends sig to the child. It does nothing if the child has ended.

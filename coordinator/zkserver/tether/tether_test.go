@@ -75,7 +75,7 @@ func TestStopKillsAChildThatIgnoresIt(t *testing.T) {
 	if err := process.Stop(10 * time.Millisecond); err == nil {
 		t.Error("Stop did not report that it had to kill")
 	}
-	if err := process.Wait(); err == nil || err.Error() != "signal: killed" {
-		t.Errorf("the child ended with %v", err)
+	if fate := process.Fate(); fate != "was killed by SIGKILL" {
+		t.Errorf("the child %s", fate)
 	}
 }

@@ -24,6 +24,24 @@ func FreePort(t testing.TB) int {
 	return port
 }
 
+// FreePorts is FreePort for count ports in a row. It returns the first.
+func FreePorts(t testing.TB, count int) int {
+	t.Helper()
+	for {
+		first, got := FreePort(t), 1
+		for ; got < count; got++ {
+			release, err := reserve(first + got)
+			if err != nil {
+				break
+			}
+			t.Cleanup(release)
+		}
+		if got >= count {
+			return first
+		}
+	}
+}
+
 // ReservePort is FreePort for programs that are not tests. The reservation lasts
 // until release is called or the process ends; keep release reachable until then.
 func ReservePort() (port int, release func(), err error) {

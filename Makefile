@@ -3,7 +3,7 @@ ARGS ?=
 INSTALL := integration/tools/install
 
 .DEFAULT_GOAL := build
-.PHONY: help build run test tools kafka-3.9 lint clean
+.PHONY: help build run test tools kafka-3.9 lint chaos clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,9 @@ lint: ## Run gofmt, go vet and golangci-lint
 	go vet ./...
 	go vet -tags sim ./...
 	.tools/bin/golangci-lint run ./...
+
+chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
+	go run ./integration/chaos $(ARGS)
 
 clean: ## Remove bin
 	rm -rf bin

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -49,6 +50,7 @@ type Broker struct {
 	dir       string
 	addr      string
 	stock     bool
+	zookeeper *ZooKeeper
 	proxy     *netfault.Proxy
 	process   *tether.Process // nil once its end has been accounted for
 	launched  Kind
@@ -64,6 +66,7 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 	listen := loopback(FreePort(t))
 	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, dir: dir, addr: listen, stock: c.options.Stock}
 
+	b.zookeeper = c.ZooKeeper
 	zookeepers := c.ZooKeeper.Addrs()
 	if c.Network != nil {
 		b.addr = loopback(FreePort(t))
@@ -156,7 +159,9 @@ func (b *Broker) Start() {
 	b.WaitStarted()
 }
 
-// Launch starts the process without waiting for it. Follow it with WaitStarted or WaitExit.
+// Launch starts the process without waiting for it. Follow it with WaitStarted or
+// WaitExit. Apache Kafka dies on the znode of its predecessor, so for that kind
+// Launch first waits for the old session to end.
 func (b *Broker) Launch() {
 	b.t.Helper()
 	if b.CheckAlive(); b.process != nil {
@@ -165,6 +170,9 @@ func (b *Broker) Launch() {
 	b.launched = b.Kind
 	if os.Getenv("HARNESS_BROKER") == string(Java) {
 		b.launched = Java
+	}
+	if b.launched == Java {
+		b.WaitUnregistered()
 	}
 	cmd := b.command()
 	output, err := os.OpenFile(b.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
@@ -211,6 +219,37 @@ func (b *Broker) command() *exec.Cmd {
 func (b *Broker) WaitStarted() {
 	b.t.Helper()
 	b.WaitForLog(startedMessage[b.launched])
+}
+
+// WaitUnregistered waits until ZooKeeper has no registration for the broker.
+func (b *Broker) WaitUnregistered() {
+	b.t.Helper()
+	Eventually(b.t, fmt.Sprintf("the znode of %s is gone", b), func() error {
+		_, err := b.zookeeper.BrokerEpoch(b.ID)
+		if errors.Is(err, ErrNoNode) {
+			return nil
+		}
+		return cmp.Or(err, errors.New("it is there"))
+	})
+}
+
+// Epoch waits until the broker is registered and returns its broker epoch.
+func (b *Broker) Epoch() int64 {
+	b.t.Helper()
+	return b.WaitRegisteredAfter(0)
+}
+
+// WaitRegisteredAfter waits for a registration newer than the given epoch, and returns its own.
+func (b *Broker) WaitRegisteredAfter(old int64) (epoch int64) {
+	b.t.Helper()
+	Eventually(b.t, fmt.Sprintf("%s has a registration after epoch %d", b, old), func() (err error) {
+		b.live()
+		if epoch, err = b.zookeeper.BrokerEpoch(b.ID); err == nil && epoch <= old {
+			return errors.New("it has the old one")
+		}
+		return err
+	})
+	return epoch
 }
 
 // WaitForLog waits until the running process has printed text.
@@ -269,6 +308,12 @@ func (b *Broker) Stop() {
 	b.t.Helper()
 	b.Thaw()
 	b.Signal(syscall.SIGTERM)
+	b.WaitStopped()
+}
+
+// WaitStopped is the second half of Stop, for a broker that was sent SIGTERM.
+func (b *Broker) WaitStopped() {
+	b.t.Helper()
 	// A JVM reports the signal in its status even after a clean shutdown.
 	if err := b.WaitExit(); err != nil && b.launched == Klamm {
 		b.t.Fatalf("%s after SIGTERM: %v\n%s", b, err, crashReport(b.Log()))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/klamm/klamm/coordinator/zkserver"
@@ -83,6 +84,14 @@ func (z *ZooKeeper) Kill(node int) {
 	if server := z.servers[node]; server != nil {
 		Check(z.t, server.Kill())
 		z.servers[node] = nil
+	}
+}
+
+// Signal sends a signal to one node, if it is up.
+func (z *ZooKeeper) Signal(node int, signal syscall.Signal) {
+	z.t.Helper()
+	if server := z.servers[node]; server != nil {
+		Check(z.t, syscall.Kill(server.Pid(), signal))
 	}
 }
 

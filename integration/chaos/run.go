@@ -1,0 +1,147 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+const sessionTimeout = 1500 * time.Millisecond
+
+// settings shrink the timeouts, so that a fault of a second or two trips them.
+var settings = map[string]string{
+	"min.insync.replicas":                     "2",
+	"zookeeper.session.timeout.ms":            fmt.Sprint(sessionTimeout.Milliseconds()),
+	"zookeeper.connection.timeout.ms":         "120000",
+	"replica.lag.time.max.ms":                 "800",
+	"replica.fetch.wait.max.ms":               "200",
+	"replica.fetch.backoff.ms":                "100",
+	"leader.imbalance.check.interval.seconds": "3",
+	"controlled.shutdown.retry.backoff.ms":    "200",
+}
+
+func run(t harness.T, o options) {
+	t.Logf("seed %d: %d faults against %v", o.seed, o.count, o.brokers)
+	c := harness.Start(t, harness.Options{Brokers: o.brokers, ZooKeepers: 3, Settings: settings, Proxied: true})
+	var running []workload
+	for _, start := range workloads {
+		running = append(running, start(t, c))
+	}
+	injected := 0
+	for _, r := range plan(o) {
+		if r.losesData() {
+			c.WaitHealthy()
+		}
+		s := newStage(t, c)
+		for _, step := range r.steps {
+			injected++
+			s.inject(injected, step)
+			select {
+			case <-time.After(step.hold):
+			case <-t.Context().Done():
+				t.Fatalf("interrupted")
+			}
+		}
+		s.heal()
+		if r.settle {
+			c.WaitHealthy()
+			for _, w := range running {
+				w.WaitForProgress()
+			}
+		}
+		if t.Failed() {
+			return
+		}
+	}
+	c.WaitForBrokers()
+	for _, w := range running {
+		w.Verify()
+	}
+}
+
+// stage is the cluster during one round, with what it takes to heal it.
+type stage struct {
+	*harness.Cluster
+	t harness.T
+
+	// Roles are read before the first fault, since ZooKeeper may be away later.
+	controller     *harness.Broker
+	leaders        []*harness.Broker
+	ensembleLeader int
+
+	struck   []*harness.Broker // each broker takes one fault a round
+	undo     []func()
+	stopping []*harness.Broker
+	starting []*harness.Broker
+}
+
+func newStage(t harness.T, c *harness.Cluster) *stage {
+	s := &stage{Cluster: c, t: t, ensembleLeader: c.ZooKeeper.Leader(), controller: c.Controller()}
+	for partition := range int32(ledgerPartitions) {
+		s.leaders = append(s.leaders, c.Leader(ledgerTopic, partition))
+	}
+	return s
+}
+
+func (s *stage) inject(number int, step step) {
+	var victim *harness.Broker
+	target := "the ensemble"
+	if !step.fault.ensemble {
+		victim = s.pickVictim(step)
+		if target = victim.String(); victim == s.controller {
+			target += ", the controller"
+		}
+	}
+	s.logf("fault %d: %s %s", number, step.fault.name, target)
+	step.fault.inject(s, victim, step.choice)
+}
+
+func (s *stage) pickVictim(step step) (victim *harness.Broker) {
+	switch step.role {
+	case theController:
+		victim = s.controller
+	case aLeader:
+		victim = s.leaders[step.choice%len(s.leaders)]
+	}
+	if spared := s.Others(s.struck...); !slices.Contains(spared, victim) {
+		victim = spared[step.choice%len(spared)]
+	}
+	s.struck = append(s.struck, victim)
+	return victim
+}
+
+func (s *stage) peers(b *harness.Broker) []int32 { return harness.IDs(s.Others(b)) }
+
+func (s *stage) launch(b *harness.Broker) {
+	b.Launch()
+	s.starting = append(s.starting, b)
+}
+
+// heal ends every fault and returns once all brokers serve. It restarts only
+// those that a fault stopped.
+func (s *stage) heal() {
+	s.logf("healing")
+	for _, undo := range s.undo {
+		undo()
+	}
+	s.Network.HealAll()
+	s.ZooKeeper.StartAll()
+	for _, b := range s.stopping {
+		b.WaitStopped()
+	}
+	for _, b := range s.Brokers {
+		if b.CheckAlive(); !b.Running() {
+			s.launch(b)
+		}
+	}
+	for _, b := range s.starting {
+		b.WaitStarted()
+	}
+}
+
+// logf stamps a line with the time, to match it with the brokers' logs.
+func (s *stage) logf(format string, args ...any) {
+	s.t.Logf("%s %s", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,76 @@
+package harness
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/klamm/klamm/integration/internal/logfile"
+)
+
+// LoseDisk empties the log dir of a broker that is down.
+func (b *Broker) LoseDisk() {
+	b.t.Helper()
+	b.mustBeDown()
+	Check(b.t, os.RemoveAll(b.DataDir))
+}
+
+// LosePower turns the files of a killed broker into what a power cut could have
+// left: the newest segment of each partition of the topic keeps only the given
+// share of its bytes, cut between batches so that nothing looks torn, and the
+// next process finds that the machine has booted since.
+func (b *Broker) LosePower(topic string, keep float64) {
+	b.t.Helper()
+	b.mustBeDown()
+	dirs, err := filepath.Glob(filepath.Join(b.DataDir, topic+"-*[0-9]"))
+	Check(b.t, err)
+	for _, dir := range dirs {
+		segments, err := logfile.Files(dir, ".log")
+		Check(b.t, err)
+		if len(segments) == 0 {
+			continue
+		}
+		newest := segments[len(segments)-1]
+		data, err := os.ReadFile(newest)
+		Check(b.t, err)
+		size := 0
+		for _, batch := range logfile.Split(data[:int(keep*float64(len(data)))]) {
+			size += len(batch)
+		}
+		Check(b.t, os.Truncate(newest, int64(size)))
+	}
+	if b.launched == Klamm {
+		b.forgetBoot()
+	}
+}
+
+// forgetBoot changes the boot id wherever klamm noted it.
+func (b *Broker) forgetBoot() {
+	b.t.Helper()
+	ask := exec.Command("cat", "/proc/sys/kernel/random/boot_id")
+	if runtime.GOOS == "darwin" {
+		ask = exec.Command("sysctl", "-n", "kern.bootsessionuuid")
+	}
+	out, err := ask.Output()
+	Check(b.t, err)
+	bootID := bytes.TrimSpace(out)
+
+	entries, err := os.ReadDir(b.DataDir)
+	Check(b.t, err)
+	for _, entry := range entries {
+		path := filepath.Join(b.DataDir, entry.Name())
+		if text, err := os.ReadFile(path); err == nil && bytes.Contains(text, bootID) {
+			Check(b.t, os.WriteFile(path, bytes.ReplaceAll(text, bootID, []byte(strings.Repeat("0", len(bootID)))), 0o644))
+		}
+	}
+}
+
+func (b *Broker) mustBeDown() {
+	b.t.Helper()
+	if b.Running() {
+		b.t.Fatalf("%s is still running", b)
+	}
+}

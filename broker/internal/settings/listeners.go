@@ -171,14 +171,18 @@ func (c checker) advertised(bound []Listener) {
 			c.fail(key, "would tell clients to dial %s, which is no machine's address; set advertised.listeners to one that they can reach, such as %s://localhost:%d", l.Host, l.Name, l.Port)
 		}
 	}
-	if c.anyRejected("security.inter.broker.protocol") {
+	if c.anyRejected("security.inter.broker.protocol", "inter.broker.listener.name") {
 		return
 	}
-	if c.interBrokerKey() == "inter.broker.listener.name" && c.IsSet("security.inter.broker.protocol") {
+	names := strings.Join(namesOf(advertised), ", ")
+	switch key = c.interBrokerKey(); {
+	case key == "inter.broker.listener.name" && c.IsSet("security.inter.broker.protocol"):
 		c.fail("inter.broker.listener.name", "is set and so is security.inter.broker.protocol (%s); keep one of the two", c.origin("security.inter.broker.protocol"))
-	} else if !slices.Contains(namesOf(advertised), c.InterBrokerListener()) {
-		c.fail(c.interBrokerKey(), "makes brokers meet on the listener %s, which is not advertised; set inter.broker.listener.name to one of %s",
-			c.shown(c.interBrokerKey()), strings.Join(namesOf(advertised), ", "))
+	case slices.Contains(namesOf(advertised), c.InterBrokerListener()):
+	case c.IsSet(key):
+		c.fail(key, "is %s; it must name an advertised listener: %s", c.shown(key), names)
+	default:
+		c.report.fail("", "no advertised listener is named PLAINTEXT, so set inter.broker.listener.name to one of %s", names)
 	}
 }
 

@@ -42,6 +42,8 @@ type yamlReader struct {
 }
 
 func readYAML(path, content string, r *report) ([]assignment, error) {
+	// Text copied from a web page has no-break spaces, which YAML takes for letters.
+	content = strings.ReplaceAll(content, "\u00a0", " ")
 	y := yamlReader{path: path, report: r, lines: map[string]int{}}
 	for decoder := yaml.NewDecoder(strings.NewReader(content)); ; {
 		var document yaml.Node
@@ -64,10 +66,14 @@ func readYAML(path, content string, r *report) ([]assignment, error) {
 }
 
 func yamlHint(content string) string {
-	if strings.Contains(content, "\n\t") {
+	switch content = "\n" + content; {
+	case strings.Contains(content, "\n\t"):
 		return " (YAML is indented with spaces, not tabs)"
+	case strings.Contains(content, "\n```"):
+		return " (remove the ``` lines around it)"
+	default:
+		return ""
 	}
-	return ""
 }
 
 func (y *yamlReader) origin(node *yaml.Node) string { return fmt.Sprintf("%s:%d", y.path, node.Line) }

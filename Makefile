@@ -3,7 +3,7 @@ ARGS ?=
 INSTALL := integration/tools/install
 
 .DEFAULT_GOAL := build
-.PHONY: help build run test tools kafka-3.9 lint chaos clean
+.PHONY: help build run test tools kafka-3.9 lint bench bench-failover chaos clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,12 @@ lint: ## Run gofmt, go vet and golangci-lint
 	go vet ./...
 	go vet -tags sim ./...
 	.tools/bin/golangci-lint run ./...
+
+bench: kafka-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
+	go run ./integration/bench $(ARGS)
+
+bench-failover: kafka-3.9 ## Measure how long writes stall when a leader is killed
+	go run ./integration/bench -failover $(ARGS)
 
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)

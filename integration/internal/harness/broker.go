@@ -81,7 +81,7 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 		"listeners":            "PLAINTEXT://" + listen,
 		"advertised.listeners": "PLAINTEXT://" + b.addr,
 		"log.dirs":             b.DataDir,
-		"zookeeper.connect":    strings.Join(zookeepers, ","),
+		"zookeeper.connect":    strings.Join(zookeepers, ",") + c.ZooKeeper.root,
 	}
 	maps.Copy(b.Settings, c.sharedSettings())
 	t.Cleanup(b.cleanUp)

@@ -17,6 +17,8 @@ type Options struct {
 	Brokers []Kind
 	// ZooKeepers is the size of the ensemble; zero means one.
 	ZooKeepers int
+	// ZooKeeper, if set, is used instead of starting one: see ZooKeeper.Under.
+	ZooKeeper *ZooKeeper
 	// Settings go into every broker's file, over the harness's own.
 	Settings map[string]string
 	// Proxied puts a proxy on every link to a broker or to ZooKeeper: see Cluster.Network.
@@ -56,7 +58,9 @@ func Start(t T, options Options) *Cluster {
 		c.Network = netfault.New()
 		t.Cleanup(c.Network.Close)
 	}
-	c.ZooKeeper = startZooKeeper(t, c.Dir, max(1, options.ZooKeepers), options.Stock)
+	if c.ZooKeeper = options.ZooKeeper; c.ZooKeeper == nil {
+		c.ZooKeeper = startZooKeeper(t, c.Dir, max(1, options.ZooKeepers), options.Stock)
+	}
 	for _, kind := range options.Brokers {
 		c.Add(kind)
 	}

@@ -14,7 +14,7 @@ import (
 // ErrNoNode says that a znode does not exist.
 var ErrNoNode = zk.ErrNoNode
 
-// Do runs f with a session of the harness's own, which bypasses the proxies.
+// Do runs f with a session of the harness's own, which bypasses proxies and chroot.
 func (z *ZooKeeper) Do(f func(*zk.Conn) error) error { return z.reader.do(f) }
 
 // Get returns a znode's current data.
@@ -25,7 +25,7 @@ func (z *ZooKeeper) Get(path string) (string, error) {
 
 func (z *ZooKeeper) get(path string) (data []byte, stat *zk.Stat, err error) {
 	err = z.read(path, func(conn *zk.Conn) (err error) {
-		data, stat, err = conn.Get(path)
+		data, stat, err = conn.Get(z.root + path)
 		return err
 	})
 	return data, stat, err
@@ -34,7 +34,7 @@ func (z *ZooKeeper) get(path string) (data []byte, stat *zk.Stat, err error) {
 // Children returns the names below a znode, sorted.
 func (z *ZooKeeper) Children(path string) (names []string, err error) {
 	err = z.read(path, func(conn *zk.Conn) (err error) {
-		names, _, err = conn.Children(path)
+		names, _, err = conn.Children(z.root + path)
 		return err
 	})
 	slices.Sort(names)

@@ -16,7 +16,8 @@ type ZooKeeper struct {
 	install zkserver.Install
 	configs []zkserver.Config
 	servers []*zkserver.Server // nil where a node is down
-	reader  znodeReader
+	reader  *znodeReader
+	root    string // a chroot, or empty
 }
 
 func startZooKeeper(t T, dir string, size int, stock bool) *ZooKeeper {
@@ -40,7 +41,7 @@ func startZooKeeper(t T, dir string, size int, stock bool) *ZooKeeper {
 	for i := range z.configs {
 		z.configs[i].Ensemble = ensemble
 	}
-	z.reader.addrs = z.Addrs()
+	z.reader = &znodeReader{addrs: z.Addrs()}
 	t.Cleanup(z.KillAll)
 	t.Cleanup(z.reader.close)
 	z.StartAll()
@@ -57,7 +58,14 @@ func (z *ZooKeeper) Addrs() []string {
 }
 
 // Connect is the value for zookeeper.connect, past any proxy.
-func (z *ZooKeeper) Connect() string { return strings.Join(z.Addrs(), ",") }
+func (z *ZooKeeper) Connect() string { return strings.Join(z.Addrs(), ",") + z.root }
+
+// Under returns the same servers seen through a chroot, such as "/east".
+func (z *ZooKeeper) Under(root string) *ZooKeeper {
+	view := *z
+	view.root += root
+	return &view
+}
 
 // Server returns a node's process, or nil if it is down.
 func (z *ZooKeeper) Server(node int) *zkserver.Server { return z.servers[node] }

@@ -18,11 +18,12 @@ import (
 
 const maxReplyBytes = 128 << 20
 
+var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("wire"))
+
 // Conn is a connection that is dialled when first used and again after an error.
 type Conn struct {
-	addr      string
-	timeout   time.Duration
-	formatter *kmsg.RequestFormatter
+	addr    string
+	timeout time.Duration
 
 	socket         net.Conn
 	replies        *bufio.Reader
@@ -32,7 +33,7 @@ type Conn struct {
 
 // New prepares a connection whose every dial, write and read is bounded by timeout.
 func New(addr string, timeout time.Duration) *Conn {
-	return &Conn{addr: addr, timeout: timeout, formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID("wire"))}
+	return &Conn{addr: addr, timeout: timeout}
 }
 
 // Close drops the connection and any replies that are still to come.
@@ -45,6 +46,15 @@ func (c *Conn) Close() {
 
 // Send writes a request, at the version set on it, without waiting for the reply.
 func (c *Conn) Send(request kmsg.Request) error {
+	c.out = formatter.AppendRequest(c.out[:0], request, 0)
+	return c.SendEncoded(c.out)
+}
+
+// Encode returns a request's frame, for a caller that sends it many times.
+func Encode(request kmsg.Request) []byte { return formatter.AppendRequest(nil, request, 0) }
+
+// SendEncoded is Send for the result of Encode, into which it writes the correlation id.
+func (c *Conn) SendEncoded(frame []byte) error {
 	if c.socket == nil {
 		socket, err := net.DialTimeout("tcp", c.addr, c.timeout)
 		if err != nil {
@@ -52,10 +62,10 @@ func (c *Conn) Send(request kmsg.Request) error {
 		}
 		c.socket, c.replies, c.sent, c.received = socket, bufio.NewReader(socket), 0, 0
 	}
-	c.out = c.formatter.AppendRequest(c.out[:0], request, c.sent)
+	binary.BigEndian.PutUint32(frame[8:], uint32(c.sent))
 	c.sent++
 	_ = c.socket.SetWriteDeadline(time.Now().Add(c.timeout)) // a failure shows in the write
-	_, err := c.socket.Write(c.out)
+	_, err := c.socket.Write(frame)
 	if err != nil {
 		c.Close()
 	}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+// Without these, one turn would pay for writing the last one's data to disk.
+var promptDeletion = map[string]string{"log.segment.delete.delay.ms": "100", "log.initial.task.delay.ms": "0"}
+
+// side is one contestant's cluster.
+type side struct {
+	*harness.Cluster
+	t      harness.T
+	topics int
+	peak   float64 // MiB, of its largest broker
+}
+
+// contest is both clusters, of the same size.
+type contest struct {
+	t       harness.T
+	o       options
+	results *report
+	sides   [2]*side
+}
+
+func measureLoads(t harness.T, o options, results *report) {
+	zookeeper := harness.Start(t, harness.Options{Stock: true}).ZooKeeper
+	for _, size := range []int{1, 3} {
+		chosen := slices.DeleteFunc(slices.Clone(loads), func(l load) bool { return l.brokers != size || !slices.Contains(o.loads, l.name) })
+		if len(chosen) == 0 {
+			continue
+		}
+		c := newContest(t, o, results, zookeeper, size)
+		c.quiet()
+		var idle [2]float64
+		for i, s := range c.sides {
+			idle[i] = s.resident()
+		}
+		for _, l := range chosen {
+			c.run(l)
+		}
+		for i, s := range c.sides {
+			results.add(fmt.Sprintf("memory of one broker of %d", size), i, figure{"MiB, idle", idle[i]}, figure{"MiB, at its peak", s.peak})
+			for _, b := range s.Brokers {
+				b.Kill()
+			}
+		}
+	}
+	if slices.Contains(o.loads, machineLoad) {
+		measureMachine(t, o, results)
+	}
+}
+
+func newContest(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper, size int) *contest {
+	c := &contest{t: t, o: o, results: results}
+	for i, kind := range kinds {
+		c.sides[i] = &side{t: t, Cluster: harness.Start(t, harness.Options{Brokers: harness.Brokers(size, kind),
+			ZooKeeper: zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size)), Settings: promptDeletion, Stock: true})}
+	}
+	return c
+}
+
+func (c *contest) run(l load) {
+	if !l.cold {
+		for i := range c.sides {
+			c.warmUp(l, i)
+		}
+	}
+	for round := range c.o.rounds {
+		for _, i := range []int{round % 2, 1 - round%2} {
+			c.results.add(l.name, i, c.turn(l, i, fmt.Sprintf("round %d", round+1))...)
+		}
+	}
+	c.results.note("%s: %s.", l.name, l.about)
+}
+
+// warmUp gives turns until two in a row are no better than those before.
+func (c *contest) warmUp(l load, contestant int) {
+	best, flat := 0.0, 0
+	for turn := 1; turn <= c.o.warmUps; turn++ {
+		speed := c.turn(l, contestant, fmt.Sprintf("warm-up %d", turn))[0].value
+		if l.lowerIsBetter {
+			speed = 1 / speed
+		}
+		if flat++; speed > 1.05*best {
+			flat = 0
+		}
+		// Only the JVM compiles as it goes. One turn fills klamm's buffers.
+		if best = max(best, speed); flat == 2 || kinds[contestant] == harness.Klamm {
+			return
+		}
+	}
+	if c.o.warmUps > 0 {
+		c.results.note("Kafka was still improving under the %s load after %d turns.", l.name, c.o.warmUps)
+	}
+}
+
+func (c *contest) turn(l load, contestant int, label string) []figure {
+	harness.Check(c.t, c.t.Context().Err())
+	s := c.sides[contestant]
+	topic := s.createTopic(l.partitions)
+	figures := l.turn(&turn{side: s, topic: topic, partitions: l.partitions, length: c.o.turn, quiet: c.quiet})
+	s.resident()
+	s.deleteTopic(topic)
+	c.t.Logf("%-10s %-5s %-10s %s %s", l.name, kinds[contestant], label, number(figures[0].value), figures[0].name)
+	return figures
+}
+
+// quiet waits, up to a point, until neither side is compiling, collecting or deleting.
+func (c *contest) quiet() {
+	const sample = 50 * time.Millisecond
+	for range 40 {
+		before := c.sides[0].cpu() + c.sides[1].cpu()
+		time.Sleep(sample)
+		if c.sides[0].cpu()+c.sides[1].cpu()-before < sample/10 {
+			return
+		}
+	}
+}
+
+// cpu is the time that all the side's brokers have used.
+func (s *side) cpu() (total time.Duration) {
+	for _, b := range s.Brokers {
+		used, err := cpuTime(b.Pid())
+		harness.Check(s.t, err)
+		total += used
+	}
+	return total
+}
+
+// resident is the size of the largest broker. It also keeps the peak.
+func (s *side) resident() (largest float64) {
+	for _, b := range s.Brokers {
+		now, peak, err := memory(b.Pid())
+		harness.Check(s.t, err)
+		largest, s.peak = max(largest, now), max(s.peak, peak)
+	}
+	return largest
+}
+
+// createTopic puts every partition on every broker, with the leaders in rotation.
+func (s *side) createTopic(partitions int) string {
+	s.topics++
+	topic := fmt.Sprintf("turn-%d", s.topics)
+	assignment := make([][]int32, partitions)
+	for p := range assignment {
+		for i := range s.Brokers {
+			assignment[p] = append(assignment[p], s.leader(p+i).ID)
+		}
+	}
+	s.CreateTopicOn(topic, assignment)
+	return topic
+}
+
+func (s *side) leader(partition int) *harness.Broker { return s.Brokers[partition%len(s.Brokers)] }
+
+func (s *side) deleteTopic(topic string) {
+	admin := s.Admin()
+	defer admin.Close()
+	_, err := admin.DeleteTopic(harness.Context(s.t), topic)
+	harness.Check(s.t, err)
+	harness.Eventually(s.t, "the files of "+topic+" are gone", func() error {
+		for _, b := range s.Brokers {
+			if left, _ := filepath.Glob(filepath.Join(b.DataDir, topic+"-*")); len(left) > 0 {
+				return errors.New(left[0] + " is left")
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,76 @@
+// Command bench is make bench and make bench-failover. It measures klamm and Apache
+// Kafka 3.9 in one run, with the same client, settings, ZooKeeper and disk.
+//
+// The brokers take turns, and which goes first alternates. The JVM has Kafka's stock
+// flags and is warmed until its figures settle. Every record is read back and
+// compared, outside the timing. The tables go to standard output, in Markdown, and
+// progress to standard error.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+type options struct {
+	loads       []string
+	rounds      int
+	kafkaRounds int // for failover
+	warmUps     int
+	turn        time.Duration
+}
+
+// The contestants, in the order of the tables' columns.
+var kinds = [2]harness.Kind{harness.Klamm, harness.Java}
+
+func main() {
+	var o options
+	loads := flag.String("loads", strings.Join(loadNames(), ","), "the loads to run, with commas between")
+	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
+	flag.IntVar(&o.warmUps, "warm-ups", 15, "the most turns a broker gets for its figures to settle")
+	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
+	failover := flag.Bool("failover", false, "measure failover instead of the loads")
+	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 2, "rounds of failover for Apache Kafka, which take over 20 s each")
+	flag.Parse()
+	o.loads = strings.Split(*loads, ",")
+	if err := o.check(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+
+	var results report
+	measure := measureLoads
+	if *failover {
+		measure = measureFailover
+	}
+	passed := harness.Drive("bench", func(t harness.T) { measure(t, o, &results) })
+	fmt.Printf("\n%s/%s, %d cores shared by brokers, ZooKeeper and client. Medians, with the least and the most.\n\n",
+		runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	results.print(os.Stdout)
+	if !passed {
+		os.Exit(1)
+	}
+}
+
+func (o options) check() error {
+	for _, name := range o.loads {
+		if !slices.Contains(loadNames(), name) {
+			return fmt.Errorf("there is no load %q; choose from %s", name, strings.Join(loadNames(), ", "))
+		}
+	}
+	if os.Getenv("HARNESS_BROKER") != "" {
+		return errors.New("unset HARNESS_BROKER, or Kafka's figures would pass for klamm's")
+	}
+	if o.rounds < 1 || o.kafkaRounds < 1 || o.turn <= 0 {
+		return errors.New("-rounds, -kafka-failovers and -turn must be above zero")
+	}
+	return nil
+}

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestReportShowsMediansSpreadAndRatio(t *testing.T) {
+	var r report
+	for _, value := range []float64{9e6, 2e6, 3e6} {
+		r.add("bulk", 0, figure{"records/s", value})
+	}
+	for _, value := range []float64{400e3, 800e3} {
+		r.add("bulk", 1, figure{"records/s", value})
+	}
+	r.add("bulk", 1, figure{"ms", 0.04567})
+	var out strings.Builder
+	r.print(&out)
+	got := strings.Join(strings.Fields(out.String()), " ")
+	want := "| bulk | records/s | 3.00 M (2.00 M to 9.00 M) | 600 k (400 k to 800 k) | 5.00 | | | ms | - | 0.0457 | - |"
+	if !strings.HasSuffix(got, want) {
+		t.Errorf("got\n%s\nwant it to end with\n%s", got, want)
+	}
+}

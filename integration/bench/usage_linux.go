@@ -1,0 +1,34 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpuTime is a process's user plus system time. Its CPU clock counts nanoseconds,
+// where /proc counts hundredths of a second.
+func cpuTime(pid int) (time.Duration, error) {
+	const schedulerClock = 2
+	var now unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &now)
+	return time.Duration(now.Nano()), err
+}
+
+// memory is a process's resident size in MiB, now and at its peak.
+func memory(pid int) (now, peak float64, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, 0, err
+	}
+	for field, kibibytes := range map[string]*float64{"VmRSS:": &now, "VmHWM:": &peak} {
+		_, rest, _ := strings.Cut(string(status), field)
+		if _, err := fmt.Sscan(rest, kibibytes); err != nil {
+			return 0, 0, fmt.Errorf("read %s of process %d: %w", field, pid, err)
+		}
+	}
+	return now / 1024, peak / 1024, nil
+}

@@ -1,0 +1,49 @@
+package consumergroup
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/coordinator"
+)
+
+// storageCode turns a failure of either store into what a group's client understands.
+func storageCode(err error) int16 {
+	switch {
+	case err == nil:
+		return 0
+	case isAny(err, offsets.ErrClosed, coordinator.ErrDeposed, context.Canceled,
+		kerr.NotLeaderForPartition, kerr.KafkaStorageError, kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch):
+		return kerr.NotCoordinator.Code
+	case isAny(err, coordinator.ErrUnavailable, context.DeadlineExceeded,
+		kerr.RequestTimedOut, kerr.UnknownTopicOrPartition, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend):
+		return kerr.CoordinatorNotAvailable.Code
+	case isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge):
+		return kerr.InvalidCommitOffsetSize.Code
+	}
+	if known, ok := errors.AsType[*kerr.Error](err); ok {
+		return known.Code
+	}
+	return kerr.UnknownServerError.Code
+}
+
+// fetchCode is storageCode for OffsetFetch, where older Java consumers treat
+// COORDINATOR_NOT_AVAILABLE as fatal but wait out a load.
+func fetchCode(err error) int16 {
+	if code := storageCode(err); code != kerr.CoordinatorNotAvailable.Code {
+		return code
+	}
+	return kerr.CoordinatorLoadInProgress.Code
+}
+
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}

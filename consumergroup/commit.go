@@ -1,0 +1,171 @@
+package consumergroup
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+// commit is the valid part of a request to store offsets.
+type commit struct {
+	group   string
+	changes []offsets.Change
+	// codes points, for each change, at its error code in the response.
+	codes []*int16
+}
+
+// add takes a change into the commit, or sets the code that refuses it.
+func (c *Coordinator) add(to *commit, change offsets.Change, metadata *string, partitions int32, code *int16) {
+	if metadata != nil {
+		change.Metadata = *metadata
+	}
+	switch {
+	case change.Partition < 0 || change.Partition >= partitions:
+		*code = kerr.UnknownTopicOrPartition.Code
+	case len(change.Metadata) > math.MaxInt16 || javaLength(change.Metadata) > c.options.Config.MaxMetadataBytes:
+		*code = kerr.OffsetMetadataTooLarge.Code
+	default:
+		to.changes, to.codes = append(to.changes, change), append(to.codes, code)
+	}
+}
+
+// javaLength counts UTF-16 units, which is what Kafka holds against the limit in bytes.
+func javaLength(s string) int {
+	n := 0
+	for _, r := range s {
+		if n++; r > 0xFFFF {
+			n++
+		}
+	}
+	return n
+}
+
+func (c *commit) fail(code int16) {
+	for _, at := range c.codes {
+		*at = code
+	}
+}
+
+// await fills in the outcome of the commit's write.
+func (c *commit) await(ctx context.Context, write *offsets.Write) {
+	if err := write.Wait(ctx); err != nil {
+		c.fail(storageCode(err))
+		return
+	}
+	for i, change := range c.changes {
+		*c.codes[i] = storageCode(write.Refused(change.TopicPartition))
+	}
+}
+
+// OffsetCommit gives the commit its place in the order at once, so that a
+// connection can pipeline commits, and returns the wait for its reply. Call the
+// waits of one connection in order.
+func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
+	resp, valid := c.readCommit(req)
+	answered := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
+	if len(valid.changes) == 0 {
+		return answered
+	}
+	if req.Version == 0 {
+		return func(ctx context.Context) *kmsg.OffsetCommitResponse {
+			c.commitUnfenced(ctx, valid)
+			return resp
+		}
+	}
+	write := offsets.Prepare(req.Group, valid.changes)
+	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
+	if code := c.submit(req.Group, who, write); code != 0 {
+		valid.fail(code)
+		return answered
+	}
+	return func(ctx context.Context) *kmsg.OffsetCommitResponse {
+		valid.await(ctx, write)
+		return resp
+	}
+}
+
+func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, *commit) {
+	resp := &kmsg.OffsetCommitResponse{Version: req.Version, Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
+	count := 0
+	for _, topic := range req.Topics {
+		count += len(topic.Partitions)
+	}
+	valid := &commit{group: req.Group, changes: make([]offsets.Change, 0, count), codes: make([]*int16, 0, count)}
+	now, expires := time.Now().UnixMilli(), int64(-1)
+	if req.Version >= 2 && req.Version <= 4 && req.RetentionTimeMillis != -1 {
+		expires = now + min(max(req.RetentionTimeMillis, 0), math.MaxInt64-now)
+	}
+	for i, topic := range req.Topics {
+		replies := make([]kmsg.OffsetCommitResponseTopicPartition, len(topic.Partitions))
+		resp.Topics[i] = kmsg.OffsetCommitResponseTopic{Topic: topic.Topic, Partitions: replies}
+		partitions := c.options.Topics.PartitionCount(topic.Topic)
+		for j, p := range topic.Partitions {
+			replies[j].Partition = p.Partition
+			change := offsets.Change{
+				TopicPartition: log.TopicPartition{Topic: topic.Topic, Partition: p.Partition},
+				Value:          offsets.Value{Offset: p.Offset, LeaderEpoch: -1, CommitTime: now, ExpireTime: expires},
+			}
+			if req.Version == 1 && p.Timestamp != -1 {
+				change.CommitTime = p.Timestamp
+			}
+			if req.Version >= 6 {
+				change.LeaderEpoch = p.LeaderEpoch
+			}
+			c.add(valid, change, p.Metadata, partitions, &replies[j].ErrorCode)
+		}
+	}
+	return resp, valid
+}
+
+// submit queues a write if the group admits its sender.
+func (c *Coordinator) submit(group string, who rebalance.Committer, write *offsets.Write) int16 {
+	s, code := c.lock(group)
+	if code != 0 {
+		return code
+	}
+	defer s.mu.Unlock()
+	switch g := s.groups[group]; {
+	case g != nil:
+		code = g.core.AdmitCommit(time.Now(), who)
+	case who.Generation >= 0 && s.ledger.Has(group):
+		code = kerr.UnknownMemberID.Code
+	case who.Generation >= 0:
+		code = kerr.IllegalGeneration.Code
+	}
+	if code == 0 {
+		s.ledger.Submit(group, write)
+	}
+	return code
+}
+
+// commitUnfenced serves version 0, which any broker takes and which names no
+// member. To the group's coordinator it is like any other outside write.
+func (c *Coordinator) commitUnfenced(ctx context.Context, valid *commit) {
+	place := map[log.TopicPartition]int{}
+	var changes []coordinator.OffsetChange
+	for _, change := range valid.changes {
+		if _, repeated := place[change.TopicPartition]; !repeated {
+			place[change.TopicPartition] = len(changes)
+			changes = append(changes, coordinator.OffsetChange{Group: valid.group, Topic: change.Topic, Partition: change.Partition})
+		}
+		changes[place[change.TopicPartition]].Offset = change.Offset
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
+	defer cancel()
+	refused, err := c.znodes.SetOffsets(ctx, changes)
+	if err != nil {
+		valid.fail(storageCode(err))
+		return
+	}
+	for i, change := range valid.changes {
+		*valid.codes[i] = storageCode(refused[place[change.TopicPartition]])
+	}
+}

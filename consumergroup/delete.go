@@ -1,0 +1,128 @@
+package consumergroup
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/log"
+)
+
+// DeleteGroups removes groups that have no members, and answers once they are
+// gone from both the journal and ZooKeeper.
+func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+	resp := &kmsg.DeleteGroupsResponse{Version: req.Version}
+	for _, id := range req.Groups {
+		writes, code := c.deleteGroup(ctx, id)
+		if code == 0 {
+			code = storageCode(writes.Wait(ctx))
+		}
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: code})
+	}
+	return resp
+}
+
+func (c *Coordinator) deleteGroup(ctx context.Context, id string) (offsets.Writes, int16) {
+	s, doomed, code := c.lockForDeletion(ctx, id)
+	if code != 0 {
+		return nil, code
+	}
+	defer s.mu.Unlock()
+	if !s.empty(id) {
+		return nil, kerr.NonEmptyGroup.Code
+	}
+	return append(s.ledger.Delete(id, doomed), s.bury(id)...), 0
+}
+
+// lockForDeletion is lock for a group that must exist and must have no
+// ZooKeeper-era consumer. It also lists where the group has offsets, in either store.
+func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, []log.TopicPartition, int16) {
+	s, code := c.lock(id)
+	if code != 0 {
+		return nil, nil, code
+	}
+	s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
+	defer cancel()
+	if inUse, err := c.znodes.HasOwnMembers(ctx, id); err != nil {
+		return nil, nil, storageCode(err)
+	} else if inUse {
+		return nil, nil, kerr.NonEmptyGroup.Code
+	}
+	found, err := s.ledger.Fetch(ctx, id, nil, false)
+	if err != nil {
+		return nil, nil, storageCode(err)
+	}
+
+	if code := s.lock(); code != 0 {
+		return nil, nil, code
+	}
+	for _, tp := range s.ledger.Partitions(id) {
+		found[tp] = offsets.Fetched{Found: true}
+	}
+	partitions := withOffsets(found)
+	if len(partitions) == 0 && s.groups[id] == nil {
+		s.mu.Unlock()
+		return nil, nil, kerr.GroupIDNotFound.Code
+	}
+	return s, partitions, 0
+}
+
+// OffsetDelete removes a group's offsets for topics it does not subscribe to.
+func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	resp := &kmsg.OffsetDeleteResponse{Version: req.Version}
+	topics, writes, code := c.deleteOffsets(ctx, req)
+	if code == 0 {
+		code = storageCode(writes.Wait(ctx))
+	}
+	if resp.ErrorCode = code; code == 0 {
+		resp.Topics = topics
+	}
+	return resp
+}
+
+func (c *Coordinator) deleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteRequest) ([]kmsg.OffsetDeleteResponseTopic, offsets.Writes, int16) {
+	if req.Group == "" {
+		return nil, nil, kerr.InvalidGroupID.Code
+	}
+	s, held, code := c.lockForDeletion(ctx, req.Group)
+	if code != 0 {
+		return nil, nil, code
+	}
+	defer s.mu.Unlock()
+	subscribed := func(string) bool { return false }
+	if !s.empty(req.Group) {
+		core := s.groups[req.Group].core
+		if core.ProtocolType() != consumerProtocol {
+			return nil, nil, kerr.NonEmptyGroup.Code
+		}
+		subscribed = subscriptions(core)
+	}
+
+	var topics []kmsg.OffsetDeleteResponseTopic
+	asked := map[log.TopicPartition]bool{}
+	for _, topic := range req.Topics {
+		replies, count := make([]kmsg.OffsetDeleteResponseTopicPartition, len(topic.Partitions)), c.options.Topics.PartitionCount(topic.Topic)
+		for i, p := range topic.Partitions {
+			replies[i].Partition = p.Partition
+			switch {
+			case p.Partition < 0 || p.Partition >= count:
+				replies[i].ErrorCode = kerr.UnknownTopicOrPartition.Code
+			case subscribed(topic.Topic):
+				replies[i].ErrorCode = kerr.GroupSubscribedToTopic.Code
+			default:
+				asked[log.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = true
+			}
+		}
+		topics = append(topics, kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic, Partitions: replies})
+	}
+	var doomed []log.TopicPartition
+	for _, tp := range held {
+		if asked[tp] {
+			doomed = append(doomed, tp)
+		}
+	}
+	return topics, s.ledger.Delete(req.Group, doomed), 0
+}

@@ -1,0 +1,121 @@
+package consumergroup
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+)
+
+const (
+	// stateDead is how DescribeGroups says that there is no such group.
+	stateDead   = "Dead"
+	typeClassic = "classic"
+)
+
+// DescribeGroups returns each group's state and members. It leaves the
+// authorized operations unset.
+func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	resp := &kmsg.DescribeGroupsResponse{Version: req.Version}
+	for _, id := range req.Groups {
+		described := c.describe(ctx, id)
+		described.Group = id
+		resp.Groups = append(resp.Groups, described)
+	}
+	return resp
+}
+
+func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeGroupsResponseGroup {
+	described := kmsg.NewDescribeGroupsResponseGroup()
+	s, code := c.lock(id)
+	if code != 0 {
+		described.ErrorCode = code
+		return described
+	}
+	if g := s.groups[id]; g != nil {
+		defer s.mu.Unlock()
+		return g.core.Describe()
+	}
+	s.mu.Unlock()
+	switch exists, code := s.hasOffsets(ctx, id); {
+	case code != 0:
+		described.ErrorCode = code
+	case exists:
+		described.State = rebalance.Empty.String()
+	default:
+		described.State = stateDead
+	}
+	return described
+}
+
+// hasOffsets also finds a group that exists in ZooKeeper alone.
+func (s *shard) hasOffsets(ctx context.Context, id string) (bool, int16) {
+	if s.ledger.Has(id) {
+		return true, 0
+	}
+	found, err := s.ledger.Fetch(ctx, id, nil, false)
+	return len(withOffsets(found)) > 0, storageCode(err)
+}
+
+// ListGroups returns the groups this broker coordinates, among them those that
+// only have offsets in ZooKeeper.
+func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+	resp := &kmsg.ListGroupsResponse{Version: req.Version}
+	listed, serving := map[string]kmsg.ListGroupsResponseGroup{}, map[int32]bool{}
+	list := func(id, protocolType string, state rebalance.State) {
+		listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: protocolType, GroupState: state.String(), GroupType: typeClassic}
+	}
+	for _, s := range c.allShards() {
+		if code := s.lock(); code != 0 {
+			if code == kerr.CoordinatorLoadInProgress.Code {
+				resp.ErrorCode = code
+			}
+			continue
+		}
+		serving[s.term.Partition] = true
+		for _, id := range s.ledger.Groups() {
+			list(id, "", rebalance.Empty)
+		}
+		for id, g := range s.groups {
+			list(id, g.core.ProtocolType(), g.core.State())
+		}
+		s.mu.Unlock()
+	}
+	if len(serving) > 0 {
+		for _, id := range c.groupsInZooKeeper(ctx, func(id string) bool {
+			_, known := listed[id]
+			return !known && serving[c.journalPartition(id)]
+		}) {
+			list(id, "", rebalance.Empty)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(listed)) {
+		if g := listed[id]; passes(req.StatesFilter, g.GroupState) && passes(req.TypesFilter, g.GroupType) {
+			resp.Groups = append(resp.Groups, g)
+		}
+	}
+	return resp
+}
+
+// groupsInZooKeeper finds none while ZooKeeper is away: that is when an
+// operator most needs the rest of the list.
+func (c *Coordinator) groupsInZooKeeper(ctx context.Context, keep func(string) bool) []string {
+	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
+	defer cancel()
+	groups, err := c.znodes.Groups(ctx, keep)
+	if err != nil {
+		c.options.Logger.Warn().Err(err).Msg("listing groups without those known to ZooKeeper alone")
+	}
+	return groups
+}
+
+func passes(filter []string, value string) bool {
+	return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool {
+		return strings.EqualFold(strings.TrimSpace(wanted), value)
+	})
+}

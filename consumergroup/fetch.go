@@ -1,0 +1,150 @@
+package consumergroup
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/log"
+)
+
+type fetchedOffsets = map[log.TopicPartition]offsets.Fetched
+
+// OffsetFetch returns committed offsets as their znodes hold them. It says "no
+// offset" only when ZooKeeper has just said so.
+func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+	resp := &kmsg.OffsetFetchResponse{Version: req.Version}
+	if req.Version >= 8 {
+		for _, asked := range req.Groups {
+			resp.Groups = append(resp.Groups, c.fetchGroup(ctx, req, asked))
+		}
+		return resp
+	}
+
+	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	if req.Topics != nil || req.Version < 2 { // from version 2, nil asks for all
+		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
+		for i, topic := range req.Topics {
+			asked.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: topic.Topic, Partitions: topic.Partitions}
+		}
+	}
+	answer := c.fetchGroup(ctx, req, asked)
+	resp.ErrorCode = answer.ErrorCode
+	for _, topic := range answer.Topics {
+		flat := kmsg.OffsetFetchResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			flat.Partitions = append(flat.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		resp.Topics = append(resp.Topics, flat)
+	}
+	return resp
+}
+
+func (c *Coordinator) fetchGroup(ctx context.Context, req *kmsg.OffsetFetchRequest, asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+	var only map[string][]int32
+	if asked.Topics != nil {
+		only = make(map[string][]int32, len(asked.Topics))
+		for _, topic := range asked.Topics {
+			only[topic.Topic] = append(only[topic.Topic], topic.Partitions...)
+		}
+	}
+	read := c.readOffsets
+	if req.Version == 0 {
+		read = c.readZnodes
+	}
+	found, code := read(ctx, asked.Group, only)
+	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: code}
+	if code != 0 && req.Version >= 2 {
+		return answer
+	}
+	c.logUnreadable(asked.Group, found)
+	if asked.Topics == nil {
+		asked.Topics = topicsWithOffsets(found)
+	}
+	for _, topic := range asked.Topics {
+		replies := make([]kmsg.OffsetFetchResponseGroupTopicPartition, len(topic.Partitions))
+		for i, partition := range topic.Partitions {
+			reply := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: partition, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
+			switch f := found[log.TopicPartition{Topic: topic.Topic, Partition: partition}]; {
+			case code != 0: // versions 0 and 1 have no other place for it
+				reply.ErrorCode = code
+			case f.Unstable && req.RequireStable:
+				reply.ErrorCode = kerr.UnstableOffsetCommit.Code
+			case f.Err != nil:
+				reply.ErrorCode = kerr.UnknownServerError.Code
+			case f.Found:
+				reply.Offset, reply.LeaderEpoch, *reply.Metadata = f.Offset, f.LeaderEpoch, f.Metadata
+			case req.Version == 0:
+				reply.ErrorCode = kerr.UnknownTopicOrPartition.Code
+			}
+			replies[i] = reply
+		}
+		answer.Topics = append(answer.Topics, kmsg.OffsetFetchResponseGroupTopic{Topic: topic.Topic, Partitions: replies})
+	}
+	return answer
+}
+
+// readOffsets reads a group's offsets as its coordinator.
+func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[string][]int32) (fetchedOffsets, int16) {
+	s, code := c.lock(group)
+	if code != 0 {
+		return nil, code
+	}
+	joined := !s.empty(group)
+	s.mu.Unlock()
+	found, err := s.ledger.Fetch(ctx, group, only, joined)
+	return found, fetchCode(err)
+}
+
+// readZnodes reads a group's offsets as any broker does for version 0.
+func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[string][]int32) (fetchedOffsets, int16) {
+	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
+	defer cancel()
+	stored, err := c.znodes.Offsets(ctx, group, only)
+	if err != nil {
+		return nil, fetchCode(err)
+	}
+	found := make(fetchedOffsets, len(stored))
+	for _, o := range stored {
+		found[log.TopicPartition{Topic: o.Topic, Partition: o.Partition}] = offsets.FromZnode(o, time.Now())
+	}
+	return found, 0
+}
+
+func (c *Coordinator) logUnreadable(group string, found fetchedOffsets) {
+	for _, f := range found {
+		if f.Err != nil {
+			c.options.Logger.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
+		}
+	}
+}
+
+// withOffsets lists, in order, the partitions that have a znode.
+func withOffsets(found fetchedOffsets) []log.TopicPartition {
+	var partitions []log.TopicPartition
+	for tp, f := range found {
+		if f.Found || f.Err != nil {
+			partitions = append(partitions, tp)
+		}
+	}
+	slices.SortFunc(partitions, func(a, b log.TopicPartition) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return partitions
+}
+
+func topicsWithOffsets(found fetchedOffsets) (topics []kmsg.OffsetFetchRequestGroupTopic) {
+	for _, tp := range withOffsets(found) {
+		if len(topics) == 0 || topics[len(topics)-1].Topic != tp.Topic {
+			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: tp.Topic})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, tp.Partition)
+	}
+	return topics
+}

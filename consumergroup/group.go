@@ -1,0 +1,115 @@
+package consumergroup
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+)
+
+// group gives a rebalance state machine its clock, its journal and its clients.
+// The shard's lock guards it.
+type group struct {
+	id    string
+	core  *rebalance.Group
+	timer *time.Timer
+}
+
+func (g *group) stopTimer() {
+	if g.timer != nil {
+		g.timer.Stop()
+	}
+}
+
+func (s *shard) rebalanceConfig() rebalance.Config {
+	config := s.owner.options.Config
+	return rebalance.Config{InitialDelay: config.InitialRebalanceDelay, MaxSize: config.MaxGroupSize}
+}
+
+// carryOut follows every step of a group's state machine.
+func (s *shard) carryOut(g *group, effects rebalance.Effects) {
+	s.reply(effects)
+	for _, store := range effects.Stores {
+		write := s.ledger.StoreGroup(g.id, store.Value)
+		s.owner.workers.Go(func() { s.awaitStore(g, store.ID, write) })
+	}
+	for _, report := range effects.Finished {
+		s.logRebalance(g, report)
+	}
+	if effects.RosterChanged {
+		s.registry.changed(g.id)
+	}
+
+	switch deadline := g.core.Deadline(); {
+	case g.core.Idle() && g.core.Generation() == 0:
+		g.stopTimer()
+		delete(s.groups, g.id) // nobody got in, so there is nothing to remember
+	case deadline.IsZero():
+		g.stopTimer()
+	case g.timer == nil:
+		g.timer = time.AfterFunc(time.Until(deadline), func() { s.step(g, g.core.Tick) })
+	default:
+		g.timer.Reset(time.Until(deadline))
+	}
+}
+
+// step runs a step that no request asked for, unless the group has gone meanwhile.
+func (s *shard) step(g *group, step func(now time.Time) rebalance.Effects) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.groups[g.id] == g {
+		s.carryOut(g, step(time.Now()))
+	}
+}
+
+func (s *shard) reply(effects rebalance.Effects) {
+	for _, r := range effects.Joins {
+		s.joins[r.Ticket] <- r.Response
+		delete(s.joins, r.Ticket)
+	}
+	for _, r := range effects.Syncs {
+		s.syncs[r.Ticket] <- r.Response
+		delete(s.syncs, r.Ticket)
+	}
+}
+
+func (s *shard) awaitStore(g *group, id uint64, write *offsets.Write) {
+	err := write.Wait(s.life)
+	if err != nil && s.life.Err() == nil {
+		s.logger.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
+	}
+	code := storageCode(err)
+	if code == kerr.InvalidCommitOffsetSize.Code {
+		code = kerr.UnknownServerError.Code
+	}
+	s.step(g, func(now time.Time) rebalance.Effects { return g.core.Stored(now, id, code) })
+}
+
+func (s *shard) logRebalance(g *group, r rebalance.Report) {
+	event := s.logger.Info().Str("group", g.id).Str("reason", r.Reason)
+	if r.MemberID != "" {
+		event = event.Str("member", r.MemberID).Str("host", r.ClientHost)
+	}
+	if r.ClientReason != "" {
+		event = event.Str("client_reason", r.ClientReason)
+	}
+	event.Int32("generation", r.Generation).Int("members", r.Members).Str("took", rounded(r.Took)).Msg("group rebalanced")
+}
+
+// bury ends a group that has no members, and returns the writes that record it.
+func (s *shard) bury(id string) offsets.Writes {
+	g := s.groups[id]
+	if g == nil {
+		return nil
+	}
+	g.stopTimer()
+	delete(s.groups, id)
+	return offsets.Writes{s.ledger.StoreGroup(id, nil)}
+}
+
+// empty reports whether a group has no members here.
+func (s *shard) empty(id string) bool {
+	return s.groups[id] == nil || s.groups[id].core.State() == rebalance.Empty
+}

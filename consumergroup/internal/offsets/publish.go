@@ -1,0 +1,122 @@
+package offsets
+
+import (
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+func (l *Ledger) wakePublisher() {
+	l.behind = true
+	if !l.publishing && l.life.Err() == nil {
+		l.publishing = true
+		l.workers.Go(l.publish)
+	}
+}
+
+// copyRound is one attempt to bring the znodes up to date. However often an
+// offset was committed since the last, its znode is written once.
+type copyRound struct {
+	entries []*entry
+	changes []coordinator.OffsetChange
+	reached coordinator.Progress
+	writes  []*Write
+}
+
+// publish copies what is dirty to the znodes until nothing is.
+func (l *Ledger) publish() {
+	for failures := 0; ; {
+		round, ok := l.beginRound()
+		if !ok {
+			return
+		}
+		refused, err := l.lease.Write(l.life, round.changes, round.reached)
+		if l.life.Err() != nil {
+			err = ErrClosed
+		} else if err != nil && failures == 0 {
+			l.options.Logger.Warn().Err(err).Msg("cannot write offsets to ZooKeeper; commits fail until it works again")
+		} else if err == nil && failures > 0 {
+			l.options.Logger.Info().Msg("offsets reach ZooKeeper again")
+		}
+		for _, why := range refused {
+			l.options.Logger.Error().Err(why).Int("znodes", len(refused)).Msg("ZooKeeper refuses a change to an offset znode")
+			break
+		}
+		l.endRound(round, refused, err)
+		if err == nil {
+			failures = 0
+			continue
+		}
+		l.pause(failures)
+		failures++
+	}
+}
+
+func (l *Ledger) beginRound() (copyRound, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.behind || l.life.Err() != nil {
+		l.publishing = false
+		return copyRound{}, false
+	}
+	round := copyRound{
+		entries: l.dirty, changes: make([]coordinator.OffsetChange, len(l.dirty)), reached: l.reached, writes: l.waiting,
+	}
+	l.dirty, l.waiting, l.behind = nil, nil, false
+	for i, e := range round.entries {
+		e.dirty, e.writing = false, true
+		round.changes[i] = coordinator.OffsetChange{
+			Group: e.book.group, Topic: e.tp.Topic, Partition: e.tp.Partition, Offset: e.value.Offset, Delete: !e.present,
+		}
+	}
+	return round, true
+}
+
+func (l *Ledger) endRound(round copyRound, refused map[int]error, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stalled, l.behind = err, l.behind || err != nil
+	l.clock++
+	for _, e := range round.entries {
+		e.writing, e.changed = false, l.clock
+		if err != nil {
+			l.markDirty(e)
+		}
+		l.forgetIfUnused(e)
+	}
+	if len(refused) > 0 {
+		blame(round, refused)
+	}
+	l.finishAll(round.writes, err)
+}
+
+// blame tells each write which of its changes were refused.
+func blame(round copyRound, refused map[int]error) {
+	reasons := make(map[*entry]error, len(refused))
+	for i, why := range refused {
+		reasons[round.entries[i]] = why
+	}
+	for _, w := range round.writes {
+		for _, e := range w.entries {
+			if why := reasons[e]; why != nil {
+				if w.refused == nil {
+					w.refused = map[log.TopicPartition]error{}
+				}
+				w.refused[e.tp] = why
+			}
+		}
+	}
+}
+
+// barrier returns a write that succeeds once a fenced multi begun after this
+// moment has: the znodes then hold all that memory does now, and the term still ran.
+func (l *Ledger) barrier() *Write {
+	w := &Write{}
+	l.begin(w)
+	if l.life.Err() != nil {
+		l.finish(w, ErrClosed)
+		return w
+	}
+	l.waiting = append(l.waiting, w)
+	l.wakePublisher()
+	return w
+}

@@ -1,0 +1,120 @@
+package offsets
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/coordinator"
+)
+
+// replicate moves the queue into the journal, a round at a time, until it is empty.
+func (l *Ledger) replicate() {
+	for {
+		l.mu.Lock()
+		round := l.queue
+		if len(round) == 0 || l.life.Err() != nil {
+			l.replicating = false
+			l.mu.Unlock()
+			return
+		}
+		l.queue = nil
+		l.mu.Unlock()
+
+		appended := round[:0]
+		for _, w := range round {
+			if err := l.append(w); err != nil {
+				l.drop(w, err)
+			} else {
+				appended = append(appended, w)
+			}
+		}
+		if len(appended) > 0 && l.awaitReplicated(appended) {
+			l.takeEffect(appended)
+		}
+	}
+}
+
+func (l *Ledger) currentEpoch() int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epoch
+}
+
+func (l *Ledger) append(w *Write) error {
+	if w.kind != kindCleanup && time.Now().After(w.deadline) {
+		return errTimeout
+	}
+	for attempt := 0; ; attempt++ {
+		epoch := l.currentEpoch()
+		last, err := l.options.Journal.Append(l.options.Term.Partition, epoch, w.records)
+		if err == nil {
+			w.position, w.records = coordinator.Progress{LeaderEpoch: epoch, Offset: last}, nil
+			return nil
+		}
+		if w.kind != kindCleanup || !kerr.IsRetriable(err) || !l.pause(attempt) {
+			return err
+		}
+	}
+}
+
+// drop undoes the submission of a write that never reached the journal.
+func (l *Ledger) drop(w *Write, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range w.entries {
+		e.pending--
+		l.forgetIfUnused(e)
+	}
+	l.finish(w, err)
+}
+
+// awaitReplicated gives up only when the ledger closes. The records are in the
+// log either way, and a replay would apply them.
+func (l *Ledger) awaitReplicated(writes []*Write) bool {
+	last := writes[len(writes)-1].position.Offset
+	for attempt := 0; ; attempt++ {
+		ctx, cancel := context.WithTimeout(l.life, l.options.Timeout)
+		err := l.options.Journal.AwaitReplicated(ctx, l.options.Term.Partition, l.currentEpoch(), last)
+		cancel()
+		if err == nil {
+			return true
+		}
+		l.mu.Lock()
+		if l.life.Err() != nil {
+			err = ErrClosed
+		}
+		l.finishAll(writes, err)
+		l.mu.Unlock()
+		if !l.pause(attempt) {
+			return false
+		}
+	}
+}
+
+func (l *Ledger) takeEffect(writes []*Write) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, w := range writes {
+		first := w.position.Offset - int64(len(w.changes)) + 1
+		for i, e := range w.entries {
+			if w.kind == kindTransaction {
+				l.hold(w.producerID, e, w.changes[i], first+int64(i))
+				continue
+			}
+			e.pending--
+			l.apply(e, w.changes[i], first+int64(i), w.kind != kindMirror)
+		}
+		if w.kind == kindMarker {
+			l.endTransaction(w.producerID, w.commit, true)
+		}
+		l.reached = w.position
+		if w.kind >= kindMembership {
+			l.finish(w, nil)
+		} else if !w.finished {
+			l.waiting = append(l.waiting, w)
+		}
+	}
+	l.wakePublisher()
+}

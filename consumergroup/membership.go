@@ -1,0 +1,178 @@
+package consumergroup
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+)
+
+// maxMemberIDPrefix is how much of a client's or an instance's id starts a member id.
+const maxMemberIDPrefix = 512
+
+// JoinGroup adds a member to the group's next generation and waits for it to form.
+func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	reply := make(chan *kmsg.JoinGroupResponse, 1)
+	if code := c.join(client, req, reply); code != 0 {
+		reply <- rebalance.JoinError(req.MemberID, code)
+	}
+	var resp *kmsg.JoinGroupResponse
+	select {
+	case resp = <-reply:
+	case <-ctx.Done():
+		resp = rebalance.JoinError(req.MemberID, kerr.CoordinatorNotAvailable.Code)
+	}
+	resp.Version = req.Version
+	if resp.Protocol == nil && req.Version < 7 { // not nullable before
+		resp.Protocol = new("")
+	}
+	return resp
+}
+
+func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan<- *kmsg.JoinGroupResponse) int16 {
+	s, code := c.lockNamed(req.Group)
+	if code != 0 {
+		return code
+	}
+	defer s.mu.Unlock()
+	config, now := c.options.Config, time.Now()
+	if session := time.Duration(req.SessionTimeoutMillis) * time.Millisecond; session < config.MinSessionTimeout || session > config.MaxSessionTimeout {
+		return kerr.InvalidSessionTimeout.Code
+	}
+	if !fitsJournal(req) {
+		return kerr.InvalidRequest.Code
+	}
+	g := s.groups[req.Group]
+	if g == nil {
+		if req.MemberID != "" {
+			return kerr.UnknownMemberID.Code
+		}
+		g = &group{id: req.Group, core: rebalance.New(s.rebalanceConfig(), now)}
+		s.groups[g.id] = g
+	}
+	s.lastTicket++
+	s.joins[s.lastTicket] = reply
+	join := rebalance.Join{Ticket: s.lastTicket, Request: req, ClientID: client.ID, ClientHost: client.Host}
+	if req.MemberID == "" {
+		join.FreshID = newMemberID(client.ID, req.InstanceID)
+	}
+	s.carryOut(g, g.core.Join(now, join))
+	return 0
+}
+
+// fitsJournal checks the strings that a flexible request can make longer than the journal's.
+func fitsJournal(req *kmsg.JoinGroupRequest) bool {
+	return len(req.ProtocolType) <= math.MaxInt16 &&
+		(req.InstanceID == nil || len(*req.InstanceID) <= math.MaxInt16) &&
+		!slices.ContainsFunc(req.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return len(p.Name) > math.MaxInt16 })
+}
+
+// newMemberID follows Kafka: the instance id, or else the client id, and a random UUID.
+func newMemberID(clientID string, instanceID *string) string {
+	prefix := clientID
+	if instanceID != nil {
+		prefix = *instanceID
+	}
+	// An id must survive a client's decoding and encoding of it.
+	prefix = strings.ToValidUTF8(prefix[:min(len(prefix), maxMemberIDPrefix)], "")
+	var u [16]byte
+	_, _ = rand.Read(u[:]) // never fails
+	u[6], u[8] = u[6]&0x0F|0x40, u[8]&0x3F|0x80
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+}
+
+// SyncGroup takes the leader's assignment, and gives each member its share once
+// the journal holds it.
+func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	reply := make(chan *kmsg.SyncGroupResponse, 1)
+	if code := c.sync(req, reply); code != 0 {
+		reply <- rebalance.SyncError(code)
+	}
+	var resp *kmsg.SyncGroupResponse
+	select {
+	case resp = <-reply:
+	case <-ctx.Done():
+		resp = rebalance.SyncError(kerr.CoordinatorNotAvailable.Code)
+	}
+	resp.Version = req.Version
+	return resp
+}
+
+func (c *Coordinator) sync(req *kmsg.SyncGroupRequest, reply chan<- *kmsg.SyncGroupResponse) int16 {
+	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
+		return kerr.InconsistentGroupProtocol.Code
+	}
+	s, code := c.lockNamed(req.Group)
+	if code == kerr.CoordinatorLoadInProgress.Code {
+		return kerr.RebalanceInProgress.Code // the rebalance it belongs to was not journalled
+	} else if code != 0 {
+		return code
+	}
+	defer s.mu.Unlock()
+	g := s.groups[req.Group]
+	if g == nil {
+		return kerr.UnknownMemberID.Code
+	}
+	s.lastTicket++
+	s.syncs[s.lastTicket] = reply
+	s.carryOut(g, g.core.Sync(time.Now(), s.lastTicket, req))
+	return 0
+}
+
+// Heartbeat keeps a member's session alive, and tells it of a rebalance.
+func (c *Coordinator) Heartbeat(_ context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	resp := &kmsg.HeartbeatResponse{Version: req.Version}
+	s, code := c.lockNamed(req.Group)
+	if code != 0 {
+		// During a load the member is taken at its word, so that it carries on undisturbed.
+		if code != kerr.CoordinatorLoadInProgress.Code {
+			resp.ErrorCode = code
+		}
+		return resp
+	}
+	defer s.mu.Unlock()
+	resp.ErrorCode = kerr.UnknownMemberID.Code
+	if g := s.groups[req.Group]; g != nil {
+		resp.ErrorCode = g.core.Heartbeat(time.Now(), req)
+	}
+	return resp
+}
+
+// LeaveGroup removes members, named by member id or by instance id.
+func (c *Coordinator) LeaveGroup(_ context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
+	s, code := c.lockNamed(req.Group)
+	if code != 0 {
+		resp.ErrorCode = code
+		return resp
+	}
+	defer s.mu.Unlock()
+	leaving := req.Members
+	if req.Version < 3 {
+		leaving = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
+	}
+	codes := slices.Repeat([]int16{kerr.UnknownMemberID.Code}, len(leaving))
+	if g := s.groups[req.Group]; g != nil {
+		var effects rebalance.Effects
+		codes, effects = g.core.Leave(time.Now(), leaving)
+		s.carryOut(g, effects)
+	}
+	if req.Version < 3 {
+		resp.ErrorCode = codes[0]
+		return resp
+	}
+	for i, who := range leaving {
+		resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{
+			MemberID: who.MemberID, InstanceID: who.InstanceID, ErrorCode: codes[i],
+		})
+	}
+	return resp
+}

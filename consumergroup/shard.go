@@ -1,0 +1,209 @@
+package consumergroup
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+// shard is the groups of one journal partition, for one term of leadership.
+// Its lock is never held over I/O. A check of membership and the write that it
+// admits happen under one hold, so the journal has them in the same order.
+type shard struct {
+	owner  *Coordinator
+	logger zerolog.Logger
+	life   context.Context
+	stop   context.CancelFunc
+	// loaded is closed when load returns, and cleared when all has ended.
+	loaded, cleared chan struct{}
+	// ledger and registry are set once, by load. Whoever has passed lock may
+	// go on using them without it.
+	ledger   *offsets.Ledger
+	registry *registry
+
+	mu       sync.Mutex
+	term     coordinator.Leadership
+	resigned bool
+	// groups holds those that members have joined. One that only stores
+	// offsets is in the ledger alone.
+	groups map[string]*group
+	// deleted holds the partitions that were deleted during the load.
+	deleted map[log.TopicPartition]bool
+
+	lastTicket rebalance.Ticket
+	joins      map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse
+	syncs      map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse
+}
+
+func newShard(owner *Coordinator, term coordinator.Leadership) *shard {
+	s := &shard{
+		owner: owner, term: term, logger: owner.options.Logger.With().Int32("journal_partition", term.Partition).Logger(),
+		loaded: make(chan struct{}), cleared: make(chan struct{}),
+		groups: map[string]*group{}, deleted: map[log.TopicPartition]bool{},
+		joins: map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse{},
+		syncs: map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse{},
+	}
+	s.life, s.stop = context.WithCancel(owner.life)
+	return s
+}
+
+// lock takes the lock and returns 0 if the shard serves requests. Otherwise it
+// returns their error code, without the lock.
+func (s *shard) lock() int16 {
+	s.mu.Lock()
+	var code int16
+	switch {
+	case s.resigned || (s.ledger != nil && s.ledger.Deposed()):
+		code = kerr.NotCoordinator.Code
+	case s.ledger == nil:
+		code = kerr.CoordinatorLoadInProgress.Code
+	default:
+		return 0
+	}
+	s.mu.Unlock()
+	return code
+}
+
+// load tries until it succeeds or the term ends.
+func (s *shard) load(previous *shard) {
+	defer close(s.loaded)
+	if previous != nil {
+		<-previous.cleared
+	}
+	for attempt := 0; s.life.Err() == nil; attempt++ {
+		err := s.tryLoad()
+		if err == nil {
+			return
+		}
+		if attempt%64 == 0 && s.life.Err() == nil {
+			s.logger.Warn().Err(err).Msg("cannot load consumer groups yet")
+		}
+		pause(s.life, attempt)
+	}
+}
+
+func (s *shard) tryLoad() error {
+	select {
+	case s.owner.loads <- struct{}{}:
+		defer func() { <-s.owner.loads }()
+	case <-s.life.Done():
+		return s.life.Err()
+	}
+	began := time.Now()
+	s.mu.Lock()
+	term := s.term
+	s.mu.Unlock()
+	ledger, stored, err := offsets.Load(s.life, offsets.Options{
+		Term: term, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
+		Timeout: s.owner.options.Config.CommitTimeout, Logger: s.logger,
+	})
+	if err != nil {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ledger, s.registry = ledger, newRegistry(s.life, ledger.Lease(), s.roster, s.logger)
+	if s.resigned {
+		return nil
+	}
+	ledger.Renew(s.term.LeaderEpoch, s.term.PartitionEpoch)
+	for id, value := range stored {
+		core, effects := rebalance.Restore(s.rebalanceConfig(), time.Now(), value)
+		s.groups[id] = &group{id: id, core: core}
+		s.carryOut(s.groups[id], effects)
+	}
+	s.forget(s.deleted)
+	s.deleted = nil
+	if len(stored) > 0 {
+		s.logger.Info().Int("groups", len(stored)).Str("took", rounded(time.Since(began))).Msg("loaded consumer groups")
+	}
+	return nil
+}
+
+// renew reports whether the shard can go on in this epoch, which it can unless
+// another broker may have led in between.
+func (s *shard) renew(leaderEpoch, partitionEpoch int32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	step := leaderEpoch - s.term.LeaderEpoch
+	if s.resigned || step < 0 || step > 1 {
+		return false
+	}
+	s.term.LeaderEpoch, s.term.PartitionEpoch = leaderEpoch, partitionEpoch
+	if s.ledger != nil {
+		s.ledger.Renew(leaderEpoch, partitionEpoch)
+	}
+	return true
+}
+
+// resign ends the term at once and clears up in the background.
+func (s *shard) resign() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.resigned {
+		return
+	}
+	s.resigned = true
+	s.stop()
+	for _, g := range s.groups {
+		s.reply(g.core.Abandon(time.Now(), kerr.NotCoordinator.Code))
+		g.stopTimer()
+	}
+	s.groups = nil
+	s.owner.workers.Go(func() {
+		defer close(s.cleared)
+		<-s.loaded
+		if s.ledger != nil {
+			s.ledger.Close()
+			s.registry.withdraw(s.owner.life)
+		}
+	})
+}
+
+func (s *shard) partitionsDeleted(deleted map[log.TopicPartition]bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.resigned:
+	case s.ledger == nil:
+		maps.Copy(s.deleted, deleted)
+	default:
+		s.forget(deleted)
+	}
+}
+
+func (s *shard) forget(deleted map[log.TopicPartition]bool) {
+	if len(deleted) == 0 {
+		return
+	}
+	for _, id := range s.ledger.Groups() {
+		var doomed []log.TopicPartition
+		for _, tp := range s.ledger.Partitions(id) {
+			if deleted[tp] {
+				doomed = append(doomed, tp)
+			}
+		}
+		s.ledger.Clean(id, doomed)
+	}
+}
+
+// pause waits before the next of a series of failed attempts, counted from 0.
+func pause(ctx context.Context, attempt int) {
+	select {
+	case <-time.After(20 * time.Millisecond << min(attempt, 5)):
+	case <-ctx.Done():
+	}
+}
+
+func rounded(d time.Duration) string { return d.Round(100 * time.Microsecond).String() }

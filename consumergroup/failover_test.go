@@ -194,7 +194,7 @@ func TestAStormOfCommitsSharesMultisAndKeepsTheSession(t *testing.T) {
 func TestIdlePartitionsRunNoGoroutineAndWriteNothing(t *testing.T) {
 	r := newRig(t, 50)
 	b := r.broker(1)
-	r.get("/") // the operator's connection is up
+	r.get("/consumers") // the operator's connection is up
 	before := runtime.NumGoroutine()
 	r.elect(b)
 	r.expect("/klamm/offsets", absent)

@@ -21,8 +21,8 @@ const (
 )
 
 func TestPartitionForIsJavasHash(t *testing.T) {
-	// The hashes are String.hashCode's: 99162322, the lowest int, 1772899 and -1880044555.
-	for id, want := range map[string]int32{"": 0, "hello": 22, "polygenelubricants": 0, "😀": 49, "Hello, World": 0 + 505841268%50} {
+	// The hashes are String.hashCode's: 99162322, the lowest int, 1772899 and -505841268.
+	for id, want := range map[string]int32{"": 0, "hello": 22, "polygenelubricants": 0, "😀": 49, "Hello, World": 18} {
 		equal(t, id, consumergroup.PartitionFor(id, 50), want)
 	}
 }

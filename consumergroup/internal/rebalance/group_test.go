@@ -187,7 +187,7 @@ func TestNewcomersThatKeepComingCannotProlongARebalance(t *testing.T) {
 }
 
 func TestAMemberThatNeverSyncsIsEvicted(t *testing.T) {
-	for silent, other := range map[string]string{"a": "b", "b": "a"} {
+	for _, other := range []string{"a", "b"} {
 		s := newStory(t, Config{})
 		s.settle()
 		s.rejoin("a")

@@ -49,9 +49,15 @@ func (g *Group) Join(now time.Time, j Join) Effects {
 
 func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 	req := j.Request
-	known := g.byID[req.MemberID]
-	if req.MemberID == "" && req.InstanceID != nil {
+	var known *member
+	switch _, invited := g.invited[req.MemberID]; {
+	case req.MemberID == "" && req.InstanceID != nil:
 		known = g.static[*req.InstanceID]
+	case req.MemberID != "" && (!invited || req.InstanceID != nil):
+		var code int16
+		if known, code = g.identify(req.MemberID, req.InstanceID); code != 0 {
+			return JoinError(req.MemberID, code)
+		}
 	}
 	if !g.hasRoomFor(known) {
 		if known != nil {
@@ -65,7 +71,6 @@ func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 		return JoinError(req.MemberID, kerr.InconsistentGroupProtocol.Code)
 	}
 
-	_, invited := g.invited[req.MemberID]
 	switch {
 	case req.MemberID == "" && known != nil:
 		g.replaceStatic(now, known, j, protocols)
@@ -73,15 +78,11 @@ func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 		return g.invite(now, j)
 	case req.MemberID == "":
 		g.admit(now, j.FreshID, j, protocols)
-	case invited && req.InstanceID == nil:
+	case known == nil:
 		delete(g.invited, req.MemberID)
 		g.admit(now, req.MemberID, j, protocols)
 	default:
-		m, code := g.identify(req.MemberID, req.InstanceID)
-		if code != 0 {
-			return JoinError(req.MemberID, code)
-		}
-		g.rejoin(now, m, j, protocols)
+		g.rejoin(now, known, j, protocols)
 	}
 	return nil
 }

@@ -55,8 +55,12 @@ type world struct {
 	failure   error
 }
 
-// claim orders a partition's owners: by assignment, then by when the process started.
-type claim struct{ assignment, process int }
+// claim orders a partition's owners: by assignment, then by member id, which
+// here grows with every id handed out.
+type claim struct {
+	assignment int
+	memberID   string
+}
 
 type event struct {
 	at  time.Time
@@ -234,7 +238,7 @@ func (w *world) admitCommit(who Committer, under claim, partitions []int) {
 	}
 	for _, p := range partitions {
 		last := w.committed[p]
-		if under.assignment < last.assignment || (under.assignment == last.assignment && under.process < last.process) {
+		if under.assignment < last.assignment || (under.assignment == last.assignment && under.memberID < last.memberID) {
 			w.failf("partition %d took a commit under %+v after one under %+v", p, under, last)
 		}
 		w.committed[p] = under

@@ -116,7 +116,7 @@ func (c *client) join() {
 	}
 	c.call(simRebalanceTimeout+5*time.Second, func(reply func(any)) {
 		ticket := w.ticket(reply)
-		w.carryOut(w.group.Join(w.now, Join{Ticket: ticket, Request: req, FreshID: fmt.Sprint("process", c.process, "-", ticket)}))
+		w.carryOut(w.group.Join(w.now, Join{Ticket: ticket, Request: req, FreshID: fmt.Sprintf("m%06d", ticket)}))
 	}, func(reply any) {
 		switch resp, _ := reply.(*kmsg.JoinGroupResponse); {
 		case resp == nil:
@@ -177,7 +177,7 @@ func (c *client) joined(resp *kmsg.JoinGroupResponse) {
 // heartbeat also sends a commit, which travels by itself.
 func (c *client) heartbeat() {
 	w := c.world
-	who, under, owns := Committer{Generation: c.generation, MemberID: c.id, InstanceID: c.instanceID}, claim{c.assignment, c.process}, c.owns
+	who, under, owns := Committer{Generation: c.generation, MemberID: c.id, InstanceID: c.instanceID}, claim{c.assignment, c.id}, c.owns
 	w.carry(func() { w.admitCommit(who, under, owns) })
 	req := &kmsg.HeartbeatRequest{Generation: c.generation, MemberID: c.id, InstanceID: c.instanceID}
 	c.call(2*time.Second, func(reply func(any)) { reply(w.group.Heartbeat(w.now, req)) }, func(reply any) {

@@ -89,3 +89,39 @@ func (c *Client) Close() {
 	c.loops.Wait()
 	c.keeper.Close()
 }
+
+// retry repeats work that is safe to repeat while ZooKeeper is away, for about one session timeout.
+func (c *Client) retry(ctx context.Context, work func(*session.Session) error) error {
+	backoff := session.Backoff{Limit: time.Second}
+	for began := time.Now(); ; {
+		s, err := c.keeper.Session(ctx)
+		if err != nil {
+			return err
+		}
+		err = work(s)
+		if !errors.Is(err, ErrUnavailable) || time.Since(began) >= s.Timeout() || !session.Pause(ctx, backoff.Next()) {
+			return err
+		}
+	}
+}
+
+// readAndEdit shows edit the znodes as they are now, and again each time its write meets another's.
+func readAndEdit(ctx context.Context, s *session.Session, paths []string, edit func([]session.Node) error) error {
+	for {
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+		nodes, err := s.GetAll(ctx, paths)
+		if err != nil {
+			return err
+		}
+		if err = edit(nodes); !session.IsConflict(err) {
+			return err
+		}
+		if errors.Is(err, session.ErrNoNode) { // it may be a parent that is missing
+			if err := s.EnsurePaths(ctx, znode.BasePaths()...); err != nil {
+				return err
+			}
+		}
+	}
+}

@@ -58,3 +58,8 @@ func at(path string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }
+
+// IsConflict reports whether a write failed because someone else wrote first.
+func IsConflict(err error) bool {
+	return errors.Is(err, ErrBadVersion) || errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) || errors.Is(err, ErrNotEmpty)
+}

@@ -28,6 +28,9 @@ func (s *Session) Get(ctx context.Context, path string) (Node, error) {
 }
 
 func (s *Session) get(ctx context.Context, path string, watch bool) (Node, error) {
+	if err := s.anchor(ctx, watch); err != nil {
+		return Node{}, err
+	}
 	return read(ctx, s, path, func(full string) (node Node, err error) {
 		var stat *Stat
 		if watch {
@@ -74,6 +77,9 @@ func (s *Session) Children(ctx context.Context, path string) ([]string, error) {
 }
 
 func (s *Session) children(ctx context.Context, path string, watch bool) ([]string, error) {
+	if err := s.anchor(ctx, watch); err != nil {
+		return nil, err
+	}
 	return read(ctx, s, path, func(full string) (names []string, err error) {
 		if watch {
 			names, _, _, err = s.conn.ChildrenW(full)

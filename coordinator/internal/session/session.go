@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -31,6 +32,8 @@ type Session struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	slots  chan struct{}
+	// anchored is set once the session holds a watch that never fires.
+	anchored atomic.Bool
 
 	mu        sync.Mutex
 	id        int64
@@ -155,7 +158,7 @@ func (s *Session) wentOnline(server string) {
 		return
 	}
 	s.silence.Stop()
-	// The library can skip a notification while it restores its watches.
+	// ZooKeeper restores watches, but misses a znode that came and went meanwhile.
 	for w := range s.watchers {
 		w.reconnected()
 	}

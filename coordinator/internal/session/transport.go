@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -11,6 +12,7 @@ import (
 const (
 	firstBackoff = 10 * time.Millisecond
 	lastBackoff  = 250 * time.Millisecond
+	opSetWatches = 101
 )
 
 // rotation hands the library host names unresolved, so that each dial looks
@@ -50,9 +52,39 @@ type link struct {
 	// greeting is the start of the first reply: length, protocol version, timeout.
 	greeting [12]byte
 	filled   int
+	// readable is closed once the library has asked for its watches back. A reply
+	// that came earlier would race with that request's zxid, and could make the
+	// server skip a notification.
+	readable chan struct{}
+	release  func()
+}
+
+func newLink(conn net.Conn, hasWatches bool) *link {
+	l := &link{Conn: conn, readable: make(chan struct{})}
+	l.release = sync.OnceFunc(func() { close(l.readable) })
+	if !hasWatches {
+		l.release()
+	}
+	return l
+}
+
+// Write is given one whole packet at a time: length, xid, opcode, body.
+func (l *link) Write(p []byte) (int, error) {
+	if l.established.Load() && len(p) >= 12 && binary.BigEndian.Uint32(p[8:]) == opSetWatches {
+		l.release()
+	}
+	return l.Conn.Write(p)
+}
+
+func (l *link) Close() error {
+	l.release()
+	return l.Conn.Close()
 }
 
 func (l *link) Read(p []byte) (int, error) {
+	if l.established.Load() {
+		<-l.readable
+	}
 	n, err := l.Conn.Read(p)
 	l.filled += copy(l.greeting[l.filled:], p[:n])
 	return n, err
@@ -96,6 +128,6 @@ func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	s.link = &link{Conn: conn}
+	s.link = newLink(conn, s.anchored.Load())
 	return s.link, nil
 }

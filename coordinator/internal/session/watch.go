@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 
 	"github.com/go-zookeeper/zk"
@@ -98,6 +99,22 @@ func (w *Watcher) Children(ctx context.Context, path string) ([]string, error) {
 		w.disarm(watch)
 	}
 	return names, err
+}
+
+// anchor precedes the first watch with one on a znode that nobody creates. From
+// then on every reconnect is sure to restore watches, which link waits for.
+func (s *Session) anchor(ctx context.Context, needed bool) error {
+	if !needed || s.anchored.Load() {
+		return nil
+	}
+	_, err := read(ctx, s, "/klamm-never-created-"+rand.Text(), func(full string) (bool, error) {
+		exists, _, _, err := s.conn.ExistsW(full)
+		if err == nil {
+			s.anchored.Store(true)
+		}
+		return exists, err
+	})
+	return err
 }
 
 func (w *Watcher) arm(watch Watch) (fresh bool) {

@@ -57,6 +57,14 @@ func Set(path string, data []byte, version int32) Op {
 	return Op{Path: path, kind: opSet, data: data, version: version}
 }
 
+// Put replaces the znode that was read as seen, or creates it if it was missing.
+func Put(path string, data []byte, seen Node) Op {
+	if seen.Exists {
+		return Set(path, data, seen.Stat.Version)
+	}
+	return Create(path, data)
+}
+
 // Delete removes a childless znode if it has that version.
 func Delete(path string, version int32) Op { return Op{Path: path, kind: opDelete, version: version} }
 

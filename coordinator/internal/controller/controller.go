@@ -1,0 +1,216 @@
+// Package controller runs one term of the controller: a loop that feeds
+// ZooKeeper's changes and brokers' requests to a plan.Planner, commits the
+// writes it asks for, and only then sends its messages and replies.
+//
+// Every write is a multi led by a check of /controller_epoch, so a deposed
+// controller changes nothing. After a write that failed, or whose outcome is
+// unknown, the plan is thrown away and read afresh. A Controller's methods are
+// safe for concurrent use; all else belongs to the loop's goroutine.
+package controller
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// maxWarnings is how many of one step's warnings are logged in full.
+const maxWarnings = 20
+
+var errDeposed = errors.New("another controller has been elected")
+
+// Peer is a connection to one broker.
+type Peer interface {
+	Request(context.Context, kmsg.Request) (kmsg.Response, error)
+	Close()
+}
+
+// Options describes a term that has been won.
+type Options struct {
+	Session *session.Session
+	// EpochVersion is the version that the election gave /controller_epoch.
+	EpochVersion int32
+	Plan         plan.Config
+	Dial         func(znode.Endpoint) Peer
+	Logger       zerolog.Logger
+}
+
+// Controller is one term.
+type Controller struct {
+	logger zerolog.Logger
+	store  store
+	post   *post
+	events chan event
+	stop   context.CancelFunc
+	done   chan struct{}
+}
+
+// event is a request or a broker's answer, waiting for its turn in the loop.
+type event struct {
+	decide func(ctx context.Context, p *plan.Planner, now time.Time) (plan.Effects, error)
+	// outcome, if not nil, has room for one value.
+	outcome chan outcome
+}
+
+type outcome struct {
+	committed bool
+	// delivered are closed as the event's messages reach their brokers.
+	delivered []<-chan struct{}
+}
+
+// Start begins a term that lasts until Stop, the session's end or the next election.
+func Start(ctx context.Context, options Options) *Controller {
+	ctx, stop := options.Session.Bind(ctx)
+	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{})}
+	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), logger: c.logger}
+	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
+	go func() {
+		defer close(c.done)
+		defer c.post.close()
+		defer stop()
+		c.run(ctx, options.Plan)
+	}()
+	return c
+}
+
+// Done is closed when the term is over.
+func (c *Controller) Done() <-chan struct{} { return c.done }
+
+// Stop ends the term and waits for its goroutines.
+func (c *Controller) Stop() {
+	c.stop()
+	<-c.done
+}
+
+func (c *Controller) run(ctx context.Context, config plan.Config) {
+	watcher := c.store.session.NewWatcher()
+	defer watcher.Close()
+	backoff := session.Backoff{Limit: 2 * time.Second}
+	for planner := plan.New(config, time.Now()); ; planner = planner.Restart(time.Now()) {
+		began := time.Now()
+		err := c.follow(ctx, planner, newReader(c.store, watcher, config.Listener))
+		if ctx.Err() != nil || errors.Is(err, errDeposed) {
+			return
+		}
+		c.logger.Warn().Err(err).Msg("the controller is reading the cluster's state afresh")
+		if time.Since(began) > backoff.Limit {
+			backoff.Reset()
+		}
+		if !session.Pause(ctx, backoff.Next()) {
+			return
+		}
+	}
+}
+
+// follow loads the cluster and then handles events until something fails.
+func (c *Controller) follow(ctx context.Context, planner *plan.Planner, reader *reader) error {
+	if err := c.store.prepare(ctx); err != nil {
+		return err
+	}
+	if err := c.catchUp(ctx, planner, reader); err != nil {
+		return err
+	}
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		if due := planner.NextTick(); due.IsZero() {
+			alarm.Stop()
+		} else {
+			alarm.Reset(time.Until(due))
+		}
+		var err error
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-reader.watcher.Changed():
+			err = c.catchUp(ctx, planner, reader)
+		case <-alarm.C:
+			_, err = c.apply(ctx, planner, planner.Tick(time.Now()), false)
+		case e := <-c.events:
+			err = c.handle(ctx, planner, reader, e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Controller) catchUp(ctx context.Context, planner *plan.Planner, reader *reader) error {
+	seen, consumed, err := reader.read(ctx, planner)
+	if err != nil {
+		return err
+	}
+	if _, err := c.apply(ctx, planner, planner.Observe(time.Now(), seen), false); err != nil {
+		return err
+	}
+	return c.store.commit(ctx, consumed)
+}
+
+func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *reader, e event) (err error) {
+	var result outcome
+	isRequest := e.outcome != nil
+	if isRequest {
+		defer func() { e.outcome <- result }()
+		// The sender may have seen a topic or a registration before this controller did.
+		if err := c.store.session.Sync(ctx); err != nil {
+			return err
+		}
+		if err := c.catchUp(ctx, planner, reader); err != nil {
+			return err
+		}
+	}
+	effects, err := e.decide(ctx, planner, time.Now())
+	if err != nil {
+		return err
+	}
+	result.delivered, err = c.apply(ctx, planner, effects, isRequest)
+	result.committed = err == nil
+	return err
+}
+
+// apply commits, then publishes. With confirm it checks the epoch even if there
+// is nothing to write, so that a deposed controller gives no verdict at all.
+func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects plan.Effects, confirm bool) ([]<-chan struct{}, error) {
+	groups, err := c.store.translate(ctx, effects.Writes)
+	if err != nil {
+		return nil, err
+	}
+	if len(groups) == 0 && confirm {
+		groups = [][]session.Op{nil}
+	}
+	if err := c.store.commit(ctx, groups); err != nil {
+		return nil, err
+	}
+	c.report(effects)
+	return c.post.send(ctx, planner, effects.Messages), nil
+}
+
+func (c *Controller) report(effects plan.Effects) {
+	for _, warning := range effects.Warnings[:min(len(effects.Warnings), maxWarnings)] {
+		c.logger.Warn().Msg(warning)
+	}
+	if more := len(effects.Warnings) - maxWarnings; more > 0 {
+		c.logger.Warn().Msgf("%d more warnings like these are left out", more)
+	}
+	offline := 0
+	for _, w := range effects.Writes.States {
+		if w.State.Leader == znode.NoLeader {
+			offline++
+		}
+		c.logger.Debug().Str("topic", w.Topic).Int32("partition", w.Partition).Int32("leader", w.State.Leader).
+			Int32("leader_epoch", w.State.LeaderEpoch).Ints32("isr", w.State.ISR).Msg("partition state written")
+	}
+	if changed := len(effects.Writes.States); changed > 0 {
+		c.logger.Info().Int("partitions", changed).Int("without_leader", offline).Msg("leaders or ISRs changed")
+	}
+	for _, name := range effects.Writes.DeletedTopics {
+		c.logger.Info().Str("topic", name).Msg("topic deleted")
+	}
+}

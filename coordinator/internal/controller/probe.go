@@ -1,0 +1,81 @@
+package controller
+
+import (
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+)
+
+const (
+	// debuggingReplica is the replica id that followers answer too.
+	debuggingReplica = -2
+	// latestEpoch asks a klamm broker for its log's last epoch, whichever that is.
+	latestEpoch = math.MaxInt32
+)
+
+// probe asks the broker where each log ends. What it cannot find out is left unknown.
+func (c courier) probe(ctx context.Context, probes []plan.Probe) []plan.LogEnd {
+	ends := make([]plan.LogEnd, len(probes))
+	for i, probe := range probes {
+		if c.klamm {
+			ends[i] = c.probeKlamm(ctx, probe)
+		} else {
+			ends[i] = c.probeJava(ctx, probe)
+		}
+	}
+	return ends
+}
+
+func (c courier) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
+	response, _ := c.request(ctx, &kmsg.OffsetForLeaderEpochRequest{
+		Version: 4, ReplicaID: debuggingReplica,
+		Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
+			Topic: probe.Topic,
+			Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{
+				Partition: probe.Partition, CurrentLeaderEpoch: probe.LeaderEpoch, LeaderEpoch: latestEpoch,
+			}},
+		}},
+	}).(*kmsg.OffsetForLeaderEpochResponse)
+	if response == nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return plan.LogEnd{}
+	}
+	result := response.Topics[0].Partitions[0]
+	return plan.LogEnd{Known: result.ErrorCode == 0 && result.EndOffset >= 0, Epoch: result.LeaderEpoch, Offset: result.EndOffset}
+}
+
+// probeJava has to guess, since a Java follower has no request for its last
+// epoch. A fetch from far beyond the end, naming an epoch, is out of range if
+// the log has not reached that epoch, and otherwise tells where the epoch ends.
+func (c courier) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
+	end := plan.LogEnd{Known: true, Epoch: -1}
+	for low, high := int32(0), probe.LeaderEpoch; low <= high; {
+		guess := low + (high-low)/2
+		response, _ := c.request(ctx, fetchBeyondEnd(probe, guess)).(*kmsg.FetchResponse)
+		if response == nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+			return plan.LogEnd{}
+		}
+		switch result := response.Topics[0].Partitions[0]; {
+		case result.ErrorCode == kerr.OffsetOutOfRange.Code:
+			high = guess - 1
+		case result.ErrorCode == 0 && result.DivergingEpoch.EndOffset >= 0:
+			end.Epoch, end.Offset, low = result.DivergingEpoch.Epoch, result.DivergingEpoch.EndOffset, guess+1
+		default:
+			return plan.LogEnd{}
+		}
+	}
+	return end
+}
+
+func fetchBeyondEnd(probe plan.Probe, epoch int32) *kmsg.FetchRequest {
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.CurrentLeaderEpoch = probe.Partition, probe.LeaderEpoch
+	partition.FetchOffset, partition.LastFetchedEpoch, partition.PartitionMaxBytes = math.MaxInt64, epoch, 1
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.ReplicaID, request.MaxBytes = 12, debuggingReplica, 1
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: probe.Topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	return request
+}

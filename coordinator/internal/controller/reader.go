@@ -1,0 +1,237 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+var errOutsideISRChange = errors.New("a broker older than Kafka 2.7 has changed an ISR by itself")
+
+// reader turns fired watches into observations. Its first one is complete.
+type reader struct {
+	store
+	watcher  *session.Watcher
+	listener string
+	loaded   bool
+	stale    map[session.Watch]bool
+	// topics are those whose znode is being watched.
+	topics map[string]bool
+}
+
+func newReader(s store, watcher *session.Watcher, listener string) *reader {
+	return &reader{store: s, watcher: watcher, listener: listener, topics: map[string]bool{}}
+}
+
+func (r *reader) dataStale(path string) bool { return !r.loaded || r.stale[session.Watch{Path: path}] }
+
+func (r *reader) childrenStale(path string) bool {
+	return !r.loaded || r.stale[session.Watch{Path: path, Children: true}]
+}
+
+// read also returns the removal of the one-time requests that it found, for when they have been acted on.
+func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observation, consumed [][]session.Op, err error) {
+	if r.stale = r.watcher.Stale(); r.loaded && len(r.stale) == 0 {
+		return o, nil, nil
+	}
+	var elections, dirEvents [][]session.Op
+	err = session.All(ctx,
+		func(ctx context.Context) error { return r.readBrokers(ctx, &o) },
+		func(ctx context.Context) error { return r.readDeletions(ctx, &o) },
+		func(ctx context.Context) error { return r.readReassignment(ctx, &o) },
+		func(ctx context.Context) (err error) { elections, err = r.readPreferredElection(ctx, &o); return err },
+		func(ctx context.Context) (err error) { dirEvents, err = r.readLogDirEvents(ctx, &o); return err },
+		r.readISRChanges,
+	)
+	if err == nil {
+		err = r.readTopics(ctx, planner, &o) // last, so that it holds every topic that the requests above name
+	}
+	r.loaded = true
+	return o, slices.Concat(elections, dirEvents), err
+}
+
+// children puts back a base znode that an operator has removed.
+func (r *reader) children(ctx context.Context, path string) ([]string, error) {
+	names, err := r.watcher.Children(ctx, path)
+	if errors.Is(err, session.ErrNoNode) {
+		if err = r.session.EnsurePaths(ctx, path); err == nil {
+			return r.watcher.Children(ctx, path)
+		}
+	}
+	return names, err
+}
+
+// brokerIDs lists the children of path that are broker ids, in order.
+func (r *reader) brokerIDs(ctx context.Context, path string) ([]int32, error) {
+	names, err := r.children(ctx, path)
+	var ids []int32
+	for _, name := range names {
+		if id, ok := znode.ParseID(name); ok {
+			ids = append(ids, id)
+		} else {
+			r.reportMalformed(path+"/"+name, errors.New("the name is not a broker id"))
+		}
+	}
+	slices.Sort(ids)
+	return ids, err
+}
+
+func (r *reader) readBrokers(ctx context.Context, o *plan.Observation) error {
+	o.BrokersRead = r.childrenStale(znode.LossesPath)
+	for watch := range r.stale {
+		o.BrokersRead = o.BrokersRead || strings.HasPrefix(watch.Path, znode.BrokersPath)
+	}
+	if !o.BrokersRead {
+		return nil
+	}
+	ids, err := r.brokerIDs(ctx, znode.BrokersPath)
+	if err != nil {
+		return err
+	}
+	brokers := make([]*plan.Broker, len(ids))
+	err = session.Each(ctx, len(ids), func(ctx context.Context, i int) (err error) {
+		brokers[i], err = r.readBroker(ctx, ids[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, b := range brokers {
+		if b != nil {
+			o.Brokers = append(o.Brokers, *b)
+		}
+	}
+	return r.readLosses(ctx, o)
+}
+
+func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error) {
+	node, err := r.watcher.GetExisting(ctx, znode.BrokerPath(id))
+	if err != nil || !node.Exists {
+		return nil, err
+	}
+	registration, malformed := znode.DecodeBroker(node.Data)
+	if _, reachable := registration.Endpoint(r.listener); malformed == nil && !reachable {
+		malformed = fmt.Errorf("the broker does not advertise the inter-broker listener %s", r.listener)
+	}
+	if malformed != nil {
+		r.reportMalformed(znode.BrokerPath(id), malformed)
+		return nil, nil
+	}
+	incarnation, err := r.session.Stat(ctx, znode.IncarnationPath(id))
+	if err != nil && !errors.Is(err, session.ErrNoNode) {
+		return nil, err
+	}
+	return &plan.Broker{Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: incarnation.Czxid == node.Stat.Czxid}, nil
+}
+
+func (r *reader) readLosses(ctx context.Context, o *plan.Observation) error {
+	ids, err := r.brokerIDs(ctx, znode.LossesPath)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		stat, err := r.session.Stat(ctx, znode.LossPath(id))
+		if err == nil {
+			o.Losses = append(o.Losses, plan.Loss{Broker: id, Version: stat.Version})
+		} else if !errors.Is(err, session.ErrNoNode) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) readDeletions(ctx context.Context, o *plan.Observation) (err error) {
+	if r.childrenStale(znode.DeletionsPath) {
+		o.Deletions, err = r.children(ctx, znode.DeletionsPath)
+	}
+	return err
+}
+
+// readRequests returns a malformed znode as one that asks for nothing, so that it is cleared away.
+func (r *reader) readRequests(ctx context.Context, path string) (session.Node, []znode.PartitionRequest, error) {
+	if !r.dataStale(path) {
+		return session.Node{}, nil, nil
+	}
+	node, err := r.watcher.Get(ctx, path)
+	if err != nil || !node.Exists {
+		return session.Node{}, nil, err
+	}
+	requests, malformed := znode.DecodePartitionRequests(node.Data)
+	if malformed != nil {
+		r.reportMalformed(path, malformed)
+	}
+	return node, requests, nil
+}
+
+func (r *reader) readReassignment(ctx context.Context, o *plan.Observation) error {
+	node, requests, err := r.readRequests(ctx, znode.ReassignmentPath)
+	if node.Exists && node.Stat.NumChildren == 0 { // one with children could never be removed
+		o.Reassignment = &plan.Reassignment{Requests: requests, Version: node.Stat.Version}
+	}
+	return err
+}
+
+func (r *reader) readPreferredElection(ctx context.Context, o *plan.Observation) ([][]session.Op, error) {
+	node, requests, err := r.readRequests(ctx, znode.PreferredElectionPath)
+	if !node.Exists {
+		return nil, err
+	}
+	o.PreferredElection = requests
+	return r.removal(ctx, znode.PreferredElectionPath)
+}
+
+func (r *reader) readNotices(ctx context.Context, parent string) (paths []string, removal [][]session.Op, err error) {
+	if !r.childrenStale(parent) {
+		return nil, nil, nil
+	}
+	names, err := r.children(ctx, parent)
+	if err != nil {
+		return nil, nil, err
+	}
+	removals := make([][][]session.Op, len(names))
+	for _, name := range names {
+		paths = append(paths, parent+"/"+name)
+	}
+	err = session.Each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+		removals[i], err = r.removal(ctx, paths[i])
+		return err
+	})
+	return paths, slices.Concat(removals...), err
+}
+
+func (r *reader) readLogDirEvents(ctx context.Context, o *plan.Observation) ([][]session.Op, error) {
+	paths, removal, err := r.readNotices(ctx, znode.LogDirEventsPath)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := r.session.GetAll(ctx, paths)
+	if err != nil {
+		return nil, err
+	}
+	for i, node := range nodes {
+		if broker, malformed := znode.DecodeLogDirEvent(node.Data); malformed != nil {
+			r.reportMalformed(paths[i], malformed)
+		} else {
+			o.FailedDirs = append(o.FailedDirs, broker)
+		}
+	}
+	return removal, nil
+}
+
+// readISRChanges clears the notices before any state is read, so that a load covers them all.
+func (r *reader) readISRChanges(ctx context.Context) error {
+	paths, removal, err := r.readNotices(ctx, znode.ISRChangesPath)
+	if err != nil || len(paths) == 0 {
+		return err
+	}
+	if err := r.commit(ctx, removal); err != nil || !r.loaded {
+		return err
+	}
+	return errOutsideISRChange
+}

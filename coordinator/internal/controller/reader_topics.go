@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+type topicReading struct {
+	plan.Topic
+	exists, readable bool
+}
+
+func (r *reader) readTopics(ctx context.Context, planner *plan.Planner, o *plan.Observation) error {
+	names, err := r.staleTopics(ctx, o)
+	if err != nil {
+		return err
+	}
+	readings := make([]topicReading, len(names))
+	err = session.Each(ctx, len(names), func(ctx context.Context, i int) (err error) {
+		readings[i], err = r.readTopic(ctx, planner, names[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, reading := range readings {
+		r.topics[names[i]] = true
+		switch {
+		case !reading.exists:
+			delete(r.topics, names[i])
+			o.Vanished = append(o.Vanished, names[i])
+		case !reading.readable:
+			o.Unreadable = append(o.Unreadable, names[i])
+		default:
+			o.Topics = append(o.Topics, reading.Topic)
+		}
+	}
+	return nil
+}
+
+// staleTopics are the new and the changed ones, and those that a request names, whose watch may be yet to fire.
+func (r *reader) staleTopics(ctx context.Context, o *plan.Observation) ([]string, error) {
+	names := slices.Clone(o.Deletions)
+	if o.Reassignment != nil {
+		for _, request := range o.Reassignment.Requests {
+			names = append(names, request.Topic)
+		}
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return znode.CheckTopicName(name) != nil })
+	for watch := range r.stale {
+		if name, isTopic := strings.CutPrefix(watch.Path, znode.TopicsPath+"/"); isTopic {
+			names = append(names, name)
+		}
+	}
+	if r.childrenStale(znode.TopicsPath) {
+		all, err := r.children(ctx, znode.TopicsPath)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, slices.DeleteFunc(all, func(name string) bool { return r.topics[name] })...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name string) (topicReading, error) {
+	path := znode.TopicPath(name)
+	node, err := r.watcher.GetExisting(ctx, path)
+	if err != nil || !node.Exists {
+		return topicReading{}, err
+	}
+	content, malformed := znode.DecodeTopic(node.Data)
+	if malformed = errors.Join(znode.CheckTopicName(name), malformed); malformed != nil {
+		r.reportMalformed(path, malformed)
+		return topicReading{exists: true}, nil
+	}
+	t := plan.Topic{Topic: content, Name: name, Version: node.Stat.Version}
+	if t.ID == [16]byte{} {
+		if err := r.identify(ctx, planner, &t, node.Stat.Version > 0); errors.Is(err, session.ErrTooLarge) {
+			r.reportMalformed(path, err)
+			return topicReading{exists: true}, nil
+		} else if err != nil {
+			return topicReading{}, err
+		}
+	}
+	known := 0
+	if id, count := planner.Topic(name); id == t.ID {
+		known = count
+	}
+	if known < len(t.Partitions) && node.Stat.NumChildren > 0 {
+		t.States, err = r.readStates(ctx, name, known, len(t.Partitions))
+	}
+	return topicReading{Topic: t, exists: true, readable: true}, err
+}
+
+// identify writes an id into a topic's znode. An old tool that adds partitions drops the id, and then the topic gets its own back.
+func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.Topic, rewritten bool) (err error) {
+	if id, count := planner.Topic(t.Name); count > 0 && rewritten {
+		t.ID = id
+	} else if t.ID, err = znode.NewID(rand.Reader); err != nil {
+		return err
+	}
+	t.Version++
+	return r.commit(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
+}
+
+func (r *reader) readStates(ctx context.Context, topic string, from, to int) (map[int32]*znode.State, error) {
+	var paths []string
+	for index := from; index < to; index++ {
+		paths = append(paths, znode.StatePath(topic, int32(index)))
+	}
+	nodes, err := r.session.GetAll(ctx, paths)
+	if err != nil {
+		return nil, err
+	}
+	states := make(map[int32]*znode.State, len(nodes))
+	for i, node := range nodes {
+		if !node.Exists {
+			continue
+		}
+		if state, malformed := znode.DecodeState(node.Data, node.Stat.Version); malformed != nil {
+			r.reportMalformed(paths[i], malformed)
+			states[int32(from+i)] = nil
+		} else {
+			states[int32(from+i)] = &state
+		}
+	}
+	return states, nil
+}

@@ -1,0 +1,138 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// deliveryPatience bounds how long a reply waits for brokers to hear of its effects.
+const deliveryPatience = time.Second
+
+// Each method here returns nil if this controller cannot vouch for an answer,
+// which the caller turns into NOT_CONTROLLER. The request may still have been
+// applied. A nil Controller always answers so.
+
+// AlterPartition changes ISRs at their leader's request.
+func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
+	response, _ := serve(ctx, c, planned((*plan.Planner).AlterPartition, request))
+	return response
+}
+
+// ControlledShutdown answers once the other brokers have taken over, since the
+// one that is leaving may be the controller's own.
+func (c *Controller) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
+	response, delivered := serve(ctx, c, planned((*plan.Planner).ControlledShutdown, request))
+	awaitDelivery(ctx, delivered)
+	return response
+}
+
+// ElectLeaders answers once the brokers know the new leaders.
+func (c *Controller) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
+	response, delivered := serve(ctx, c, planned((*plan.Planner).ElectLeaders, request))
+	awaitDelivery(ctx, delivered)
+	return response
+}
+
+// AlterReassignments starts or cancels the moves of partitions.
+func (c *Controller) AlterReassignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
+	response, delivered := serve(ctx, c, planned((*plan.Planner).AlterReassignments, request))
+	awaitDelivery(ctx, delivered)
+	return response
+}
+
+// ListReassignments reports the moves in progress.
+func (c *Controller) ListReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	response, _ := serve(ctx, c, func(_ context.Context, p *plan.Planner, _ time.Time) (*kmsg.ListPartitionReassignmentsResponse, plan.Effects, error) {
+		return p.ListReassignments(request), plan.Effects{}, nil
+	})
+	return response
+}
+
+// AllocateProducerIDs hands out the next block of producer ids.
+func (c *Controller) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
+	response, _ := serve(ctx, c, func(ctx context.Context, p *plan.Planner, _ time.Time) (*kmsg.AllocateProducerIDsResponse, plan.Effects, error) {
+		response, err := c.allocate(ctx, p, request)
+		return response, plan.Effects{}, err
+	})
+	return response
+}
+
+func (c *Controller) allocate(ctx context.Context, p *plan.Planner, request *kmsg.AllocateProducerIDsRequest) (*kmsg.AllocateProducerIDsResponse, error) {
+	response := &kmsg.AllocateProducerIDsResponse{Version: request.Version}
+	switch b, registered := p.Broker(request.BrokerID); {
+	case !registered:
+		response.ErrorCode = kerr.BrokerIDNotRegistered.Code
+		return response, nil
+	case b.Epoch != request.BrokerEpoch:
+		response.ErrorCode = kerr.StaleBrokerEpoch.Code
+		return response, nil
+	}
+	node, err := c.store.session.Get(ctx, znode.ProducerIDBlockPath)
+	if err != nil {
+		return nil, err
+	}
+	start, record, malformed := znode.NextProducerIDBlock(node.Data, request.BrokerID)
+	if malformed != nil {
+		c.store.reportMalformed(znode.ProducerIDBlockPath, malformed)
+		response.ErrorCode = kerr.UnknownServerError.Code
+	} else {
+		response.ProducerIDStart, response.ProducerIDLen = start, znode.ProducerIDBlockSize
+		err = c.store.commit(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
+	}
+	return response, err
+}
+
+type handler[Response any] func(context.Context, *plan.Planner, time.Time) (*Response, plan.Effects, error)
+
+func planned[Request, Response any](method func(*plan.Planner, time.Time, Request) (*Response, plan.Effects), request Request) handler[Response] {
+	return func(_ context.Context, p *plan.Planner, now time.Time) (*Response, plan.Effects, error) {
+		response, effects := method(p, now, request)
+		return response, effects, nil
+	}
+}
+
+func serve[Response any](ctx context.Context, c *Controller, handle handler[Response]) (*Response, []<-chan struct{}) {
+	if c == nil {
+		return nil, nil
+	}
+	var response *Response
+	e := event{outcome: make(chan outcome, 1)}
+	e.decide = func(ctx context.Context, p *plan.Planner, now time.Time) (effects plan.Effects, err error) {
+		response, effects, err = handle(ctx, p, now)
+		return effects, err
+	}
+	select {
+	case c.events <- e:
+	case <-c.done:
+		return nil, nil
+	case <-ctx.Done():
+		return nil, nil
+	}
+	select {
+	case result := <-e.outcome:
+		if result.committed {
+			return response, result.delivered
+		}
+	case <-ctx.Done():
+	}
+	return nil, nil
+}
+
+func awaitDelivery(ctx context.Context, delivered []<-chan struct{}) {
+	ctx, cancel := context.WithTimeout(ctx, deliveryPatience)
+	defer cancel()
+	for _, done := range delivered {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

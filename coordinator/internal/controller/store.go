@@ -1,0 +1,152 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// store makes the controller's writes.
+type store struct {
+	session *session.Session
+	fence   session.Op
+	logger  zerolog.Logger
+}
+
+// commit applies groups in order. Each group is atomic and fenced.
+func (s store) commit(ctx context.Context, groups [][]session.Op) error {
+	err := s.session.Batch(ctx, []session.Op{s.fence}, groups)
+	if failed, ok := errors.AsType[*session.OpError](err); ok && failed.Index == 0 && session.IsConflict(err) {
+		return errDeposed
+	}
+	return err
+}
+
+// prepare makes sure that what is read next is current, and that this is still the controller.
+func (s store) prepare(ctx context.Context) error {
+	if err := s.session.Sync(ctx); err != nil {
+		return err
+	}
+	var ops []session.Op
+	if _, err := s.session.Stat(ctx, znode.FeaturePath); errors.Is(err, session.ErrNoNode) {
+		ops = append(ops, session.Create(znode.FeaturePath, znode.EncodeFeatures()))
+	} else if err != nil {
+		return err
+	}
+	return s.commit(ctx, [][]session.Op{ops})
+}
+
+func (s store) reportMalformed(path string, err error) {
+	s.logger.Error().Str("path", path).Err(err).Msg("ignoring a malformed znode")
+}
+
+func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, error) {
+	groups, err := s.translateStates(ctx, w.States)
+	if err != nil {
+		return nil, err
+	}
+	add := func(op session.Op) { groups = append(groups, []session.Op{op}) }
+	for _, t := range w.Topics {
+		add(session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version))
+	}
+	for _, loss := range w.SettledLosses {
+		add(session.Delete(znode.LossPath(loss.Broker), loss.Version))
+	}
+	if r := w.Reassignment; r != nil && len(r.Requests) > 0 {
+		add(session.Set(znode.ReassignmentPath, znode.EncodePartitionRequests(r.Requests), r.Version))
+	} else if r != nil {
+		add(session.Delete(znode.ReassignmentPath, r.Version))
+	}
+	for _, name := range w.RefusedDeletions {
+		removal, err := s.removal(ctx, znode.DeletionPath(name))
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, removal...)
+	}
+	removals := make([][][]session.Op, len(w.DeletedTopics))
+	err = session.Each(ctx, len(removals), func(ctx context.Context, i int) (err error) {
+		name := w.DeletedTopics[i]
+		removals[i], err = s.removal(ctx, znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DeletionPath(name))
+		return err
+	})
+	return append(groups, slices.Concat(removals...)...), err
+}
+
+func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([][]session.Op, error) {
+	existing, err := s.existingParents(ctx, writes)
+	if err != nil {
+		return nil, err
+	}
+	groups := make([][]session.Op, len(writes))
+	for i, w := range writes {
+		path, data := znode.StatePath(w.Topic, w.Partition), w.State.Encode()
+		if w.State.PartitionEpoch > 0 {
+			groups[i] = []session.Op{session.Set(path, data, w.State.PartitionEpoch-1)}
+			continue
+		}
+		for _, parent := range []string{znode.PartitionsPath(w.Topic), znode.PartitionPath(w.Topic, w.Partition)} {
+			if !existing[parent] {
+				existing[parent] = true
+				groups[i] = append(groups[i], session.Create(parent, nil))
+			}
+		}
+		groups[i] = append(groups[i], session.Create(path, data))
+	}
+	return groups, nil
+}
+
+// existingParents finds which parents of new state znodes are there already; a Java controller makes them one by one.
+func (s store) existingParents(ctx context.Context, writes []plan.StateWrite) (map[string]bool, error) {
+	var topics []string
+	for _, w := range writes {
+		if w.State.PartitionEpoch == 0 {
+			topics = append(topics, w.Topic)
+		}
+	}
+	topics = slices.Compact(topics)
+	found := make([][]string, len(topics))
+	err := session.Each(ctx, len(topics), func(ctx context.Context, i int) error {
+		parent := znode.PartitionsPath(topics[i])
+		names, err := s.session.Children(ctx, parent)
+		if errors.Is(err, session.ErrNoNode) {
+			return nil
+		}
+		found[i] = []string{parent}
+		for _, name := range names {
+			found[i] = append(found[i], parent+"/"+name)
+		}
+		return err
+	})
+	existing := map[string]bool{}
+	for _, path := range slices.Concat(found...) {
+		existing[path] = true
+	}
+	return existing, err
+}
+
+// removal deletes whole trees. Their roots go last and together.
+func (s store) removal(ctx context.Context, roots ...string) ([][]session.Op, error) {
+	var groups [][]session.Op
+	var last []session.Op
+	for _, root := range roots {
+		tree, err := s.session.Tree(ctx, root)
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range tree {
+			if op := session.Delete(path, session.AnyVersion); path == root {
+				last = append(last, op)
+			} else {
+				groups = append(groups, []session.Op{op})
+			}
+		}
+	}
+	return append(groups, last), nil
+}

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// unknownBrokerEpoch is what Java leaders send for every member.
+const unknownBrokerEpoch = -1
+
+// AlterPartition serves a leader's proposals to change its ISR, versions 0 to 3.
+func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, Effects) {
+	response := &kmsg.AlterPartitionResponse{Version: request.Version}
+	if b := p.brokers[request.BrokerID]; b == nil || b.Epoch != request.BrokerEpoch {
+		response.ErrorCode = kerr.StaleBrokerEpoch.Code
+		return response, Effects{}
+	}
+	for _, asked := range request.Topics {
+		t := p.topics[asked.Topic]
+		if request.Version >= 2 {
+			t = p.topicsByID[asked.TopicID]
+		}
+		results := kmsg.AlterPartitionResponseTopic{Topic: asked.Topic, TopidID: asked.TopicID}
+		for _, proposal := range asked.Partitions {
+			result := kmsg.AlterPartitionResponseTopicPartition{Partition: proposal.Partition}
+			switch r := t.partition(proposal.Partition); {
+			case t == nil && request.Version >= 2:
+				result.ErrorCode = kerr.UnknownTopicID.Code
+			case r == nil || !r.active():
+				result.ErrorCode = kerr.UnknownTopicOrPartition.Code
+			default:
+				result = p.alter(r, request, proposal)
+			}
+			results.Partitions = append(results.Partitions, result)
+		}
+		response.Topics = append(response.Topics, results)
+	}
+	return response, p.finish(now)
+}
+
+func (p *Planner) alter(r *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
+	next := r.state
+	next.ISR, next.Recovering = slices.Clone(proposal.NewISR), proposal.LeaderRecoveryState == 1
+	if request.Version >= 3 {
+		next.ISR = nil
+		for _, member := range proposal.NewEpochISR {
+			next.ISR = append(next.ISR, member.BrokerID)
+		}
+	}
+	var refusal *kerr.Error
+	switch state := r.state; {
+	case proposal.LeaderEpoch > state.LeaderEpoch || proposal.PartitionEpoch > state.PartitionEpoch:
+		refusal = kerr.NotController // it has heard from a later one
+	case proposal.LeaderEpoch < state.LeaderEpoch:
+		refusal = kerr.FencedLeaderEpoch
+	case request.BrokerID != state.Leader:
+		refusal = kerr.InvalidRequest
+	case sameMembers(next.ISR, state.ISR) && next.Recovering == state.Recovering:
+		// Most likely a retry, and the first attempt's reply was lost.
+	case proposal.PartitionEpoch < state.PartitionEpoch:
+		refusal = kerr.InvalidUpdateVersion
+	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(without(next.ISR, r.Replicas)) > 0,
+		next.Recovering && (len(next.ISR) > 1 || !state.Recovering):
+		refusal = kerr.InvalidRequest
+	case !p.mayJoin(r, without(next.ISR, state.ISR), proposal.NewEpochISR):
+		refusal = kerr.IneligibleReplica
+		if request.Version < 2 {
+			refusal = kerr.OperationNotAttempted
+		}
+	default:
+		p.record(r, next)
+		defer p.reconcile(r, cause{}) // this may complete a reassignment, which the reply must not show
+	}
+	if refusal != nil {
+		return kmsg.AlterPartitionResponseTopicPartition{Partition: r.index, ErrorCode: refusal.Code}
+	}
+	return kmsg.AlterPartitionResponseTopicPartition{
+		Partition: r.index, LeaderID: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch, ISR: r.state.ISR,
+		LeaderRecoveryState: r.state.RecoveryState(), PartitionEpoch: r.state.PartitionEpoch,
+	}
+}
+
+// mayJoin refuses a follower that is away, or that has registered anew since the fetch that showed it to be in sync.
+func (p *Planner) mayJoin(r *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
+	if len(p.eligible(r, joining)) < len(joining) {
+		return false
+	}
+	return !slices.ContainsFunc(members, func(m kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
+		return slices.Contains(joining, m.BrokerID) && m.BrokerEpoch != unknownBrokerEpoch && m.BrokerEpoch != p.brokers[m.BrokerID].Epoch
+	})
+}
+
+func sameMembers(a, b []int32) bool { return len(a) == len(b) && len(within(b, a)) == len(b) }

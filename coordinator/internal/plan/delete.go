@@ -1,0 +1,42 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// beginDeletion hides a topic and tells its replicas to delete their logs. Its
+// znodes stay until all have confirmed, however long one of them is away, so
+// that the name cannot be reused over old data.
+func (p *Planner) beginDeletion(name string) {
+	t := p.topics[name]
+	switch {
+	case t != nil && t.deleting:
+	case !p.config.DeleteTopics:
+		p.warn("%s is removed and the topic kept, because delete.topic.enable is false", znode.DeletionPath(name))
+		fallthrough
+	case t == nil:
+		p.step.Writes.RefusedDeletions = append(p.step.Writes.RefusedDeletions, name)
+	default:
+		t.deleting = true
+		for _, r := range t.partitions {
+			p.doom(r, r.Replicas)
+			p.note(r).metadata = true
+		}
+	}
+}
+
+func (p *Planner) doom(r *partition, replicas []int32) {
+	r.doomed = union(r.doomed, replicas)
+	news := p.note(r)
+	news.stopped = union(news.stopped, replicas)
+}
+
+func (p *Planner) finishDeletion(t *topic) {
+	unconfirmed := func(r *partition) bool { return overlap(r.doomed, r.Replicas) }
+	if t.deleting && p.topics[t.name] == t && !slices.ContainsFunc(t.partitions, unconfirmed) {
+		p.forget(t)
+		p.step.Writes.DeletedTopics = append(p.step.Writes.DeletedTopics, t.name)
+	}
+}

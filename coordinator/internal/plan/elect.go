@@ -1,0 +1,95 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+const (
+	preferredElection = 0
+	uncleanElection   = 1
+)
+
+// ElectLeaders serves an operator's preferred or unclean election, versions 0 to 2.
+func (p *Planner) ElectLeaders(now time.Time, request *kmsg.ElectLeadersRequest) (*kmsg.ElectLeadersResponse, Effects) {
+	if request.ElectionType != preferredElection && request.ElectionType != uncleanElection {
+		response := RefuseElection(request, kerr.InvalidRequest)
+		response.ErrorCode = kerr.InvalidRequest.Code
+		return response, Effects{}
+	}
+	response := &kmsg.ElectLeadersResponse{Version: request.Version}
+	if request.Topics == nil { // all partitions, and no word about those that need nothing
+		for r := range p.partitions() {
+			if r.topic.deleting {
+				continue
+			}
+			if outcome := p.elect(r, request.ElectionType); outcome != kerr.ElectionNotNeeded {
+				addElectionResult(response, r.topic.name, r.index, outcome)
+			}
+		}
+	}
+	seen := map[*partition]bool{}
+	for _, asked := range request.Topics {
+		for _, index := range asked.Partitions {
+			if r := p.topics[asked.Topic].partition(index); r == nil || !seen[r] {
+				seen[r] = true
+				addElectionResult(response, asked.Topic, index, p.elect(r, request.ElectionType))
+			}
+		}
+	}
+	return response, p.finish(now)
+}
+
+// RefuseElection gives every partition the same error, or the whole request if it names none.
+func RefuseElection(request *kmsg.ElectLeadersRequest, refusal *kerr.Error) *kmsg.ElectLeadersResponse {
+	response := &kmsg.ElectLeadersResponse{Version: request.Version}
+	for _, asked := range request.Topics {
+		for _, index := range asked.Partitions {
+			addElectionResult(response, asked.Topic, index, refusal)
+		}
+	}
+	if request.Topics == nil {
+		response.ErrorCode = refusal.Code
+	}
+	return response
+}
+
+func (p *Planner) elect(r *partition, kind int8) *kerr.Error {
+	switch {
+	case r == nil:
+		return kerr.UnknownTopicOrPartition
+	case r.topic.deleting:
+		return kerr.InvalidTopicException
+	case kind == preferredElection:
+		if r.started && r.state.Leader == r.Replicas[0] {
+			return kerr.ElectionNotNeeded
+		}
+		if !r.started || !p.electPreferred(r) {
+			return kerr.PreferredLeaderNotAvailable
+		}
+	case r.started && r.state.Leader != znode.NoLeader:
+		return kerr.ElectionNotNeeded
+	default:
+		p.reconcile(r, cause{unclean: true})
+		if !r.started || r.state.Leader == znode.NoLeader {
+			return kerr.EligibleLeadersNotAvailable
+		}
+	}
+	return nil
+}
+
+func addElectionResult(response *kmsg.ElectLeadersResponse, topic string, index int32, outcome *kerr.Error) {
+	if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != topic {
+		response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: topic})
+	}
+	result := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
+	if outcome != nil {
+		result.ErrorCode, result.ErrorMessage = outcome.Code, kmsg.StringPtr(outcome.Description)
+	}
+	last := &response.Topics[len(response.Topics)-1]
+	last.Partitions = append(last.Partitions, result)
+}

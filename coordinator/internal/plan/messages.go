@@ -1,0 +1,193 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+const (
+	// The versions that a Kafka 3.9 controller sends without asking.
+	leaderAndISRVersion   = 7
+	updateMetadataVersion = 8
+	stopReplicaVersion    = 4
+
+	leaderOfDeleted int32 = -2
+	epochOfDeletion int32 = -2
+
+	// UpdateMetadata's tagged field 0 says with the value 2 that no topic is left out.
+	metadataTypeTag  = 0
+	metadataTypeFull = 2
+)
+
+// letter is what a broker is to hear about: the step's changes, or everything.
+type letter struct {
+	full       bool
+	partitions []*partition // grouped by topic
+	metadata   []kmsg.UpdateMetadataRequestTopicState
+}
+
+func (p *Planner) send(b *Broker, request kmsg.Request) {
+	p.step.Messages = append(p.step.Messages, Message{Broker: b.ID, BrokerEpoch: b.Epoch, Request: request})
+}
+
+func (p *Planner) describeBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
+	var live []kmsg.UpdateMetadataRequestLiveBroker
+	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
+		b := p.brokers[id]
+		entry := kmsg.UpdateMetadataRequestLiveBroker{ID: id}
+		if b.Rack != "" {
+			entry.Rack = &b.Rack
+		}
+		for _, e := range b.Endpoints {
+			protocol, _ := znode.SecurityProtocolID(e.Protocol)
+			entry.Endpoints = append(entry.Endpoints, kmsg.UpdateMetadataRequestLiveBrokerEndpoint{
+				Host: e.Host, Port: e.Port, ListenerName: e.Listener, SecurityProtocol: protocol,
+			})
+		}
+		live = append(live, entry)
+	}
+	return live
+}
+
+func (p *Planner) describeTopics(l letter) []kmsg.UpdateMetadataRequestTopicState {
+	var topics []kmsg.UpdateMetadataRequestTopicState
+	for _, r := range l.partitions {
+		if !(l.full || r.news.metadata || r.news.leadership) || !(r.started || r.topic.deleting) {
+			continue
+		}
+		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
+			topics = append(topics, kmsg.UpdateMetadataRequestTopicState{Topic: r.topic.name, TopicID: r.topic.id})
+		}
+		last := &topics[len(topics)-1]
+		last.PartitionStates = append(last.PartitionStates, p.describe(r, r.topic.deleting))
+	}
+	return topics
+}
+
+func (p *Planner) describe(r *partition, deleted bool) kmsg.UpdateMetadataRequestTopicPartition {
+	entry := kmsg.UpdateMetadataRequestTopicPartition{
+		Partition: r.index, ControllerEpoch: r.state.ControllerEpoch, Leader: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch,
+		ISR: r.state.ISR, ZKVersion: r.state.PartitionEpoch, Replicas: r.Replicas,
+		OfflineReplicas: filter(r.Replicas, func(id int32) bool { return !p.online(r, id) }),
+	}
+	if deleted {
+		entry.Leader = leaderOfDeleted
+	}
+	return entry
+}
+
+func (p *Planner) newUpdateMetadata(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) *kmsg.UpdateMetadataRequest {
+	return &kmsg.UpdateMetadataRequest{
+		Version: updateMetadataVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+		BrokerEpoch: b.Epoch, LiveBrokers: live,
+	}
+}
+
+func (p *Planner) sendMetadata(b *Broker, l letter, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	if !l.full && len(l.metadata) == 0 && !p.step.brokersChanged {
+		return
+	}
+	request := p.newUpdateMetadata(b, live)
+	request.TopicStates = l.metadata
+	// This lets a broker drop topics whose deletion it missed. Java expects it from KRaft only.
+	if l.full && b.Klamm && len(p.unreadable) == 0 {
+		request.UnknownTags.Set(metadataTypeTag, []byte{metadataTypeFull})
+	}
+	p.send(b, request)
+}
+
+// sendAbandoned has a request of its own, because a new topic of the same name may follow in this step.
+func (p *Planner) sendAbandoned(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	if len(p.step.abandoned) == 0 {
+		return
+	}
+	request := p.newUpdateMetadata(b, live)
+	for _, t := range p.step.abandoned {
+		entry := kmsg.UpdateMetadataRequestTopicState{Topic: t.name, TopicID: t.id}
+		for _, r := range t.partitions {
+			entry.PartitionStates = append(entry.PartitionStates, p.describe(r, true))
+		}
+		request.TopicStates = append(request.TopicStates, entry)
+	}
+	p.send(b, request)
+}
+
+func (p *Planner) sendLeadership(b *Broker, l letter) {
+	var topics []kmsg.LeaderAndISRRequestTopicState
+	leaders := map[int32]bool{}
+	for _, r := range l.partitions {
+		if !(l.full || r.news.leadership) || !r.active() || !slices.Contains(r.Replicas, b.ID) {
+			continue
+		}
+		if p.isStopping(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.news.formerLeaders, b.ID) && !l.full {
+			continue // it would start fetching again
+		}
+		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
+			topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: r.topic.name, TopicID: r.topic.id})
+		}
+		last := &topics[len(topics)-1]
+		last.PartitionStates = append(last.PartitionStates, kmsg.LeaderAndISRRequestTopicPartition{
+			Partition: r.index, ControllerEpoch: r.state.ControllerEpoch, Leader: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch,
+			ISR: r.state.ISR, ZKVersion: r.state.PartitionEpoch, LeaderRecoveryState: r.state.RecoveryState(),
+			Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
+			IsNew: r.news.created || slices.Contains(r.news.added, b.ID),
+		})
+		leaders[r.state.Leader] = true
+	}
+	if len(topics) == 0 {
+		return
+	}
+	request := &kmsg.LeaderAndISRRequest{
+		Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+		BrokerEpoch: b.Epoch, TopicStates: topics,
+	}
+	for _, id := range slices.Sorted(maps.Keys(leaders)) {
+		if leader := p.brokers[id]; leader != nil {
+			e, _ := leader.Endpoint(p.config.Listener)
+			request.LiveLeaders = append(request.LiveLeaders, kmsg.LeaderAndISRRequestLiveLeader{BrokerID: id, Host: e.Host, Port: e.Port})
+		}
+	}
+	p.send(b, request)
+}
+
+func (p *Planner) sendStops(b *Broker, l letter) {
+	var topics []kmsg.StopReplicaRequestTopic
+	for _, r := range l.partitions {
+		order := kmsg.StopReplicaRequestTopicPartitionState{
+			Partition: r.index, LeaderEpoch: r.state.LeaderEpoch, Delete: slices.Contains(r.doomed, b.ID),
+		}
+		if !slices.Contains(r.news.stopped, b.ID) && (!l.full || !order.Delete) {
+			continue
+		}
+		if r.topic.deleting {
+			order.LeaderEpoch = epochOfDeletion
+		}
+		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
+			topics = append(topics, kmsg.StopReplicaRequestTopic{Topic: r.topic.name})
+		}
+		last := &topics[len(topics)-1]
+		last.PartitionStates = append(last.PartitionStates, order)
+	}
+	if len(topics) > 0 {
+		p.send(b, &kmsg.StopReplicaRequest{
+			Version: stopReplicaVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+			BrokerEpoch: b.Epoch, Topics: topics,
+		})
+	}
+}
+
+func (p *Planner) sendProbes(b *Broker) {
+	m := Message{Broker: b.ID, BrokerEpoch: b.Epoch}
+	for _, r := range p.step.noted {
+		if slices.Contains(r.news.probed, b.ID) && r.inquiry[b.ID] != nil {
+			m.Probes = append(m.Probes, Probe{r.topic.name, r.index, r.state.LeaderEpoch})
+		}
+	}
+	if len(m.Probes) > 0 {
+		p.step.Messages = append(p.step.Messages, m)
+	}
+}

@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// Observe brings the cluster in line with what ZooKeeper now holds.
+func (p *Planner) Observe(now time.Time, o Observation) Effects {
+	var why cause
+	var moved []int32
+	if o.BrokersRead {
+		moved, why.bounced = p.observeBrokers(o.Brokers)
+	}
+	for _, loss := range o.Losses {
+		why.lost = append(why.lost, loss.Broker)
+	}
+	p.step.Writes.SettledLosses = o.Losses
+	changed := p.observeTopics(o)
+	for _, name := range o.Deletions {
+		p.beginDeletion(name)
+	}
+	if len(moved)+len(why.lost)+len(changed) > 0 {
+		for r := range p.partitions() {
+			fence, isChanged := changed[r]
+			if overlap(r.Replicas, moved) {
+				p.replicasMoved(r, moved)
+			} else if !isChanged && !overlap(r.Replicas, why.lost) {
+				continue
+			}
+			why.fence = fence
+			p.reconcile(r, why)
+		}
+	}
+	for _, id := range o.FailedDirs {
+		if p.brokers[id] != nil { // its answers will show which replicas it lost
+			p.step.briefed = append(p.step.briefed, id)
+		}
+	}
+	if o.Reassignment != nil {
+		p.observeReassignment(*o.Reassignment)
+	}
+	for _, request := range o.PreferredElection {
+		if r := p.topics[request.Topic].partition(request.Partition); r != nil && r.active() {
+			p.electPreferred(r)
+		}
+	}
+	return p.finish(now)
+}
+
+// observeBrokers returns the brokers that came, went or registered anew, and the last kind alone.
+func (p *Planner) observeBrokers(registered []Broker) (moved, bounced []int32) {
+	previous := p.brokers
+	p.brokers = make(map[int32]*Broker, len(registered))
+	for _, b := range registered {
+		p.brokers[b.ID] = &b
+		old := previous[b.ID]
+		switch {
+		case old == nil || old.Epoch != b.Epoch:
+			moved = append(moved, b.ID)
+			p.step.briefed = append(p.step.briefed, b.ID)
+			p.step.brokersChanged, p.step.brokerArrived = true, true
+			if old != nil {
+				bounced = append(bounced, b.ID)
+			}
+		case old.Rack != b.Rack || !slices.Equal(old.Endpoints, b.Endpoints):
+			p.step.briefed = append(p.step.briefed, b.ID)
+			p.step.brokersChanged = true
+		}
+	}
+	for id := range previous {
+		if p.brokers[id] == nil {
+			moved = append(moved, id)
+			p.step.brokersChanged = true
+		}
+	}
+	maps.DeleteFunc(p.stopping, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
+	return moved, bounced
+}
+
+// replicasMoved forgets what was learned from registrations that are gone.
+func (p *Planner) replicasMoved(r *partition, brokers []int32) {
+	r.failed = without(r.failed, brokers)
+	for _, id := range brokers {
+		delete(r.inquiry, id)
+	}
+	p.note(r).metadata = true // its offline replicas differ
+}
+
+// observeTopics returns the partitions that need a look, and for each whether its leader epoch must rise.
+func (p *Planner) observeTopics(o Observation) map[*partition]bool {
+	for _, name := range o.Vanished {
+		delete(p.unreadable, name)
+		if t := p.topics[name]; t != nil {
+			p.abandon(t)
+		}
+	}
+	for _, name := range o.Unreadable {
+		p.unreadable[name] = true
+	}
+	changed := map[*partition]bool{}
+	for _, seen := range o.Topics {
+		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID {
+			p.abandon(t)
+		}
+		if twin := p.topicsByID[seen.ID]; twin != nil && twin.name != seen.Name {
+			p.unreadable[seen.Name] = true
+			p.warn("%s is ignored: it has the same topic_id as %s", znode.TopicPath(seen.Name), twin.name)
+			continue
+		}
+		delete(p.unreadable, seen.Name)
+		p.observeTopic(seen, changed)
+	}
+	return changed
+}
+
+func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
+	t := p.topics[seen.Name]
+	if t == nil {
+		t = &topic{name: seen.Name, id: seen.ID}
+		p.topics[t.name], p.topicsByID[t.id] = t, t
+	}
+	t.version = seen.Version
+	if len(seen.Partitions) < len(t.partitions) {
+		p.warn("%s lists %d of the topic's %d partitions; partitions cannot be removed", znode.TopicPath(t.name), len(seen.Partitions), len(t.partitions))
+	}
+	for i, assignment := range seen.Partitions {
+		if r := t.partition(int32(i)); r != nil {
+			if !r.Equal(assignment) && !t.deleting {
+				r.Assignment, r.doomed, changed[r] = assignment, without(r.doomed, assignment.Replicas), true
+			}
+			continue
+		}
+		r := &partition{Assignment: assignment, topic: t, index: int32(i)}
+		state, exists := seen.States[r.index]
+		if r.unreadable = exists && state == nil; state != nil {
+			r.state, r.started = *state, true
+			p.note(r).leadership = true
+		}
+		t.partitions = append(t.partitions, r)
+		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
+		changed[r] = assignment.Reassigning()
+	}
+}
+
+// abandon withdraws a topic whose znode was removed behind the controller's back. Missing metadata is no reason to delete data.
+func (p *Planner) abandon(t *topic) {
+	p.warn("%s was removed or replaced by an outside writer; the topic's logs stay on disk", znode.TopicPath(t.name))
+	p.forget(t)
+	p.step.abandoned = append(p.step.abandoned, t)
+}
+
+func (p *Planner) forget(t *topic) {
+	delete(p.topics, t.name)
+	delete(p.topicsByID, t.id)
+}

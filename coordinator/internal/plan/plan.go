@@ -1,0 +1,127 @@
+// Package plan decides what the controller does. A Planner is told what
+// ZooKeeper holds, what brokers ask and answer, and what time it is, and returns
+// Effects. It has no I/O, clock, goroutine or randomness, so that a simulator
+// can drive it, and it is for one goroutine.
+//
+// The caller must commit an Effects' Writes, in order and fenced by the
+// controller epoch, before it sends a message or a reply. The Planner assumes
+// that it did: after a failed or uncertain write, go on with Restart.
+//
+// What must stay true: a leader is in its ISR; every change but a leader's own
+// raises the leader epoch; and nobody outside the ISR is elected unless the
+// operator asked for that or its log was shown to be the most complete of all.
+package plan
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// Config is fixed for a controller's term.
+type Config struct {
+	ControllerID, ControllerEpoch int32
+	// Listener is the one that brokers reach each other on.
+	Listener        string
+	UncleanElection func(topic string) bool
+	DeleteTopics    bool
+	// RebalanceInterval is zero if leadership is not to be rebalanced automatically.
+	RebalanceInterval time.Duration
+	ImbalancePercent  int
+}
+
+// Broker is a registered broker.
+type Broker struct {
+	znode.Broker
+	ID    int32
+	Epoch int64
+	Klamm bool
+}
+
+// Loss is the record that a broker came back with less than it may once have held.
+type Loss struct{ Broker, Version int32 }
+
+// Topic is a topic's znode.
+type Topic struct {
+	znode.Topic
+	Name    string
+	Version int32
+	// States needs to cover only the partitions that the Planner does not know yet. An
+	// entry is absent if there is no state znode, and nil if there is one that cannot be read.
+	States map[int32]*znode.State
+}
+
+// Reassignment is the znode through which old tools move partitions.
+type Reassignment struct {
+	Requests []znode.PartitionRequest
+	Version  int32
+}
+
+// Observation is what was read from ZooKeeper since the last one, never older
+// than the last write. The first must be complete.
+type Observation struct {
+	// Brokers is every registration, if BrokersRead. Losses must be read after them.
+	BrokersRead bool
+	Brokers     []Broker
+	Losses      []Loss
+	// Topics are new or changed ones, and must be read after Deletions.
+	Topics    []Topic
+	Deletions []string
+	// Vanished topics lost their znode. Unreadable ones have one that makes no sense.
+	Vanished, Unreadable []string
+	// FailedDirs lists brokers that reported a log dir failure.
+	FailedDirs        []int32
+	Reassignment      *Reassignment
+	PreferredElection []znode.PartitionRequest
+}
+
+// Effects is what one step asks for.
+type Effects struct {
+	Writes   Writes
+	Messages []Message
+	// Warnings are for the operator.
+	Warnings []string
+}
+
+// Writes go to ZooKeeper in the order of the fields. A crash between any two leaves a state that the next controller can finish.
+type Writes struct {
+	States []StateWrite
+	// Topics replace znodes that have the given Version.
+	Topics        []Topic
+	SettledLosses []Loss
+	// Reassignment replaces that znode, or removes it if it has no Requests.
+	Reassignment *Reassignment
+	// RefusedDeletions lose their marker. DeletedTopics lose all their znodes, the marker last.
+	RefusedDeletions, DeletedTopics []string
+}
+
+// StateWrite creates a state znode if State.PartitionEpoch is 0, and otherwise replaces the version before it.
+type StateWrite struct {
+	Topic     string
+	Partition int32
+	State     znode.State
+}
+
+// Message is for one registration of one broker, and holds a Request or Probes.
+// Each broker's messages are delivered in order, one at a time, until they succeed.
+type Message struct {
+	Broker      int32
+	BrokerEpoch int64
+	Request     kmsg.Request
+	Probes      []Probe
+}
+
+// Probe asks a replica where its log ends, once it has heard of LeaderEpoch.
+type Probe struct {
+	Topic                  string
+	Partition, LeaderEpoch int32
+}
+
+// LogEnd answers a Probe. Epoch is that of the log's last entry, or -1 if it has none.
+type LogEnd struct {
+	Known  bool
+	Epoch  int32
+	Offset int64
+}

@@ -1,0 +1,196 @@
+package plan
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+const (
+	// firstRebalance is how long after a takeover leadership is first rebalanced.
+	firstRebalance = 5 * time.Second
+	// retryInterval paces second looks at partitions that have live replicas but no leader.
+	retryInterval = 500 * time.Millisecond
+)
+
+// Planner is the controller's picture of the cluster.
+type Planner struct {
+	config  Config
+	brokers map[int32]*Broker
+	// stopping maps a broker in controlled shutdown to the epoch of the registration that asked.
+	stopping     map[int32]int64
+	topics       map[string]*topic
+	topicsByID   map[[16]byte]*topic
+	unreadable   map[string]bool
+	reassignment Reassignment
+	rebalanceAt  time.Time
+	retryAt      time.Time
+	step         step
+}
+
+type topic struct {
+	name       string
+	id         [16]byte
+	version    int32
+	partitions []*partition
+	deleting   bool
+}
+
+type partition struct {
+	znode.Assignment
+	topic *topic
+	index int32
+	state znode.State
+	// started: the state znode exists. unreadable: it makes no sense, and is left alone.
+	started, unreadable bool
+	// failed replicas are on a live broker that cannot use them.
+	failed []int32
+	// doomed replicas are to be deleted and have not confirmed it.
+	doomed  []int32
+	inquiry map[int32]*answer
+	news    news
+}
+
+func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }
+
+// active reports whether the partition has a leadership to manage.
+func (r *partition) active() bool { return r.started && !r.topic.deleting }
+
+// New returns a Planner that knows nothing yet.
+func New(config Config, now time.Time) *Planner {
+	p := &Planner{
+		config: config, brokers: map[int32]*Broker{}, stopping: map[int32]int64{},
+		topics: map[string]*topic{}, topicsByID: map[[16]byte]*topic{}, unreadable: map[string]bool{},
+	}
+	if config.RebalanceInterval > 0 {
+		p.rebalanceAt = now.Add(min(firstRebalance, config.RebalanceInterval))
+	}
+	return p
+}
+
+// Restart returns a Planner for the same term that keeps only what ZooKeeper cannot tell it.
+func (p *Planner) Restart(now time.Time) *Planner {
+	next := New(p.config, now)
+	next.stopping, next.rebalanceAt = p.stopping, p.rebalanceAt
+	return next
+}
+
+// Broker returns a broker's present registration.
+func (p *Planner) Broker(id int32) (Broker, bool) {
+	if b := p.brokers[id]; b != nil {
+		return *b, true
+	}
+	return Broker{}, false
+}
+
+// Topic returns a topic's id and how many of its partitions are known: none, if the topic is not.
+func (p *Planner) Topic(name string) (id [16]byte, partitions int) {
+	if t := p.topics[name]; t != nil {
+		return t.id, len(t.partitions)
+	}
+	return id, 0
+}
+
+// NextTick is when Tick has something to do; zero if never.
+func (p *Planner) NextTick() time.Time {
+	if p.retryAt.IsZero() || (!p.rebalanceAt.IsZero() && p.rebalanceAt.Before(p.retryAt)) {
+		return p.rebalanceAt
+	}
+	return p.retryAt
+}
+
+// Tick does what has fallen due.
+func (p *Planner) Tick(now time.Time) Effects {
+	if !p.retryAt.IsZero() && !now.Before(p.retryAt) {
+		p.retryAt = time.Time{}
+		for r := range p.partitions() {
+			if r.active() && r.state.Leader == znode.NoLeader {
+				maps.DeleteFunc(r.inquiry, func(_ int32, a *answer) bool { return a.failed })
+				p.reconcile(r, cause{})
+			}
+		}
+	}
+	if !p.rebalanceAt.IsZero() && !now.Before(p.rebalanceAt) {
+		p.rebalanceAt = now.Add(p.config.RebalanceInterval)
+		p.rebalance()
+	}
+	return p.finish(now)
+}
+
+// Resend returns messages that tell a broker everything, for when others to it were dropped.
+func (p *Planner) Resend(now time.Time, broker int32) []Message {
+	p.step.briefed = append(p.step.briefed, broker)
+	for r := range p.partitions() {
+		if a := r.inquiry[broker]; a != nil && !a.end.Known {
+			a.failed, p.step.retry = true, true
+		}
+	}
+	return p.finish(now).Messages
+}
+
+// partitions yields all of them, in an order that depends on nothing but their names.
+func (p *Planner) partitions() iter.Seq[*partition] {
+	return func(yield func(*partition) bool) {
+		for _, name := range slices.Sorted(maps.Keys(p.topics)) {
+			for _, r := range p.topics[name].partitions {
+				if !yield(r) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (t *topic) partition(index int32) *partition {
+	if t == nil || index < 0 || int(index) >= len(t.partitions) {
+		return nil
+	}
+	return t.partitions[index]
+}
+
+// online reports whether a replica can be reached and has its disk.
+func (p *Planner) online(r *partition, id int32) bool {
+	return p.brokers[id] != nil && slices.Contains(r.Replicas, id) && !slices.Contains(r.failed, id)
+}
+
+func (p *Planner) isStopping(id int32) bool {
+	_, stopping := p.stopping[id]
+	return stopping
+}
+
+// eligible returns those of ids that may lead or join the ISR.
+func (p *Planner) eligible(r *partition, ids []int32) []int32 {
+	return filter(ids, func(id int32) bool { return p.online(r, id) && !p.isStopping(id) })
+}
+
+func (p *Planner) warn(format string, args ...any) {
+	p.step.Warnings = append(p.step.Warnings, fmt.Sprintf(format, args...))
+}
+
+func filter(ids []int32, keep func(int32) bool) []int32 {
+	kept := make([]int32, 0, len(ids))
+	for _, id := range ids {
+		if keep(id) {
+			kept = append(kept, id)
+		}
+	}
+	return kept
+}
+
+func without(ids, unwanted []int32) []int32 {
+	return filter(ids, func(id int32) bool { return !slices.Contains(unwanted, id) })
+}
+
+func within(ids, wanted []int32) []int32 {
+	return filter(ids, func(id int32) bool { return slices.Contains(wanted, id) })
+}
+
+func union(first, second []int32) []int32 { return slices.Concat(first, without(second, first)) }
+
+func overlap(a, b []int32) bool {
+	return slices.ContainsFunc(a, func(id int32) bool { return slices.Contains(b, id) })
+}

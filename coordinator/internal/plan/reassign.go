@@ -1,0 +1,148 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// AlterReassignments starts, redirects or cancels the moves of partitions, version 0.
+func (p *Planner) AlterReassignments(now time.Time, request *kmsg.AlterPartitionAssignmentsRequest) (*kmsg.AlterPartitionAssignmentsResponse, Effects) {
+	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
+	response.Version = request.Version
+	for _, asked := range request.Topics {
+		results := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: asked.Topic}
+		for _, move := range asked.Partitions {
+			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: move.Partition}
+			if refusal, reason := p.reassign(p.topics[asked.Topic].partition(move.Partition), move.Replicas, true); refusal != nil {
+				result.ErrorCode, result.ErrorMessage = refusal.Code, &reason
+			}
+			results.Partitions = append(results.Partitions, result)
+		}
+		response.Topics = append(response.Topics, results)
+	}
+	return response, p.finish(now)
+}
+
+// ListReassignments reports the moves in progress, version 0.
+func (p *Planner) ListReassignments(request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	wanted := map[*partition]bool{}
+	for _, asked := range request.Topics {
+		for _, index := range asked.Partitions {
+			wanted[p.topics[asked.Topic].partition(index)] = true
+		}
+	}
+	response := &kmsg.ListPartitionReassignmentsResponse{Version: request.Version}
+	for r := range p.partitions() {
+		if !r.Reassigning() || r.topic.deleting || (request.Topics != nil && !wanted[r]) {
+			continue
+		}
+		if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != r.topic.name {
+			response.Topics = append(response.Topics, kmsg.ListPartitionReassignmentsResponseTopic{Topic: r.topic.name})
+		}
+		last := &response.Topics[len(response.Topics)-1]
+		last.Partitions = append(last.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
+			Partition: r.index, Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
+		})
+	}
+	return response
+}
+
+func (r *partition) origin() []int32 { return without(r.Replicas, r.Adding) }
+func (r *partition) target() []int32 { return without(r.Replicas, r.Removing) }
+
+// reassign moves a partition to target, or back to where it came from if that is nil.
+func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refusal *kerr.Error, reason string) {
+	switch {
+	case r == nil || r.topic.deleting:
+		return kerr.UnknownTopicOrPartition, "the partition does not exist or is being deleted"
+	case r.unreadable:
+		return kerr.UnknownServerError, znode.StatePath(r.topic.name, r.index) + " cannot be read"
+	case target == nil && !r.Reassigning():
+		return kerr.NoReassignmentInProgress, "the partition is not being reassigned"
+	case target == nil:
+		target = r.origin()
+	}
+	if err := znode.CheckReplicas(target); err != nil {
+		return kerr.InvalidReplicaAssignment, err.Error()
+	}
+	absent := filter(without(target, r.origin()), func(id int32) bool { return p.brokers[id] == nil })
+	if onlyToLive && len(absent) > 0 {
+		return kerr.InvalidReplicaAssignment, fmt.Sprintf("broker %d is not alive", absent[0])
+	}
+	if !slices.Equal(target, r.target()) {
+		p.assign(r, p.route(r, slices.Clone(target)))
+		p.reconcile(r, cause{fence: true})
+	}
+	return nil, ""
+}
+
+// route is the assignment that holds both the old replicas and the new.
+func (p *Planner) route(r *partition, target []int32) znode.Assignment {
+	if !r.started {
+		return znode.Assignment{Replicas: target}
+	}
+	origin := r.origin()
+	replicas := union(target, origin)
+	// Replicas added for an earlier target are dropped at once, unless the data may be on them alone.
+	if !overlap(p.eligible(r, r.state.ISR), replicas) {
+		replicas = union(replicas, r.Replicas)
+	}
+	return znode.Assignment{Replicas: replicas, Adding: without(replicas, origin), Removing: without(replicas, target)}
+}
+
+// completeReassignment drops the old replicas once all the new ones are in sync, and reports whether it did.
+func (p *Planner) completeReassignment(r *partition, inSync []int32) bool {
+	if !r.Reassigning() || len(without(r.target(), inSync)) > 0 {
+		return false
+	}
+	p.assign(r, znode.Assignment{Replicas: r.target()})
+	return true
+}
+
+func (p *Planner) assign(r *partition, next znode.Assignment) {
+	dropped := without(r.Replicas, next.Replicas)
+	news := p.note(r)
+	news.added = union(news.added, without(next.Replicas, r.Replicas))
+	news.stopped = without(news.stopped, next.Replicas)
+	r.Assignment, r.doomed, r.failed = next, without(r.doomed, next.Replicas), without(r.failed, dropped)
+	if r.started {
+		p.doom(r, dropped)
+	}
+	if !slices.Contains(p.step.reassigned, r.topic) {
+		p.step.reassigned = append(p.step.reassigned, r.topic)
+	}
+}
+
+func (p *Planner) observeReassignment(seen Reassignment) {
+	p.reassignment = seen
+	for _, request := range seen.Requests {
+		target := append([]int32{}, request.Replicas...) // the znode cannot cancel
+		if refusal, reason := p.reassign(p.topics[request.Topic].partition(request.Partition), target, false); refusal != nil {
+			p.warn("%s: %s-%d is skipped: %s", znode.ReassignmentPath, request.Topic, request.Partition, reason)
+		}
+	}
+	if len(seen.Requests) == 0 {
+		p.step.Writes.Reassignment = &seen
+	}
+}
+
+// pruneReassignment takes finished and overruled moves out of the znode; old tools wait for it to go.
+func (p *Planner) pruneReassignment() {
+	if len(p.reassignment.Requests) == 0 {
+		return
+	}
+	remaining := slices.DeleteFunc(slices.Clone(p.reassignment.Requests), func(request znode.PartitionRequest) bool {
+		r := p.topics[request.Topic].partition(request.Partition)
+		return r == nil || r.topic.deleting || !r.Reassigning() || !slices.Equal(r.target(), request.Replicas)
+	})
+	if len(remaining) < len(p.reassignment.Requests) {
+		p.step.Writes.Reassignment = &Reassignment{Requests: remaining, Version: p.reassignment.Version}
+		p.reassignment = Reassignment{Requests: remaining, Version: p.reassignment.Version + 1}
+	}
+}

@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Answered takes a broker's response to a message's Request.
+func (p *Planner) Answered(now time.Time, m Message, response kmsg.Response) Effects {
+	if !p.current(m) {
+		return Effects{}
+	}
+	switch response := response.(type) {
+	case *kmsg.LeaderAndISRResponse:
+		p.leadershipAnswered(m.Broker, response)
+	case *kmsg.StopReplicaResponse:
+		if request, ok := m.Request.(*kmsg.StopReplicaRequest); ok && response.ErrorCode == 0 {
+			p.stopAnswered(m.Broker, request, response)
+		}
+	}
+	return p.finish(now)
+}
+
+func (p *Planner) current(m Message) bool {
+	return p.brokers[m.Broker] != nil && p.brokers[m.Broker].Epoch == m.BrokerEpoch
+}
+
+// leadershipAnswered takes replicas offline that are on a failed disk, or whose folder holds another topic's log.
+func (p *Planner) leadershipAnswered(broker int32, response *kmsg.LeaderAndISRResponse) {
+	var failed []*partition
+	for _, t := range response.Topics {
+		for _, result := range t.Partitions {
+			if result.ErrorCode != kerr.KafkaStorageError.Code && result.ErrorCode != kerr.InconsistentTopicID.Code {
+				continue
+			}
+			if r := p.topicsByID[t.TopicID].partition(result.Partition); r != nil && p.online(r, broker) {
+				r.failed = append(r.failed, broker)
+				p.note(r).metadata = true
+				p.reconcile(r, cause{})
+				failed = append(failed, r)
+			}
+		}
+	}
+	if len(failed) > 0 {
+		p.warn("broker %d cannot use %d of its replicas, among them %s; they are offline until it restarts", broker, len(failed), failed[0])
+	}
+}
+
+func (p *Planner) stopAnswered(broker int32, request *kmsg.StopReplicaRequest, response *kmsg.StopReplicaResponse) {
+	// Only the answer to the latest kind of order counts: an earlier one may have been a mere stop.
+	ordered := map[*partition]bool{}
+	for _, t := range request.Topics {
+		for _, order := range t.PartitionStates {
+			if r := p.topics[t.Topic].partition(order.Partition); r != nil {
+				ordered[r] = order.Delete && r.topic.deleting == (order.LeaderEpoch == epochOfDeletion)
+			}
+		}
+	}
+	var topics []*topic
+	for _, result := range response.Partitions {
+		r := p.topics[result.Topic].partition(result.Partition)
+		if !ordered[r] {
+			continue
+		}
+		if result.ErrorCode != 0 {
+			p.warn("broker %d could not delete %s (%v); it will be asked again when it restarts", broker, r, kerr.ErrorForCode(result.ErrorCode))
+			continue
+		}
+		r.doomed = without(r.doomed, []int32{broker})
+		if !slices.Contains(topics, r.topic) {
+			topics = append(topics, r.topic)
+		}
+	}
+	for _, t := range topics {
+		p.finishDeletion(t)
+	}
+}

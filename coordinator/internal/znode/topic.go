@@ -1,0 +1,187 @@
+package znode
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// NoLeader is the leader of an offline partition.
+const NoLeader int32 = -1
+
+// Assignment is where one partition lives. During a reassignment Replicas
+// holds old and new alike. The slices are never changed in place.
+type Assignment struct{ Replicas, Adding, Removing []int32 }
+
+// Reassigning reports whether the partition is on the move.
+func (a Assignment) Reassigning() bool { return len(a.Adding)+len(a.Removing) > 0 }
+
+// Equal compares order as well as membership.
+func (a Assignment) Equal(b Assignment) bool {
+	return slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing)
+}
+
+// Topic is the content of a topic's znode. ID is zero if an old tool wrote it.
+type Topic struct {
+	ID         [16]byte
+	Partitions []Assignment
+}
+
+type topicJSON struct {
+	Version    int                `json:"version"`
+	ID         string             `json:"topic_id,omitempty"`
+	Partitions map[string][]int32 `json:"partitions"`
+	Adding     map[string][]int32 `json:"adding_replicas"`
+	Removing   map[string][]int32 `json:"removing_replicas"`
+}
+
+// Encode spells the topic as version 3.
+func (t Topic) Encode() []byte {
+	j := topicJSON{Version: 3, Partitions: map[string][]int32{}, Adding: map[string][]int32{}, Removing: map[string][]int32{}}
+	if t.ID != [16]byte{} {
+		j.ID = FormatID(t.ID)
+	}
+	for i, a := range t.Partitions {
+		key := strconv.Itoa(i)
+		j.Partitions[key] = a.Replicas
+		if len(a.Adding) > 0 {
+			j.Adding[key] = a.Adding
+		}
+		if len(a.Removing) > 0 {
+			j.Removing[key] = a.Removing
+		}
+	}
+	return encode(j)
+}
+
+// DecodeTopic reads versions 1 to 3.
+func DecodeTopic(data []byte) (Topic, error) {
+	var j topicJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return Topic{}, err
+	}
+	var t Topic
+	if j.ID != "" {
+		id, err := base64.RawURLEncoding.DecodeString(j.ID)
+		if err != nil || len(id) != len(t.ID) {
+			return Topic{}, fmt.Errorf("topic_id %q is not 16 bytes in base64", j.ID)
+		}
+		t.ID = [16]byte(id)
+	}
+	for i := range len(j.Partitions) {
+		key := strconv.Itoa(i)
+		t.Partitions = append(t.Partitions, Assignment{j.Partitions[key], j.Adding[key], j.Removing[key]})
+	}
+	return t, t.Check()
+}
+
+// Check refuses a topic that no controller could act on.
+func (t Topic) Check() error {
+	if len(t.Partitions) == 0 {
+		return errors.New("no partitions")
+	}
+	for i, a := range t.Partitions {
+		if err := CheckReplicas(a.Replicas); err != nil {
+			return fmt.Errorf("partition %d: %w", i, err)
+		}
+		if !slices.ContainsFunc(a.Replicas, func(id int32) bool { return !slices.Contains(a.Removing, id) }) {
+			return fmt.Errorf("partition %d: every replica is being removed", i)
+		}
+	}
+	return nil
+}
+
+// CheckReplicas refuses a list that is empty or holds a negative or repeated broker id.
+func CheckReplicas(replicas []int32) error {
+	if len(replicas) == 0 {
+		return errors.New("no replicas")
+	}
+	sorted := slices.Sorted(slices.Values(replicas))
+	if sorted[0] < 0 {
+		return fmt.Errorf("the broker id %d is negative", sorted[0])
+	}
+	if len(slices.Compact(sorted)) != len(replicas) {
+		return errors.New("a broker is listed twice")
+	}
+	return nil
+}
+
+// CheckTopicName applies Kafka's rule. A topic's name becomes the name of a folder on every replica.
+func CheckTopicName(name string) error {
+	legal := name != "" && name != "." && name != ".." && len(name) <= 249
+	for _, c := range []byte(name) {
+		legal = legal && (c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '.' || c == '_' || c == '-')
+	}
+	if !legal {
+		return fmt.Errorf("%q is not a legal topic name", name)
+	}
+	return nil
+}
+
+// State is a partition's leadership. ISR is never changed in place.
+type State struct {
+	Leader, LeaderEpoch, ControllerEpoch int32
+	ISR                                  []int32
+	// Recovering is set from an unclean election until the leader reports back.
+	Recovering bool
+	// PartitionEpoch is the znode's version, not part of its data.
+	PartitionEpoch int32
+}
+
+type stateJSON struct {
+	ControllerEpoch int32   `json:"controller_epoch"`
+	Leader          *int32  `json:"leader"`
+	Version         int     `json:"version"`
+	LeaderEpoch     *int32  `json:"leader_epoch"`
+	ISR             []int32 `json:"isr"`
+	Recovery        int8    `json:"leader_recovery_state,omitempty"`
+}
+
+// RecoveryState is Recovering as Kafka numbers it.
+func (s State) RecoveryState() int8 {
+	if s.Recovering {
+		return 1
+	}
+	return 0
+}
+
+// Encode spells the state.
+func (s State) Encode() []byte {
+	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState()})
+}
+
+// DecodeState reads a state znode that has the given version.
+func DecodeState(data []byte, version int32) (State, error) {
+	var j stateJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return State{}, err
+	}
+	if j.Leader == nil || j.LeaderEpoch == nil || j.ISR == nil {
+		return State{}, errors.New("leader, leader_epoch or isr is missing")
+	}
+	return State{*j.Leader, *j.LeaderEpoch, j.ControllerEpoch, j.ISR, j.Recovery == 1, version}, nil
+}
+
+// PartitionRequest is an entry of the reassignment or the preferred-election znode; the latter has no Replicas.
+type PartitionRequest struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Replicas  []int32 `json:"replicas,omitempty"`
+}
+
+// EncodePartitionRequests spells one of those znodes.
+func EncodePartitionRequests(requests []PartitionRequest) []byte {
+	return encode(object{"version": 1, "partitions": requests})
+}
+
+// DecodePartitionRequests reads one of those znodes.
+func DecodePartitionRequests(data []byte) ([]PartitionRequest, error) {
+	var j struct{ Partitions []PartitionRequest }
+	if err := json.Unmarshal(data, &j); err != nil {
+		return nil, err
+	}
+	return j.Partitions, nil
+}

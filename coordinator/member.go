@@ -1,0 +1,238 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/membership"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// leavePatience bounds Leave when ZooKeeper is away; the znodes then go with the session.
+const leavePatience = 2 * time.Second
+
+// Endpoint is one advertised listener. Protocol is PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.
+type Endpoint struct {
+	Listener, Protocol, Host string
+	Port                     int32
+}
+
+// Broker is what a broker tells the cluster about itself. Rack may be empty.
+type Broker struct {
+	ID        int32
+	Rack      string
+	Endpoints []Endpoint
+}
+
+// Peer is one connection to a broker. It dials lazily, redials after an error,
+// and sends each request in the version set on it. Request must return when
+// its context ends, and is never called concurrently.
+type Peer interface {
+	Request(context.Context, kmsg.Request) (kmsg.Response, error)
+	Close()
+}
+
+// MemberOptions describes the broker that joins, and how it acts as controller.
+type MemberOptions struct {
+	// Broker must already be listening, and must go on until Leave has returned.
+	Broker              Broker
+	InterBrokerListener string
+	// Dial makes the controller's connections, to its own broker too. It must not block.
+	Dial func(Endpoint) Peer
+	// MayHaveLostWrites says that the broker cannot vouch for all it once held.
+	// Join records that, and a klamm controller then takes it out of every ISR.
+	MayHaveLostWrites bool
+	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
+	UncleanElection func(topic string) bool
+	// FastFailover lets klamm brokers remove each other's registration as soon as the process is gone.
+	DeleteTopicEnable, AutoLeaderRebalance, FastFailover bool
+	LeaderImbalanceCheckInterval                         time.Duration
+	LeaderImbalancePercent                               int
+}
+
+// Member is a broker's place in the cluster.
+type Member struct {
+	client    *Client
+	options   MemberOptions
+	registrar *membership.Registrar
+	sentry    *membership.Sentry
+	office    office
+	stop      context.CancelFunc
+	done      chan struct{}
+	leave     sync.Once
+}
+
+// Join registers a broker and keeps it registered, across sessions, until Leave
+// or Close. It stands for election and runs the controller while elected. The
+// controller may call the broker before Join has returned.
+//
+// The registration of a dead klamm process with the same id is replaced, a
+// dead Java broker's is waited out, and a live broker's is an error.
+func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, error) {
+	self, err := options.self()
+	if err != nil {
+		return nil, err
+	}
+	self.Logger = c.logger
+	m := &Member{client: c, options: options, done: make(chan struct{})}
+	m.registrar, m.sentry = membership.NewRegistrar(self, options.MayHaveLostWrites), membership.NewSentry(self)
+	m.office = office{options: options, logger: c.logger}
+	if err := m.register(ctx); err != nil {
+		m.withdraw() // the write may have been applied
+		return nil, fmt.Errorf("registering broker %d: %w", self.ID, err)
+	}
+	life, stop := context.WithCancel(c.life)
+	m.stop = stop
+	c.loops.Go(func() {
+		defer close(m.done)
+		for life.Err() == nil {
+			s, err := c.keeper.Session(life)
+			if err != nil {
+				return
+			}
+			m.attend(life, s)
+		}
+	})
+	return m, nil
+}
+
+func (o MemberOptions) self() (membership.Self, error) {
+	self := membership.Self{ID: o.Broker.ID, Listener: o.InterBrokerListener, FastFailover: o.FastFailover}
+	self.Rack = o.Broker.Rack
+	for _, e := range o.Broker.Endpoints {
+		self.Endpoints = append(self.Endpoints, znode.Endpoint(e))
+	}
+	if _, advertised := self.Endpoint(self.Listener); !advertised {
+		return self, fmt.Errorf("the inter-broker listener %q is not advertised", self.Listener)
+	}
+	if _, err := znode.DecodeBroker(self.Encode(time.Time{})); err != nil {
+		return self, fmt.Errorf("advertised listeners: %w", err)
+	}
+	if self.ID < 0 {
+		return self, fmt.Errorf("broker.id %d is negative", self.ID)
+	}
+	if o.Dial == nil {
+		return self, errors.New("MemberOptions.Dial is nil")
+	}
+	return self, nil
+}
+
+func (m *Member) register(ctx context.Context) error {
+	return m.client.retry(ctx, func(s *session.Session) error {
+		w := s.NewWatcher()
+		defer w.Close()
+		return m.registrar.Maintain(ctx, s, w)
+	})
+}
+
+// attend keeps the broker registered and the seat filled for as long as one session lasts.
+func (m *Member) attend(ctx context.Context, s *session.Session) {
+	ctx, cancel := s.Bind(ctx)
+	var sentry sync.WaitGroup
+	defer sentry.Wait()
+	defer cancel()
+	defer m.office.resign()
+	if m.options.FastFailover {
+		sentry.Go(func() { m.sentry.Run(ctx, s) })
+	}
+	w := s.NewWatcher()
+	defer w.Close()
+	backoff := session.Backoff{Limit: 2 * time.Second}
+	for {
+		w.Stale()
+		seat, err := m.converge(ctx, s, w)
+		if err == nil {
+			backoff.Reset()
+			err = m.awaitChange(ctx, s, w, seat)
+		}
+		if err != nil && ctx.Err() == nil {
+			m.client.logger.Warn().Err(err).Msg("cannot keep up this broker's place in ZooKeeper; trying again")
+			session.Pause(ctx, backoff.Next())
+		}
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Seat, error) {
+	if err := m.registrar.Maintain(ctx, s, w); err != nil {
+		if errors.Is(err, membership.ErrIDInUse) {
+			m.office.resign()
+			err = errors.Join(err, m.registrar.StandDown(ctx, s))
+		}
+		return membership.Seat{}, err
+	}
+	seat, err := m.registrar.Stand(ctx, s, w)
+	if err == nil {
+		m.office.follow(ctx, s, seat)
+	}
+	return seat, err
+}
+
+func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session.Watcher, seat membership.Seat) error {
+	// A controller that keeps its seat for longer than a session lasts is alive, and has seen this registration.
+	settled := time.NewTimer(2 * s.Timeout())
+	defer settled.Stop()
+	for {
+		select {
+		case <-settled.C:
+			if err := m.registrar.RetractLoss(ctx, s, seat); err != nil {
+				return err
+			}
+		case <-w.Changed():
+			return nil
+		case <-m.office.ended():
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// BrokerEpoch identifies the broker's latest registration. It rises with each new one.
+func (m *Member) BrokerEpoch() int64 { return m.registrar.Epoch() }
+
+// IsController reports whether this broker is the controller, as far as it can tell.
+func (m *Member) IsController() bool { return m.office.incumbent() != nil }
+
+// Leave stops the controller if it runs here, and removes the broker's znodes. It returns within about two seconds.
+func (m *Member) Leave() {
+	m.leave.Do(func() {
+		m.stop()
+		<-m.done
+		m.withdraw()
+	})
+}
+
+func (m *Member) withdraw() {
+	ctx, cancel := context.WithTimeout(m.client.life, leavePatience)
+	defer cancel()
+	s, err := m.client.keeper.Session(ctx)
+	if err == nil {
+		err = m.registrar.Withdraw(ctx, s)
+	}
+	if err != nil && m.client.life.Err() == nil {
+		m.client.logger.Warn().Err(err).Msg("cannot remove this broker's registration; it will go when its session expires")
+	}
+}
+
+// ReportLogDirFailure asks the controller to find out which of this broker's
+// replicas are lost. It keeps trying while ZooKeeper is away, until ctx ends.
+func (m *Member) ReportLogDirFailure(ctx context.Context) error {
+	for {
+		err := m.client.retry(ctx, func(s *session.Session) error {
+			_, err := s.Multi(ctx, session.CreateSequential(znode.LogDirEventPrefix, znode.EncodeLogDirEvent(m.options.Broker.ID)))
+			return err
+		})
+		if !errors.Is(err, ErrUnavailable) || ctx.Err() != nil || m.client.life.Err() != nil {
+			return err
+		}
+	}
+}

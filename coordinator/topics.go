@@ -1,0 +1,160 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// Errors of the calls on topics.
+var (
+	ErrTopicExists   = errors.New("the topic already exists")
+	ErrTopicDeleting = errors.New("the topic is being deleted")
+	ErrNoTopic       = errors.New("no such topic")
+	ErrConflict      = errors.New("the topic's partition count has changed")
+)
+
+// Topic is a topic as ZooKeeper holds it.
+type Topic struct {
+	ID [16]byte
+	// Assignment lists each partition's replicas, the preferred leader first.
+	Assignment            [][]int32
+	Reassigning, Deleting bool
+}
+
+// CreateTopic writes a topic and its config in one step. The controller then gives its partitions leaders.
+func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]int32, config map[string]string) (id [16]byte, err error) {
+	topic := znode.Topic{Partitions: appendAssignments(nil, assignment)}
+	if err := errors.Join(znode.CheckTopicName(name), topic.Check()); err != nil {
+		return id, err
+	}
+	if topic.ID, err = znode.NewID(rand.Reader); err != nil {
+		return id, err
+	}
+	err = c.editTopic(ctx, name, func(s *session.Session, t topicNodes) error {
+		switch existing, _ := znode.DecodeTopic(t.topic.Data); {
+		case existing.ID == topic.ID: // an attempt whose reply was lost
+			return nil
+		case t.marker.Exists:
+			return ErrTopicDeleting
+		case t.topic.Exists:
+			return ErrTopicExists
+		}
+		_, err := s.Multi(ctx,
+			session.Put(znode.ConfigPath("topics", name), znode.EncodeConfig(config), t.config),
+			session.Create(znode.TopicPath(name), topic.Encode()))
+		return err
+	})
+	if err != nil {
+		return id, err
+	}
+	return topic.ID, nil
+}
+
+// Topic reads a topic, or fails with ErrNoTopic.
+func (c *Client) Topic(ctx context.Context, name string) (topic Topic, err error) {
+	err = c.editTopic(ctx, name, func(_ *session.Session, t topicNodes) error {
+		content, err := t.decode()
+		if err != nil {
+			return err
+		}
+		topic = Topic{ID: content.ID, Deleting: t.marker.Exists}
+		for _, a := range content.Partitions {
+			topic.Assignment = append(topic.Assignment, a.Replicas)
+			topic.Reassigning = topic.Reassigning || a.Reassigning()
+		}
+		return nil
+	})
+	return topic, err
+}
+
+// AddPartitions grows a topic. It fails with ErrConflict unless the topic has
+// expectedCount partitions, and with ErrNoTopic if it is being deleted.
+func (c *Client) AddPartitions(ctx context.Context, name string, expectedCount int, added [][]int32) error {
+	var attempted []byte
+	return c.editTopic(ctx, name, func(s *session.Session, t topicNodes) error {
+		content, err := t.decode()
+		switch {
+		case err != nil:
+			return err
+		case t.marker.Exists:
+			return fmt.Errorf("%w: %w", ErrNoTopic, ErrTopicDeleting)
+		case bytes.Equal(t.topic.Data, attempted):
+			return nil
+		case len(content.Partitions) != expectedCount:
+			return ErrConflict
+		}
+		content.Partitions = appendAssignments(content.Partitions, added)
+		if err := content.Check(); err != nil {
+			return err
+		}
+		data := content.Encode()
+		if _, err = s.Multi(ctx, session.Put(znode.TopicPath(name), data, t.topic)); errors.Is(err, ErrUnavailable) {
+			attempted = data
+		}
+		return err
+	})
+}
+
+// DeleteTopic asks the controller to delete a topic, or fails with ErrNoTopic. Asking twice is no error.
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	var attempted int64 // the czxid of the topic, which may be gone or replaced before a retry
+	return c.editTopic(ctx, name, func(s *session.Session, t topicNodes) error {
+		switch {
+		case attempted != 0 && attempted != t.topic.Stat.Czxid:
+			return nil
+		case !t.topic.Exists:
+			return ErrNoTopic
+		case t.marker.Exists:
+			return nil
+		}
+		attempted = t.topic.Stat.Czxid
+		_, err := s.Multi(ctx, session.Check(znode.TopicPath(name), session.AnyVersion), session.Create(znode.DeletionPath(name), nil))
+		return err
+	})
+}
+
+type topicNodes struct {
+	name                  string
+	topic, config, marker session.Node
+}
+
+func (t topicNodes) decode() (znode.Topic, error) {
+	if !t.topic.Exists {
+		return znode.Topic{}, ErrNoTopic
+	}
+	content, err := znode.DecodeTopic(t.topic.Data)
+	if err != nil {
+		return content, fmt.Errorf("%s is malformed: %w", znode.TopicPath(t.name), err)
+	}
+	return content, nil
+}
+
+// editTopic shows edit a topic's znodes, again after each conflict or lost connection.
+func (c *Client) editTopic(ctx context.Context, name string, edit func(*session.Session, topicNodes) error) error {
+	if znode.CheckTopicName(name) != nil {
+		return fmt.Errorf("topic %q: %w", name, ErrNoTopic)
+	}
+	paths := []string{znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DeletionPath(name)}
+	err := c.retry(ctx, func(s *session.Session) error {
+		return readAndEdit(ctx, s, paths, func(nodes []session.Node) error {
+			return edit(s, topicNodes{name, nodes[0], nodes[1], nodes[2]})
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("topic %s: %w", name, err)
+	}
+	return nil
+}
+
+func appendAssignments(to []znode.Assignment, replicas [][]int32) []znode.Assignment {
+	for _, r := range replicas {
+		to = append(to, znode.Assignment{Replicas: r})
+	}
+	return to
+}

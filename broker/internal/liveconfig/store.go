@@ -1,0 +1,192 @@
+// Package liveconfig owns the settings in force: the broker's own under the
+// dynamic ones from ZooKeeper, and each topic's on top of those.
+//
+// A slow read of ZooKeeper never replaces a newer change. A Store is safe for
+// concurrent use, and Broker and Topic never wait for ZooKeeper.
+package liveconfig
+
+import (
+	"context"
+	"maps"
+	"strconv"
+	"sync"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm/klamm/broker/internal/settings"
+)
+
+// The kinds of entity under /config, and the name of the entity that holds a kind's defaults.
+const (
+	Topics        = "topics"
+	Brokers       = "brokers"
+	DefaultEntity = "<default>"
+)
+
+// parallelReads bounds the ZooKeeper reads of one Refresh.
+const parallelReads = 32
+
+// ZooKeeper holds the dynamic configs.
+type ZooKeeper interface {
+	Config(ctx context.Context, kind, name string) (map[string]string, error)
+	WatchConfigs(ctx context.Context, kinds []string, apply func(kind, name string, config map[string]string)) error
+}
+
+type entity struct{ kind, name string }
+
+// read is a Refresh of one entity.
+type read struct{ entity entity }
+
+// Store holds the settings in force.
+type Store struct {
+	zooKeeper ZooKeeper
+	self      string
+	logger    zerolog.Logger
+
+	// applying orders changes with their callbacks, and guards changed.
+	applying sync.Mutex
+	changed  func(topic string)
+
+	mu       sync.RWMutex
+	entities map[entity]map[string]string // only those with settings
+	// reads holds those in flight that the watch has not overtaken.
+	reads    map[*read]struct{}
+	broker   *settings.Settings
+	defaults *settings.Topic
+	topics   map[string]*settings.Topic // only those with overrides
+}
+
+// Open reads every dynamic config and follows changes until ZooKeeper's client is closed.
+func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKeeper ZooKeeper, logger zerolog.Logger) (*Store, error) {
+	defaults, _ := static.Topic(nil)
+	s := &Store{
+		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger, changed: func(string) {},
+		entities: map[entity]map[string]string{}, reads: map[*read]struct{}{},
+		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{},
+	}
+	err := zooKeeper.WatchConfigs(ctx, []string{Brokers, Topics}, func(kind, name string, config map[string]string) {
+		s.put(entity{kind, name}, config, nil)
+	})
+	return s, err
+}
+
+// OnChange names the function to call after a topic's settings change, with "" for
+// every topic's. It is called once at the start, for what changed before.
+func (s *Store) OnChange(changed func(topic string)) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.changed = changed
+	changed("")
+}
+
+// Broker returns the broker's settings.
+func (s *Store) Broker() *settings.Settings {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.broker
+}
+
+// Topic returns a topic's settings, which the caller must not change.
+func (s *Store) Topic(name string) *settings.Topic {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if topic := s.topics[name]; topic != nil {
+		return topic
+	}
+	return s.defaults
+}
+
+// Overrides returns what is set on a topic itself, which the caller must not change.
+func (s *Store) Overrides(topic string) map[string]string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.entities[entity{Topics, topic}]
+}
+
+// Refresh reads entities now, for a caller that cannot wait for the watch.
+func (s *Store) Refresh(ctx context.Context, kind string, names ...string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	for _, name := range names {
+		group.Go(func() error {
+			r := &read{entity{kind, name}}
+			s.setReading(r, true)
+			defer s.setReading(r, false)
+			config, err := s.zooKeeper.Config(ctx, kind, name)
+			if err == nil {
+				s.put(r.entity, config, r)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (s *Store) setReading(r *read, reading bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if reading {
+		s.reads[r] = struct{}{}
+	} else {
+		delete(s.reads, r)
+	}
+}
+
+// put stores a config that the watch brought, or a read if it is not nil.
+func (s *Store) put(e entity, config map[string]string, r *read) {
+	if e.kind == Brokers && e.name != s.self && e.name != DefaultEntity {
+		return
+	}
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	warnings, changed := s.store(e, config, r)
+	for _, warning := range warnings {
+		s.logger.Warn().Str("znode", "/config/"+e.kind+"/"+e.name).Msg(warning)
+	}
+	switch {
+	case !changed:
+	case e.kind == Topics:
+		s.changed(e.name)
+	default:
+		s.changed("")
+	}
+}
+
+func (s *Store) store(e entity, config map[string]string, r *read) (warnings []string, changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, current := s.reads[r]; r != nil && !current {
+		return nil, false
+	}
+	if r == nil {
+		maps.DeleteFunc(s.reads, func(other *read, _ struct{}) bool { return other.entity == e })
+	}
+	if maps.Equal(s.entities[e], config) {
+		return nil, false
+	}
+	if s.entities[e] = config; len(config) == 0 {
+		delete(s.entities, e)
+	}
+	if e.kind == Topics {
+		return s.resolve(e.name), true
+	}
+	s.broker, warnings = s.broker.WithDynamic(s.entities[entity{Brokers, DefaultEntity}], s.entities[entity{Brokers, s.self}])
+	defaults, _ := s.broker.Topic(nil)
+	s.defaults = &defaults
+	for name := range s.topics {
+		s.resolve(name)
+	}
+	return warnings, true
+}
+
+func (s *Store) resolve(name string) (warnings []string) {
+	overrides := s.entities[entity{Topics, name}]
+	if len(overrides) == 0 {
+		delete(s.topics, name)
+		return nil
+	}
+	topic, warnings := s.broker.Topic(overrides)
+	s.topics[name] = &topic
+	return warnings
+}

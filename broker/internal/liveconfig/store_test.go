@@ -1,0 +1,79 @@
+package liveconfig
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/settings"
+)
+
+// scripted lets a test choose the order of a read's answer and the watch's.
+type scripted struct {
+	watch func(kind, name string, config map[string]string)
+	read  func() map[string]string
+}
+
+func (s *scripted) Config(context.Context, string, string) (map[string]string, error) {
+	return s.read(), nil
+}
+
+func (s *scripted) WatchConfigs(_ context.Context, _ []string, apply func(string, string, map[string]string)) error {
+	s.watch = apply
+	return nil
+}
+
+func open(t *testing.T) (*Store, *scripted) {
+	static, _, err := settings.Load("", nil, []string{"zookeeper.connect=127.0.0.1:1", "listeners=PLAINTEXT://127.0.0.1:0"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	zooKeeper := new(scripted)
+	store, err := Open(t.Context(), static, 1, zooKeeper, zerolog.Nop())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return store, zooKeeper
+}
+
+func minISR(n string) map[string]string { return map[string]string{"min.insync.replicas": n} }
+
+func TestLayersAndCallbacks(t *testing.T) {
+	store, zooKeeper := open(t)
+	var changed []string
+	store.OnChange(func(topic string) { changed = append(changed, topic) })
+	zooKeeper.watch(Topics, "own", minISR("5"))
+	zooKeeper.watch(Topics, "other", map[string]string{"retention.ms": "1"})
+	zooKeeper.watch(Brokers, DefaultEntity, minISR("2"))
+	zooKeeper.watch(Brokers, "1", minISR("3"))
+	zooKeeper.watch(Brokers, "2", minISR("4"))
+	zooKeeper.watch(Topics, "own", minISR("5"))
+	for topic, want := range map[string]int{"own": 5, "other": 3, "plain": 3} {
+		if got := store.Topic(topic).MinInsyncReplicas; got != want {
+			t.Errorf("%s has a minimum of %d, want %d", topic, got, want)
+		}
+	}
+	if want := []string{"", "own", "other", "", ""}; !slices.Equal(changed, want) {
+		t.Errorf("changes %q, want %q", changed, want)
+	}
+}
+
+func TestASlowReadDoesNotUndoALaterChange(t *testing.T) {
+	store, zooKeeper := open(t)
+	zooKeeper.read = func() map[string]string { return minISR("2") }
+	if err := store.Refresh(t.Context(), Topics, "t"); err != nil || store.Topic("t").MinInsyncReplicas != 2 {
+		t.Fatalf("not refreshed: %v", err)
+	}
+	zooKeeper.read = func() map[string]string {
+		zooKeeper.watch(Topics, "t", nil)
+		return minISR("2")
+	}
+	if err := store.Refresh(t.Context(), Topics, "t"); err != nil || store.Topic("t").MinInsyncReplicas != 1 {
+		t.Fatalf("the stale read won: %v", err)
+	}
+	if len(store.entities)+len(store.topics)+len(store.reads) != 0 {
+		t.Fatal("a topic without settings still takes memory")
+	}
+}

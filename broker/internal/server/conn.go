@@ -1,0 +1,241 @@
+package server
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
+
+// maxPendingReplies bounds a connection's pipeline. Clients keep five requests in flight.
+const maxPendingReplies = 64
+
+// connection is served by a reader, which answers what it can at once, and, from
+// the first reply that has to wait, by a responder. The writer belongs to the
+// responder while pending is above zero and to the reader otherwise.
+type connection struct {
+	server *Server
+	socket *net.TCPConn
+	ctx    context.Context
+	cancel context.CancelFunc
+	call   Call
+	in     frameReader
+	out    replyWriter
+
+	queue   chan queuedReply
+	pending atomic.Int32
+	drained sync.WaitGroup
+}
+
+type queuedReply struct {
+	Reply
+	correlationID int32
+	version       int16
+}
+
+func (s *Server) serveConn(listener string, socket *net.TCPConn) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return
+	}
+	if s.config.SendBuffer > 0 {
+		_ = socket.SetWriteBuffer(s.config.SendBuffer)
+	}
+	if s.config.ReceiveBuffer > 0 {
+		_ = socket.SetReadBuffer(s.config.ReceiveBuffer)
+	}
+	c := &connection{server: s, socket: socket}
+	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	defer c.cancel()
+	c.call = Call{Listener: listener, Host: hostOf(socket)}
+	c.in.init(socket, raw, s.budget, s.config.MaxIdle)
+	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: s.config.MaxIdle}
+
+	c.report(guarded(c.readRequests))
+	c.in.release()
+	c.drained.Wait()
+	if c.queue != nil {
+		close(c.queue)
+	}
+	_ = c.out.flush()
+}
+
+func (c *connection) readRequests() error {
+	for c.ctx.Err() == nil {
+		head, err := c.fill(wire.SizeBytes + wire.MinRequestBytes)
+		if err != nil {
+			return err
+		}
+		size := int(int32(binary.BigEndian.Uint32(head)))
+		header := wire.PeekHeader(head[wire.SizeBytes:])
+		route, err := c.server.route(header, size)
+		if err != nil {
+			return err
+		}
+		frame, err := c.fill(wire.SizeBytes + size)
+		if err != nil {
+			return err
+		}
+		if err := c.serve(route, header, frame); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fill returns the next n bytes. Replies are flushed only when it has to wait for
+// them, so requests that arrived together are answered by one write.
+func (c *connection) fill(n int) ([]byte, error) {
+	if !c.in.has(n) && c.pending.Load() == 0 {
+		if err := c.out.flush(); err != nil {
+			return nil, err
+		}
+	}
+	return c.in.peek(c.ctx, n)
+}
+
+func (s *Server) route(header wire.Header, size int) (*Route, error) {
+	if size < wire.MinRequestBytes || size > s.config.MaxRequestBytes {
+		return nil, fmt.Errorf("a request of %d bytes is outside socket.request.max.bytes=%d; TLS or HTTP on a plaintext listener looks like this",
+			size, s.config.MaxRequestBytes)
+	}
+	route := s.routes[header.Key]
+	switch {
+	case route == nil:
+		return nil, fmt.Errorf("API %d (%s) is not served", header.Key, kmsg.NameForKey(header.Key))
+	case !route.serves(header.Version) && route.Unsupported == nil:
+		return nil, fmt.Errorf("%s v%d is not served, only v%d to v%d", route.Key.Name(), header.Version, route.MinVersion, route.MaxVersion)
+	case route.MaxBytes > 0 && size > route.MaxBytes:
+		return nil, fmt.Errorf("a %s request of %d bytes is over its limit of %d", route.Key.Name(), size, route.MaxBytes)
+	}
+	return route, nil
+}
+
+func (r *Route) serves(version int16) bool {
+	return r.MinVersion <= version && version <= r.MaxVersion
+}
+
+// serve handles one frame and consumes it.
+func (c *connection) serve(route *Route, header wire.Header, frame []byte) error {
+	if !route.serves(header.Version) {
+		c.in.discard(len(frame))
+		response := route.Unsupported()
+		return c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
+	}
+	if route.Borrows {
+		defer c.in.discard(len(frame))
+	} else {
+		frame = slices.Clone(frame)
+		c.in.discard(len(frame))
+	}
+	header, request, err := wire.DecodeRequest(frame[wire.SizeBytes:])
+	if err != nil {
+		return err
+	}
+	if !route.Pipelined {
+		c.drained.Wait()
+		if err := c.out.flush(); err != nil {
+			return err
+		}
+	}
+	if c.call.ClientID != string(header.ClientID) {
+		c.call.ClientID = string(header.ClientID)
+	}
+	c.call.Request = request
+	reply := route.Serve(c.ctx, &c.call)
+	c.call.Request = nil
+	if reply.HangUp != nil || (reply.Response == nil && reply.Pending == nil) {
+		return reply.HangUp
+	}
+	return c.send(queuedReply{reply, header.CorrelationID, header.Version})
+}
+
+func (c *connection) send(reply queuedReply) error {
+	if c.pending.Load() == 0 && reply.ready() {
+		return c.write(reply)
+	}
+	if c.queue == nil {
+		c.queue = make(chan queuedReply, maxPendingReplies)
+		c.server.running.Go(c.respond)
+	}
+	c.pending.Add(1)
+	c.drained.Add(1)
+	c.queue <- reply
+	return nil
+}
+
+func (r queuedReply) ready() bool { return r.Pending == nil || r.Pending.Ready() }
+
+func (c *connection) write(reply queuedReply) error {
+	if reply.Pending != nil {
+		reply.Response = reply.Pending.Wait(c.ctx)
+	}
+	reply.Response.SetVersion(reply.version)
+	return c.out.write(reply.correlationID, reply.Response, reply.Records)
+}
+
+func (c *connection) respond() {
+	for reply := range c.queue {
+		if err := guarded(func() error { return c.answer(reply) }); err != nil {
+			c.report(err)
+			c.cancel()
+			_ = c.socket.Close()
+		}
+		c.pending.Add(-1)
+		c.drained.Done()
+	}
+}
+
+// answer writes one queued reply, flushing only before a wait and at the end of the queue.
+func (c *connection) answer(reply queuedReply) error {
+	if !reply.ready() {
+		if err := c.out.flush(); err != nil {
+			return err
+		}
+	}
+	if err := c.write(reply); err != nil || len(c.queue) > 0 {
+		return err
+	}
+	return c.out.flush()
+}
+
+// errBug marks a panic. It costs the client its connection and not everyone the broker.
+var errBug = errors.New("internal error")
+
+func guarded(run func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: panic: %v\n%s", errBug, cause, debug.Stack())
+		}
+	}()
+	return run()
+}
+
+// report logs why a connection ended, unless the client simply went away.
+func (c *connection) report(err error) {
+	if err == nil {
+		return
+	}
+	for _, ordinary := range []error{io.EOF, net.ErrClosed, os.ErrDeadlineExceeded, context.Canceled, syscall.ECONNRESET, syscall.EPIPE} {
+		if errors.Is(err, ordinary) {
+			return
+		}
+	}
+	event := c.server.noisy.Warn
+	if errors.Is(err, errBug) {
+		event = c.server.config.Logger.Error
+	}
+	event().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closed a connection")
+}

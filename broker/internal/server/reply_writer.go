@@ -1,0 +1,128 @@
+package server
+
+import (
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
+
+const (
+	// sendfileBytes is where sendfile starts to beat a copy into one combined write.
+	sendfileBytes = 64 << 10
+	// writeBytes is how much is gathered for one write.
+	writeBytes = 128 << 10
+)
+
+// replyWriter gathers replies in pooled memory, which it holds only until the flush.
+type replyWriter struct {
+	socket   net.Conn
+	raw      syscall.RawConn
+	deadline lazyDeadline
+	timeout  time.Duration
+
+	buffer *wire.Buffer
+	unsent []byte
+}
+
+// fetchScratch is the working memory for laying out one Fetch response.
+type fetchScratch struct {
+	frame   wire.FetchFrame
+	lengths []int
+}
+
+var fetchScratches = sync.Pool{New: func() any { return new(fetchScratch) }}
+
+func (w *replyWriter) write(correlationID int32, response kmsg.Response, records []Records) (err error) {
+	if fetch, ok := response.(*kmsg.FetchResponse); ok {
+		return w.writeFetch(correlationID, fetch, records)
+	}
+	if w.unsent, err = wire.AppendResponse(w.gathered(), correlationID, response); err != nil {
+		return err
+	}
+	if len(w.unsent) >= writeBytes/2 {
+		return w.flush()
+	}
+	return nil
+}
+
+func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchResponse, records []Records) error {
+	scratch := fetchScratches.Get().(*fetchScratch)
+	defer func() {
+		fetchScratches.Put(scratch)
+		for _, r := range records {
+			if r != nil {
+				r.Release()
+			}
+		}
+	}()
+	scratch.lengths = scratch.lengths[:0]
+	for _, r := range records {
+		n := 0
+		if r != nil {
+			n = r.Len()
+		}
+		scratch.lengths = append(scratch.lengths, n)
+	}
+	frame := &scratch.frame
+	if err := frame.Encode(correlationID, response, scratch.lengths); err != nil {
+		return err
+	}
+	from := 0
+	for i, gap := range frame.Gaps {
+		if scratch.lengths[i] == 0 {
+			continue
+		}
+		w.unsent = append(w.gathered(), frame.Bytes[from:gap]...)
+		if err := w.writeRecords(records[i]); err != nil {
+			return err
+		}
+		from = gap
+	}
+	w.unsent = append(w.gathered(), frame.Bytes[from:]...)
+	return nil
+}
+
+func (w *replyWriter) writeRecords(records Records) error {
+	n := records.Len()
+	if n >= sendfileBytes || n > cap(w.unsent)-len(w.unsent) {
+		if err := w.flush(); err != nil {
+			return err
+		}
+	}
+	if n >= sendfileBytes {
+		return records.SendTo(w.raw)
+	}
+	unsent := w.gathered()
+	if err := records.ReadInto(unsent[len(unsent) : len(unsent)+n]); err != nil {
+		return err
+	}
+	w.unsent = unsent[:len(unsent)+n]
+	return nil
+}
+
+// gathered returns the unsent bytes, with room to append.
+func (w *replyWriter) gathered() []byte {
+	if w.buffer == nil {
+		w.buffer = wire.Borrow(writeBytes)
+		w.unsent = w.buffer.Bytes[:0]
+	}
+	return w.unsent
+}
+
+func (w *replyWriter) flush() error {
+	if w.buffer == nil {
+		return nil
+	}
+	err := w.deadline.extend(w.timeout)
+	if err == nil {
+		_, err = w.socket.Write(w.unsent)
+	}
+	w.buffer.Return()
+	w.buffer, w.unsent = nil, nil
+	return err
+}

@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Route says how one API is served.
+type Route struct {
+	Key                    kmsg.Key
+	MinVersion, MaxVersion int16
+	// MaxBytes bounds the frame below socket.request.max.bytes; 0 adds no bound.
+	MaxBytes int
+	// Pipelined requests are served while earlier replies are still pending, so
+	// Serve must not block for long. Any other waits for those replies first.
+	Pipelined bool
+	// Borrows says that Serve keeps no byte of the request, which saves a copy.
+	Borrows bool
+	Serve   func(context.Context, *Call) Reply
+	// Unsupported, if set, answers versions out of range; otherwise they end the connection.
+	Unsupported func() kmsg.Response
+}
+
+// Call is one request with what is known of its connection. It is valid until Serve returns.
+type Call struct {
+	Request  kmsg.Request
+	ClientID string
+	// Listener names the listener that accepted the connection.
+	Listener string
+	// Host is the client's IP address.
+	Host string
+	// Memory is kept from one call to the next on a connection, for handlers' use.
+	Memory any
+}
+
+// Reply is the outcome of a call. The zero Reply sends nothing.
+type Reply struct {
+	Response kmsg.Response
+	// Records holds those of each partition of a Fetch response, in order; nil for none.
+	Records []Records
+	// Pending, if set, yields the response later.
+	Pending Pending
+	// HangUp, if set, ends the connection after the earlier replies, and says why.
+	HangUp error
+}
+
+// Pending is a response that has to wait for something.
+type Pending interface {
+	// Ready reports whether Wait would return at once. It may err towards false.
+	Ready() bool
+	// Wait returns the response, promptly once ctx ends.
+	Wait(ctx context.Context) kmsg.Response
+}
+
+// Records are bytes of a log, read only when they are sent. The server releases them.
+type Records interface {
+	Len() int
+	ReadInto(dst []byte) error
+	SendTo(conn syscall.RawConn) error
+	Release()
+}

@@ -1,0 +1,314 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/klamm/klamm/log/internal/batch"
+	"github.com/klamm/klamm/log/internal/codec"
+	"github.com/klamm/klamm/log/internal/segment"
+)
+
+// Validated is a batch that is ready to be appended, once.
+type Validated struct {
+	bytes  []byte
+	header batch.Header
+	marker batch.Marker
+	origin Origin
+}
+
+// Producer returns the batch's producer, whose id is -1 if it has none.
+func (v Validated) Producer() (id int64, epoch int16, transactional bool) {
+	return v.header.ProducerID, v.header.ProducerEpoch, v.header.Has(batch.FlagTransactional)
+}
+
+// Produce versions that changed what a request may hold.
+const firstVersionOfFormat2, firstVersionOfZstd = 3, 7
+
+// Validate checks what one partition was sent against the topic's settings, and
+// converts it to the current message format and the topic's compression. It
+// takes no lock. The result may alias records, which it and the append may
+// modify. Coordinators pass -1 as the version.
+func (l *Log) Validate(records []byte, origin Origin, produceVersion int16) (Validated, error) {
+	config := l.config.Load()
+	rules := batch.Rules{
+		MaxBytes: config.MaxMessageBytes, EarliestTime: math.MinInt64, LatestTime: math.MaxInt64,
+		Levels: config.levels(), RequireKey: config.Compact, Internal: origin == FromCoordinator,
+		AllowLegacy: produceVersion >= 0 && produceVersion < firstVersionOfFormat2,
+		AllowZstd:   produceVersion < 0 || produceVersion >= firstVersionOfZstd,
+	}
+	rules.Codec, rules.ForceCodec = codec.Named(config.Compression)
+	if !config.LogAppendTime && (config.TimestampBeforeMaxMs != math.MaxInt64 || config.TimestampAfterMaxMs != math.MaxInt64) {
+		now := l.env.nowMs()
+		rules.EarliestTime, rules.LatestTime = now-config.TimestampBeforeMaxMs, addMs(now, config.TimestampAfterMaxMs)
+	}
+	v := Validated{origin: origin}
+	var err error
+	if v.bytes, err = v.header.Validate(records, &rules); err != nil {
+		return Validated{}, err
+	}
+	if v.marker, err = v.header.Marker(v.bytes); err != nil {
+		return Validated{}, err
+	}
+	if int64(len(v.bytes)) > config.SegmentBytes {
+		return Validated{}, fmt.Errorf("%w: %d bytes, and segment.bytes is %d", ErrBatchExceedsSegment, len(v.bytes), config.SegmentBytes)
+	}
+	return v, nil
+}
+
+func (c *Config) levels() codec.Levels {
+	return codec.Levels{Gzip: c.GzipLevel, LZ4: c.LZ4Level, Zstd: c.ZstdLevel}
+}
+
+// addMs adds a duration to a time without overflowing.
+func addMs(ms, duration int64) int64 { return ms + min(duration, math.MaxInt64-max(ms, 0)) }
+
+// AppendAsLeader checks the producer's sequence, gives the batch its offsets
+// and epoch, and writes it. It keeps no reference to the bytes.
+func (l *Log) AppendAsLeader(v Validated, leaderEpoch int32) (AppendInfo, error) {
+	config := l.config.Load()
+	l.writer.Lock()
+	info, err := l.appendAsLeader(&v, leaderEpoch, config)
+	l.writer.Unlock()
+	if err == nil {
+		err = l.flushIfFull(config)
+	}
+	if err != nil {
+		return AppendInfo{FirstOffset: -1, LastOffset: -1, LogAppendTime: -1}, err
+	}
+	return info, nil
+}
+
+func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (AppendInfo, error) {
+	info, h := AppendInfo{LogAppendTime: -1}, &v.header
+	if err := l.usable(); err != nil {
+		return info, err
+	}
+	if v.bytes == nil {
+		return info, fmt.Errorf("%w: the batch was not validated", ErrInvalidRecord)
+	}
+	original, duplicate, err := l.producers.Check(h, v.marker, v.origin == FromClient)
+	if err != nil {
+		return info, err
+	}
+	if duplicate {
+		info.FirstOffset, info.LastOffset, info.Duplicate = original.LastOffset-int64(original.OffsetDelta), original.LastOffset, true
+		if config.LogAppendTime {
+			info.LogAppendTime = original.Timestamp
+		}
+		return info, nil
+	}
+	now := l.env.nowMs()
+	h.Place(v.bytes, l.end.Load(), max(leaderEpoch, -1))
+	if config.LogAppendTime {
+		h.Attributes |= batch.FlagLogAppendTime
+		h.MaxTimestamp, info.LogAppendTime = now, now
+		h.Seal(v.bytes)
+	}
+	if err := l.write(v.bytes, h, config, now); err != nil {
+		return info, l.failure(err)
+	}
+	l.publish(h, v.marker)
+	info.FirstOffset, info.LastOffset = h.BaseOffset, h.LastOffset
+	return info, nil
+}
+
+// write appends batches to one segment; extent gives their offsets and highest timestamp.
+func (l *Log) write(batches []byte, extent *batch.Header, config *Config, now int64) error {
+	if l.active().Full(l.limits(config), len(batches), extent.LastOffset, extent.MaxTimestamp, now) {
+		// A segment is named after the end of the one before, so that recovery
+		// can tell lost batches from a gap left by the leader's compaction.
+		base := l.end.Load()
+		if extent.LastOffset-base > math.MaxInt32 {
+			base = extent.BaseOffset
+		}
+		if err := l.roll(base); err != nil {
+			return err
+		}
+	}
+	if config.Preallocate {
+		if err := l.active().Preallocate(config.SegmentBytes); err != nil {
+			return err
+		}
+	}
+	if err := l.active().Append(batches, now); err != nil {
+		return err
+	}
+	if config.FlushMs != math.MaxInt64 && !l.flushDue {
+		l.flushDue = true
+		l.env.flushes.add(flushTask{l, true}, addMs(now, config.FlushMs))
+	}
+	return nil
+}
+
+func (l *Log) limits(config *Config) segment.Limits {
+	ms := config.SegmentMs
+	if config.Compact {
+		ms = min(ms, config.MaxCompactionLagMs)
+	}
+	if jitter := min(config.SegmentJitterMs, ms); jitter > 0 {
+		ms -= int64(l.hash(l.active().Base) % uint64(jitter))
+	}
+	return segment.Limits{Bytes: config.SegmentBytes, IndexBytes: config.SegmentIndexBytes, Ms: ms}
+}
+
+// hash scatters logs and a number, standing in for randomness so that runs can be replayed.
+func (l *Log) hash(n int64) uint64 {
+	const prime = 0x9e3779b97f4a7c15
+	h := (uint64(n)+1)*prime + uint64(l.tp.Partition)
+	for i := range len(l.tp.Topic) {
+		h = (h ^ uint64(l.tp.Topic[i])) * prime
+	}
+	h = (h ^ h>>32) * prime
+	return h ^ h>>29
+}
+
+// publish makes a written batch visible. The caller holds writer.
+func (l *Log) publish(h *batch.Header, marker batch.Marker) {
+	ended, isEnd := l.producers.Apply(h, marker)
+	if isEnd && ended.Aborted {
+		l.active().AddAbort(abortEntry(ended))
+	}
+	l.view.Lock()
+	defer l.view.Unlock()
+	if h.LeaderEpoch != l.epochs.Latest() {
+		l.epochs.Assign(h.LeaderEpoch, h.BaseOffset)
+	}
+	l.unstable.open = l.producers.FirstOpen()
+	if isEnd {
+		l.unstable.add(ended)
+	}
+	l.size.Add(int64(h.Size))
+	l.end.Store(h.LastOffset + 1)
+}
+
+// roll begins a new segment and leaves the old one to be synced in the background. The caller holds writer.
+func (l *Log) roll(base int64) error {
+	old := l.active()
+	if base <= old.Base {
+		return nil
+	}
+	if err := old.Trim(); err != nil {
+		return err
+	}
+	now := l.env.nowMs()
+	fresh, err := l.folder.Create(base, "", now)
+	if err != nil {
+		return err
+	}
+	old.Seal(base)
+	l.namesUnsynced.Store(true)
+	l.takeSnapshot(base)
+	l.view.Lock()
+	l.segments = append(l.segments, fresh)
+	l.end.Store(base)
+	l.view.Unlock()
+	l.env.flushes.add(flushTask{l, false}, now)
+	return nil
+}
+
+// AppendAsFollower writes batches from the leader as they are, after checking
+// their checksums and offsets. It ignores a partial batch at the end. If one
+// batch is bad, none is written.
+func (l *Log) AppendAsFollower(records []byte) error {
+	records, extent, err := checkReplicated(records)
+	if err != nil || len(records) == 0 {
+		return err
+	}
+	if end := l.end.Load(); extent.BaseOffset < end && extent.LastOffset >= end && end == l.start.Load() {
+		// The leader's log starts inside a batch, and this one is still empty.
+		if err := l.Reset(extent.BaseOffset); err != nil {
+			return err
+		}
+	}
+	config := l.config.Load()
+	l.writer.Lock()
+	err = l.appendAsFollower(records, &extent, config)
+	l.writer.Unlock()
+	if err != nil {
+		return err
+	}
+	return l.flushIfFull(config)
+}
+
+func checkReplicated(records []byte) (whole []byte, extent batch.Header, err error) {
+	extent = batch.Header{LastOffset: -1, MaxTimestamp: -1}
+	var h batch.Header
+	size := 0
+	for ; size < len(records); size += h.Size {
+		err := h.ParseWhole(records[size:])
+		if errors.Is(err, batch.ErrShort) {
+			break
+		}
+		if err == nil {
+			_, err = h.Marker(records[size:])
+		}
+		if err != nil {
+			return nil, extent, err
+		}
+		if h.BaseOffset <= extent.LastOffset || h.LastOffset < h.BaseOffset || h.LastOffset == math.MaxInt64 || h.LeaderEpoch < -1 {
+			return nil, extent, fmt.Errorf("%w: offsets %d to %d in epoch %d follow offset %d",
+				ErrCorruptBatch, h.BaseOffset, h.LastOffset, h.LeaderEpoch, extent.LastOffset)
+		}
+		if size == 0 {
+			extent.BaseOffset = h.BaseOffset
+		}
+		extent.LastOffset, extent.MaxTimestamp = h.LastOffset, max(extent.MaxTimestamp, h.MaxTimestamp)
+	}
+	return records[:size], extent, nil
+}
+
+func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Config) error {
+	if err := l.usable(); err != nil {
+		return err
+	}
+	if end := l.end.Load(); extent.BaseOffset < end {
+		return fmt.Errorf("%w: the leader sent offset %d, and %s ends at %d", ErrOffsetOutOfRange, extent.BaseOffset, l.tp, end)
+	}
+	now := l.env.nowMs()
+	together := !l.active().Full(l.limits(config), len(records), extent.LastOffset, extent.MaxTimestamp, now) &&
+		int64(len(records)) <= config.SegmentBytes
+	if together {
+		if err := l.write(records, extent, config, now); err != nil {
+			return l.failure(err)
+		}
+	}
+	var h batch.Header
+	for ; len(records) > 0; records = records[h.Size:] {
+		err := h.Parse(records)
+		if err == nil && !together {
+			err = l.write(records[:h.Size], &h, config, now)
+		}
+		if err != nil {
+			return l.failure(err)
+		}
+		marker, err := h.Marker(records)
+		if err != nil {
+			return err
+		}
+		l.publish(&h, marker)
+	}
+	return nil
+}
+
+// EncodeBatch returns the records as one uncompressed batch for Validate. The
+// first record says whether it is transactional or a control batch, and only
+// then is its producer used.
+func EncodeBatch(records []Record) []byte {
+	h, size := batch.Anonymous(0), batch.HeaderSize
+	if len(records) > 0 && records[0].Transactional {
+		h.Attributes, h.ProducerID, h.ProducerEpoch, h.BaseSequence = batch.FlagTransactional, records[0].ProducerID, records[0].ProducerEpoch, 0
+	}
+	if len(records) > 0 && records[0].Control {
+		h.Attributes, h.BaseSequence = h.Attributes|batch.FlagControl, -1
+	}
+	for i := range records {
+		size += len(records[i].Key) + len(records[i].Value) + 16
+	}
+	w := batch.NewBuilder(h, size)
+	for i := range records {
+		w.Add(&batch.Record{Offset: int64(i), Timestamp: records[i].Timestamp, Key: records[i].Key, Value: records[i].Value})
+	}
+	return w.Plain()
+}

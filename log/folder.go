@@ -1,0 +1,157 @@
+package log
+
+import (
+	"cmp"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/vfs"
+)
+
+// inventory is what a partition's folder holds.
+type inventory struct {
+	segments  []segment.Files
+	snapshots []snapshot
+}
+
+// takeInventory finishes or undoes what a crash interrupted, and lists the
+// segments. It leaves files that it does not know alone.
+func takeInventory(folder *segment.Folder) (inventory, error) {
+	entries, err := folder.Pool.List(folder.Path)
+	if err != nil {
+		return inventory{}, err
+	}
+	if slices.ContainsFunc(entries, inTransit) {
+		if err := finishTransit(folder, entries); err != nil {
+			return inventory{}, err
+		}
+		if entries, err = folder.Pool.List(folder.Path); err != nil {
+			return inventory{}, err
+		}
+	}
+	var found inventory
+	var all []segment.Files
+	for _, e := range entries {
+		base, suffix, ok := segment.SplitName(e.Name)
+		if !ok || e.IsDir {
+			continue
+		}
+		if len(all) == 0 || all[len(all)-1].Base != base {
+			all = append(all, segment.Files{Base: base, Log: -1, Index: -1, TimeIndex: -1, TxnIndex: -1})
+		}
+		switch files := &all[len(all)-1]; suffix {
+		case segment.LogSuffix:
+			files.Log, files.Modified = e.Size, e.ModTime.UnixMilli()
+		case segment.IndexSuffix:
+			files.Index = e.Size
+		case segment.TimeIndexSuffix:
+			files.TimeIndex = e.Size
+		case segment.TxnIndexSuffix:
+			files.TxnIndex = e.Size
+		case segment.SnapshotSuffix:
+			found.snapshots = append(found.snapshots, snapshot{offset: base})
+		}
+	}
+	for _, files := range all {
+		if files.Log >= 0 {
+			found.segments = append(found.segments, files)
+			continue
+		}
+		for _, orphan := range files.Suffixes() {
+			if err := folder.Pool.Remove(folder.File(files.Base, orphan)); err != nil {
+				return inventory{}, err
+			}
+		}
+	}
+	return found, nil
+}
+
+func inTransit(e vfs.Entry) bool {
+	_, suffix, ok := segment.SplitName(e.Name)
+	stage := filepath.Ext(suffix)
+	return ok && (stage == segment.Cleaned || stage == segment.Swap || stage == segment.Deleted)
+}
+
+// finishTransit follows Kafka's rule, since either broker may have left the
+// files: a .swap is complete unless a .cleaned file lies at or below it.
+func finishTransit(folder *segment.Folder, entries []vfs.Entry) error {
+	firstCleaned := int64(math.MaxInt64)
+	for _, e := range entries {
+		if base, suffix, ok := segment.SplitName(e.Name); ok && strings.HasSuffix(suffix, segment.Cleaned) {
+			firstCleaned = min(firstCleaned, base)
+		}
+	}
+	var swaps []vfs.Entry
+	var abandoned, cleaned []string
+	for _, e := range entries {
+		base, _, _ := segment.SplitName(e.Name)
+		switch stage := filepath.Ext(e.Name); {
+		case !inTransit(e):
+		case stage == segment.Cleaned:
+			cleaned = append(cleaned, e.Name)
+		case stage == segment.Swap && base < firstCleaned:
+			swaps = append(swaps, e)
+		default:
+			abandoned = append(abandoned, e.Name)
+		}
+	}
+	// The .cleaned files go last, since they are what marks a .swap as incomplete.
+	if err := removeAll(folder, abandoned); err != nil {
+		return err
+	}
+	if err := removeAll(folder, cleaned); err != nil {
+		return err
+	}
+	// The .log goes first, since it is what makes its indexes' namesakes obsolete.
+	isLog := func(e vfs.Entry) bool { return strings.HasSuffix(e.Name, segment.LogSuffix+segment.Swap) }
+	rank := map[bool]int{true: 0, false: 1}
+	slices.SortStableFunc(swaps, func(a, b vfs.Entry) int { return cmp.Compare(rank[isLog(a)], rank[isLog(b)]) })
+	for _, e := range swaps {
+		if isLog(e) {
+			if err := removeReplaced(folder, e, entries); err != nil {
+				return err
+			}
+		}
+		path := filepath.Join(folder.Path, e.Name)
+		if err := folder.Pool.Rename(path, strings.TrimSuffix(path, segment.Swap)); err != nil {
+			return err
+		}
+		if err := folder.Pool.SyncDir(folder.Path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeReplaced removes the segments whose offsets a .log.swap file covers.
+func removeReplaced(folder *segment.Folder, swap vfs.Entry, entries []vfs.Entry) error {
+	base, _, _ := segment.SplitName(swap.Name)
+	end, err := folder.EndOfSwap(base, swap.Size)
+	if err != nil {
+		return err
+	}
+	var replaced []string
+	for _, e := range entries {
+		at, suffix, ok := segment.SplitName(e.Name)
+		isSegmentFile := slices.Contains(segment.Files{}.Suffixes(), suffix)
+		if ok && isSegmentFile && (at == base || at > base && at < end) {
+			replaced = append(replaced, e.Name)
+		}
+	}
+	return removeAll(folder, replaced)
+}
+
+func removeAll(folder *segment.Folder, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	for _, name := range names {
+		if err := folder.Pool.Remove(filepath.Join(folder.Path, name)); err != nil {
+			return err
+		}
+	}
+	return folder.Pool.SyncDir(folder.Path)
+}

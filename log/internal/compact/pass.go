@@ -1,0 +1,172 @@
+// Package compact decides what one pass of compaction keeps. A pass first maps
+// the keys of the dirty records, then filters every batch from the log's start.
+//
+// It keeps the newest record of each key, and what consumers and replicas need
+// to make sense of the rest: a tombstone or marker until its delete horizon, a
+// marker as long as any batch of its transaction, and each live producer's last
+// batch, if only as a header.
+//
+// It does no I/O and reads no clock. A Pass is not safe for concurrent use.
+package compact
+
+import (
+	"math"
+	"sort"
+
+	"github.com/klamm/klamm/log/internal/batch"
+	"github.com/klamm/klamm/log/internal/codec"
+	"github.com/klamm/klamm/log/internal/producer"
+)
+
+// Extent is the offsets of an aborted transaction, from its first record to its marker.
+type Extent struct{ First, Marker int64 }
+
+// Pass is one compaction of one log.
+type Pass struct {
+	Keys *KeyMap
+	// Now is the time, and Horizon when a tombstone first seen in this pass may go.
+	Now, Horizon int64
+	Levels       codec.Levels
+	Producers    map[int64]producer.Producer
+	// Aborted lists each producer's aborted transactions in order, for the segment at hand at least.
+	Aborted map[int64][]Extent
+	// End is the offset up to which keys are mapped. Records from there on all stay.
+	End int64
+	// NextHorizon is the earliest delete horizon among what Filter has kept.
+	NextHorizon int64
+
+	// inTransaction holds the producers with a batch since their last marker.
+	inTransaction map[int64]bool
+}
+
+// NewPass returns a pass that will map keys from the offset dirty on.
+func NewPass(dirty, maxBytes int64) *Pass {
+	return &Pass{Keys: NewKeyMap(maxBytes), End: dirty, NextHorizon: math.MaxInt64, inTransaction: map[int64]bool{}}
+}
+
+func (p *Pass) aborted(h *batch.Header) bool {
+	if !h.Has(batch.FlagTransactional) {
+		return false
+	}
+	extents := p.Aborted[h.ProducerID]
+	i := sort.Search(len(extents), func(i int) bool { return extents[i].Marker >= h.LastOffset })
+	return i < len(extents) && extents[i].First <= h.LastOffset
+}
+
+// Map notes the keys of the next dirty batch. It returns false once the map is full.
+func (p *Pass) Map(h *batch.Header, b []byte) (room bool, err error) {
+	room = true
+	if !h.Has(batch.FlagControl) && !p.aborted(h) {
+		err = h.Each(b, func(r *batch.Record) error {
+			if room && r.Offset >= p.End {
+				if room = r.Key == nil || p.Keys.Put(r.Key, r.Offset); room {
+					p.End = r.Offset + 1
+				}
+			}
+			return nil
+		})
+	}
+	if room {
+		p.End = h.LastOffset + 1
+	}
+	return room, err
+}
+
+// Filter returns what remains of the next batch: b itself, a new batch, or nil.
+// needed says that it is a marker whose transaction still has batches.
+func (p *Pass) Filter(h *batch.Header, b []byte) (kept []byte, needed bool, err error) {
+	switch {
+	case h.Magic == 2 && h.BaseOffset >= p.End:
+		return b, true, nil
+	case h.Has(batch.FlagControl):
+		needed = p.inTransaction[h.ProducerID]
+		if delete(p.inTransaction, h.ProducerID); needed {
+			return b, true, nil
+		}
+		kept, err = p.rewrite(h, b, func(*batch.Record) (keep, expires bool) { return true, true })
+	default:
+		if h.Has(batch.FlagTransactional) {
+			p.inTransaction[h.ProducerID] = true
+		}
+		aborted := p.aborted(h)
+		kept, err = p.rewrite(h, b, func(r *batch.Record) (keep, expires bool) {
+			if r.Offset >= p.End {
+				return !aborted, false
+			}
+			return !aborted && r.Key != nil && r.Offset >= p.Keys.Newest(r.Key), r.Value == nil
+		})
+	}
+	if kept == nil && err == nil && p.lastOfProducer(h) {
+		kept = Emptied(h)
+	}
+	return kept, false, err
+}
+
+func (p *Pass) lastOfProducer(h *batch.Header) bool {
+	state, live := p.Producers[h.ProducerID]
+	if last := state.Last().LastOffset; live && last >= 0 {
+		return h.LastOffset == last
+	}
+	return live && h.Has(batch.FlagControl) && h.ProducerEpoch == state.Epoch
+}
+
+// rewrite keeps the records that judge keeps. Those that it says expire are
+// given a delete horizon, and dropped by a pass after that time.
+func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (keep, expires bool)) ([]byte, error) {
+	stamped := h.Has(batch.FlagDeleteHorizon)
+	expired := stamped && p.Now >= h.BaseTimestamp
+	var verdicts []bool
+	survivors, expiring, first := 0, false, int64(-1)
+	err := h.Each(b, func(r *batch.Record) error {
+		keep, expires := judge(r)
+		keep = keep && (!expires || !expired)
+		if verdicts = append(verdicts, keep); keep {
+			survivors, expiring = survivors+1, expiring || expires
+		}
+		if first < 0 {
+			first = r.Offset
+		}
+		return nil
+	})
+	if err != nil || survivors == 0 {
+		return nil, err
+	}
+	template := *h
+	if h.Magic < 2 {
+		template.BaseOffset = first // What is rewritten takes the current format.
+	}
+	// A tombstone beyond End has not yet removed its key's older records, so its time must not run.
+	stamp := expiring && !stamped && h.LastOffset < p.End
+	if stamp {
+		template.Attributes |= batch.FlagDeleteHorizon
+		template.BaseTimestamp = p.Horizon
+	}
+	if expiring && template.Has(batch.FlagDeleteHorizon) {
+		p.NextHorizon = min(p.NextHorizon, template.BaseTimestamp)
+	}
+	if survivors == len(verdicts) && !stamp {
+		return b, nil
+	}
+	w := batch.NewBuilder(template, len(b))
+	err = h.Each(b, func(r *batch.Record) error {
+		if verdicts[0] {
+			w.Add(r)
+		}
+		verdicts = verdicts[1:]
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return w.Finish(h.Codec(), p.Levels)
+}
+
+// Emptied returns the batch without its records. It still carries its
+// producer's sequence, and a reader past its offsets.
+func Emptied(h *batch.Header) []byte {
+	template := *h
+	template.Attributes &^= batch.FlagDeleteHorizon
+	template.BaseTimestamp = -1
+	w := batch.NewBuilder(template, 0)
+	return w.Plain()
+}

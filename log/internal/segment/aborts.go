@@ -1,0 +1,64 @@
+package segment
+
+import "github.com/klamm/klamm/log/internal/index"
+
+func byMarker(e index.Abort) int64 { return e.MarkerOffset }
+
+// AddAbort records a transaction whose abort marker is in this segment.
+func (s *Segment) AddAbort(entry index.Abort) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.aborts.Append(entry)
+}
+
+// Aborts visits this segment's aborted transactions that overlap the offsets
+// [from, to). It reports whether that settles it: no later segment has one.
+func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (settled bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.aborts.Len() == 0 {
+		return false, nil
+	}
+	_, before, err := s.aborts.Floor(byMarker, from-1)
+	if err != nil {
+		return false, err
+	}
+	err = s.aborts.Visit(before+1, func(e index.Abort) bool {
+		if e.FirstOffset < to {
+			visit(e)
+		}
+		settled = e.LastStableOffset >= to
+		return !settled
+	})
+	return settled, err
+}
+
+// AbortsPlausible reports whether the transaction index is well formed below the offset end.
+func (s *Segment) AbortsPlausible(end int64) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	plausible, previous := !s.aborts.Ragged(), s.Base-1
+	err := s.aborts.Visit(0, func(e index.Abort) bool {
+		plausible = plausible && e.Version == 0 && e.ProducerID >= 0 && e.FirstOffset >= 0 && e.FirstOffset < e.MarkerOffset &&
+			e.MarkerOffset > previous && e.MarkerOffset < end && e.LastStableOffset >= 0 && e.LastStableOffset <= e.MarkerOffset+1
+		previous = e.MarkerOffset
+		return plausible
+	})
+	return plausible, err
+}
+
+// keepAborts drops the entries whose markers are at or after offset, and whatever a crash left behind them.
+func (s *Segment) keepAborts(offset int64) error {
+	n, previous := 0, s.Base-1
+	err := s.aborts.Visit(0, func(e index.Abort) bool {
+		if e.MarkerOffset <= previous || e.MarkerOffset >= offset || e.FirstOffset >= e.MarkerOffset {
+			return false
+		}
+		n, previous = n+1, e.MarkerOffset
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	return s.aborts.Truncate(n)
+}

@@ -1,0 +1,319 @@
+// Package segment keeps one segment of a log: the batches from a base offset
+// on, and the indexes that find them.
+//
+// The .log file is the truth. An index entry is checked against it before use,
+// and a bad index is rebuilt. Bytes that this process has not recently written
+// or checked are checked before they are served.
+//
+// Reads may run beside one another and beside one appender. Recover, Cut,
+// Truncate and Retire need the segment to themselves, apart from pinned ranges.
+package segment
+
+import (
+	"errors"
+	"math"
+	"sync"
+
+	"github.com/klamm/klamm/log/internal/batch"
+	"github.com/klamm/klamm/log/internal/index"
+	"github.com/klamm/klamm/log/internal/vfs"
+)
+
+// Unsealed is the offset limit of a segment that has no successor.
+const Unsealed = math.MaxInt64
+
+// Segment is a .log file and its indexes.
+type Segment struct {
+	Base   int64
+	folder *Folder
+	file   *vfs.Handle
+
+	mu      sync.Mutex // Never held while appending to or serving from the .log file.
+	size    int64
+	limit   int64 // The next segment's base.
+	offsets index.Table[index.Offset]
+	times   index.Table[index.Time]
+	aborts  index.Table[index.Abort]
+	summary
+	modified int64
+	born     int64 // When this process first appended.
+	tail     tail
+	trust    trust
+	pins     int32
+	cuts     uint32 // Counts truncations, so that a pinned range can tell it was overwritten.
+	reported int64  // Position of the last damage logged, plus one.
+
+	loaded   bool // The summary is known. A sealed segment learns it on first use.
+	cutShort bool // The time index proves that the file lost its end.
+	padded   bool // The file is preallocated beyond size.
+	unsynced bool
+	held     bool // Retired while pinned, so the descriptor is held for the pins.
+}
+
+// summary is what the batches seen so far add up to.
+type summary struct {
+	next                   int64
+	firstTime              int64
+	maxTime, maxTimeOffset int64
+	indexed                index.Offset // The last entry of the offset index.
+	indexedTime            int64
+}
+
+func emptySummary(base int64) summary {
+	return summary{next: base, firstTime: -1, maxTime: -1, indexedTime: -1}
+}
+
+// Open describes an existing segment without touching the disk.
+func (f *Folder) Open(files Files, limit int64) *Segment {
+	return f.segment(files, limit, "")
+}
+
+func (f *Folder) segment(files Files, limit int64, suffix string) *Segment {
+	handle := func(kind string) *vfs.Handle { return f.Pool.Handle(f.File(files.Base, kind+suffix)) }
+	return &Segment{
+		Base: files.Base, folder: f, file: handle(LogSuffix), size: files.Log, limit: limit,
+		offsets: index.Open[index.Offset](handle(IndexSuffix), files.Index),
+		times:   index.Open[index.Time](handle(TimeIndexSuffix), files.TimeIndex),
+		aborts:  index.Open[index.Abort](handle(TxnIndexSuffix), files.TxnIndex),
+		summary: emptySummary(files.Base), modified: files.Modified, trust: trust{fresh: files.Log, mark: files.Log},
+	}
+}
+
+// Create makes an empty segment whose file names end in suffix, which is normally empty.
+func (f *Folder) Create(base int64, suffix string, now int64) (*Segment, error) {
+	s := f.segment(Files{Base: base, Index: -1, TimeIndex: -1, TxnIndex: -1, Modified: now}, Unsealed, suffix)
+	s.loaded, s.unsynced = true, true
+	// The .log comes last, so a failure leaves nothing that counts as a segment.
+	if err := errors.Join(s.offsets.Create(), s.times.Create()); err != nil {
+		return nil, err
+	}
+	if err := s.file.Create(); err != nil {
+		return nil, errors.Join(err, vfs.Fatal(f.Pool.Remove(s.file.Path())))
+	}
+	return s, nil
+}
+
+// Preallocate extends the file to size until the segment is trimmed.
+func (s *Segment) Preallocate(size int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.padded || size <= s.size {
+		return nil
+	}
+	s.padded = true
+	return s.file.Use(func(f vfs.File) error { return f.Truncate(size) })
+}
+
+// Size returns the number of bytes of batches.
+func (s *Segment) Size() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.size
+}
+
+// Next returns the offset after the last batch of a segment that was created or recovered.
+func (s *Segment) Next() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.next
+}
+
+// Files describes the segment's files as they are once the indexes are written.
+func (s *Segment) Files() Files {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Files{s.Base, s.size, s.offsets.Size(), s.times.Size(), s.aborts.Size(), s.modified}
+}
+
+// Limits says when a segment must give way to the next.
+type Limits struct{ Bytes, IndexBytes, Ms int64 }
+
+// Full reports whether batches of that size, last offset and highest timestamp belong in a new segment.
+func (s *Segment) Full(limits Limits, size int, lastOffset, maxTime, now int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if lastOffset-s.Base > math.MaxInt32 {
+		return true
+	}
+	aged := s.firstTime >= 0 && maxTime > s.firstTime && maxTime-s.firstTime > limits.Ms ||
+		s.firstTime < 0 && now-s.born > limits.Ms && s.born > 0
+	// The time index keeps its last slot for the entry written at the roll.
+	return s.size > 0 && (aged || s.size+int64(size) > min(limits.Bytes, math.MaxInt32) ||
+		s.offsets.Size()+8 > limits.IndexBytes || s.times.Size()+24 > limits.IndexBytes)
+}
+
+// Append writes whole, checked batches with one system call. After a failure
+// the segment is as it was.
+func (s *Segment) Append(batches []byte, now int64) error {
+	s.mu.Lock()
+	position := s.size
+	err := errors.Join(s.offsets.WriteIfDue(), s.times.WriteIfDue(), s.aborts.WriteIfDue())
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	f, err := s.file.Acquire()
+	if err != nil {
+		return err
+	}
+	defer s.file.Release()
+	if err := f.WriteAt(batches, position); err != nil {
+		return errors.Join(err, vfs.Fatal(f.Truncate(position)))
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tail.begin(s.next-s.Base, position)
+	var h batch.Header
+	for ; len(batches) > 0; batches = batches[h.Size:] {
+		if err := h.Parse(batches); err != nil {
+			return vfs.Fatal(err)
+		}
+		s.note(&h, position, false)
+		position += int64(h.Size)
+		s.tail.add(s.next-s.Base, position)
+	}
+	if s.born == 0 {
+		s.born = now
+	}
+	s.size, s.modified, s.unsynced = position, now, true
+	return nil
+}
+
+// note adds the batch at position to the summary and the indexes.
+func (s *Segment) note(h *batch.Header, position int64, forceEntry bool) {
+	if position == 0 {
+		s.firstTime = h.MaxTimestamp
+	}
+	if h.MaxTimestamp > s.maxTime {
+		s.maxTime, s.maxTimeOffset = h.MaxTimestamp, h.LastOffset
+	}
+	s.next = h.LastOffset + 1
+	entry := index.Offset{Relative: h.LastOffset - s.Base, Position: position}
+	if (forceEntry || position-s.indexed.Position > s.folder.IndexInterval.Load()) && entry.Relative > s.indexed.Relative && position > 0 {
+		s.indexed = entry
+		s.offsets.Append(entry)
+		s.indexMaxTime()
+	}
+}
+
+func (s *Segment) indexMaxTime() {
+	if s.maxTime > s.indexedTime {
+		s.indexedTime = s.maxTime
+		s.times.Append(index.Time{Timestamp: s.maxTime, Relative: s.maxTimeOffset - s.Base})
+	}
+}
+
+// Trim gives back preallocated space.
+func (s *Segment) Trim() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.padded {
+		return nil
+	}
+	size := s.size
+	err := s.file.Use(func(f vfs.File) error { return f.Truncate(size) })
+	s.padded, s.unsynced = err != nil, true
+	return err
+}
+
+// Seal ends appending. limit is the next segment's base.
+func (s *Segment) Seal(limit int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit = limit
+	s.indexMaxTime()
+}
+
+// WriteIndexes brings the index files up to date, as a sealed or closed segment needs them.
+func (s *Segment) WriteIndexes() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.indexMaxTime()
+	s.tail = tail{}
+	return s.writeIndexes()
+}
+
+func (s *Segment) writeIndexes() error {
+	// The time index goes first: it must cover every batch the offset index names.
+	if err := s.times.Write(); err != nil {
+		return err
+	}
+	return errors.Join(s.offsets.Write(), s.aborts.Write())
+}
+
+// Sync makes the batches durable, and with indexes set whatever has been written to the index files.
+func (s *Segment) Sync(indexes bool) error {
+	s.mu.Lock()
+	files := s.takeUnsynced(indexes)
+	s.mu.Unlock()
+	err := syncAll(files)
+	if err != nil {
+		s.mu.Lock()
+		s.unsynced = true
+		s.offsets.MarkSynced(false)
+		s.times.MarkSynced(false)
+		s.aborts.MarkSynced(false)
+		s.mu.Unlock()
+	}
+	return err
+}
+
+func (s *Segment) takeUnsynced(indexes bool) (files []*vfs.Handle) {
+	if s.unsynced {
+		files, s.unsynced = append(files, s.file), false
+	}
+	if !indexes {
+		return files
+	}
+	for _, table := range []interface {
+		Unsynced() bool
+		MarkSynced(bool)
+		File() *vfs.Handle
+	}{&s.offsets, &s.times, &s.aborts} {
+		if table.Unsynced() {
+			table.MarkSynced(true)
+			files = append(files, table.File())
+		}
+	}
+	return files
+}
+
+func syncAll(files []*vfs.Handle) error {
+	for _, file := range files {
+		// A failed sync may have dropped the pages, so a second one would prove nothing.
+		if err := file.Use(func(f vfs.File) error { return vfs.Fatal(f.Sync()) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Rest frees the buffers of a segment that has had no append since the last call.
+func (s *Segment) Rest() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tail.busy {
+		s.tail.busy = false
+		return nil
+	}
+	s.tail = tail{}
+	return s.writeIndexes()
+}
+
+// Retire closes the files for good, so that they may be renamed or removed.
+// Pinned ranges stay readable.
+func (s *Segment) Retire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pins > 0 && !s.held {
+		_, err := s.file.Acquire() // If this fails, so will the pinned reads.
+		s.held = err == nil
+	}
+	if !s.held {
+		s.file.Retire()
+	}
+	s.offsets.File().Retire()
+	s.times.File().Retire()
+	s.aborts.File().Retire()
+}

@@ -1,0 +1,25 @@
+package vfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// BootID implements FS.
+func (OS) BootID() string {
+	id, err := unix.Sysctl("kern.bootsessionuuid")
+	if err != nil {
+		return ""
+	}
+	return id
+}
+
+// syncDescriptor asks for a full sync, because fsync on macOS stops at the drive's cache.
+func syncDescriptor(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
+	if errors.Is(err, unix.ENOTSUP) {
+		return unix.Fsync(fd)
+	}
+	return err
+}

@@ -1,0 +1,19 @@
+package vfs
+
+import (
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// BootID implements FS.
+func (OS) BootID() string {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(id))
+}
+
+func syncDescriptor(fd int) error { return unix.Fsync(fd) }

@@ -1,0 +1,131 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"syscall"
+
+	"github.com/klamm/klamm/log/internal/index"
+	"github.com/klamm/klamm/log/internal/segment"
+)
+
+// Fetched is the answer to a read. Its offsets were taken at one instant.
+type Fetched struct {
+	Span                                                    Span
+	StartOffset, EndOffset, HighWatermark, LastStableOffset int64
+	// Aborted lists the aborted transactions that overlap the span, under ToLastStable.
+	Aborted []AbortedTransaction
+	// More says that readable data lies beyond the span.
+	More bool
+}
+
+// Span is a run of whole batches in one segment. It stays readable until
+// Release, even if the segment is deleted. The zero Span is empty.
+type Span struct {
+	log *Log
+	run segment.Range
+}
+
+// Len returns the span's size in bytes.
+func (s Span) Len() int { return s.run.Length }
+
+// Release ends the use of the span. Call it once, whatever copies were made.
+func (s Span) Release() { s.run.Release() }
+
+// ReadInto copies the span to the start of dst. It fails with ErrClosed if the
+// log has been truncated meanwhile.
+func (s Span) ReadInto(dst []byte) error {
+	if s.Len() == 0 {
+		return nil
+	}
+	if len(dst) < s.Len() {
+		return io.ErrShortBuffer
+	}
+	return s.failure(s.run.ReadInto(dst[:s.Len()]))
+}
+
+// SendTo writes the span to a socket by sendfile. After an error the connection must be closed.
+func (s Span) SendTo(conn syscall.RawConn) error {
+	if s.Len() == 0 {
+		return nil
+	}
+	return s.failure(s.run.SendTo(conn))
+}
+
+func (s Span) failure(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%w: %w", ErrCorruptBatch, err)
+	}
+	return s.log.failure(err)
+}
+
+// Read returns the batches from the one that holds offset, up to maxBytes and
+// the isolation's limit. With atLeastOneBatch the first may exceed maxBytes.
+// The offsets in Fetched are set even with an error. A read that begins at a
+// damaged batch fails with ErrCorruptBatch.
+func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch bool) (Fetched, error) {
+	l.shape.RLock()
+	defer l.shape.RUnlock()
+	l.view.Lock()
+	f := Fetched{StartOffset: l.start.Load(), EndOffset: l.end.Load(), HighWatermark: l.highWatermark.Load(), LastStableOffset: l.stable.Load()}
+	segments := l.segments
+	l.view.Unlock()
+	if err := l.usable(); err != nil {
+		return f, err
+	}
+	if offset < f.StartOffset || offset > f.EndOffset {
+		return f, fmt.Errorf("%w: %d, and %s holds [%d, %d)", ErrOffsetOutOfRange, offset, l.tp, f.StartOffset, f.EndOffset)
+	}
+	q := segment.Request{Offset: offset, Limit: f.EndOffset, MaxBytes: int64(min(max(maxBytes, 0), math.MaxInt32)), AtLeastOne: atLeastOneBatch}
+	switch upTo {
+	case ToHighWatermark:
+		q.Limit = f.HighWatermark
+	case ToLastStable:
+		q.Limit = f.LastStableOffset
+	case ToLogEnd:
+	}
+	if offset >= q.Limit {
+		return f, nil
+	}
+	for segments = segments[segmentFor(segments, offset):]; len(segments) > 0 && segments[0].Base < q.Limit; segments = segments[1:] {
+		q.Offset = max(offset, segments[0].Base)
+		run, outcome, err := segments[0].Read(q)
+		if err != nil {
+			return f, l.failure(err)
+		}
+		if run.Length == 0 && outcome == segment.AtSegmentEnd {
+			continue
+		}
+		if run.Length > 0 && upTo == ToLastStable {
+			if f.Aborted, err = abortedBetween(segments, offset, run.Next); err != nil {
+				run.Release()
+				return f, l.failure(err)
+			}
+		}
+		if run.Length > 0 {
+			f.Span = Span{l, run}
+		}
+		f.More = outcome == segment.AtMaxBytes || outcome == segment.AtSegmentEnd && run.Next < q.Limit
+		break
+	}
+	return f, nil
+}
+
+func abortedBetween(segments []*segment.Segment, from, to int64) (aborted []AbortedTransaction, err error) {
+	err = visitAborts(segments, from, to, func(e index.Abort) {
+		aborted = append(aborted, AbortedTransaction{e.ProducerID, e.FirstOffset})
+	})
+	return aborted, err
+}
+
+// visitAborts visits the aborted transactions that overlap the offsets [from, to).
+func visitAborts(segments []*segment.Segment, from, to int64, visit func(index.Abort)) error {
+	for _, s := range segments {
+		if settled, err := s.Aborts(from, to, visit); settled || err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,331 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"github.com/klamm/klamm/log/internal/checkpoint"
+	"github.com/klamm/klamm/log/internal/epoch"
+	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/vfs"
+)
+
+// lastRun is what a dir's files say about one log's previous run.
+type lastRun struct {
+	checkpoints [checkpointKinds]int64
+	clean       bool
+	// powerLost means that klamm ran last, and that its unsynced writes may be missing in any pattern.
+	powerLost bool
+	// lost is called, before any file is cut, when records turn out to be gone.
+	lost func() error
+}
+
+func newLog(d *dir, tp TopicPartition) *Log {
+	l := &Log{tp: tp, env: d.env, folder: d.folder(tp.String()), unstable: unstable{open: math.MaxInt64}}
+	l.home.Store(d)
+	l.reconfigure()
+	return l
+}
+
+// createLog makes an empty log. Nothing is synced before it holds records.
+func createLog(d *dir, tp TopicPartition, id [16]byte) (*Log, error) {
+	l := newLog(d, tp)
+	err := d.env.files.Mkdir(l.folder.Path)
+	if err == nil && id != ([16]byte{}) {
+		err = vfs.WriteFile(d.env.files, filepath.Join(l.folder.Path, topicIDFile), checkpoint.FormatTopicID(id), false)
+	}
+	if err == nil {
+		err = vfs.WriteFile(d.env.files, filepath.Join(l.folder.Path, epochFile), nil, false)
+	}
+	var first *segment.Segment
+	if err == nil {
+		first, err = l.folder.Create(0, "", d.env.nowMs())
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.env.files.Remove(l.folder.Path))
+	}
+	l.segments, l.topicID = []*segment.Segment{first}, id
+	l.namesUnsynced.Store(true)
+	l.idUnsynced.Store(true)
+	return l, nil
+}
+
+// recovery loads one log. It scans from the newest producer snapshot that is
+// known to be durable, which after a clean stop is the log's end.
+type recovery struct {
+	*Log
+	lastRun
+	flushed int64
+}
+
+func loadLog(d *dir, tp TopicPartition, run lastRun) (*Log, error) {
+	r := recovery{Log: newLog(d, tp), lastRun: run, flushed: run.checkpoints[recoveryPoints]}
+	if run.clean {
+		r.flushed = math.MaxInt64
+	}
+	if err := r.run(); err != nil {
+		r.shut()
+		return nil, fmt.Errorf("loading %s: %w", r.folder.Path, err)
+	}
+	return r.Log, nil
+}
+
+func (r *recovery) run() error {
+	if err := r.loadTopicID(); err != nil {
+		return err
+	}
+	epochsIntact, err := r.loadEpochs()
+	if err != nil {
+		return err
+	}
+	limit, err := r.openSegments()
+	if err != nil {
+		return err
+	}
+	r.highWatermark.Store(r.checkpoints[highWatermarks])
+	for {
+		from, err := r.restoreProducers(limit)
+		if err == nil {
+			err = r.syncNames()
+		}
+		if err == nil {
+			err = r.scan(from)
+		}
+		if err != nil {
+			return err
+		}
+		r.unsyncedFrom = from
+		// A snapshot beyond the end describes records that are gone.
+		if limit = r.active().Next(); from <= limit {
+			break
+		}
+	}
+	if err := r.adoptCheckpoints(); err != nil {
+		return err
+	}
+	return r.checkEpochs(epochsIntact)
+}
+
+func (r *recovery) loadTopicID() error {
+	path := filepath.Join(r.folder.Path, topicIDFile)
+	content, err := vfs.ReadFile(r.env.files, path)
+	if vfs.IsMissing(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if r.topicID, err = checkpoint.ParseTopicID(content); err != nil {
+		r.env.logger.Warn().Str("file", path).Msg("the topic id is unreadable; the log will take the one the controller gives")
+	}
+	return nil
+}
+
+func (r *recovery) loadEpochs() (intact bool, err error) {
+	content, err := vfs.ReadFile(r.env.files, filepath.Join(r.folder.Path, epochFile))
+	if vfs.IsMissing(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	entries, malformed := checkpoint.ParseEpochs(content)
+	r.epochs = epoch.From(entries)
+	r.epochs.DropFrom(r.flushed)
+	return malformed == nil, nil
+}
+
+// openSegments lists the segments, and returns the offset above which no snapshot can be used.
+func (r *recovery) openSegments() (limit int64, err error) {
+	found, err := takeInventory(r.folder)
+	if err != nil {
+		return 0, err
+	}
+	r.snapshots, limit = found.snapshots, r.flushed
+	if len(found.segments) == 0 {
+		first, err := r.folder.Create(r.checkpoints[startOffsets], "", r.env.nowMs())
+		if err != nil {
+			return 0, err
+		}
+		r.segments = []*segment.Segment{first}
+		r.namesUnsynced.Store(true)
+		return -1, nil
+	}
+	for i, files := range found.segments {
+		next := int64(segment.Unsealed)
+		if i+1 < len(found.segments) {
+			next = found.segments[i+1].Base
+		}
+		s := r.folder.Open(files, next)
+		r.segments = append(r.segments, s)
+		if files.Base >= limit {
+			continue
+		}
+		// A transaction index can only be rebuilt by replaying the producers. As in
+		// Kafka, a missing offset index casts doubt on it too.
+		plausible, err := s.AbortsPlausible(next)
+		if err != nil {
+			return 0, err
+		}
+		if !plausible || files.Index < 0 {
+			limit = files.Base
+		}
+	}
+	return max(limit, found.segments[0].Base), nil
+}
+
+// scan checks and indexes the log from an offset on, and ends it at the first break.
+func (r *recovery) scan(from int64) error {
+	r.unstable = unstable{}
+	for i := segmentFor(r.segments, from); i < len(r.segments); i++ {
+		s, limit, last := r.segments[i], int64(segment.Unsealed), i == len(r.segments)-1
+		if !last {
+			limit = r.segments[i+1].Base
+		}
+		if s.Base > from {
+			r.takeSnapshot(s.Base)
+		}
+		broken, err := s.Recover(segment.Recovery{From: from, Flushed: r.flushed, Limit: limit, Visit: func(c *segment.Cursor) error {
+			if c.BaseOffset >= r.flushed && c.LeaderEpoch != r.epochs.Latest() {
+				r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
+			}
+			ended, isEnd, err := r.replay(c, &r.unstable)
+			if isEnd && ended.Aborted {
+				s.AddAbort(abortEntry(ended))
+			}
+			return err
+		}})
+		if err != nil {
+			return err
+		}
+		// A segment that klamm rolled begins where the last ended, unless an offset leapt by billions.
+		gap := !last && r.powerLost && limit > r.flushed && s.Next() < limit && limit-s.Next() < 1<<30
+		if gap || broken != nil && !broken.Blank {
+			return r.endAt(i, broken)
+		}
+		if broken != nil {
+			if err := s.Cut(broken.Position, s.Next(), limit); err != nil {
+				return err
+			}
+		}
+		if !last {
+			s.Seal(limit)
+			if err := s.WriteIndexes(); err != nil && !vfs.IsFull(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// endAt makes segment i the last, cut at the break if there is one. Whatever
+// might be intact records is kept in files for the operator.
+func (r *recovery) endAt(i int, broken *segment.Break) error {
+	if err := r.lost(); err != nil {
+		return err
+	}
+	s, later := r.segments[i], r.segments[i+1:]
+	position, end := s.Size(), s.Next()
+	var cause error = errors.New("the next segment does not follow on")
+	var kept []string
+	if broken != nil {
+		position, cause = broken.Position, broken.Cause
+	}
+	aside := func(base, position int64) string {
+		kept = append(kept, r.folder.File(base, fmt.Sprintf(".%d.%d.damaged", position, r.env.nowMs())))
+		return kept[len(kept)-1]
+	}
+	if broken != nil && !broken.Blank && (!broken.Torn || end < r.flushed) {
+		if err := s.Preserve(position, aside(s.Base, position)); err != nil {
+			return err
+		}
+	}
+	for _, l := range slices.Backward(later) {
+		if l.Retire(); l.Size() > 0 {
+			if err := r.env.files.Rename(r.folder.File(l.Base, segment.LogSuffix), aside(l.Base, 0)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := r.removeSegments(later); err != nil {
+		return err
+	}
+	r.segments = slices.Clip(r.segments[:i+1])
+	event, message := r.env.logger.Warn(), "cut a half-written batch from the end of the log"
+	if len(kept) > 0 {
+		event, message = r.env.logger.Error().Strs("kept", kept), "the log is damaged and now ends before the damage; the rest was set aside"
+	}
+	event.Stringer("partition", r.tp).Int64("end", end).Int64("bytes", s.Size()-position).AnErr("cause", cause).Msg(message)
+	return s.Cut(position, end, segment.Unsealed)
+}
+
+func (r *recovery) adoptCheckpoints() error {
+	end, start := r.active().Next(), r.checkpoints[startOffsets]
+	if promised := max(r.checkpoints[recoveryPoints], r.checkpoints[highWatermarks], start); end < promised {
+		r.env.logger.Warn().Stringer("partition", r.tp).Int64("end", end).Int64("checkpoint", promised).Msg("the log ends below its checkpoints, so records were lost")
+		if err := r.lost(); err != nil {
+			return err
+		}
+	}
+	r.setSegments(r.segments)
+	r.end.Store(end)
+	r.start.Store(min(max(start, r.segments[0].Base), end))
+	r.unstable.open = r.producers.FirstOpen()
+	r.settle(r.checkpoints[highWatermarks])
+	r.recoveryPoint.Store(max(min(r.flushed, end), r.segments[0].Base))
+	r.cleanedTo.Store(min(r.checkpoints[cleanedOffsets], r.active().Base))
+	r.epochs.DropFrom(end + 1)
+	r.epochs.DropBefore(r.start.Load())
+	if !r.clean {
+		// A killed process leaves names in the page cache that it never synced.
+		r.namesUnsynced.Store(true)
+		r.idUnsynced.Store(r.flushed == 0)
+	}
+	if start > end {
+		return r.reset(start)
+	}
+	if r.unsyncedFrom < r.active().Base {
+		r.env.flushes.add(flushTask{r.Log, false}, 0)
+	}
+	return nil
+}
+
+// checkEpochs compares the epochs with the newest batch, and rebuilds them from all batches if they disagree.
+func (r *recovery) checkEpochs(intact bool) error {
+	for _, s := range slices.Backward(r.segments) {
+		if !intact || s.Size() == 0 {
+			continue
+		}
+		h, ok, err := s.LastBatch()
+		if err != nil {
+			return err
+		}
+		if !ok || h.LeaderEpoch < 0 || h.LastOffset < r.start.Load() || r.epochs.At(h.LastOffset) == h.LeaderEpoch {
+			return nil
+		}
+		intact = false
+	}
+	if intact {
+		return nil
+	}
+	if r.size.Load() > 0 {
+		r.env.logger.Warn().Stringer("partition", r.tp).Msg("the leader epoch checkpoint is missing or damaged; rebuilding it from the log")
+	}
+	r.epochs = epoch.History{Changed: true}
+	for _, s := range r.segments {
+		err := s.Survey(func(c *segment.Cursor) error {
+			if c.LeaderEpoch != r.epochs.Latest() {
+				r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	r.epochs.DropBefore(r.start.Load())
+	return nil
+}

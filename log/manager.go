@@ -129,7 +129,23 @@ func (m *Manager) placements(tp TopicPartition) []*dir {
 }
 
 // Delete closes a log and removes its folder after file.delete.delay.ms. An absent log is no error.
-func (m *Manager) Delete(tp TopicPartition) error {
+func (m *Manager) Delete(tp TopicPartition) error { return m.forget(tp, m.discardFolder) }
+
+// SetAside closes a log and renames its folder to -stray, where it stays until
+// an operator removes it. An absent log is no error.
+func (m *Manager) SetAside(tp TopicPartition) error {
+	return m.forget(tp, func(d *dir, _ *Log, path string) error {
+		m.serial++
+		stray := filepath.Join(d.path, stagedName(tp, strayStage, m.env.now(), m.serial))
+		if err := m.env.files.Rename(path, stray); err != nil {
+			return err
+		}
+		m.env.logger.Warn().Stringer("partition", tp).Str("folder", stray).Msg("set a replica aside; remove the folder once it is not needed")
+		return nil
+	})
+}
+
+func (m *Manager) forget(tp TopicPartition, dispose func(d *dir, l *Log, path string) error) error {
 	m.changing.Lock()
 	defer m.changing.Unlock()
 	if m.closed {
@@ -146,7 +162,7 @@ func (m *Manager) Delete(tp TopicPartition) error {
 	defer l.upkeep.Unlock()
 	l.shut()
 	d := l.home.Load()
-	if err := m.discardFolder(d, l, l.folder.Path); err != nil {
+	if err := dispose(d, l, l.folder.Path); err != nil {
 		return d.failure(vfs.Fatal(err))
 	}
 	d.remove(l)

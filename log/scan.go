@@ -32,8 +32,9 @@ func (l *Log) Scan(from int64, visit func(Record) error) error {
 			return h.Each(b, func(r *batch.Record) error {
 				if r.Offset >= from && r.Offset < end {
 					visitErr = visit(Record{
-						r.Offset, r.Timestamp, r.Key, r.Value, h.ProducerID, h.ProducerEpoch,
-						h.Has(batch.FlagTransactional), h.Has(batch.FlagControl),
+						Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value,
+						ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, LeaderEpoch: h.LeaderEpoch,
+						Transactional: h.Has(batch.FlagTransactional), Control: h.Has(batch.FlagControl),
 					})
 				}
 				return visitErr

@@ -48,4 +48,6 @@ type Record struct {
 	ProducerID             int64
 	ProducerEpoch          int16
 	Transactional, Control bool
+	// LeaderEpoch is set by Scan and ignored by EncodeBatch.
+	LeaderEpoch int32
 }

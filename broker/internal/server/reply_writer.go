@@ -2,6 +2,7 @@ package server
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -94,10 +95,10 @@ func (w *replyWriter) writeRecords(records Records) error {
 			return err
 		}
 	}
-	if n >= sendfileBytes {
-		return records.SendTo(w.raw)
+	if file, ok := records.(fileRecords); ok && n >= sendfileBytes {
+		return file.SendTo(w.raw)
 	}
-	unsent := w.gathered()
+	unsent := slices.Grow(w.gathered(), n)
 	if err := records.ReadInto(unsent[len(unsent) : len(unsent)+n]); err != nil {
 		return err
 	}

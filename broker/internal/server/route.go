@@ -58,6 +58,25 @@ type Pending interface {
 type Records interface {
 	Len() int
 	ReadInto(dst []byte) error
-	SendTo(conn syscall.RawConn) error
 	Release()
 }
+
+// fileRecords can go from their file to a socket without a copy.
+type fileRecords interface {
+	SendTo(conn syscall.RawConn) error
+}
+
+// InMemory are records that have been read already.
+type InMemory []byte
+
+// Len returns their size.
+func (m InMemory) Len() int { return len(m) }
+
+// ReadInto copies them.
+func (m InMemory) ReadInto(dst []byte) error {
+	copy(dst, m)
+	return nil
+}
+
+// Release does nothing.
+func (InMemory) Release() {}

@@ -1,0 +1,260 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/api"
+	"github.com/klamm/klamm/broker/internal/fetch"
+	"github.com/klamm/klamm/broker/internal/follower"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+// assembly holds what one step of Start hands to the next.
+type assembly struct {
+	*Broker
+	settings *settings.Settings
+	metadata *metadata.Cache
+
+	zooKeeper *coordinator.Client
+	clusterID string
+	id        int32
+	live      *liveconfig.Store
+	logs      *log.Manager
+	// dirFailures has room for every dir, so that the log never waits to report one.
+	dirFailures chan []log.TopicPartition
+	server      *server.Server
+	endpoints   []coordinator.Endpoint
+	member      *coordinator.Member
+}
+
+func (a *assembly) connect(ctx context.Context) (err error) {
+	a.zooKeeper, err = coordinator.Connect(ctx, coordinator.Options{
+		Connect:           a.settings.String("zookeeper.connect"),
+		SessionTimeout:    a.settings.Millis("zookeeper.session.timeout.ms"),
+		ConnectionTimeout: a.settings.Millis("zookeeper.connection.timeout.ms"),
+		Logger:            a.logger,
+	})
+	if err != nil {
+		return err
+	}
+	a.onClose(a.zooKeeper.Close)
+	if a.clusterID, err = a.zooKeeper.ClusterID(ctx); err != nil {
+		return err
+	}
+	if a.id, err = a.brokerID(ctx); err != nil {
+		return err
+	}
+	a.logger = a.logger.With().Int32("broker", a.id).Logger()
+	a.live, err = liveconfig.Open(ctx, a.settings, a.id, a.zooKeeper, a.logger)
+	return err
+}
+
+func (a *assembly) brokerID(ctx context.Context) (int32, error) {
+	if id := a.settings.Int("broker.id"); id >= 0 {
+		return int32(id), nil
+	}
+	if id, found, err := log.StoredBrokerID(a.settings.LogDirs()); found || err != nil {
+		return id, err
+	}
+	if !a.settings.Bool("broker.id.generation.enable") {
+		return 0, errors.New("broker.id is not set, the log dirs hold none, and broker.id.generation.enable is false")
+	}
+	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int("reserved.broker.max.id")))
+}
+
+func (a *assembly) openLogs(context.Context) (err error) {
+	s, dirs := a.live.Broker(), a.settings.LogDirs()
+	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
+	var failed atomic.Int32
+	a.logs, err = log.Open(log.Options{
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger,
+		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
+		RetentionCheckInterval:          s.Millis("log.retention.check.interval.ms"),
+		RecoveryCheckpointInterval:      s.Millis("log.flush.offset.checkpoint.interval.ms"),
+		HighWatermarkCheckpointInterval: s.Millis("replica.high.watermark.checkpoint.interval.ms"),
+		ProducerIDExpiration:            s.Millis("producer.id.expiration.ms"),
+		CleanerEnabled:                  s.Bool("log.cleaner.enable"),
+		CleanerBackoff:                  s.Millis("log.cleaner.backoff.ms"),
+		CleanerBufferBytes:              s.Int64("log.cleaner.dedupe.buffer.size"),
+		CleanerBytesPerSecond:           s.Float("log.cleaner.io.max.bytes.per.second"),
+		OnDirFailure: func(dir string, offline []log.TopicPartition, cause error) {
+			a.dirFailures <- offline
+			if int(failed.Add(1)) == len(dirs) {
+				a.fail(fmt.Errorf("the last log dir, %s, has failed: %w", dir, cause))
+			}
+		},
+	})
+	if err == nil {
+		a.closers = append(a.closers, a.logs.Close)
+	}
+	return err
+}
+
+// listen comes after recovery, so that clients are refused rather than left hanging while it lasts.
+func (a *assembly) listen(context.Context) error {
+	s := a.settings
+	// A fixed buffer switches off the kernel's own tuning, so only a chosen one is applied.
+	chosen := func(key string) int {
+		if s.IsSet(key) {
+			return s.Int(key)
+		}
+		return 0
+	}
+	a.server = server.New(server.Config{
+		MaxRequestBytes: s.Int("socket.request.max.bytes"),
+		BufferBytes:     s.Int64("klamm.request.buffer.bytes"),
+		MaxConnections: func() (total, perHost int) {
+			return a.live.Broker().Int("max.connections"), a.live.Broker().Int("max.connections.per.ip")
+		},
+		MaxIdle:       s.Millis("connections.max.idle.ms"),
+		SendBuffer:    chosen("socket.send.buffer.bytes"),
+		ReceiveBuffer: chosen("socket.receive.buffer.bytes"),
+		Logger:        a.logger,
+	})
+	a.onClose(a.server.Close)
+	bound := map[string]int{}
+	for _, l := range s.Listeners() {
+		port, err := a.server.Listen(l.Name, l.Host, l.Port)
+		if err != nil {
+			return err
+		}
+		bound[l.Name] = port
+	}
+	for _, l := range s.AdvertisedListeners() {
+		if l.Port == 0 {
+			l.Port = bound[l.Name]
+		}
+		a.endpoints = append(a.endpoints, coordinator.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: int32(l.Port)})
+	}
+	return nil
+}
+
+func address(e coordinator.Endpoint) string {
+	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
+}
+
+func (a *assembly) advertised() (listeners []string) {
+	for _, e := range a.endpoints {
+		listeners = append(listeners, e.Listener+"://"+address(e))
+	}
+	return listeners
+}
+
+func (a *assembly) join(ctx context.Context) (err error) {
+	s := a.settings
+	a.member, err = a.zooKeeper.Join(ctx, coordinator.MemberOptions{
+		Broker:              coordinator.Broker{ID: a.id, Rack: s.String("broker.rack"), Endpoints: a.endpoints},
+		InterBrokerListener: s.InterBrokerListener(),
+		Dial: func(e coordinator.Endpoint) coordinator.Peer {
+			return wire.NewClient(address(e), fmt.Sprintf("broker-%d-controller", a.id), s.Millis("controller.socket.timeout.ms"))
+		},
+		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
+		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
+		DeleteTopicEnable:            s.Bool("delete.topic.enable"),
+		AutoLeaderRebalance:          s.Bool("auto.leader.rebalance.enable"),
+		FastFailover:                 s.Bool("klamm.fast.failover.enable"),
+		LeaderImbalanceCheckInterval: s.Duration("leader.imbalance.check.interval.seconds"),
+		LeaderImbalancePercent:       s.Int("leader.imbalance.per.broker.percentage"),
+	})
+	if err != nil {
+		return err
+	}
+	if err := a.logs.Vouch(); err != nil {
+		a.logger.Warn().Err(err).Msg("cannot note that the cluster knows of this start; the next start will report possible loss again")
+	}
+	return nil
+}
+
+// serve builds the parts that answer requests, and lets requests in.
+func (a *assembly) serve(context.Context) error {
+	link := tocontroller.Config{
+		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
+		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Millis("controller.socket.timeout.ms"),
+	}
+	a.handOver = a.controlledShutdown(link)
+	producerIDs := tocontroller.NewProducerIDs(link)
+	a.onClose(producerIDs.Close)
+
+	replicas := a.replicate(link)
+	fetches := fetch.New(fetch.Options{
+		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic,
+		MaxBytes:     a.settings.Int("fetch.max.bytes"),
+		SessionSlots: a.settings.Int("max.incremental.fetch.session.cache.slots"),
+	})
+	a.every(time.Minute, fetches.Sweep)
+
+	a.server.Serve(api.Routes(api.Parts{
+		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
+		Groups: a.coordinateGroups(replicas), Member: a.member, ProducerIDs: producerIDs, Logger: a.logger,
+		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Logger: a.logger},
+	}))
+	// These two close first. The registration goes before the port does, or peers
+	// would take the closed port for a crash.
+	a.onClose(a.server.Close)
+	a.onClose(a.member.Leave)
+	return nil
+}
+
+func (a *assembly) replicate(link tocontroller.Config) *replica.Manager {
+	s, began := a.live.Broker(), time.Now()
+	isrChanges := tocontroller.NewISRChanges(link)
+	a.background(isrChanges.Run)
+	followers := follower.NewManager(follower.Config{
+		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
+		Fetchers:          s.Int("num.replica.fetchers"),
+		MaxWait:           s.Millis("replica.fetch.wait.max.ms"),
+		Backoff:           s.Millis("replica.fetch.backoff.ms"),
+		SocketTimeout:     s.Millis("replica.socket.timeout.ms"),
+		MinBytes:          int32(s.Int("replica.fetch.min.bytes")),
+		MaxBytes:          int32(s.Int("replica.fetch.response.max.bytes")),
+		PartitionMaxBytes: int32(s.Int("replica.fetch.max.bytes")),
+	})
+	a.onClose(followers.Close)
+	host := &partition.Host{
+		BrokerID: a.id, MaxLag: s.Millis("replica.lag.time.max.ms"), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
+		Now: func() time.Duration { return time.Since(began) },
+	}
+	replicas := replica.NewManager(replica.Options{
+		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
+	})
+	a.live.OnChange(replicas.Reconfigure)
+	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)
+	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
+	return replicas
+}
+
+// reportDirFailures takes the replicas of failed dirs offline, and tells the
+// controller so that it moves their leadership.
+func (a *assembly) reportDirFailures(ctx context.Context, replicas *replica.Manager) {
+	var retry <-chan time.Time
+	for {
+		select {
+		case offline := <-a.dirFailures:
+			replicas.TakeOffline(offline)
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+		retry = nil
+		if err := a.member.ReportLogDirFailure(ctx); err != nil {
+			retry = time.After(time.Second)
+		}
+	}
+}

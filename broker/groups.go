@@ -1,0 +1,47 @@
+package broker
+
+import (
+	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log"
+)
+
+func (a *assembly) coordinateGroups(replicas *replica.Manager) *consumergroup.Coordinator {
+	s := a.settings
+	groups := consumergroup.New(consumergroup.Options{
+		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
+		Journal: replica.Journal{Topic: consumergroup.JournalTopic, Replicas: replicas},
+		Config: consumergroup.Config{
+			MinSessionTimeout:      s.Millis("group.min.session.timeout.ms"),
+			MaxSessionTimeout:      s.Millis("group.max.session.timeout.ms"),
+			InitialRebalanceDelay:  s.Millis("group.initial.rebalance.delay.ms"),
+			OffsetsRetention:       s.Duration("offsets.retention.minutes"),
+			RetentionCheckInterval: s.Millis("offsets.retention.check.interval.ms"),
+			CommitTimeout:          s.Millis("offsets.commit.timeout.ms"),
+			MaxGroupSize:           s.Int("group.max.size"),
+			MaxMetadataBytes:       s.Int("offset.metadata.max.bytes"),
+		},
+	})
+	a.onClose(groups.Close)
+	replicas.Observe(groupObserver{groups})
+	return groups
+}
+
+// groupObserver makes the leader of each journal partition the coordinator of its groups.
+type groupObserver struct {
+	groups *consumergroup.Coordinator
+}
+
+func (o groupObserver) Elected(id log.TopicPartition, leaderEpoch, partitionEpoch int32) {
+	if id.Topic == consumergroup.JournalTopic {
+		o.groups.Elect(id.Partition, leaderEpoch, partitionEpoch)
+	}
+}
+
+func (o groupObserver) Resigned(id log.TopicPartition) {
+	if id.Topic == consumergroup.JournalTopic {
+		o.groups.Resign(id.Partition)
+	}
+}
+
+func (o groupObserver) Deleted(ids []log.TopicPartition) { o.groups.PartitionsDeleted(ids) }

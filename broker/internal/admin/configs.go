@@ -1,0 +1,196 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator"
+)
+
+// refreshTimeout is how long a description waits for ZooKeeper before it makes do with what it has.
+const refreshTimeout = 2 * time.Second
+
+// Configs describes and alters the settings of topics and brokers.
+type Configs struct {
+	BrokerID  int32
+	ZooKeeper *coordinator.Client
+	Metadata  *metadata.Cache
+	Store     *liveconfig.Store
+	Logger    zerolog.Logger
+}
+
+// Resource is a topic, this broker, or with an empty name the default of all brokers.
+type Resource struct {
+	Type kmsg.ConfigResourceType
+	Name string
+}
+
+// Change is one step of an alteration.
+type Change struct {
+	Name  string
+	Op    kmsg.IncrementalAlterConfigOp
+	Value *string
+}
+
+// entity returns where under /config a resource is kept.
+func (c *Configs) entity(ctx context.Context, r Resource) (kind, name string, err error) {
+	switch r.Type {
+	case kmsg.ConfigResourceTypeTopic:
+		if err := metadata.CheckTopicName(r.Name); err != nil {
+			return "", "", err
+		}
+		if c.Metadata.Image().Topic(r.Name) == nil {
+			// A topic made a moment ago may not have reached this broker.
+			if topic, err := c.ZooKeeper.Topic(ctx, r.Name); err != nil || topic.Deleting {
+				return "", "", noTopic(r.Name)
+			}
+		}
+		return liveconfig.Topics, r.Name, nil
+	case kmsg.ConfigResourceTypeBroker:
+		if r.Name == "" {
+			return liveconfig.Brokers, liveconfig.DefaultEntity, nil
+		}
+		if id, err := strconv.Atoi(r.Name); err != nil || id != int(c.BrokerID) {
+			return "", "", errcode.New(kerr.InvalidRequest, "this is broker %d, so it cannot answer for broker %q", c.BrokerID, r.Name)
+		}
+		return liveconfig.Brokers, strconv.Itoa(int(c.BrokerID)), nil
+	default:
+		return "", "", errcode.New(kerr.InvalidRequest, "there are no configs of resource type %s", r.Type)
+	}
+}
+
+// Describe returns every setting of a resource.
+func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	kind, name, err := c.entity(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	// A change made through another broker a moment ago should show; without ZooKeeper, what we have will do.
+	_ = c.Store.Refresh(ctx, kind, name)
+	switch {
+	case kind == liveconfig.Topics:
+		return c.Store.Broker().DescribeTopic(c.Store.Overrides(name)), nil
+	case name == liveconfig.DefaultEntity:
+		return c.Store.Broker().DescribeClusterDefaults(), nil
+	}
+	return c.Store.Broker().DescribeBroker(), nil
+}
+
+// Alter applies changes to a resource's dynamic settings, or with replace to none.
+func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, replace, validateOnly bool) error {
+	kind, name, err := c.entity(ctx, r)
+	if err != nil {
+		return err
+	}
+	edit := func(current map[string]string) (map[string]string, error) {
+		next := map[string]string{}
+		if !replace {
+			maps.Copy(next, current)
+		}
+		if err := c.applyAll(r, next, changes); err != nil {
+			return nil, err
+		}
+		return next, c.validate(r, next)
+	}
+	if validateOnly {
+		current, err := c.ZooKeeper.Config(ctx, kind, name)
+		if err == nil {
+			_, err = edit(current)
+		}
+		return err
+	}
+	if err := c.ZooKeeper.UpdateConfig(ctx, kind, name, edit); err != nil {
+		return err
+	}
+	c.Logger.Info().Str("entity", kind+"/"+name).Msg("altered settings")
+	// The watch would bring it in a moment; this way the caller's next request sees it.
+	_ = c.Store.Refresh(ctx, kind, name)
+	return nil
+}
+
+func (c *Configs) validate(r Resource, config map[string]string) error {
+	if r.Type == kmsg.ConfigResourceTypeTopic {
+		if err := c.Store.Broker().ValidateTopic(config); err != nil {
+			return errcode.New(kerr.InvalidConfig, "%v", err)
+		}
+	} else if err := c.Store.Broker().ValidateDynamic(config, r.Name != ""); err != nil {
+		return errcode.New(kerr.InvalidRequest, "%v", err)
+	}
+	return nil
+}
+
+func (c *Configs) applyAll(r Resource, config map[string]string, changes []Change) error {
+	seen := map[string]bool{}
+	for _, change := range changes {
+		if seen[change.Name] {
+			return errcode.New(kerr.InvalidRequest, "%s is altered twice", change.Name)
+		}
+		seen[change.Name] = true
+		if change.Value == nil && change.Op != kmsg.IncrementalAlterConfigOpDelete {
+			return errcode.New(kerr.InvalidRequest, "%s has a null value", change.Name)
+		}
+		switch change.Op {
+		case kmsg.IncrementalAlterConfigOpSet:
+			config[change.Name] = *change.Value
+		case kmsg.IncrementalAlterConfigOpDelete:
+			delete(config, change.Name)
+		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
+			if err := c.editList(r, config, change); err != nil {
+				return err
+			}
+		default:
+			return errcode.New(kerr.InvalidRequest, "%s has the unknown operation %d", change.Name, change.Op)
+		}
+	}
+	return nil
+}
+
+// editList starts from the value in force when the resource has none of its own.
+func (c *Configs) editList(r Resource, config map[string]string, change Change) error {
+	entries := c.Store.Broker().DescribeTopic(nil)
+	if r.Type != kmsg.ConfigResourceTypeTopic {
+		entries = c.Store.Broker().DescribeBroker()
+	}
+	i := slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Name == change.Name })
+	if i < 0 || entries[i].Type != kmsg.ConfigTypeList {
+		return errcode.New(kerr.InvalidConfig, "%s is not a list, so nothing can be appended to it or subtracted", change.Name)
+	}
+	value, ok := config[change.Name]
+	if !ok && entries[i].Value != nil {
+		value = *entries[i].Value
+	}
+	list := splitList(value)
+	for _, item := range splitList(*change.Value) {
+		switch {
+		case change.Op == kmsg.IncrementalAlterConfigOpSubtract:
+			list = slices.DeleteFunc(list, func(s string) bool { return s == item })
+		case !slices.Contains(list, item):
+			list = append(list, item)
+		}
+	}
+	config[change.Name] = strings.Join(list, ",")
+	return nil
+}
+
+func splitList(value string) (items []string) {
+	for item := range strings.SplitSeq(value, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}

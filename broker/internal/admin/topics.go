@@ -1,0 +1,235 @@
+// Package admin carries out administrative changes: it checks them against the
+// cluster's metadata and writes them to ZooKeeper, where the controller and the
+// brokers pick them up.
+//
+// It keeps no state of its own, and is safe for concurrent use. Its errors carry
+// Kafka's codes and a message for the operator.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/coordinator"
+)
+
+// Default asks for the broker's default partition count or replication factor.
+const Default = -1
+
+const (
+	deletionSettle = time.Second
+	deletionPoll   = 10 * time.Millisecond
+)
+
+// Topics creates, grows and deletes topics.
+type Topics struct {
+	ZooKeeper *coordinator.Client
+	Metadata  *metadata.Cache
+	Configs   *liveconfig.Store
+	Logger    zerolog.Logger
+}
+
+// NewTopic is a topic to create, by counts or by an assignment.
+type NewTopic struct {
+	Name              string
+	Partitions        int32
+	ReplicationFactor int
+	Assignment        [][]int32
+	Config            map[string]string
+}
+
+// Plan checks a new topic and returns its replica assignment.
+func (t *Topics) Plan(topic NewTopic) ([][]int32, error) {
+	image, settings := t.Metadata.Image(), t.Configs.Broker()
+	if err := metadata.CheckTopicName(topic.Name); err != nil {
+		return nil, err
+	}
+	if err := checkUnused(image, topic.Name); err != nil {
+		return nil, err
+	}
+	if err := settings.ValidateTopic(topic.Config); err != nil {
+		return nil, errcode.New(kerr.InvalidConfig, "%v", err)
+	}
+	if len(topic.Assignment) > 0 {
+		if topic.Partitions != Default || topic.ReplicationFactor != Default {
+			return nil, errcode.New(kerr.InvalidRequest, "give either a replica assignment or the partition count and replication factor, not both")
+		}
+		return topic.Assignment, checkAssignment(topic.Assignment, 0, len(topic.Assignment[0]))
+	}
+	if topic.Partitions == Default {
+		topic.Partitions = int32(settings.Int("num.partitions"))
+	}
+	if topic.ReplicationFactor == Default {
+		topic.ReplicationFactor = settings.Int("default.replication.factor")
+	}
+	return place(image, 0, topic.Partitions, topic.ReplicationFactor, randomStart)
+}
+
+// checkUnused also refuses a name that differs from another only in '.' and '_',
+// because the two would share their metrics.
+func checkUnused(image *metadata.Image, name string) error {
+	if image.Topic(name) != nil {
+		return alreadyExists(name)
+	}
+	if !strings.ContainsAny(name, "._") {
+		return nil
+	}
+	folded := strings.ReplaceAll(name, ".", "_")
+	for _, other := range image.Topics() {
+		if len(other.Name) == len(name) && strings.ReplaceAll(other.Name, ".", "_") == folded {
+			return errcode.New(kerr.InvalidTopicException, "topic %q collides with %q: they differ only in '.' and '_'", name, other.Name)
+		}
+	}
+	return nil
+}
+
+// alreadyExists has Kafka's wording, which scripts look for.
+func alreadyExists(name string) error {
+	return errcode.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
+}
+
+// Create writes a planned topic to ZooKeeper and returns its id.
+func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int32) ([16]byte, error) {
+	id, err := t.ZooKeeper.CreateTopic(ctx, topic.Name, assignment, topic.Config)
+	if errors.Is(err, coordinator.ErrTopicExists) {
+		return id, alreadyExists(topic.Name)
+	}
+	if err == nil {
+		t.Logger.Info().Str("topic", topic.Name).Int("partitions", len(assignment)).Int("replicas", len(assignment[0])).Msg("created a topic")
+	}
+	return id, err
+}
+
+// AutoCreate creates a topic that a client has asked about, unless someone just has.
+func (t *Topics) AutoCreate(ctx context.Context, name string) error {
+	topic := t.automatic(name)
+	assignment, err := t.Plan(topic)
+	if err == nil {
+		_, err = t.Create(ctx, topic, assignment)
+	}
+	if errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil
+	}
+	return err
+}
+
+func (t *Topics) automatic(name string) NewTopic {
+	if name != metadata.OffsetsTopic {
+		return NewTopic{Name: name, Partitions: Default, ReplicationFactor: Default}
+	}
+	settings := t.Configs.Broker()
+	return NewTopic{
+		Name:              name,
+		Partitions:        int32(settings.Int("offsets.topic.num.partitions")),
+		ReplicationFactor: settings.Int("offsets.topic.replication.factor"),
+		Config: map[string]string{
+			"cleanup.policy":   "compact",
+			"compression.type": "producer",
+			"segment.bytes":    fmt.Sprint(settings.Int("offsets.topic.segment.bytes")),
+		},
+	}
+}
+
+// Grow raises a topic's partition count. With a nil assignment the new partitions
+// are placed as if the topic had had them from the start.
+func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool) error {
+	topic, err := t.read(ctx, name)
+	if err != nil {
+		return err
+	}
+	image, had := t.Metadata.Image(), int32(len(topic.Assignment))
+	switch {
+	case topic.Deleting:
+		return errcode.New(kerr.InvalidTopicException, "topic %q is being deleted", name)
+	case topic.Reassigning:
+		return errcode.New(kerr.ReassignmentInProgress, "topic %q is being reassigned", name)
+	case count <= had || had == 0:
+		return errcode.New(kerr.InvalidPartitions, "topic %q has %d partitions, so it cannot grow to %d", name, had, count)
+	case assignment == nil:
+		first := topic.Assignment[0]
+		assignment, err = place(image, had, count-had, len(first), func(brokers []coordinator.Broker) int {
+			return max(slices.IndexFunc(brokers, func(b coordinator.Broker) bool { return b.ID >= first[0] }), 0)
+		})
+	case len(assignment) != int(count-had):
+		return errcode.New(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned", count-had, len(assignment))
+	default:
+		err = errors.Join(checkAssignment(assignment, had, len(topic.Assignment[0])), checkLive(image, assignment))
+	}
+	if err != nil || validateOnly {
+		return err
+	}
+	if err := t.ZooKeeper.AddPartitions(ctx, name, int(had), assignment); err != nil {
+		return err
+	}
+	t.Logger.Info().Str("topic", name).Int32("from", had).Int32("to", count).Msg("added partitions")
+	return nil
+}
+
+func (t *Topics) read(ctx context.Context, name string) (coordinator.Topic, error) {
+	if metadata.CheckTopicName(name) != nil {
+		return coordinator.Topic{}, noTopic(name)
+	}
+	return t.ZooKeeper.Topic(ctx, name)
+}
+
+func noTopic(name string) error {
+	return errcode.New(kerr.UnknownTopicOrPartition, "there is no topic %q", name)
+}
+
+// Delete marks a topic for deletion.
+func (t *Topics) Delete(ctx context.Context, name string) error {
+	if err := t.ZooKeeper.DeleteTopic(ctx, name); err != nil {
+		return err
+	}
+	t.Logger.Info().Str("topic", name).Msg("marked a topic for deletion")
+	return nil
+}
+
+// AwaitLeaders waits until a topic has that many partitions and each from the first
+// given on has a leader.
+func (t *Topics) AwaitLeaders(ctx context.Context, name string, first, count int) error {
+	_, err := t.Metadata.Await(ctx, func(image *metadata.Image) bool {
+		topic := image.Topic(name)
+		return topic != nil && len(topic.Partitions) >= count &&
+			!slices.ContainsFunc(topic.Partitions[first:], func(p metadata.Partition) bool { return p.Leader == metadata.NoBroker })
+	})
+	if err != nil {
+		return errcode.New(kerr.RequestTimedOut, "topic %q is recorded, but not all its partitions have a leader yet", name)
+	}
+	return nil
+}
+
+// AwaitDeleted waits until the controller has withdrawn a topic. It then gives the
+// replicas a moment to go too, so that the name is usually free when it returns.
+func (t *Topics) AwaitDeleted(ctx context.Context, topic *metadata.Topic) error {
+	_, err := t.Metadata.Await(ctx, func(image *metadata.Image) bool {
+		now := image.Topic(topic.Name)
+		return now == nil || now.ID != topic.ID
+	})
+	if err != nil {
+		return errcode.New(kerr.RequestTimedOut, "topic %q is marked for deletion, which has not begun yet", topic.Name)
+	}
+	if slices.ContainsFunc(topic.Partitions, func(p metadata.Partition) bool { return len(p.Offline) > 0 }) {
+		return nil // it finishes when the dead replica returns
+	}
+	ctx, cancel := context.WithTimeout(ctx, deletionSettle)
+	defer cancel()
+	poll := time.NewTicker(deletionPoll)
+	defer poll.Stop()
+	for {
+		if now, err := t.ZooKeeper.Topic(ctx, topic.Name); err != nil || now.ID != topic.ID {
+			return nil //nolint:nilerr // gone, or not worth more waiting
+		}
+		<-poll.C
+	}
+}

@@ -1,0 +1,48 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
+)
+
+type createPartitions struct {
+	controller controllership
+	topics     *admin.Topics
+	metadata   *metadata.Cache
+}
+
+func (h createPartitions) serve(ctx context.Context, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
+	defer cancel()
+	response := kmsg.NewPtrCreatePartitionsResponse()
+	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
+		had, err := h.metadata.PartitionCount(asked.Topic), refusal
+		if err == nil {
+			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly)
+		}
+		if err == nil && !request.ValidateOnly && request.TimeoutMillis > 0 {
+			err = h.topics.AwaitLeaders(wait, asked.Topic, int(min(had, asked.Count)), int(asked.Count))
+		}
+		out := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		response.Topics = append(response.Topics, out)
+	}
+	return response
+}
+
+// addedReplicas keeps a null assignment, which asks for placement, apart from an empty one.
+func addedReplicas(asked kmsg.CreatePartitionsRequestTopic) [][]int32 {
+	if asked.Assignment == nil {
+		return nil
+	}
+	assignment := make([][]int32, len(asked.Assignment))
+	for i, p := range asked.Assignment {
+		assignment[i] = p.Replicas
+	}
+	return assignment
+}

@@ -1,0 +1,81 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+)
+
+// createTopics writes every topic first and then waits for their leaders, unless
+// the timeout is zero.
+type createTopics struct {
+	controller controllership
+	topics     *admin.Topics
+	settings   *liveconfig.Store
+}
+
+func (h createTopics) serve(ctx context.Context, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
+	defer cancel()
+	response := kmsg.NewPtrCreateTopicsResponse()
+	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
+		out, err := kmsg.NewCreateTopicsResponseTopic(), refusal
+		out.Topic = asked.Topic
+		if err == nil {
+			err = h.create(ctx, asked, request.ValidateOnly, &out)
+		}
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		response.Topics = append(response.Topics, out)
+	}
+	for i := range response.Topics {
+		if out := &response.Topics[i]; out.ErrorCode == 0 && !request.ValidateOnly && request.TimeoutMillis > 0 {
+			out.ErrorCode, out.ErrorMessage = errcode.Explain(h.topics.AwaitLeaders(wait, out.Topic, 0, int(out.NumPartitions)))
+		}
+	}
+	return response
+}
+
+func (h createTopics) create(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, out *kmsg.CreateTopicsResponseTopic) error {
+	topic, err := newTopic(asked)
+	if err != nil {
+		return err
+	}
+	assignment, err := h.topics.Plan(topic)
+	if err == nil && !validateOnly {
+		out.TopicID, err = h.topics.Create(ctx, topic, assignment)
+	}
+	if err != nil {
+		return err
+	}
+	out.NumPartitions, out.ReplicationFactor = int32(len(assignment)), int16(len(assignment[0]))
+	for _, e := range h.settings.Broker().DescribeTopic(topic.Config) {
+		out.Configs = append(out.Configs,
+			kmsg.CreateTopicsResponseTopicConfig{Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, Source: int8(e.Source), IsSensitive: e.Sensitive})
+	}
+	return nil
+}
+
+func newTopic(asked kmsg.CreateTopicsRequestTopic) (admin.NewTopic, error) {
+	topic := admin.NewTopic{
+		Name: asked.Topic, Partitions: asked.NumPartitions, ReplicationFactor: int(asked.ReplicationFactor),
+		Assignment: make([][]int32, len(asked.ReplicaAssignment)), Config: map[string]string{},
+	}
+	for _, p := range asked.ReplicaAssignment {
+		if p.Partition < 0 || int(p.Partition) >= len(topic.Assignment) || topic.Assignment[p.Partition] != nil {
+			return topic, errcode.New(kerr.InvalidReplicaAssignment, "partitions must be numbered from 0 without gap or repeat, and %d is not", p.Partition)
+		}
+		topic.Assignment[p.Partition] = p.Replicas
+	}
+	for _, config := range asked.Configs {
+		if config.Value == nil {
+			return topic, errcode.New(kerr.InvalidConfig, "%s has a null value", config.Name)
+		}
+		topic.Config[config.Name] = *config.Value
+	}
+	return topic, nil
+}

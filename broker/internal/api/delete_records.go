@@ -1,0 +1,64 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// deleteRecords moves log starts on the leader, then waits for the live followers to do the same.
+type deleteRecords struct {
+	replicas replicas
+	settings *liveconfig.Store
+}
+
+func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
+	ctx, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
+	defer cancel()
+	type wait struct {
+		partition *partition.Partition
+		offset    int64
+		out       *kmsg.DeleteRecordsResponseTopicPartition
+	}
+	var waits []wait
+	response := kmsg.NewPtrDeleteRecordsResponse()
+	for _, topic := range request.Topics {
+		outs := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		for i, asked := range topic.Partitions {
+			p, offset, err := h.delete(log.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}, asked.Offset)
+			outs[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: errcode.Of(err)}
+			if err == nil {
+				waits = append(waits, wait{p, offset, &outs[i]})
+			}
+		}
+		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: outs})
+	}
+	for _, w := range waits {
+		lowWatermark, err := w.partition.AwaitDeleted(ctx, w.offset)
+		if w.out.ErrorCode = errcode.Of(err); err == nil {
+			w.out.LowWatermark = lowWatermark
+		}
+	}
+	return response
+}
+
+func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.Partition, int64, error) {
+	p, err := h.replicas.Get(id)
+	switch {
+	case metadata.IsInternal(id.Topic):
+		err = kerr.InvalidTopicException
+	case err != nil:
+	case p.Leading() && !h.settings.Topic(id.Topic).Log.Delete:
+		err = kerr.PolicyViolation
+	default:
+		offset, err = p.DeleteRecords(offset)
+	}
+	return p, offset, err
+}

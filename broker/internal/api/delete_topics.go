@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+)
+
+// deletionDisabledVersion is the first whose clients know that error.
+const deletionDisabledVersion = 3
+
+type deleteTopics struct {
+	controller controllership
+	topics     *admin.Topics
+	metadata   *metadata.Cache
+	settings   *liveconfig.Store
+}
+
+// topicRef names a topic by name or by id.
+type topicRef struct {
+	name  string
+	named bool
+	id    [16]byte
+}
+
+func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
+	defer cancel()
+	response := kmsg.NewPtrDeleteTopicsResponse()
+	marked := map[int]*metadata.Topic{}
+	for ref, refusal := range onController(h.controller, topicRefs(request), func(ref topicRef) topicRef { return ref }) {
+		out, err := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}, refusal
+		if ref.named {
+			out.Topic = &ref.name
+		}
+		var topic *metadata.Topic
+		if err == nil {
+			topic, err = h.find(request.Version, ref)
+		}
+		if err == nil {
+			out.Topic = &topic.Name
+			err = h.topics.Delete(ctx, topic.Name)
+		}
+		if err == nil && request.TimeoutMillis > 0 {
+			marked[len(response.Topics)] = topic
+		}
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		response.Topics = append(response.Topics, out)
+	}
+	for i, topic := range marked {
+		response.Topics[i].ErrorCode, response.Topics[i].ErrorMessage = errcode.Explain(h.topics.AwaitDeleted(wait, topic))
+	}
+	return response
+}
+
+// topicRefs drops repeats, since deleting twice is no error.
+func topicRefs(request *kmsg.DeleteTopicsRequest) (refs []topicRef) {
+	seen := map[topicRef]bool{}
+	add := func(ref topicRef) {
+		if !seen[ref] {
+			seen[ref], refs = true, append(refs, ref)
+		}
+	}
+	for _, name := range request.TopicNames {
+		add(topicRef{name: name, named: true})
+	}
+	for _, t := range request.Topics {
+		if t.Topic == nil {
+			add(topicRef{id: t.TopicID})
+		} else {
+			add(topicRef{*t.Topic, true, t.TopicID})
+		}
+	}
+	return refs
+}
+
+func (h deleteTopics) find(version int16, ref topicRef) (*metadata.Topic, error) {
+	if !h.settings.Broker().Bool("delete.topic.enable") {
+		code := kerr.TopicDeletionDisabled
+		if version < deletionDisabledVersion {
+			code = kerr.InvalidRequest
+		}
+		return nil, errcode.New(code, "the controller has delete.topic.enable=false")
+	}
+	image := h.metadata.Image()
+	switch {
+	case ref.named && ref.id != [16]byte{}:
+		return nil, errcode.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
+	case ref.named && image.Topic(ref.name) != nil:
+		return image.Topic(ref.name), nil
+	case ref.named:
+		return nil, errcode.New(kerr.UnknownTopicOrPartition, "there is no topic %q", ref.name)
+	case image.TopicByID(ref.id) == nil:
+		return nil, errcode.New(kerr.UnknownTopicID, "no topic has that id")
+	}
+	return image.TopicByID(ref.id), nil
+}

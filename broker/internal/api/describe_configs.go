@@ -1,0 +1,60 @@
+package api
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/settings"
+)
+
+// maxDescribedSettings bounds a response, which is a thousand times the size of its request.
+const maxDescribedSettings = 1_000_000
+
+type describeConfigs struct {
+	configs *admin.Configs
+}
+
+func (h describeConfigs) serve(ctx context.Context, request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	described := 0
+	for _, asked := range request.Resources {
+		out := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		var entries []settings.Entry
+		var err error
+		if described < maxDescribedSettings {
+			entries, err = h.configs.Describe(ctx, admin.Resource{Type: asked.ResourceType, Name: asked.ResourceName})
+		} else {
+			err = errcode.New(kerr.InvalidRequest, "one request describes at most %d settings", maxDescribedSettings)
+		}
+		described += len(entries)
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		for _, entry := range entries {
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, entry.Name) {
+				out.Configs = append(out.Configs, describeEntry(request, entry))
+			}
+		}
+		response.Resources = append(response.Resources, out)
+	}
+	return response
+}
+
+func describeEntry(request *kmsg.DescribeConfigsRequest, e settings.Entry) kmsg.DescribeConfigsResponseResourceConfig {
+	out := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, IsSensitive: e.Sensitive, ConfigType: e.Type,
+		Source: e.Source, IsDefault: e.Source == kmsg.ConfigSourceDefaultConfig,
+	}
+	if request.IncludeDocumentation {
+		out.Documentation = new(e.Help)
+	}
+	if request.IncludeSynonyms {
+		for _, s := range e.Synonyms {
+			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Value: s.Value, Source: s.Source})
+		}
+	}
+	return out
+}

@@ -1,0 +1,41 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/log"
+)
+
+type describeLogDirs struct {
+	logs *log.Manager
+}
+
+func (h describeLogDirs) serve(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	asked := map[log.TopicPartition]bool{}
+	for _, topic := range request.Topics {
+		for _, index := range topic.Partitions {
+			asked[log.TopicPartition{Topic: topic.Topic, Partition: index}] = true
+		}
+	}
+	response := kmsg.NewPtrDescribeLogDirsResponse()
+	for _, dir := range h.logs.Dirs() {
+		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}
+		places := map[string]int{}
+		for _, replica := range dir.Replicas {
+			if request.Topics != nil && !asked[replica.TopicPartition] {
+				continue
+			}
+			i, listed := places[replica.Topic]
+			if !listed {
+				i, places[replica.Topic] = len(out.Topics), len(out.Topics)
+				out.Topics = append(out.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: replica.Topic})
+			}
+			out.Topics[i].Partitions = append(out.Topics[i].Partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{
+				Partition: replica.Partition, Size: replica.Size, OffsetLag: replica.OffsetLag, IsFuture: replica.Future,
+			})
+		}
+		response.Dirs = append(response.Dirs, out)
+	}
+	return response
+}

@@ -1,0 +1,82 @@
+package api
+
+import (
+	"context"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/consumergroup"
+)
+
+const (
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+	// manyKeysVersion is the first that asks for several coordinators at once.
+	manyKeysVersion = 4
+)
+
+// findCoordinator names the leader of the key's partition of the internal topic.
+type findCoordinator struct {
+	metadata *metadata.Cache
+	topics   *admin.Topics
+	logger   zerolog.Logger
+}
+
+func (h findCoordinator) serve(ctx context.Context, call *server.Call, request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
+	keys := request.CoordinatorKeys
+	if request.Version < manyKeysVersion {
+		keys = []string{request.CoordinatorKey}
+	}
+	topic, topicErr := h.topicFor(ctx, request.CoordinatorType)
+	image := h.metadata.Image()
+	response := kmsg.NewPtrFindCoordinatorResponse()
+	for _, key := range keys {
+		out, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, topicErr
+		if err == nil {
+			index := consumergroup.PartitionFor(key, int32(len(topic.Partitions)))
+			if leader, ok := image.Leader(topic.Name, index, call.Listener); ok {
+				out.NodeID, out.Host, out.Port = leader.ID, leader.Host, leader.Port
+			} else {
+				err = errcode.New(kerr.CoordinatorNotAvailable, "%s-%d has no leader", topic.Name, index)
+			}
+		}
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		response.Coordinators = append(response.Coordinators, out)
+	}
+	if request.Version < manyKeysVersion {
+		only := response.Coordinators[0]
+		response.ErrorCode, response.ErrorMessage = only.ErrorCode, only.ErrorMessage
+		response.NodeID, response.Host, response.Port = only.NodeID, only.Host, only.Port
+	}
+	return response
+}
+
+func (h findCoordinator) topicFor(ctx context.Context, kind int8) (*metadata.Topic, error) {
+	switch kind {
+	case groupCoordinator:
+	case transactionCoordinator:
+		return nil, errNoTransactions
+	default:
+		return nil, errcode.New(kerr.InvalidRequest, "there is no coordinator of type %d", kind)
+	}
+	if topic := clusterImage(ctx, h.metadata).Topic(metadata.OffsetsTopic); topic != nil {
+		return topic, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
+	defer cancel()
+	if err := h.topics.AutoCreate(ctx, metadata.OffsetsTopic); err != nil {
+		h.logger.Warn().Err(err).Msg("consumer groups cannot start: cannot create __consumer_offsets; check offsets.topic.replication.factor")
+		return nil, errcode.New(kerr.CoordinatorNotAvailable, "cannot create %s: %v", metadata.OffsetsTopic, err)
+	}
+	_ = h.topics.AwaitLeaders(ctx, metadata.OffsetsTopic, 0, 1)
+	if topic := h.metadata.Image().Topic(metadata.OffsetsTopic); topic != nil {
+		return topic, nil
+	}
+	return nil, errcode.New(kerr.CoordinatorNotAvailable, "%s is being created", metadata.OffsetsTopic)
+}

@@ -1,0 +1,179 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/server"
+)
+
+// The Metadata versions at which something changes.
+const (
+	autoCreateFlagVersion   = 4
+	listenerNotFoundVersion = 6
+	metadataByIDVersion     = 12
+)
+
+type describeMetadata struct {
+	clusterID string
+	metadata  *metadata.Cache
+	settings  *liveconfig.Store
+	topics    *admin.Topics
+}
+
+func (h describeMetadata) serve(ctx context.Context, call *server.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	image := clusterImage(ctx, h.metadata)
+	view := metadataView{image, call.Listener, request}
+	response := kmsg.NewPtrMetadataResponse()
+	if request.Topics == nil || (request.Version == 0 && len(request.Topics) == 0) {
+		for _, topic := range image.Topics() {
+			response.Topics = append(response.Topics, view.topic(topic))
+		}
+	} else {
+		absent := h.autoCreate(ctx, image, request)
+		view.image = h.metadata.Image()
+		response.Topics = view.requested(absent)
+	}
+	for _, b := range view.image.Brokers {
+		if endpoint, ok := b.Endpoints[call.Listener]; ok {
+			response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: endpoint.Host, Port: endpoint.Port, Rack: b.Rack})
+		}
+	}
+	response.ClusterID, response.ControllerID = &h.clusterID, view.image.Controller
+	response.AuthorizedOperations = operationsIf(request.IncludeClusterAuthorizedOperations, clusterOperations)
+	return response
+}
+
+// autoCreate makes the unknown topics if it may, and returns what to say of each that is still absent.
+func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
+	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool("auto.create.topics.enable") {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
+	defer cancel()
+	absent := map[string]error{}
+	var created []string
+	for _, asked := range request.Topics {
+		if asked.Topic == nil || image.Topic(*asked.Topic) != nil || *asked.Topic == metadata.TransactionsTopic {
+			continue
+		}
+		name, err := *asked.Topic, ctx.Err()
+		if err == nil && len(image.Brokers) > 0 {
+			if err = h.topics.AutoCreate(ctx, name); err == nil {
+				created = append(created, name)
+			}
+		}
+		if code := errcode.Of(err); code == 0 || code == kerr.RequestTimedOut.Code || code == kerr.TopicAlreadyExists.Code {
+			err = kerr.LeaderNotAvailable
+		}
+		absent[name] = err
+	}
+	for _, name := range created {
+		_ = h.topics.AwaitLeaders(ctx, name, 0, 1) // the client asks again
+	}
+	return absent
+}
+
+// metadataView is an image as one request sees it.
+type metadataView struct {
+	image    *metadata.Image
+	listener string
+	request  *kmsg.MetadataRequest
+}
+
+func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataResponseTopic) {
+	type key struct {
+		name string
+		id   [16]byte
+	}
+	seen := map[key]bool{}
+	for _, asked := range v.request.Topics {
+		k := key{id: asked.TopicID}
+		if k.id == [16]byte{} && asked.Topic != nil {
+			k.name = *asked.Topic
+		}
+		if seen[k] {
+			continue
+		}
+		seen[k] = true
+		topic, err := v.find(asked, absent)
+		if err == nil {
+			outs = append(outs, v.topic(topic))
+			continue
+		}
+		out := kmsg.NewMetadataResponseTopic()
+		out.ErrorCode, out.TopicID, out.IsInternal = errcode.Of(err), k.id, metadata.IsInternal(k.name)
+		if !errors.Is(err, kerr.UnknownTopicID) {
+			out.Topic = new(k.name)
+		}
+		outs = append(outs, out)
+	}
+	return outs
+}
+
+func (v metadataView) find(asked kmsg.MetadataRequestTopic, absent map[string]error) (*metadata.Topic, error) {
+	if asked.Topic == nil || asked.TopicID != [16]byte{} {
+		if v.request.Version < metadataByIDVersion {
+			return nil, kerr.InvalidRequest
+		}
+		if topic := v.image.TopicByID(asked.TopicID); topic != nil {
+			return topic, nil
+		}
+		return nil, kerr.UnknownTopicID
+	}
+	if topic := v.image.Topic(*asked.Topic); topic != nil {
+		return topic, nil
+	}
+	if err := metadata.CheckTopicName(*asked.Topic); err != nil {
+		return nil, err
+	}
+	if err := absent[*asked.Topic]; err != nil {
+		return nil, err
+	}
+	return nil, kerr.UnknownTopicOrPartition
+}
+
+func (v metadataView) topic(topic *metadata.Topic) kmsg.MetadataResponseTopic {
+	out := kmsg.MetadataResponseTopic{
+		Topic: &topic.Name, TopicID: topic.ID, IsInternal: metadata.IsInternal(topic.Name),
+		Partitions:           make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions)),
+		AuthorizedOperations: operationsIf(v.request.IncludeTopicAuthorizedOperations, topicOperations),
+	}
+	for i, p := range topic.Partitions {
+		out.Partitions[i] = v.partition(p)
+	}
+	return out
+}
+
+func (v metadataView) partition(p metadata.Partition) kmsg.MetadataResponseTopicPartition {
+	out := kmsg.MetadataResponseTopicPartition{
+		Partition: p.Index, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: p.Offline,
+	}
+	if v.request.Version == 0 { // its clients expect to find every replica among the brokers
+		out.Replicas = slices.DeleteFunc(slices.Clone(p.Replicas), v.unreachable)
+		out.ISR = slices.DeleteFunc(slices.Clone(p.ISR), v.unreachable)
+	}
+	switch {
+	case v.unreachable(p.Leader):
+		out.Leader, out.ErrorCode = metadata.NoBroker, kerr.LeaderNotAvailable.Code
+		if v.image.Broker(p.Leader) != nil && v.request.Version >= listenerNotFoundVersion {
+			out.ErrorCode = kerr.ListenerNotFound.Code
+		}
+	case len(out.Replicas) < len(p.Replicas):
+		out.ErrorCode = kerr.ReplicaNotAvailable.Code
+	}
+	return out
+}
+
+func (v metadataView) unreachable(broker int32) bool {
+	_, ok := v.image.Endpoint(broker, v.listener)
+	return !ok
+}

@@ -1,0 +1,171 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	allAcks = -1
+	// Older clients do not know KAFKA_STORAGE_ERROR, and newer ones take a hint of the leader.
+	produceStorageErrorVersion = 4
+	produceLeaderHintVersion   = 10
+)
+
+// produce appends at once, in the connection's order, and leaves only the wait for
+// replication pending.
+type produce struct {
+	replicas replicas
+	metadata *metadata.Cache
+	logger   zerolog.Logger
+}
+
+// produceReply is a response in the making.
+type produceReply struct {
+	response kmsg.ProduceResponse
+	metadata *metadata.Cache
+	listener string
+	deadline time.Time
+	waits    []replicationWait
+}
+
+type replicationWait struct {
+	partition *partition.Partition
+	written   partition.Written
+	out       *kmsg.ProduceResponseTopicPartition
+}
+
+func (h produce) serve(_ context.Context, call *server.Call) server.Reply {
+	request := call.Request.(*kmsg.ProduceRequest)
+	reply := &produceReply{metadata: h.metadata, listener: call.Listener}
+	reply.response.Version = request.Version
+	reply.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
+	var failure error
+	for t, topic := range request.Topics {
+		outs := make([]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
+		reply.response.Topics[t] = kmsg.ProduceResponseTopic{Topic: topic.Topic, Partitions: outs}
+		for i, data := range topic.Partitions {
+			id, out := log.TopicPartition{Topic: topic.Topic, Partition: data.Partition}, &outs[i]
+			out.Default()
+			out.Partition = id.Partition
+			p, written, err := h.append(call, request, id, data.Records)
+			if err != nil {
+				h.logRefusal(call, id, err)
+				reply.fail(id.Topic, out, err)
+				failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
+				continue
+			}
+			out.BaseOffset, out.LogAppendTime, out.LogStartOffset = written.FirstOffset, written.LogAppendTime, p.Log().StartOffset()
+			if request.Acks != allAcks {
+				continue
+			}
+			if done, _ := p.Replicated(written.LeaderEpoch, written.LastOffset); !done {
+				reply.waits = append(reply.waits, replicationWait{p, written, out})
+			}
+		}
+	}
+	switch {
+	case request.Acks == 0:
+		// Closing the connection is the only way to tell such a producer of an error.
+		return server.Reply{HangUp: failure}
+	case len(reply.waits) == 0:
+		return server.Reply{Response: &reply.response}
+	}
+	reply.deadline = time.Now().Add(millis(request.TimeoutMillis))
+	return server.Reply{Pending: reply}
+}
+
+func (h produce) append(call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.Written, error) {
+	var written partition.Written
+	p, err := h.replicas.Get(id)
+	switch {
+	case request.Acks < allAcks || request.Acks > 1:
+		err = errcode.New(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", request.Acks)
+	case metadata.IsInternal(id.Topic):
+		err = errcode.New(kerr.InvalidTopicException, "only brokers write to %s", id.Topic)
+	case request.TransactionID != nil || wire.BatchIsTransactional(records):
+		// No coordinator here could ever end the transaction.
+		err = errNoTransactions
+	case err == nil:
+		if err = heldBack(call, id, records); err != nil {
+			return nil, written, err
+		}
+		written, err = p.Append(partition.Write{
+			Records: records, Origin: log.FromClient, Version: request.Version, LeaderEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks,
+		})
+	}
+	if err != nil {
+		noteRefusal(call, id, records, err)
+	}
+	return p, written, err
+}
+
+func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error) {
+	if !errcode.Kafka(err).Retriable || errors.Is(err, log.ErrCorruptBatch) {
+		h.logger.Warn().Err(err).Stringer("partition", id).Str("client", call.Host).Str("client_id", call.ClientID).Msg("refused a produce")
+	}
+}
+
+func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
+	out.BaseOffset, out.LogAppendTime, out.LogStartOffset = -1, -1, -1
+	out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+	if out.ErrorCode == kerr.KafkaStorageError.Code && r.response.Version < produceStorageErrorVersion {
+		out.ErrorCode = kerr.NotLeaderForPartition.Code
+	}
+	if out.ErrorCode != kerr.NotLeaderForPartition.Code || r.response.Version < produceLeaderHintVersion {
+		return
+	}
+	leader, ok := r.metadata.Image().Leader(topic, out.Partition, r.listener)
+	if !ok {
+		return
+	}
+	out.CurrentLeader.LeaderID, out.CurrentLeader.LeaderEpoch = leader.ID, leader.Epoch
+	if !slices.ContainsFunc(r.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.ID }) {
+		r.response.Brokers = append(r.response.Brokers, kmsg.ProduceResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: leader.Rack})
+	}
+}
+
+// Ready drops the waits that are over.
+func (r *produceReply) Ready() bool {
+	for len(r.waits) > 0 {
+		w := r.waits[0]
+		if done, _ := w.partition.Replicated(w.written.LeaderEpoch, w.written.LastOffset); !done {
+			return false
+		}
+		r.waits = r.waits[1:]
+	}
+	return true
+}
+
+// Wait takes the partitions one by one, under one timer.
+func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
+	if r.Ready() {
+		return &r.response
+	}
+	timer := time.NewTimer(time.Until(r.deadline))
+	defer timer.Stop()
+	for _, w := range r.waits {
+		err := w.partition.AwaitReplicated(ctx, timer.C, w.written.LeaderEpoch, w.written.LastOffset)
+		if errors.Is(err, kerr.RequestTimedOut) {
+			timer.Reset(0)
+		}
+		if err != nil {
+			r.fail(w.partition.ID().Topic, w.out, err)
+		}
+	}
+	return &r.response
+}

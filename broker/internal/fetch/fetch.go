@@ -1,0 +1,197 @@
+// Package fetch serves Fetch requests: it owns the fetch sessions and the long poll.
+//
+// A session looks only at partitions that changed, so an idle partition costs a
+// fetch nothing. A waiting fetch has one timer and one wake-up channel, and does its
+// own reading. A Service is safe for concurrent use.
+package fetch
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/log"
+)
+
+// The Fetch versions at which something changes.
+const (
+	magic1Version       = 2
+	magic2Version       = 4
+	storageErrorVersion = 6
+	zstdVersion         = 10
+	anyReplicaVersion   = 11
+	topicIDVersion      = 13
+	replicaStateVersion = 15
+	leaderHintVersion   = 16
+)
+
+// maxConvertedBytes bounds a response in an old message format, which is built in memory.
+const maxConvertedBytes = 4 << 20
+
+// Replicas finds a local replica, or says why there is none.
+type Replicas interface {
+	Get(log.TopicPartition) (*partition.Partition, error)
+}
+
+// Options configure a Service.
+type Options struct {
+	Replicas Replicas
+	Metadata *metadata.Cache
+	Settings func(topic string) *settings.Topic
+	// MaxBytes is fetch.max.bytes.
+	MaxBytes int
+	// SessionSlots is max.incremental.fetch.session.cache.slots.
+	SessionSlots int
+}
+
+// Service serves fetches.
+type Service struct {
+	options  Options
+	sessions sessionCache
+}
+
+// New returns a service without sessions.
+func New(options Options) *Service {
+	return &Service{options, sessionCache{slots: options.SessionSlots, byID: map[int32]*session{}}}
+}
+
+// Sweep drops abandoned sessions. It is called now and then.
+func (s *Service) Sweep() { s.sessions.sweep(time.Now()) }
+
+// Fetch answers a request that came in on the named listener, waiting as long as it asks.
+func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.FetchRequest) server.Reply {
+	response := kmsg.NewPtrFetchResponse()
+	response.Version = request.Version
+	reader := readerOf(request)
+	session, incremental, refusal := s.sessions.open(time.Now(), request, reader.IsFollower())
+	if refusal != nil {
+		response.ErrorCode = refusal.Code
+		return server.Reply{Response: response}
+	}
+	defer s.sessions.release(session)
+
+	f := poll{options: &s.options, request: request, reader: reader, session: session}
+	f.run(ctx)
+	response.SessionID = session.id
+	records := f.respond(response, incremental)
+	if request.Version >= leaderHintVersion {
+		hintLeaders(response, s.options.Metadata.Image(), listener)
+	}
+	return server.Reply{Response: response, Records: records}
+}
+
+func readerOf(request *kmsg.FetchRequest) partition.Reader {
+	reader := partition.Reader{
+		Replica:       request.ReplicaID,
+		BrokerEpoch:   -1,
+		ReadCommitted: request.IsolationLevel == 1,
+		AnyReplica:    request.Version >= anyReplicaVersion,
+	}
+	switch {
+	case request.Version >= replicaStateVersion:
+		reader.Replica, reader.BrokerEpoch = request.ReplicaState.ID, request.ReplicaState.Epoch
+	case request.Version < magic1Version:
+		reader.OldFormat = new(int8(0))
+	case request.Version < magic2Version:
+		reader.OldFormat = new(int8(1))
+	}
+	return reader
+}
+
+// poll is one request being served.
+type poll struct {
+	options *Options
+	request *kmsg.FetchRequest
+	reader  partition.Reader
+	session *session
+}
+
+// run reads until there is enough, something went wrong or time is up.
+func (f *poll) run(ctx context.Context) {
+	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
+		return
+	}
+	timer := time.NewTimer(time.Duration(f.request.MaxWaitMillis) * time.Millisecond)
+	defer timer.Stop()
+	for expired := false; !expired; {
+		f.releaseSpans()
+		select {
+		case <-f.session.wake:
+		case <-timer.C:
+			expired = true
+		case <-ctx.Done():
+			expired = true
+		}
+		if f.read() || f.session.closed.Load() {
+			return
+		}
+	}
+}
+
+// read looks at every partition that may have news, and reports whether to answer now.
+func (f *poll) read() (answer bool) {
+	budget, total := min(int(f.request.MaxBytes), f.options.MaxBytes), 0
+	if f.reader.OldFormat != nil {
+		budget = min(budget, maxConvertedBytes)
+	}
+	for _, e := range f.session.gather() {
+		limit := max(min(int(e.maxBytes), budget-total), 0)
+		e.result, e.err = f.readEntry(e, limit, total == 0)
+		total += e.result.Len()
+		// Waiting cannot add to a span that ends before the log does.
+		answer = answer || e.err != nil || e.result.Diverged != nil || (e.result.More && e.result.Len() > 0)
+	}
+	return answer || total >= int(f.request.MinBytes)
+}
+
+func (f *poll) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partition.Fetched, error) {
+	if e.partition == nil || e.partition.Closed() {
+		p, err := f.find(e.key)
+		e.attach(p)
+		if err != nil {
+			return partition.Fetched{}, err
+		}
+	}
+	if f.request.Version < zstdVersion {
+		switch topic := f.options.Settings(e.topic); {
+		case topic.Log.Compression == "zstd":
+			return partition.Fetched{}, kerr.UnsupportedCompressionType
+		case f.reader.OldFormat != nil && (!topic.DownConversion || f.reader.IsFollower()):
+			return partition.Fetched{}, kerr.UnsupportedVersion
+		}
+	}
+	return e.partition.Fetch(f.reader, e.position, maxBytes, atLeastOneBatch)
+}
+
+func (f *poll) find(k key) (*partition.Partition, error) {
+	id := log.TopicPartition{Topic: k.topic, Partition: k.index}
+	if !f.session.topicIDs {
+		return f.options.Replicas.Get(id)
+	}
+	topic := f.options.Metadata.Image().TopicByID(k.topicID)
+	if topic == nil {
+		return nil, kerr.UnknownTopicID
+	}
+	id.Topic = topic.Name
+	p, err := f.options.Replicas.Get(id)
+	if err != nil {
+		return nil, err
+	}
+	if held := p.Log().TopicID(); held != k.topicID && held != [16]byte{} {
+		return nil, kerr.InconsistentTopicID
+	}
+	return p, nil
+}
+
+func (f *poll) releaseSpans() {
+	for _, e := range f.session.work {
+		e.result.Span.Release()
+		e.result.Span = log.Span{}
+	}
+}

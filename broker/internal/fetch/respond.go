@@ -1,0 +1,90 @@
+package fetch
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/server"
+)
+
+// respond fills in the response and hands the spans over to the returned records.
+// An incremental response leaves out the partitions with nothing new.
+func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.Records {
+	records := make([]server.Records, 0, len(f.session.work))
+	for _, e := range f.session.work {
+		out, data := f.describe(e)
+		now := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
+		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && now == e.sent {
+			continue
+		}
+		e.sent = now
+		last := len(response.Topics) - 1
+		if last < 0 || response.Topics[last].Topic != e.topic || response.Topics[last].TopicID != e.topicID {
+			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: e.topic, TopicID: e.topicID})
+			last++
+		}
+		response.Topics[last].Partitions = append(response.Topics[last].Partitions, out)
+		records = append(records, data)
+	}
+	f.session.finish()
+	return records
+}
+
+func (f *poll) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Records) {
+	out := kmsg.NewFetchResponseTopicPartition()
+	out.Partition = e.index
+	if e.err != nil {
+		out.ErrorCode, out.HighWatermark = errcode.Of(e.err), -1
+		if out.ErrorCode == kerr.KafkaStorageError.Code && f.request.Version < storageErrorVersion {
+			out.ErrorCode = kerr.NotLeaderForPartition.Code
+		}
+		return out, nil
+	}
+	result := &e.result
+	out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.HighWatermark, result.LastStableOffset, result.StartOffset
+	if result.Diverged != nil {
+		out.DivergingEpoch.Epoch, out.DivergingEpoch.EndOffset = result.Diverged.Epoch, result.Diverged.EndOffset
+	}
+	if f.reader.ReadCommitted {
+		out.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(result.Aborted))
+		for i, aborted := range result.Aborted {
+			out.AbortedTransactions[i].ProducerID, out.AbortedTransactions[i].FirstOffset = aborted.ProducerID, aborted.FirstOffset
+		}
+	}
+	if result.Span.Len() > 0 {
+		return out, result.Span
+	}
+	result.Span.Release()
+	if len(result.Converted) > 0 {
+		return out, server.InMemory(result.Converted)
+	}
+	return out, nil
+}
+
+// hintLeaders tells a client that came to the wrong broker where to go, saving it a Metadata request.
+func hintLeaders(response *kmsg.FetchResponse, image *metadata.Image, listener string) {
+	for _, t := range response.Topics {
+		for i := range t.Partitions {
+			out := &t.Partitions[i]
+			if out.ErrorCode != kerr.NotLeaderForPartition.Code && out.ErrorCode != kerr.FencedLeaderEpoch.Code {
+				continue
+			}
+			topic := image.TopicByID(t.TopicID)
+			if topic == nil {
+				continue
+			}
+			leader, ok := image.Leader(topic.Name, out.Partition, listener)
+			if !ok {
+				continue
+			}
+			out.CurrentLeader.LeaderID, out.CurrentLeader.LeaderEpoch = leader.ID, leader.Epoch
+			if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == leader.ID }) {
+				response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: leader.ID, Host: leader.Host, Port: leader.Port, Rack: leader.Rack})
+			}
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package fetch
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/partition"
+)
+
+// key names a partition by topic name or by topic id, as the session's version does.
+type key struct {
+	topic   string
+	topicID [16]byte
+	index   int32
+}
+
+// offsets are what a client is told of a partition besides its records.
+type offsets struct{ highWatermark, lastStable, start int64 }
+
+// entry is one partition of a session. Apart from queued, it belongs to the request being served.
+type entry struct {
+	key
+	session   *session
+	partition *partition.Partition // the replica watched, or nil
+	position  partition.Position
+	maxBytes  int32
+	sent      offsets
+
+	queued    atomic.Bool // in session.changed
+	working   bool        // in session.work
+	forgotten bool
+	result    partition.Fetched
+	err       error
+}
+
+// session is the set of partitions that one client fetches. A fetch without a
+// session gets one with id 0 for its own length. One request uses it at a time.
+type session struct {
+	id       int32
+	follower bool
+	topicIDs bool
+	entries  map[key]*entry
+	// work holds the entries that the current request reports on.
+	work []*entry
+	wake chan struct{}
+
+	mu      sync.Mutex
+	changed []*entry
+
+	closed atomic.Bool
+	// These belong to the cache's lock.
+	nextEpoch int32
+	lastUsed  time.Time
+	busy      bool
+	counted   int
+}
+
+func newSession(request *kmsg.FetchRequest, follower bool) *session {
+	return &session{
+		follower: follower,
+		topicIDs: request.Version >= topicIDVersion,
+		entries:  map[key]*entry{},
+		wake:     make(chan struct{}, 1),
+	}
+}
+
+// Notify marks the entry, and wakes the fetch if the change can end its wait. A
+// follower hears of a new high watermark with the next records: waking it for that
+// alone would double the round trips of every write.
+func (e *entry) Notify(change partition.Change) {
+	s := e.session
+	if change == partition.Appended && !s.follower {
+		return
+	}
+	e.enqueue()
+	if change != partition.Committed || !s.follower {
+		s.signal()
+	}
+}
+
+func (e *entry) enqueue() {
+	if e.queued.CompareAndSwap(false, true) {
+		e.session.mu.Lock()
+		defer e.session.mu.Unlock()
+		e.session.changed = append(e.session.changed, e)
+	}
+}
+
+func (s *session) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// attach watches p, which may be nil, in place of the replica watched so far.
+func (e *entry) attach(p *partition.Partition) {
+	if e.partition != nil {
+		e.partition.Unwatch(e)
+	}
+	if e.partition = p; p != nil {
+		p.Watch(e)
+	}
+}
+
+// merge takes in the partitions that a request adds, moves or forgets.
+func (s *session) merge(request *kmsg.FetchRequest) {
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			k := key{t.Topic, t.TopicID, p.Partition}
+			e := s.entries[k]
+			if e == nil {
+				e = &entry{key: k, session: s, sent: offsets{-1, -1, -1}}
+				s.entries[k] = e
+			}
+			e.maxBytes = p.PartitionMaxBytes
+			e.position = partition.Position{
+				LeaderEpoch: p.CurrentLeaderEpoch, Offset: p.FetchOffset, LastEpoch: p.LastFetchedEpoch, StartOffset: p.LogStartOffset,
+			}
+			e.enqueue()
+		}
+	}
+}
+
+func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
+	for _, t := range topics {
+		for _, index := range t.Partitions {
+			if e := s.entries[key{t.Topic, t.TopicID, index}]; e != nil {
+				e.attach(nil)
+				e.forgotten = true
+				delete(s.entries, e.key)
+			}
+		}
+	}
+}
+
+// gather adds the changed entries to the work and returns it. Marks are cleared
+// before the reading, so that no change can fall between the two.
+func (s *session) gather() []*entry {
+	select {
+	case <-s.wake:
+	default:
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.changed {
+		e.queued.Store(false)
+		if !e.working && !e.forgotten {
+			e.working = true
+			s.work = append(s.work, e)
+		}
+	}
+	clear(s.changed)
+	s.changed = s.changed[:0]
+	return s.work
+}
+
+// finish ends a request. The next one starts with the partitions that this one
+// had no room for, and ends with those it served, so that none starves.
+func (s *session) finish() {
+	var starved []*entry
+	for _, e := range s.work {
+		served := e.result.Len() > 0
+		switch {
+		case s.id == 0:
+		case e.result.More && !served:
+			starved = append(starved, e)
+		case served || e.err != nil || e.result.Diverged != nil || e.result.OutOfSync:
+			e.enqueue()
+		}
+		e.working, e.result, e.err = false, partition.Fetched{}, nil
+	}
+	clear(s.work)
+	s.work = s.work[:0]
+	if len(starved) > 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.changed = slices.Insert(s.changed, 0, starved...) // gather skips a second mention
+	}
+}
+
+func (s *session) detach() {
+	for _, e := range s.entries {
+		e.attach(nil)
+	}
+}

@@ -1,0 +1,107 @@
+// Package follower copies partitions from their leaders, with num.replica.fetchers
+// goroutines and connections for each leader, however many partitions it leads.
+//
+// It only carries questions and answers: what they do to a log is decided by the
+// partition, which refuses an answer that comes too late. A Manager is safe for
+// concurrent use.
+package follower
+
+import (
+	"context"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// Config holds the replica.fetch.* settings and what a fetcher needs of its broker.
+type Config struct {
+	BrokerID    int32
+	BrokerEpoch func() int64
+	Metadata    *metadata.Cache
+	// Listener is the inter-broker listener's name.
+	Listener string
+	Fetchers int
+
+	MaxWait, Backoff, SocketTimeout       time.Duration
+	MinBytes, MaxBytes, PartitionMaxBytes int32
+	Logger                                zerolog.Logger
+}
+
+// lane is one of the connections to a leader.
+type lane struct {
+	leader int32
+	index  uint32
+}
+
+// Manager assigns partitions to fetchers.
+type Manager struct {
+	config  Config
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu        sync.Mutex
+	fetchers  map[lane]*fetcher
+	following map[*partition.Partition]*fetcher
+}
+
+// NewManager returns a manager that follows nothing.
+func NewManager(config Config) *Manager {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Manager{
+		config: config, ctx: ctx, cancel: cancel,
+		fetchers: map[lane]*fetcher{}, following: map[*partition.Partition]*fetcher{},
+	}
+}
+
+// Update makes the fetchers match the roles that the partitions now have.
+func (m *Manager) Update(partitions []*partition.Partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range partitions {
+		if old := m.following[p]; old != nil {
+			delete(m.following, p)
+			old.assigned--
+			old.set(p, false)
+		}
+		if leader, _ := p.Leader(); leader >= 0 && leader != m.config.BrokerID {
+			f := m.fetcherFor(lane{leader, m.laneIndex(p.ID())})
+			m.following[p] = f
+			f.assigned++
+			f.set(p, true)
+		}
+	}
+	for l, f := range m.fetchers {
+		if f.assigned == 0 {
+			f.stop()
+			delete(m.fetchers, l)
+		}
+	}
+}
+
+func (m *Manager) laneIndex(id log.TopicPartition) uint32 {
+	return (crc32.ChecksumIEEE([]byte(id.Topic)) + uint32(id.Partition)) % uint32(m.config.Fetchers)
+}
+
+func (m *Manager) fetcherFor(l lane) *fetcher {
+	f := m.fetchers[l]
+	if f == nil {
+		ctx, stop := context.WithCancel(m.ctx)
+		f = newFetcher(&m.config, l, stop)
+		m.fetchers[l] = f
+		m.running.Go(func() { f.run(ctx) })
+	}
+	return f
+}
+
+// Close stops every fetcher and waits for them. Update must not follow.
+func (m *Manager) Close() {
+	m.cancel()
+	m.running.Wait()
+}

@@ -1,0 +1,170 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/log"
+)
+
+// leaderDuringDelete is the leader by which the controller removes a partition.
+const leaderDuringDelete = -2
+
+// Cache holds the current image.
+type Cache struct {
+	updating sync.Mutex
+	image    atomic.Pointer[Image]
+}
+
+// NewCache returns a cache that knows no broker yet.
+func NewCache() *Cache {
+	c := new(Cache)
+	c.image.Store(&Image{
+		Controller: NoBroker,
+		topics:     map[string]*Topic{},
+		byID:       map[[16]byte]*Topic{},
+		superseded: make(chan struct{}),
+	})
+	return c
+}
+
+// Image returns the current image.
+func (c *Cache) Image() *Image { return c.image.Load() }
+
+// Alive reports whether a broker is live.
+func (c *Cache) Alive(broker int32) bool { return c.Image().Broker(broker) != nil }
+
+// PartitionCount returns how many partitions a topic has, 0 if it is unknown.
+func (c *Cache) PartitionCount(topic string) int32 {
+	if t := c.Image().Topic(topic); t != nil {
+		return int32(len(t.Partitions))
+	}
+	return 0
+}
+
+// Await returns the first image that satisfies done, or the latest with ctx's error.
+func (c *Cache) Await(ctx context.Context, done func(*Image) bool) (*Image, error) {
+	for {
+		image := c.Image()
+		if done(image) {
+			return image, nil
+		}
+		select {
+		case <-image.superseded:
+		case <-ctx.Done():
+			return image, ctx.Err()
+		}
+	}
+}
+
+// Update replaces the brokers, merges the partitions, and returns those deleted.
+func (c *Cache) Update(request *kmsg.UpdateMetadataRequest) (deleted []log.TopicPartition) {
+	c.updating.Lock()
+	defer c.updating.Unlock()
+	old := c.Image()
+	next := &Image{
+		Controller: request.ControllerID, Brokers: brokersOf(request),
+		topics: old.topics, byID: old.byID, superseded: make(chan struct{}),
+	}
+	if next.Broker(next.Controller) == nil {
+		next.Controller = NoBroker
+	}
+	topics := topicsOf(request)
+	if isFull(request) {
+		next.topics, next.byID = map[string]*Topic{}, map[[16]byte]*Topic{}
+	} else if len(topics) > 0 {
+		next.topics, next.byID = maps.Clone(old.topics), maps.Clone(old.byID)
+	}
+	for _, topic := range topics {
+		deleted = append(deleted, next.merge(topic)...)
+	}
+	c.image.Store(next)
+	close(old.superseded)
+	return deleted
+}
+
+// isFull reports whether the request lists every topic. kmsg does not know its Type tag.
+func isFull(request *kmsg.UpdateMetadataRequest) (full bool) {
+	const typeTag, typeFull = 0, 2
+	request.UnknownTags.Each(func(tag uint32, value []byte) {
+		full = full || tag == typeTag && len(value) == 1 && value[0] == typeFull
+	})
+	return full
+}
+
+// merge changes an image that is not yet published.
+func (m *Image) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []log.TopicPartition) {
+	var noID [16]byte
+	topic := &Topic{Name: update.Topic, ID: update.TopicID}
+	if old := m.topics[topic.Name]; old != nil {
+		delete(m.topics, old.Name)
+		delete(m.byID, old.ID)
+		if topic.ID == noID {
+			topic.ID = old.ID
+		}
+		// Another id is another topic of the same name.
+		if old.ID == topic.ID || old.ID == noID {
+			topic.Partitions = slices.Clone(old.Partitions)
+		}
+	}
+	for _, s := range update.PartitionStates {
+		i, known := topic.find(s.Partition)
+		state := Partition{s.Partition, s.Leader, s.LeaderEpoch, s.Replicas, s.ISR, s.OfflineReplicas}
+		switch {
+		case s.Leader == leaderDuringDelete:
+			deleted = append(deleted, log.TopicPartition{Topic: topic.Name, Partition: s.Partition})
+			if known {
+				topic.Partitions = slices.Delete(topic.Partitions, i, i+1)
+			}
+		case known:
+			topic.Partitions[i] = state
+		default:
+			topic.Partitions = slices.Insert(topic.Partitions, i, state)
+		}
+	}
+	if len(topic.Partitions) > 0 {
+		m.topics[topic.Name] = topic
+		if topic.ID != noID {
+			m.byID[topic.ID] = topic
+		}
+	}
+	return deleted
+}
+
+// topicsOf groups the flat partition list of versions before 5.
+func topicsOf(request *kmsg.UpdateMetadataRequest) []kmsg.UpdateMetadataRequestTopicState {
+	topics := request.TopicStates
+	for _, state := range request.PartitionStates {
+		if len(topics) == 0 || topics[len(topics)-1].Topic != state.Topic {
+			topics = append(topics, kmsg.UpdateMetadataRequestTopicState{Topic: state.Topic})
+		}
+		last := &topics[len(topics)-1]
+		last.PartitionStates = append(last.PartitionStates, state)
+	}
+	return topics
+}
+
+// protocolNames double as listener names before version 3.
+var protocolNames = map[int16]string{0: "PLAINTEXT", 1: "SSL", 2: "SASL_PLAINTEXT", 3: "SASL_SSL"}
+
+func brokersOf(request *kmsg.UpdateMetadataRequest) []Broker {
+	brokers := make([]Broker, 0, len(request.LiveBrokers))
+	for _, live := range request.LiveBrokers {
+		broker := Broker{ID: live.ID, Rack: live.Rack, Endpoints: map[string]Endpoint{}}
+		if request.Version == 0 {
+			broker.Endpoints[protocolNames[0]] = Endpoint{live.Host, live.Port}
+		}
+		for _, e := range live.Endpoints {
+			broker.Endpoints[cmp.Or(e.ListenerName, protocolNames[e.SecurityProtocol])] = Endpoint{e.Host, e.Port}
+		}
+		brokers = append(brokers, broker)
+	}
+	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return brokers
+}

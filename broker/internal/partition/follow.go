@@ -1,0 +1,109 @@
+package partition
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
+
+// Replication is a leader's answer to a follower's fetch.
+type Replication struct {
+	Records       []byte
+	HighWatermark int64
+	StartOffset   int64
+	Diverged      *EpochEnd
+}
+
+// Position returns where this replica stands as a follower.
+func (p *Partition) Position() Position {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.position()
+}
+
+func (p *Partition) position() Position {
+	return Position{
+		LeaderEpoch: p.role.Load().leaderEpoch,
+		Offset:      p.log.EndOffset(),
+		LastEpoch:   p.log.LatestEpoch(),
+		StartOffset: p.log.StartOffset(),
+	}
+}
+
+// standsAt refuses an answer to a question that this follower would no longer ask.
+func (p *Partition) standsAt(asked Position) error {
+	r := p.role.Load()
+	if r.closed != nil {
+		return r.closed
+	}
+	now := p.position()
+	if r.leading || now.LeaderEpoch != asked.LeaderEpoch || now.Offset != asked.Offset || now.LastEpoch != asked.LastEpoch {
+		return kerr.FencedLeaderEpoch
+	}
+	return nil
+}
+
+// Replicate applies the leader's answer to a fetch from the given position.
+func (p *Partition) Replicate(asked Position, answer Replication) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.standsAt(asked); err != nil {
+		return err
+	}
+	if answer.Diverged != nil {
+		// The high watermark stays: what is left may still diverge in an earlier epoch.
+		return p.log.TruncateTo(p.truncationPoint(*answer.Diverged))
+	}
+	// A deposed leader may have refilled its file before the bytes left it.
+	if records := wire.BatchesThroughEpoch(answer.Records, asked.LeaderEpoch); len(records) > 0 {
+		if err := p.log.AppendAsFollower(records); err != nil {
+			return err
+		}
+	}
+	if mark := min(answer.HighWatermark, p.log.EndOffset()); mark > p.log.HighWatermark() {
+		p.log.SetHighWatermark(mark)
+		p.notify(Committed)
+	}
+	if start := min(answer.StartOffset, p.log.HighWatermark()); start > p.log.StartOffset() {
+		return p.log.AdvanceStartOffset(start)
+	}
+	return nil
+}
+
+// truncationPoint is where the leader's epoch ends, in its log or in ours, whichever
+// comes first. If we never had that epoch, the next fetch asks about an earlier one.
+func (p *Partition) truncationPoint(leader EpochEnd) int64 {
+	point := min(leader.EndOffset, p.log.EndOffset())
+	if _, end := p.log.EndOffsetForEpoch(leader.Epoch); end >= 0 {
+		point = min(point, end)
+	}
+	return point
+}
+
+// Realign brings a follower whose position was out of range back within the leader's log.
+func (p *Partition) Realign(asked Position, leaderStart, leaderEnd int64) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.standsAt(asked); err != nil {
+		return err
+	}
+	switch {
+	case leaderEnd < asked.Offset:
+		return p.log.TruncateTo(leaderEnd)
+	case leaderStart > asked.Offset:
+		return p.log.Reset(leaderStart)
+	}
+	return nil
+}
+
+// DropUncommitted truncates a follower to its high watermark if its log is too old
+// to have epochs, which leaves no other way to find where it diverges.
+func (p *Partition) DropUncommitted() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := p.role.Load()
+	if r.leading || r.closed != nil || p.log.LatestEpoch() >= 0 || p.log.HighWatermark() == p.log.EndOffset() {
+		return nil
+	}
+	return p.log.TruncateTo(p.log.HighWatermark())
+}

@@ -1,0 +1,113 @@
+package partition
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/isr"
+)
+
+// Answer is the controller's reply to a proposal.
+type Answer struct {
+	ErrorCode      int16
+	LeaderEpoch    int32
+	PartitionEpoch int32
+	ISR            []int32
+}
+
+// ISR returns the in-sync replicas as the leader knows them, and nil on a follower.
+func (p *Partition) ISR() []int32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return nil
+	}
+	return p.tracker.ISR()
+}
+
+// Proposal returns the ISR change that awaits an answer, or nil.
+func (p *Partition) Proposal() *isr.Proposal {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return nil
+	}
+	return p.tracker.Proposal()
+}
+
+// Resolve takes the answer to a proposal and reports whether to send it again.
+func (p *Partition) Resolve(proposal *isr.Proposal, answer Answer) (retry bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil || p.tracker.Proposal() != proposal {
+		return false
+	}
+	switch answer.ErrorCode {
+	case 0:
+		if answer.LeaderEpoch != proposal.LeaderEpoch {
+			return false
+		}
+		p.tracker.Commit(answer.ISR, answer.PartitionEpoch)
+	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
+		p.tracker.Withdraw()
+	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
+		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
+		// An earlier send may have been applied, so it stays pending until LeaderAndIsr tells.
+		return false
+	default:
+		return true
+	}
+	p.advanceHighWatermark() // now, since no further fetch may come to release producers
+	return false
+}
+
+// Tick lets time pass for a leader: followers that have lagged too long are
+// proposed for removal, and no longer waited for if they were outside the ISR.
+func (p *Partition) Tick() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return
+	}
+	if p.tracker.Shrink(p.host.Now(), p.log.EndOffset()) {
+		p.host.Proposed(p)
+	}
+	p.advanceHighWatermark()
+}
+
+// followerFetched counts a follower's offset and reports whether it is in the ISR.
+func (p *Partition) followerFetched(r *role, fetch isr.Fetch) (inSync bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.role.Load() != r {
+		return false, kerr.NotLeaderForPartition
+	}
+	previousStart := p.tracker.StartOffset(fetch.Replica)
+	if !p.tracker.Fetched(p.host.Now(), fetch, p.log.EndOffset()) {
+		// Either a replica that the controller has not yet told us of, or a dead one's last fetch.
+		return false, kerr.UnknownLeaderEpoch
+	}
+	if p.tracker.Expand(fetch.Replica, p.log.HighWatermark(), p.host.Alive) {
+		p.host.Proposed(p)
+	}
+	p.advanceHighWatermark()
+	if previousStart < fetch.StartOffset {
+		p.notify(StartMoved)
+	}
+	return slices.Contains(p.tracker.ISR(), fetch.Replica), nil
+}
+
+func (p *Partition) advanceHighWatermark() {
+	if p.tracker == nil {
+		return
+	}
+	mark := p.log.EndOffset()
+	if p.tracker.HasFollowers() {
+		mark = p.tracker.HighWatermark(p.host.Now(), mark, p.minISR, p.host.Alive)
+	}
+	if mark > p.log.HighWatermark() {
+		p.log.SetHighWatermark(mark)
+		p.notify(Committed)
+	}
+}

@@ -1,0 +1,229 @@
+// Package partition owns one replica on this broker: its role, the rules for
+// writing and reading its log, and its high watermark.
+//
+// A Partition is passive: it starts no goroutine, reads no clock and makes no
+// network call, so a simulator can drive it. Only the leader of an epoch appends in
+// that epoch, and a follower changes its log only on the word of its current
+// leader. Every method is safe for concurrent use.
+package partition
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/isr"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	// NoLeader is the leader of an offline partition.
+	NoLeader = -1
+	// NoEpoch is the epoch that a request gives when it wants none checked.
+	NoEpoch = -1
+)
+
+// Host is what the partitions of a broker share. Its functions are called under a
+// partition's lock, so they must neither block nor call back.
+type Host struct {
+	BrokerID int32
+	// MaxLag is replica.lag.time.max.ms.
+	MaxLag time.Duration
+	// Now reads a monotonic clock.
+	Now   func() time.Duration
+	Alive func(broker int32) bool
+	// Proposed says that the partition has a Proposal to be sent to the controller.
+	Proposed func(*Partition)
+}
+
+// State is what the controller says of a partition.
+type State struct {
+	Leader         int32
+	LeaderEpoch    int32
+	PartitionEpoch int32
+	Replicas, ISR  []int32
+}
+
+// role is immutable, so that readers need no lock.
+type role struct {
+	leader, leaderEpoch int32
+	leading             bool
+	// epochStart is the log end at which this broker began to lead in leaderEpoch.
+	epochStart int64
+	// leadingSince is the first epoch of this unbroken leadership. The log has not
+	// been truncated since.
+	leadingSince int32
+	// closed is the answer to everything once the replica is gone.
+	closed error
+}
+
+// Partition is one replica.
+type Partition struct {
+	host *Host
+	log  *log.Log
+	role atomic.Pointer[role]
+
+	mu       sync.Mutex
+	tracker  *isr.Tracker // nil unless leading
+	minISR   int
+	watchers []Watcher
+}
+
+// New returns a replica that neither leads nor follows yet.
+func New(host *Host, l *log.Log, minISR int) *Partition {
+	p := &Partition{host: host, log: l, minISR: minISR}
+	p.role.Store(&role{leader: NoLeader, leaderEpoch: NoEpoch})
+	return p
+}
+
+// ID returns the topic and partition.
+func (p *Partition) ID() log.TopicPartition { return p.log.TopicPartition() }
+
+// Log returns the log, for reading.
+func (p *Partition) Log() *log.Log { return p.log }
+
+// Leader returns the leader and its epoch as this replica knows them.
+func (p *Partition) Leader() (leader, leaderEpoch int32) {
+	r := p.role.Load()
+	return r.leader, r.leaderEpoch
+}
+
+// Leading reports whether this replica is the leader.
+func (p *Partition) Leading() bool { return p.role.Load().leading }
+
+// Closed reports whether Close was called.
+func (p *Partition) Closed() bool { return p.role.Load().closed != nil }
+
+// Apply takes the role that the controller gives. As in Kafka, a state without a
+// higher leader epoch is answered with STALE_CONTROLLER_EPOCH, unless it only has a
+// stopped replica follow again.
+func (p *Partition) Apply(state State) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.role.Load()
+	if old.closed != nil {
+		return old.closed
+	}
+	resumes := state.LeaderEpoch == old.leaderEpoch && old.leader == NoLeader && state.Leader != p.host.BrokerID
+	if state.LeaderEpoch <= old.leaderEpoch && !resumes {
+		if old.leading && state.LeaderEpoch == old.leaderEpoch {
+			// A new controller may know the outcome of a proposal whose answer was lost.
+			p.tracker.Commit(state.ISR, state.PartitionEpoch)
+			p.advanceHighWatermark()
+		}
+		return kerr.StaleControllerEpoch
+	}
+
+	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch}
+	p.tracker = nil
+	var err error
+	if state.Leader == p.host.BrokerID {
+		err = p.lead(state, old, next)
+	}
+	p.role.Store(next)
+	p.advanceHighWatermark()
+	p.notify(RoleChanged)
+	return err
+}
+
+// lead records the epoch's start before any write, or followers could not find where they diverge.
+func (p *Partition) lead(state State, old, next *role) error {
+	next.epochStart = p.log.EndOffset()
+	if err := p.log.AssignEpoch(state.LeaderEpoch, next.epochStart); err != nil {
+		// Keeping the old epoch lets the controller send this state again.
+		next.leader, next.leaderEpoch = NoLeader, old.leaderEpoch
+		return err
+	}
+	next.leading, next.leadingSince = true, state.LeaderEpoch
+	if old.leading {
+		next.leadingSince = old.leadingSince
+	}
+	p.tracker = isr.New(p.host.Now(), isr.Term{
+		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,
+		Replicas: state.Replicas, ISR: state.ISR, StartOffset: next.epochStart,
+	}, p.host.MaxLag)
+	return nil
+}
+
+// Stop makes the replica neither lead nor follow until the next Apply.
+func (p *Partition) Stop() { p.Close(nil) }
+
+// Close makes the replica answer everything with cause from now on.
+func (p *Partition) Close(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.role.Load()
+	p.tracker = nil
+	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, closed: cmp.Or(old.closed, cause)})
+	p.notify(RoleChanged)
+}
+
+// SetMinISR applies a new min.insync.replicas.
+func (p *Partition) SetMinISR(minISR int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.minISR = minISR
+	p.advanceHighWatermark()
+}
+
+// check fences a request that names the leader epoch it believes in.
+func (r *role) check(leaderEpoch int32, needLeader bool) error {
+	switch {
+	case r.closed != nil:
+		return r.closed
+	case leaderEpoch != NoEpoch && leaderEpoch < r.leaderEpoch:
+		return kerr.FencedLeaderEpoch
+	case leaderEpoch > r.leaderEpoch:
+		return kerr.UnknownLeaderEpoch
+	case needLeader && !r.leading:
+		return kerr.NotLeaderForPartition
+	}
+	return nil
+}
+
+// Change says what happened to a partition.
+type Change int8
+
+// The changes that watchers hear of.
+const (
+	// Appended: the leader's log end moved.
+	Appended Change = iota
+	// Committed: the high watermark moved.
+	Committed
+	// StartMoved: the log start of this replica or of a follower moved.
+	StartMoved
+	// RoleChanged: the leader or its epoch changed, or the replica was closed.
+	RoleChanged
+)
+
+// Watcher hears of changes under the partition's lock. It may only mark and
+// signal: the waiting goroutine does the looking.
+type Watcher interface {
+	Notify(Change)
+}
+
+// Watch adds a watcher, which must be comparable.
+func (p *Partition) Watch(w Watcher) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watchers = append(p.watchers, w)
+}
+
+// Unwatch removes a watcher.
+func (p *Partition) Unwatch(w Watcher) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.watchers, w); i >= 0 {
+		p.watchers = slices.Delete(p.watchers, i, i+1)
+	}
+}
+
+func (p *Partition) notify(change Change) {
+	for _, w := range p.watchers {
+		w.Notify(change)
+	}
+}

@@ -1,0 +1,219 @@
+package partition
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/isr"
+	"github.com/klamm/klamm/log"
+)
+
+// Replica ids that stand for no broker.
+const (
+	// Consumer reads committed records.
+	Consumer = -1
+	// Debugger reads any replica to its log end, without counting as a follower.
+	Debugger = -2
+)
+
+// Timestamps with a meaning of their own in an offset look-up.
+const (
+	Latest        = -1
+	Earliest      = -2
+	MaxTimestamp  = -3
+	EarliestLocal = -4
+	LatestTiered  = -5
+)
+
+// LastEpoch asks EndOfEpoch for the last epoch that a log holds.
+const LastEpoch = math.MaxInt32
+
+// Reader says who reads.
+type Reader struct {
+	// Replica is a follower's broker id, Consumer or Debugger.
+	Replica int32
+	// BrokerEpoch is a follower's, or -1.
+	BrokerEpoch   int64
+	ReadCommitted bool
+	// AnyReplica lets a consumer read from a follower.
+	AnyReplica bool
+	// OldFormat, if set, is the message format before record batches that the consumer needs.
+	OldFormat *int8
+}
+
+// IsFollower reports whether the reader is a broker copying the log.
+func (r Reader) IsFollower() bool { return r.Replica >= 0 }
+
+func (r Reader) isolation() log.Isolation {
+	switch {
+	case r.IsFollower() || r.Replica == Debugger:
+		return log.ToLogEnd
+	case r.ReadCommitted:
+		return log.ToLastStable
+	}
+	return log.ToHighWatermark
+}
+
+func (r Reader) needsLeader() bool {
+	return r.IsFollower() || (r.Replica != Debugger && !r.AnyReplica)
+}
+
+// Position is where a reader stands.
+type Position struct {
+	// LeaderEpoch is the one that the reader believes current, or NoEpoch.
+	LeaderEpoch int32
+	Offset      int64
+	// LastEpoch is the epoch of what precedes Offset in the reader's log, or NoEpoch.
+	LastEpoch int32
+	// StartOffset is where a follower's log starts.
+	StartOffset int64
+}
+
+// EpochEnd is the offset at which a leader epoch ends.
+type EpochEnd struct {
+	Epoch     int32
+	EndOffset int64
+}
+
+// Fetched is the outcome of a fetch. The caller releases its span.
+type Fetched struct {
+	log.Fetched
+	// Converted takes the place of the span for a reader of an old format.
+	Converted []byte
+	// Diverged, if set, is the last epoch that the reader's log can share with ours.
+	Diverged *EpochEnd
+	// OutOfSync marks a follower whose next fetch must be looked at even if nothing changes.
+	OutOfSync bool
+}
+
+// Len returns how many bytes of records were fetched.
+func (f *Fetched) Len() int { return f.Span.Len() + len(f.Converted) }
+
+// Fetch reads from a position. A follower's position counts as its progress, once
+// its log is known to be a prefix of ours.
+func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBatch bool) (Fetched, error) {
+	r := p.role.Load()
+	if err := r.check(at.LeaderEpoch, reader.needsLeader()); err != nil {
+		return Fetched{}, err
+	}
+	diverged, err := p.divergence(at)
+	if err != nil {
+		return Fetched{}, err
+	}
+	fetched := Fetched{Diverged: diverged}
+	if diverged != nil {
+		fetched.StartOffset, fetched.HighWatermark = p.log.StartOffset(), p.log.HighWatermark()
+		fetched.LastStableOffset = min(p.log.LastStableOffset(), fetched.HighWatermark)
+	} else {
+		if reader.IsFollower() {
+			inSync, err := p.followerFetched(r, isr.Fetch{
+				Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset,
+			})
+			if err != nil {
+				return Fetched{}, err
+			}
+			fetched.OutOfSync = !inSync
+		}
+		if reader.OldFormat == nil {
+			fetched.Fetched, err = p.log.Read(at.Offset, maxBytes, reader.isolation(), atLeastOneBatch)
+		} else {
+			fetched.Converted, fetched.Fetched, err = p.log.ReadConverted(at.Offset, maxBytes, reader.isolation(), atLeastOneBatch, *reader.OldFormat)
+		}
+	}
+	if p.role.Load() != r {
+		// The log may have been truncated and refilled under the read.
+		fetched.Span.Release()
+		return Fetched{}, kerr.NotLeaderForPartition
+	}
+	return fetched, err
+}
+
+// divergence returns nil, nil if the position lies on our log.
+func (p *Partition) divergence(at Position) (*EpochEnd, error) {
+	if at.Offset < p.log.StartOffset() {
+		return nil, kerr.OffsetOutOfRange
+	}
+	if at.LastEpoch >= 0 {
+		epoch, end := p.log.EndOffsetForEpoch(at.LastEpoch)
+		if epoch < 0 || end < 0 {
+			return nil, kerr.OffsetOutOfRange
+		}
+		if epoch < at.LastEpoch || end < at.Offset {
+			return &EpochEnd{epoch, end}, nil
+		}
+	}
+	if at.Offset > p.log.EndOffset() {
+		return nil, kerr.OffsetOutOfRange
+	}
+	return nil, nil
+}
+
+// EndOfEpoch returns the end of the largest epoch up to the one asked for, or -1, -1.
+// A Debugger that asks for LastEpoch is told where any replica's log ends, which is
+// how the controller finds the most complete one.
+func (p *Partition) EndOfEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
+	probe := replica == Debugger && epoch == LastEpoch
+	if err := p.role.Load().check(leaderEpoch, !probe); err != nil {
+		return EpochEnd{NoEpoch, -1}, err
+	}
+	if probe {
+		at := p.Position()
+		return EpochEnd{at.LastEpoch, at.Offset}, nil
+	}
+	found, end := p.log.EndOffsetForEpoch(epoch)
+	return EpochEnd{found, end}, nil
+}
+
+// NotFound is the result of a look-up that matched no record.
+var NotFound = log.TimestampOffset{Timestamp: -1, Offset: -1, LeaderEpoch: NoEpoch}
+
+// LookUp finds the first record at or after a timestamp, or one of the special offsets.
+func (p *Partition) LookUp(reader Reader, leaderEpoch int32, timestamp int64) (log.TimestampOffset, error) {
+	r := p.role.Load()
+	if err := r.check(leaderEpoch, reader.needsLeader()); err != nil {
+		return NotFound, err
+	}
+	limit := p.readableEnd(reader)
+	// Until a new leader commits up to its epoch's start, its predecessor may have shown more.
+	behind := reader.isolation() != log.ToLogEnd && p.log.HighWatermark() < r.epochStart
+
+	var found log.TimestampOffset
+	var ok bool
+	var err error
+	switch timestamp {
+	case Earliest, EarliestLocal:
+		start := p.log.StartOffset()
+		return log.TimestampOffset{Timestamp: -1, Offset: start, LeaderEpoch: p.log.EpochForOffset(start)}, nil
+	case LatestTiered:
+		return NotFound, nil
+	case Latest:
+		if !behind {
+			return log.TimestampOffset{Timestamp: -1, Offset: limit, LeaderEpoch: p.log.LatestEpoch()}, nil
+		}
+	case MaxTimestamp:
+		found, ok, err = p.log.OffsetOfMaxTimestamp()
+	default:
+		found, ok, err = p.log.OffsetForTimestamp(timestamp)
+	}
+	switch {
+	case err != nil:
+		return NotFound, err
+	case ok && found.Offset < limit:
+		return found, nil
+	case behind:
+		return NotFound, kerr.OffsetNotAvailable
+	}
+	return NotFound, nil
+}
+
+func (p *Partition) readableEnd(reader Reader) int64 {
+	switch reader.isolation() {
+	case log.ToLogEnd:
+		return p.log.EndOffset()
+	case log.ToLastStable:
+		return p.log.LastStableOffset()
+	default:
+		return p.log.HighWatermark()
+	}
+}

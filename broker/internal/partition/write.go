@@ -1,0 +1,162 @@
+package partition
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/log"
+)
+
+// Write is a batch for the leader to append.
+type Write struct {
+	// Records are stamped in place.
+	Records []byte
+	Origin  log.Origin
+	// Version is that of the Produce request, -1 for a coordinator.
+	Version int16
+	// LeaderEpoch is the epoch in which a coordinator was elected, or NoEpoch. The
+	// write is refused if this broker has not led without a break since.
+	LeaderEpoch int32
+	// AllAcks refuses the write while the ISR is under its minimum.
+	AllAcks bool
+}
+
+// Written is a write that reached the leader's log.
+type Written struct {
+	log.AppendInfo
+	LeaderEpoch int32
+}
+
+// Append validates a write outside the lock and appends it.
+func (p *Partition) Append(w Write) (Written, error) {
+	if err := p.role.Load().leadsSince(w.LeaderEpoch); err != nil {
+		return Written{}, err
+	}
+	validated, err := p.log.Validate(w.Records, w.Origin, w.Version)
+	if err != nil {
+		return Written{}, err
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := p.role.Load()
+	if err := r.leadsSince(w.LeaderEpoch); err != nil {
+		return Written{}, err
+	}
+	if w.AllAcks && p.tracker.UnderMinimum(p.minISR) {
+		return Written{}, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
+			p.ID(), p.tracker.ISR(), p.minISR)
+	}
+	if p.tracker.HasFollowers() {
+		p.tracker.Appending(p.host.Now(), p.log.EndOffset())
+	}
+	info, err := p.log.AppendAsLeader(validated, r.leaderEpoch)
+	if err != nil {
+		return Written{}, err
+	}
+	p.notify(Appended)
+	p.advanceHighWatermark()
+	return Written{info, r.leaderEpoch}, nil
+}
+
+func (r *role) leadsSince(leaderEpoch int32) error {
+	if err := r.check(NoEpoch, true); err != nil {
+		return err
+	}
+	if leaderEpoch != NoEpoch && leaderEpoch < r.leadingSince {
+		return kerr.NotLeaderForPartition
+	}
+	return nil
+}
+
+// Replicated reports whether a write made in leaderEpoch is committed. An error
+// means that this broker will never know.
+func (p *Partition) Replicated(leaderEpoch int32, lastOffset int64) (bool, error) {
+	// The role is read second: a high watermark learned as a follower may cover other records.
+	committed := p.log.HighWatermark() > lastOffset
+	if err := p.role.Load().leadsSince(leaderEpoch); err != nil {
+		return false, err
+	}
+	return committed, nil
+}
+
+// AwaitReplicated waits for Replicated until timeout fires or ctx ends.
+func (p *Partition) AwaitReplicated(ctx context.Context, timeout <-chan time.Time, leaderEpoch int32, lastOffset int64) error {
+	return p.await(ctx, timeout, Committed, func() (bool, error) { return p.Replicated(leaderEpoch, lastOffset) })
+}
+
+// DeleteRecords moves the leader's log start up to offset, or to the high
+// watermark for -1, and returns the offset it chose.
+func (p *Partition) DeleteRecords(offset int64) (int64, error) {
+	if err := p.role.Load().check(NoEpoch, true); err != nil {
+		return 0, err
+	}
+	if offset == -1 {
+		offset = p.log.HighWatermark()
+	}
+	if offset < 0 || offset > p.log.HighWatermark() {
+		return 0, kerr.OffsetOutOfRange
+	}
+	// This syncs, so it runs without the lock. Dropping committed records is safe in any role.
+	if err := p.log.DeleteRecordsBefore(offset); err != nil {
+		return 0, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.notify(StartMoved)
+	return offset, nil
+}
+
+// AwaitDeleted waits until every live replica starts at offset or later, and
+// returns the lowest start among them.
+func (p *Partition) AwaitDeleted(ctx context.Context, offset int64) (lowWatermark int64, err error) {
+	err = p.await(ctx, nil, StartMoved, func() (bool, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if err := p.role.Load().check(NoEpoch, true); err != nil {
+			return false, err
+		}
+		lowWatermark = p.tracker.LowWatermark(p.log.StartOffset(), p.host.Alive)
+		return lowWatermark >= offset, nil
+	})
+	return lowWatermark, err
+}
+
+// signal wakes one goroutine on one kind of change, and on a change of role.
+type signal struct {
+	on   Change
+	wake chan struct{}
+}
+
+func (s *signal) Notify(change Change) {
+	if change == s.on || change == RoleChanged {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (p *Partition) await(ctx context.Context, timeout <-chan time.Time, on Change, done func() (bool, error)) error {
+	if ok, err := done(); ok || err != nil {
+		return err
+	}
+	s := &signal{on, make(chan struct{}, 1)}
+	p.Watch(s)
+	defer p.Unwatch(s)
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-s.wake:
+		case <-timeout:
+			return kerr.RequestTimedOut
+		case <-ctx.Done():
+			return kerr.RequestTimedOut
+		}
+	}
+}

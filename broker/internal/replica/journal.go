@@ -1,0 +1,48 @@
+package replica
+
+import (
+	"context"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// Journal is an internal topic as its coordinator uses it. Its errors are Kafka's.
+type Journal struct {
+	Topic    string
+	Replicas *Manager
+}
+
+func (j Journal) with(index int32, use func(*partition.Partition) error) error {
+	p, err := j.Replicas.Get(log.TopicPartition{Topic: j.Topic, Partition: index})
+	if err == nil {
+		err = use(p)
+	}
+	if err != nil {
+		return errcode.New(errcode.Kafka(err), "%s-%d: %v", j.Topic, index, err)
+	}
+	return nil
+}
+
+// Append writes one batch, if this broker has led the partition since leaderEpoch.
+func (j Journal) Append(index, leaderEpoch int32, records []log.Record) (lastOffset int64, err error) {
+	err = j.with(index, func(p *partition.Partition) error {
+		written, err := p.Append(partition.Write{
+			Records: log.EncodeBatch(records), Origin: log.FromCoordinator, Version: -1, LeaderEpoch: leaderEpoch, AllAcks: true,
+		})
+		lastOffset = written.LastOffset
+		return err
+	})
+	return lastOffset, err
+}
+
+// AwaitReplicated waits until the in-sync replicas hold what Append wrote.
+func (j Journal) AwaitReplicated(ctx context.Context, index, leaderEpoch int32, lastOffset int64) error {
+	return j.with(index, func(p *partition.Partition) error { return p.AwaitReplicated(ctx, nil, leaderEpoch, lastOffset) })
+}
+
+// Scan visits every record up to the log end.
+func (j Journal) Scan(index int32, visit func(log.Record) error) error {
+	return j.with(index, func(p *partition.Partition) error { return p.Log().Scan(p.Log().StartOffset(), visit) })
+}

@@ -1,0 +1,144 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// LeaderAndISR gives replicas their roles, creating those that are new. After an
+// error nothing has changed, and the controller must send the request again.
+func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRequest) (*kmsg.LeaderAndISRResponse, error) {
+	topics := request.TopicStates
+	for _, state := range request.PartitionStates { // the flat list of versions 0 and 1
+		topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: state.Topic, PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{state}})
+	}
+	// A new log must not live a moment under the default retention or minimum ISR.
+	if err := m.options.Configs.Refresh(ctx, liveconfig.Topics, m.topicsWithNewLogs(topics)...); err != nil {
+		return nil, fmt.Errorf("cannot read the settings of new topics: %w", err)
+	}
+
+	m.control.Lock()
+	defer m.control.Unlock()
+	response := kmsg.NewPtrLeaderAndISRResponse()
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch); refusal != nil {
+		response.ErrorCode = refusal.Code
+		return response, nil
+	}
+	var changed []*partition.Partition
+	for _, topic := range topics {
+		outcome := kmsg.LeaderAndISRResponseTopic{TopicID: topic.TopicID}
+		for _, state := range topic.PartitionStates {
+			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
+			err := m.apply(id, topic.TopicID, state, &changed)
+			if err != nil && !errors.Is(err, kerr.StaleControllerEpoch) {
+				m.options.Logger.Error().Err(err).Stringer("partition", id).Msg("cannot take the role that the controller gave")
+			}
+			outcome.Partitions = append(outcome.Partitions,
+				kmsg.LeaderAndISRResponseTopicPartition{Topic: id.Topic, Partition: id.Partition, ErrorCode: errcode.Of(err)})
+		}
+		response.Topics = append(response.Topics, outcome)
+		response.Partitions = append(response.Partitions, outcome.Partitions...)
+	}
+	m.options.Followers.Update(changed)
+	m.logRoles(request.ControllerID, changed)
+	return response, nil
+}
+
+func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState) []string {
+	names := map[string]struct{}{}
+	for _, topic := range topics {
+		for _, state := range topic.PartitionStates {
+			l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition})
+			if (l == nil || l.TopicID() != topic.TopicID) && metadata.CheckTopicName(topic.Topic) == nil {
+				names[topic.Topic] = struct{}{}
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(names))
+}
+
+// apply gives one replica its role, and adds to changed what the fetchers must look at.
+func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition, changed *[]*partition.Partition) error {
+	if err := metadata.CheckTopicName(id.Topic); err != nil {
+		return err
+	}
+	if id.Partition < 0 || !slices.Contains(state.Replicas, m.options.Host.BrokerID) {
+		return errcode.New(kerr.UnknownTopicOrPartition, "this broker is not among the replicas %v", state.Replicas)
+	}
+	p, err := m.open(id, topicID, state.IsNew, changed)
+	m.setOffline(id, errors.Is(err, log.ErrStorage))
+	if err != nil {
+		return err
+	}
+	err = p.Apply(partition.State{
+		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
+	})
+	if errors.Is(err, kerr.StaleControllerEpoch) {
+		return err
+	}
+	*changed = append(*changed, p)
+	if !p.Leading() {
+		m.resigned(id)
+		if err == nil && state.Leader != partition.NoLeader {
+			err = p.DropUncommitted()
+		}
+		return err
+	}
+	for _, o := range m.observers {
+		o.Elected(id, state.LeaderEpoch, state.ZKVersion)
+	}
+	return nil
+}
+
+func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, changed *[]*partition.Partition) (*partition.Partition, error) {
+	if !isNew && m.options.Logs.Get(id) == nil && m.options.Logs.HasOfflineDir() {
+		return nil, fmt.Errorf("%w: the replica may lie in the offline log dir", log.ErrStorage)
+	}
+	l, err := m.options.Logs.GetOrCreate(id, topicID)
+	if errors.Is(err, log.ErrInconsistentTopicID) {
+		// The topic was deleted and made again behind our back. Its old records are kept, but not served.
+		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("setting aside the log of an earlier topic of this name")
+		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
+			*changed = append(*changed, old)
+		}
+		if err = m.options.Logs.SetAside(id); err == nil {
+			l, err = m.options.Logs.GetOrCreate(id, topicID)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.partitions[id] == nil {
+		m.partitions[id] = partition.New(m.options.Host, l, m.options.Configs.Topic(id.Topic).MinInsyncReplicas)
+	}
+	return m.partitions[id], nil
+}
+
+func (m *Manager) logRoles(controller int32, changed []*partition.Partition) {
+	leading := 0
+	for _, p := range changed {
+		leader, epoch := p.Leader()
+		if p.Leading() {
+			leading++
+		}
+		m.options.Logger.Debug().Stringer("partition", p.ID()).Int32("leader", leader).Int32("leader_epoch", epoch).
+			Int64("log_end", p.Log().EndOffset()).Msg("new leader epoch")
+	}
+	if len(changed) > 0 {
+		m.options.Logger.Info().Int32("controller", controller).Int("leader", leading).Int("follower", len(changed)-leading).Msg("took new partition roles")
+	}
+}

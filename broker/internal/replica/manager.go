@@ -1,0 +1,176 @@
+// Package replica owns the set of replicas on this broker, and carries out the
+// controller's requests, which are the only way that the set or a role changes.
+//
+// Requests of a deposed controller, or meant for an earlier life of this broker,
+// change nothing. Control requests are served one at a time; every method is safe
+// for concurrent use.
+package replica
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// Followers keeps the fetchers in step with the partitions' roles.
+type Followers interface {
+	Update([]*partition.Partition)
+}
+
+// Observer hears of the controller's decisions, in order. It must not block.
+type Observer interface {
+	Elected(id log.TopicPartition, leaderEpoch, partitionEpoch int32)
+	Resigned(id log.TopicPartition)
+	// Deleted names partitions that are gone from the cluster, wherever they were hosted.
+	Deleted(ids []log.TopicPartition)
+}
+
+// Options are a Manager's collaborators.
+type Options struct {
+	Host        *partition.Host
+	BrokerEpoch func() int64
+	Logs        *log.Manager
+	Metadata    *metadata.Cache
+	Configs     *liveconfig.Store
+	Followers   Followers
+	Logger      zerolog.Logger
+}
+
+// Manager holds the replicas.
+type Manager struct {
+	options Options
+
+	// control is held for a whole control request, and guards the next two.
+	control         sync.Mutex
+	controllerEpoch int32
+	observers       []Observer
+
+	mu         sync.RWMutex
+	partitions map[log.TopicPartition]*partition.Partition
+	// offline holds the replicas whose storage has failed.
+	offline map[log.TopicPartition]struct{}
+}
+
+// NewManager returns a manager that serves no replica until the controller names it.
+func NewManager(options Options) *Manager {
+	return &Manager{
+		options:    options,
+		partitions: map[log.TopicPartition]*partition.Partition{},
+		offline:    map[log.TopicPartition]struct{}{},
+	}
+}
+
+// Observe adds an observer.
+func (m *Manager) Observe(o Observer) {
+	m.control.Lock()
+	defer m.control.Unlock()
+	m.observers = append(m.observers, o)
+}
+
+// Get returns a local replica, or the error that tells a client why there is none.
+func (m *Manager) Get(id log.TopicPartition) (*partition.Partition, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.partitions[id]; p != nil {
+		return p, nil
+	}
+	if _, ok := m.offline[id]; ok {
+		return nil, kerr.KafkaStorageError
+	}
+	if m.options.Metadata.Image().Partition(id.Topic, id.Partition) != nil {
+		return nil, kerr.NotLeaderForPartition
+	}
+	return nil, kerr.UnknownTopicOrPartition
+}
+
+func (m *Manager) all() []*partition.Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Values(m.partitions))
+}
+
+// Tick has every leader check for lagging followers.
+func (m *Manager) Tick() {
+	for _, p := range m.all() {
+		p.Tick()
+	}
+}
+
+// Reconfigure applies a topic's current settings, or every topic's for "".
+func (m *Manager) Reconfigure(topic string) {
+	m.options.Logs.Reconfigure(topic)
+	for _, p := range m.all() {
+		if name := p.ID().Topic; topic == "" || topic == name {
+			p.SetMinISR(m.options.Configs.Topic(name).MinInsyncReplicas)
+		}
+	}
+}
+
+// TakeOffline stops serving replicas whose storage has failed.
+func (m *Manager) TakeOffline(ids []log.TopicPartition) {
+	m.control.Lock()
+	defer m.control.Unlock()
+	var closed []*partition.Partition
+	for _, id := range ids {
+		if p := m.remove(id, kerr.KafkaStorageError); p != nil {
+			closed = append(closed, p)
+		}
+		m.setOffline(id, true)
+	}
+	m.options.Followers.Update(closed)
+}
+
+func (m *Manager) setOffline(id log.TopicPartition, offline bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if offline {
+		m.offline[id] = struct{}{}
+	} else {
+		delete(m.offline, id)
+	}
+}
+
+// remove closes and forgets a replica, and returns it if there was one. Its log stays.
+func (m *Manager) remove(id log.TopicPartition, cause error) *partition.Partition {
+	m.mu.Lock()
+	p := m.partitions[id]
+	delete(m.partitions, id)
+	m.mu.Unlock()
+	if p != nil {
+		p.Close(cause)
+		m.resigned(id)
+	}
+	return p
+}
+
+func (m *Manager) resigned(id log.TopicPartition) {
+	for _, o := range m.observers {
+		o.Resigned(id)
+	}
+}
+
+// admit fences a control request. A broker epoch above ours passes: the controller
+// may have seen our new registration before we have.
+func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64) *kerr.Error {
+	var refusal *kerr.Error
+	switch {
+	case brokerEpoch != -1 && brokerEpoch < m.options.BrokerEpoch():
+		refusal = kerr.StaleBrokerEpoch
+	case controllerEpoch < m.controllerEpoch:
+		refusal = kerr.StaleControllerEpoch
+	default:
+		m.controllerEpoch = controllerEpoch
+		return nil
+	}
+	m.options.Logger.Info().Int32("controller", controller).Int32("controller_epoch", controllerEpoch).Int64("broker_epoch", brokerEpoch).
+		Str("reason", refusal.Message).Msg("ignored an outdated request from a controller")
+	return refusal
+}

@@ -1,0 +1,70 @@
+package replica
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// StopReplica stops replicas, and deletes those that the controller says to.
+func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplicaResponse {
+	m.control.Lock()
+	defer m.control.Unlock()
+	response := kmsg.NewPtrStopReplicaResponse()
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch); refusal != nil {
+		response.ErrorCode = refusal.Code
+		return response
+	}
+	var stopped []*partition.Partition
+	for _, topic := range request.Topics {
+		for _, state := range stopStates(request, topic) {
+			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
+			p, err := m.stop(id, state)
+			if p != nil {
+				stopped = append(stopped, p)
+			}
+			if err != nil {
+				m.options.Logger.Warn().Err(err).Stringer("partition", id).Bool("delete", state.Delete).Msg("did not stop a replica")
+			}
+			response.Partitions = append(response.Partitions,
+				kmsg.StopReplicaResponsePartition{Topic: id.Topic, Partition: id.Partition, ErrorCode: errcode.Of(err)})
+		}
+	}
+	m.options.Followers.Update(stopped)
+	return response
+}
+
+// stopStates gives the partitions of every version the shape of version 3.
+func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestTopic) []kmsg.StopReplicaRequestTopicPartitionState {
+	states, indexes := topic.PartitionStates, topic.Partitions
+	if request.Version == 0 {
+		indexes = []int32{topic.Partition}
+	}
+	for _, index := range indexes {
+		states = append(states, kmsg.StopReplicaRequestTopicPartitionState{Partition: index, LeaderEpoch: partition.NoEpoch, Delete: request.DeletePartitions})
+	}
+	return states
+}
+
+// stop returns the replica if it stopped one. A negative leader epoch is not checked.
+func (m *Manager) stop(id log.TopicPartition, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
+	p, err := m.Get(id)
+	if errcode.Of(err) == kerr.KafkaStorageError.Code {
+		return nil, err
+	}
+	if p != nil {
+		if _, epoch := p.Leader(); state.LeaderEpoch >= 0 && state.LeaderEpoch < epoch {
+			return nil, kerr.FencedLeaderEpoch
+		}
+		p.Stop()
+		m.resigned(id)
+	}
+	if !state.Delete {
+		return p, nil
+	}
+	m.remove(id, kerr.NotLeaderForPartition)
+	return p, m.options.Logs.Delete(id)
+}

@@ -1,0 +1,20 @@
+package replica
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// UpdateMetadata changes the picture of the cluster that clients are given.
+func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.UpdateMetadataResponse {
+	m.control.Lock()
+	defer m.control.Unlock()
+	response := kmsg.NewPtrUpdateMetadataResponse()
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch); refusal != nil {
+		response.ErrorCode = refusal.Code
+		return response
+	}
+	if deleted := m.options.Metadata.Update(request); len(deleted) > 0 {
+		for _, o := range m.observers {
+			o.Deleted(deleted)
+		}
+	}
+	return response
+}

@@ -1,0 +1,64 @@
+package tocontroller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+)
+
+// producerIDWait is how long a producer waits for a block before it is told to retry.
+const producerIDWait = 2 * time.Second
+
+// ProducerIDs hands out the ids of blocks that the controller grants.
+type ProducerIDs struct {
+	link
+	// turn guards next and end. It is a channel so that waiting for it can be given up.
+	turn      chan struct{}
+	next, end int64
+}
+
+// NewProducerIDs returns a source that asks for its first block when first used.
+func NewProducerIDs(config Config) *ProducerIDs {
+	return &ProducerIDs{link: link{Config: config, purpose: "producer-ids"}, turn: make(chan struct{}, 1)}
+}
+
+// Next returns an id that no producer of the cluster has had.
+func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, producerIDWait)
+	defer cancel()
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return -1, kerr.CoordinatorLoadInProgress
+	}
+	for p.next == p.end {
+		if err := p.allocate(ctx); err != nil && !pause(ctx, retryBackoff) {
+			p.Logger.Warn().Err(err).Msg("cannot get producer ids from the controller")
+			return -1, errcode.New(kerr.CoordinatorLoadInProgress, "no producer ids: %v", err)
+		}
+	}
+	p.next++
+	return p.next - 1, nil
+}
+
+func (p *ProducerIDs) allocate(ctx context.Context) error {
+	reply, err := p.request(ctx, &kmsg.AllocateProducerIDsRequest{BrokerID: p.BrokerID, BrokerEpoch: p.BrokerEpoch()})
+	if err != nil {
+		return err
+	}
+	block := reply.(*kmsg.AllocateProducerIDsResponse)
+	if err := kerr.ErrorForCode(block.ErrorCode); err != nil {
+		return err
+	}
+	if block.ProducerIDStart < p.end || block.ProducerIDLen <= 0 {
+		return fmt.Errorf("the controller granted %d ids from %d, though we have used those below %d", block.ProducerIDLen, block.ProducerIDStart, p.end)
+	}
+	p.next, p.end = block.ProducerIDStart, block.ProducerIDStart+int64(block.ProducerIDLen)
+	return nil
+}

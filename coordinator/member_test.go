@@ -275,7 +275,4 @@ func TestClusterConvergesAfterZooKeeperReturns(t *testing.T) {
 	c.createTopic("after", []int32{2})
 	c.awaitLeadership("after", "leader 2 isr [2]", one, two)
 	c.awaitLeadership("before", "leader 1 isr [1]", one, two)
-	for _, b := range []*fakeBroker{one, two} {
-		b.client.Close()
-	}
 }

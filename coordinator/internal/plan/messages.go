@@ -56,7 +56,8 @@ func (p *Planner) describeBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
 func (p *Planner) describeTopics(l letter) []kmsg.UpdateMetadataRequestTopicState {
 	var topics []kmsg.UpdateMetadataRequestTopicState
 	for _, r := range l.partitions {
-		if !(l.full || r.news.metadata || r.news.leadership) || !(r.started || r.topic.deleting) {
+		wanted := l.full || r.news.metadata || r.news.leadership
+		if !wanted || (!r.started && !r.topic.deleting) {
 			continue
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
@@ -120,7 +121,8 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 	var topics []kmsg.LeaderAndISRRequestTopicState
 	leaders := map[int32]bool{}
 	for _, r := range l.partitions {
-		if !(l.full || r.news.leadership) || !r.active() || !slices.Contains(r.Replicas, b.ID) {
+		wanted := l.full || r.news.leadership
+		if !wanted || !r.active() || !slices.Contains(r.Replicas, b.ID) {
 			continue
 		}
 		if p.isStopping(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.news.formerLeaders, b.ID) && !l.full {

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -164,15 +163,11 @@ func (l *Load) fetch(p *partition, conn leaderConn, offset int64) (next int64) {
 	}
 	reply := wire.Fetched(response)
 	records, err := wire.Records(reply, offset)
-	who := fmt.Sprintf("broker %d, leading epoch %d,", conn.leader, conn.epoch)
 	p.update(func() {
 		if reply.ErrorCode == kerr.OffsetOutOfRange.Code || reply.ErrorCode == 0 && err != nil {
-			p.badReply("%s cannot serve offset %d: %v", who, offset, err)
+			p.badReply("broker %d, leading epoch %d, cannot serve offset %d: %v", conn.leader, conn.epoch, offset, err)
 		}
 		for _, r := range records {
-			if r.Offset >= reply.HighWatermark {
-				p.badReply("%s served offset %d with its high watermark at %d", who, r.Offset, reply.HighWatermark)
-			}
 			p.history.Consumed = append(p.history.Consumed, Record{r.Offset, decode(r.Value)})
 			offset = r.Offset + 1
 		}

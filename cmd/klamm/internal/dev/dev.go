@@ -18,8 +18,10 @@ import (
 	"github.com/klamm/klamm/coordinator/zkserver"
 )
 
-// Generous, since a start may have to recover logs.
-const startTimeout = 5 * time.Minute
+const (
+	startTimeout = 5 * time.Minute // generous, since a start may have to recover logs
+	pollInterval = 25 * time.Millisecond
+)
 
 // Options are the flags of `klamm dev`.
 type Options struct {
@@ -51,11 +53,15 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	unlock, err := lockFolder(p.Dir)
+	unlock, afterKill, err := lockFolder(p.Dir)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	// The children of a killed run take a moment to die and give up their ports.
+	for until := time.Now().Add(5 * time.Second); afterKill && p.checkPorts() != nil && time.Now().Before(until); {
+		time.Sleep(pollInterval)
+	}
 	if err := p.checkPorts(); err != nil {
 		return err
 	}
@@ -106,7 +112,7 @@ func (c *cluster) start(ctx context.Context, install zkserver.Install) (err erro
 				return c.zooKeeperDied()
 			case <-ctx.Done():
 				return fmt.Errorf("broker %d was not ready after %s; see %s", b.id, startTimeout, shown(b.logPath))
-			case <-time.After(25 * time.Millisecond):
+			case <-time.After(pollInterval):
 			}
 		}
 	}

@@ -13,21 +13,21 @@ import (
 	"unicode/utf16"
 )
 
-// lockFolder creates dir and claims it. The kernel drops the claim if we are killed.
-func lockFolder(dir string) (unlock func(), err error) {
+// lockFolder creates dir and claims it. The kernel drops the claim if we are killed,
+// but our pid then stays in the file, and the next caller is told of it.
+func lockFolder(dir string) (unlock func(), afterKill bool, err error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, fmt.Errorf("cannot make the folder; choose another with --dir: %w", err)
+		return nil, false, fmt.Errorf("cannot make the folder; choose another with --dir: %w", err)
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "dev.lock"), os.O_RDWR|os.O_CREATE, 0o644)
+	file, err := os.OpenFile(filepath.Join(dir, "dev.lock"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write in the folder; choose another with --dir: %w", err)
+		return nil, false, fmt.Errorf("cannot write in the folder; choose another with --dir: %w", err)
 	}
-	unlock = func() { _ = file.Close() }
 	err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	holder, _ := io.ReadAll(io.LimitReader(file, 20))
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		holder, _ := io.ReadAll(io.LimitReader(file, 20))
-		unlock()
-		return nil, fmt.Errorf("%s is in use by another klamm dev (pid %s); stop that one, or give this one its own --dir, --port and --zookeeper-port",
+		_ = file.Close()
+		return nil, false, fmt.Errorf("%s is in use by another klamm dev (pid %s); stop that one, or give this one its own --dir, --port and --zookeeper-port",
 			shown(dir), strings.TrimSpace(string(holder)))
 	}
 	if err == nil {
@@ -37,10 +37,13 @@ func lockFolder(dir string) (unlock func(), err error) {
 		_, err = fmt.Fprintln(file, os.Getpid())
 	}
 	if err != nil {
-		unlock()
-		return nil, fmt.Errorf("cannot lock %s: %w", shown(dir), err)
+		_ = file.Close()
+		return nil, false, fmt.Errorf("cannot lock %s: %w", shown(dir), err)
 	}
-	return unlock, nil
+	return func() {
+		_ = file.Truncate(0)
+		_ = file.Close()
+	}, len(holder) > 0, nil
 }
 
 // writeSettings writes a server.properties that a Java broker could read too.

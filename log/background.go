@@ -180,3 +180,10 @@ func (l *Log) distrust() error {
 	}
 	return nil
 }
+
+// tick runs every background job once, for a Manager without goroutines.
+func (m *Manager) tick() {
+	for _, job := range m.worker.jobs {
+		job()
+	}
+}

@@ -43,8 +43,9 @@ func (c *compaction) overtaken() bool {
 
 func (c *compaction) run(bufferBytes int64) error {
 	l := c.log
-	// Recovery must never scan a compacted segment as if it were unflushed.
-	if err := l.maintain(func() error { return l.flush(false) }); err != nil {
+	// Recovery must never scan a compacted segment as if it were unflushed, nor
+	// lose a marker in the active segment that the pass has acted on.
+	if err := l.Flush(); err != nil {
 		return err
 	}
 	if err := l.home.Load().checkpoint(recoveryPoints); err != nil {

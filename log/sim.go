@@ -1,0 +1,38 @@
+//go:build sim
+
+package log
+
+import (
+	"time"
+
+	"github.com/klamm/klamm/log/internal/vfs/memfs"
+)
+
+// SimDisk is one simulated machine's disk, in memory. The same seed and calls
+// give the same results. Span.SendTo does not work on it; ReadInto does.
+type SimDisk struct {
+	disk *memfs.Disk
+	now  func() time.Time
+}
+
+// NewSimDisk returns an empty disk. To replace a machine's disk, make another.
+func NewSimDisk(seed uint64, now func() time.Time) *SimDisk {
+	return &SimDisk{memfs.New(seed, now), now}
+}
+
+// Open is Open on this disk, with no goroutine and no timer. Dirs must be absolute paths.
+func (d *SimDisk) Open(options Options) (*Manager, error) {
+	return open(options, machine{fs: d.disk.Mount(), now: d.now, maxFiles: 1 << 16, manual: true})
+}
+
+// Crash kills the open Manager, which must not be used again. Without powerLoss
+// that is a SIGKILL and loses nothing. With it the boot id changes, and any
+// unsynced write may vanish or be torn.
+func (d *SimDisk) Crash(powerLoss bool) { d.disk.Crash(powerLoss) }
+
+// SetCapacity makes writes fail as on a full disk beyond that many bytes. Zero is no limit.
+func (d *SimDisk) SetCapacity(bytes int64) { d.disk.SetCapacity(bytes) }
+
+// Tick runs each background job of a simulated Manager once: due flushes,
+// retention, compaction, moves, checkpoints, expiry and OnDirFailure.
+func (m *Manager) Tick() { m.tick() }

@@ -90,7 +90,10 @@ func (s *shard) awaitStore(g *group, id uint64, write *offsets.Write) {
 func (s *shard) logRebalance(g *group, r rebalance.Report) {
 	event := s.logger.Info().Str("group", g.id).Str("reason", r.Reason)
 	if r.MemberID != "" {
-		event = event.Str("member", r.MemberID).Str("host", r.ClientHost)
+		event = event.Str("member", r.MemberID)
+	}
+	if r.ClientHost != "" {
+		event = event.Str("host", r.ClientHost)
 	}
 	if r.ClientReason != "" {
 		event = event.Str("client_reason", r.ClientReason)

@@ -232,6 +232,21 @@ func TestMembersVoteAmongTheProtocolsAllShare(t *testing.T) {
 		"a in 1 by sticky under a of 3", "b in 1 by sticky under a", "c in 1 by sticky under a")
 }
 
+func TestAFailoverDoesNotNarrowTheProtocolsOnOffer(t *testing.T) {
+	s := newStory(t, Config{})
+	s.arrive("a", offering("sticky", "range"))
+	s.sync("a")
+	s.group, _ = Restore(s.group.config, s.now, s.journal)
+	s.heard = nil
+	s.arrive("b")
+	s.rejoin("a", offering("sticky", "range"))
+	s.arrive("c", offering("odd"))
+	s.arrive("b")
+	s.rejoin("a", offering("sticky", "range"))
+	s.expect(CompletingRebalance, "b COORDINATOR_LOAD_IN_PROGRESS", "a in 2 by sticky under a of 1",
+		"c INCONSISTENT_GROUP_PROTOCOL", "a in 3 by range under a of 2", "b in 3 by range under a")
+}
+
 func TestAStaticLeaderRestartsWithoutARebalance(t *testing.T) {
 	s := newStory(t, Config{MaxSize: 2})
 	s.settle(instance("i", 5))

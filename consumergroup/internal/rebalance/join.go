@@ -68,7 +68,12 @@ func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 	}
 	protocols := distinct(req.Protocols)
 	if !g.accepts(req.ProtocolType, protocols) {
-		return JoinError(req.MemberID, kerr.InconsistentGroupProtocol.Code)
+		if req.ProtocolType != g.protocolType || !slices.ContainsFunc(g.members, func(m *member) bool { return m.restored }) {
+			return JoinError(req.MemberID, kerr.InconsistentGroupProtocol.Code)
+		}
+		// That refusal is fatal to a client, so first hear all that the members offer.
+		g.beginRebalance(now, Cause{Reason: "a client asked for another protocol after a failover", MemberID: req.MemberID, ClientHost: j.ClientHost})
+		return JoinError(req.MemberID, kerr.CoordinatorLoadInProgress.Code)
 	}
 
 	switch {
@@ -146,7 +151,7 @@ func (g *Group) rejoin(now time.Time, m *member, j Join, protocols []kmsg.JoinGr
 // await parks the request. One the member had parked before is sent back.
 func (g *Group) await(now time.Time, m *member, j Join) {
 	g.refuseWaiting(now, m, kerr.RebalanceInProgress.Code)
-	m.joining = j.Ticket
+	m.joining, m.restored = j.Ticket, false
 	m.sessionTimeout = millis(j.Request.SessionTimeoutMillis)
 	m.rebalanceTimeout = millis(j.Request.RebalanceTimeoutMillis)
 	if j.Request.Version == 0 {

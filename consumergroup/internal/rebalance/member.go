@@ -20,6 +20,8 @@ type member struct {
 	sessionTimeout, rebalanceTimeout time.Duration
 	protocols                        []kmsg.JoinGroupRequestProtocol // best first, no name twice
 	assignment                       []byte
+	// restored marks a member known only from the journal, which keeps just the protocol in use.
+	restored bool
 
 	// expires does not count while the member waits for a reply, since it
 	// cannot heartbeat then; the reply starts its session afresh.

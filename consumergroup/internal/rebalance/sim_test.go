@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	seedCount = flag.Uint64("seeds", 300, "how many seeds the rebalance simulator runs")
+	seedCount = flag.Uint64("seeds", 500, "how many seeds the rebalance simulator runs")
 	oneSeed   = flag.Uint64("seed", 0, "run only this seed of the rebalance simulator, and print its trace")
 )
 
@@ -124,8 +124,7 @@ func (w *world) answer(ticket Ticket, resp any) {
 	reply(resp)
 }
 
-// carryOut does the coordinator's part, and checks the group after the step.
-func (w *world) carryOut(effects Effects) {
+func (w *world) reply(effects Effects) {
 	for _, r := range effects.Joins {
 		w.answer(r.Ticket, r.Response)
 	}
@@ -135,6 +134,11 @@ func (w *world) carryOut(effects Effects) {
 		}
 		w.answer(r.Ticket, r.Response)
 	}
+}
+
+// carryOut does the coordinator's part, and checks the group after the step.
+func (w *world) carryOut(effects Effects) {
+	w.reply(effects)
 	for _, store := range effects.Stores {
 		w.unreplicated = append(w.unreplicated, store)
 		term := w.term
@@ -202,7 +206,7 @@ func (w *world) journal(store Store) {
 // failOver replaces the coordinator. Some of the stores under way survive.
 func (w *world) failOver() {
 	w.trace("the coordinator fails over")
-	w.carryOutReplies(w.group.Abandon(w.now, kerr.NotCoordinator.Code))
+	w.reply(w.group.Abandon(w.now, kerr.NotCoordinator.Code))
 	if len(w.waiting) > 0 {
 		w.failf("%d tickets were never answered", len(w.waiting))
 	}
@@ -218,15 +222,6 @@ func (w *world) failOver() {
 		w.group, effects = Restore(w.config, w.now, w.durable)
 	}
 	w.carryOut(effects)
-}
-
-func (w *world) carryOutReplies(effects Effects) {
-	for _, r := range effects.Joins {
-		w.answer(r.Ticket, r.Response)
-	}
-	for _, r := range effects.Syncs {
-		w.answer(r.Ticket, r.Response)
-	}
 }
 
 func (w *world) admitCommit(who Committer, under claim, partitions []int) {

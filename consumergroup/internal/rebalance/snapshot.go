@@ -58,7 +58,7 @@ func Restore(config Config, now time.Time, value *kmsg.GroupMetadataValue) (*Gro
 		m := &member{
 			id: stored.MemberID, instanceID: stored.InstanceID, clientID: stored.ClientID, clientHost: stored.ClientHost,
 			sessionTimeout: millis(stored.SessionTimeoutMillis), rebalanceTimeout: millis(stored.RebalanceTimeoutMillis),
-			assignment: stored.Assignment,
+			assignment: stored.Assignment, restored: true,
 		}
 		if value.Version == 0 {
 			m.rebalanceTimeout = m.sessionTimeout

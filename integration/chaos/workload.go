@@ -18,6 +18,7 @@ type workload interface {
 // workloads all start on a healthy cluster and run side by side.
 var workloads = []func(harness.T, *harness.Cluster) workload{
 	startLedger,
+	startGroups,
 }
 
 const (

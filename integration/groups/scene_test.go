@@ -1,0 +1,240 @@
+package groups
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+const (
+	group      = "billing"
+	topic      = "orders"
+	partitions = 6
+)
+
+// scene is a cluster with one topic, and one group whose members come and go.
+type scene struct {
+	*harness.Cluster
+	t       *testing.T
+	admin   *kadm.Client
+	members []*member
+	// stopProducing returns once the last record is acknowledged.
+	stopProducing func()
+}
+
+type member struct {
+	*harness.Process
+	name string
+}
+
+func newScene(t *testing.T, brokers ...harness.Kind) *scene {
+	c := harness.Start(t, harness.Options{Brokers: brokers, Settings: map[string]string{"group.min.session.timeout.ms": "1000"}})
+	c.CreateTopic(topic, partitions, int16(len(brokers)))
+	return &scene{Cluster: c, t: t, admin: c.Admin()}
+}
+
+// commit sets the same offset for every partition of an idle group.
+func (s *scene) commit(group string, offset int64) {
+	var offsets kadm.Offsets
+	for p := range int32(partitions) {
+		offsets.AddOffset(topic, p, offset, -1)
+	}
+	harness.Eventually(s.t, "a commit", func() error { return s.admin.CommitAllOffsets(harness.Context(s.t), group, offsets) })
+}
+
+// produce starts the group at offset 0 and keeps records coming.
+func (s *scene) produce() {
+	s.commit(group, 0)
+	s.keepProducing()
+}
+
+func (s *scene) keepProducing() {
+	producer := s.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	ctx, stop := context.WithCancel(s.t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for pace := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-pace {
+			var records []*kgo.Record
+			for p := range int32(partitions) {
+				records = append(records, &kgo.Record{Topic: topic, Partition: p, Value: []byte("order")})
+			}
+			if err := producer.ProduceSync(s.t.Context(), records...).FirstErr(); err != nil && ctx.Err() == nil {
+				s.t.Errorf("producing: %v", err)
+			}
+		}
+	})
+	s.stopProducing = func() { stop(); running.Wait() }
+	s.t.Cleanup(s.stopProducing)
+}
+
+func (s *scene) start(name string, kind client) *member {
+	m := &member{harness.Spawn(s.t, kind(s.t, s.Bootstrap(), group, topic, name)), name}
+	s.members = append(s.members, m)
+	s.t.Cleanup(func() {
+		if s.t.Failed() {
+			s.t.Logf("%s printed:\n%s", name, m.Stderr())
+		}
+	})
+	return m
+}
+
+func (s *scene) leave(m *member) {
+	harness.Check(s.t, m.Signal(syscall.SIGTERM))
+	harness.Check(s.t, m.Exit())
+}
+
+func (s *scene) kill(m *member) { harness.Check(s.t, m.Kill()) }
+
+// settle waits until exactly these members share the partitions, ZooKeeper shows
+// it, and each of them has consumed since.
+func (s *scene) settle(members ...*member) {
+	s.t.Helper()
+	var names []string
+	for _, m := range members {
+		names = append(names, m.name)
+	}
+	slices.Sort(names)
+	harness.Eventually(s.t, fmt.Sprint("a stable group of ", names), func() error { return s.checkSettled(names) })
+	for _, m := range members {
+		printed := len(m.Stdout())
+		harness.Eventually(s.t, m.name+" to consume", func() error {
+			if len(m.Stdout()) == printed {
+				return fmt.Errorf("no record yet")
+			}
+			return nil
+		})
+	}
+}
+
+func (s *scene) checkSettled(want []string) error {
+	groups, err := s.admin.DescribeGroups(harness.Context(s.t), group)
+	if err != nil {
+		return err
+	}
+	var names, ids []string
+	owners := map[int32]string{}
+	for _, m := range groups[group].Members {
+		names, ids = append(names, m.ClientID), append(ids, m.MemberID)
+		assignment, ok := m.Assigned.AsConsumer()
+		if !ok || len(assignment.Topics) != 1 {
+			return fmt.Errorf("%s has no partitions", m.ClientID)
+		}
+		for _, p := range assignment.Topics[0].Partitions {
+			owners[p] += m.MemberID + "-0"
+		}
+	}
+	slices.Sort(names)
+	if state := groups[group].State; state != "Stable" || !slices.Equal(names, want) || len(owners) != partitions {
+		return fmt.Errorf("it is %s with %v and %d partitions owned", state, names, len(owners))
+	}
+	if s.coordinator().Kind != harness.Klamm {
+		return nil
+	}
+	slices.Sort(ids)
+	if registered, err := s.ZooKeeper.Children("/consumers/" + group + "/ids"); !slices.Equal(registered, ids) {
+		return fmt.Errorf("ids holds %v (%v), want %v", registered, err, ids)
+	}
+	for p, owner := range owners {
+		if err := s.checkZnode(fmt.Sprintf("/consumers/%s/owners/%s/%d", group, topic, p), owner); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *scene) checkZnode(path string, want any) error {
+	got, err := s.ZooKeeper.Get(path)
+	if err == nil && got != fmt.Sprint(want) {
+		err = fmt.Errorf("%s holds %q, want %v", path, got, want)
+	}
+	return err
+}
+
+func offsetPath(group string, partition int32) string {
+	return fmt.Sprintf("/consumers/%s/offsets/%s/%d", group, topic, partition)
+}
+
+func (s *scene) coordinator() (b *harness.Broker) {
+	harness.Eventually(s.t, "a coordinator", func() error {
+		found := s.admin.FindGroupCoordinators(harness.Context(s.t), group)[group]
+		if found.Err == nil {
+			b = s.Broker(found.NodeID)
+		}
+		return found.Err
+	})
+	return b
+}
+
+// generation finds the group's generation: the one in which a heartbeat is accepted.
+func (s *scene) generation() (generation int32) {
+	harness.Eventually(s.t, "the generation", func() error {
+		ctx := harness.Context(s.t)
+		groups, err := s.admin.DescribeGroups(ctx, group)
+		if err != nil || len(groups[group].Members) == 0 {
+			return fmt.Errorf("no members (%v)", err)
+		}
+		for generation = range 100 {
+			req := &kmsg.HeartbeatRequest{Group: group, MemberID: groups[group].Members[0].MemberID, Generation: generation}
+			if resp, err := s.coordinator().Request(ctx, req); err != nil || resp.(*kmsg.HeartbeatResponse).ErrorCode == 0 {
+				return err
+			}
+		}
+		return fmt.Errorf("no heartbeat was accepted")
+	})
+	return generation
+}
+
+// verify stops the producer, waits for the group to commit all there is, and
+// checks that no record was skipped.
+func (s *scene) verify() {
+	s.t.Helper()
+	s.stopProducing()
+	ends := s.EndOffsets(topic)
+	s.awaitCommitted(ends)
+	harness.Eventually(s.t, "every record to have been printed", func() error {
+		printed := map[string]bool{}
+		for _, m := range s.members {
+			for line := range strings.Lines(m.Stdout()) {
+				printed[line] = true
+			}
+		}
+		for p, end := range ends {
+			for offset := range end {
+				if !printed[fmt.Sprintln(p, offset)] {
+					return fmt.Errorf("offset %d of partition %d was skipped", offset, p)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// awaitCommitted also checks the znodes, if klamm coordinates the group.
+func (s *scene) awaitCommitted(ends map[int32]int64) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the last offsets to be committed", func() error {
+		committed, err := s.admin.FetchOffsets(harness.Context(s.t), group)
+		for p, end := range ends {
+			if got, _ := committed.Lookup(topic, p); err == nil && got.At != end {
+				err = fmt.Errorf("partition %d is at %d of %d", p, got.At, end)
+			}
+		}
+		return err
+	})
+	if s.coordinator().Kind == harness.Klamm {
+		for p, end := range ends {
+			harness.Check(s.t, s.checkZnode(offsetPath(group, p), end))
+		}
+	}
+}

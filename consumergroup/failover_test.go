@@ -138,7 +138,8 @@ func TestAJournalThatLostItsTail(t *testing.T) {
 	b.Resign(0)
 	r.journal.cut(2)
 	r.epoch++
-	r.leader(2).expect("g", 2, 2, 2)
+	r.journal.appendOffset(r.epoch, "g", 1, 9) // below the progress by offset, above it by epoch
+	r.leader(2).expect("g", 2, 9, 2)
 }
 
 func TestADeletionHiddenByCompactionIsNotUndone(t *testing.T) {

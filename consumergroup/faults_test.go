@@ -35,7 +35,7 @@ func (j *journal) Append(partition, epoch int32, records []log.Record) (int64, e
 		return -1, j.appendErr
 	}
 	for _, r := range records {
-		r.Offset = j.ends[partition]
+		r.Offset, r.LeaderEpoch = j.ends[partition], epoch
 		j.records[partition] = append(j.records[partition], r)
 		j.ends[partition]++
 	}

@@ -58,7 +58,7 @@ func Load(ctx context.Context, options Options) (*Ledger, map[string]*kmsg.Group
 }
 
 func (r *replay) visit(record log.Record) {
-	position := coordinator.Progress{LeaderEpoch: r.progress.LeaderEpoch, Offset: record.Offset}
+	position := coordinator.Progress{LeaderEpoch: record.LeaderEpoch, Offset: record.Offset}
 	ahead := r.progress.Before(position)
 	if ahead {
 		r.compacted = r.compacted || (r.progress.Offset >= 0 && record.Offset > r.expected)

@@ -3,6 +3,7 @@ package groups
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -118,16 +120,16 @@ func (s *scene) settle(members ...*member) {
 }
 
 func (s *scene) checkSettled(want []string) error {
-	groups, err := s.admin.DescribeGroups(harness.Context(s.t), group)
+	described, err := s.describe()
 	if err != nil {
 		return err
 	}
 	var names, ids []string
 	owners := map[int32]string{}
-	for _, m := range groups[group].Members {
+	for _, m := range described.Members {
 		names, ids = append(names, m.ClientID), append(ids, m.MemberID)
-		assignment, ok := m.Assigned.AsConsumer()
-		if !ok || len(assignment.Topics) != 1 {
+		var assignment kmsg.ConsumerMemberAssignment
+		if assignment.ReadFrom(m.MemberAssignment) != nil || len(assignment.Topics) != 1 {
 			return fmt.Errorf("%s has no partitions", m.ClientID)
 		}
 		for _, p := range assignment.Topics[0].Partitions {
@@ -135,8 +137,8 @@ func (s *scene) checkSettled(want []string) error {
 		}
 	}
 	slices.Sort(names)
-	if state := groups[group].State; state != "Stable" || !slices.Equal(names, want) || len(owners) != partitions {
-		return fmt.Errorf("it is %s with %v and %d partitions owned", state, names, len(owners))
+	if described.State != "Stable" || !slices.Equal(names, want) || len(owners) != partitions {
+		return fmt.Errorf("it is %s with %v and %d partitions owned", described.State, names, len(owners))
 	}
 	if s.coordinator().Kind != harness.Klamm {
 		return nil
@@ -165,27 +167,41 @@ func offsetPath(group string, partition int32) string {
 	return fmt.Sprintf("/consumers/%s/offsets/%s/%d", group, topic, partition)
 }
 
+// coordinator asks afresh each time; a client would remember a dead one.
 func (s *scene) coordinator() (b *harness.Broker) {
 	harness.Eventually(s.t, "a coordinator", func() error {
-		found := s.admin.FindGroupCoordinators(harness.Context(s.t), group)[group]
-		if found.Err == nil {
+		resp, err := s.Running()[0].Request(harness.Context(s.t), &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{group}})
+		if err != nil {
+			return err
+		}
+		found := resp.(*kmsg.FindCoordinatorResponse).Coordinators[0]
+		if found.ErrorCode == 0 {
 			b = s.Broker(found.NodeID)
 		}
-		return found.Err
+		return kerr.ErrorForCode(found.ErrorCode)
 	})
 	return b
+}
+
+func (s *scene) describe() (kmsg.DescribeGroupsResponseGroup, error) {
+	resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.DescribeGroupsRequest{Groups: []string{group}})
+	if err != nil {
+		return kmsg.DescribeGroupsResponseGroup{}, err
+	}
+	described := resp.(*kmsg.DescribeGroupsResponse).Groups[0]
+	return described, kerr.ErrorForCode(described.ErrorCode)
 }
 
 // generation finds the group's generation: the one in which a heartbeat is accepted.
 func (s *scene) generation() (generation int32) {
 	harness.Eventually(s.t, "the generation", func() error {
 		ctx := harness.Context(s.t)
-		groups, err := s.admin.DescribeGroups(ctx, group)
-		if err != nil || len(groups[group].Members) == 0 {
+		described, err := s.describe()
+		if err != nil || len(described.Members) == 0 {
 			return fmt.Errorf("no members (%v)", err)
 		}
 		for generation = range 100 {
-			req := &kmsg.HeartbeatRequest{Group: group, MemberID: groups[group].Members[0].MemberID, Generation: generation}
+			req := &kmsg.HeartbeatRequest{Group: group, MemberID: described.Members[0].MemberID, Generation: generation}
 			if resp, err := s.coordinator().Request(ctx, req); err != nil || resp.(*kmsg.HeartbeatResponse).ErrorCode == 0 {
 				return err
 			}
@@ -224,13 +240,20 @@ func (s *scene) verify() {
 func (s *scene) awaitCommitted(ends map[int32]int64) {
 	s.t.Helper()
 	harness.Eventually(s.t, "the last offsets to be committed", func() error {
-		committed, err := s.admin.FetchOffsets(harness.Context(s.t), group)
-		for p, end := range ends {
-			if got, _ := committed.Lookup(topic, p); err == nil && got.At != end {
-				err = fmt.Errorf("partition %d is at %d of %d", p, got.At, end)
+		resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}}})
+		if err != nil {
+			return err
+		}
+		committed := map[int32]int64{}
+		for _, topic := range resp.(*kmsg.OffsetFetchResponse).Groups[0].Topics {
+			for _, p := range topic.Partitions {
+				committed[p.Partition] = p.Offset
 			}
 		}
-		return err
+		if !maps.Equal(committed, ends) {
+			return fmt.Errorf("the group is at %v of %v", committed, ends)
+		}
+		return nil
 	})
 	if s.coordinator().Kind == harness.Klamm {
 		for p, end := range ends {

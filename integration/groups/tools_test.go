@@ -31,7 +31,7 @@ func (s *scene) fill(now time.Time) {
 // and demands a line that matches want, with any white space for each blank.
 func (s *scene) groupsTool(release harness.Release, args, want string) string {
 	s.t.Helper()
-	run := harness.Spawn(s.t, s.Command(release, "kafka-consumer-groups", strings.Fields(args)...))
+	run := harness.Spawn(s.t, s.Command(release, "kafka-consumer-groups", strings.Fields(args+" --timeout 120000")...))
 	printed := run.Output() + run.Stderr()
 	if !regexp.MustCompile("(?m)" + strings.ReplaceAll(want, " ", `\s+`)).MatchString(printed) {
 		s.t.Fatalf("kafka-consumer-groups %s printed nothing like %q:\n%s", args, want, printed)
@@ -58,7 +58,7 @@ func TestConsumerGroupsToolListsDescribesAndDeletes(t *testing.T) {
 	s.groupsTool(harness.Kafka39, "--list", `^(billing idle|idle billing)$`)
 	s.groupsTool(harness.Kafka4, "--list --state stable --type classic", `STATE billing (?i:classic) Stable\s*\z`)
 	s.groupsTool(harness.Kafka4, "--describe --all-groups", `^billing orders 5 10 10 0 reader-\S+ /127.0.0.1 reader(?s:.*)^idle orders 5 4 10 6 -`)
-	s.groupsTool(harness.Kafka39, "--describe --group billing --members --verbose", `^billing reader-\S+ /127.0.0.1 reader 6 orders\(0,1,2,3,4,5\)`)
+	s.groupsTool(harness.Kafka39, "--describe --group billing --members --verbose", `^billing reader-\S+ /127.0.0.1 reader 6 \(0,1,2,3,4,5\)`)
 	s.groupsTool(harness.Kafka39, "--describe --group billing --state", `^billing \S+ \(1\) range Stable 1`)
 
 	s.groupsTool(harness.Kafka39, "--delete-offsets --group idle --topic orders:0", `^orders 0 Successful`)

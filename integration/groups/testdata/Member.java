@@ -30,6 +30,10 @@ public class Member {
                     System.out.println(record.partition() + " " + record.offset());
                 }
             }
+        } catch (RuntimeException e) {
+            // The source launcher mangles an exception that was made on another thread.
+            e.printStackTrace();
+            System.exit(1);
         }
     }
 }

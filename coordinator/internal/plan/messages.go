@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -21,6 +22,8 @@ const (
 	// UpdateMetadata's tagged field 0 says with the value 2 that no topic is left out.
 	metadataTypeTag  = 0
 	metadataTypeFull = 2
+	// sequenceTag is klamm's own, far above any of Kafka's. It holds a big-endian uint64.
+	sequenceTag = 0x6b6c
 )
 
 // letter is what a broker is to hear about: the step's changes, or everything.
@@ -30,7 +33,14 @@ type letter struct {
 	metadata   []kmsg.UpdateMetadataRequestTopicState
 }
 
-func (p *Planner) send(b *Broker, request kmsg.Request) {
+// send numbers a term's requests, so that a klamm broker can refuse one that
+// timed out and then arrives after its successors. Such a straggler would bring
+// back old metadata, or delete the log of a new topic with an old one's name.
+func (p *Planner) send(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
+	if b.Klamm {
+		p.sequence++
+		tags.Set(sequenceTag, binary.BigEndian.AppendUint64(nil, p.sequence))
+	}
 	p.step.Messages = append(p.step.Messages, Message{Broker: b.ID, BrokerEpoch: b.Epoch, Request: request})
 }
 
@@ -98,7 +108,7 @@ func (p *Planner) sendMetadata(b *Broker, l letter, live []kmsg.UpdateMetadataRe
 	if l.full && b.Klamm && len(p.unreadable) == 0 {
 		request.UnknownTags.Set(metadataTypeTag, []byte{metadataTypeFull})
 	}
-	p.send(b, request)
+	p.send(b, request, &request.UnknownTags)
 }
 
 // sendAbandoned has a request of its own, because a new topic of the same name may follow in this step.
@@ -114,7 +124,7 @@ func (p *Planner) sendAbandoned(b *Broker, live []kmsg.UpdateMetadataRequestLive
 		}
 		request.TopicStates = append(request.TopicStates, entry)
 	}
-	p.send(b, request)
+	p.send(b, request, &request.UnknownTags)
 }
 
 func (p *Planner) sendLeadership(b *Broker, l letter) {
@@ -153,7 +163,7 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 			request.LiveLeaders = append(request.LiveLeaders, kmsg.LeaderAndISRRequestLiveLeader{BrokerID: id, Host: e.Host, Port: e.Port})
 		}
 	}
-	p.send(b, request)
+	p.send(b, request, &request.UnknownTags)
 }
 
 func (p *Planner) sendStops(b *Broker, l letter) {
@@ -175,10 +185,11 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 		last.PartitionStates = append(last.PartitionStates, order)
 	}
 	if len(topics) > 0 {
-		p.send(b, &kmsg.StopReplicaRequest{
+		request := &kmsg.StopReplicaRequest{
 			Version: stopReplicaVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
 			BrokerEpoch: b.Epoch, Topics: topics,
-		})
+		}
+		p.send(b, request, &request.UnknownTags)
 	}
 }
 

@@ -29,6 +29,7 @@ type Planner struct {
 	reassignment Reassignment
 	rebalanceAt  time.Time
 	retryAt      time.Time
+	sequence     uint64
 	step         step
 }
 
@@ -75,7 +76,7 @@ func New(config Config, now time.Time) *Planner {
 // Restart returns a Planner for the same term that keeps only what ZooKeeper cannot tell it.
 func (p *Planner) Restart(now time.Time) *Planner {
 	next := New(p.config, now)
-	next.stopping, next.rebalanceAt = p.stopping, p.rebalanceAt
+	next.stopping, next.rebalanceAt, next.sequence = p.stopping, p.rebalanceAt, p.sequence
 	return next
 }
 

@@ -1,0 +1,3 @@
+// Package failover stages, with real processes, the faults that have cost
+// Kafka-style brokers data, one test for each.
+package failover

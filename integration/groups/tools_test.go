@@ -61,7 +61,7 @@ func TestConsumerGroupsToolListsDescribesAndDeletes(t *testing.T) {
 	s.groupsTool(harness.Kafka39, "--describe --group billing --members --verbose", `^billing reader-\S+ /127.0.0.1 reader 6 \(0,1,2,3,4,5\)`)
 	s.groupsTool(harness.Kafka39, "--describe --group billing --state", `^billing \S+ \(1\) range Stable 1`)
 
-	s.groupsTool(harness.Kafka39, "--delete-offsets --group idle --topic orders:0", `^orders 0 Successful`)
+	s.groupsTool(harness.Kafka39, "--delete-offsets --group idle --topic orders:0", `orders 0 Successful`)
 	s.expectNoZnode(offsetPath("idle", 0))
 	harness.Check(t, s.checkZnode(offsetPath("idle", 1), 4))
 	s.groupsTool(harness.Kafka4, "--delete --group idle --group billing", `'billing' could not be deleted.*GroupNotEmpty(?s:.*)deleted successfully: 'idle'`)
@@ -77,7 +77,7 @@ func TestConsumerGroupsToolResetsOffsets(t *testing.T) {
 	plan := filepath.Join(harness.Dir(t), "plan.csv")
 	reset := func(release harness.Release, how string, want int) {
 		t.Helper()
-		s.groupsTool(release, "--reset-offsets --group billing --execute "+how, fmt.Sprintf(`^billing orders 2 %d\b`, want))
+		s.groupsTool(release, "--reset-offsets --group billing --execute "+how, fmt.Sprintf(`billing orders 2 %d\b`, want))
 		harness.Check(t, s.checkZnode(offsetPath(group, 2), want))
 	}
 

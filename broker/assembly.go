@@ -201,7 +201,8 @@ func (a *assembly) serve(context.Context) error {
 
 	a.server.Serve(api.Routes(api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
-		Groups: a.coordinateGroups(replicas), Member: a.member, ProducerIDs: producerIDs, Logger: a.logger,
+		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
+		Member: a.member, ProducerIDs: producerIDs, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Logger: a.logger},
 	}))
@@ -234,7 +235,10 @@ func (a *assembly) replicate(link tocontroller.Config) *replica.Manager {
 	replicas := replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
 	})
-	a.live.OnChange(replicas.Reconfigure)
+	a.live.OnChange(func(topic string) {
+		replicas.Reconfigure(topic)
+		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
+	})
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
 	return replicas

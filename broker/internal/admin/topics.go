@@ -9,7 +9,6 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -108,36 +107,6 @@ func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int3
 		t.Logger.Info().Str("topic", topic.Name).Int("partitions", len(assignment)).Int("replicas", len(assignment[0])).Msg("created a topic")
 	}
 	return id, err
-}
-
-// AutoCreate creates a topic that a client has asked about, unless someone just has.
-func (t *Topics) AutoCreate(ctx context.Context, name string) error {
-	topic := t.automatic(name)
-	assignment, err := t.Plan(topic)
-	if err == nil {
-		_, err = t.Create(ctx, topic, assignment)
-	}
-	if errors.Is(err, kerr.TopicAlreadyExists) {
-		return nil
-	}
-	return err
-}
-
-func (t *Topics) automatic(name string) NewTopic {
-	if name != metadata.OffsetsTopic {
-		return NewTopic{Name: name, Partitions: Default, ReplicationFactor: Default}
-	}
-	settings := t.Configs.Broker()
-	return NewTopic{
-		Name:              name,
-		Partitions:        int32(settings.Int("offsets.topic.num.partitions")),
-		ReplicationFactor: settings.Int("offsets.topic.replication.factor"),
-		Config: map[string]string{
-			"cleanup.policy":   "compact",
-			"compression.type": "producer",
-			"segment.bytes":    fmt.Sprint(settings.Int("offsets.topic.segment.bytes")),
-		},
-	}
 }
 
 // Grow raises a topic's partition count. With a nil assignment the new partitions

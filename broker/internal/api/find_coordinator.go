@@ -14,12 +14,11 @@ import (
 	"github.com/klamm/klamm/consumergroup"
 )
 
-const (
-	groupCoordinator       = 0
-	transactionCoordinator = 1
-	// manyKeysVersion is the first that asks for several coordinators at once.
-	manyKeysVersion = 4
-)
+// manyKeysVersion is the first that asks for several coordinators at once.
+const manyKeysVersion = 4
+
+// coordinatorTopics is by coordinator type.
+var coordinatorTopics = map[int8]string{0: metadata.OffsetsTopic, 1: metadata.TransactionsTopic}
 
 // findCoordinator names the leader of the key's partition of the internal topic.
 type findCoordinator struct {
@@ -58,25 +57,17 @@ func (h findCoordinator) serve(ctx context.Context, call *server.Call, request *
 }
 
 func (h findCoordinator) topicFor(ctx context.Context, kind int8) (*metadata.Topic, error) {
-	switch kind {
-	case groupCoordinator:
-	case transactionCoordinator:
-		return nil, errNoTransactions
-	default:
+	name, known := coordinatorTopics[kind]
+	if !known {
 		return nil, errcode.New(kerr.InvalidRequest, "there is no coordinator of type %d", kind)
 	}
-	if topic := clusterImage(ctx, h.metadata).Topic(metadata.OffsetsTopic); topic != nil {
-		return topic, nil
-	}
+	clusterImage(ctx, h.metadata)
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
-	if err := h.topics.AutoCreate(ctx, metadata.OffsetsTopic); err != nil {
-		h.logger.Warn().Err(err).Msg("consumer groups cannot start: cannot create __consumer_offsets; check offsets.topic.replication.factor")
-		return nil, errcode.New(kerr.CoordinatorNotAvailable, "cannot create %s: %v", metadata.OffsetsTopic, err)
+	topic, err := h.topics.Internal(ctx, name)
+	if err != nil {
+		h.logger.Warn().Err(err).Msg("a client found no coordinator")
+		return nil, errcode.New(kerr.CoordinatorNotAvailable, "%v", err)
 	}
-	_ = h.topics.AwaitLeaders(ctx, metadata.OffsetsTopic, 0, 1)
-	if topic := h.metadata.Image().Topic(metadata.OffsetsTopic); topic != nil {
-		return topic, nil
-	}
-	return nil, errcode.New(kerr.CoordinatorNotAvailable, "%s is being created", metadata.OffsetsTopic)
+	return topic, nil
 }

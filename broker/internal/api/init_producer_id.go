@@ -6,31 +6,32 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/internal/txnstate"
 )
 
-// errNoTransactions has a code on which clients give up at once.
-var errNoTransactions = errcode.New(kerr.InvalidRequest, "klamm does not serve transactions; unset transactional.id")
-
-// initProducerID gives an idempotent producer a new id, whatever it had before.
+// initProducerID gives an idempotent producer a new id, whatever it had before, and
+// a transactional one the next epoch of its id.
 type initProducerID struct {
-	ids *tocontroller.ProducerIDs
+	ids          *tocontroller.ProducerIDs
+	transactions *txn.Coordinator
 }
 
 func (h initProducerID) serve(ctx context.Context, request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	var id int64
+	var producer txnstate.Producer
 	var err error
 	switch {
-	case request.TransactionalID != nil:
-		err = errNoTransactions
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1):
 		err = kerr.InvalidRequest
+	case request.TransactionalID == nil:
+		producer.ID, err = h.ids.Next(ctx)
 	default:
-		id, err = h.ids.Next(ctx)
+		current := txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
+		producer, err = h.transactions.Init(ctx, *request.TransactionalID, request.TransactionTimeoutMillis, current)
 	}
 	if err != nil {
-		return &kmsg.InitProducerIDResponse{ErrorCode: errcode.Of(err), ProducerID: -1, ProducerEpoch: -1}
+		producer = txnstate.NoProducer
 	}
-	return &kmsg.InitProducerIDResponse{ProducerID: id}
+	return &kmsg.InitProducerIDResponse{ErrorCode: transactionCode(err, request.Version >= 4, true), ProducerID: producer.ID, ProducerEpoch: producer.Epoch}
 }

@@ -62,7 +62,7 @@ func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image,
 	absent := map[string]error{}
 	var created []string
 	for _, asked := range request.Topics {
-		if asked.Topic == nil || image.Topic(*asked.Topic) != nil || *asked.Topic == metadata.TransactionsTopic {
+		if asked.Topic == nil || image.Topic(*asked.Topic) != nil {
 			continue
 		}
 		name, err := *asked.Topic, ctx.Err()

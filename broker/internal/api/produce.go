@@ -15,15 +15,17 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
 const (
 	allAcks = -1
-	// Older clients do not know KAFKA_STORAGE_ERROR, and newer ones take a hint of the leader.
+	// The first versions to know KAFKA_STORAGE_ERROR, a hint of the leader, and TRANSACTION_ABORTABLE.
 	produceStorageErrorVersion = 4
 	produceLeaderHintVersion   = 10
+	produceAbortableVersion    = 11
 )
 
 // produce appends at once, in the connection's order, and leaves only the wait for
@@ -31,6 +33,7 @@ const (
 type produce struct {
 	replicas replicas
 	metadata *metadata.Cache
+	verifier verifier
 	logger   zerolog.Logger
 }
 
@@ -49,7 +52,7 @@ type replicationWait struct {
 	out       *kmsg.ProduceResponseTopicPartition
 }
 
-func (h produce) serve(_ context.Context, call *server.Call) server.Reply {
+func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	request := call.Request.(*kmsg.ProduceRequest)
 	reply := &produceReply{metadata: h.metadata, listener: call.Listener}
 	reply.response.Version = request.Version
@@ -62,7 +65,7 @@ func (h produce) serve(_ context.Context, call *server.Call) server.Reply {
 			id, out := log.TopicPartition{Topic: topic.Topic, Partition: data.Partition}, &outs[i]
 			out.Default()
 			out.Partition = id.Partition
-			p, written, err := h.append(call, request, id, data.Records)
+			p, written, err := h.append(ctx, call, request, id, data.Records)
 			if err != nil {
 				h.logRefusal(call, id, err)
 				reply.fail(id.Topic, out, err)
@@ -89,7 +92,7 @@ func (h produce) serve(_ context.Context, call *server.Call) server.Reply {
 	return server.Reply{Pending: reply}
 }
 
-func (h produce) append(call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.Written, error) {
+func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.Written, error) {
 	var written partition.Written
 	p, err := h.replicas.Get(id)
 	switch {
@@ -97,21 +100,30 @@ func (h produce) append(call *server.Call, request *kmsg.ProduceRequest, id log.
 		err = errcode.New(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", request.Acks)
 	case metadata.IsInternal(id.Topic):
 		err = errcode.New(kerr.InvalidTopicException, "only brokers write to %s", id.Topic)
-	case request.TransactionID != nil || wire.BatchIsTransactional(records):
-		// No coordinator here could ever end the transaction.
-		err = errNoTransactions
+	case request.TransactionID == nil && wire.BatchIsTransactional(records):
+		err = errcode.New(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
 	case err == nil:
 		if err = heldBack(call, id, records); err != nil {
 			return nil, written, err
 		}
 		written, err = p.Append(partition.Write{
 			Records: records, Origin: log.FromClient, Version: request.Version, LeaderEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks,
+			Verify: h.verifierFor(ctx, request.TransactionID, id),
 		})
 	}
 	if err != nil {
 		noteRefusal(call, id, records, err)
 	}
 	return p, written, err
+}
+
+func (h produce) verifierFor(ctx context.Context, transactionalID *string, id log.TopicPartition) partition.Verifier {
+	if transactionalID == nil {
+		return nil
+	}
+	return func(producerID int64, epoch int16) error {
+		return h.verifier.verify(ctx, *transactionalID, txnstate.Producer{ID: producerID, Epoch: epoch}, id)
+	}
 }
 
 func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error) {
@@ -123,8 +135,13 @@ func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error)
 func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
 	out.BaseOffset, out.LogAppendTime, out.LogStartOffset = -1, -1, -1
 	out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
-	if out.ErrorCode == kerr.KafkaStorageError.Code && r.response.Version < produceStorageErrorVersion {
+	switch code := out.ErrorCode; {
+	case code == kerr.KafkaStorageError.Code && r.response.Version < produceStorageErrorVersion:
 		out.ErrorCode = kerr.NotLeaderForPartition.Code
+	case code == kerr.TransactionAbortable.Code && r.response.Version < produceAbortableVersion:
+		out.ErrorCode = kerr.InvalidTxnState.Code
+	case code == kerr.CoordinatorNotAvailable.Code:
+		out.ErrorCode = kerr.NotEnoughReplicas.Code // which every producer retries
 	}
 	if out.ErrorCode != kerr.NotLeaderForPartition.Code || r.response.Version < produceLeaderHintVersion {
 		return

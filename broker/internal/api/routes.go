@@ -20,6 +20,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
@@ -36,18 +37,19 @@ const (
 
 // Parts are the parts of a broker that requests reach. Each handler is given only those it needs.
 type Parts struct {
-	ClusterID   string
-	Metadata    *metadata.Cache
-	Settings    *liveconfig.Store
-	Logs        *log.Manager
-	Replicas    *replica.Manager
-	Fetches     *fetch.Service
-	Groups      *consumergroup.Coordinator
-	Member      *coordinator.Member
-	Topics      *admin.Topics
-	Configs     *admin.Configs
-	ProducerIDs *tocontroller.ProducerIDs
-	Logger      zerolog.Logger
+	ClusterID    string
+	Metadata     *metadata.Cache
+	Settings     *liveconfig.Store
+	Logs         *log.Manager
+	Replicas     *replica.Manager
+	Fetches      *fetch.Service
+	Groups       *consumergroup.Coordinator
+	Transactions *txn.Coordinator
+	Member       *coordinator.Member
+	Topics       *admin.Topics
+	Configs      *admin.Configs
+	ProducerIDs  *tocontroller.ProducerIDs
+	Logger       zerolog.Logger
 }
 
 type handler = func(context.Context, *server.Call) server.Reply
@@ -61,8 +63,9 @@ func Routes(p Parts) []server.Route {
 	}
 	// A client can cause these lines at will.
 	noisy := p.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second})
+	verify, turns := verifier{p.Transactions, p.Settings}, &producerTurns{taken: map[producerTurn]chan struct{}{}}
 
-	produces := add(kmsg.Produce, 0, 11, 0, produce{p.Replicas, p.Metadata, noisy}.serve)
+	produces := add(kmsg.Produce, 0, 11, 0, produce{p.Replicas, p.Metadata, verify, noisy}.serve)
 	produces.Pipelined, produces.Borrows = true, true
 	add(kmsg.Fetch, 0, 17, ordinary, fetchRecords(p.Fetches))
 	add(kmsg.ListOffsets, 0, 9, ordinary, atOnce(listOffsets{p.Replicas}.serve))
@@ -84,8 +87,13 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.CreateTopics, 0, 7, ordinary, answer(createTopics{p.Member, p.Topics, p.Settings}.serve))
 	add(kmsg.DeleteTopics, 0, 6, ordinary, answer(deleteTopics{p.Member, p.Topics, p.Metadata, p.Settings}.serve))
 	add(kmsg.DeleteRecords, 0, 2, ordinary, answer(deleteRecords{p.Replicas, p.Settings}.serve))
-	add(kmsg.InitProducerID, 0, 5, small, answer(initProducerID{p.ProducerIDs}.serve))
+	add(kmsg.InitProducerID, 0, 5, small, answer(initProducerID{p.ProducerIDs, p.Transactions}.serve))
 	add(kmsg.OffsetForLeaderEpoch, 0, 4, ordinary, atOnce(offsetForLeaderEpoch{p.Replicas}.serve))
+	add(kmsg.AddPartitionsToTxn, 0, 5, ordinary, answer(addPartitionsToTxn{p.Transactions, p.Metadata}.serve))
+	add(kmsg.AddOffsetsToTxn, 0, 4, 2*small, answer(addOffsetsToTxn{p.Transactions, p.Topics}.serve))
+	add(kmsg.EndTxn, 0, 4, small, answer(endTxn{p.Transactions}.serve))
+	add(kmsg.WriteTxnMarkers, 0, 1, large, answer(writeTxnMarkers{p.Replicas, p.Groups, turns}.serve))
+	add(kmsg.TxnOffsetCommit, 0, 4, ordinary, answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, verify, turns}.serve))
 	add(kmsg.DescribeConfigs, 0, 4, ordinary, answer(describeConfigs{p.Configs}.serve))
 	add(kmsg.AlterConfigs, 0, 2, ordinary, answer(alterConfigs{p.Configs}.replace))
 	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs}.serve))
@@ -99,6 +107,9 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.OffsetDelete, 0, 0, ordinary, answer(p.Groups.OffsetDelete))
 	add(kmsg.AlterPartition, 0, 3, large, answer(p.Member.AlterPartition))
 	add(kmsg.DescribeCluster, 0, 1, small, withCall(describeCluster{p.ClusterID, p.Metadata}.serve))
+	add(kmsg.DescribeProducers, 0, 0, ordinary, atOnce(describeProducers{p.Replicas}.serve))
+	add(kmsg.DescribeTransactions, 0, 0, ordinary, atOnce(describeTransactions{p.Transactions}.serve))
+	add(kmsg.ListTransactions, 0, 1, small, atOnce(listTransactions{p.Transactions}.serve))
 	add(kmsg.AllocateProducerIDs, 0, 0, small, answer(p.Member.AllocateProducerIDs))
 	return routes
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -34,8 +33,8 @@ type fetcher struct {
 	// assigned counts its partitions, under the manager's lock.
 	assigned int
 
-	client atomic.Pointer[wire.Client]
-	wake   chan struct{}
+	route wire.Route
+	wake  chan struct{}
 
 	mu sync.Mutex
 	// changes says for each partition whether to follow it from the next fetch on.
@@ -51,6 +50,7 @@ func newFetcher(config *Config, l lane, stop context.CancelFunc) *fetcher {
 	logger := config.Logger.With().Int32("leader", l.leader).Logger()
 	return &fetcher{
 		config: config, lane: l, stop: stop, logger: logger,
+		route:   wire.Route{ClientID: fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index), Timeout: config.SocketTimeout},
 		wake:    make(chan struct{}, 1),
 		changes: map[*partition.Partition]bool{},
 		session: newSession(),
@@ -70,11 +70,7 @@ func (f *fetcher) set(p *partition.Partition, follow bool) {
 	}
 	if f.abandoning == nil {
 		// Or the first acks=all write to the partition would wait out an idle poll.
-		f.abandoning = time.AfterFunc(abandonAfter, func() {
-			if client := f.client.Load(); client != nil {
-				client.Abandon()
-			}
-		})
+		f.abandoning = time.AfterFunc(abandonAfter, f.route.Abandon)
 	}
 }
 
@@ -101,11 +97,7 @@ func (f *fetcher) takeChanges() {
 func (f *fetcher) hasChanges() bool { return len(f.wake) > 0 }
 
 func (f *fetcher) run(ctx context.Context) {
-	defer func() {
-		if client := f.client.Load(); client != nil {
-			client.Close()
-		}
-	}()
+	defer f.route.Close()
 	var backoff time.Duration
 	for ctx.Err() == nil {
 		client, err := f.connection(ctx)
@@ -155,15 +147,7 @@ func (f *fetcher) connection(ctx context.Context) (*wire.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := f.client.Load()
-	if client == nil || client.Address() != endpoint.Address() {
-		if client != nil {
-			client.Close()
-		}
-		client = wire.NewClient(endpoint.Address(), fmt.Sprintf("broker-%d-fetcher-%d", f.config.BrokerID, f.index), f.config.SocketTimeout)
-		f.client.Store(client)
-	}
-	return client, nil
+	return f.route.To(endpoint.Address()), nil
 }
 
 // fetch makes one round trip, or waits if every partition is backing off.

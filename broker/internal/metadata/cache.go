@@ -63,6 +63,16 @@ func (c *Cache) Await(ctx context.Context, done func(*Image) bool) (*Image, erro
 	}
 }
 
+// Until returns a context that also ends with the first image that satisfies done.
+func (c *Cache) Until(ctx context.Context, done func(*Image) bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = c.Await(ctx, done)
+		cancel()
+	}()
+	return ctx, cancel
+}
+
 // Update replaces the brokers, merges the partitions, and returns those deleted.
 func (c *Cache) Update(request *kmsg.UpdateMetadataRequest) (deleted []log.TopicPartition) {
 	c.updating.Lock()

@@ -2,7 +2,7 @@
 // writing and reading its log, and its high watermark.
 //
 // A Partition is passive: it starts no goroutine, reads no clock and makes no
-// network call, so a simulator can drive it. Only the leader of an epoch appends in
+// network call of its own, so a simulator can drive it. Only the leader of an epoch appends in
 // that epoch, and a follower changes its log only on the word of its current
 // leader. Every method is safe for concurrent use.
 package partition
@@ -71,6 +71,7 @@ type Partition struct {
 	tracker  *isr.Tracker // nil unless leading
 	minISR   int
 	watchers []Watcher
+	guards   []*guard
 }
 
 // New returns a replica that neither leads nor follows yet.

@@ -22,6 +22,8 @@ type Write struct {
 	LeaderEpoch int32
 	// AllAcks refuses the write while the ISR is under its minimum.
 	AllAcks bool
+	// Verify, if set, vouches for a transactional batch.
+	Verify Verifier
 }
 
 // Written is a write that reached the leader's log.
@@ -39,9 +41,15 @@ func (p *Partition) Append(w Write) (Written, error) {
 	if err != nil {
 		return Written{}, err
 	}
-
+	if _, _, transactional := validated.Producer(); transactional && w.Verify != nil {
+		return p.appendVerified(w, validated)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.appendLocked(w, validated)
+}
+
+func (p *Partition) appendLocked(w Write, validated log.Validated) (Written, error) {
 	r := p.role.Load()
 	if err := r.leadsSince(w.LeaderEpoch); err != nil {
 		return Written{}, err
@@ -52,6 +60,9 @@ func (p *Partition) Append(w Write) (Written, error) {
 	}
 	if p.tracker.HasFollowers() {
 		p.tracker.Appending(p.host.Now(), p.log.EndOffset())
+	}
+	if producerID, _, _ := validated.Producer(); w.Origin == log.FromCoordinator {
+		p.overtake(producerID)
 	}
 	info, err := p.log.AppendAsLeader(validated, r.leaderEpoch)
 	if err != nil {

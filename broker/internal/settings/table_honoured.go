@@ -94,6 +94,7 @@ var honouredSections = []section{
 		{"log.cleaner.backoff.ms", long, "15000", atLeast(0), dynamic | nextStart, "How long the cleaner rests when nothing is due."},
 		{"log.cleaner.dedupe.buffer.size", long, "134217728", atLeast(1), dynamic | nextStart, "The most memory for the keys of one compaction pass."},
 		{"log.cleaner.io.max.bytes.per.second", double, "1.7976931348623157E308", positive, dynamic | nextStart, "The most that the cleaner reads and writes in a second."},
+		{"replica.alter.log.dirs.io.max.bytes.per.second", long, none, atLeast(0), dynamic | unlisted, "The most that is copied in a second while replicas move between log dirs."},
 		{"producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic | nextStart, "How long a partition remembers a silent idempotent producer."},
 	}},
 	{"Replication and failover", honoured, "", []row{
@@ -125,6 +126,17 @@ var honouredSections = []section{
 		{"offsets.topic.num.partitions", integer, "50", atLeast(1), static, "Partitions of `__consumer_offsets` when it is created."},
 		{"offsets.topic.replication.factor", short, "3", atLeast(1), static, "Replicas of `__consumer_offsets` when it is created. Groups do not work until that many brokers are up."},
 		{"offsets.topic.segment.bytes", integer, "104857600", atLeast(14), static, "Segment size of `__consumer_offsets` when it is created."},
+	}},
+	{"Transactions", honoured, "", []row{
+		{"transaction.abort.timed.out.transaction.cleanup.interval.ms", integer, "10000", atLeast(1), static, "How often transactions that have outlived their timeout are aborted."},
+		{"transaction.max.timeout.ms", integer, "900000", atLeast(1), static, "The longest timeout a producer may ask for."},
+		{"transaction.partition.verification.enable", boolean, "true", anything, dynamic, "Whether a leader checks with the coordinator that a write belongs to an open transaction. Without that a late write can block read_committed consumers for good."},
+		{"transaction.remove.expired.transaction.cleanup.interval.ms", integer, "3600000", atLeast(1), static, "How often unused transactional ids are looked for."},
+		{"transactional.id.expiration.ms", integer, "604800000", atLeast(1), static, "How long an unused transactional id is remembered."},
+		{"transaction.state.log.min.isr", integer, "2", atLeast(1), static, "`min.insync.replicas` of `__transaction_state` when it is created."},
+		{"transaction.state.log.num.partitions", integer, "50", atLeast(1), static, "Partitions of `__transaction_state` when it is created."},
+		{"transaction.state.log.replication.factor", short, "3", atLeast(1), static, "Replicas of `__transaction_state` when it is created. Transactions do not work until that many brokers are live."},
+		{"transaction.state.log.segment.bytes", integer, "104857600", atLeast(1), static, "Segment size of `__transaction_state` when it is created."},
 	}},
 	{"klamm's own", honoured, "A Java broker ignores these, so one file serves both.", []row{
 		{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."},

@@ -2,18 +2,6 @@ package settings
 
 // inertSections holds settings whose neglect is harmless.
 var inertSections = []section{
-	{"Transactions", inert, "klamm does not serve transactions.", []row{
-		{"transaction.abort.timed.out.transaction.cleanup.interval.ms", integer, "10000", atLeast(1), static, ""},
-		{"transaction.max.timeout.ms", integer, "900000", atLeast(1), static, ""},
-		{"transaction.partition.verification.enable", boolean, "true", anything, dynamic, ""},
-		{"transaction.remove.expired.transaction.cleanup.interval.ms", integer, "3600000", atLeast(1), static, ""},
-		{"transaction.state.log.load.buffer.size", integer, "5242880", atLeast(1), static, ""},
-		{"transaction.state.log.min.isr", integer, "2", atLeast(1), static, ""},
-		{"transaction.state.log.num.partitions", integer, "50", atLeast(1), static, ""},
-		{"transaction.state.log.replication.factor", short, "3", atLeast(1), static, ""},
-		{"transaction.state.log.segment.bytes", integer, "104857600", atLeast(1), static, ""},
-		{"transactional.id.expiration.ms", integer, "604800000", atLeast(1), static, ""},
-	}},
 	{"Quotas and throttles", inert, "klamm has no quotas and does not throttle replication.", []row{
 		{"alter.log.dirs.replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"alter.log.dirs.replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
@@ -23,7 +11,6 @@ var inertSections = []section{
 		{"leader.replication.throttled.rate", long, none, atLeast(0), dynamic | unlisted | missed, ""},
 		{"quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
-		{"replica.alter.log.dirs.io.max.bytes.per.second", long, none, atLeast(0), dynamic | unlisted | missed, ""},
 		{"replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 	}},
@@ -45,6 +32,7 @@ var inertSections = []section{
 		{"log.cleaner.threads", integer, "1", atLeast(0), dynamic, ""},
 		{"log.flush.start.offset.checkpoint.interval.ms", integer, "60000", atLeast(0), static, ""},
 		{"log.initial.task.delay.ms", long, "30000", atLeast(0), unlisted, ""},
+		{"transaction.state.log.load.buffer.size", integer, "5242880", atLeast(1), static, ""},
 		{"num.io.threads", integer, "8", atLeast(1), dynamic, ""},
 		{"num.network.threads", integer, "3", atLeast(1), dynamic, ""},
 		{"num.recovery.threads.per.data.dir", integer, "1", atLeast(1), dynamic, ""},

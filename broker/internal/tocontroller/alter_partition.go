@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/pause"
 )
 
 const (
@@ -31,7 +32,7 @@ type ISRChanges struct {
 // NewISRChanges returns a sender that does nothing until Run.
 func NewISRChanges(config Config) *ISRChanges {
 	return &ISRChanges{
-		link:  link{Config: config, purpose: "isr"},
+		link:  newLink(config, "isr"),
 		wake:  make(chan struct{}, 1),
 		queue: map[*partition.Partition]struct{}{},
 	}
@@ -62,7 +63,7 @@ func (s *ISRChanges) Run(ctx context.Context) {
 			accepted = s.send(ctx, batch) && accepted
 		}
 		if !accepted {
-			pause(ctx, retryBackoff)
+			pause.For(ctx, retryBackoff)
 		}
 	}
 }

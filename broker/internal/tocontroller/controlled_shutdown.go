@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/pause"
 )
 
 const (
@@ -23,10 +24,10 @@ const (
 // HandOver asks the controller to move this broker's leadership to others. It
 // returns once that is done, or no live replica could take what is left, or ctx ends.
 func HandOver(ctx context.Context, config Config) error {
-	l := &link{Config: config, purpose: "shutdown"}
+	l := newLink(config, "shutdown")
 	defer l.Close()
 	for len(l.Metadata.Image().Brokers) > 1 {
-		if err := l.handOver(ctx); err == nil || !pause(ctx, handOverBackoff) {
+		if err := l.handOver(ctx); err == nil || !pause.For(ctx, handOverBackoff) {
 			return err
 		}
 	}

@@ -8,7 +8,6 @@ package tocontroller
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -35,11 +34,15 @@ type Config struct {
 // link is a connection to whichever broker is the controller.
 type link struct {
 	Config
-	purpose string
-
-	mu     sync.Mutex
-	client *wire.Client
+	route *wire.Route
 }
+
+func newLink(config Config, purpose string) link {
+	return link{config, &wire.Route{ClientID: fmt.Sprintf("broker-%d-%s", config.BrokerID, purpose), Timeout: config.Timeout}}
+}
+
+// Close drops the connection.
+func (l *link) Close() { l.route.Close() }
 
 // request waits until a controller is known and asks it once. It gives up as soon
 // as another takes over, because a frozen controller would never answer.
@@ -49,13 +52,9 @@ func (l *link) request(ctx context.Context, request kmsg.Request) (kmsg.Response
 		return nil, fmt.Errorf("no controller is known: %w", err)
 	}
 	address := l.address(image)
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := l.Metadata.Until(ctx, func(image *metadata.Image) bool { return l.address(image) != address })
 	defer cancel()
-	go func() {
-		_, _ = l.Metadata.Await(ctx, func(image *metadata.Image) bool { return l.address(image) != address })
-		cancel()
-	}()
-	return l.clientFor(address).Request(ctx, request)
+	return l.route.To(address).Request(ctx, request)
 }
 
 func (l *link) address(image *metadata.Image) string {
@@ -63,37 +62,4 @@ func (l *link) address(image *metadata.Image) string {
 		return endpoint.Address()
 	}
 	return ""
-}
-
-func (l *link) clientFor(address string) *wire.Client {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.client == nil || l.client.Address() != address {
-		if l.client != nil {
-			l.client.Close()
-		}
-		l.client = wire.NewClient(address, fmt.Sprintf("broker-%d-%s", l.BrokerID, l.purpose), l.Timeout)
-	}
-	return l.client
-}
-
-// Close drops the connection.
-func (l *link) Close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.client != nil {
-		l.client.Close()
-	}
-}
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/pause"
 )
 
 // producerIDWait is how long a producer waits for a block before it is told to retry.
@@ -24,7 +25,7 @@ type ProducerIDs struct {
 
 // NewProducerIDs returns a source that asks for its first block when first used.
 func NewProducerIDs(config Config) *ProducerIDs {
-	return &ProducerIDs{link: link{Config: config, purpose: "producer-ids"}, turn: make(chan struct{}, 1)}
+	return &ProducerIDs{link: newLink(config, "producer-ids"), turn: make(chan struct{}, 1)}
 }
 
 // Next returns an id that no producer of the cluster has had.
@@ -38,7 +39,7 @@ func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
 		return -1, kerr.CoordinatorLoadInProgress
 	}
 	for p.next == p.end {
-		if err := p.allocate(ctx); err != nil && !pause(ctx, retryBackoff) {
+		if err := p.allocate(ctx); err != nil && !pause.For(ctx, retryBackoff) {
 			p.Logger.Warn().Err(err).Msg("cannot get producer ids from the controller")
 			return -1, errcode.New(kerr.CoordinatorLoadInProgress, "no producer ids: %v", err)
 		}

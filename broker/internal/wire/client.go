@@ -42,9 +42,6 @@ func NewClient(address, clientID string, timeout time.Duration) *Client {
 	return &Client{address: address, clientID: clientID, timeout: timeout}
 }
 
-// Address returns where the client connects to.
-func (c *Client) Address() string { return c.address }
-
 // Request sends request in the version set on it and returns the reply.
 func (c *Client) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	response := request.ResponseKind()

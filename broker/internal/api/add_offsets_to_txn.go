@@ -1,0 +1,33 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log"
+)
+
+// addOffsetsToTxn adds the group's partition of __consumer_offsets to the transaction.
+type addOffsetsToTxn struct {
+	transactions *txn.Coordinator
+	topics       *admin.Topics
+}
+
+func (h addOffsetsToTxn) serve(ctx context.Context, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	ensure, cancel := context.WithTimeout(ctx, autoCreateWait)
+	defer cancel()
+	journal, err := h.topics.Internal(ensure, metadata.OffsetsTopic)
+	if err != nil {
+		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
+	}
+	id := log.TopicPartition{Topic: journal.Name, Partition: consumergroup.PartitionFor(request.Group, int32(len(journal.Partitions)))}
+	err = h.transactions.Add(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, []log.TopicPartition{id})
+	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
+}

@@ -1,0 +1,88 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/log"
+)
+
+// manyTransactionsVersion is the first that brokers send, to verify writes.
+const manyTransactionsVersion = 4
+
+type addPartitionsToTxn struct {
+	transactions *txn.Coordinator
+	metadata     *metadata.Cache
+}
+
+func (h addPartitionsToTxn) serve(ctx context.Context, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+	response := kmsg.NewPtrAddPartitionsToTxnResponse()
+	if request.Version >= manyTransactionsVersion {
+		for _, asked := range request.Transactions {
+			response.Transactions = append(response.Transactions, h.one(ctx, request.Version, asked))
+		}
+		return response
+	}
+	asked := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: request.TransactionalID, ProducerID: request.ProducerID, ProducerEpoch: request.ProducerEpoch}
+	for _, topic := range request.Topics {
+		asked.Topics = append(asked.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(topic))
+	}
+	for _, topic := range h.one(ctx, request.Version, asked).Topics {
+		out := kmsg.AddPartitionsToTxnResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
+}
+
+// one adds all of a transaction's partitions or none.
+func (h addPartitionsToTxn) one(ctx context.Context, version int16, asked kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+	var ids []log.TopicPartition
+	for _, topic := range asked.Topics {
+		for _, index := range topic.Partitions {
+			ids = append(ids, log.TopicPartition{Topic: topic.Topic, Partition: index})
+		}
+	}
+	image := h.metadata.Image()
+	refusal := func(id log.TopicPartition) error {
+		switch {
+		case metadata.IsInternal(id.Topic) && version < manyTransactionsVersion:
+			return kerr.TopicAuthorizationFailed
+		case image.Partition(id.Topic, id.Partition) == nil:
+			return kerr.UnknownTopicOrPartition
+		}
+		return nil
+	}
+	producer := txnstate.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}
+	var outcome error
+	if slices.ContainsFunc(ids, func(id log.TopicPartition) bool { return refusal(id) != nil }) {
+		outcome = kerr.OperationNotAttempted
+	} else if !asked.VerifyOnly {
+		outcome = h.transactions.Add(ctx, asked.TransactionalID, producer, ids)
+	}
+
+	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
+	for _, topic := range asked.Topics {
+		out := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: topic.Topic}
+		for _, index := range topic.Partitions {
+			id := log.TopicPartition{Topic: topic.Topic, Partition: index}
+			err := cmp.Or(refusal(id), outcome)
+			if err == nil && asked.VerifyOnly {
+				err = h.transactions.VerifyLocal(asked.TransactionalID, producer, id)
+			}
+			out.Partitions = append(out.Partitions,
+				kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: transactionCode(err, version >= 2, version >= 5)})
+		}
+		answer.Topics = append(answer.Topics, out)
+	}
+	return answer
+}

@@ -1,0 +1,35 @@
+package api
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/internal/txnstate"
+)
+
+type listTransactions struct {
+	transactions *txn.Coordinator
+}
+
+func (h listTransactions) serve(request *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
+	all, err := h.transactions.List()
+	response := &kmsg.ListTransactionsResponse{ErrorCode: errcode.Of(err)}
+	states := slices.Compact(slices.Sorted(slices.Values(request.StateFilters)))
+	response.UnknownStateFilters = slices.DeleteFunc(slices.Clone(states), txnstate.IsStateName)
+	now := time.Now().UnixMilli()
+	for _, t := range all {
+		switch {
+		case len(states) > 0 && !slices.Contains(states, t.State.String()):
+		case len(request.ProducerIDFilters) > 0 && !slices.Contains(request.ProducerIDFilters, t.Producer.ID):
+		case request.DurationFilterMillis >= 0 && now-t.Started <= request.DurationFilterMillis:
+		default:
+			response.TransactionStates = append(response.TransactionStates,
+				kmsg.ListTransactionsResponseTransactionState{TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: t.State.String()})
+		}
+	}
+	return response
+}

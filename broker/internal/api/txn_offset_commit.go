@@ -1,0 +1,62 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log"
+)
+
+type txnOffsetCommit struct {
+	groups   *consumergroup.Coordinator
+	replicas replicas
+	metadata *metadata.Cache
+	verifier verifier
+	turns    *producerTurns
+}
+
+func (h txnOffsetCommit) serve(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
+	response, err := h.commit(ctx, request)
+	if err == nil {
+		return response
+	}
+	response, code := kmsg.NewPtrTxnOffsetCommitResponse(), transactionCode(err, false, request.Version >= 4)
+	for _, topic := range request.Topics {
+		out := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
+}
+
+func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) (*kmsg.TxnOffsetCommitResponse, error) {
+	count := h.metadata.PartitionCount(metadata.OffsetsTopic)
+	if count == 0 {
+		return nil, kerr.NotCoordinator
+	}
+	id := log.TopicPartition{Topic: metadata.OffsetsTopic, Partition: consumergroup.PartitionFor(request.Group, count)}
+	journal, err := h.replicas.Get(id)
+	if err != nil || !journal.Leading() {
+		return nil, kerr.NotCoordinator
+	}
+	_, epoch := journal.Leader()
+	release, err := h.turns.take(ctx, producerTurn{request.ProducerID, id.Partition})
+	if err != nil {
+		return nil, kerr.CoordinatorNotAvailable
+	}
+	defer release()
+	if err := h.verifier.verify(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, id); err != nil {
+		return nil, err
+	}
+	if _, now := journal.Leader(); now != epoch {
+		return nil, kerr.NotCoordinator // another leader may have taken the marker meanwhile
+	}
+	return h.groups.TxnOffsetCommit(ctx, request), nil
+}

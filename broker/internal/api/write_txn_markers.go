@@ -1,0 +1,85 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	// markerTimeout is how long markers may take to replicate before the sender is told to retry.
+	markerTimeout = 10 * time.Second
+	// parallelMarkers bounds those of one request that wait at once.
+	parallelMarkers = 256
+)
+
+type writeTxnMarkers struct {
+	replicas replicas
+	groups   *consumergroup.Coordinator
+	turns    *producerTurns
+}
+
+func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	ctx, cancel := context.WithTimeout(ctx, markerTimeout)
+	defer cancel()
+	var writes errgroup.Group
+	writes.SetLimit(parallelMarkers)
+	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	for _, asked := range request.Markers {
+		marker := partition.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch, Commit: asked.Committed}
+		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		for _, topic := range asked.Topics {
+			outs := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
+			for i, index := range topic.Partitions {
+				writes.Go(func() error {
+					outs[i].Partition = index
+					outs[i].ErrorCode = errcode.Of(h.write(ctx, log.TopicPartition{Topic: topic.Topic, Partition: index}, marker))
+					return nil
+				})
+			}
+			answer.Topics = append(answer.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: outs})
+		}
+		response.Markers = append(response.Markers, answer)
+	}
+	_ = writes.Wait()
+	return response
+}
+
+func (h writeTxnMarkers) write(ctx context.Context, id log.TopicPartition, marker partition.Marker) error {
+	p, err := h.replicas.Get(id)
+	switch {
+	case err != nil:
+		return err
+	case marker.ProducerID < 0 || marker.ProducerEpoch < 0:
+		return kerr.InvalidRequest
+	case id.Topic == metadata.OffsetsTopic:
+		return h.writeToJournal(ctx, id.Partition, marker)
+	}
+	written, err := p.AppendMarker(marker, time.Now())
+	if err != nil {
+		return err
+	}
+	return p.AwaitReplicated(ctx, nil, written.LeaderEpoch, written.LastOffset)
+}
+
+// writeToJournal goes through the group coordinator, which then copies committed offsets to their znodes.
+func (h writeTxnMarkers) writeToJournal(ctx context.Context, index int32, marker partition.Marker) error {
+	release, err := h.turns.take(ctx, producerTurn{marker.ProducerID, index})
+	if err != nil {
+		return err
+	}
+	defer release()
+	if refusal := h.groups.WriteMarker(ctx, index, consumergroup.Marker(marker)); refusal != nil {
+		return refusal
+	}
+	return nil
+}

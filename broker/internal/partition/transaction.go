@@ -1,0 +1,77 @@
+package partition
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/log"
+)
+
+// Verifier asks a producer's coordinator whether this partition is in its open transaction.
+type Verifier func(producerID int64, epoch int16) error
+
+// Marker ends a producer's transaction in one partition.
+type Marker struct {
+	ProducerID       int64
+	ProducerEpoch    int16
+	CoordinatorEpoch int32
+	Commit           bool
+}
+
+// AppendMarker writes a marker stamped with the given time.
+func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
+	key := kmsg.ControlRecordKey{Type: kmsg.ControlRecordKeyTypeAbort}
+	if marker.Commit {
+		key.Type = kmsg.ControlRecordKeyTypeCommit
+	}
+	batch := log.EncodeBatch([]log.Record{{
+		Timestamp: at.UnixMilli(), ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Transactional: true, Control: true,
+		Key: key.AppendTo(nil), Value: (&kmsg.EndTxnMarker{CoordinatorEpoch: marker.CoordinatorEpoch}).AppendTo(nil),
+	}})
+	return p.Append(Write{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderEpoch: NoEpoch, AllAcks: true})
+}
+
+// guard spans the time from checking that a transaction is open to appending to it.
+// If a marker lands in between, the write would open one that nobody will end.
+type guard struct {
+	producerID int64
+	role       *role
+	overtaken  bool // under the partition's lock
+}
+
+// appendVerified asks the coordinator only about a transaction's first write here.
+func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, error) {
+	producerID, epoch, _ := validated.Producer()
+	g := &guard{producerID: producerID, role: p.role.Load()}
+	p.mu.Lock()
+	p.guards = append(p.guards, g)
+	p.mu.Unlock()
+	var err error
+	if !p.log.InTransaction(producerID, epoch) {
+		err = w.Verify(producerID, epoch)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.guards = slices.DeleteFunc(p.guards, func(other *guard) bool { return other == g })
+	switch {
+	case err != nil:
+		return Written{}, err
+	case g.role != p.role.Load():
+		return Written{}, kerr.NotLeaderForPartition
+	case g.overtaken:
+		return Written{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
+	}
+	return p.appendLocked(w, validated)
+}
+
+// overtake tells a producer's guards that its coordinator has written.
+func (p *Partition) overtake(producerID int64) {
+	for _, g := range p.guards {
+		g.overtaken = g.overtaken || g.producerID == producerID
+	}
+}

@@ -1,0 +1,245 @@
+// Package txn is the transaction coordinator: it keeps txnstate's tables in
+// __transaction_state, sends markers, and asks other coordinators whether a write
+// belongs to a transaction.
+//
+// A partition of that topic is served only once all it holds is replicated, so no
+// marker rests on a record that a later leader could lack. A Coordinator is safe
+// for concurrent use.
+package txn
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	// writeTimeout is how long a request waits for its record before the client is told to retry.
+	writeTimeout = 5 * time.Second
+	// busyWait is how long a request waits for the previous transaction's markers.
+	// Kafka refuses at once, which costs every transaction the client's backoff.
+	busyWait = time.Second
+	// retryBackoff paces what must be repeated until it works.
+	retryBackoff = 50 * time.Millisecond
+	// maxIDBytes is the longest id that a journal key can hold.
+	maxIDBytes = 1<<15 - 1
+)
+
+// Options are a Coordinator's settings and collaborators.
+type Options struct {
+	BrokerID int32
+	Journal  consumergroup.Journal
+	Metadata *metadata.Cache
+	// Listener is the inter-broker listener's name.
+	Listener       string
+	NextProducerID func(context.Context) (int64, error)
+	// MaxTimeout is transaction.max.timeout.ms, and IDExpiration transactional.id.expiration.ms.
+	MaxTimeout, IDExpiration time.Duration
+	Logger                   zerolog.Logger
+}
+
+// Coordinator serves the transactional ids of the journal partitions that this broker leads.
+type Coordinator struct {
+	options Options
+	began   time.Time
+	markers *markerSender
+	peers   *peers
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu     sync.Mutex
+	shards map[int32]*shard
+}
+
+// New returns a coordinator that leads nothing yet.
+func New(options Options) *Coordinator {
+	c := &Coordinator{options: options, began: time.Now(), shards: map[int32]*shard{}, peers: newPeers(options, "txn-verifier")}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.markers = newMarkerSender(c.ctx, options, &c.running)
+	return c
+}
+
+// Close stops all work. No call may follow.
+func (c *Coordinator) Close() {
+	c.cancel()
+	c.running.Wait()
+	c.peers.close()
+	c.markers.peers.close()
+}
+
+func (c *Coordinator) now() txnstate.Now {
+	return txnstate.Now{Wall: time.Now().UnixMilli(), Steady: time.Since(c.began).Milliseconds()}
+}
+
+// Elected starts to load a journal partition, anew for each leader epoch.
+func (c *Coordinator) Elected(id log.TopicPartition, leaderEpoch, _ int32) {
+	if id.Topic != metadata.TransactionsTopic {
+		return
+	}
+	c.Resigned(id)
+	s := newShard(c, id.Partition, leaderEpoch)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shards[id.Partition] = s
+	c.running.Go(s.load)
+}
+
+// Resigned stops serving a journal partition.
+func (c *Coordinator) Resigned(id log.TopicPartition) {
+	if id.Topic != metadata.TransactionsTopic {
+		return
+	}
+	c.mu.Lock()
+	s := c.shards[id.Partition]
+	delete(c.shards, id.Partition)
+	c.mu.Unlock()
+	if s != nil {
+		s.close()
+	}
+}
+
+// Deleted does nothing: a marker for a deleted partition is dropped when it is due.
+func (c *Coordinator) Deleted([]log.TopicPartition) {}
+
+// partitionFor returns the journal partition of an id, or false before the journal exists.
+func (c *Coordinator) partitionFor(id string) (int32, bool) {
+	count := c.options.Metadata.PartitionCount(metadata.TransactionsTopic)
+	if count == 0 {
+		return 0, false
+	}
+	return consumergroup.PartitionFor(id, count), true
+}
+
+func (c *Coordinator) shardFor(id string) (*shard, error) {
+	if id == "" || len(id) > maxIDBytes {
+		return nil, kerr.InvalidRequest
+	}
+	index, ok := c.partitionFor(id)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !ok || c.shards[index] == nil {
+		return nil, kerr.NotCoordinator
+	}
+	return c.shards[index], nil
+}
+
+func (c *Coordinator) allShards() []*shard {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.shards))
+}
+
+func (c *Coordinator) request(ctx context.Context, id string, patience time.Duration, decide decision) (*txnstate.Transaction, error) {
+	s, err := c.shardFor(id)
+	if err != nil {
+		return nil, err
+	}
+	return s.request(ctx, id, patience, decide)
+}
+
+// Init gives a transactional id a new producer and fences the one before.
+func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, current txnstate.Producer) (txnstate.Producer, error) {
+	if id != "" && (timeoutMillis <= 0 || int64(timeoutMillis) > c.options.MaxTimeout.Milliseconds()) {
+		return txnstate.NoProducer, kerr.InvalidTransactionTimeout
+	}
+	request := txnstate.Init{ID: id, TimeoutMillis: timeoutMillis, Current: current, FreshID: -1}
+	decide := func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		return table.Init(now, request)
+	}
+	written, err := c.request(ctx, id, busyWait, decide)
+	if errors.Is(err, txnstate.ErrNeedProducerID) {
+		if request.FreshID, err = c.options.NextProducerID(ctx); err == nil {
+			written, err = c.request(ctx, id, busyWait, decide)
+		}
+	}
+	if err != nil {
+		return txnstate.NoProducer, err
+	}
+	return written.Producer, nil
+}
+
+// Add adds partitions to a producer's transaction.
+func (c *Coordinator) Add(ctx context.Context, id string, producer txnstate.Producer, partitions []log.TopicPartition) error {
+	_, err := c.request(ctx, id, busyWait, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		return table.Add(now, id, producer, partitions)
+	})
+	return err
+}
+
+// End commits or aborts, and returns once that is decided for good; markers follow.
+// It never waits its turn, or a repeated request could end the next transaction.
+func (c *Coordinator) End(ctx context.Context, id string, producer txnstate.Producer, commit bool) error {
+	_, err := c.request(ctx, id, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		return table.End(now, id, producer, commit)
+	})
+	return err
+}
+
+// VerifyLocal says whether a partition is in the open transaction of an id that this broker coordinates.
+func (c *Coordinator) VerifyLocal(id string, producer txnstate.Producer, partition log.TopicPartition) error {
+	s, err := c.shardFor(id)
+	if err != nil {
+		return err
+	}
+	return s.with(func(table *txnstate.Table) error { return table.Verify(id, producer, partition) })
+}
+
+// Describe returns the state of one id.
+func (c *Coordinator) Describe(id string) (txn txnstate.Transaction, err error) {
+	s, err := c.shardFor(id)
+	if err != nil {
+		return txn, err
+	}
+	err = s.with(func(table *txnstate.Table) error {
+		var found bool
+		if txn, found = table.Get(id); !found {
+			return kerr.TransactionalIDNotFound
+		}
+		return nil
+	})
+	return txn, err
+}
+
+// List returns the state of every id that this broker coordinates.
+func (c *Coordinator) List() (all []txnstate.Transaction, err error) {
+	for _, s := range c.allShards() {
+		err := s.with(func(table *txnstate.Table) error {
+			all = append(all, table.All()...)
+			return nil
+		})
+		if errors.Is(err, kerr.CoordinatorLoadInProgress) {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// AbortTimedOut aborts the transactions that have outlived their timeout. It is called now and then.
+func (c *Coordinator) AbortTimedOut() {
+	for _, s := range c.allShards() {
+		for _, txn := range s.sweep((*txnstate.Table).TimedOut) {
+			c.options.Logger.Warn().Str("transactional_id", txn.ID).Int32("timeout_ms", txn.TimeoutMillis).Msg("aborting a transaction that timed out")
+		}
+	}
+}
+
+// ExpireIDs forgets the ids that have long been unused. It is called now and then.
+func (c *Coordinator) ExpireIDs() {
+	for _, s := range c.allShards() {
+		s.sweep(func(table *txnstate.Table, now txnstate.Now) []*txnstate.Transaction {
+			return table.Expired(now, c.options.IDExpiration.Milliseconds())
+		})
+	}
+}

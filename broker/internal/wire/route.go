@@ -1,0 +1,42 @@
+package wire
+
+import (
+	"sync"
+	"time"
+)
+
+// Route keeps a Client to a peer whose address can change. It is safe for concurrent use.
+type Route struct {
+	ClientID string
+	Timeout  time.Duration
+
+	mu     sync.Mutex
+	client *Client
+}
+
+// To returns the client for the peer's current address, and closes one for an earlier address.
+func (r *Route) To(address string) *Client {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.client == nil || r.client.address != address {
+		if r.client != nil {
+			r.client.Close()
+		}
+		r.client = NewClient(address, r.ClientID, r.Timeout)
+	}
+	return r.client
+}
+
+// Abandon calls the current client's Abandon.
+func (r *Route) Abandon() { r.withClient((*Client).Abandon) }
+
+// Close closes the current client.
+func (r *Route) Close() { r.withClient((*Client).Close) }
+
+func (r *Route) withClient(do func(*Client)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.client != nil {
+		do(r.client)
+	}
+}

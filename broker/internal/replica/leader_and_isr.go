@@ -32,7 +32,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	m.control.Lock()
 	defer m.control.Unlock()
 	response := kmsg.NewPtrLeaderAndISRResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch); refusal != nil {
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response, nil
 	}

@@ -7,12 +7,14 @@
 package replica
 
 import (
+	"encoding/binary"
 	"maps"
 	"slices"
 	"sync"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -48,9 +50,10 @@ type Options struct {
 type Manager struct {
 	options Options
 
-	// control is held for a whole control request, and guards the next two.
+	// control is held for a whole control request, and guards the next three.
 	control         sync.Mutex
 	controllerEpoch int32
+	sequence        uint64
 	observers       []Observer
 
 	mu         sync.RWMutex
@@ -159,18 +162,31 @@ func (m *Manager) resigned(id log.TopicPartition) {
 
 // admit fences a control request. A broker epoch above ours passes: the controller
 // may have seen our new registration before we have.
-func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64) *kerr.Error {
+func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags) *kerr.Error {
+	sequence := sequenceOf(tags)
 	var refusal *kerr.Error
 	switch {
 	case brokerEpoch != -1 && brokerEpoch < m.options.BrokerEpoch():
 		refusal = kerr.StaleBrokerEpoch
-	case controllerEpoch < m.controllerEpoch:
+	case controllerEpoch < m.controllerEpoch, controllerEpoch == m.controllerEpoch && sequence != 0 && sequence < m.sequence:
 		refusal = kerr.StaleControllerEpoch
 	default:
-		m.controllerEpoch = controllerEpoch
+		m.controllerEpoch, m.sequence = controllerEpoch, sequence
 		return nil
 	}
 	m.options.Logger.Info().Int32("controller", controller).Int32("controller_epoch", controllerEpoch).Int64("broker_epoch", brokerEpoch).
 		Str("reason", refusal.Message).Msg("ignored an outdated request from a controller")
 	return refusal
+}
+
+// sequenceOf returns the number that a klamm controller gives each request of its
+// term, or 0. It exposes a request that timed out and arrives after later ones.
+func sequenceOf(tags *kmsg.Tags) (sequence uint64) {
+	const sequenceTag = 0x6b6c
+	tags.Each(func(tag uint32, value []byte) {
+		if tag == sequenceTag && len(value) == 8 {
+			sequence = binary.BigEndian.Uint64(value)
+		}
+	})
+	return sequence
 }

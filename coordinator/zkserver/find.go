@@ -19,9 +19,8 @@ type Install struct {
 	Source    string // where the jars were found, for people to read
 }
 
-const debianJar = "/usr/share/java/zookeeper.jar"
-
 var (
+	debianJar        = "/usr/share/java/zookeeper.jar"
 	homebrewPrefixes = []string{"/opt/homebrew", "/usr/local", "/home/linuxbrew/.linuxbrew"}
 	serverJar        = regexp.MustCompile(`^zookeeper(-[0-9].*)?\.jar$`)
 )

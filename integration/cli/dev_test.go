@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -57,7 +58,7 @@ func (d devSetup) start(cmd *exec.Cmd) (p *harness.Process, pids []int) {
 }
 
 func (d devSetup) client(options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(loopback(d.port), loopback(d.port+1), loopback(d.port+2)))...)
+	client, err := kgo.NewClient(append(options, kgo.MetadataMinAge(50*time.Millisecond), kgo.SeedBrokers(loopback(d.port), loopback(d.port+1), loopback(d.port+2)))...)
 	harness.Check(d.t, err)
 	return client
 }

@@ -1,0 +1,38 @@
+package zkserver
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestFindFallsBackOnPackagesAndThenOnAdvice(t *testing.T) {
+	root := t.TempDir()
+	t.Chdir(root)
+	t.Setenv("ZOOKEEPER_HOME", "")
+	t.Setenv("KAFKA_HOME", "")
+	jar, prefixes := debianJar, homebrewPrefixes
+	t.Cleanup(func() { debianJar, homebrewPrefixes = jar, prefixes })
+	debianJar, homebrewPrefixes = filepath.Join(root, "zookeeper.jar"), []string{root}
+
+	_, _, err := findJars()
+	if err == nil || !regexp.MustCompile(`(?s)^no ZooKeeper found.*\n  (sudo apt-get|brew) install zookeeper$`).MatchString(err.Error()) {
+		t.Errorf("with nothing installed: %v", err)
+	}
+	for _, c := range []struct{ jar, source string }{
+		{filepath.Join(root, "opt/zookeeper/libexec/zookeeper-3.9.3.jar"), "Homebrew"},
+		{debianJar, "Debian"},
+	} {
+		if err := os.MkdirAll(filepath.Dir(c.jar), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(c.jar, nil, 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if _, source, err := findJars(); !strings.HasPrefix(source, c.source) {
+			t.Errorf("found %q, want %s: %v", source, c.source, err)
+		}
+	}
+}

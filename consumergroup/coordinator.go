@@ -77,10 +77,12 @@ type Client struct{ ID, Host string }
 type Coordinator struct {
 	options Options
 	znodes  *coordinator.Consumers
-	loads   chan struct{}
-	life    context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	// repeated logs the failures that come again with every retry of a client.
+	repeated zerolog.Logger
+	loads    chan struct{}
+	life     context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
 
 	mu sync.RWMutex
 	// shards keeps a partition's last shard after its term too, so that the
@@ -92,7 +94,8 @@ type Coordinator struct {
 func New(options Options) *Coordinator {
 	c := &Coordinator{
 		options: options, znodes: coordinator.NewConsumers(options.ZooKeeper),
-		loads: make(chan struct{}, maxConcurrentLoads), shards: map[int32]*shard{},
+		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
+		loads:    make(chan struct{}, maxConcurrentLoads), shards: map[int32]*shard{},
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.workers.Go(c.expireRegularly)

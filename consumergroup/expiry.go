@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 	"github.com/klamm/klamm/log"
@@ -31,11 +33,12 @@ func (s *shard) expire() {
 	}
 	s.mu.Unlock()
 	for _, id := range s.ledger.Groups() {
-		if err := s.expireOffsets(id); err != nil {
-			if s.life.Err() == nil {
-				s.logger.Warn().Err(err).Str("group", id).Msg("cannot expire offsets; trying again at the next check")
-			}
-			return
+		err := s.expireOffsets(id)
+		if err != nil && s.life.Err() == nil {
+			s.logger.Warn().Err(err).Str("group", id).Msg("cannot expire offsets; trying again at the next check")
+		}
+		if kerr.IsRetriable(kerr.ErrorForCode(storageCode(err))) {
+			return // a store is away, and the other groups would fare no better
 		}
 	}
 	if s.lock() != 0 {

@@ -22,6 +22,8 @@ type journal struct {
 	// appendErr fails appends. While stuck is open, nothing is replicated.
 	appendErr error
 	stuck     chan struct{}
+	// forgetful keeps no records.
+	forgetful bool
 }
 
 func newJournal() *journal {
@@ -36,7 +38,9 @@ func (j *journal) Append(partition, epoch int32, records []log.Record) (int64, e
 	}
 	for _, r := range records {
 		r.Offset, r.LeaderEpoch = j.ends[partition], epoch
-		j.records[partition] = append(j.records[partition], r)
+		if !j.forgetful {
+			j.records[partition] = append(j.records[partition], r)
+		}
 		j.ends[partition]++
 	}
 	return j.ends[partition] - 1, nil

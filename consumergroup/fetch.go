@@ -119,7 +119,7 @@ func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[str
 func (c *Coordinator) logUnreadable(group string, found fetchedOffsets) {
 	for _, f := range found {
 		if f.Err != nil {
-			c.options.Logger.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
+			c.repeated.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
 		}
 	}
 }

@@ -78,7 +78,7 @@ func (s *shard) reply(effects rebalance.Effects) {
 func (s *shard) awaitStore(g *group, id uint64, write *offsets.Write) {
 	err := write.Wait(s.life)
 	if err != nil && s.life.Err() == nil {
-		s.logger.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
+		s.owner.repeated.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
 	}
 	code := storageCode(err)
 	if code == kerr.InvalidCommitOffsetSize.Code {

@@ -2,12 +2,12 @@ package groups
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -83,7 +83,7 @@ func TestBurrowReadsAJavaConsumersLagFromZooKeeper(t *testing.T) {
 			defer func() { _ = resp.Body.Close() }()
 			var report struct{ Status struct{ TotalLag int } }
 			if err := json.NewDecoder(resp.Body).Decode(&report); err != nil || report.Status.TotalLag != want {
-				return fmt.Errorf("it reports %d (%s, %v)", report.Status.TotalLag, strings.ToLower(resp.Status), err)
+				return errors.Join(err, fmt.Errorf("it reports %d (%s)", report.Status.TotalLag, resp.Status))
 			}
 			return nil
 		})

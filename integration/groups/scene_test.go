@@ -2,6 +2,7 @@ package groups
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -145,7 +146,7 @@ func (s *scene) checkSettled(want []string) error {
 	}
 	slices.Sort(ids)
 	if registered, err := s.ZooKeeper.Children("/consumers/" + group + "/ids"); !slices.Equal(registered, ids) {
-		return fmt.Errorf("ids holds %v (%v), want %v", registered, err, ids)
+		return errors.Join(err, fmt.Errorf("ids holds %v, want %v", registered, ids))
 	}
 	for p, owner := range owners {
 		if err := s.checkZnode(fmt.Sprintf("/consumers/%s/owners/%s/%d", group, topic, p), owner); err != nil {
@@ -198,7 +199,7 @@ func (s *scene) generation() (generation int32) {
 		ctx := harness.Context(s.t)
 		described, err := s.describe()
 		if err != nil || len(described.Members) == 0 {
-			return fmt.Errorf("no members (%v)", err)
+			return errors.Join(err, errors.New("no members"))
 		}
 		for generation = range 100 {
 			req := &kmsg.HeartbeatRequest{Group: group, MemberID: described.Members[0].MemberID, Generation: generation}

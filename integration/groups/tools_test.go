@@ -102,7 +102,7 @@ func TestDeletingATopicDeletesItsOffsets(t *testing.T) {
 	harness.Check(t, err)
 	harness.Eventually(t, "the group's znodes to go", func() error {
 		if names, err := s.ZooKeeper.Children("/consumers"); err != nil || len(names) > 0 {
-			return fmt.Errorf("/consumers has %v (%v)", names, err)
+			return errors.Join(err, fmt.Errorf("/consumers has %v", names))
 		}
 		return nil
 	})

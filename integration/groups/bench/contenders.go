@@ -56,6 +56,10 @@ func committers(t harness.T, c *harness.Cluster) *contender {
 	if klamm {
 		result.name = "klamm, into its topic and znodes"
 	}
+	result.zookeeper = []int{c.ZooKeeper.Server(0).Pid()}
+	for _, b := range c.Brokers {
+		result.brokers = append(result.brokers, b.Pid())
+	}
 	var groups []*committer
 	for i := range groupCount {
 		g := &committer{request: kmsg.NewPtrOffsetCommitRequest(), offset: firstOffset}
@@ -111,7 +115,7 @@ func bareZooKeeper(t harness.T, z *harness.ZooKeeper) *contender {
 		return err
 	}))
 
-	result := &contender{name: "ZooKeeper alone", batch: bareBatch}
+	result := &contender{name: "ZooKeeper alone", batch: bareBatch, zookeeper: []int{z.Server(0).Pid()}}
 	offsets := make([]int64, bareLoops)
 	text := func(loop int) []byte { return strconv.AppendInt(nil, firstOffset+offsets[loop], 10) }
 	for loop := range bareLoops {

@@ -4,11 +4,13 @@
 package main
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,7 +40,11 @@ type contender struct {
 	lone func() error
 	// verify checks that what was acknowledged can be read back.
 	verify func()
+	// brokers and zookeeper are the process ids of those who do the work.
+	brokers, zookeeper []int
 
+	stored                  int64
+	brokerCPU, zookeeperCPU time.Duration
 	rates     []float64
 	latencies []time.Duration
 }
@@ -79,7 +85,7 @@ func run(t harness.T, o options) {
 	for round := range o.rounds {
 		t.Logf("round %d of %d", round+1, o.rounds)
 		for _, c := range contenders {
-			c.rates = append(c.rates, c.flood(t, o.turn))
+			c.measure(t, o.turn)
 			c.timeLoneRequests(t, o.turn/4)
 		}
 	}
@@ -89,8 +95,33 @@ func run(t harness.T, o options) {
 	report(o, contenders)
 }
 
-// flood returns offsets stored per second.
-func (c *contender) flood(t harness.T, length time.Duration) float64 {
+func (c *contender) measure(t harness.T, length time.Duration) {
+	began, brokers, zookeeper := time.Now(), cpuTime(c.brokers), cpuTime(c.zookeeper)
+	stored := c.flood(t, length)
+	c.rates, c.stored = append(c.rates, float64(stored)/time.Since(began).Seconds()), c.stored+stored
+	c.brokerCPU += cpuTime(c.brokers) - brokers
+	c.zookeeperCPU += cpuTime(c.zookeeper) - zookeeper
+}
+
+// cpuTime is 0 where there is no /proc.
+func cpuTime(pids []int) (total time.Duration) {
+	const tick = 10 * time.Millisecond
+	for _, pid := range pids {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err != nil {
+			return 0
+		}
+		afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		for _, field := range afterName[11:13] { // user and system time
+			ticks, _ := strconv.Atoi(field)
+			total += time.Duration(ticks) * tick
+		}
+	}
+	return total
+}
+
+// flood returns the number of offsets stored.
+func (c *contender) flood(t harness.T, length time.Duration) int64 {
 	var done atomic.Int64
 	var loops sync.WaitGroup
 	began := time.Now()
@@ -109,7 +140,7 @@ func (c *contender) flood(t harness.T, length time.Duration) float64 {
 	if t.Failed() || t.Context().Err() != nil {
 		t.Fatalf("stopped")
 	}
-	return float64(done.Load()) / time.Since(began).Seconds()
+	return done.Load()
 }
 
 func (c *contender) timeLoneRequests(t harness.T, length time.Duration) {
@@ -130,10 +161,12 @@ func (c *contender) latency(percent int) float64 {
 
 func report(o options, contenders []*contender) {
 	fmt.Printf("\n%d groups committing %d partitions each; %d brokers and one ZooKeeper on %d cores\n\n", groupCount, partitions, o.brokers, runtime.NumCPU())
-	fmt.Println("| | Offsets/s | Each round | Lone request, p50 | p99 |\n|---|---|---|---|---|")
+	fmt.Println("| | Offsets/s | Each round | CPU per offset: brokers | ZooKeeper | Lone request: p50 | p99 |\n|---|---|---|---|---|---|---|")
 	for _, c := range contenders {
 		rounds := strings.Trim(fmt.Sprintf("%.0f", c.rates), "[]")
-		fmt.Printf("| %s | %.0f | %s | %.2f ms | %.2f ms |\n", c.name, c.rate(), rounds, c.latency(50), c.latency(99))
+		each := func(cpu time.Duration) float64 { return float64(cpu.Microseconds()) / float64(c.stored) }
+		fmt.Printf("| %s | %.0f | %s | %.1f µs | %.1f µs | %.2f ms | %.2f ms |\n",
+			c.name, c.rate(), rounds, each(c.brokerCPU), each(c.zookeeperCPU), c.latency(50), c.latency(99))
 	}
 	if len(contenders) == 3 {
 		klamm, zookeeper, kafka := contenders[0], contenders[1], contenders[2]

@@ -24,8 +24,8 @@ type cleaner struct {
 }
 
 type cleanerNote struct {
-	// horizon is when a tombstone or marker that the last pass kept may go.
-	horizon     int64
+	// due is when a tombstone or marker that the last pass kept may go, or zero if that pass stopped short.
+	due         int64
 	quarantined int64 // Until then.
 }
 
@@ -51,12 +51,12 @@ func (c *cleaner) plan() []*compaction {
 		note, known := c.notes[l]
 		if !known {
 			// Horizons are kept only in the batches, so one pass must look for them after a start.
-			note.horizon = addMs(now, l.config.Load().DeleteRetentionMs)
+			note.due = addMs(now, l.config.Load().DeleteRetentionMs)
 		}
 		if notes[l] = note; now < note.quarantined {
 			return nil
 		}
-		job, err := l.planCompaction(now >= note.horizon)
+		job, err := l.planCompaction(now >= note.due)
 		if job != nil {
 			jobs = append(jobs, job)
 		}
@@ -75,19 +75,22 @@ func (c *cleaner) clean(job *compaction) (unfinished bool) {
 	err := job.run(cmp.Or(m.options.CleanerBufferBytes, defaultCleanerBuffer))
 	switch {
 	case err == nil:
-		c.notes[l] = cleanerNote{horizon: job.pass.NextHorizon}
+		if unfinished = job.pass.End < job.end; unfinished {
+			c.notes[l] = cleanerNote{}
+		} else {
+			c.notes[l] = cleanerNote{due: job.pass.NextHorizon}
+		}
 		m.env.logger.Info().Stringer("partition", l.tp).Int64("to", job.pass.End).Int64("before", before).Int64("after", l.Size()).Msg("log compacted")
-		return job.pass.End < job.end
 	case errors.Is(err, context.Canceled), errors.Is(err, errOvertaken), job.overtaken():
 	case errors.Is(l.failure(err), ErrCorruptBatch):
-		c.notes[l] = cleanerNote{horizon: math.MaxInt64, quarantined: m.env.nowMs() + quarantineMs}
+		c.notes[l] = cleanerNote{due: math.MaxInt64, quarantined: m.env.nowMs() + quarantineMs}
 		m.env.logger.Error().Stringer("partition", l.tp).Err(err).Msg("cannot compact this log; the others go on")
 	}
-	return false
+	return unfinished
 }
 
-// planCompaction returns a pass over the log, or nil if none is due.
-func (l *Log) planCompaction(horizonPassed bool) (*compaction, error) {
+// planCompaction returns a pass over the log, or nil if it is neither due nor dirty enough.
+func (l *Log) planCompaction(due bool) (*compaction, error) {
 	config, now := l.config.Load(), l.env.nowMs()
 	if err := l.rollForCompaction(config, now); err != nil {
 		return nil, err
@@ -118,9 +121,7 @@ func (l *Log) planCompaction(horizonPassed bool) (*compaction, error) {
 		return nil, nil
 	}
 	job.ratio = float64(dirtyBytes) / float64(max(cleanBytes+dirtyBytes, 1))
-	// A pass that ran out of memory left its mark inside a segment, and is always continued.
-	resumed := job.dirty == l.cleanedTo.Load() && job.dirty > segments[segmentFor(segments, job.dirty)].Base
-	if !horizonPassed && (dirtyBytes == 0 || !overdue && !resumed && job.ratio <= config.MinCleanableDirtyRatio) {
+	if !due && (dirtyBytes == 0 || !overdue && job.ratio <= config.MinCleanableDirtyRatio) {
 		return nil, nil
 	}
 	job.segments, job.end = segments[:n+1], segments[n].Base

@@ -207,7 +207,7 @@ func (c *compaction) filter(first, end int, output *segment.Segment) (changed bo
 		pending = pending[:0]
 		return err
 	}
-	var dropped *batch.Header
+	var placeholder []byte // For the latest batch, if it was dropped.
 	for i := first; i < end; i++ {
 		aborts := map[int64]index.Abort{}
 		if _, err := c.segments[i].Aborts(0, math.MaxInt64, func(e index.Abort) { aborts[e.MarkerOffset] = e }); err != nil {
@@ -221,11 +221,11 @@ func (c *compaction) filter(first, end int, output *segment.Segment) (changed bo
 			if entry, isAbort := aborts[h.LastOffset]; isAbort && needed {
 				output.AddAbort(entry)
 			}
-			// Dropping an empty last batch only to put it back is no change.
-			changed = changed || dropped != nil || kept == nil && h.Count > 0 || kept != nil && !slices.Equal(kept, b)
-			if dropped = nil; kept == nil {
-				dropped = new(*h)
+			changed = changed || placeholder != nil
+			if placeholder = nil; kept == nil {
+				placeholder = compact.Placeholder(h)
 			}
+			changed = changed || !slices.Equal(b, kept) && !slices.Equal(b, placeholder)
 			if pending = append(pending, kept...); len(pending) >= compactionWriteBytes {
 				err = write()
 			}
@@ -237,9 +237,7 @@ func (c *compaction) filter(first, end int, output *segment.Segment) (changed bo
 	}
 	// The last batch stays as a header. It carries readers to the next segment,
 	// and tells recovery which segments this one replaces.
-	if dropped != nil {
-		pending = append(pending, compact.Emptied(dropped)...)
-	}
+	pending = append(pending, placeholder...)
 	return changed, write()
 }
 

@@ -49,7 +49,7 @@ func (w *world) step() error {
 		// Compaction relies on what was committed staying.
 		low := max(start, w.start)
 		if w.config.Compact {
-			low = max(low, w.committed)
+			low = max(low, w.committed, w.decided)
 		}
 		if offset := between(max(low, w.end-30), w.end); offset < w.end && w.batchStart(offset) >= low {
 			return w.truncate(offset)

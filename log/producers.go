@@ -94,6 +94,12 @@ func (l *Log) takeSnapshot(offset int64) {
 	l.snapshots = append(l.snapshots, snapshot{offset, l.producers.Snapshot()})
 }
 
+func (l *Log) hasSnapshotAt(offset int64) bool {
+	l.writer.Lock()
+	defer l.writer.Unlock()
+	return slices.ContainsFunc(l.snapshots, func(s snapshot) bool { return s.offset == offset })
+}
+
 // saveSnapshots writes the snapshots up to offset. The caller holds upkeep.
 func (l *Log) saveSnapshots(offset int64) error {
 	l.writer.Lock()

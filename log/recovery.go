@@ -188,16 +188,12 @@ func (r *recovery) scan(from int64) error {
 		if s.Base > from {
 			r.takeSnapshot(s.Base)
 		}
-		broken, err := s.Recover(segment.Recovery{From: from, Flushed: r.flushed, Limit: limit, Visit: func(c *segment.Cursor) error {
-			if c.BaseOffset >= r.flushed && c.LeaderEpoch != r.epochs.Latest() {
-				r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
-			}
-			ended, isEnd, err := r.replay(c, &r.unstable)
-			if isEnd && ended.Aborted {
-				s.AddAbort(abortEntry(ended))
-			}
-			return err
-		}})
+		scan := segment.Recovery{From: from, Flushed: r.flushed, Limit: limit, Killed: !r.clean}
+		scan.Visit = func(c *segment.Cursor) error { return r.visit(s, c) }
+		if last {
+			scan.MayLeap = r.mayLeap
+		}
+		broken, err := s.Recover(scan)
 		if err != nil {
 			return err
 		}
@@ -221,6 +217,24 @@ func (r *recovery) scan(from int64) error {
 	return nil
 }
 
+// visit derives from one batch what its append would have.
+func (r *recovery) visit(s *segment.Segment, c *segment.Cursor) error {
+	if c.BaseOffset >= r.flushed && c.LeaderEpoch != r.epochs.Latest() {
+		r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
+	}
+	ended, isEnd, err := r.replay(c, &r.unstable)
+	if isEnd && ended.Aborted {
+		s.AddAbort(abortEntry(ended))
+	}
+	return err
+}
+
+// mayLeap allows a gap before the last batch where a checkpoint confirms it, or a leader's compaction explains it.
+func (r *recovery) mayLeap(lastOffset int64) bool {
+	point := r.checkpoints[recoveryPoints]
+	return lastOffset+1 == point || lastOffset+1 == r.checkpoints[highWatermarks] || r.config.Load().Compact && (!r.clean || point == 0)
+}
+
 // endAt makes segment i the last, cut at the break if there is one. Whatever
 // might be intact records is kept in files for the operator.
 func (r *recovery) endAt(i int, broken *segment.Break) error {
@@ -238,7 +252,7 @@ func (r *recovery) endAt(i int, broken *segment.Break) error {
 		kept = append(kept, r.folder.File(base, fmt.Sprintf(".%d.%d.damaged", position, r.env.nowMs())))
 		return kept[len(kept)-1]
 	}
-	if broken != nil && !broken.Blank && (!broken.Torn || end < r.flushed) {
+	if broken != nil && !broken.Blank && (!broken.Torn || end < r.flushed || len(later) > 0) {
 		if err := s.Preserve(position, aside(s.Base, position)); err != nil {
 			return err
 		}
@@ -264,7 +278,13 @@ func (r *recovery) endAt(i int, broken *segment.Break) error {
 
 func (r *recovery) adoptCheckpoints() error {
 	end, start := r.active().Next(), r.checkpoints[startOffsets]
-	if promised := max(r.checkpoints[recoveryPoints], r.checkpoints[highWatermarks], start); end < promised {
+	promised := max(r.checkpoints[recoveryPoints], r.checkpoints[highWatermarks])
+	if start > max(end, promised) {
+		// Believing it would empty the log, and nothing else says the log ever got that far.
+		r.env.logger.Warn().Stringer("partition", r.tp).Int64("start", start).Int64("end", end).Msg("ignoring a start offset checkpoint beyond the log's end")
+		start = 0
+	}
+	if end < promised {
 		r.env.logger.Warn().Stringer("partition", r.tp).Int64("end", end).Int64("checkpoint", promised).Msg("the log ends below its checkpoints, so records were lost")
 		if err := r.lost(); err != nil {
 			return err

@@ -64,7 +64,10 @@ func (l *Log) applyRetention() error {
 		return err
 	}
 	// The segment and producer state that remain must be durable before their predecessors go.
-	if err = l.flush(false); vfs.IsFull(err) {
+	if err = l.flush(false); err == nil && !l.hasSnapshotAt(l.currentSegments()[n].Base) {
+		err = l.home.Load().checkpoint(recoveryPoints) // Lets recovery use a later snapshot.
+	}
+	if vfs.IsFull(err) {
 		_ = l.home.Load().failure(err) // Notes that the disk is full, so that files go without delay.
 		err = l.syncNames()
 	}
@@ -80,7 +83,7 @@ func (l *Log) applyRetention() error {
 		l.setSegments(slices.Clone(l.segments[n:]))
 		l.advanceStart(start)
 		l.view.Unlock()
-		return vfs.Fatal(l.dropSnapshots(func(at int64) bool { return at < start }))
+		return nil
 	})
 	if err != nil {
 		return err
@@ -92,5 +95,10 @@ func (l *Log) applyRetention() error {
 		}
 	}
 	l.env.logger.Info().Stringer("partition", l.tp).Int("segments", n).Int64("start", l.start.Load()).Str("reason", reason).Msg("segments deleted")
-	return l.syncNames()
+	if err := l.syncNames(); err != nil {
+		return err
+	}
+	l.writer.Lock()
+	defer l.writer.Unlock()
+	return l.dropSnapshots(func(at int64) bool { return at < start })
 }

@@ -179,6 +179,9 @@ func (l *Log) reset(start int64) error {
 	if err := l.saveTruncation(); err != nil {
 		return err
 	}
+	if err := l.saveMetadata(); err != nil && !vfs.IsFull(err) {
+		return err
+	}
 	l.recoveryPoint.Store(start)
 	return nil
 }
@@ -216,11 +219,11 @@ func (l *Log) DeleteRecordsBefore(offset int64) error {
 	}
 	return l.maintain(func() error {
 		d := l.home.Load()
-		err := d.checkpoint(startOffsets)
+		err := d.checkpoint(highWatermarks, startOffsets)
 		if vfs.IsFull(err) {
 			_ = d.failure(err) // Notes that the disk is full, so that files go without delay.
 			if err = l.applyRetention(); err == nil {
-				err = d.checkpoint(startOffsets)
+				err = d.checkpoint(highWatermarks, startOffsets)
 			}
 		}
 		return err

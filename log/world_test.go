@@ -111,6 +111,8 @@ type model struct {
 	durable int64
 	// committed is the highest high watermark so far.
 	committed int64
+	// decided is above every marker that compaction may have acted on.
+	decided int64
 	// start is the highest start offset that the log may have.
 	start int64
 	// resetTo is where a Reset of unknown outcome would restart the log, plus one.
@@ -322,6 +324,14 @@ func (w *world) reset(start int64) error {
 // tick runs the background work, and reports whether the dir survived it.
 func (w *world) tick() error {
 	w.compacted = w.compacted || w.config.Compact
+	// A coordinator never changes its mind, but this workload would after losing a marker.
+	for i, e := range w.entries {
+		if e.marker && e.offset >= w.committed && w.config.Compact {
+			if _, first := (&model{entries: w.entries[:i]}).producerState(e.producer); first < w.l.LastStableOffset() {
+				w.decided = e.offset + 1
+			}
+		}
+	}
 	before, size := w.l.StartOffset(), w.l.Size()
 	w.m.tick()
 	start := w.l.StartOffset()

@@ -174,7 +174,8 @@ func unzstd(buf, src []byte, limit int) ([]byte, error) {
 func appendZstd(dst, src []byte, level int) ([]byte, error) {
 	speed := zstd.SpeedDefault
 	if level != 0 {
-		speed = zstd.EncoderLevelFromZstd(level)
+		// The library's levels above this one need tens of megabytes for each encoder.
+		speed = min(zstd.EncoderLevelFromZstd(level), zstd.SpeedBestCompression)
 	}
 	w, ok := zstdWriters[speed].Get().(*zstd.Encoder)
 	if !ok {

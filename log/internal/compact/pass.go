@@ -97,7 +97,7 @@ func (p *Pass) Filter(h *batch.Header, b []byte) (kept []byte, needed bool, err 
 		})
 	}
 	if kept == nil && err == nil && p.lastOfProducer(h) {
-		kept = Emptied(h)
+		kept = emptied(*h)
 	}
 	return kept, false, err
 }
@@ -161,12 +161,17 @@ func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (kee
 	return w.Finish(h.Codec(), p.Levels)
 }
 
-// Emptied returns the batch without its records. It still carries its
-// producer's sequence, and a reader past its offsets.
-func Emptied(h *batch.Header) []byte {
-	template := *h
-	template.Attributes &^= batch.FlagDeleteHorizon
-	template.BaseTimestamp = -1
-	w := batch.NewBuilder(template, 0)
+// emptied returns the batch without its records. It still carries its producer's sequence.
+func emptied(h batch.Header) []byte {
+	h.Attributes &^= batch.FlagDeleteHorizon
+	h.BaseTimestamp = -1
+	w := batch.NewBuilder(h, 0)
 	return w.Plain()
+}
+
+// Placeholder returns an empty batch of no producer that takes a reader past a dropped batch's offsets.
+func Placeholder(dropped *batch.Header) []byte {
+	h := batch.Anonymous(dropped.BaseOffset)
+	h.LastOffset, h.LeaderEpoch, h.MaxTimestamp = dropped.LastOffset, dropped.LeaderEpoch, dropped.MaxTimestamp
+	return emptied(h)
 }

@@ -173,7 +173,12 @@ func (c *Cursor) checkAgainstNeighbours() error {
 	switch usable := next.Parse(b) == nil && next.BaseOffset >= c.floor; {
 	case !usable:
 	case c.BaseOffset > c.floor && next.BaseOffset <= c.LastOffset:
-		return c.damage(fmt.Errorf("offset %d lies between %d and %d", c.BaseOffset, c.floor-1, next.BaseOffset))
+		err := c.damage(fmt.Errorf("offset %d lies between %d and %d", c.BaseOffset, c.floor-1, next.BaseOffset))
+		// Unless this batch would just fill the gap, the fault may be the next one's, so Skip must pass both.
+		if c.floor+c.LastOffset-c.BaseOffset+1 != next.BaseOffset {
+			c.floor = next.BaseOffset + 1
+		}
+		return err
 	case c.Magic == 2 && c.epoch >= 0 && c.epoch <= next.LeaderEpoch && (c.LeaderEpoch < c.epoch || c.LeaderEpoch > next.LeaderEpoch):
 		return c.damage(fmt.Errorf("leader epoch %d lies between %d and %d", c.LeaderEpoch, c.epoch, next.LeaderEpoch))
 	}

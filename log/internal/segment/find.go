@@ -46,6 +46,14 @@ func (c *Cursor) seek(entry index.Offset, offset, trusted int64) (bool, error) {
 		if ok && c.Position+int64(c.Size) > trusted {
 			err = c.Check()
 		}
+		if IsDamage(err) && entry.Position > 0 {
+			// The anchor's own length may be what is damaged, so go back and check it.
+			if err := c.anchor(entry); err != nil {
+				return false, err
+			}
+			c.floor, c.current, entry.Position, trusted = c.BaseOffset, false, 0, 0
+			continue
+		}
 		if IsDamage(err) {
 			damage := err
 			if ok, err = c.Skip(); err == nil && (!ok || c.BaseOffset > offset) {

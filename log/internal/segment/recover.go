@@ -16,6 +16,11 @@ type Recovery struct {
 	Flushed int64
 	// Limit is above every offset that the segment can hold.
 	Limit int64
+	// Killed means that the last process may have left changes that only the page cache holds.
+	Killed bool
+	// MayLeap, if set, says whether the file's last batch may follow a gap and end at
+	// that offset. No later batch can show that its offset is damaged.
+	MayLeap func(lastOffset int64) bool
 	// Visit sees each batch at or after From.
 	Visit func(*Cursor) error
 }
@@ -39,19 +44,22 @@ func (s *Segment) Recover(r Recovery) (*Break, error) {
 	if err := errors.Join(s.keepAborts(r.From), s.resume(c, r.From)); err != nil {
 		return nil, err
 	}
-	s.loaded = true
+	if s.loaded = true; r.Killed {
+		s.markUnsynced()
+	}
 	for {
 		ok, err := c.NextChecked()
+		if ok && c.BaseOffset > c.floor && c.Position+int64(c.Size) == c.end && c.Magic == 2 && r.MayLeap != nil && !r.MayLeap(c.LastOffset) {
+			ok, err = false, c.damage(fmt.Errorf("offset %d follows %d", c.BaseOffset, c.floor-1))
+		}
 		var damage *Damage
 		if errors.As(err, &damage) {
 			var broken *Break
 			if ok, broken, err = s.judge(c, damage, r.Flushed); broken != nil {
-				s.unsynced = true
 				return broken, nil
 			}
 		}
 		if !ok {
-			s.unsynced = s.next > r.Flushed
 			return nil, err
 		}
 		s.note(&c.Header, c.Position, damage != nil)
@@ -72,6 +80,7 @@ func (s *Segment) judge(c *Cursor, damage *Damage, flushed int64) (resumed bool,
 	switch {
 	case err != nil:
 		return false, nil, err
+	case blank && s.next == s.limit: // Nothing is missing: the file was not trimmed.
 	case resumed && c.BaseOffset <= flushed, !resumed && s.limit != Unsealed && s.limit <= flushed:
 		s.report(damage)
 		return resumed, nil, nil

@@ -250,13 +250,17 @@ func (s *Segment) Sync(indexes bool) error {
 	err := syncAll(files)
 	if err != nil {
 		s.mu.Lock()
-		s.unsynced = true
-		s.offsets.MarkSynced(false)
-		s.times.MarkSynced(false)
-		s.aborts.MarkSynced(false)
+		s.markUnsynced()
 		s.mu.Unlock()
 	}
 	return err
+}
+
+func (s *Segment) markUnsynced() {
+	s.unsynced = true
+	s.offsets.MarkSynced(false)
+	s.times.MarkSynced(false)
+	s.aborts.MarkSynced(false)
 }
 
 func (s *Segment) takeUnsynced(indexes bool) (files []*vfs.Handle) {

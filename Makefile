@@ -3,7 +3,7 @@ ARGS ?=
 INSTALL := integration/tools/install
 
 .DEFAULT_GOAL := build
-.PHONY: help build run test tools kafka-3.9 lint bench bench-failover chaos clean
+.PHONY: help build run test tools kafka-3.9 lint bench bench-failover bench-commits sim chaos clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,8 +18,9 @@ run: build ## Start ZooKeeper and three brokers on this machine
 
 # Tests that lack a program skip, and the run ends by naming them.
 test: ## Run every test, installing what they need
-	@-$(INSTALL)-programs.sh javac kcat strace
+	@-$(INSTALL)-programs.sh javac kcat strace pip npm apt-lists
 	@-$(MAKE) --no-print-directory tools
+	@-integration/groups/install-clients.sh
 	@go run ./integration/tools/runtests $(ARGS)
 
 tools: kafka-3.9 ## Put Apache Kafka 3.9 and 4, with their tools, in .tools
@@ -42,6 +43,12 @@ bench: kafka-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
 
 bench-failover: kafka-3.9 ## Measure how long writes stall when a leader is killed
 	go run ./integration/bench -failover $(ARGS)
+
+bench-commits: kafka-3.9 ## Measure offset commits beside Apache Kafka 3.9
+	go run ./integration/groups/bench $(ARGS)
+
+sim: ## Run the simulators over many seeds
+	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
 
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)

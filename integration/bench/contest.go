@@ -80,19 +80,24 @@ func (c *contest) run(l load) {
 	c.results.note("%s: %s.", l.name, l.about)
 }
 
-// warmUp gives turns until two in a row are no better than those before.
+// warmUp gives turns until three in a row bring no gain in either of the load's
+// first two figures. While the JVM compiles, that shows in its CPU time.
 func (c *contest) warmUp(l load, contestant int) {
-	best, flat := 0.0, 0
+	var best [2]float64
+	flat := 0
 	for turn := 1; turn <= c.o.warmUps; turn++ {
-		speed := c.turn(l, contestant, fmt.Sprintf("warm-up %d", turn))[0].value
-		if l.lowerIsBetter {
-			speed = 1 / speed
-		}
-		if flat++; speed > 1.05*best {
-			flat = 0
+		flat++
+		for i, f := range c.turn(l, contestant, fmt.Sprintf("warm-up %d", turn))[:len(best)] {
+			if l.lowerIsBetter {
+				f.value = 1 / f.value
+			}
+			if f.value > 1.05*best[i] {
+				flat = 0
+			}
+			best[i] = max(best[i], f.value)
 		}
 		// Only the JVM compiles as it goes. One turn fills klamm's buffers.
-		if best = max(best, speed); flat == 2 || kinds[contestant] == harness.Klamm {
+		if flat == 3 || kinds[contestant] == harness.Klamm {
 			return
 		}
 	}

@@ -35,7 +35,7 @@ func main() {
 	var o options
 	loads := flag.String("loads", strings.Join(loadNames(), ","), "the loads to run, with commas between")
 	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
-	flag.IntVar(&o.warmUps, "warm-ups", 15, "the most turns a broker gets for its figures to settle")
+	flag.IntVar(&o.warmUps, "warm-ups", 30, "the most turns a broker gets for its figures to settle")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
 	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 2, "rounds of failover for Apache Kafka, which take over 20 s each")

@@ -1,13 +1,16 @@
 #!/bin/sh
 # Usage: install-programs.sh PROGRAM...
-# Installs those of java, javac, mvn, kcat and strace that are missing, with apt
-# or Homebrew. Fails, naming them, if some are still missing afterwards.
+# Installs those of java, javac, mvn, kcat, strace, pip and npm that are missing,
+# with apt or Homebrew. Fails, naming them, if some are still missing afterwards.
+# "apt-lists" stands for apt's package lists, where there is an apt.
 set -u
 
 # macOS ships java and javac stubs that only print an error, so run them.
 present() {
 	case $1 in
 	java | javac) "${JAVA_HOME:+$JAVA_HOME/bin/}$1" -version >/dev/null 2>&1 ;;
+	pip) python3 -m pip --version >/dev/null 2>&1 ;;
+	apt-lists) ! command -v apt-get >/dev/null || ls /var/lib/apt/lists/*_Packages* >/dev/null 2>&1 ;;
 	*) command -v "$1" >/dev/null ;;
 	esac
 }
@@ -34,6 +37,8 @@ with_apt() {
 			if apt-cache show openjdk-17-jdk-headless >/dev/null 2>&1; then package=openjdk-17-jdk-headless; fi
 			;;
 		mvn) package=maven ;;
+		pip) package=python3-pip ;;
+		apt-lists) continue ;;
 		*) package=$program ;;
 		esac
 		$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" >/dev/null
@@ -45,6 +50,8 @@ with_brew() {
 		case $program in
 		java | javac) brew install openjdk && brew link --force openjdk ;;
 		mvn) brew install maven ;;
+		pip) brew install python ;;
+		npm) brew install node ;;
 		strace) [ "$(uname)" != Linux ] || brew install strace ;;
 		*) brew install "$program" ;;
 		esac

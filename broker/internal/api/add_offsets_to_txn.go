@@ -8,8 +8,8 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
-	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
@@ -20,7 +20,7 @@ type addOffsetsToTxn struct {
 	topics       *admin.Topics
 }
 
-func (h addOffsetsToTxn) serve(ctx context.Context, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+func (h addOffsetsToTxn) serve(ctx context.Context, call *server.Call, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
 	ensure, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
 	journal, err := h.topics.Internal(ensure, metadata.OffsetsTopic)
@@ -28,6 +28,6 @@ func (h addOffsetsToTxn) serve(ctx context.Context, request *kmsg.AddOffsetsToTx
 		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
 	}
 	id := log.TopicPartition{Topic: journal.Name, Partition: consumergroup.PartitionFor(request.Group, int32(len(journal.Partitions)))}
-	err = h.transactions.Add(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, []log.TopicPartition{id})
+	err = h.transactions.Add(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), []log.TopicPartition{id})
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
 }

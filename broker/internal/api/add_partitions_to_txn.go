@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
-	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/log"
 )
 
@@ -22,11 +22,11 @@ type addPartitionsToTxn struct {
 	metadata     *metadata.Cache
 }
 
-func (h addPartitionsToTxn) serve(ctx context.Context, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
+func (h addPartitionsToTxn) serve(ctx context.Context, call *server.Call, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()
 	if request.Version >= manyTransactionsVersion {
 		for _, asked := range request.Transactions {
-			response.Transactions = append(response.Transactions, h.one(ctx, request.Version, asked))
+			response.Transactions = append(response.Transactions, h.one(ctx, call, request.Version, asked))
 		}
 		return response
 	}
@@ -34,7 +34,7 @@ func (h addPartitionsToTxn) serve(ctx context.Context, request *kmsg.AddPartitio
 	for _, topic := range request.Topics {
 		asked.Topics = append(asked.Topics, kmsg.AddPartitionsToTxnRequestTransactionTopic(topic))
 	}
-	for _, topic := range h.one(ctx, request.Version, asked).Topics {
+	for _, topic := range h.one(ctx, call, request.Version, asked).Topics {
 		out := kmsg.AddPartitionsToTxnResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
 			out.Partitions = append(out.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition(p))
@@ -45,7 +45,7 @@ func (h addPartitionsToTxn) serve(ctx context.Context, request *kmsg.AddPartitio
 }
 
 // one adds all of a transaction's partitions or none.
-func (h addPartitionsToTxn) one(ctx context.Context, version int16, asked kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
+func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version int16, asked kmsg.AddPartitionsToTxnRequestTransaction) kmsg.AddPartitionsToTxnResponseTransaction {
 	var ids []log.TopicPartition
 	for _, topic := range asked.Topics {
 		for _, index := range topic.Partitions {
@@ -62,12 +62,12 @@ func (h addPartitionsToTxn) one(ctx context.Context, version int16, asked kmsg.A
 		}
 		return nil
 	}
-	producer := txnstate.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}
+	caller := callerOf(call, asked.TransactionalID, asked.ProducerID, asked.ProducerEpoch)
 	var outcome error
 	if slices.ContainsFunc(ids, func(id log.TopicPartition) bool { return refusal(id) != nil }) {
 		outcome = kerr.OperationNotAttempted
 	} else if !asked.VerifyOnly {
-		outcome = h.transactions.Add(ctx, asked.TransactionalID, producer, ids)
+		outcome = h.transactions.Add(ctx, caller, ids)
 	}
 
 	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
@@ -77,7 +77,7 @@ func (h addPartitionsToTxn) one(ctx context.Context, version int16, asked kmsg.A
 			id := log.TopicPartition{Topic: topic.Topic, Partition: index}
 			err := cmp.Or(refusal(id), outcome)
 			if err == nil && asked.VerifyOnly {
-				err = h.transactions.VerifyLocal(asked.TransactionalID, producer, id)
+				err = h.transactions.VerifyLocal(caller.ID, caller.Producer, id)
 			}
 			out.Partitions = append(out.Partitions,
 				kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: transactionCode(err, version >= 2, version >= 5)})

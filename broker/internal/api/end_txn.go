@@ -2,18 +2,24 @@ package api
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
-	"github.com/klamm/klamm/broker/internal/txnstate"
 )
 
 type endTxn struct {
 	transactions *txn.Coordinator
 }
 
-func (h endTxn) serve(ctx context.Context, request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
-	err := h.transactions.End(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, request.Commit)
-	return &kmsg.EndTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
+func (h endTxn) serve(ctx context.Context, call *server.Call) server.Reply {
+	request := call.Request.(*kmsg.EndTxnRequest)
+	err := h.transactions.End(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+	if errors.Is(err, txn.ErrSuperseded) {
+		// A client that did mean it asks again on a new connection.
+		return server.Reply{HangUp: err}
+	}
+	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}}
 }

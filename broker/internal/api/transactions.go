@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/log"
@@ -24,6 +25,10 @@ func transactionCode(err error, knowsFenced, knowsAbortable bool) int16 {
 		return kerr.InvalidTxnState.Code
 	}
 	return errcode.Of(err)
+}
+
+func callerOf(call *server.Call, id string, producerID int64, epoch int16) txn.Caller {
+	return txn.Caller{ID: id, Producer: txnstate.Producer{ID: producerID, Epoch: epoch}, Connection: call.Connection}
 }
 
 // verifier checks writes with their coordinators, unless that is switched off.

@@ -45,7 +45,7 @@ type queuedReply struct {
 	version       int16
 }
 
-func (s *Server) serveConn(listener string, socket *net.TCPConn) {
+func (s *Server) serveConn(listener string, number uint64, socket *net.TCPConn) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return
@@ -59,7 +59,7 @@ func (s *Server) serveConn(listener string, socket *net.TCPConn) {
 	c := &connection{server: s, socket: socket}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	defer c.cancel()
-	c.call = Call{Listener: listener, Host: hostOf(socket)}
+	c.call = Call{Listener: listener, Connection: number, Host: hostOf(socket)}
 	c.in.init(socket, raw, s.budget, s.config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: s.config.MaxIdle}
 

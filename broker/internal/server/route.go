@@ -29,6 +29,8 @@ type Call struct {
 	ClientID string
 	// Listener names the listener that accepted the connection.
 	Listener string
+	// Connection numbers the server's connections in the order they were accepted.
+	Connection uint64
 	// Host is the client's IP address.
 	Host string
 	// Memory is kept from one call to the next on a connection, for handlers' use.

@@ -13,6 +13,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -47,9 +48,10 @@ type Server struct {
 	// noisy logs what a client can cause at will.
 	noisy zerolog.Logger
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	ctx      context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	accepted atomic.Uint64
 
 	mu        sync.Mutex
 	listeners map[string]*net.TCPListener
@@ -132,9 +134,10 @@ func (s *Server) accept(name string, listener *net.TCPListener) {
 			_ = conn.Close()
 			continue
 		}
+		number := s.accepted.Add(1)
 		s.running.Go(func() {
 			defer s.dismiss(conn)
-			s.serveConn(name, conn)
+			s.serveConn(name, number, conn)
 		})
 	}
 }

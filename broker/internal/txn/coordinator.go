@@ -170,19 +170,34 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, 
 	return written.Producer, nil
 }
 
+// Caller is a producer that holds a transactional id.
+type Caller struct {
+	ID       string
+	Producer txnstate.Producer
+	// Connection is the number of the one that the request came on.
+	Connection uint64
+}
+
+// ErrSuperseded is an EndTxn that its sender has given up on. It could end the next transaction.
+var ErrSuperseded = errors.New("an EndTxn came on a connection that its producer has replaced")
+
 // Add adds partitions to a producer's transaction.
-func (c *Coordinator) Add(ctx context.Context, id string, producer txnstate.Producer, partitions []log.TopicPartition) error {
-	_, err := c.request(ctx, id, busyWait, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
-		return table.Add(now, id, producer, partitions)
+func (c *Coordinator) Add(ctx context.Context, caller Caller, partitions []log.TopicPartition) error {
+	_, err := c.request(ctx, caller.ID, busyWait, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		table.Heard(caller.ID, caller.Producer, caller.Connection)
+		return table.Add(now, caller.ID, caller.Producer, partitions)
 	})
 	return err
 }
 
 // End commits or aborts, and returns once that is decided for good; markers follow.
 // It never waits its turn, or a repeated request could end the next transaction.
-func (c *Coordinator) End(ctx context.Context, id string, producer txnstate.Producer, commit bool) error {
-	_, err := c.request(ctx, id, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
-		return table.End(now, id, producer, commit)
+func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) error {
+	_, err := c.request(ctx, caller.ID, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		if table.Heard(caller.ID, caller.Producer, caller.Connection) {
+			return nil, ErrSuperseded
+		}
+		return table.End(now, caller.ID, caller.Producer, commit)
 	})
 	return err
 }

@@ -204,7 +204,7 @@ func (w *world) write(producer txnstate.Producer, value int) error {
 	for index := range w.partitions {
 		id := log.TopicPartition{Topic: "data", Partition: int32(index)}
 		err := w.ask(func(c *Coordinator) error {
-			return c.Add(w.t.Context(), simulatedID, producer, []log.TopicPartition{id})
+			return c.Add(w.t.Context(), Caller{ID: simulatedID, Producer: producer}, []log.TopicPartition{id})
 		})
 		if err == nil {
 			err = w.ask(func(c *Coordinator) error { return c.VerifyLocal(simulatedID, producer, id) })
@@ -223,7 +223,9 @@ func (w *world) transact(producer txnstate.Producer, value int, commit bool) err
 	if err := w.write(producer, value); err != nil {
 		return err
 	}
-	return w.ask(func(c *Coordinator) error { return c.End(w.t.Context(), simulatedID, producer, commit) })
+	return w.ask(func(c *Coordinator) error {
+		return c.End(w.t.Context(), Caller{ID: simulatedID, Producer: producer}, commit)
+	})
 }
 
 // story commits 1, aborts 2, has 3 fenced by a new producer, commits 4 and lets 5 time out.

@@ -85,6 +85,18 @@ func (t *Table) owned(id string, producer Producer) (*entry, error) {
 	return e, nil
 }
 
+// Heard notes a request on a connection, numbered by age, and reports whether the
+// producer has used a newer one. A producer that gives up on a request repeats it on
+// a new connection and carries on there, so the original can be told from the rest.
+func (t *Table) Heard(id string, producer Producer, connection uint64) (superseded bool) {
+	e, err := t.owned(id, producer)
+	if err != nil {
+		return false
+	}
+	e.connection = max(e.connection, connection)
+	return connection < e.connection
+}
+
 // Add adds partitions to the open transaction, or opens one with them.
 func (t *Table) Add(now Now, id string, producer Producer, partitions []log.TopicPartition) (*Transaction, error) {
 	e, err := t.owned(id, producer)

@@ -17,6 +17,8 @@ type entry struct {
 	pending *Transaction
 	// replaced is the producer that asked for the current one, in case it asks again.
 	replaced Producer
+	// connection is the newest on which the producer has been heard.
+	connection uint64
 	// startedAt and updatedAt are on the steady clock.
 	startedAt, updatedAt int64
 }

@@ -45,8 +45,8 @@ type contender struct {
 
 	stored                  int64
 	brokerCPU, zookeeperCPU time.Duration
-	rates     []float64
-	latencies []time.Duration
+	rates                   []float64
+	latencies               []time.Duration
 }
 
 func main() {

@@ -24,6 +24,7 @@ func TestMembership(t *testing.T) {
 		"lost replies elect and register once":         lostElectionReplies,
 		"Leave ends without ZooKeeper":                 leaveWithoutZooKeeper,
 		"the most complete log leads after a loss":     lastReplicaStanding,
+		"witnesses outlast a klamm controller only":    witnessZnodes,
 		"a loss waits for the next controller":         lossBeforeTakeover,
 		"a loss is retracted under a Java controller":  lossUnderJava,
 		"an operator can elect without a dead replica": uncleanAfterLoss,
@@ -165,6 +166,24 @@ func lastReplicaStanding(t *testing.T, c *cluster) {
 	two := c.startWithLog(2, 1, 70)
 	c.awaitLeadership("t", "leader 2 isr [2]", two, three, four)
 	expect(t, "recovering", c.state("t", 0).Recovering, false)
+}
+
+func witnessZnodes(t *testing.T, c *cluster) {
+	one, two, three := c.start(1), c.start(2), c.start(3)
+	for _, topic := range []string{"kept", "rewritten", "refilled", "deleted"} {
+		c.createTopic(topic, []int32{2, 3, 4})
+		two.proposeISR(one, topic, two)
+		expect(t, "znode", string(c.node(znode.WitnessPath(topic, 0)).Data), `{"brokers":[3],"leader_epoch":0,"version":1}`)
+	}
+	c.write(session.Set(znode.StatePath("rewritten", 0), c.state("rewritten", 0).Encode(), session.AnyVersion))
+	one.Leave()
+	two.proposeISR(c.controller(two, three), "refilled", two, three)
+	c.start(4)
+	c.must(c.admin.DeleteTopic(t.Context(), "deleted"))
+	c.awaitGone(znode.TopicPath("deleted"))
+	names, err := c.session().Children(t.Context(), znode.WitnessesPath)
+	c.must(err)
+	expect(t, "witnessed partitions", names, []string{"kept-0"})
 }
 
 func uncleanAfterLoss(t *testing.T, c *cluster) {

@@ -52,6 +52,9 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 	if err == nil {
 		err = r.readTopics(ctx, planner, &o) // last, so that it holds every topic that the requests above name
 	}
+	if err == nil && !r.loaded {
+		err = r.readWitnesses(ctx, o.Topics)
+	}
 	r.loaded = true
 	return o, slices.Concat(elections, dirEvents), err
 }

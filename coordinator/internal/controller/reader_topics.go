@@ -134,3 +134,40 @@ func (r *reader) readStates(ctx context.Context, topic string, from, to int) (ma
 	}
 	return states, nil
 }
+
+// readWitnesses adds them to the states of a first load. It removes those of
+// states that are gone, or that a Java controller has written since.
+func (r *reader) readWitnesses(ctx context.Context, topics []plan.Topic) error {
+	names, err := r.session.Children(ctx, znode.WitnessesPath)
+	if errors.Is(err, session.ErrNoNode) {
+		return r.session.EnsurePaths(ctx, znode.WitnessesPath)
+	}
+	if err != nil {
+		return err
+	}
+	states := map[string]map[int32]*znode.State{}
+	for _, t := range topics {
+		states[t.Name] = t.States
+	}
+	removals := make([][][]session.Op, len(names))
+	err = session.Each(ctx, len(names), func(ctx context.Context, i int) (err error) {
+		topic, index := znode.ParseWitnessName(names[i])
+		if state := states[topic][index]; state != nil {
+			nodes, err := r.session.GetAll(ctx, []string{znode.WitnessPath(topic, index), znode.StatePath(topic, index)})
+			if err != nil {
+				return err
+			}
+			witnesses, malformed := znode.DecodeWitnesses(nodes[0].Data)
+			if malformed == nil && witnesses.Exist() && nodes[0].Stat.Mzxid == nodes[1].Stat.Mzxid {
+				state.Witnesses = witnesses
+				return nil
+			}
+		}
+		removals[i], err = r.removal(ctx, znode.WitnessesPath+"/"+names[i])
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return r.commit(ctx, slices.Concat(removals...))
+}

@@ -70,13 +70,32 @@ func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, er
 		}
 		groups = append(groups, removal...)
 	}
-	removals := make([][][]session.Op, len(w.DeletedTopics))
-	err = session.Each(ctx, len(removals), func(ctx context.Context, i int) (err error) {
-		name := w.DeletedTopics[i]
-		removals[i], err = s.removal(ctx, znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DeletionPath(name))
-		return err
-	})
-	return append(groups, slices.Concat(removals...)...), err
+	removals, err := s.translateDeletions(ctx, w.DeletedTopics)
+	return append(groups, removals...), err
+}
+
+func (s store) translateDeletions(ctx context.Context, topics []string) ([][]session.Op, error) {
+	if len(topics) == 0 {
+		return nil, nil
+	}
+	witnessed, err := s.session.Children(ctx, znode.WitnessesPath)
+	if err != nil {
+		return nil, err
+	}
+	var groups [][]session.Op
+	for _, name := range witnessed {
+		if topic, _ := znode.ParseWitnessName(name); slices.Contains(topics, topic) {
+			groups = append(groups, []session.Op{session.Delete(znode.WitnessesPath+"/"+name, session.AnyVersion)})
+		}
+	}
+	for _, name := range topics {
+		removal, err := s.removal(ctx, znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DeletionPath(name))
+		if err != nil {
+			return nil, err
+		}
+		groups = append(groups, removal...)
+	}
+	return groups, nil
 }
 
 func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([][]session.Op, error) {
@@ -88,7 +107,7 @@ func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([
 	for i, w := range writes {
 		path, data := znode.StatePath(w.Topic, w.Partition), w.State.Encode()
 		if w.State.PartitionEpoch > 0 {
-			groups[i] = []session.Op{session.Set(path, data, w.State.PartitionEpoch-1)}
+			groups[i] = append(translateWitnesses(w), session.Set(path, data, w.State.PartitionEpoch-1))
 			continue
 		}
 		for _, parent := range []string{znode.PartitionsPath(w.Topic), znode.PartitionPath(w.Topic, w.Partition)} {
@@ -100,6 +119,20 @@ func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([
 		groups[i] = append(groups[i], session.Create(path, data))
 	}
 	return groups, nil
+}
+
+func translateWitnesses(w plan.StateWrite) []session.Op {
+	path, witnesses := znode.WitnessPath(w.Topic, w.Partition), w.State.Witnesses
+	switch {
+	case witnesses.Exist() && w.HadWitnesses:
+		return []session.Op{session.Set(path, witnesses.Encode(), session.AnyVersion)}
+	case witnesses.Exist():
+		return []session.Op{session.Create(path, witnesses.Encode())}
+	case w.HadWitnesses:
+		return []session.Op{session.Delete(path, session.AnyVersion)}
+	default:
+		return nil
+	}
 }
 
 // existingParents finds which parents of new state znodes are there already; a Java controller makes them one by one.

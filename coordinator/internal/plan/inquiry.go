@@ -2,7 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
 // An empty ISR means that its last member may have lost writes, so that nobody
@@ -24,7 +27,7 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 	if len(candidates) == 0 {
 		return
 	}
-	best, heard := candidates[0], 0
+	heard := 0
 	for _, id := range candidates {
 		if r.inquiry[id] == nil {
 			if r.inquiry == nil {
@@ -34,13 +37,11 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 			news := p.note(r)
 			news.probed = append(news.probed, id)
 		}
-		if end := r.inquiry[id].end; end.Known {
+		if r.inquiry[id].end.Known {
 			heard++
-			if !r.inquiry[best].end.Known || end.compare(r.inquiry[best].end) > 0 {
-				best = id
-			}
 		}
 	}
+	best := slices.MaxFunc(candidates, func(a, b int32) int { return r.worth(a).compare(r.worth(b)) })
 	next := r.state
 	next.Leader, next.ISR, next.Recovering = best, []int32{best}, heard < len(r.Replicas)
 	switch {
@@ -54,6 +55,37 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 		return
 	}
 	p.appoint(r, next)
+}
+
+// worth is a replica's answer, or less than any if there is none or it misleads.
+//
+// A log misleads if it ends in an epoch that a witness has not reached although
+// it was in sync later. No record of that epoch was committed, and in their
+// place the witness may hold older ones that a later leader did commit.
+func (r *partition) worth(id int32) LogEnd {
+	end, witnesses := r.inquiry[id].end, r.state.Witnesses
+	misleads := end.Epoch < witnesses.LeaderEpoch && slices.ContainsFunc(witnesses.Brokers, func(witness int32) bool {
+		a := r.inquiry[witness]
+		return a != nil && a.end.Known && a.end.Offset > 0 && a.end.Epoch < end.Epoch
+	})
+	if !end.Known || misleads {
+		return LogEnd{Epoch: -1, Offset: -1}
+	}
+	return end
+}
+
+// witnesses returns those of the state that follows a partition's present one.
+func (p *Planner) witnesses(r *partition, next znode.State) znode.Witnesses {
+	w := r.state.Witnesses
+	if len(r.state.ISR) > 1 {
+		w = znode.Witnesses{Brokers: r.state.ISR, LeaderEpoch: r.state.LeaderEpoch}
+	}
+	w.Brokers = within(without(w.Brokers, slices.Concat(next.ISR, p.step.lost)), r.Replicas)
+	// With two replicas there is no third log to be misled by.
+	if len(next.ISR) > 1 || next.Recovering || len(r.Replicas) < 3 || !w.Exist() {
+		return znode.Witnesses{}
+	}
+	return w
 }
 
 // compare puts the epoch first: a longer log of an older epoch ends in writes that a later leader never had.

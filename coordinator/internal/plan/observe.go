@@ -16,19 +16,19 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 		moved, why.bounced = p.observeBrokers(o.Brokers)
 	}
 	for _, loss := range o.Losses {
-		why.lost = append(why.lost, loss.Broker)
+		p.step.lost = append(p.step.lost, loss.Broker)
 	}
 	p.step.Writes.SettledLosses = o.Losses
 	changed := p.observeTopics(o)
 	for _, name := range o.Deletions {
 		p.beginDeletion(name)
 	}
-	if len(moved)+len(why.lost)+len(changed) > 0 {
+	if len(moved)+len(p.step.lost)+len(changed) > 0 {
 		for r := range p.partitions() {
 			fence, isChanged := changed[r]
 			if overlap(r.Replicas, moved) {
 				p.replicasMoved(r, moved)
-			} else if !isChanged && !overlap(r.Replicas, why.lost) {
+			} else if !isChanged && !overlap(r.Replicas, p.step.lost) {
 				continue
 			}
 			why.fence = fence

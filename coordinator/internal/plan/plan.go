@@ -102,6 +102,8 @@ type StateWrite struct {
 	Topic     string
 	Partition int32
 	State     znode.State
+	// HadWitnesses says whether the state before had any.
+	HadWitnesses bool
 }
 
 // Message is for one registration of one broker, and holds a Request or Probes.

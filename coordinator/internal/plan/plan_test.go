@@ -157,6 +157,17 @@ func TestLastReplicaStanding(t *testing.T) {
 	s.show(3, LogEnd{true, 1, 5}).wrote("leader 2 epoch 5 isr [2]")
 }
 
+// Broker 2 led epoch 1 with nobody copying. Under broker 1 a record of epoch 0 was then committed, which only 3 has left.
+func TestWitnessOutweighsAnEpochThatCommittedNothing(t *testing.T) {
+	for lostToo, want := range map[int32]string{4: "leader 3 epoch 4 isr [3]", 3: "leader 2 epoch 4 isr [2]"} {
+		s := newStory(t, 1, 2, 3).die(1).register(1).propose(2, 3, 1).die(2).propose(1)
+		s.equal(s.state().Witnesses, znode.Witnesses{Brokers: []int32{3}, LeaderEpoch: 2})
+		s.register(2).register(1, Loss{Broker: 1}, Loss{Broker: lostToo})
+		s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 1, 8}).show(3, LogEnd{true, 0, 6}).wrote(want)
+		s.propose(2, 3).equal(s.state().Witnesses.Exist(), false)
+	}
+}
+
 func TestUncleanElectionAfterALossTakesTheBestLiveLog(t *testing.T) {
 	s := newStory(t, 1, 2, 3).propose(1).die(3).register(1, Loss{Broker: 1})
 	s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 0, 7}).wait(time.Hour).wrote("")

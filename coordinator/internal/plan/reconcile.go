@@ -8,8 +8,8 @@ import (
 
 // cause is what reconcile cannot read from the present state.
 type cause struct {
-	// bounced brokers registered anew; lost ones may hold less than they did.
-	bounced, lost []int32
+	// bounced brokers registered anew.
+	bounced []int32
 	// fence raises the leader epoch even if nothing else changes.
 	fence bool
 	// unclean is an operator's order to elect whatever is there, now.
@@ -27,14 +27,14 @@ func (p *Planner) reconcile(r *partition, why cause) {
 	}
 	next := r.state
 	if len(r.Replicas) > 1 { // a lone replica is the best there is, whatever it lost
-		next.ISR = without(next.ISR, why.lost)
+		next.ISR = without(next.ISR, p.step.lost)
 	}
 	fit := p.eligible(r, next.ISR)
 	if steady := without(fit, why.bounced); len(steady) > 0 {
 		fit = steady
 	}
 	// The new epoch also voids any proposal to add a broker on the strength of what it held before its loss.
-	fence := why.fence || overlap(r.Replicas, why.lost) || slices.Contains(why.bounced, next.Leader)
+	fence := why.fence || overlap(r.Replicas, p.step.lost) || slices.Contains(why.bounced, next.Leader)
 	if len(fit) > 0 && p.completeReassignment(r, fit) {
 		fit, fence = within(fit, r.Replicas), true
 	}
@@ -103,8 +103,9 @@ func (p *Planner) appoint(r *partition, next znode.State) {
 
 func (p *Planner) record(r *partition, next znode.State) {
 	next.ControllerEpoch, next.PartitionEpoch = p.config.ControllerEpoch, r.state.PartitionEpoch+1
+	next.Witnesses = p.witnesses(r, next)
+	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.Witnesses.Exist()})
 	r.state = next
-	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next})
 	p.note(r).metadata = true
 }
 

@@ -15,6 +15,8 @@ type step struct {
 	noted      []*partition
 	reassigned []*topic
 	abandoned  []*topic
+	// lost brokers may hold less than they did.
+	lost []int32
 	// briefed brokers are told everything, not just what changed.
 	briefed                       []int32
 	brokersChanged, brokerArrived bool

@@ -4,7 +4,10 @@
 // does no I/O and keeps no state.
 package znode
 
-import "strconv"
+import (
+	"strconv"
+	"strings"
+)
 
 // Fixed paths, below the chroot.
 const (
@@ -28,6 +31,8 @@ const (
 	MigrationPath         = "/migration"
 	// LossesPath has a child for each broker that came back with less than it may once have held.
 	LossesPath = "/klamm/lost_writes"
+	// WitnessesPath has a child for each partition that has Witnesses.
+	WitnessesPath = "/klamm/witnesses"
 	// IncarnationsPath has an ephemeral child for each registered klamm broker.
 	IncarnationsPath = "/klamm/brokers"
 )
@@ -37,7 +42,7 @@ func BasePaths() []string {
 	return []string{
 		"/consumers", "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
 		"/config/topics", "/config/clients", "/config/users", "/config/brokers", "/config/ips",
-		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, IncarnationsPath,
+		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, WitnessesPath, IncarnationsPath,
 	}
 }
 
@@ -49,6 +54,21 @@ func IncarnationPath(id int32) string { return child(IncarnationsPath, id) }
 
 // LossPath records that a broker may have lost writes.
 func LossPath(id int32) string { return child(LossesPath, id) }
+
+// WitnessPath holds a partition's Witnesses.
+func WitnessPath(topic string, partition int32) string {
+	return WitnessesPath + "/" + topic + "-" + strconv.Itoa(int(partition))
+}
+
+// ParseWitnessName reads the last part of a WitnessPath. The partition is -1 if there is none.
+func ParseWitnessName(name string) (topic string, partition int32) {
+	if i := strings.LastIndexByte(name, '-'); i >= 0 {
+		if partition, ok := ParseID(name[i+1:]); ok {
+			return name[:i], partition
+		}
+	}
+	return name, -1
+}
 
 // TopicPath holds a topic's id and assignment.
 func TopicPath(topic string) string { return TopicsPath + "/" + topic }

@@ -129,6 +129,30 @@ type State struct {
 	Recovering bool
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
+	// Witnesses are in a znode of their own.
+	Witnesses Witnesses
+}
+
+// Witnesses are the replicas whose leaving left one replica alone in the ISR.
+// They hold all that was committed until then, which was during LeaderEpoch.
+type Witnesses struct {
+	Brokers     []int32 `json:"brokers"`
+	LeaderEpoch int32   `json:"leader_epoch"`
+}
+
+// Exist reports whether there are any, and so a znode.
+func (w Witnesses) Exist() bool { return len(w.Brokers) > 0 }
+
+// Encode spells the witnesses' znode. It is written in the same multi as the
+// state every time, and is void if the two differ in their mzxid.
+func (w Witnesses) Encode() []byte {
+	return encode(object{"version": 1, "brokers": w.Brokers, "leader_epoch": w.LeaderEpoch})
+}
+
+// DecodeWitnesses reads what Encode wrote.
+func DecodeWitnesses(data []byte) (w Witnesses, err error) {
+	err = json.Unmarshal(data, &w)
+	return w, err
 }
 
 type stateJSON struct {
@@ -162,7 +186,10 @@ func DecodeState(data []byte, version int32) (State, error) {
 	if j.Leader == nil || j.LeaderEpoch == nil || j.ISR == nil {
 		return State{}, errors.New("leader, leader_epoch or isr is missing")
 	}
-	return State{*j.Leader, *j.LeaderEpoch, j.ControllerEpoch, j.ISR, j.Recovery == 1, version}, nil
+	return State{
+		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
+		ISR: j.ISR, Recovering: j.Recovery == 1, PartitionEpoch: version,
+	}, nil
 }
 
 // PartitionRequest is an entry of the reassignment or the preferred-election znode; the latter has no Replicas.

@@ -1,0 +1,278 @@
+//go:build sim
+
+package sim
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+// Invariant is something that must hold in every run.
+type Invariant string
+
+// A record is committed once any replica's high watermark has passed it.
+const (
+	AcknowledgedIsCommitted Invariant = "an acknowledged record is committed at the offset it was given"
+	OneValuePerOffset       Invariant = "a committed offset holds one value, on every replica, for ever"
+	OnceAndInOrder          Invariant = "a producer's records are committed once and in order"
+	LeaderHasAll            Invariant = "a new leader holds every committed record"
+	JoinerHasAll            Invariant = "a replica that joins the ISR holds every committed record"
+	OneLeaderPerEpoch       Invariant = "an epoch has one leader, which is in the ISR"
+	OffsetsInOrder          Invariant = "log start <= high watermark <= log end"
+	DeposedIsPowerless      Invariant = "a deposed controller changes nothing"
+	Settles                 Invariant = "a healed cluster takes writes and refills every ISR"
+	NoPanic                 Invariant = "nothing panics or fails without cause"
+)
+
+// checker knows the truth that no part of the cluster can see.
+type checker struct {
+	w         *world
+	histories []history
+	// views hold what has been checked of each replica since it was opened.
+	views map[*partition.Partition]*view
+	// resting holds the logs of each machine that is down, as far as they are sure to survive.
+	resting map[int32]map[int32][]record
+	// damaged machines have lost data and have not registered since.
+	damaged map[int32]bool
+}
+
+// record tells a value from a retry of it that another leader wrote at the same offset.
+type record struct {
+	value
+	writtenIn int32
+}
+
+// history is one partition's committed records.
+type history struct {
+	records []record
+	// committedIn holds the leader epoch in which each was committed.
+	committedIn []int32
+	next        map[int64]int32 // by producer
+	leaders     map[int32]int32 // by epoch
+	// scarred is set from a loss until the ISR is full again.
+	scarred bool
+}
+
+type view struct {
+	verified int64
+	ledIn    int32
+}
+
+func newChecker(w *world) checker {
+	c := checker{w: w, views: map[*partition.Partition]*view{}, resting: map[int32]map[int32][]record{}, damaged: map[int32]bool{}}
+	for range w.shape.partitions {
+		c.histories = append(c.histories, history{next: map[int64]int32{}, leaders: map[int32]int32{}})
+	}
+	return c
+}
+
+func (c *checker) read(l *log.Log, from, to int64) (records []record) {
+	if l != nil && from < to {
+		c.w.must(l.Scan(from, func(r log.Record) error {
+			if r.Offset < to {
+				records = append(records, record{decode(r), r.LeaderEpoch})
+			}
+			return nil
+		}))
+	}
+	return records
+}
+
+// contents is what a machine holds of a partition, whether it is up or down.
+func (c *checker) contents(broker, index int32) []record {
+	p := c.w.machines[broker].process
+	if p == nil {
+		return c.resting[broker][index]
+	}
+	l := p.logs.Get(log.TopicPartition{Topic: topic, Partition: index})
+	if l == nil {
+		return nil
+	}
+	return c.read(l, 0, l.EndOffset())
+}
+
+// lacks returns the first offset committed by that epoch which the records do not hold, or -1.
+func (h *history) lacks(records []record, epoch int32) int {
+	for offset, committed := range h.records {
+		if h.committedIn[offset] <= epoch && (offset >= len(records) || records[offset] != committed) {
+			return offset
+		}
+	}
+	return -1
+}
+
+// inspect follows every event that may have changed a replica.
+func (c *checker) inspect(p *process, r *partition.Partition) {
+	w, l, index := c.w, r.Log(), r.ID().Partition
+	h, v := &c.histories[index], c.views[r]
+	if v == nil {
+		v = &view{ledIn: -1}
+		c.views[r] = v
+	}
+	start, mark, end := l.StartOffset(), l.HighWatermark(), l.EndOffset()
+	if start > mark || mark > end {
+		w.violate(OffsetsInOrder, "broker %d has %d, %d, %d in partition %d", p.id, start, mark, end, index)
+	}
+	_, epoch := r.Leader()
+	if r.Leading() && v.ledIn != epoch {
+		v.ledIn = epoch
+		w.tracef("broker %d leads partition %d in epoch %d from offset %d", p.id, index, epoch, end)
+		w.report["leaderships taken"]++
+		if leader := h.leaders[epoch]; leader != p.id {
+			w.violate(OneLeaderPerEpoch, "broker %d leads partition %d in epoch %d, which is broker %d's", p.id, index, epoch, leader)
+		}
+		if offset := h.lacks(c.contents(p.id, index), epoch); offset >= 0 {
+			w.violate(LeaderHasAll, "broker %d leads partition %d in epoch %d without offset %d, committed in epoch %d", p.id, index, epoch, offset, h.committedIn[offset])
+		}
+	}
+	for i, found := range c.read(l, v.verified, mark) {
+		switch offset := int(v.verified) + i; {
+		case offset < len(h.records) && h.records[offset] != found:
+			w.violate(OneValuePerOffset, "broker %d has %+v at offset %d of partition %d, where %+v was", p.id, found, offset, index, h.records[offset])
+		case offset < len(h.records):
+		case found.sequence != h.next[found.producer]:
+			w.violate(OnceAndInOrder, "partition %d commits %+v where sequence %d is due", index, found, h.next[found.producer])
+		default:
+			h.records, h.committedIn = append(h.records, found), append(h.committedIn, epoch)
+			h.next[found.producer]++
+		}
+	}
+	v.verified = mark
+}
+
+func (c *checker) acknowledged(index int32, offset int64, sent value) {
+	c.w.report["records acknowledged"]++
+	if h := c.histories[index]; offset >= int64(len(h.records)) || h.records[offset].value != sent {
+		c.w.violate(AcknowledgedIsCommitted, "%+v at offset %d of partition %d", sent, offset, index)
+	}
+}
+
+func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
+	w, h := c.w, &c.histories[index]
+	if next.ControllerEpoch != w.zooKeeper.controllerEpoch {
+		w.violate(DeposedIsPowerless, "controller %d wrote partition %d under controller %d", next.ControllerEpoch, index, w.zooKeeper.controllerEpoch)
+	}
+	if leader, known := h.leaders[next.LeaderEpoch]; (known && leader != next.Leader) || (next.Leader >= 0 && !slices.Contains(next.ISR, next.Leader)) {
+		w.violate(OneLeaderPerEpoch, "partition %d goes from %+v to %+v", index, old, next)
+	}
+	h.leaders[next.LeaderEpoch] = next.Leader
+	if len(next.ISR) >= len(w.zooKeeper.assignments[index].Replicas) && len(c.damaged)+len(w.zooKeeper.losses) == 0 {
+		h.scarred = false
+	}
+	if len(old.ISR) == 0 && len(next.ISR) > 0 && next.PartitionEpoch > 0 {
+		w.report["most complete logs elected"]++
+	}
+	for _, id := range next.ISR {
+		// A loss that the controller has yet to act on will take the replica out again.
+		if slices.Contains(old.ISR, id) || c.damaged[id] || w.zooKeeper.losses[id] > 0 {
+			continue
+		}
+		if offset := h.lacks(c.contents(id, index), next.LeaderEpoch); offset >= 0 {
+			w.violate(JoinerHasAll, "broker %d joins the ISR of partition %d without offset %d, committed in epoch %d", id, index, offset, h.committedIn[offset])
+		}
+	}
+}
+
+func (c *checker) stopping(p *process, lost damage) {
+	logs := map[int32][]record{}
+	if lost == nothingLost {
+		for index := range int32(len(c.histories)) {
+			logs[index] = c.contents(p.id, index)
+		}
+	} else {
+		c.damaged[p.id] = true
+		for index := range c.histories {
+			c.histories[index].scarred = true
+		}
+	}
+	c.resting[p.id] = logs
+}
+
+func (c *checker) registered(p *process) { delete(c.damaged, p.id) }
+
+// survivable reports whether the cluster promises to lose nothing if this
+// broker's disk goes now. Each partition needs another replica that holds every
+// committed record and is there to stay. If the last of those records was
+// committed by a later leader than wrote it, the promise also needs a minimum
+// ISR of 2, no other loss since the ISR was last full, and no move under way.
+func (c *checker) survivable(broker int32) bool {
+	for index, a := range c.w.zooKeeper.assignments {
+		h := &c.histories[index]
+		if last := len(h.records) - 1; last >= 0 && h.records[last].writtenIn != h.committedIn[last] &&
+			(c.w.shape.minISR < 2 || h.scarred || a.Reassigning()) {
+			return false
+		}
+		if !slices.ContainsFunc(a.Replicas, func(id int32) bool {
+			return id != broker && !slices.Contains(a.Adding, id) && !slices.Contains(a.Removing, id) &&
+				h.lacks(c.contents(id, int32(index)), partition.LastEpoch) < 0
+		}) {
+			return false
+		}
+	}
+	return true
+}
+
+// unsettled says what the healed cluster has yet to do, if anything.
+func (c *checker) unsettled() string {
+	w := c.w
+	for _, p := range w.producers {
+		if p.acknowledgedAt < faultyPeriod {
+			return fmt.Sprintf("producer %d has had no write to partition %d acknowledged", p.next.producer, p.partition)
+		}
+	}
+	for index, a := range w.zooKeeper.assignments {
+		state := w.zooKeeper.states[int32(index)]
+		if a.Reassigning() || len(state.ISR) < len(a.Replicas) || state.Leader < 0 {
+			return fmt.Sprintf("partition %d is %+v on %+v", index, state, a)
+		}
+		for _, m := range w.machines {
+			if m.process == nil {
+				return fmt.Sprintf("broker %d is down", m.id)
+			}
+			if seen := m.process.metadata.Image().Partition(topic, int32(index)); seen == nil || seen.LeaderEpoch != state.LeaderEpoch || len(seen.ISR) != len(state.ISR) {
+				return fmt.Sprintf("broker %d believes partition %d to be %+v, not %+v", m.id, index, seen, state)
+			}
+		}
+	}
+	if len(w.zooKeeper.losses)+len(c.damaged) > 0 {
+		return "a loss has not been acted on"
+	}
+	return ""
+}
+
+// compareReplicas demands the same bytes of every replica, through the last committed record.
+func (c *checker) compareReplicas() {
+	for index, a := range c.w.zooKeeper.assignments {
+		var first []byte
+		for i, id := range a.Replicas {
+			if offset := c.histories[index].lacks(c.contents(id, int32(index)), partition.LastEpoch); offset >= 0 {
+				c.w.violate(OneValuePerOffset, "in the end broker %d lacks offset %d of partition %d", id, offset, index)
+			}
+			raw := c.bytesOf(c.w.machines[id].process.logs.Get(log.TopicPartition{Topic: topic, Partition: int32(index)}), int64(len(c.histories[index].records)))
+			if i == 0 {
+				first = raw
+			} else if !bytes.Equal(raw, first) {
+				c.w.violate(OneValuePerOffset, "the bytes of partition %d differ on brokers %d and %d", index, a.Replicas[0], id)
+			}
+		}
+	}
+}
+
+// bytesOf relies on each batch holding one record, and on all being of one size.
+func (c *checker) bytesOf(l *log.Log, end int64) (raw []byte) {
+	size := len(encode(value{}, c.w.clock()))
+	for offset := int64(0); offset < end; offset = int64(len(raw) / size) {
+		fetched, err := l.Read(offset, int(end-offset)*size, log.ToLogEnd, true)
+		c.w.must(err)
+		chunk := make([]byte, fetched.Span.Len())
+		c.w.must(fetched.Span.ReadInto(chunk))
+		fetched.Span.Release()
+		raw = append(raw, chunk...)
+	}
+	return raw
+}

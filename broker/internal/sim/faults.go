@@ -1,0 +1,183 @@
+//go:build sim
+
+package sim
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator"
+)
+
+// A fault strikes a machine on which a process runs, and reports whether it did anything.
+type fault struct {
+	name   string
+	strike func(w *world, m *machine) bool
+}
+
+var faults = []fault{
+	{"kill", func(w *world, m *machine) bool { return w.crash(m, nothingLost) }},
+	{"kill all", (*world).killAll},
+	{"power loss", func(w *world, m *machine) bool { return w.crash(m, unsyncedLost) }},
+	{"disk loss", func(w *world, m *machine) bool { return w.crash(m, diskLost) }},
+	{"loss of a joining replica", (*world).ambushJoiner},
+	{"loss of the last replica", (*world).wipeLastStanding},
+	{"leader that nobody hears of", (*world).passLeadershipUnseen},
+	{"clean restart", (*world).restart},
+	{"freeze", (*world).freeze},
+	{"one-way cut", (*world).cutOneWay},
+	{"isolation", (*world).isolate},
+	{"stalled links", (*world).stall},
+	{"cut from ZooKeeper", (*world).cutFromZooKeeper},
+	{"session expiry", (*world).expireSession},
+	{"mistaken eviction", (*world).evictLive},
+	{"preferred election", (*world).electPreferred},
+	{"reassignment", (*world).reassign},
+}
+
+// injectFaults draws this run's kinds of fault and their pace, since a mix of everything hides what a few would find.
+func (w *world) injectFaults() {
+	menu := make([]fault, 2+w.random.IntN(7))
+	for i := range menu {
+		menu[i] = pick(w, faults...)
+	}
+	pace := pick(w, 300*time.Millisecond, 800*time.Millisecond, 2*time.Second)
+	for at := w.between(0, time.Second); at < faultyPeriod; at += w.between(0, pace) {
+		w.after(at, func() {
+			if f, m := pick(w, menu...), w.victim(); m.process != nil && f.strike(w, m) {
+				w.tracef("FAULT %s, broker %d", f.name, m.id)
+				w.report[f.name]++
+			}
+		})
+	}
+}
+
+// victim favours leaders and the controller.
+func (w *world) victim() *machine {
+	z := w.zooKeeper
+	switch state, exists := z.states[w.drawPartition()]; {
+	case exists && state.Leader >= 0 && w.chance(0.35):
+		return w.machines[state.Leader]
+	case z.seat != nil && w.chance(0.25):
+		return w.machines[z.seat.broker]
+	}
+	return pick(w, w.machines...)
+}
+
+func (w *world) drawPartition() int32 { return w.random.Int32N(int32(w.shape.partitions)) }
+
+// outage is as often shorter as longer than the timeouts.
+func (w *world) outage() time.Duration {
+	return w.between(0, pick(w, 100*time.Millisecond, maxLag, 3*sessionTimeout))
+}
+
+func (w *world) crash(m *machine, lost damage) bool {
+	if m.process == nil || (lost != nothingLost && !w.checker.survivable(m.id)) {
+		return false
+	}
+	if s := m.process.session; s != nil && w.chance(0.5) { // fast failover
+		w.after(w.between(250*time.Millisecond, 400*time.Millisecond), func() { w.zooKeeper.evict(s) })
+	}
+	m.crash(lost)
+	w.after(w.outage(), m.boot)
+	return true
+}
+
+func (w *world) killAll(*machine) bool {
+	for _, m := range w.machines {
+		w.crash(m, nothingLost)
+	}
+	return true
+}
+
+func (w *world) restart(m *machine) bool {
+	p := m.process
+	p.run(func() { p.shutDown(func() { w.after(w.outage(), m.boot) }) })
+	return true
+}
+
+func (w *world) freeze(m *machine) bool {
+	m.process.frozenUntil = w.now + w.outage()
+	return true
+}
+
+func (w *world) cutOneWay(m *machine) bool {
+	other := pick(w, w.machines...).id
+	w.network.cutUntil[pick(w, link{m.id, other}, link{other, m.id})] = w.now + w.outage()
+	return true
+}
+
+func (w *world) isolate(m *machine) bool {
+	until := w.now + w.outage()
+	for _, other := range w.machines {
+		if other != m {
+			w.network.cutUntil[link{m.id, other.id}], w.network.cutUntil[link{other.id, m.id}] = until, until
+		}
+	}
+	return true
+}
+
+// stall holds back what a broker sends or is sent, and releases each link at a time of its own.
+func (w *world) stall(m *machine) bool {
+	for _, other := range w.machines {
+		w.network.stalledUntil[pick(w, link{m.id, other.id}, link{other.id, m.id})] = w.now + w.outage()
+	}
+	return true
+}
+
+func (w *world) cutFromZooKeeper(m *machine) bool {
+	m.offlineUntil = w.now + w.outage()
+	return true
+}
+
+func (w *world) expireSession(m *machine) bool {
+	if s := m.process.session; s != nil {
+		w.zooKeeper.expire(s)
+	}
+	return m.process.session != nil
+}
+
+func (w *world) evictLive(m *machine) bool {
+	if s := m.process.session; s != nil {
+		w.zooKeeper.evict(s)
+	}
+	return m.process.session != nil
+}
+
+func (w *world) electPreferred(m *machine) bool {
+	return operate(m.process, func(p *coordinator.SimPlanner, now time.Time) (*kmsg.ElectLeadersResponse, coordinator.SimEffects) {
+		return p.ElectLeaders(now, &kmsg.ElectLeadersRequest{})
+	})
+}
+
+// reassign starts, redirects or cancels a move.
+func (w *world) reassign(m *machine) bool {
+	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: w.drawPartition()}
+	if w.chance(0.8) {
+		move.Replicas = w.zooKeeper.drawReplicas()
+	}
+	request := &kmsg.AlterPartitionAssignmentsRequest{
+		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{move}}},
+	}
+	return operate(m.process, func(p *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionAssignmentsResponse, coordinator.SimEffects) {
+		return p.AlterReassignments(now, request)
+	})
+}
+
+// operate is an operator's request, made through any broker.
+func operate[Response any](through *process, decide func(*coordinator.SimPlanner, time.Time) (*Response, coordinator.SimEffects)) bool {
+	through.run(func() { askController(through, decide, func(*Response) {}) })
+	return true
+}
+
+// heal ends every fault. It restarts no process that is running.
+func (w *world) heal() {
+	w.tracef("healing")
+	w.ambushed = nil
+	w.network.heal()
+	for _, m := range w.machines {
+		m.offlineUntil = 0
+		m.boot()
+	}
+}

@@ -43,6 +43,39 @@ func TestJournalErrorsBecomeCoordinatorErrors(t *testing.T) {
 	equal(t, "groups", len(b.list()), 0)
 }
 
+func TestCommitsThatShareABatchAreJudgedAlone(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	r.journal.locked(func() { r.journal.maxRecords = 3 })
+	resume := r.journal.stopReplication()
+	b.OffsetCommit(commitRequest("first", "orders", 1))
+	eventually(t, "the first commit holds the others up", func() bool { return len(r.journal.read(0)) == 1 })
+	small := b.OffsetCommit(commitRequest("g", "orders", 1, 2))
+	large := b.OffsetCommit(commitRequest("large", "orders", 1, 2, 3, 4))
+	resume()
+	must(t, commitError(small(t.Context())))
+	refused(t, "the large commit", commitError(large(t.Context())), kerr.InvalidCommitOffsetSize)
+	b.expect("g", 1, 2)
+	b.expect("large", -1)
+}
+
+func TestTheBacklogIsBounded(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	resume := r.journal.stopReplication()
+	first := b.OffsetCommit(commitRequest("g", "orders", 0))
+	for range 20_000 {
+		b.OffsetCommit(commitRequest("g", "orders", 1))
+	}
+	refused(t, "a commit behind a full backlog", b.send(commitRequest("g", "orders", 2)), kerr.CoordinatorNotAvailable)
+	resume()
+	must(t, commitError(first(t.Context())))
+	eventually(t, "a commit succeeds", func() bool { return b.send(commitRequest("g", "orders", 3)) == nil })
+	if records := len(r.journal.read(0)); records >= 20_000 {
+		t.Fatalf("all %d commits were queued", records)
+	}
+}
+
 func TestADeposedCoordinatorCannotOverwriteANewerOffset(t *testing.T) {
 	r := newRig(t, 1)
 	zombie := r.leader(1)

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/log"
@@ -22,6 +23,8 @@ type journal struct {
 	// appendErr fails appends. While stuck is open, nothing is replicated.
 	appendErr error
 	stuck     chan struct{}
+	// maxRecords, if set, stands for max.message.bytes.
+	maxRecords int
 	// forgetful keeps no records.
 	forgetful bool
 }
@@ -35,6 +38,9 @@ func (j *journal) Append(partition, epoch int32, records []log.Record) (int64, e
 	defer j.mu.Unlock()
 	if j.appendErr != nil {
 		return -1, j.appendErr
+	}
+	if j.maxRecords > 0 && len(records) > j.maxRecords {
+		return -1, kerr.MessageTooLarge
 	}
 	for _, r := range records {
 		r.Offset, r.LeaderEpoch = j.ends[partition], epoch

@@ -16,6 +16,10 @@ const (
 	maxMultiOps       = 2000
 )
 
+// worthOverlapping is how many operations must wait before a multi leaves beside
+// another. Fewer cost ZooKeeper less as part of the next.
+const worthOverlapping = 500
+
 // multiMerger joins the multis that arrive while others are in flight into one.
 // ZooKeeper's cost is mostly per request, so that is worth tenfold under load,
 // while a lone multi leaves at once.
@@ -24,6 +28,7 @@ type multiMerger struct {
 
 	mu      sync.Mutex
 	queue   []*multiJob // each has a caller waiting, which bounds it
+	queued  int         // operations
 	senders int
 }
 
@@ -42,8 +47,8 @@ func (m *multiMerger) apply(ctx context.Context, s *session.Session, ops []sessi
 		job.bytes += s.Size(op)
 	}
 	m.mu.Lock()
-	m.queue = append(m.queue, job)
-	if m.senders < maxMultisInFlight {
+	m.queue, m.queued = append(m.queue, job), m.queued+len(ops)
+	if m.senders == 0 || (m.senders < maxMultisInFlight && m.queued >= worthOverlapping) {
 		m.senders++
 		go m.drain()
 	}
@@ -62,21 +67,21 @@ func (m *multiMerger) drain() {
 	}
 }
 
-// next takes as many jobs as fit in one multi. With none, the sender retires.
+// next takes as many jobs as fit in one multi. With none, the sender
+// retires; the last one does so only when the queue is empty.
 func (m *multiMerger) next() []*multiJob {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var jobs []*multiJob
-	for ops, bytes := 0, 0; len(m.queue) > 0; m.queue[0], m.queue = nil, m.queue[1:] {
+	for ops, bytes := 0, 0; len(m.queue) > 0 && (m.senders == 1 || ops > 0 || m.queued >= worthOverlapping); {
 		job := m.queue[0]
-		if job.ctx.Err() != nil {
-			continue
-		}
-		ops, bytes = ops+len(job.ops), bytes+job.bytes
-		if len(jobs) > 0 && (ops > maxMultiOps || bytes > session.BatchBytes || job.session != jobs[0].session) {
+		if len(jobs) > 0 && (ops+len(job.ops) > maxMultiOps || bytes+job.bytes > session.BatchBytes || job.session != jobs[0].session) {
 			break
 		}
-		jobs = append(jobs, job)
+		m.queue[0], m.queue, m.queued = nil, m.queue[1:], m.queued-len(job.ops)
+		if job.ctx.Err() == nil {
+			jobs, ops, bytes = append(jobs, job), ops+len(job.ops), bytes+job.bytes
+		}
 	}
 	if len(jobs) == 0 {
 		m.senders--

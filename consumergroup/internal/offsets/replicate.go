@@ -2,6 +2,7 @@ package offsets
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,13 +23,21 @@ func (l *Ledger) replicate() {
 		l.queue = nil
 		l.mu.Unlock()
 
-		appended := round[:0]
-		for _, w := range round {
-			if err := l.append(w); err != nil {
-				l.drop(w, err)
-			} else {
-				appended = append(appended, w)
+		appended := make([]*Write, 0, len(round))
+		for len(round) > 0 {
+			n := shareable(round)
+			if n > 1 && l.append(round[:n]) == nil {
+				appended, round = append(appended, round[:n]...), round[n:]
+				continue
 			}
+			for _, w := range round[:n] { // each is judged by itself
+				if err := l.appendAlone(w); err != nil {
+					l.drop(w, err)
+				} else {
+					appended = append(appended, w)
+				}
+			}
+			round = round[n:]
 		}
 		if len(appended) > 0 && l.awaitReplicated(appended) {
 			l.takeEffect(appended)
@@ -42,18 +51,42 @@ func (l *Ledger) currentEpoch() int32 {
 	return l.epoch
 }
 
-func (l *Ledger) append(w *Write) error {
+// shareable returns how many of the first writes can be one batch, at least one.
+func shareable(writes []*Write) int {
+	n, now := 0, time.Now()
+	for bytes := 0; n < len(writes); n++ {
+		w := writes[n]
+		if bytes += w.bytes; w.kind != kindChange || bytes > maxOwnBatch || now.After(w.deadline) {
+			break
+		}
+	}
+	return max(n, 1)
+}
+
+func (l *Ledger) append(writes []*Write) error {
+	records := writes[0].records
+	for _, w := range writes[1:] {
+		records = append(records, w.records...)
+	}
+	epoch := l.currentEpoch()
+	last, err := l.options.Journal.Append(l.options.Term.Partition, epoch, records)
+	if err != nil {
+		return err
+	}
+	for _, w := range slices.Backward(writes) {
+		w.position = coordinator.Progress{LeaderEpoch: epoch, Offset: last}
+		last, w.records = last-int64(len(w.records)), nil
+	}
+	return nil
+}
+
+func (l *Ledger) appendAlone(w *Write) error {
 	if w.kind != kindCleanup && time.Now().After(w.deadline) {
 		return errTimeout
 	}
 	for attempt := 0; ; attempt++ {
-		epoch := l.currentEpoch()
-		last, err := l.options.Journal.Append(l.options.Term.Partition, epoch, w.records)
-		if err == nil {
-			w.position, w.records = coordinator.Progress{LeaderEpoch: epoch, Offset: last}, nil
-			return nil
-		}
-		if w.kind != kindCleanup || !kerr.IsRetriable(err) || !l.pause(attempt) {
+		err := l.append([]*Write{w})
+		if err == nil || w.kind != kindCleanup || !kerr.IsRetriable(err) || !l.pause(attempt) {
 			return err
 		}
 	}

@@ -40,7 +40,7 @@ const (
 	kindMarker
 )
 
-// Write is one journal batch on its way.
+// Write is records on their way to the journal. They stay together in one batch.
 type Write struct {
 	kind    writeKind
 	records []log.Record

@@ -26,6 +26,19 @@ func (p *Partition) ISR() []int32 {
 	return p.tracker.ISR()
 }
 
+// InSyncHolders returns the in-sync followers whose logs reach back to offset, and nil on a follower.
+func (p *Partition) InSyncHolders(offset int64) []int32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.tracker.ISR()), func(id int32) bool {
+		start := p.tracker.StartOffset(id)
+		return start == isr.Unknown || start > offset
+	})
+}
+
 // Proposal returns the ISR change that awaits an answer, or nil.
 func (p *Partition) Proposal() *isr.Proposal {
 	p.mu.Lock()
@@ -48,9 +61,10 @@ func (p *Partition) Resolve(proposal *isr.Proposal, answer Answer) (retry bool) 
 		if answer.LeaderEpoch != proposal.LeaderEpoch {
 			return false
 		}
-		p.tracker.Commit(answer.ISR, answer.PartitionEpoch)
+		p.commitISR(answer.ISR, answer.PartitionEpoch)
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
 		p.tracker.Withdraw()
+		p.advanceHighWatermark()
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// An earlier send may have been applied, so it stays pending until LeaderAndIsr tells.
@@ -58,8 +72,15 @@ func (p *Partition) Resolve(proposal *isr.Proposal, answer Answer) (retry bool) 
 	default:
 		return true
 	}
-	p.advanceHighWatermark() // now, since no further fetch may come to release producers
 	return false
+}
+
+// commitISR acts at once, since no further write or fetch may come: producers are
+// released, and a follower that caught up during its own removal is looked at again.
+func (p *Partition) commitISR(isr []int32, partitionEpoch int32) {
+	p.tracker.Commit(isr, partitionEpoch)
+	p.advanceHighWatermark()
+	p.notify(ISRChanged)
 }
 
 // Tick lets time pass for a leader: followers that have lagged too long are

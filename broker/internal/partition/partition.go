@@ -113,8 +113,7 @@ func (p *Partition) Apply(state State) error {
 	if state.LeaderEpoch <= old.leaderEpoch && !resumes {
 		if old.leading && state.LeaderEpoch == old.leaderEpoch {
 			// A new controller may know the outcome of a proposal whose answer was lost.
-			p.tracker.Commit(state.ISR, state.PartitionEpoch)
-			p.advanceHighWatermark()
+			p.commitISR(state.ISR, state.PartitionEpoch)
 		}
 		return kerr.StaleControllerEpoch
 	}
@@ -197,6 +196,8 @@ const (
 	Committed
 	// StartMoved: the log start of this replica or of a follower moved.
 	StartMoved
+	// ISRChanged: the controller confirmed an ISR in the same leader epoch.
+	ISRChanged
 	// RoleChanged: the leader or its epoch changed, or the replica was closed.
 	RoleChanged
 )

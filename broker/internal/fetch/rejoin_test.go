@@ -1,0 +1,28 @@
+package fetch
+
+import (
+	"testing"
+
+	"github.com/klamm/klamm/broker/internal/partition"
+	pt "github.com/klamm/klamm/broker/internal/partition/partitiontest"
+)
+
+func TestAFollowerThatCaughtUpDuringItsRemovalIsProposedAgain(t *testing.T) {
+	r := newRig(t, 10)
+	p := r.partitions[0]
+	pt.Elect(t, 1, 1, []int32{1, 2}, p)
+	pt.Append(t, p, "x")
+	r.service.options.Replicas.(*pt.Broker).Advance(2 * pt.MaxLag)
+	p.Tick()
+	fetch := func(session, epoch int32, partitionsAndOffsets ...int) {
+		q := request(session, epoch, partitionsAndOffsets...)
+		q.ReplicaState.ID = 2
+		r.fetch(q)
+	}
+	fetch(0, 0, 0, 1)
+	fetch(r.last.SessionID, 1)
+	p.Resolve(p.Proposal(), partition.Answer{LeaderEpoch: 1, PartitionEpoch: 2, ISR: []int32{1}})
+	if fetch(r.last.SessionID, 2); p.Proposal() == nil {
+		t.Fatal("the idle session never asked for the follower's return")
+	}
+}

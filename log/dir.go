@@ -53,7 +53,8 @@ type dir struct {
 	saved         [checkpointKinds]savedCheckpoint
 
 	mu   sync.Mutex // Taken last.
-	logs []*Log     // Sorted by name, and never changed in place.
+	logs []*Log     // Sorted by name.
+	lent bool       // list has returned logs, so it must be copied before a change.
 }
 
 func (d *dir) folder(name string) *segment.Folder {
@@ -63,6 +64,21 @@ func (d *dir) folder(name string) *segment.Folder {
 func (d *dir) list() []*Log {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.lent = true
+	return d.logs
+}
+
+func (d *dir) count() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.logs)
+}
+
+// own returns logs for changing. The caller holds mu.
+func (d *dir) own() []*Log {
+	if d.lent {
+		d.logs, d.lent = slices.Clone(d.logs), false
+	}
 	return d.logs
 }
 
@@ -70,14 +86,14 @@ func (d *dir) add(l *Log) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	i, _ := slices.BinarySearchFunc(d.logs, l, compareLogs)
-	d.logs = slices.Concat(d.logs[:i], []*Log{l}, d.logs[i:])
+	d.logs = slices.Insert(d.own(), i, l)
 }
 
 func (d *dir) remove(l *Log) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if i, found := slices.BinarySearchFunc(d.logs, l, compareLogs); found {
-		d.logs = slices.Concat(d.logs[:i], d.logs[i+1:])
+		d.logs = slices.Delete(d.own(), i, i+1)
 	}
 }
 

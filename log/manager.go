@@ -121,7 +121,7 @@ func (m *Manager) placements(tp TopicPartition) []*dir {
 		case d.full():
 			return 1 << 30
 		}
-		return len(d.list())
+		return d.count()
 	}
 	dirs := slices.DeleteFunc(slices.Clone(m.dirs), func(d *dir) bool { return d.failed() != nil })
 	slices.SortStableFunc(dirs, func(a, b *dir) int { return cost(a) - cost(b) })

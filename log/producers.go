@@ -32,6 +32,13 @@ func (l *Log) Producers() []ProducerState {
 	return states
 }
 
+// InTransaction reports whether a producer has an open transaction here in that epoch.
+func (l *Log) InTransaction(producerID int64, epoch int16) bool {
+	l.writer.Lock()
+	defer l.writer.Unlock()
+	return l.producers.InTransaction(producerID, epoch)
+}
+
 // unstable holds the transactions that keep the last stable offset back.
 type unstable struct {
 	// open is where the oldest open transaction begins, or math.MaxInt64.

@@ -60,6 +60,7 @@ func TestTransactionRules(t *testing.T) {
 	send(sequenced(8, 0, 0, 1, true), FromClient, nil)
 	send(sequenced(7, 0, 2, 1, false), FromClient, ErrInvalidTransactionState)
 	send(markerBatch(7, 0, 3, false, 0), FromClient, ErrInvalidRecord)
+	w.wantEqual("in a transaction", []bool{w.l.InTransaction(7, 0), w.l.InTransaction(7, 1), w.l.InTransaction(9, 0)}, []bool{true, false, false})
 	stable(4, 1)
 	send(markerBatch(7, 1, 3, false, 0), FromCoordinator, nil)
 	stable(4, 1) // The marker is not replicated yet.

@@ -243,7 +243,7 @@ func (r *recovery) endAt(i int, broken *segment.Break) error {
 	}
 	s, later := r.segments[i], r.segments[i+1:]
 	position, end := s.Size(), s.Next()
-	var cause error = errors.New("the next segment does not follow on")
+	cause := errors.New("the next segment does not follow on")
 	var kept []string
 	if broken != nil {
 		position, cause = broken.Position, broken.Cause
@@ -331,9 +331,6 @@ func (r *recovery) checkEpochs(intact bool) error {
 	if intact {
 		return nil
 	}
-	if r.size.Load() > 0 {
-		r.env.logger.Warn().Stringer("partition", r.tp).Msg("the leader epoch checkpoint is missing or damaged; rebuilding it from the log")
-	}
 	r.epochs = epoch.History{Changed: true}
 	for _, s := range r.segments {
 		err := s.Survey(func(c *segment.Cursor) error {
@@ -346,6 +343,9 @@ func (r *recovery) checkEpochs(intact bool) error {
 			return err
 		}
 	}
-	r.epochs.DropBefore(r.start.Load())
+	// A log in the old message formats has no epochs, and Java writes no file for it.
+	if r.epochs.DropBefore(r.start.Load()); r.epochs.Latest() >= 0 {
+		r.env.logger.Warn().Stringer("partition", r.tp).Msg("the leader epoch checkpoint was missing or damaged; rebuilt it from the log")
+	}
 	return nil
 }

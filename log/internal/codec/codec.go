@@ -151,7 +151,7 @@ type zstdReader struct {
 
 var (
 	zstdReaders sync.Pool
-	zstdWriters [zstd.SpeedBestCompression + 1]sync.Pool
+	zstdWriters [zstd.SpeedUltraCompression + 1]sync.Pool
 )
 
 func unzstd(buf, src []byte, limit int) ([]byte, error) {
@@ -174,8 +174,7 @@ func unzstd(buf, src []byte, limit int) ([]byte, error) {
 func appendZstd(dst, src []byte, level int) ([]byte, error) {
 	speed := zstd.SpeedDefault
 	if level != 0 {
-		// The library's levels above this one need tens of megabytes for each encoder.
-		speed = min(zstd.EncoderLevelFromZstd(level), zstd.SpeedBestCompression)
+		speed = min(zstd.EncoderLevelFromZstd(level), zstd.SpeedUltraCompression)
 	}
 	w, ok := zstdWriters[speed].Get().(*zstd.Encoder)
 	if !ok {

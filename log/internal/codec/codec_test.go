@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/pierrec/lz4/v4"
@@ -97,7 +96,8 @@ func TestFramesAgreeWithTheLibraries(t *testing.T) {
 	if got, err := xerial.Decode(ours); err != nil || !bytes.Equal(got, plain) {
 		t.Errorf("our snappy: %v", err)
 	}
-	if _, err := Snappy.Decompress(nil, s2.Encode(nil, plain), len(plain)); err == nil {
+	// One literal, a copy, and a copy at distance zero, which only S2 allows.
+	if _, err := Snappy.Decompress(nil, []byte{9, 0, 'a', 1, 1, 1, 0}, 9); err == nil {
 		t.Error("S2 passes for snappy")
 	}
 	ours, _ = LegacyLZ4.Compress(nil, plain, Levels{})

@@ -172,6 +172,6 @@ func emptied(h batch.Header) []byte {
 // Placeholder returns an empty batch of no producer that takes a reader past a dropped batch's offsets.
 func Placeholder(dropped *batch.Header) []byte {
 	h := batch.Anonymous(dropped.BaseOffset)
-	h.LastOffset, h.LeaderEpoch, h.MaxTimestamp = dropped.LastOffset, dropped.LeaderEpoch, dropped.MaxTimestamp
+	h.LastOffset, h.LeaderEpoch = dropped.LastOffset, dropped.LeaderEpoch
 	return emptied(h)
 }

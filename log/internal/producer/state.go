@@ -137,6 +137,12 @@ func (s *State) add(p *Producer) {
 	s.producers[p.ID] = p
 }
 
+// InTransaction reports whether a producer has an open transaction in that epoch.
+func (s *State) InTransaction(id int64, epoch int16) bool {
+	p := s.producers[id]
+	return p != nil && p.Epoch == epoch && p.TransactionStart >= 0
+}
+
 // FirstOpen returns where the oldest open transaction begins, or math.MaxInt64.
 func (s *State) FirstOpen() int64 {
 	if len(s.open) == 0 {

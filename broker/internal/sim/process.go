@@ -111,6 +111,9 @@ func (p *process) visitZooKeeper() {
 		p.session, p.controller = z.open(p.id), nil
 	}
 	p.session.heard = p.w.now
+	if p.controller != nil {
+		p.controller.poll() // its loop may well be quicker than the news that it is deposed
+	}
 	if z.registrations[p.id].owner != p.session {
 		p.epoch = z.register(p.session, p.logs.MayHaveLostWrites() && p.w.Bug != TrustLastReplica)
 		p.w.must(p.logs.Vouch())
@@ -123,8 +126,6 @@ func (p *process) visitZooKeeper() {
 		p.controller = startController(p, z.controllerEpoch)
 	case z.seat != p.session:
 		p.controller = nil
-	case p.controller != nil:
-		p.controller.poll()
 	}
 }
 

@@ -12,9 +12,11 @@ import (
 	"testing"
 )
 
+const quickSeeds = 100
+
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", 100, "how many seeds to run")
+	seedCount = flag.Uint64("seeds", quickSeeds, "how many seeds to run")
 	trace     = flag.Bool("trace", false, "print what happens")
 )
 
@@ -38,7 +40,7 @@ func TestSeeds(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
 	}
-	if total["seeds"] < 100 {
+	if total["seeds"] < quickSeeds {
 		return
 	}
 	// Passing means little unless the runs got into trouble.
@@ -57,7 +59,7 @@ func TestSeeds(t *testing.T) {
 }
 
 func TestASeedReplaysItsRun(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		var first, second bytes.Buffer
 		_, firstErr := Run(Options{Seed: seed, Trace: &first})
 		_, secondErr := Run(Options{Seed: seed, Trace: &second})

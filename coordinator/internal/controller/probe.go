@@ -70,9 +70,10 @@ func (c courier) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
 	return end
 }
 
+// fetchBeyondEnd names no current epoch, because Java does not adopt one that has no leader.
 func fetchBeyondEnd(probe plan.Probe, epoch int32) *kmsg.FetchRequest {
 	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.Partition, partition.CurrentLeaderEpoch = probe.Partition, probe.LeaderEpoch
+	partition.Partition = probe.Partition
 	partition.FetchOffset, partition.LastFetchedEpoch, partition.PartitionMaxBytes = math.MaxInt64, epoch, 1
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID, request.MaxBytes = 12, debuggingReplica, 1

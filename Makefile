@@ -48,6 +48,7 @@ bench-commits: kafka-3.9 ## Measure offset commits beside Apache Kafka 3.9
 	go run ./integration/groups/bench $(ARGS)
 
 sim: ## Run the simulators over many seeds
+	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
 
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -92,4 +93,32 @@ func TestShrinkingTheISRAnswersAWaitingProducer(t *testing.T) {
 	s.WaitForISR(topic, 0, s.a)
 	s.b.Thaw()
 	s.wantValues("the only traffic")
+}
+
+// Once the ISR is under its minimum no write arrives that could wake anything up.
+func TestFollowerThatCatchesUpDuringItsRemovalRejoins(t *testing.T) {
+	s := newStage(t, 3, minISR2, shortLag)
+	s.place(on(s.a, s.b))
+	s.CreateTopicOn("other", [][]int32{{s.a.ID, s.b.ID}})
+	s.write("before")
+	s.Network.Cut(s.a.ID, s.b.ID)
+	s.Network.CutOneWay(s.a.ID, s.controller.ID)
+	if err := s.offer(s.a, -1, 2500*time.Millisecond, "late"); !errors.Is(err, kerr.RequestTimedOut) {
+		t.Fatalf("the write was answered with %v", err)
+	}
+	s.Network.Heal(s.a.ID, s.b.ID)
+	harness.Eventually(t, "the leader has seen the follower catch up", func() error {
+		if end := wire.Listed(s.ask(s.a, wire.LatestOffset(topic, 0, wire.AnyEpoch))).Offset; end != 2 {
+			return fmt.Errorf("the high watermark is %d", end)
+		}
+		return nil
+	})
+	// A few more fetches, until the leader has nothing left to tell it about the partition.
+	for range 3 {
+		request := wire.Produce("other", 0, -1, harness.Patience/2, wire.Batch(wire.NoProducer, -1, nil))
+		harness.Check(t, kerr.ErrorForCode(wire.Produced(s.ask(s.a, request)).ErrorCode))
+	}
+	s.Network.HealAll()
+	s.a.WaitForLog("ISR shrank")
+	s.wantValues("before", "late")
 }

@@ -30,6 +30,7 @@ type assembly struct {
 	*Broker
 	settings *settings.Settings
 	metadata *metadata.Cache
+	logLevel admin.LogLevel
 
 	zooKeeper *coordinator.Client
 	clusterID string
@@ -44,6 +45,7 @@ type assembly struct {
 }
 
 func (a *assembly) connect(ctx context.Context) (err error) {
+	a.logger = a.logLevel.Govern(a.logger)
 	a.zooKeeper, err = coordinator.Connect(ctx, coordinator.Options{
 		Connect:           a.settings.String("zookeeper.connect"),
 		SessionTimeout:    a.settings.Millis("zookeeper.session.timeout.ms"),
@@ -191,9 +193,10 @@ func (a *assembly) serve(context.Context) error {
 	producerIDs := tocontroller.NewProducerIDs(link)
 	a.onClose(producerIDs.Close)
 
-	replicas := a.replicate(link)
+	throttles := a.newThrottles()
+	replicas := a.replicate(link, throttles)
 	fetches := fetch.New(fetch.Options{
-		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic,
+		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic, Throttle: throttles.leader, ByRack: a.fetchByRack(),
 		MaxBytes:     a.settings.Int("fetch.max.bytes"),
 		SessionSlots: a.settings.Int("max.incremental.fetch.session.cache.slots"),
 	})
@@ -204,7 +207,7 @@ func (a *assembly) serve(context.Context) error {
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
-		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Logger: a.logger},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Logger: a.logger},
 	}))
 	// These two close first. The registration goes before the port does, or peers
 	// would take the closed port for a crash.
@@ -213,12 +216,13 @@ func (a *assembly) serve(context.Context) error {
 	return nil
 }
 
-func (a *assembly) replicate(link tocontroller.Config) *replica.Manager {
+func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *replica.Manager {
 	s, began := a.live.Broker(), time.Now()
 	isrChanges := tocontroller.NewISRChanges(link)
 	a.background(isrChanges.Run)
 	followers := follower.NewManager(follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
+		Throttle:          throttles.follower,
 		Fetchers:          s.Int("num.replica.fetchers"),
 		MaxWait:           s.Millis("replica.fetch.wait.max.ms"),
 		Backoff:           s.Millis("replica.fetch.backoff.ms"),
@@ -237,6 +241,7 @@ func (a *assembly) replicate(link tocontroller.Config) *replica.Manager {
 	})
 	a.live.OnChange(func(topic string) {
 		replicas.Reconfigure(topic)
+		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
 	})
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)

@@ -28,10 +28,11 @@ type Configs struct {
 	ZooKeeper *coordinator.Client
 	Metadata  *metadata.Cache
 	Store     *liveconfig.Store
+	LogLevel  *LogLevel
 	Logger    zerolog.Logger
 }
 
-// Resource is a topic, this broker, or with an empty name the default of all brokers.
+// Resource is a topic, this broker, its loggers, or with an empty name the default of all brokers.
 type Resource struct {
 	Type kmsg.ConfigResourceType
 	Name string
@@ -62,17 +63,27 @@ func (c *Configs) entity(ctx context.Context, r Resource) (kind, name string, er
 		if r.Name == "" {
 			return liveconfig.Brokers, liveconfig.DefaultEntity, nil
 		}
-		if id, err := strconv.Atoi(r.Name); err != nil || id != int(c.BrokerID) {
-			return "", "", errcode.New(kerr.InvalidRequest, "this is broker %d, so it cannot answer for broker %q", c.BrokerID, r.Name)
-		}
-		return liveconfig.Brokers, strconv.Itoa(int(c.BrokerID)), nil
+		return liveconfig.Brokers, strconv.Itoa(int(c.BrokerID)), c.checkSelf(r.Name)
 	default:
-		return "", "", errcode.New(kerr.InvalidRequest, "there are no configs of resource type %s", r.Type)
+		return "", "", errcode.New(kerr.InvalidRequest, "there are no configs of resource type %s that this request can reach", r.Type)
 	}
+}
+
+func (c *Configs) checkSelf(broker string) error {
+	if id, err := strconv.Atoi(broker); err != nil || id != int(c.BrokerID) {
+		return errcode.New(kerr.InvalidRequest, "this is broker %d, so it cannot answer for broker %q", c.BrokerID, broker)
+	}
+	return nil
 }
 
 // Describe returns every setting of a resource.
 func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, error) {
+	if r.Type == kmsg.ConfigResourceTypeBrokerLogger {
+		if err := c.checkSelf(r.Name); err != nil {
+			return nil, err
+		}
+		return c.LogLevel.describe(), nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	kind, name, err := c.entity(ctx, r)
@@ -92,6 +103,12 @@ func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, e
 
 // Alter applies changes to a resource's dynamic settings, or with replace to none.
 func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, replace, validateOnly bool) error {
+	if err := checkChanges(changes); err != nil {
+		return err
+	}
+	if r.Type == kmsg.ConfigResourceTypeBrokerLogger && !replace {
+		return c.alterLoggers(r, changes, validateOnly)
+	}
 	kind, name, err := c.entity(ctx, r)
 	if err != nil {
 		return err
@@ -133,7 +150,7 @@ func (c *Configs) validate(r Resource, config map[string]string) error {
 	return nil
 }
 
-func (c *Configs) applyAll(r Resource, config map[string]string, changes []Change) error {
+func checkChanges(changes []Change) error {
 	seen := map[string]bool{}
 	for _, change := range changes {
 		if seen[change.Name] {
@@ -143,6 +160,12 @@ func (c *Configs) applyAll(r Resource, config map[string]string, changes []Chang
 		if change.Value == nil && change.Op != kmsg.IncrementalAlterConfigOpDelete {
 			return errcode.New(kerr.InvalidRequest, "%s has a null value", change.Name)
 		}
+	}
+	return nil
+}
+
+func (c *Configs) applyAll(r Resource, config map[string]string, changes []Change) error {
+	for _, change := range changes {
 		switch change.Op {
 		case kmsg.IncrementalAlterConfigOpSet:
 			config[change.Name] = *change.Value

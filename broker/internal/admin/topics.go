@@ -2,7 +2,7 @@
 // cluster's metadata and writes them to ZooKeeper, where the controller and the
 // brokers pick them up.
 //
-// It keeps no state of its own, and is safe for concurrent use. Its errors carry
+// It keeps no state but the log level, and is safe for concurrent use. Its errors carry
 // Kafka's codes and a message for the operator.
 package admin
 

@@ -23,6 +23,7 @@ func (h apiVersions) serve(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRe
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return response
 	}
+	response.FinalizedFeaturesEpoch = 0 // there are no features, so they never change
 	for _, route := range *h.routes {
 		response.ApiKeys = append(response.ApiKeys,
 			kmsg.ApiVersionsResponseApiKey{ApiKey: route.Key.Int16(), MinVersion: route.MinVersion, MaxVersion: route.MaxVersion})

@@ -54,21 +54,27 @@ func repeated[T any, K comparable](items []T, key func(T) K) map[K]bool {
 	return twice
 }
 
+// distinct returns the first item with each key.
+func distinct[T any, K comparable](items []T, key func(T) K) (firsts []T) {
+	seen := make(map[K]bool, len(items))
+	for _, item := range items {
+		if !seen[key(item)] {
+			seen[key(item)], firsts = true, append(firsts, item)
+		}
+	}
+	return firsts
+}
+
 // onController yields each topic of a request once, with the reason to refuse it, if any.
 func onController[T any, K comparable](c controllership, topics []T, key func(T) K) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		twice := repeated(topics, key)
-		for _, topic := range topics {
-			isRepeated, first := twice[key(topic)]
-			if !first {
-				continue
-			}
-			delete(twice, key(topic))
+		for _, topic := range distinct(topics, key) {
 			var refusal error
 			switch {
 			case !c.IsController():
 				refusal = errcode.New(kerr.NotController, "this broker is not the controller")
-			case isRepeated:
+			case twice[key(topic)]:
 				refusal = errcode.New(kerr.InvalidRequest, "the request names this topic twice")
 			}
 			if !yield(topic, refusal) {

@@ -16,6 +16,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/throttle"
 	"github.com/klamm/klamm/log"
 )
 
@@ -48,6 +49,10 @@ type Options struct {
 	MaxBytes int
 	// SessionSlots is max.incremental.fetch.session.cache.slots.
 	SessionSlots int
+	// Throttle limits what followers that are out of sync are sent. It may be nil.
+	Throttle *throttle.Throttle
+	// ByRack sends a consumer to a follower in its own rack.
+	ByRack bool
 }
 
 // Service serves fetches.
@@ -58,7 +63,7 @@ type Service struct {
 
 // New returns a service without sessions.
 func New(options Options) *Service {
-	return &Service{options, sessionCache{slots: options.SessionSlots, byID: map[int32]*session{}}}
+	return &Service{options, sessionCache{slots: options.SessionSlots, eager: options.ByRack, byID: map[int32]*session{}}}
 }
 
 // Sweep drops abandoned sessions. It is called now and then.
@@ -76,8 +81,12 @@ func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.Fetc
 	}
 	defer s.sessions.release(session)
 
-	f := poll{options: &s.options, request: request, reader: reader, session: session}
-	f.run(ctx)
+	f := poll{options: &s.options, listener: listener, request: request, reader: reader, session: session}
+	f.throttling = reader.IsFollower() && s.options.Throttle.Active()
+	f.redirecting = s.options.ByRack && request.Rack != "" && reader.Replica == partition.Consumer
+	if f.run(ctx); f.throttling {
+		f.charge()
+	}
 	response.SessionID = session.id
 	records := f.respond(response, incremental)
 	if request.Version >= leaderHintVersion {
@@ -106,10 +115,15 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 
 // poll is one request being served.
 type poll struct {
-	options *Options
-	request *kmsg.FetchRequest
-	reader  partition.Reader
-	session *session
+	options  *Options
+	request  *kmsg.FetchRequest
+	reader   partition.Reader
+	session  *session
+	listener string
+
+	throttling, redirecting bool
+	// heldFor is how long until the throttle may let withheld records pass, or zero.
+	heldFor time.Duration
 }
 
 // run reads until there is enough, something went wrong or time is up.
@@ -117,7 +131,11 @@ func (f *poll) run(ctx context.Context) {
 	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
 		return
 	}
-	timer := time.NewTimer(time.Duration(f.request.MaxWaitMillis) * time.Millisecond)
+	wait := time.Duration(f.request.MaxWaitMillis) * time.Millisecond
+	if f.heldFor > 0 {
+		wait = min(wait, f.heldFor)
+	}
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	for expired := false; !expired; {
 		f.releaseSpans()
@@ -136,14 +154,25 @@ func (f *poll) run(ctx context.Context) {
 
 // read looks at every partition that may have news, and reports whether to answer now.
 func (f *poll) read() (answer bool) {
-	budget, total := min(int(f.request.MaxBytes), f.options.MaxBytes), 0
+	budget, total, rationed := min(int(f.request.MaxBytes), f.options.MaxBytes), 0, 0
 	if f.reader.OldFormat != nil {
 		budget = min(budget, maxConvertedBytes)
 	}
 	for _, e := range f.session.gather() {
 		limit := max(min(int(e.maxBytes), budget-total), 0)
 		e.result, e.err = f.readEntry(e, limit, total == 0)
+		e.preferred = metadata.NoBroker
+		switch {
+		case f.throttling:
+			rationed = f.ration(e, rationed)
+		case f.redirecting:
+			if e.preferred = f.nearest(e); e.preferred != metadata.NoBroker {
+				withhold(e)
+				answer = true
+			}
+		}
 		total += e.result.Len()
+		answer = answer || (f.session.eager && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
 		// Waiting cannot add to a span that ends before the log does.
 		answer = answer || e.err != nil || e.result.Diverged != nil || (e.result.More && e.result.Len() > 0)
 	}

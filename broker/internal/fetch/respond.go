@@ -18,7 +18,7 @@ func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.
 	for _, e := range f.session.work {
 		out, data := f.describe(e)
 		now := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
-		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && now == e.sent {
+		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && e.preferred == metadata.NoBroker && now == e.sent {
 			continue
 		}
 		e.sent = now
@@ -46,6 +46,7 @@ func (f *poll) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Reco
 	}
 	result := &e.result
 	out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.HighWatermark, result.LastStableOffset, result.StartOffset
+	out.PreferredReadReplica = e.preferred
 	if result.Diverged != nil {
 		out.DivergingEpoch.Epoch, out.DivergingEpoch.EndOffset = result.Diverged.Epoch, result.Diverged.EndOffset
 	}

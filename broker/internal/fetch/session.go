@@ -35,6 +35,8 @@ type entry struct {
 	forgotten bool
 	result    partition.Fetched
 	err       error
+	// preferred is the follower that a consumer is sent to instead, or NoBroker.
+	preferred int32
 }
 
 // session is the set of partitions that one client fetches. A fetch without a
@@ -42,6 +44,8 @@ type entry struct {
 type session struct {
 	id       int32
 	follower bool
+	// eager marks a follower with consumers of its own, who wait for the high watermark.
+	eager    bool
 	topicIDs bool
 	entries  map[key]*entry
 	// work holds the entries that the current request reports on.
@@ -59,9 +63,10 @@ type session struct {
 	counted   int
 }
 
-func newSession(request *kmsg.FetchRequest, follower bool) *session {
+func newSession(request *kmsg.FetchRequest, follower, eager bool) *session {
 	return &session{
 		follower: follower,
+		eager:    follower && eager,
 		topicIDs: request.Version >= topicIDVersion,
 		entries:  map[key]*entry{},
 		wake:     make(chan struct{}, 1),
@@ -69,15 +74,15 @@ func newSession(request *kmsg.FetchRequest, follower bool) *session {
 }
 
 // Notify marks the entry, and wakes the fetch if the change can end its wait. A
-// follower hears of a new high watermark with the next records: waking it for that
-// alone would double the round trips of every write.
+// follower that is not eager hears of a new high watermark with the next records:
+// waking it for that alone would double the round trips of every write.
 func (e *entry) Notify(change partition.Change) {
 	s := e.session
 	if change == partition.Appended && !s.follower {
 		return
 	}
 	e.enqueue()
-	if change != partition.Committed || !s.follower {
+	if change != partition.Committed || !s.follower || s.eager {
 		s.signal()
 	}
 }

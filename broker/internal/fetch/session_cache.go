@@ -23,6 +23,8 @@ const (
 // sessionCache holds the sessions. A client that finds no slot fetches without one.
 type sessionCache struct {
 	slots int
+	// eager is for the sessions of followers.
+	eager bool
 
 	mu      sync.Mutex
 	byID    map[int32]*session
@@ -32,7 +34,7 @@ type sessionCache struct {
 // open returns the session for a request, with the request merged in. The caller releases it.
 func (c *sessionCache) open(now time.Time, request *kmsg.FetchRequest, follower bool) (s *session, incremental bool, refusal *kerr.Error) {
 	if request.SessionEpoch == initialEpoch || request.SessionEpoch == finalEpoch {
-		s = newSession(request, follower)
+		s = newSession(request, follower, c.eager)
 		s.merge(request)
 		c.replace(now, request, s)
 		return s, false, nil

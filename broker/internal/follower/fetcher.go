@@ -152,7 +152,11 @@ func (f *fetcher) connection(ctx context.Context) (*wire.Client, error) {
 
 // fetch makes one round trip, or waits if every partition is backing off.
 func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
-	wait := min(f.config.MaxWait, f.session.resume(time.Now()))
+	now := time.Now()
+	wait := min(f.config.MaxWait, f.session.resume(now))
+	if f.config.Throttle.Active() {
+		wait = min(wait, f.holdBack(now))
+	}
 	if f.session.idle() {
 		f.pause(ctx, max(wait, time.Millisecond))
 		return nil
@@ -202,6 +206,9 @@ func (f *fetcher) apply(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 	if end := c.partition.Log().EndOffset(); end < c.asked.Offset {
 		f.logger.Warn().Stringer("partition", c.partition.ID()).Int64("from", c.asked.Offset).Int64("to", end).
 			Msg("truncated records that the leader does not have")
+	}
+	if f.config.Throttle.Active() {
+		f.charge(c, len(answer.RecordBatches), answer.HighWatermark)
 	}
 	f.settle(c, err)
 }

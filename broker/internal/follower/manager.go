@@ -16,6 +16,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/throttle"
 	"github.com/klamm/klamm/log"
 )
 
@@ -27,6 +28,8 @@ type Config struct {
 	// Listener is the inter-broker listener's name.
 	Listener string
 	Fetchers int
+	// Throttle limits what replicas that are out of sync fetch. It may be nil.
+	Throttle *throttle.Throttle
 
 	MaxWait, Backoff, SocketTimeout       time.Duration
 	MinBytes, MaxBytes, PartitionMaxBytes int32

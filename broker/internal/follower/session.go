@@ -27,6 +27,8 @@ type cursor struct {
 	inSession bool
 	listed    bool // in session.touched
 	removed   bool
+	// behind says that it had not reached the high watermark when last throttled.
+	behind bool
 
 	backoff   time.Duration
 	suspended bool

@@ -205,7 +205,7 @@ func TestWarnings(t *testing.T) {
 		"confluent.balancer.mode=on": `unknown setting "confluent.balancer.mode" is ignored`,
 		"advertised.host.name=a":     "use advertised.listeners",
 		"retention.ms=1":             "the default for all topics is log.retention.ms",
-		"replica.selector.class=a.B": "replica.selector.class has no effect",
+		"metric.reporters=a.B":       "metric.reporters has no effect",
 		`broker.rack="a"`:            "the quotes are part of the value",
 	} {
 		_, warnings, err := Load("", required, []string{override})

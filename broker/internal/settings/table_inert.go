@@ -2,13 +2,11 @@ package settings
 
 // inertSections holds settings whose neglect is harmless.
 var inertSections = []section{
-	{"Quotas and throttles", inert, "klamm has no quotas and does not throttle replication.", []row{
+	{"Quotas and their windows", inert, "klamm has no client quotas, and its throttles need no windows.", []row{
 		{"alter.log.dirs.replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"alter.log.dirs.replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 		{"controller.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"controller.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
-		{"follower.replication.throttled.rate", long, none, atLeast(0), dynamic | unlisted | missed, ""},
-		{"leader.replication.throttled.rate", long, none, atLeast(0), dynamic | unlisted | missed, ""},
 		{"quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 		{"replication.quota.window.num", integer, "11", atLeast(1), static, ""},
@@ -54,7 +52,6 @@ var inertSections = []section{
 		{"log.message.format.version", text, "3.0-IV1", kafkaVersion, static, "New batches are always stored in format 2, as in Kafka 3.9."},
 		{"offsets.commit.required.acks", short, "-1", anything, static, "A commit always waits for every in-sync replica."},
 		{"offsets.topic.compression.codec", integer, "0", anything, static, "Commits are stored uncompressed."},
-		{"replica.selector.class", text, none, anything, missed, "Consumers always fetch from the leader."},
 		{"unstable.api.versions.enable", boolean, "false", anything, unlisted, "klamm serves stable versions only."},
 	}},
 }

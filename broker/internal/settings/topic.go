@@ -15,6 +15,8 @@ type Topic struct {
 	MinInsyncReplicas int
 	UncleanElection   bool
 	DownConversion    bool
+	// The replicas that the two replication throttles apply to.
+	LeaderThrottled, FollowerThrottled *Replicas
 }
 
 // topicSetting is a setting of one topic.
@@ -61,9 +63,9 @@ var inheritance = map[string]string{
 
 // topicOnlySections holds the topic settings that no broker setting stands behind.
 var topicOnlySections = []section{
-	{"", inert, "klamm does not throttle replication.", []row{
-		{"leader.replication.throttled.replicas", list, "", throttledReplicas, dynamic, ""},
-		{"follower.replication.throttled.replicas", list, "", throttledReplicas, dynamic, ""},
+	{"", honoured, "", []row{
+		{"leader.replication.throttled.replicas", list, "", throttledReplicas, dynamic, "The replicas that `leader.replication.throttled.rate` applies to while they lead."},
+		{"follower.replication.throttled.replicas", list, "", throttledReplicas, dynamic, "The replicas that `follower.replication.throttled.rate` applies to while they follow."},
 	}},
 	{"", inert, "Used only by tiered storage.", []row{
 		{"remote.log.copy.disable", boolean, "false", anything, dynamic, ""},
@@ -182,6 +184,8 @@ func (s *Settings) Topic(overrides map[string]string) (t Topic, warnings []strin
 		MinInsyncReplicas: int(v["min.insync.replicas"].number),
 		UncleanElection:   v["unclean.leader.election.enable"].isTrue(),
 		DownConversion:    v["message.downconversion.enable"].isTrue(),
+		LeaderThrottled:   replicasIn(v["leader.replication.throttled.replicas"]),
+		FollowerThrottled: replicasIn(v["follower.replication.throttled.replicas"]),
 		Log: log.Config{
 			SegmentBytes:           v["segment.bytes"].number,
 			SegmentMs:              v["segment.ms"].number,

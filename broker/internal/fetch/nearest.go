@@ -20,7 +20,7 @@ func (f *poll) nearest(e *entry) int32 {
 	if leader, _ := e.partition.Leader(); !elsewhere(leader) {
 		return metadata.NoBroker
 	}
-	near := slices.DeleteFunc(slices.Clone(e.partition.ISR()), elsewhere)
+	near := slices.DeleteFunc(e.partition.InSyncHolders(e.position.Offset), elsewhere)
 	if len(near) == 0 {
 		return metadata.NoBroker
 	}

@@ -19,6 +19,7 @@ type workload interface {
 var workloads = []func(harness.T, *harness.Cluster) workload{
 	startLedger,
 	startGroups,
+	startTransactions,
 }
 
 const (

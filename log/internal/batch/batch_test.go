@@ -103,6 +103,37 @@ func TestValidateRefuses(t *testing.T) {
 	}
 }
 
+// Every byte of a record's framing takes every value, and the short cut must never disagree with the long way.
+func TestSkimAgreesWithDecode(t *testing.T) {
+	var h Header
+	skimmed := 0
+	for _, r := range []Record{
+		{Value: make([]byte, 20)}, {Offset: 70, Timestamp: -3000, Key: make([]byte, 70)}, {Offset: 1, Timestamp: 5, Key: []byte{}, Value: make([]byte, 100)},
+	} {
+		w := NewBuilder(Header{Attributes: FlagDeleteHorizon}, 0)
+		w.Add(&r)
+		sample := append(w.Plain()[HeaderSize:], make([]byte, 40)...)
+		for at := range sample {
+			for value := range 256 {
+				body := slices.Clone(sample)
+				body[at] = byte(value)
+				next, timeDelta, hasKey := skim(body, 0, int32(r.Offset))
+				if next < 0 {
+					continue
+				}
+				skimmed++
+				var got Record
+				if h.decode(body, 0, &got) != next || got.Timestamp != timeDelta || got.Offset != r.Offset || hasKey != (got.Key != nil) {
+					t.Fatalf("%x skims to %d, %d, %t and decodes to %+v", body, next, timeDelta, hasKey, got)
+				}
+			}
+		}
+	}
+	if skimmed == 0 {
+		t.Fatal("nothing took the short cut")
+	}
+}
+
 // Whatever Validate accepts must read back whole, in every format.
 func FuzzBatch(f *testing.F) {
 	for c := codec.None; c <= codec.Zstd; c++ {

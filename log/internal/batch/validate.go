@@ -48,20 +48,9 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 	}
 	defer recycle(buf)
 
-	var r Record
-	at, maxTime, numbered := 0, int64(math.MinInt64), true
-	for i := range h.Count {
-		if at = h.decode(body, at, &r); at < 0 {
-			return nil, errMalformed(i)
-		}
-		if !rules.allows(&r) {
-			return nil, rules.refusal(&r, i)
-		}
-		maxTime = max(maxTime, r.Timestamp)
-		numbered = numbered && r.Offset == int64(i)
-	}
-	if at != len(body) {
-		return nil, errSurplus(h.Count)
+	maxTime, numbered, err := h.checkRecords(body, rules)
+	if err != nil {
+		return nil, err
 	}
 	if target := rules.target(h.Codec()); !numbered || target != h.Codec() && !h.Has(FlagControl) {
 		return h.rebuild(body, target, rules)
@@ -72,6 +61,63 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 		h.Seal(b)
 	}
 	return b, nil
+}
+
+// checkRecords returns the highest timestamp, and whether the offsets count up from zero.
+func (h *Header) checkRecords(body []byte, rules *Rules) (maxTime int64, numbered bool, err error) {
+	var r Record
+	at, maxTime, numbered := 0, int64(math.MinInt64), true
+	for i := range h.Count {
+		next, timeDelta, hasKey := skim(body, at, i)
+		timestamp := h.BaseTimestamp + timeDelta
+		if next < 0 {
+			if next = h.decode(body, at, &r); next < 0 {
+				return 0, false, errMalformed(i)
+			}
+			timestamp, hasKey, numbered = r.Timestamp, r.Key != nil, numbered && r.Offset == int64(i)
+		}
+		if !rules.allows(hasKey, timestamp) {
+			return 0, false, rules.refusal(hasKey, timestamp, i)
+		}
+		at, maxTime = next, max(maxTime, timestamp)
+	}
+	if at != len(body) {
+		return 0, false, errSurplus(h.Count)
+	}
+	return maxTime, numbered, nil
+}
+
+// skim is decode for the usual record, several times faster: it has the expected
+// offset, no headers, and no number of more than two bytes. For any other, valid
+// or not, it returns a negative position.
+func skim(body []byte, at int, index int32) (next int, timeDelta int64, hasKey bool) {
+	if len(body)-at < 16 {
+		return -1, 0, false
+	}
+	// These are zigzag numbers: twice the value, or odd if it is negative. A null length is 1.
+	front := (*[16]byte)(body[at:])
+	length, start := twoBytes(front[0], front[1], 0)
+	time, n := twoBytes(front[(start+1)&15], front[(start+2)&15], start+1)
+	offset, n := twoBytes(front[n&15], front[(n+1)&15], n)
+	key, n := twoBytes(front[n&15], front[(n+1)&15], n)
+	next, n = at+start+length>>1, at+n+key>>1
+	if next > len(body) || n+2 > next {
+		return -1, 0, false
+	}
+	value, n := twoBytes(body[n], body[n+1], n)
+	if length|time|offset|key|value >= 1<<14 || length&1 != 0 || offset != 2*int(index) ||
+		key&1 != 0 && key != 1 || value&1 != 0 && value != 1 || n+value>>1 != next-1 || body[next-1] != 0 {
+		return -1, 0, false
+	}
+	return next, int64(time>>1 ^ -(time & 1)), key != 1
+}
+
+// twoBytes reads an unsigned varint at a position. One that is longer gives 1<<14 or more.
+func twoBytes(first, second byte, at int) (value, next int) {
+	if first < 0x80 {
+		return int(first), at + 1
+	}
+	return int(first&0x7f) | int(second)<<7, at + 2
 }
 
 func (h *Header) parseIncoming(b []byte, rules *Rules) error {
@@ -116,17 +162,16 @@ func (h *Header) checkHeader(size int, rules *Rules) error {
 	return fmt.Errorf("%w: %s", ErrInvalidRecord, problem)
 }
 
-func (rules *Rules) allows(r *Record) bool {
-	return (r.Key != nil || !rules.RequireKey) &&
-		(r.Timestamp >= rules.EarliestTime && r.Timestamp <= rules.LatestTime || r.Timestamp == -1)
+func (rules *Rules) allows(hasKey bool, timestamp int64) bool {
+	return (hasKey || !rules.RequireKey) && (timestamp >= rules.EarliestTime && timestamp <= rules.LatestTime || timestamp == -1)
 }
 
-func (rules *Rules) refusal(r *Record, index int32) error {
-	if r.Key == nil && rules.RequireKey {
+func (rules *Rules) refusal(hasKey bool, timestamp int64, index int32) error {
+	if !hasKey && rules.RequireKey {
 		return fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalidRecord, index)
 	}
 	return fmt.Errorf("%w: record %d has timestamp %d, outside [%d, %d]",
-		ErrInvalidTimestamp, index, r.Timestamp, rules.EarliestTime, rules.LatestTime)
+		ErrInvalidTimestamp, index, timestamp, rules.EarliestTime, rules.LatestTime)
 }
 
 func (rules *Rules) tooLarge(size int) error {
@@ -160,8 +205,8 @@ func (h *Header) rebuild(body []byte, target codec.Codec, rules *Rules) ([]byte,
 func (h *Header) upgrade(b []byte, rules *Rules) ([]byte, error) {
 	w := NewBuilder(Anonymous(0), HeaderSize+len(b))
 	add := func(r *Record) error {
-		if !rules.allows(r) {
-			return rules.refusal(r, w.Header.Count)
+		if !rules.allows(r.Key != nil, r.Timestamp) {
+			return rules.refusal(r.Key != nil, r.Timestamp, w.Header.Count)
 		}
 		if len(w.buf)+len(r.Key)+len(r.Value) > MaxIncomingBytes {
 			return fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxIncomingBytes)

@@ -39,6 +39,10 @@ fetch_sarama() {
 	cd "$here/testdata/sarama" && go build -o "$out/member" .
 }
 
+fetch_classic() {
+	mvn -q -B -f "$here/testdata/kafka-0.10/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory="$PWD"
+}
+
 # Unpacked, not installed: the package would start a service with its own settings.
 fetch_burrow() {
 	apt-get download -qq burrow 2>/dev/null && dpkg-deb -x burrow_*.deb . && rm burrow_*.deb
@@ -47,5 +51,6 @@ fetch_burrow() {
 provide python "confluent-kafka==2.16.2 kafka-python==3.0.13 typing-extensions==4.15.0"
 provide node kafkajs@2.2.4
 provide sarama "$(cat "$here"/testdata/sarama/* | cksum)"
+provide classic "$(cksum <"$here/testdata/kafka-0.10/pom.xml")"
 provide burrow "Debian's package"
 exit $status

@@ -18,7 +18,8 @@ type side struct {
 	*harness.Cluster
 	t      harness.T
 	topics int
-	peak   float64 // MiB, of its largest broker
+	open   []*client // connections being held
+	peak   float64   // MiB, of its largest broker
 }
 
 // contest is both clusters, of the same size.
@@ -29,41 +30,59 @@ type contest struct {
 	sides   [2]*side
 }
 
+const idleMemory, peakMemory = "MiB, idle", "MiB, at its peak"
+
+func memoryLoad(brokers int) string { return fmt.Sprintf("one broker of %d", brokers) }
+
 func measureLoads(t harness.T, o options, results *report) {
 	zookeeper := harness.Start(t, harness.Options{Stock: true}).ZooKeeper
 	for _, size := range []int{1, 3} {
-		chosen := slices.DeleteFunc(slices.Clone(loads), func(l load) bool { return l.brokers != size || !slices.Contains(o.loads, l.name) })
-		if len(chosen) == 0 {
-			continue
+		chosen := slices.DeleteFunc(slices.Concat(loads, otherLoads), func(l load) bool { return l.brokers != size || !slices.Contains(o.loads, l.name) })
+		if len(chosen) > 0 {
+			newContest(t, o, results, zookeeper, size, promptDeletion).runAll(chosen)
 		}
-		c := newContest(t, o, results, zookeeper, size)
-		c.quiet()
-		var idle [2]float64
-		for i, s := range c.sides {
-			idle[i] = s.resident()
-		}
-		for _, l := range chosen {
-			c.run(l)
-		}
-		for i, s := range c.sides {
-			results.add(fmt.Sprintf("memory of one broker of %d", size), i, figure{"MiB, idle", idle[i]}, figure{"MiB, at its peak", s.peak})
-			for _, b := range s.Brokers {
-				b.Kill()
-			}
-		}
+	}
+	if slices.Contains(o.loads, partitionsLoad) {
+		measurePartitions(t, o, results, zookeeper)
+	}
+	if slices.Contains(o.loads, scaleLoad) {
+		measureScale(t, o, results, zookeeper)
 	}
 	if slices.Contains(o.loads, machineLoad) {
 		measureMachine(t, o, results)
 	}
 }
 
-func newContest(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper, size int) *contest {
+func newSide(t harness.T, kind harness.Kind, size int, zookeeper *harness.ZooKeeper, settings map[string]string) *side {
+	return &side{t: t, Cluster: harness.Start(t, harness.Options{Brokers: harness.Brokers(size, kind), ZooKeeper: zookeeper, Settings: settings, Stock: true})}
+}
+
+func newContest(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper, size int, settings map[string]string) *contest {
 	c := &contest{t: t, o: o, results: results}
 	for i, kind := range kinds {
-		c.sides[i] = &side{t: t, Cluster: harness.Start(t, harness.Options{Brokers: harness.Brokers(size, kind),
-			ZooKeeper: zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size)), Settings: promptDeletion, Stock: true})}
+		c.sides[i] = newSide(t, kind, size, zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size)), settings)
 	}
 	return c
+}
+
+func (c *contest) kill() {
+	for _, s := range c.sides {
+		for _, b := range s.Brokers {
+			b.Kill()
+		}
+	}
+}
+
+func (c *contest) runAll(loads []load) {
+	defer c.kill()
+	c.quiet()
+	idle := [2]float64{c.sides[0].resident(), c.sides[1].resident()}
+	for _, l := range loads {
+		c.run(l)
+	}
+	for i, s := range c.sides {
+		c.results.add(memoryLoad(len(s.Brokers)), i, figure{idleMemory, idle[i]}, figure{peakMemory, s.peak})
+	}
 }
 
 func (c *contest) run(l load) {
@@ -72,12 +91,17 @@ func (c *contest) run(l load) {
 			c.warmUp(l, i)
 		}
 	}
+	c.inTurns(func(contestant int, label string) { c.results.add(l.name, contestant, c.turn(l, contestant, label)...) })
+	c.results.note("%s: %s.", l.name, l.about)
+}
+
+// inTurns alternates who goes first.
+func (c *contest) inTurns(turn func(contestant int, label string)) {
 	for round := range c.o.rounds {
 		for _, i := range []int{round % 2, 1 - round%2} {
-			c.results.add(l.name, i, c.turn(l, i, fmt.Sprintf("round %d", round+1))...)
+			turn(i, fmt.Sprintf("round %d", round+1))
 		}
 	}
-	c.results.note("%s: %s.", l.name, l.about)
 }
 
 // warmUp gives turns until three in a row bring no gain in either of the load's

@@ -38,12 +38,18 @@ var loads = []load{
 		about: "one record from a producer to a waiting consumer, with 3 replicas"},
 }
 
-func loadNames() (names []string) {
+func namesOf(loads []load) (names []string) {
 	for _, l := range loads {
 		names = append(names, l.name)
 	}
-	return append(names, machineLoad)
+	return names
 }
+
+// The loads that have targets run by default.
+var (
+	usualNames = append(namesOf(loads), partitionsLoad, machineLoad)
+	otherNames = append(namesOf(otherLoads), scaleLoad)
+)
 
 // shape describes a batch.
 type shape struct {

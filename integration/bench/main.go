@@ -8,10 +8,12 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -33,7 +35,8 @@ var kinds = [2]harness.Kind{harness.Klamm, harness.Java}
 
 func main() {
 	var o options
-	loads := flag.String("loads", strings.Join(loadNames(), ","), "the loads to run, with commas between")
+	loads := flag.String("loads", strings.Join(usualNames, ","), "the loads to run, with commas between; there are also "+strings.Join(otherNames, ","))
+	chart := flag.String("chart", "bin/performance.svg", "where to draw the loads that have targets")
 	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
 	flag.IntVar(&o.warmUps, "warm-ups", 30, "the most turns a broker gets for its figures to settle")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
@@ -58,12 +61,26 @@ func main() {
 	if !passed {
 		os.Exit(1)
 	}
+	if err := draw(&results, *chart); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func draw(results *report, path string) error {
+	var svg bytes.Buffer
+	if results.chart(&svg); svg.Len() == 0 {
+		return nil
+	}
+	fmt.Fprintln(os.Stderr, "drawing", path)
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, svg.Bytes(), 0o644))
 }
 
 func (o options) check() error {
+	known := slices.Concat(usualNames, otherNames)
 	for _, name := range o.loads {
-		if !slices.Contains(loadNames(), name) {
-			return fmt.Errorf("there is no load %q; choose from %s", name, strings.Join(loadNames(), ", "))
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no load %q; choose from %s", name, strings.Join(known, ", "))
 		}
 	}
 	if os.Getenv("HARNESS_BROKER") != "" {

@@ -39,7 +39,7 @@ func (r *report) note(format string, args ...any) {
 }
 
 func (r *report) print(w io.Writer) {
-	table := [][5]string{{"Load", "Figure", "klamm", "Kafka 3.9", "klamm / Kafka"}, {"---", "---", "---", "---", "---"}}
+	table := [][6]string{{"Load", "Figure", "klamm", "Kafka 3.9", "klamm / Kafka", "Target"}, {"---", "---", "---", "---", "---", "---"}}
 	for i, row := range r.rows {
 		load, ratio := row.load, "-"
 		if i > 0 && r.rows[i-1].load == load {
@@ -48,9 +48,13 @@ func (r *report) print(w io.Writer) {
 		if ours, theirs := row.samples[0], row.samples[1]; len(ours) > 0 && len(theirs) > 0 {
 			ratio = number(median(ours) / median(theirs))
 		}
-		table = append(table, [5]string{load, row.figure, summary(row.samples[0]), summary(row.samples[1]), ratio})
+		target := ""
+		if v, ok := row.verdict(); ok {
+			target = v.String()
+		}
+		table = append(table, [6]string{load, row.figure, summary(row.samples[0]), summary(row.samples[1]), ratio, target})
 	}
-	var widths [5]int
+	var widths [6]int
 	for _, line := range table {
 		for i, cell := range line {
 			widths[i] = max(widths[i], len(cell))

@@ -17,8 +17,20 @@ func TestReportShowsMediansSpreadAndRatio(t *testing.T) {
 	var out strings.Builder
 	r.print(&out)
 	got := strings.Join(strings.Fields(out.String()), " ")
-	want := "| bulk | records/s | 3.00 M (2.00 M to 9.00 M) | 600 k (400 k to 800 k) | 5.00 | | | ms | - | 0.0457 | - |"
+	want := "| bulk | records/s | 3.00 M (2.00 M to 9.00 M) | 600 k (400 k to 800 k) | 5.00 | at least 1.5: met | | | ms | - | 0.0457 | - | |"
 	if !strings.HasSuffix(got, want) {
 		t.Errorf("got\n%s\nwant it to end with\n%s", got, want)
+	}
+}
+
+func TestAMissedTargetShowsInTableAndChart(t *testing.T) {
+	var r report
+	r.add("start", 0, figure{"ms", 200})
+	r.add("start", 1, figure{"ms", 2000})
+	var table, chart strings.Builder
+	r.print(&table)
+	r.chart(&chart)
+	if !strings.Contains(table.String(), "at most 0.05: **missed**") || !strings.Contains(chart.String(), `fill="#e8833a"`) || !strings.Contains(chart.String(), ">10.0×<") {
+		t.Errorf("got\n%s\n%s", &table, &chart)
 	}
 }

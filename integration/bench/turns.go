@@ -76,18 +76,17 @@ func (t *turn) timed(clients []*client, work func(c *client, deadline time.Time)
 		counts[c.partition], err = work(c, start.Add(t.length))
 		return err
 	})
-	wall, cpu := time.Since(start).Seconds(), (t.cpu() - cpuBefore).Seconds()
+	wall, cpu := time.Since(start), t.cpu()-cpuBefore
 	records := 0.0
 	for _, count := range counts {
 		records += float64(count)
 	}
 	batch := clients[0].batch
-	return []figure{
-		{"records/s", records / wall},
-		{"records per broker CPU second", records / cpu},
-		{"MB/s", records / float64(batch.Records()) * float64(len(batch)) / 1e6 / wall},
-		{"broker cores in use", cpu / wall},
-	}
+	return append(rates(records, wall, cpu), figure{"MB/s", records / float64(batch.Records()) * float64(len(batch)) / 1e6 / wall.Seconds()})
+}
+
+func rates(records float64, wall, cpu time.Duration) []figure {
+	return []figure{{perSecond, records / wall.Seconds()}, {perCPUSecond, records / cpu.Seconds()}}
 }
 
 // verify reads back all that was written, compares it, and closes the clients.
@@ -221,14 +220,21 @@ func latency(t *turn) []figure {
 
 func restart(t *turn) []figure {
 	clients := t.connect(shape{100, 1, nil}.encode())
-	clients[0].Close()
 	t.quiet()
+	elapsed := t.restartUntilWritten(clients[0])
+	t.verify(clients)
+	return []figure{{"ms", milliseconds(elapsed)}}
+}
+
+// restartUntilWritten stops the only broker, and returns the time from its launch to an acknowledgement.
+func (t *turn) restartUntilWritten(c *client) time.Duration {
+	c.Close()
 	broker := t.Brokers[0]
 	broker.Stop()
 	start := time.Now()
 	broker.Launch()
 	for deadline := start.Add(harness.Patience); ; time.Sleep(time.Millisecond) {
-		err := clients[0].write(1, 1, deadline.Add(time.Second))
+		err := c.write(1, 1, deadline.Add(time.Second))
 		if err == nil {
 			break
 		}
@@ -238,8 +244,7 @@ func restart(t *turn) []figure {
 	}
 	elapsed := time.Since(start)
 	broker.WaitStarted()
-	t.verify(clients)
-	return []figure{{"ms", milliseconds(elapsed)}}
+	return elapsed
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -31,4 +33,17 @@ func memory(pid int) (now, peak float64, err error) {
 		}
 	}
 	return now / 1024, peak / 1024, nil
+}
+
+// dropFromCache syncs a folder's files and evicts them from the page cache.
+func dropFromCache(dir string) error {
+	names, err := filepath.Glob(filepath.Join(dir, "*.log"))
+	for _, name := range names {
+		file, openErr := os.Open(name)
+		if openErr != nil {
+			return openErr
+		}
+		err = errors.Join(err, file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
+	}
+	return err
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"strconv"
@@ -30,4 +31,8 @@ func cpuTime(pid int) (time.Duration, error) {
 func memory(pid int) (now, peak float64, err error) {
 	err = ps(pid, "rss", "%f", &now)
 	return now / 1024, now / 1024, err
+}
+
+func dropFromCache(string) error {
+	return errors.New("the cold load needs Linux to evict files from the page cache")
 }

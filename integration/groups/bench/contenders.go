@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -67,8 +68,11 @@ func committers(t harness.T, c *harness.Cluster) *contender {
 		for p := range int32(partitions) {
 			g.request.Topics[0].Partitions = append(g.request.Topics[0].Partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: p})
 		}
-		found := admin.FindGroupCoordinators(harness.Context(t), g.request.Group)[g.request.Group]
-		harness.Check(t, found.Err)
+		var found kadm.FindCoordinatorResponse
+		harness.Eventually(t, "a coordinator", func() error {
+			found = admin.FindGroupCoordinators(harness.Context(t), g.request.Group)[g.request.Group]
+			return found.Err
+		})
 		g.conn = wire.New(c.Broker(found.NodeID).Addr(), harness.Patience)
 		t.Cleanup(g.conn.Close)
 		harness.Eventually(t, "a first commit", g.commit)

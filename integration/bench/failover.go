@@ -25,9 +25,9 @@ func measureFailover(t harness.T, o options, results *report) {
 				if j == 0 {
 					victim = c.Others(victim)[0]
 				}
-				stall := milliseconds(failOver(t, c, fmt.Sprintf("round-%d-%d", round, j), victim))
-				t.Logf("%-28s %-5s round %d: %s ms", name, kind, round+1, number(stall))
-				results.add(name, i, figure{"ms until writes resume", stall})
+				stall := failOver(t, c, fmt.Sprintf("round-%d-%d", round, j), victim).Seconds()
+				t.Logf("%-28s %-5s round %d: %s s", name, kind, round+1, number(stall))
+				results.add(name, i, figure{"seconds until writes resume", stall})
 			}
 		}
 		for _, b := range c.Brokers {

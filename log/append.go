@@ -34,7 +34,7 @@ func (l *Log) Validate(records []byte, origin Origin, produceVersion int16) (Val
 	config := l.config.Load()
 	rules := batch.Rules{
 		MaxBytes: config.MaxMessageBytes, EarliestTime: math.MinInt64, LatestTime: math.MaxInt64,
-		Levels: config.levels(), RequireKey: config.Compact, Internal: origin == FromCoordinator,
+		Levels: config.levels(), RequireKey: config.Compact, Internal: origin == FromCoordinator, LogAppendTime: config.LogAppendTime,
 		AllowLegacy: produceVersion >= 0 && produceVersion < firstVersionOfFormat2,
 		AllowZstd:   produceVersion < 0 || produceVersion >= firstVersionOfZstd,
 	}

@@ -241,6 +241,7 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 }
 
 func TestAFlippedBitInAnIndexChangesNoAnswer(t *testing.T) {
+	t.Parallel()
 	sample := stopped(t, true)
 	for _, name := range slices.Concat(sample.names(testFolder, ".index"), sample.names(testFolder, ".timeindex")) {
 		for at := range sample.file(name) {

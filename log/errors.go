@@ -40,3 +40,12 @@ var (
 	// ErrClosed means the log was closed or deleted.
 	ErrClosed = errors.New("log is closed")
 )
+
+// BadRecords returns the indexes of the records, the first 1,000 at most, that
+// an error from Validate blames. It is nil if the batch as a whole is at fault.
+func BadRecords(err error) []int32 {
+	if refusal, ok := errors.AsType[*batch.Refusal](err); ok {
+		return refusal.Records
+	}
+	return nil
+}

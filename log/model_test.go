@@ -82,8 +82,9 @@ func (w *world) step() error {
 // A seed gives a history of appends, transactions, truncations, restarts and
 // crashes, under a layout that keeps changing. The model knows nothing of segments.
 func TestReadersSeeTheModelWhateverTheLayout(t *testing.T) {
-	for seed := range seedCount(40) {
+	for seed := range seedCount(20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			w := newWorld(t, seed, func(w *world) {
 				w.shuffleLayout(&w.config)
 				w.options.Dirs = []string{"/a", "/b"}

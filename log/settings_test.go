@@ -193,8 +193,9 @@ func (w *world) wantAfterCleaning(want string) {
 
 func TestCompactionKeepsATombstoneForDeleteRetention(t *testing.T) {
 	w := newWorld(t, 1, compacted)
-	_, err := appendTo(w.l, EncodeBatch([]Record{{Value: []byte("no key")}}), FromClient)
+	_, err := appendTo(w.l, EncodeBatch([]Record{{}, {Key: []byte("k")}, {Value: []byte("no key")}}), FromClient)
 	w.wantError(err, ErrInvalidRecord)
+	w.wantEqual("the records to blame", BadRecords(err), []int32{0, 2})
 	w.addAll("a=1 b=1 a=2 b= a=3")
 	w.wantAfterCleaning("a=2 b= a=3")
 	w.advance(9999 * time.Millisecond)

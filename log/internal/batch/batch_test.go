@@ -51,6 +51,7 @@ func TestValidateKeepsOrRepairsWhatClientsSend(t *testing.T) {
 		"no highest timestamp": func(b *batch, _ []kmsg.Record) { b.MaxTimestamp = -1 },
 		"unnumbered records":   func(_ *batch, r []kmsg.Record) { r[1].OffsetDelta, r[2].OffsetDelta = 0, 0 },
 		"a delete horizon":     func(b *batch, _ []kmsg.Record) { b.Attributes |= FlagDeleteHorizon },
+		"append time":          func(b *batch, _ []kmsg.Record) { b.Attributes |= FlagLogAppendTime },
 	} {
 		for c := codec.None; c <= codec.Zstd; c++ {
 			var h Header
@@ -74,7 +75,8 @@ func TestValidateRefuses(t *testing.T) {
 		want  error
 	}{
 		"nothing":          {nil, ErrInvalidRecord},
-		"half a batch":     {good[:len(good)-1], ErrCorrupt},
+		"half a batch":     {good[:len(good)-1], ErrInvalidRecord},
+		"zeros":            {make([]byte, 100), ErrCorrupt},
 		"a flipped bit":    {append(slices.Clone(good[:len(good)-1]), 1), ErrCorrupt},
 		"format 3":         {with(func(b *batch) { b.Magic = 3 }), ErrCorrupt},
 		"two batches":      {slices.Concat(good, good), ErrInvalidRecord},
@@ -88,7 +90,6 @@ func TestValidateRefuses(t *testing.T) {
 		"control records":  {with(func(b *batch) { b.Attributes = FlagControl }), ErrInvalidRecord},
 		"codec 5":          {with(func(b *batch) { b.Attributes = 5 }), ErrInvalidRecord},
 		"bad gzip":         {with(func(b *batch) { b.Attributes = 1 }), ErrInvalidRecord},
-		"append time":      {with(func(b *batch) { b.Attributes = FlagLogAppendTime }), ErrInvalidTimestamp},
 		"a bomb":           {with(func(b *batch) { b.Attributes, b.Records = 4, bomb }), ErrTooLarge},
 	} {
 		var h Header
@@ -97,7 +98,10 @@ func TestValidateRefuses(t *testing.T) {
 		}
 	}
 	rules := lenient()
-	rules.AllowZstd = false
+	rules.AllowZstd, rules.LogAppendTime = false, true
+	if _, err := new(Header).Validate(with(func(b *batch) { b.Attributes = FlagLogAppendTime }), rules); !errors.Is(err, ErrInvalidTimestamp) {
+		t.Errorf("a client's append time where the broker sets it: %v", err)
+	}
 	if _, err := new(Header).Validate(foreign(codec.Zstd, nil), rules); !errors.Is(err, ErrUnsupportedCompression) {
 		t.Errorf("zstd in an old request: %v", err)
 	}

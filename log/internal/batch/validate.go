@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -18,6 +19,7 @@ type Rules struct {
 	Codec                                        codec.Codec
 	ForceCodec                                   bool
 	RequireKey, AllowLegacy, AllowZstd, Internal bool
+	LogAppendTime                                bool
 }
 
 // inflating bounds how many batches are held decompressed at once.
@@ -42,6 +44,9 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 	if err := h.checkHeader(len(b), rules); err != nil {
 		return nil, err
 	}
+	// Tools that mirror whole batches pass on flags that only a broker may set.
+	sent := h.Attributes
+	h.Attributes &^= FlagLogAppendTime | FlagDeleteHorizon
 	body, buf, err := h.body(b, MaxIncomingBytes)
 	if err != nil {
 		return nil, err
@@ -55,9 +60,8 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 	if target := rules.target(h.Codec()); !numbered || target != h.Codec() && !h.Has(FlagControl) {
 		return h.rebuild(body, target, rules)
 	}
-	if maxTime != h.MaxTimestamp || h.Has(FlagDeleteHorizon) {
+	if maxTime != h.MaxTimestamp || h.Attributes != sent {
 		h.MaxTimestamp = maxTime
-		h.Attributes &^= FlagDeleteHorizon
 		h.Seal(b)
 	}
 	return b, nil
@@ -66,6 +70,7 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 // checkRecords returns the highest timestamp, and whether the offsets count up from zero.
 func (h *Header) checkRecords(body []byte, rules *Rules) (maxTime int64, numbered bool, err error) {
 	var r Record
+	var refused *Refusal
 	at, maxTime, numbered := 0, int64(math.MinInt64), true
 	for i := range h.Count {
 		next, timeDelta, hasKey := skim(body, at, i)
@@ -77,12 +82,15 @@ func (h *Header) checkRecords(body []byte, rules *Rules) (maxTime int64, numbere
 			timestamp, hasKey, numbered = r.Timestamp, r.Key != nil, numbered && r.Offset == int64(i)
 		}
 		if !rules.allows(hasKey, timestamp) {
-			return 0, false, rules.refusal(hasKey, timestamp, i)
+			refused = rules.refuse(refused, hasKey, timestamp, i)
 		}
 		at, maxTime = next, max(maxTime, timestamp)
 	}
 	if at != len(body) {
 		return 0, false, errSurplus(h.Count)
+	}
+	if refused != nil {
+		return 0, false, refused
 	}
 	return maxTime, numbered, nil
 }
@@ -121,10 +129,11 @@ func twoBytes(first, second byte, at int) (value, next int) {
 }
 
 func (h *Header) parseIncoming(b []byte, rules *Rules) error {
-	if err := h.ParseWhole(b); err != nil {
+	switch err := h.ParseWhole(b); {
+	case errors.Is(err, ErrShort):
+		return fmt.Errorf("%w: the batch is cut short", ErrInvalidRecord) // Resending would not help.
+	case err != nil:
 		return err
-	}
-	switch {
 	case int64(h.Size) > rules.MaxBytes:
 		return rules.tooLarge(h.Size)
 	case h.Magic < 2 && !rules.AllowLegacy:
@@ -133,7 +142,7 @@ func (h *Header) parseIncoming(b []byte, rules *Rules) error {
 		return fmt.Errorf("%w: unknown compression type %d", ErrInvalidRecord, h.Codec())
 	case h.Codec() == codec.Zstd && !rules.AllowZstd:
 		return fmt.Errorf("%w: zstd needs Produce version 7", ErrUnsupportedCompression)
-	case h.Has(FlagLogAppendTime):
+	case h.Has(FlagLogAppendTime) && rules.LogAppendTime:
 		return fmt.Errorf("%w: only the broker may set the timestamp type LogAppendTime", ErrInvalidTimestamp)
 	}
 	return nil
@@ -166,12 +175,22 @@ func (rules *Rules) allows(hasKey bool, timestamp int64) bool {
 	return (hasKey || !rules.RequireKey) && (timestamp >= rules.EarliestTime && timestamp <= rules.LatestTime || timestamp == -1)
 }
 
-func (rules *Rules) refusal(hasKey bool, timestamp int64, index int32) error {
-	if !hasKey && rules.RequireKey {
-		return fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalidRecord, index)
+// refuse adds a record to a refusal, which may be nil. As in Kafka, a bad timestamp outranks a missing key.
+func (rules *Rules) refuse(r *Refusal, hasKey bool, timestamp int64, index int32) *Refusal {
+	if r == nil {
+		r = new(Refusal)
 	}
-	return fmt.Errorf("%w: record %d has timestamp %d, outside [%d, %d]",
-		ErrInvalidTimestamp, index, timestamp, rules.EarliestTime, rules.LatestTime)
+	if len(r.Records) < maxRefused {
+		r.Records = append(r.Records, index)
+	}
+	switch lacksKey := !hasKey && rules.RequireKey; {
+	case lacksKey && r.error == nil:
+		r.error = fmt.Errorf("%w: record %d has no key, which a compacted topic needs", ErrInvalidRecord, index)
+	case !lacksKey && !errors.Is(r.error, ErrInvalidTimestamp):
+		r.error = fmt.Errorf("%w: record %d has timestamp %d, outside [%d, %d]",
+			ErrInvalidTimestamp, index, timestamp, rules.EarliestTime, rules.LatestTime)
+	}
+	return r
 }
 
 func (rules *Rules) tooLarge(size int) error {
@@ -187,9 +206,7 @@ func (rules *Rules) target(sent codec.Codec) codec.Codec {
 
 // rebuild renumbers the checked records in body and compresses them with target.
 func (h *Header) rebuild(body []byte, target codec.Codec, rules *Rules) ([]byte, error) {
-	template := *h
-	template.Attributes &^= FlagDeleteHorizon
-	w := NewBuilder(template, HeaderSize+len(body))
+	w := NewBuilder(*h, HeaderSize+len(body))
 	err := h.eachIn(body, func(r *Record) error {
 		r.Offset = int64(w.Header.Count)
 		w.Add(r)
@@ -206,7 +223,7 @@ func (h *Header) upgrade(b []byte, rules *Rules) ([]byte, error) {
 	w := NewBuilder(Anonymous(0), HeaderSize+len(b))
 	add := func(r *Record) error {
 		if !rules.allows(r.Key != nil, r.Timestamp) {
-			return rules.refusal(r.Key != nil, r.Timestamp, w.Header.Count)
+			return rules.refuse(nil, r.Key != nil, r.Timestamp, w.Header.Count)
 		}
 		if len(w.buf)+len(r.Key)+len(r.Value) > MaxIncomingBytes {
 			return fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxIncomingBytes)

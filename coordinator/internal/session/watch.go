@@ -14,19 +14,28 @@ type Watch struct {
 	Children bool // the list of children, not the data
 }
 
+// interest is what an armed watch waits for.
+type interest int8
+
+const (
+	unarmed interest = iota
+	changes
+	changesOrCreation
+)
+
 // Watcher reads znodes and tells its owner which of those reads have gone
 // stale. A watch fires once; reading again renews it. Different paths may be
 // read concurrently, one path may not. The session's mutex guards the maps.
 type Watcher struct {
 	session *Session
 	signal  chan struct{}
-	armed   map[Watch]bool // the library leaks a channel each time a live watch is set again
+	armed   map[Watch]interest // the library leaks a channel each time a live watch is set again
 	stale   map[Watch]bool
 }
 
 // NewWatcher returns a Watcher that is good until the session ends. Close it.
 func (s *Session) NewWatcher() *Watcher {
-	w := &Watcher{session: s, signal: make(chan struct{}, 1), armed: map[Watch]bool{}, stale: map[Watch]bool{}}
+	w := &Watcher{session: s, signal: make(chan struct{}, 1), armed: map[Watch]interest{}, stale: map[Watch]bool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.watchers[w] = struct{}{}
@@ -56,7 +65,7 @@ func (w *Watcher) Stale() map[Watch]bool {
 func (w *Watcher) Get(ctx context.Context, path string) (Node, error) {
 	s, watch := w.session, Watch{Path: path}
 	for {
-		fresh := w.arm(watch)
+		fresh := w.arm(watch, changesOrCreation)
 		node, err := s.get(ctx, path, fresh)
 		if errors.Is(err, ErrNoNode) {
 			if !fresh {
@@ -81,7 +90,7 @@ func (w *Watcher) Get(ctx context.Context, path string) (Node, error) {
 // GetExisting is Get for a znode whose creation is of no interest: a missing one leaves no watch behind.
 func (w *Watcher) GetExisting(ctx context.Context, path string) (Node, error) {
 	watch := Watch{Path: path}
-	node, err := w.session.get(ctx, path, w.arm(watch))
+	node, err := w.session.get(ctx, path, w.arm(watch, changes))
 	if err != nil {
 		w.disarm(watch)
 	}
@@ -94,7 +103,7 @@ func (w *Watcher) GetExisting(ctx context.Context, path string) (Node, error) {
 // Children lists and watches a znode's children. ErrNoNode sets no watch.
 func (w *Watcher) Children(ctx context.Context, path string) ([]string, error) {
 	watch := Watch{Path: path, Children: true}
-	names, err := w.session.children(ctx, path, w.arm(watch))
+	names, err := w.session.children(ctx, path, w.arm(watch, changes))
 	if err != nil {
 		w.disarm(watch)
 	}
@@ -117,11 +126,11 @@ func (s *Session) anchor(ctx context.Context, needed bool) error {
 	return err
 }
 
-func (w *Watcher) arm(watch Watch) (fresh bool) {
+func (w *Watcher) arm(watch Watch, in interest) (fresh bool) {
 	w.session.mu.Lock()
 	defer w.session.mu.Unlock()
-	fresh = !w.armed[watch]
-	w.armed[watch] = true
+	fresh = w.armed[watch] == unarmed
+	w.armed[watch] = in
 	return fresh
 }
 
@@ -135,15 +144,20 @@ func (w *Watcher) fired(event zk.EventType, path string) {
 	data := event == zk.EventNodeCreated || event == zk.EventNodeDataChanged || event == zk.EventNodeDeleted
 	children := event == zk.EventNodeChildrenChanged || event == zk.EventNodeDeleted
 	for watch, hit := range map[Watch]bool{{Path: path}: data, {Path: path, Children: true}: children} {
-		if hit && w.armed[watch] {
+		if hit && w.armed[watch] != unarmed {
 			delete(w.armed, watch)
 			w.markStale(watch)
 		}
 	}
 }
 
+// reconnected does not rely on a restored watch for creation: the next read may
+// find a znode that is gone again before the server looks, and nothing would fire.
 func (w *Watcher) reconnected() {
-	for watch := range w.armed {
+	for watch, in := range w.armed {
+		if in == changesOrCreation {
+			delete(w.armed, watch)
+		}
 		w.markStale(watch)
 	}
 }

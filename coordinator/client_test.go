@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -119,6 +120,8 @@ func concurrentConfigEdits(t *testing.T, c *cluster) {
 	expectError(t, c.admin.UpdateConfig(t.Context(), "brokers", "1", func(map[string]string) (map[string]string, error) { return nil, refusal }), refusal)
 	expectError(t, c.setConfig("topics", "none", "a", "1"), coordinator.ErrNoTopic)
 	expect(t, "notices", c.node(znode.ConfigChangesPath).Stat.NumChildren, 8)
+	c.admin.PurgeNotices(t.Context(), c.session(), time.Now().Add(time.Minute))
+	expect(t, "notices once they are old", c.node(znode.ConfigChangesPath).Stat.NumChildren, 0)
 }
 
 func configWatch(t *testing.T, c *cluster) {

@@ -42,6 +42,7 @@ type cluster struct {
 
 // scenarios runs each function against a cluster of its own, all on one ZooKeeper.
 func scenarios(t *testing.T, all map[string]func(*testing.T, *cluster)) {
+	t.Parallel()
 	server := zktest.Start(t)
 	for name, scenario := range all {
 		t.Run(name, func(t *testing.T) {

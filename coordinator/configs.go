@@ -54,7 +54,7 @@ func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(
 			return fmt.Errorf("topic %s: %w", name, ErrNoTopic)
 		}
 		if err == nil {
-			c.purgeNotices(ctx, s)
+			c.purgeNotices(ctx, s, time.Now().Add(-noticeLifetime))
 		}
 		return err
 	})
@@ -76,14 +76,14 @@ func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*s
 	})
 }
 
-// purgeNotices removes the oldest notices if they have had their time. Failing at it harms nobody.
-func (c *Client) purgeNotices(ctx context.Context, s *session.Session) {
+// purgeNotices removes the oldest notices if they were made before that time. Failing at it harms nobody.
+func (c *Client) purgeNotices(ctx context.Context, s *session.Session, before time.Time) {
 	names, err := s.Children(ctx, znode.ConfigChangesPath)
 	var expired []session.Op
 	for _, name := range names[:min(len(names), noticesPerPurge)] {
 		path := znode.ConfigChangesPath + "/" + name
 		stat, err := s.Stat(ctx, path)
-		if err != nil || time.Since(time.UnixMilli(stat.Ctime)) < noticeLifetime {
+		if err != nil || stat.Ctime >= before.UnixMilli() {
 			break
 		}
 		expired = append(expired, session.Delete(path, session.AnyVersion))

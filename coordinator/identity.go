@@ -11,7 +11,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// ClusterID returns the cluster's id, and draws one if it has none yet.
+// ClusterID returns the cluster's id, and draws one if it has none yet. From
+// then on the Client treats a ZooKeeper with another id, or none, as unavailable.
 func (c *Client) ClusterID(ctx context.Context) (id string, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
 		node, err := s.Get(ctx, znode.ClusterIDPath)
@@ -26,6 +27,7 @@ func (c *Client) ClusterID(ctx context.Context) (id string, err error) {
 		if id, err = znode.DecodeClusterID(node.Data); err != nil {
 			return fmt.Errorf("%s is malformed: %w", znode.ClusterIDPath, err)
 		}
+		c.keeper.Pin(znode.ClusterIDPath, node.Data)
 		return nil
 	})
 	return id, err

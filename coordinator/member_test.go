@@ -278,6 +278,7 @@ func sparedBrokers(t *testing.T, c *cluster) {
 
 // The outage outlasts every session, and the restarted server still holds the old sessions' znodes.
 func TestClusterConvergesAfterZooKeeperReturns(t *testing.T) {
+	t.Parallel()
 	config := zktest.NewConfig(t)
 	server := zktest.StartWith(t, config)
 	c := newCluster(t, server.Addr())
@@ -294,4 +295,35 @@ func TestClusterConvergesAfterZooKeeperReturns(t *testing.T) {
 	c.createTopic("after", []int32{2})
 	c.awaitLeadership("after", "leader 2 isr [2]", one, two)
 	c.awaitLeadership("before", "leader 1 isr [1]", one, two)
+}
+
+func TestBrokerStaysOutOfAZooKeeperThatLostItsData(t *testing.T) {
+	t.Parallel()
+	config := zktest.NewConfig(t)
+	server := zktest.StartWith(t, config)
+	c := newCluster(t, server.Addr())
+	c.sessionTimeout = briefSession
+	one := c.prepare(1, 0)
+	_, err := one.client.ClusterID(t.Context())
+	c.must(err)
+	one.started(false)
+	c.createTopic("t", []int32{1})
+	c.awaitLeadership("t", "leader 1 isr [1]", one)
+	c.must(server.Kill())
+	c.awaitLog("session ended")
+
+	empty := config
+	empty.Dir = t.TempDir()
+	server = zktest.StartWith(t, empty)
+	other := newCluster(t, server.Addr()) // makes the chroot and base paths again
+	c.awaitLog("ZooKeeper has lost this cluster's data")
+	_, err = one.client.CreateTopic(t.Context(), "t", [][]int32{{1}}, nil)
+	expectError(t, err, coordinator.ErrUnavailable)
+	expect(t, "registrations", other.node(znode.BrokersPath).Stat.Cversion, 0)
+	c.must(server.Kill())
+
+	epoch := one.BrokerEpoch()
+	zktest.StartWith(t, config)
+	c.await("it has a new epoch", func() bool { return one.BrokerEpoch() > epoch })
+	c.awaitLeadership("t", "leader 1 isr [1]", c.controller(one))
 }

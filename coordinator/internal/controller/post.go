@@ -131,6 +131,9 @@ func (c courier) deliver(ctx context.Context, m plan.Message) {
 		}
 		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.Answered(now, m, response) }
 	}
+	if ctx.Err() != nil {
+		return
+	}
 	select {
 	case c.events <- event{decide: func(_ context.Context, p *plan.Planner, now time.Time) (plan.Effects, error) {
 		return answer(p, now), nil

@@ -23,11 +23,6 @@ type Seat struct {
 	epoch session.Node
 }
 
-// ReadSeat reads the election's state, and has w fire when /controller changes.
-func ReadSeat(ctx context.Context, s *session.Session, w *session.Watcher) (Seat, error) {
-	return readSeat(ctx, s, w.Get)
-}
-
 // readSeat reads the epoch first, so that a check of its version also vouches for /controller.
 func readSeat(ctx context.Context, s *session.Session, get getFunc) (seat Seat, err error) {
 	if seat.epoch, err = getter(s)(ctx, znode.ControllerEpochPath); err != nil {
@@ -67,8 +62,8 @@ func (seat Seat) vacate() []session.Op {
 // broker must be registered. A seat in its name that it does not hold is its
 // dead predecessor's or an ended session's, and is vacated first.
 func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher) (Seat, error) {
-	for {
-		seat, err := ReadSeat(ctx, s, w)
+	for backoff := (session.Backoff{Limit: time.Second}); ; {
+		seat, err := readSeat(ctx, s, w.Get)
 		var ops []session.Op
 		switch {
 		case err != nil:
@@ -85,7 +80,9 @@ func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Wa
 		default:
 			return seat, nil
 		}
-		if _, err := s.Multi(ctx, ops...); err != nil && !session.IsConflict(err) {
+		if _, err := s.Multi(ctx, ops...); session.IsConflict(err) {
+			session.Pause(ctx, backoff.Next())
+		} else if err != nil {
 			return seat, err
 		}
 	}

@@ -58,7 +58,7 @@ func (r *Registrar) Epoch() int64 { return r.epoch.Load() }
 
 // Maintain registers the broker unless it is, and answers any challenge. Call it again when w fires.
 func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session.Watcher) error {
-	for {
+	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		h, err := readHolder(ctx, r.self.ID, w.GetExisting)
 		if err != nil {
 			return err
@@ -74,6 +74,7 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 			return nil
 		}
 		if session.IsConflict(err) {
+			session.Pause(ctx, backoff.Next())
 			err = errors.Join(s.Sync(ctx), s.EnsurePaths(ctx, znode.BrokersPath, znode.IncarnationsPath, znode.LossesPath))
 		}
 		if err != nil {

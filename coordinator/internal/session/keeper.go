@@ -8,7 +8,9 @@
 package session
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -36,6 +38,13 @@ type Keeper struct {
 	mu       sync.Mutex
 	current  *Session
 	replaced chan struct{} // closed when current changes
+	pinned   pin
+}
+
+// pin is a znode that tells this cluster's ZooKeeper from any other.
+type pin struct {
+	path string
+	data []byte
 }
 
 // Open returns once the first session is established and the chroot exists.
@@ -49,6 +58,7 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
+	close(first.trusted)
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectionTimeout)
 	defer cancel()
 	if err := first.AwaitConnected(ctx); err != nil {
@@ -86,6 +96,14 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 	}
 }
 
+// Pin makes later sessions unavailable until they find that data at that path.
+// An ensemble that has lost its data must not be taken for an empty cluster.
+func (k *Keeper) Pin(path string, data []byte) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.pinned = pin{path, data}
+}
+
 // Close ends the session, which removes its ephemeral nodes if a server can be reached.
 func (k *Keeper) Close() {
 	k.stop()
@@ -113,6 +131,33 @@ func (k *Keeper) renew(life context.Context, s *Session) {
 		k.current = s
 		close(k.replaced)
 		k.replaced = make(chan struct{})
+		pinned := k.pinned
 		k.mu.Unlock()
+		s.verify(life, pinned)
 	}
+}
+
+// verify returns once the session can be trusted, or has ended.
+func (s *Session) verify(ctx context.Context, pinned pin) {
+	ctx, cancel := s.Bind(ctx)
+	defer cancel()
+	for backoff := (Backoff{Limit: 10 * time.Second}); pinned.path != ""; {
+		data, err := callUntrusted(ctx, s, func() ([]byte, error) {
+			data, _, err := s.conn.Get(s.absolute(pinned.path))
+			return data, err
+		})
+		if err == nil && bytes.Equal(data, pinned.data) {
+			break
+		}
+		if errors.Is(err, ErrUnavailable) {
+			backoff.Reset()
+		} else {
+			s.logger.Error().Str("path", pinned.path).Bytes("expected", pinned.data).Bytes("found", data).
+				Msg("ZooKeeper has lost this cluster's data, or is another cluster's; writing nothing to it until that is put right")
+		}
+		if !Pause(ctx, backoff.Next()) {
+			return
+		}
+	}
+	close(s.trusted)
 }

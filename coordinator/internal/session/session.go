@@ -32,6 +32,8 @@ type Session struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	slots  chan struct{}
+	// trusted is closed once the server is known to hold this cluster.
+	trusted chan struct{}
 	// anchored is set once the session holds a watch that never fires.
 	anchored atomic.Bool
 
@@ -55,7 +57,8 @@ func (l *libraryLogger) Printf(format string, args ...any) {
 func dial(hosts []string, chroot string, config Config) (*Session, error) {
 	s := &Session{
 		chroot: chroot, logger: config.Logger, timeout: config.SessionTimeout,
-		slots: make(chan struct{}, maxCalls), connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
+		slots: make(chan struct{}, maxCalls), trusted: make(chan struct{}),
+		connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.mu.Lock() // events read s.conn
@@ -158,7 +161,6 @@ func (s *Session) wentOnline(server string) {
 		return
 	}
 	s.silence.Stop()
-	// ZooKeeper restores watches, but misses a znode that came and went meanwhile.
 	for w := range s.watchers {
 		w.reconnected()
 	}
@@ -210,40 +212,4 @@ func (s *Session) createChroot(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// call runs one library call, which knows no deadline, on a goroutine that can be left behind.
-func call[T any](ctx context.Context, s *Session, do func() (T, error)) (T, error) {
-	type outcome struct {
-		value T
-		err   error
-	}
-	var zero T
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout())
-	defer cancel()
-	if ctx.Err() != nil {
-		return zero, s.gaveUp(ctx)
-	}
-	// Waiting here keeps calls out of the library's queue, where they would outlive their deadline.
-	if err := s.AwaitConnected(ctx); err != nil {
-		return zero, err
-	}
-	select {
-	case s.slots <- struct{}{}:
-	case <-ctx.Done():
-		return zero, s.gaveUp(ctx)
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		value, err := do()
-		<-s.slots
-		done <- outcome{value, err}
-	}()
-	select {
-	case o := <-done:
-		return o.value, translate(o.err)
-	case <-ctx.Done():
-	case <-s.life.Done():
-	}
-	return zero, s.gaveUp(ctx)
 }

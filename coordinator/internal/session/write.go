@@ -180,7 +180,7 @@ func (s *Session) EnsurePaths(ctx context.Context, paths ...string) error {
 		if !errors.Is(err, ErrNodeExists) && !errors.Is(err, ErrNoNode) {
 			return err
 		}
-		if err := s.Sync(ctx); err != nil { // someone else is at work on the same paths
+		if _, err := s.Stat(ctx, "/"); err != nil { // unless the chroot is gone, someone else is at work on the same paths
 			return err
 		}
 	}

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -28,6 +31,10 @@ const (
 	copyAtLeast = 100_000
 )
 
+// inexplicable matches what no fault excuses. A lost connection, or being fenced by
+// a timeout, is a fair reason for a copier to give up.
+var inexplicable = regexp.MustCompile("INVALID_PRODUCER_ID_MAPPING|UNKNOWN_SERVER_ERROR|INVALID_REQUEST|CORRUPT_MESSAGE|panic")
+
 // transactions feeds a topic that two copier processes, killed every few seconds,
 // copy in transactions. A read_committed consumer must see every input offset once and in order.
 type transactions struct {
@@ -35,8 +42,8 @@ type transactions struct {
 	cluster *harness.Cluster
 	feeder  *kgo.Client
 
-	stopFeeding, stopCopying func()
-	fed, copied, kills       atomic.Int64
+	stopFeeding, stopCopying  func()
+	fed, copied, kills, exits atomic.Int64
 }
 
 // spawn runs loops until the returned function is called or the run ends.
@@ -92,6 +99,8 @@ func (w *transactions) keepCopying(ctx context.Context, name string) {
 		program, err := os.Executable()
 		cmd := exec.Command(program)
 		cmd.Env = append(os.Environ(), copierVariable+"="+name+" "+w.cluster.Bootstrap())
+		var complaint bytes.Buffer
+		cmd.Stderr = &complaint
 		var copier *tether.Process
 		if err == nil {
 			copier, err = tether.Start(cmd)
@@ -104,6 +113,10 @@ func (w *transactions) keepCopying(ctx context.Context, name string) {
 		case <-time.After(2*time.Second + rand.N(6*time.Second)):
 			w.kills.Add(1)
 		case <-copier.Done():
+			w.exits.Add(1)
+			if inexplicable.Match(complaint.Bytes()) {
+				w.t.Errorf("%s", &complaint)
+			}
 		case <-ctx.Done():
 		}
 		copier.Kill()
@@ -159,8 +172,26 @@ func (w *transactions) Verify() {
 		})
 		return err
 	})
+	w.wantOffsetsInZnodes()
 	if fed, copied := w.fed.Load(), w.copied.Load(); fed != copied {
 		w.t.Errorf("%d records went in and %d came out", fed, copied)
 	}
-	w.t.Logf("transactions: %d records copied exactly once, through %d kills of copiers", w.copied.Load(), w.kills.Load())
+	w.t.Logf("transactions: %d records copied exactly once, through %d kills of copiers; %d gave up by themselves",
+		w.copied.Load(), w.kills.Load(), w.exits.Load())
+}
+
+// wantOffsetsInZnodes applies only without Java brokers, which do not write them.
+func (w *transactions) wantOffsetsInZnodes() {
+	if slices.ContainsFunc(w.cluster.Brokers, func(b *harness.Broker) bool { return b.Kind != harness.Klamm }) {
+		return
+	}
+	for partition, end := range w.cluster.EndOffsets(copyInput) {
+		harness.Eventually(w.t, "the copiers' offset in ZooKeeper", func() error {
+			got, err := w.cluster.ZooKeeper.Get(fmt.Sprintf("/consumers/%s/offsets/%s/%d", copyGroup, copyInput, partition))
+			if err == nil && got != strconv.FormatInt(end, 10) {
+				err = fmt.Errorf("partition %d has %s of %d", partition, got, end)
+			}
+			return err
+		})
+	}
 }

@@ -123,7 +123,10 @@ func TestOldSegmentsGoByAgeAndBySize(t *testing.T) {
 	})
 	harness.Eventually(t, "the log is cut to its size", func() error {
 		batches, err := logfile.Read(c.Broker(1).PartitionDir("sized", 0))
-		if size := len(slices.Concat(batches...)); err == nil && (size < retentionBytes || size >= retentionBytes+segmentBytes) {
+		if err != nil {
+			return err
+		}
+		if size := len(slices.Concat(batches...)); size < retentionBytes || size >= retentionBytes+segmentBytes {
 			return fmt.Errorf("it has %d bytes", size)
 		}
 		return onlyLiveSegments(c, "sized")

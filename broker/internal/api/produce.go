@@ -69,7 +69,9 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 			if err != nil {
 				h.logRefusal(call, id, err)
 				reply.fail(id.Topic, out, err)
-				failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
+				if request.Acks == 0 && failure == nil {
+					failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
+				}
 				continue
 			}
 			out.BaseOffset, out.LogAppendTime, out.LogStartOffset = written.FirstOffset, written.LogAppendTime, p.Log().StartOffset()

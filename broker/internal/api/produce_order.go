@@ -1,20 +1,22 @@
 package api
 
 import (
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
-// A log accepts any sequence from a producer that it has never seen. So if a
-// producer's first batch arrives a moment before this broker leads, the batches
-// pipelined behind it would be accepted, and the first never again. The connection
-// therefore remembers a refused first batch, and refuses what follows until it is resent.
+// A log accepts any sequence from a producer that it does not know. So if such a
+// producer's batch is refused for a passing reason, the batches pipelined behind it
+// would be accepted, and it never again. The connection therefore remembers a batch
+// that will be sent again, and refuses what follows it until then.
 
 const (
 	// holdBackFor ends that, in case the producer has resent it elsewhere or given up on it.
@@ -22,36 +24,49 @@ const (
 	maxHeldBack = 10_000
 )
 
-type firstBatch struct {
+type producerPartition struct {
 	partition  log.TopicPartition
 	producerID int64
 }
 
-// refusedFirstBatches is a connection's memory, with the time of each refusal.
-type refusedFirstBatches map[firstBatch]time.Time
+type refusedBatch struct {
+	sequence int32
+	at       time.Time
+}
+
+// refusedBatches is a connection's memory.
+type refusedBatches map[producerPartition]refusedBatch
 
 func noteRefusal(call *server.Call, id log.TopicPartition, records []byte, err error) {
 	producerID, sequence, ok := wire.BatchProducer(records)
-	if !ok || sequence != 0 || !errcode.Kafka(err).Retriable {
+	// The Java producer splits a batch that is too large, and sends the parts.
+	resent := errcode.Kafka(err).Retriable || errors.Is(err, log.ErrBatchTooLarge)
+	if !ok || !resent || len(id.Topic) > metadata.MaxTopicName {
 		return
 	}
-	refused, _ := call.Memory.(refusedFirstBatches)
+	refused, _ := call.Memory.(refusedBatches)
 	if refused == nil || len(refused) >= maxHeldBack {
-		refused = refusedFirstBatches{}
+		refused = refusedBatches{}
 		call.Memory = refused
 	}
-	refused[firstBatch{id, producerID}] = time.Now()
+	if key := (producerPartition{id, producerID}); !refused[key].precedes(sequence) {
+		refused[key] = refusedBatch{sequence, time.Now()}
+	}
+}
+
+func (r refusedBatch) precedes(sequence int32) bool {
+	return r.sequence < sequence && time.Since(r.at) < holdBackFor
 }
 
 func heldBack(call *server.Call, id log.TopicPartition, records []byte) error {
-	refused, _ := call.Memory.(refusedFirstBatches)
+	refused, _ := call.Memory.(refusedBatches)
 	if len(refused) == 0 {
 		return nil
 	}
 	producerID, sequence, _ := wire.BatchProducer(records)
-	key := firstBatch{id, producerID}
-	if at, ok := refused[key]; ok && sequence != 0 && time.Since(at) < holdBackFor {
-		return errcode.New(kerr.NotLeaderForPartition, "the producer's first batch to %s was refused, and must be sent again first", id)
+	key := producerPartition{id, producerID}
+	if refused[key].precedes(sequence) {
+		return errcode.New(kerr.NotLeaderForPartition, "an earlier batch to %s was refused, and must be sent again first", id)
 	}
 	delete(refused, key)
 	return nil

@@ -32,6 +32,9 @@ const (
 	leaderHintVersion   = 16
 )
 
+// maxWait bounds a long poll, during which nobody notices that the client has gone.
+const maxWait = 5 * time.Minute
+
 // maxConvertedBytes bounds a response in an old message format, which is built in memory.
 const maxConvertedBytes = 4 << 20
 
@@ -131,7 +134,10 @@ func (f *poll) run(ctx context.Context) {
 	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
 		return
 	}
-	wait := time.Duration(f.request.MaxWaitMillis) * time.Millisecond
+	if f.reader.IsFollower() && f.session.id != 0 && f.request.SessionEpoch == initialEpoch {
+		return // a follower that hung up before it had the id could never close the session
+	}
+	wait := min(time.Duration(f.request.MaxWaitMillis)*time.Millisecond, maxWait)
 	if f.heldFor > 0 {
 		wait = min(wait, f.heldFor)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 )
 
@@ -48,6 +49,8 @@ type session struct {
 	eager    bool
 	topicIDs bool
 	entries  map[key]*entry
+	// unfit marks a session whose names, which no topic can have, are too long to keep.
+	unfit bool
 	// work holds the entries that the current request reports on.
 	work []*entry
 	wake chan struct{}
@@ -116,6 +119,7 @@ func (e *entry) attach(p *partition.Partition) {
 func (s *session) merge(request *kmsg.FetchRequest) {
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
+			s.unfit = s.unfit || len(t.Topic) > metadata.MaxTopicName
 			k := key{t.Topic, t.TopicID, p.Partition}
 			e := s.entries[k]
 			if e == nil {

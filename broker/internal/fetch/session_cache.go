@@ -55,7 +55,7 @@ func (c *sessionCache) replace(now time.Time, request *kmsg.FetchRequest, s *ses
 		c.close(old)
 	}
 	s.busy, s.lastUsed, s.nextEpoch = true, now, 1
-	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || !c.makeRoom(now, s) {
+	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || s.unfit || !c.makeRoom(now, s) {
 		return
 	}
 	for s.id == 0 || c.byID[s.id] != nil {
@@ -114,7 +114,7 @@ func (c *sessionCache) release(s *session) {
 	}
 	c.entries += len(s.entries) - s.counted
 	s.counted = len(s.entries)
-	if c.entries > maxCachedEntries {
+	if c.entries > maxCachedEntries || s.unfit {
 		c.close(s)
 	}
 }

@@ -14,8 +14,8 @@ const (
 	TransactionsTopic = "__transaction_state"
 )
 
-// maxTopicName leaves room for a partition number in a file name of 255 bytes.
-const maxTopicName = 249
+// MaxTopicName leaves room for a partition number in a file name of 255 bytes.
+const MaxTopicName = 249
 
 // IsInternal reports whether a topic is one that only brokers write.
 func IsInternal(topic string) bool { return topic == OffsetsTopic || topic == TransactionsTopic }
@@ -28,8 +28,8 @@ func CheckTopicName(name string) error {
 	switch {
 	case name == "" || name == "." || name == "..":
 		return errcode.New(kerr.InvalidTopicException, "a topic cannot be named %q", name)
-	case len(name) > maxTopicName:
-		return errcode.New(kerr.InvalidTopicException, "a topic name has at most %d characters, not %d", maxTopicName, len(name))
+	case len(name) > MaxTopicName:
+		return errcode.New(kerr.InvalidTopicException, "a topic name has at most %d characters, not %d", MaxTopicName, len(name))
 	case strings.ContainsFunc(name, illegal):
 		return errcode.New(kerr.InvalidTopicException, "topic name %q may hold only ASCII letters, digits, '.', '_' and '-'", name)
 	}

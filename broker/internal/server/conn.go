@@ -60,7 +60,7 @@ func (s *Server) serveConn(listener string, number uint64, socket *net.TCPConn) 
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	defer c.cancel()
 	c.call = Call{Listener: listener, Connection: number, Host: hostOf(socket)}
-	c.in.init(socket, raw, s.budget, s.config.MaxIdle)
+	c.in.init(socket, raw, s.config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: s.config.MaxIdle}
 
 	c.report(guarded(c.readRequests))
@@ -83,6 +83,9 @@ func (c *connection) readRequests() error {
 		route, err := c.server.route(header, size)
 		if err != nil {
 			return err
+		}
+		if c.in.budget = c.server.copied; route.Borrows {
+			c.in.budget = c.server.borrowed
 		}
 		frame, err := c.fill(wire.SizeBytes + size)
 		if err != nil {
@@ -134,9 +137,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) error
 		response := route.Unsupported()
 		return c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
 	}
-	if route.Borrows {
-		defer c.in.discard(len(frame))
-	} else {
+	if !route.Borrows {
 		frame = slices.Clone(frame)
 		c.in.discard(len(frame))
 	}
@@ -155,7 +156,9 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) error
 	}
 	c.call.Request = request
 	reply := route.Serve(c.ctx, &c.call)
-	c.call.Request = nil
+	if c.call.Request = nil; route.Borrows {
+		c.in.discard(len(frame))
+	}
 	if reply.HangUp != nil || (reply.Response == nil && reply.Pending == nil) {
 		return reply.HangUp
 	}

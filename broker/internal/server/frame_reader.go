@@ -19,11 +19,14 @@ const (
 	readBytes = 128 << 10
 	// stallTimeout is how long a half-sent request may hold a buffer without progress.
 	stallTimeout = 30 * time.Second
+	// A frame that holds budget must, after this grace, have come at this many bytes a second.
+	budgetGrace, minRate = 10 * time.Second, 32 << 10
 )
 
 // frameReader buffers a socket in pooled memory, which it holds only while there is unread input.
 type frameReader struct {
-	raw      syscall.RawConn
+	raw syscall.RawConn
+	// budget is the one that the next large frame draws on. It must not change while reserved.
 	budget   *semaphore.Weighted
 	deadline lazyDeadline
 	maxIdle  time.Duration
@@ -31,13 +34,14 @@ type frameReader struct {
 	buffer     *wire.Buffer
 	start, end int
 	reserved   int // bytes of the budget; a large frame has the buffer to itself
+	reservedAt time.Time
 
 	read    func(fd uintptr) bool // readSocket, bound once
 	readErr error
 }
 
-func (r *frameReader) init(socket net.Conn, raw syscall.RawConn, budget *semaphore.Weighted, maxIdle time.Duration) {
-	*r = frameReader{raw: raw, budget: budget, deadline: lazyDeadline{set: socket.SetReadDeadline}, maxIdle: maxIdle}
+func (r *frameReader) init(socket net.Conn, raw syscall.RawConn, maxIdle time.Duration) {
+	*r = frameReader{raw: raw, deadline: lazyDeadline{set: socket.SetReadDeadline}, maxIdle: maxIdle}
 	r.read = r.readSocket
 }
 
@@ -49,11 +53,7 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 		return nil, err
 	}
 	for !r.has(n) {
-		timeout := r.maxIdle
-		if r.has(1) {
-			timeout = stallTimeout
-		}
-		if err := r.deadline.extend(timeout); err != nil {
+		if err := r.deadline.extend(r.patience()); err != nil {
 			return nil, err
 		}
 		if err := r.raw.Read(r.read); err != nil {
@@ -66,6 +66,17 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 	return r.buffer.Bytes[r.start : r.start+n], nil
 }
 
+func (r *frameReader) patience() time.Duration {
+	switch {
+	case r.reserved > 0:
+		earned := budgetGrace + time.Duration(r.end/minRate)*time.Second
+		return max(min(earned-time.Since(r.reservedAt), stallTimeout), time.Nanosecond)
+	case r.has(1):
+		return stallTimeout
+	}
+	return r.maxIdle
+}
+
 func (r *frameReader) makeRoom(ctx context.Context, n int) error {
 	if r.buffer == nil || r.start+n <= len(r.buffer.Bytes) {
 		return nil
@@ -75,7 +86,7 @@ func (r *frameReader) makeRoom(ctx context.Context, n int) error {
 		if err := r.budget.Acquire(ctx, int64(n-wire.SizeBytes)); err != nil {
 			return err
 		}
-		r.buffer, r.reserved = wire.Borrow(n), n-wire.SizeBytes
+		r.buffer, r.reserved, r.reservedAt = wire.Borrow(n), n-wire.SizeBytes, time.Now()
 		defer previous.Return()
 	}
 	r.start, r.end = 0, copy(r.buffer.Bytes, previous.Bytes[r.start:r.end])

@@ -2,7 +2,7 @@
 // hands requests to routes and writes replies.
 //
 // On a connection, requests take effect and replies leave in request order. An
-// idle connection holds no buffer, and large frames draw on one byte budget.
+// idle connection holds no buffer, and large frames draw on a byte budget.
 // Routes are called from many connections at once.
 package server
 
@@ -25,12 +25,14 @@ const (
 	acceptBackoff = 100 * time.Millisecond
 	// drainTimeout is how long Close lets connections write their last replies.
 	drainTimeout = time.Second
+	// copiedBytes bounds the large frames being read for all other routes.
+	copiedBytes = 128 << 20
 )
 
 // Config holds the limits of a server.
 type Config struct {
 	MaxRequestBytes int
-	// BufferBytes bounds the large frames held at once by all connections.
+	// BufferBytes bounds the large frames that borrowing routes hold at once.
 	BufferBytes int64
 	// MaxConnections returns the current limits, in all and for one address.
 	MaxConnections func() (total, perHost int)
@@ -43,8 +45,9 @@ type Config struct {
 // Server serves the Kafka protocol on its listeners.
 type Server struct {
 	config Config
-	budget *semaphore.Weighted
-	routes map[int16]*Route
+	// Producers have a budget of their own, so that they cannot starve the controller.
+	borrowed, copied *semaphore.Weighted
+	routes           map[int16]*Route
 	// noisy logs what a client can cause at will.
 	noisy zerolog.Logger
 
@@ -64,7 +67,8 @@ func New(config Config) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Server{
 		config:    config,
-		budget:    semaphore.NewWeighted(max(config.BufferBytes, int64(config.MaxRequestBytes))),
+		copied:    semaphore.NewWeighted(max(copiedBytes, int64(config.MaxRequestBytes))),
+		borrowed:  semaphore.NewWeighted(max(config.BufferBytes, int64(config.MaxRequestBytes))),
 		routes:    map[int16]*Route{},
 		noisy:     config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
 		ctx:       ctx,

@@ -170,8 +170,30 @@ func TestFramesOfEverySizeArriveWholeWithinTheBudget(t *testing.T) {
 		}
 	}
 	r.server.Close()
-	if !r.server.budget.TryAcquire(4 << 20) {
+	if !r.server.borrowed.TryAcquire(4 << 20) {
 		t.Fatal("part of the budget was never returned")
+	}
+}
+
+func TestAStalledProducerHoldsUpNoOtherKindOfRequest(t *testing.T) {
+	produce := route(kmsg.Produce, echo)
+	produce.Borrows = true
+	r := start(t, nil, produce, route(kmsg.Metadata, echo))
+	if !r.server.borrowed.TryAcquire(4 << 20) {
+		t.Fatal("the budget is in use")
+	}
+	conn := r.dial()
+	r.send(conn, &kmsg.MetadataRequest{Topics: make([]kmsg.MetadataRequestTopic, readBytes)})
+	r.receive(conn, 0)
+}
+
+func TestATrickledFrameRunsOutOfPatience(t *testing.T) {
+	r := frameReader{reserved: 100 << 20, end: 1000, reservedAt: time.Now().Add(-budgetGrace)}
+	if got := r.patience(); got > time.Millisecond {
+		t.Fatalf("%v more for a frame that has hardly begun", got)
+	}
+	if r.end = 50 << 20; r.patience() != stallTimeout {
+		t.Fatalf("%v more for a frame that is coming along", r.patience())
 	}
 }
 

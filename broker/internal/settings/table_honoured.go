@@ -144,6 +144,6 @@ var honouredSections = []section{
 	{"klamm's own", honoured, "A Java broker ignores these, so one file serves both.", []row{
 		{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."},
 		{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections is replaced at once, without waiting for its ZooKeeper session to end."},
-		{"klamm.request.buffer.bytes", long, "268435456", atLeast(1), unlisted, "The most memory for requests being read or served. Connections wait while it is used up."},
+		{"klamm.request.buffer.bytes", long, "268435456", atLeast(1), unlisted, "The most memory for Produce requests over 128 KiB, and never less than `socket.request.max.bytes`. Further ones wait."},
 	}},
 }

@@ -78,7 +78,9 @@ func (t *Table) Written(now Now, written *Transaction) {
 	if written.State == Ongoing && e.State != Ongoing {
 		e.startedAt = now.Steady
 	}
-	if written.State != Empty {
+	if written.State == Empty {
+		e.connection = 0 // a new producer may have connected long ago
+	} else {
 		e.replaced = NoProducer // the new producer has been heard from, or fenced
 	}
 	e.Transaction, e.exists, e.pending, e.updatedAt = *written, true, nil, now.Steady

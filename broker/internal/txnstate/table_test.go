@@ -150,3 +150,15 @@ func TestRecordsHaveKafkasLayout(t *testing.T) {
 		t.Fatal("read an unknown state")
 	}
 }
+
+func TestOnlyTheSameProducerSupersedesAConnection(t *testing.T) {
+	r := newRig(t)
+	r.want(r.init(NoProducer), nil)
+	if r.table.Heard("id", Producer{7, 0}, 9) || !r.table.Heard("id", Producer{7, 0}, 8) {
+		t.Fatal("the older connection is not the superseded one")
+	}
+	r.want(r.init(NoProducer), nil)
+	if r.table.Heard("id", Producer{7, 1}, 1) {
+		t.Fatal("a standby was superseded by the producer that it replaced")
+	}
+}

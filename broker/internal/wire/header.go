@@ -9,6 +9,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -72,11 +73,16 @@ func decodeBody(request kmsg.Request, body []byte) error {
 		stopReplicaFromKafka(body)
 	}
 	if produce, ok := request.(*kmsg.ProduceRequest); ok {
-		if err := checkProduceShape(produce, body); err != nil {
-			return err
-		}
+		return decodeProduce(produce, body)
 	}
-	return request.ReadFrom(body)
+	if err := request.ReadFrom(body); err != nil {
+		return err
+	}
+	// kmsg decodes a compact string of any length, but refuses to encode a long one.
+	if request.IsFlexible() && len(body) > math.MaxInt16 && request.AppendTo(make([]byte, 0, len(body))) == nil {
+		return errLongString
+	}
+	return nil
 }
 
 // AppendRequest appends a whole request frame.

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,6 +14,23 @@ const (
 	// A body of this size cannot hold more elements than that, and is not walked.
 	uncheckedProduceBytes = maxProduceElements
 )
+
+func decodeProduce(request *kmsg.ProduceRequest, body []byte) error {
+	if err := checkProduceShape(request, body); err != nil {
+		return err
+	}
+	if err := request.ReadFrom(body); err != nil {
+		return err
+	}
+	tooLong := request.TransactionID != nil && len(*request.TransactionID) > math.MaxInt16
+	for i := range request.Topics {
+		tooLong = tooLong || len(request.Topics[i].Topic) > math.MaxInt16
+	}
+	if tooLong {
+		return errLongString
+	}
+	return nil
+}
 
 // checkProduceShape counts a large Produce before kmsg allocates for it. Produce
 // is the one request allowed a huge frame, and decoding can take 32 times its size.

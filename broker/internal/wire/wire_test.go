@@ -2,6 +2,8 @@ package wire
 
 import (
 	"bytes"
+	"errors"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -96,6 +98,23 @@ func TestAnOverlongStringIsAnError(t *testing.T) {
 	response := &kmsg.DescribeClusterResponse{ClusterID: strings.Repeat("x", 40_000)}
 	if _, err := AppendResponse(nil, 1, response); err == nil {
 		t.Fatal("encoded a string that no client can read")
+	}
+}
+
+func TestARequestWithAnOverlongStringIsRefused(t *testing.T) {
+	name := strings.Repeat("x", math.MaxInt16)
+	for _, request := range []kmsg.Request{
+		&kmsg.ProduceRequest{Version: 9, Topics: []kmsg.ProduceRequestTopic{{Topic: name}}},
+		&kmsg.ListOffsetsRequest{Version: 7, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: name}}},
+	} {
+		frame := frameOf(t, request)
+		if _, _, err := DecodeRequest(frame); err != nil {
+			t.Fatal(err)
+		}
+		longer := bytes.Replace(frame, []byte("\x80\x80\x02x"), []byte("\x81\x80\x02xx"), 1)
+		if _, _, err := DecodeRequest(longer); !errors.Is(err, errLongString) {
+			t.Fatalf("%T: %v", request, err)
+		}
 	}
 }
 

@@ -128,7 +128,7 @@ func (c *cluster) watch(ctx context.Context) error {
 		case <-c.zooKeeper.Done():
 			return c.zooKeeperDied()
 		case b := <-c.ended:
-			fmt.Fprintf(c.out, "\nBroker %d (pid %d) %s%s\nTo bring it back, run this in another terminal:\n  %s broker %s\n",
+			fmt.Fprintf(c.out, "\nBroker %d (pid %d) %s%s\nTo bring it back, run this in another terminal, and stop it there:\n  %s broker %s\n",
 				b.id, b.Pid(), b.Fate(), b.lastWords(), ownName(), shellWord(shown(c.plan.settingsPath(b.id))))
 		}
 	}

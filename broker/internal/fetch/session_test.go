@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -24,5 +25,21 @@ func TestAFollowerThatCaughtUpDuringItsRemovalIsProposedAgain(t *testing.T) {
 	p.Resolve(p.Proposal(), partition.Answer{LeaderEpoch: 1, PartitionEpoch: 2, ISR: []int32{1}})
 	if fetch(r.last.SessionID, 2); p.Proposal() == nil {
 		t.Fatal("the idle session never asked for the follower's return")
+	}
+}
+
+func TestAFollowerLearnsItsSessionIDWithoutWaiting(t *testing.T) {
+	r, q := newRig(t, 10), request(0, 0, 0, 0)
+	q.ReplicaState.ID, q.MaxWaitMillis = 2, forever
+	if r.want(q, "0"); r.last.SessionID == 0 {
+		t.Fatal("no session")
+	}
+}
+
+func TestASessionWithAnImpossibleNameIsNotKept(t *testing.T) {
+	r, q := newRig(t, 10), request(0, 0, 0, 0)
+	q.Version, q.Topics[0].Topic = 7, strings.Repeat("x", 250)
+	if r.want(q, "0!3"); r.last.SessionID != 0 {
+		t.Fatal("it got a session")
 	}
 }

@@ -20,6 +20,7 @@ func (c *Cluster) ClientOptions() []kgo.Opt {
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 		kgo.FetchMaxWait(500 * time.Millisecond),
+		kgo.AlwaysRetryEOF(), // a proxy accepts, then hangs up, while its broker starts
 	}
 }
 

@@ -119,7 +119,9 @@ func (w *transactions) keepCopying(ctx context.Context, name string) {
 			}
 		case <-ctx.Done():
 		}
-		copier.Kill()
+		if err := copier.Kill(); err != nil {
+			w.t.Errorf("killing %s: %v", name, err)
+		}
 	}
 }
 

@@ -86,13 +86,13 @@ func TestKafkaStreamsCountsExactlyOnceThroughKills(t *testing.T) {
 		victim.Kill()
 		progress()
 		victim.Start()
-		app.Kill()
+		harness.Check(t, app.Kill())
 		app = start()
 		progress()
 	})
 	wantExactCounts(0)
 
-	app.Kill()
+	harness.Check(t, app.Kill())
 	c.Tool(harness.Kafka39, "kafka-streams-application-reset", "--application-id", "word-count", "--input-topics", "lines", "--force")
 	for partition := range 3 {
 		waitForZnode(t, c, "word-count", "lines", partition, "0")

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -110,7 +111,12 @@ func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, repla
 		return c.alterLoggers(r, changes, validateOnly)
 	}
 	kind, name, err := c.entity(ctx, r)
-	if err != nil {
+	switch {
+	case r.Type == kmsg.ConfigResourceTypeTopic && r.Name == "":
+		return errcode.New(kerr.InvalidRequest, "there is no default topic: alter the brokers' defaults instead")
+	case errors.Is(err, kerr.InvalidTopicException):
+		return noTopic(r.Name)
+	case err != nil:
 		return err
 	}
 	edit := func(current map[string]string) (map[string]string, error) {

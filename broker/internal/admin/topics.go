@@ -7,6 +7,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -26,6 +28,8 @@ import (
 const Default = -1
 
 const (
+	kraftTopic = "__cluster_metadata"
+
 	deletionSettle = time.Second
 	deletionPoll   = 10 * time.Millisecond
 )
@@ -49,16 +53,24 @@ type NewTopic struct {
 
 // Plan checks a new topic and returns its replica assignment.
 func (t *Topics) Plan(topic NewTopic) ([][]int32, error) {
-	image, settings := t.Metadata.Image(), t.Configs.Broker()
-	if err := metadata.CheckTopicName(topic.Name); err != nil {
+	image, defaults := t.Metadata.Image(), t.Configs.Broker()
+	if topic.Name == kraftTopic {
+		return nil, errcode.New(kerr.InvalidRequest, "the name %s is reserved for KRaft", kraftTopic)
+	}
+	if image.Topic(topic.Name) != nil {
+		return nil, alreadyExists(topic.Name)
+	}
+	assignment, err := assign(image, defaults, topic)
+	if err = cmp.Or(err, metadata.CheckTopicName(topic.Name), checkCollision(image, topic.Name)); err != nil {
 		return nil, err
 	}
-	if err := checkUnused(image, topic.Name); err != nil {
-		return nil, err
-	}
-	if err := settings.ValidateTopic(topic.Config); err != nil {
+	if err := defaults.ValidateTopic(topic.Config); err != nil {
 		return nil, errcode.New(kerr.InvalidConfig, "%v", err)
 	}
+	return assignment, nil
+}
+
+func assign(image *metadata.Image, defaults *settings.Settings, topic NewTopic) ([][]int32, error) {
 	if len(topic.Assignment) > 0 {
 		if topic.Partitions != Default || topic.ReplicationFactor != Default {
 			return nil, errcode.New(kerr.InvalidRequest, "give either a replica assignment or the partition count and replication factor, not both")
@@ -66,20 +78,17 @@ func (t *Topics) Plan(topic NewTopic) ([][]int32, error) {
 		return topic.Assignment, checkAssignment(topic.Assignment, 0, len(topic.Assignment[0]))
 	}
 	if topic.Partitions == Default {
-		topic.Partitions = int32(settings.Int("num.partitions"))
+		topic.Partitions = int32(defaults.Int("num.partitions"))
 	}
 	if topic.ReplicationFactor == Default {
-		topic.ReplicationFactor = settings.Int("default.replication.factor")
+		topic.ReplicationFactor = defaults.Int("default.replication.factor")
 	}
 	return place(image, 0, topic.Partitions, topic.ReplicationFactor, randomStart)
 }
 
-// checkUnused also refuses a name that differs from another only in '.' and '_',
+// checkCollision refuses a name that differs from another only in '.' and '_',
 // because the two would share their metrics.
-func checkUnused(image *metadata.Image, name string) error {
-	if image.Topic(name) != nil {
-		return alreadyExists(name)
-	}
+func checkCollision(image *metadata.Image, name string) error {
 	if !strings.ContainsAny(name, "._") {
 		return nil
 	}

@@ -11,7 +11,8 @@ import (
 
 // alterReplicaLogDirs begins to move replicas between this broker's dirs.
 type alterReplicaLogDirs struct {
-	logs *log.Manager
+	logs     *log.Manager
+	metadata *metadata.Cache
 }
 
 func (h alterReplicaLogDirs) serve(request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
@@ -19,7 +20,7 @@ func (h alterReplicaLogDirs) serve(request *kmsg.AlterReplicaLogDirsRequest) *km
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: topic.Topic}
-			for _, index := range topic.Partitions {
+			for _, index := range distinct(topic.Partitions, func(index int32) int32 { return index }) {
 				err := h.move(log.TopicPartition{Topic: topic.Topic, Partition: index}, dir.Dir)
 				out.Partitions = append(out.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: errcode.Of(err)})
 			}
@@ -34,6 +35,9 @@ func (h alterReplicaLogDirs) serve(request *kmsg.AlterReplicaLogDirsRequest) *km
 func (h alterReplicaLogDirs) move(id log.TopicPartition, dir string) error {
 	if err := metadata.CheckTopicName(id.Topic); err != nil {
 		return err
+	}
+	if h.logs.Get(id) == nil && h.metadata.Image().Partition(id.Topic, id.Partition) == nil {
+		return kerr.UnknownTopicOrPartition
 	}
 	exists, err := h.logs.Move(id, dir)
 	if err == nil && !exists {

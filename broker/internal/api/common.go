@@ -23,6 +23,9 @@ const (
 	firstImageWait = 2 * time.Second
 )
 
+// errNotAwaited is Kafka's answer when a change to a topic has begun and the request allows no time for it.
+var errNotAwaited = errcode.New(kerr.RequestTimedOut, "the change has begun, and the request's timeout leaves no time to wait for it")
+
 type replicas interface {
 	Get(log.TopicPartition) (*partition.Partition, error)
 }

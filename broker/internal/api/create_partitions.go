@@ -25,7 +25,11 @@ func (h createPartitions) serve(ctx context.Context, request *kmsg.CreatePartiti
 		if err == nil {
 			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly)
 		}
-		if err == nil && !request.ValidateOnly && request.TimeoutMillis > 0 {
+		switch {
+		case err != nil || request.ValidateOnly:
+		case request.TimeoutMillis <= 0:
+			err = errNotAwaited
+		default:
 			err = h.topics.AwaitLeaders(wait, asked.Topic, int(min(had, asked.Count)), int(asked.Count))
 		}
 		out := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}

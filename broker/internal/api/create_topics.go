@@ -11,8 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 )
 
-// createTopics writes every topic first and then waits for their leaders, unless
-// the timeout is zero.
+// createTopics writes every topic first and then waits for their leaders.
 type createTopics struct {
 	controller controllership
 	topics     *admin.Topics
@@ -33,8 +32,15 @@ func (h createTopics) serve(ctx context.Context, request *kmsg.CreateTopicsReque
 		response.Topics = append(response.Topics, out)
 	}
 	for i := range response.Topics {
-		if out := &response.Topics[i]; out.ErrorCode == 0 && !request.ValidateOnly && request.TimeoutMillis > 0 {
-			out.ErrorCode, out.ErrorMessage = errcode.Explain(h.topics.AwaitLeaders(wait, out.Topic, 0, int(out.NumPartitions)))
+		out, err := &response.Topics[i], errNotAwaited
+		if out.ErrorCode != 0 || request.ValidateOnly {
+			continue
+		}
+		if request.TimeoutMillis > 0 {
+			err = h.topics.AwaitLeaders(wait, out.Topic, 0, int(out.NumPartitions))
+		}
+		if out.ErrorCode, out.ErrorMessage = errcode.Explain(err); err != nil {
+			out.NumPartitions, out.ReplicationFactor, out.Configs = -1, -1, nil
 		}
 	}
 	return response

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,6 +31,12 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 	var waits []wait
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	for _, topic := range request.Topics {
+		if len(topic.Partitions) == 0 {
+			continue
+		}
+		slices.Reverse(topic.Partitions) // the last mention counts
+		topic.Partitions = distinct(topic.Partitions, func(p kmsg.DeleteRecordsRequestTopicPartition) int32 { return p.Partition })
+		slices.Reverse(topic.Partitions)
 		outs := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		for i, asked := range topic.Partitions {
 			p, offset, err := h.delete(log.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}, asked.Offset)

@@ -47,7 +47,11 @@ func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsReque
 			out.Topic = &topic.Name
 			err = h.topics.Delete(ctx, topic.Name)
 		}
-		if err == nil && request.TimeoutMillis > 0 {
+		switch {
+		case err != nil:
+		case request.TimeoutMillis <= 0:
+			err = errNotAwaited
+		default:
 			marked[len(response.Topics)] = topic
 		}
 		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
@@ -60,24 +64,19 @@ func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsReque
 }
 
 // topicRefs drops repeats, since deleting twice is no error.
-func topicRefs(request *kmsg.DeleteTopicsRequest) (refs []topicRef) {
-	seen := map[topicRef]bool{}
-	add := func(ref topicRef) {
-		if !seen[ref] {
-			seen[ref], refs = true, append(refs, ref)
-		}
-	}
+func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
+	var refs []topicRef
 	for _, name := range request.TopicNames {
-		add(topicRef{name: name, named: true})
+		refs = append(refs, topicRef{name: name, named: true})
 	}
 	for _, t := range request.Topics {
 		if t.Topic == nil {
-			add(topicRef{id: t.TopicID})
+			refs = append(refs, topicRef{id: t.TopicID})
 		} else {
-			add(topicRef{*t.Topic, true, t.TopicID})
+			refs = append(refs, topicRef{*t.Topic, true, t.TopicID})
 		}
 	}
-	return refs
+	return distinct(refs, func(ref topicRef) topicRef { return ref })
 }
 
 func (h deleteTopics) find(version int16, ref topicRef) (*metadata.Topic, error) {

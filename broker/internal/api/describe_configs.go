@@ -48,7 +48,7 @@ func describeEntry(request *kmsg.DescribeConfigsRequest, e settings.Entry) kmsg.
 		Name: e.Name, Value: e.Value, ReadOnly: e.ReadOnly, IsSensitive: e.Sensitive, ConfigType: e.Type,
 		Source: e.Source, IsDefault: e.Source == kmsg.ConfigSourceDefaultConfig,
 	}
-	if request.IncludeDocumentation {
+	if request.IncludeDocumentation || e.Source == kmsg.ConfigSourceDynamicBrokerLoggerConfig { // a logger's is empty, never null
 		out.Documentation = new(e.Help)
 	}
 	if request.IncludeSynonyms {

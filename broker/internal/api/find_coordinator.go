@@ -14,8 +14,12 @@ import (
 	"github.com/klamm/klamm/consumergroup"
 )
 
-// manyKeysVersion is the first that asks for several coordinators at once.
-const manyKeysVersion = 4
+const (
+	// manyKeysVersion is the first that asks for several coordinators at once.
+	manyKeysVersion = 4
+	// Share groups have a coordinator type from shareVersion on, and no coordinator without KRaft.
+	shareType, shareVersion = 2, 6
+)
 
 // coordinatorTopics is by coordinator type.
 var coordinatorTopics = map[int8]string{0: metadata.OffsetsTopic, 1: metadata.TransactionsTopic}
@@ -32,7 +36,7 @@ func (h findCoordinator) serve(ctx context.Context, call *server.Call, request *
 	if request.Version < manyKeysVersion {
 		keys = []string{request.CoordinatorKey}
 	}
-	topic, topicErr := h.topicFor(ctx, request.CoordinatorType)
+	topic, topicErr := h.topicFor(ctx, request.CoordinatorType, request.Version)
 	image := h.metadata.Image()
 	response := kmsg.NewPtrFindCoordinatorResponse()
 	for _, key := range keys {
@@ -56,7 +60,10 @@ func (h findCoordinator) serve(ctx context.Context, call *server.Call, request *
 	return response
 }
 
-func (h findCoordinator) topicFor(ctx context.Context, kind int8) (*metadata.Topic, error) {
+func (h findCoordinator) topicFor(ctx context.Context, kind int8, version int16) (*metadata.Topic, error) {
+	if kind == shareType && version >= shareVersion {
+		return nil, errcode.New(kerr.CoordinatorNotAvailable, "a cluster on ZooKeeper has no share groups")
+	}
 	name, known := coordinatorTopics[kind]
 	if !known {
 		return nil, errcode.New(kerr.InvalidRequest, "there is no coordinator of type %d", kind)

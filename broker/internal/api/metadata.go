@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -30,6 +31,14 @@ type describeMetadata struct {
 }
 
 func (h describeMetadata) serve(ctx context.Context, call *server.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	if slices.ContainsFunc(request.Topics, func(t kmsg.MetadataRequestTopic) bool {
+		return (t.Topic == nil || hasID(t)) && (request.Version < metadataByIDVersion || !hasID(t))
+	}) {
+		return refuseMetadata(request)
+	}
+	if slices.ContainsFunc(request.Topics, hasID) { // Kafka then ignores the topics that have only a name
+		request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.MetadataRequestTopic) bool { return !hasID(t) })
+	}
 	image := clusterImage(ctx, h.metadata)
 	view := metadataView{image, call.Listener, request}
 	response := kmsg.NewPtrMetadataResponse()
@@ -52,6 +61,19 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 	return response
 }
 
+func hasID(topic kmsg.MetadataRequestTopic) bool { return topic.TopicID != [16]byte{} }
+
+// refuseMetadata answers a request that names a topic in a way that its version does not allow.
+func refuseMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	response := kmsg.NewPtrMetadataResponse()
+	for _, asked := range request.Topics {
+		out := kmsg.NewMetadataResponseTopic()
+		out.ErrorCode, out.Topic, out.TopicID = kerr.InvalidRequest.Code, cmp.Or(asked.Topic, new("")), asked.TopicID
+		response.Topics = append(response.Topics, out)
+	}
+	return response
+}
+
 // autoCreate makes the unknown topics if it may, and returns what to say of each that is still absent.
 func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
 	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool("auto.create.topics.enable") {
@@ -62,7 +84,7 @@ func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image,
 	absent := map[string]error{}
 	var created []string
 	for _, asked := range request.Topics {
-		if asked.Topic == nil || image.Topic(*asked.Topic) != nil {
+		if hasID(asked) || image.Topic(*asked.Topic) != nil {
 			continue
 		}
 		name, err := *asked.Topic, ctx.Err()
@@ -97,7 +119,7 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 	seen := map[key]bool{}
 	for _, asked := range v.request.Topics {
 		k := key{id: asked.TopicID}
-		if k.id == [16]byte{} && asked.Topic != nil {
+		if !hasID(asked) {
 			k.name = *asked.Topic
 		}
 		if seen[k] {
@@ -112,7 +134,7 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 		out := kmsg.NewMetadataResponseTopic()
 		out.ErrorCode, out.TopicID, out.IsInternal = errcode.Of(err), k.id, metadata.IsInternal(k.name)
 		if !errors.Is(err, kerr.UnknownTopicID) {
-			out.Topic = new(k.name)
+			out.Topic, out.AuthorizedOperations = new(k.name), operationsIf(v.request.IncludeTopicAuthorizedOperations, topicOperations)
 		}
 		outs = append(outs, out)
 	}
@@ -120,10 +142,7 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 }
 
 func (v metadataView) find(asked kmsg.MetadataRequestTopic, absent map[string]error) (*metadata.Topic, error) {
-	if asked.Topic == nil || asked.TopicID != [16]byte{} {
-		if v.request.Version < metadataByIDVersion {
-			return nil, kerr.InvalidRequest
-		}
+	if hasID(asked) {
 		if topic := v.image.TopicByID(asked.TopicID); topic != nil {
 			return topic, nil
 		}

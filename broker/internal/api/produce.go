@@ -56,11 +56,14 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	request := call.Request.(*kmsg.ProduceRequest)
 	reply := &produceReply{metadata: h.metadata, listener: call.Listener}
 	reply.response.Version = request.Version
-	reply.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
+	reply.response.Topics = make([]kmsg.ProduceResponseTopic, 0, len(request.Topics))
 	var failure error
-	for t, topic := range request.Topics {
+	for _, topic := range request.Topics {
+		if len(topic.Partitions) == 0 {
+			continue
+		}
 		outs := make([]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
-		reply.response.Topics[t] = kmsg.ProduceResponseTopic{Topic: topic.Topic, Partitions: outs}
+		reply.response.Topics = append(reply.response.Topics, kmsg.ProduceResponseTopic{Topic: topic.Topic, Partitions: outs})
 		for i, data := range topic.Partitions {
 			id, out := log.TopicPartition{Topic: topic.Topic, Partition: data.Partition}, &outs[i]
 			out.Default()
@@ -71,6 +74,9 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 				reply.fail(id.Topic, out, err)
 				if request.Acks == 0 && failure == nil {
 					failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
+				}
+				if errors.Is(err, log.ErrOutOfOrderSequence) || errors.Is(err, log.ErrStaleProducerEpoch) || errors.Is(err, log.ErrInvalidTransactionState) {
+					out.LogStartOffset = p.Log().StartOffset() // by which a producer tells deletion from loss
 				}
 				continue
 			}
@@ -98,6 +104,7 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 	var written partition.Written
 	p, err := h.replicas.Get(id)
 	switch {
+	case err != nil && errors.Is(err, kerr.UnknownTopicOrPartition):
 	case request.Acks < allAcks || request.Acks > 1:
 		err = errcode.New(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", request.Acks)
 	case metadata.IsInternal(id.Topic):

@@ -99,7 +99,7 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.DeleteACLs, 0, 3, ordinary, atOnce(deleteACLs))
 	add(kmsg.DescribeConfigs, 0, 4, ordinary, answer(describeConfigs{p.Configs}.serve))
 	add(kmsg.AlterConfigs, 0, 2, ordinary, answer(alterConfigs{p.Configs}.replace))
-	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs}.serve))
+	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs, p.Metadata}.serve))
 	add(kmsg.DescribeLogDirs, 0, 4, ordinary, atOnce(describeLogDirs{p.Logs}.serve))
 	add(kmsg.CreatePartitions, 0, 3, ordinary, answer(createPartitions{p.Member, p.Topics, p.Metadata}.serve))
 	add(kmsg.CreateDelegationToken, 0, 3, small, atOnce(createDelegationToken))

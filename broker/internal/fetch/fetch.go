@@ -7,6 +7,7 @@ package fetch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -90,7 +91,9 @@ func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.Fetc
 	if f.run(ctx); f.throttling {
 		f.charge()
 	}
-	response.SessionID = session.id
+	if len(session.entries) > 0 || !incremental { // forgetting the last partition ends a session
+		response.SessionID = session.id
+	}
 	records := f.respond(response, incremental)
 	if request.Version >= leaderHintVersion {
 		hintLeaders(response, s.options.Metadata.Image(), listener)
@@ -113,6 +116,7 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 	case request.Version < magic2Version:
 		reader.OldFormat = new(int8(1))
 	}
+	reader.Replica = max(reader.Replica, partition.Consumer) // to Fetch, a debugger is a consumer
 	return reader
 }
 
@@ -201,7 +205,11 @@ func (f *poll) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partitio
 			return partition.Fetched{}, kerr.UnsupportedVersion
 		}
 	}
-	return e.partition.Fetch(f.reader, e.position, maxBytes, atLeastOneBatch)
+	fetched, err := e.partition.Fetch(f.reader, e.position, maxBytes, atLeastOneBatch)
+	if err != nil && e.position.LeaderEpoch == partition.NoEpoch && errors.Is(err, kerr.UnknownLeaderEpoch) {
+		err = kerr.NotLeaderForPartition // a follower that is no replica, and that names no epoch
+	}
+	return fetched, err
 }
 
 func (f *poll) find(k key) (*partition.Partition, error) {

@@ -128,7 +128,7 @@ func (s *session) merge(request *kmsg.FetchRequest) {
 			}
 			e.maxBytes = p.PartitionMaxBytes
 			e.position = partition.Position{
-				LeaderEpoch: p.CurrentLeaderEpoch, Offset: p.FetchOffset, LastEpoch: p.LastFetchedEpoch, StartOffset: p.LogStartOffset,
+				LeaderEpoch: max(p.CurrentLeaderEpoch, partition.NoEpoch), Offset: p.FetchOffset, LastEpoch: p.LastFetchedEpoch, StartOffset: p.LogStartOffset,
 			}
 			e.enqueue()
 		}

@@ -43,7 +43,13 @@ func (c *sessionCache) open(now time.Time, request *kmsg.FetchRequest, follower 
 		return nil, false, refusal
 	}
 	s.merge(request)
-	s.forget(request.ForgottenTopics)
+	if s.forget(request.ForgottenTopics); len(s.entries) == 0 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !s.closed.Load() {
+			c.close(s)
+		}
+	}
 	return s, true, nil
 }
 
@@ -55,7 +61,7 @@ func (c *sessionCache) replace(now time.Time, request *kmsg.FetchRequest, s *ses
 		c.close(old)
 	}
 	s.busy, s.lastUsed, s.nextEpoch = true, now, 1
-	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || s.unfit || !c.makeRoom(now, s) {
+	if request.SessionEpoch == finalEpoch || s.unfit || !c.makeRoom(now, s) {
 		return
 	}
 	for s.id == 0 || c.byID[s.id] != nil {

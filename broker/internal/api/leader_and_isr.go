@@ -12,10 +12,28 @@ import (
 // leaderAndISR hangs up on an error, because a controller resends only after a disconnect.
 func leaderAndISR(replicas *replica.Manager) handler {
 	return func(ctx context.Context, call *server.Call) server.Reply {
-		response, err := replicas.LeaderAndISR(ctx, call.Request.(*kmsg.LeaderAndISRRequest))
+		request := call.Request.(*kmsg.LeaderAndISRRequest)
+		response, err := replicas.LeaderAndISR(ctx, request)
 		if err != nil {
 			return server.Reply{HangUp: err}
 		}
+		if response.ErrorCode != 0 {
+			repeatRefusal(request, response)
+		}
 		return server.Reply{Response: response}
+	}
+}
+
+// repeatRefusal gives every partition the error of the whole request, as Kafka does.
+func repeatRefusal(request *kmsg.LeaderAndISRRequest, response *kmsg.LeaderAndISRResponse) {
+	for _, p := range request.PartitionStates {
+		response.Partitions = append(response.Partitions, kmsg.LeaderAndISRResponseTopicPartition{Topic: p.Topic, Partition: p.Partition, ErrorCode: response.ErrorCode})
+	}
+	for _, topic := range request.TopicStates {
+		out := kmsg.LeaderAndISRResponseTopic{TopicID: topic.TopicID}
+		for _, p := range topic.PartitionStates {
+			out.Partitions = append(out.Partitions, kmsg.LeaderAndISRResponseTopicPartition{Topic: topic.Topic, Partition: p.Partition, ErrorCode: response.ErrorCode})
+		}
+		response.Topics, response.Partitions = append(response.Topics, out), append(response.Partitions, out.Partitions...)
 	}
 }

@@ -144,6 +144,9 @@ func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error)
 func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
 	out.BaseOffset, out.LogAppendTime, out.LogStartOffset = -1, -1, -1
 	out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+	for _, index := range log.BadRecords(err) {
+		out.ErrorRecords = append(out.ErrorRecords, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index})
+	}
 	switch code := out.ErrorCode; {
 	case code == kerr.KafkaStorageError.Code && r.response.Version < produceStorageErrorVersion:
 		out.ErrorCode = kerr.NotLeaderForPartition.Code

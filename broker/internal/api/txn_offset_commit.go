@@ -29,7 +29,11 @@ func (h txnOffsetCommit) serve(ctx context.Context, request *kmsg.TxnOffsetCommi
 	for _, topic := range request.Topics {
 		out := kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
-			out.Partitions = append(out.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
+			answer := kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
+			if h.metadata.Image().Partition(topic.Topic, p.Partition) == nil {
+				answer.ErrorCode = kerr.UnknownTopicOrPartition.Code
+			}
+			out.Partitions = append(out.Partitions, answer)
 		}
 		response.Topics = append(response.Topics, out)
 	}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -57,6 +58,8 @@ func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarker
 func (h writeTxnMarkers) write(ctx context.Context, id log.TopicPartition, marker partition.Marker) error {
 	p, err := h.replicas.Get(id)
 	switch {
+	case errors.Is(err, kerr.NotLeaderForPartition):
+		return kerr.UnknownTopicOrPartition // Kafka's word for a replica that is not here; senders retry both
 	case err != nil:
 		return err
 	case marker.ProducerID < 0 || marker.ProducerEpoch < 0:

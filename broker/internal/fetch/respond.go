@@ -39,7 +39,8 @@ func (f *poll) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Reco
 	out.Partition = e.index
 	if e.err != nil {
 		out.ErrorCode, out.HighWatermark = errcode.Of(e.err), -1
-		if out.ErrorCode == kerr.UnknownTopicOrPartition.Code || out.ErrorCode == kerr.UnknownTopicID.Code {
+		switch out.ErrorCode {
+		case kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.UnsupportedCompressionType.Code:
 			out.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // not null, as in Kafka
 		}
 		if out.ErrorCode == kerr.KafkaStorageError.Code && f.request.Version < storageErrorVersion {

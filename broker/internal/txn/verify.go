@@ -33,7 +33,9 @@ func (c *Coordinator) Verify(ctx context.Context, id string, producer txnstate.P
 		return errcode.New(kerr.TransactionAbortable, "%s is not in an open transaction of %q", partition, id)
 	case kerr.ProducerFenced, kerr.InvalidProducerEpoch:
 		return errcode.New(kerr.InvalidProducerEpoch, "a newer producer has taken %q, or its transaction timed out", id)
-	case kerr.InvalidProducerIDMapping, kerr.InvalidRequest:
+	case kerr.InvalidRequest:
+		return errcode.New(kerr.InvalidRequest, "%q is not a transactional id", id)
+	case kerr.InvalidProducerIDMapping:
 		return errcode.New(kerr.InvalidProducerIDMapping, "producer %d does not hold %q", producer.ID, id)
 	}
 	return errcode.New(kerr.CoordinatorNotAvailable, "cannot verify the transaction of %q: %v", id, err)

@@ -197,6 +197,12 @@ func TestReassignment(t *testing.T) {
 	s.register(1).told(1, "UpdateMetadata delete")
 }
 
+func TestReassigningAnUnknownPartition(t *testing.T) {
+	s := newStory(t, 1).observe(Observation{Vanished: []string{"t"}})
+	s.equal(s.move([]int32{2}), kerr.UnknownTopicOrPartition.Code)
+	s.equal(s.move(nil), kerr.NoReassignmentInProgress.Code)
+}
+
 func TestCancellingKeepsTheOnlyReplicaInSync(t *testing.T) {
 	s := newStory(t, 1)
 	s.move([]int32{2, 3})

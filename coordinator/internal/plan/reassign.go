@@ -59,12 +59,12 @@ func (r *partition) target() []int32 { return without(r.Replicas, r.Removing) }
 // reassign moves a partition to target, or back to where it came from if that is nil.
 func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refusal *kerr.Error, reason string) {
 	switch {
+	case target == nil && (r == nil || !r.Reassigning()):
+		return kerr.NoReassignmentInProgress, "the partition is not being reassigned"
 	case r == nil || r.topic.deleting:
 		return kerr.UnknownTopicOrPartition, "the partition does not exist or is being deleted"
 	case r.unreadable:
 		return kerr.UnknownServerError, znode.StatePath(r.topic.name, r.index) + " cannot be read"
-	case target == nil && !r.Reassigning():
-		return kerr.NoReassignmentInProgress, "the partition is not being reassigned"
 	case target == nil:
 		target = r.origin()
 	}

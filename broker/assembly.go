@@ -95,6 +95,10 @@ func (a *assembly) openLogs(context.Context) (err error) {
 		CleanerBackoff:                  s.Millis("log.cleaner.backoff.ms"),
 		CleanerBufferBytes:              s.Int64("log.cleaner.dedupe.buffer.size"),
 		CleanerBytesPerSecond:           s.Float("log.cleaner.io.max.bytes.per.second"),
+		AllReplicasInSync: func(tp log.TopicPartition) bool {
+			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
+			return p != nil && len(p.ISR) == len(p.Replicas)
+		},
 		OnDirFailure: func(dir string, offline []log.TopicPartition, cause error) {
 			a.dirFailures <- offline
 			if int(failed.Add(1)) == len(dirs) {

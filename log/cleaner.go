@@ -24,9 +24,10 @@ type cleaner struct {
 }
 
 type cleanerNote struct {
-	// due is when a tombstone or marker that the last pass kept may go, or zero if that pass stopped short.
+	// due is when a tombstone or marker that the last pass kept may go.
 	due         int64
 	quarantined int64 // Until then.
+	unfinished  bool  // The last pass stopped short for lack of memory.
 }
 
 func newCleaner(m *Manager) *cleaner { return &cleaner{manager: m} }
@@ -56,8 +57,11 @@ func (c *cleaner) plan() []*compaction {
 		if notes[l] = note; now < note.quarantined {
 			return nil
 		}
-		job, err := l.planCompaction(now >= note.due)
+		inSync := c.manager.options.AllReplicasInSync
+		hold := inSync != nil && !inSync(l.tp)
+		job, err := l.planCompaction(note.unfinished || now >= note.due && !hold)
 		if job != nil {
+			job.hold = hold
 			jobs = append(jobs, job)
 		}
 		return err
@@ -75,11 +79,8 @@ func (c *cleaner) clean(job *compaction) (unfinished bool) {
 	err := job.run(cmp.Or(m.options.CleanerBufferBytes, defaultCleanerBuffer))
 	switch {
 	case err == nil:
-		if unfinished = job.pass.End < job.end; unfinished {
-			c.notes[l] = cleanerNote{}
-		} else {
-			c.notes[l] = cleanerNote{due: job.pass.NextHorizon}
-		}
+		unfinished = job.pass.End < job.end
+		c.notes[l] = cleanerNote{due: job.pass.NextHorizon, unfinished: unfinished}
 		m.env.logger.Info().Stringer("partition", l.tp).Int64("to", job.pass.End).Int64("before", before).Int64("after", l.Size()).Msg("log compacted")
 	case errors.Is(err, context.Canceled), errors.Is(err, errOvertaken), job.overtaken():
 	case errors.Is(l.failure(err), ErrCorruptBatch):

@@ -28,6 +28,8 @@ type compaction struct {
 	segments   []*segment.Segment
 	dirty, end int64
 	ratio      float64
+	// hold means that a replica may not have the tombstones and markers yet.
+	hold bool
 
 	pass *compact.Pass
 	pace pacer
@@ -54,7 +56,7 @@ func (c *compaction) run(bufferBytes int64) error {
 	c.pass = compact.NewPass(c.dirty, bufferBytes)
 	defer func() { c.pass.Keys = nil }()
 	c.pass.Now, c.pass.Levels, c.pass.Producers = l.env.nowMs(), c.config.levels(), map[int64]producer.Producer{}
-	c.pass.Horizon = addMs(c.pass.Now, c.config.DeleteRetentionMs)
+	c.pass.Horizon, c.pass.Hold = addMs(c.pass.Now, c.config.DeleteRetentionMs), c.hold
 	l.writer.Lock()
 	for _, p := range l.producers.All() {
 		c.pass.Producers[p.ID] = p

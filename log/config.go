@@ -68,6 +68,9 @@ type Options struct {
 	CleanerBufferBytes int64
 	// CleanerBytesPerSecond bounds the cleaner's reads and writes; zero is no bound.
 	CleanerBytesPerSecond float64
+	// AllReplicasInSync must be cheap and never block; nil means always. While it is
+	// false, compaction keeps the tombstones and markers that a replica may have missed.
+	AllReplicasInSync func(TopicPartition) bool
 
 	// OnDirFailure is called once for each dir that goes offline after Open,
 	// from a goroutine that holds no lock of this package.

@@ -235,6 +235,9 @@ func (w *world) interrupt(k int, f fault, act func(*world) error) bool {
 	if !f.lasting && !starting && w.l.usable() == nil {
 		w.resetTo = 0
 		w.check()
+		if active := w.l.active(); !w.config.Preallocate {
+			w.wantEqual("bytes in the active segment", int64(len(w.file(w.l.folder.File(active.Base, ".log")))), active.Size())
+		}
 		w.must(w.produce(2))
 		w.must(steps(w.tick, w.flush))
 		held = w.durable

@@ -240,6 +240,15 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 	}
 }
 
+func TestRemovingAnIndexRebuildsTheTransactionIndexToo(t *testing.T) {
+	w := stopped(t, true)
+	name := w.names(testFolder, ".txnindex")[0]
+	want := w.file(name)
+	w.must(errors.Join(w.disk.Mount().Remove(name), w.disk.Mount().Remove(strings.TrimSuffix(name, "txnindex")+"index")))
+	w.must(w.open())
+	w.wantEqual("the transaction index", w.file(name), want)
+}
+
 func TestAFlippedBitInAnIndexChangesNoAnswer(t *testing.T) {
 	t.Parallel()
 	sample := stopped(t, true)

@@ -207,6 +207,31 @@ func TestCompactionKeepsATombstoneForDeleteRetention(t *testing.T) {
 	w.wantEqual("what carries a reader past the tombstone", len(b), batch.HeaderSize)
 }
 
+func TestTombstonesAndMarkersWaitForAnAbsentReplica(t *testing.T) {
+	inSync := false
+	w := newWorld(t, 1, func(w *world) {
+		compacted(w)
+		w.config.MinCleanableDirtyRatio, w.options.ProducerIDExpiration = 0, time.Second
+		w.options.AllReplicasInSync = func(tp TopicPartition) bool { return inSync && tp == testPartition }
+	})
+	for _, b := range [][]byte{sequenced(1, 0, 0, 1, true), markerBatch(1, 0, 0, false, w.clock.UnixMilli())} {
+		_, err := appendTo(w.l, b, FromCoordinator)
+		w.must(err)
+	}
+	w.addAll("a=1 a=")
+	for range 5 {
+		w.addAll("x=1 x=2")
+		w.advance(time.Hour)
+		w.m.tick()
+	}
+	w.wantEqual("contents", strings.Fields(w.contents())[:2], []string{"marker=", "a="})
+	passes := strings.Count(w.logged.String(), "log compacted")
+	w.m.tick()
+	w.wantEqual("passes while nothing may expire", strings.Count(w.logged.String(), "log compacted"), passes)
+	inSync = true
+	w.wantAfterCleaning("x=2 x=1 x=2")
+}
+
 func TestCompactionWaitsForTheDirtyRatio(t *testing.T) {
 	w := newWorld(t, 1, compacted)
 	w.addAll("a=1 b=1 c=1 d=1 a=2")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -112,6 +113,35 @@ func TestDeleteRecordsReachesEveryReplicaAndSurvivesAKill(t *testing.T) {
 	c.Broker(1).Start()
 	c.WaitHealthy()
 	wantLines(t, "events", harness.Values(c.ReadAll("events")[0]), harness.Numbered("event", 30)[20:])
+}
+
+func TestATombstoneOutlastsAReplicasAbsence(t *testing.T) {
+	c := start(t, nil, harness.Klamm, harness.Klamm)
+	c.CreateTopicOn("prices", [][]int32{{1, 2}}, "cleanup.policy=compact", "delete.retention.ms=0", "max.compaction.lag.ms=1")
+	client := producer(c)
+	send(t, client, record("prices", "rye", "5"))
+	c.Broker(2).Stop()
+	c.WaitForISR("prices", 0, c.Broker(1))
+	send(t, client, record("prices", "rye", ""))
+	// compact adds a record, and waits for the pass that removes the one before it.
+	compact := func(others ...string) {
+		send(t, client, record("prices", "tea", "old"))
+		last := send(t, client, record("prices", "tea", "new"))[0].Offset
+		harness.Eventually(t, "compaction", func() error {
+			if got := keysAndValues(consume(t, c, "prices", last)); !slices.Equal(got, append(others, fmt.Sprint(last, " tea=new"))) {
+				return fmt.Errorf("the log holds %q", got)
+			}
+			return nil
+		})
+	}
+	for range 3 {
+		compact("1 rye=")
+	}
+	c.Broker(2).Start()
+	c.WaitHealthy()
+	compact()
+	c.Broker(1).Stop()
+	compact()
 }
 
 func TestTheOffsetsTopicIsCompacted(t *testing.T) {

@@ -26,8 +26,10 @@ type Pass struct {
 	Keys *KeyMap
 	// Now is the time, and Horizon when a tombstone first seen in this pass may go.
 	Now, Horizon int64
-	Levels       codec.Levels
-	Producers    map[int64]producer.Producer
+	// Hold keeps tombstones and markers past their horizon.
+	Hold      bool
+	Levels    codec.Levels
+	Producers map[int64]producer.Producer
 	// Aborted lists each producer's aborted transactions in order, for the segment at hand at least.
 	Aborted map[int64][]Extent
 	// End is the offset up to which keys are mapped. Records from there on all stay.
@@ -114,7 +116,7 @@ func (p *Pass) lastOfProducer(h *batch.Header) bool {
 // given a delete horizon, and dropped by a pass after that time.
 func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (keep, expires bool)) ([]byte, error) {
 	stamped := h.Has(batch.FlagDeleteHorizon)
-	expired := stamped && p.Now >= h.BaseTimestamp
+	expired := stamped && !p.Hold && p.Now >= h.BaseTimestamp
 	var verdicts []bool
 	survivors, expiring, first := 0, false, int64(-1)
 	err := h.Each(b, func(r *batch.Record) error {

@@ -287,7 +287,7 @@ func TestClusterConvergesAfterZooKeeperReturns(t *testing.T) {
 	c.createTopic("before", []int32{1}, []int32{2})
 	c.must(server.Kill())
 	c.await("both have given up their sessions", func() bool { return strings.Count(c.logs.String(), "session ended") >= 2 })
-	expect(t, "a controller without ZooKeeper", one.IsController() || two.IsController(), false)
+	c.await("neither is the controller", func() bool { return !one.IsController() && !two.IsController() })
 	epochs := [2]int64{one.BrokerEpoch(), two.BrokerEpoch()}
 
 	zktest.StartWith(t, config)

@@ -30,7 +30,6 @@ func measurePartitions(t harness.T, o options, results *report, zookeeper *harne
 	defer c.kill()
 	c.inTurns(func(contestant int, _ string) {
 		s := c.sides[contestant]
-		s.deleteTopic(s.createTopic(manyPartitions)) // the JVMs are new since the last rolling restart
 		c.quiet()
 		start := time.Now()
 		topic := s.createTopic(manyPartitions)

@@ -1,0 +1,175 @@
+package compat
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+// A script is played to Kafka and then to klamm, and what they answer must be equal.
+type script struct {
+	name string
+	play func(*side)
+}
+
+// The scripts share two clusters. Each uses names of its own, so any can run alone.
+var scripts = []script{
+	{"cluster", askAboutTheCluster},
+	{"metadata", askForMetadata},
+	{"security", askAboutSecurity},
+	{"create topics", createTopics},
+	{"create partitions", createPartitions},
+	{"delete topics", deleteTopics},
+	{"configs", describeAndAlterConfigs},
+	{"produce", produceToEdges},
+	{"batches", produceSloppyBatches},
+	{"idempotence", produceIdempotently},
+	{"fetch", fetchFromEdges},
+	{"fetch sessions", fetchInSessions},
+	{"offsets", listOffsets},
+	{"delete records", deleteRecords},
+	{"log dirs", describeAndMoveLogs},
+	{"commits", commitOffsets},
+	{"groups", joinAndLeaveGroups},
+	{"transactions", runTransactions},
+	{"reassignment", reassignAndElect},
+	{"control", sendControlRequests},
+	{"random", playRandomly},
+	{"znodes", readZnodes},
+}
+
+func TestAnswersMatchKafka(t *testing.T) {
+	t.Parallel()
+	zooKeeper := harness.Start(t, harness.Options{}).ZooKeeper
+	kafka, klamm := newSide(t, zooKeeper, harness.Java), newSide(t, zooKeeper, harness.Klamm)
+	kafka.advertised = klamm.advertised
+
+	played, seen := 0, map[int]bool{}
+	for _, sc := range scripts {
+		t.Run(sc.name, func(t *testing.T) {
+			played++
+			compare(t, kafka.play(t, sc), klamm.play(t, sc), seen)
+		})
+	}
+	if played < len(scripts) || t.Failed() {
+		return
+	}
+	for key := range klamm.advertised {
+		for _, version := range klamm.versions(key) {
+			if !klamm.asked[apiVersion{key, version}] {
+				t.Errorf("no script sends %s v%d", key.Name(), version)
+			}
+		}
+	}
+	for i, d := range deliberate {
+		if !seen[i] && !d.byTiming {
+			t.Errorf("the brokers no longer differ in %q", d.where)
+		}
+	}
+}
+
+// compare reports each kind of difference once, with the versions that show it.
+func compare(t *testing.T, kafka, klamm []exchange, seen map[int]bool) {
+	if len(kafka) != len(klamm) {
+		t.Fatalf("the script took %d steps with Kafka and %d with klamm", len(kafka), len(klamm))
+	}
+	var reports []string
+	versions := map[string][]int16{}
+	for i, want := range kafka {
+		if lines := unlisted(want, klamm[i], seen); len(lines) > 0 {
+			// An error code explains the rest.
+			if codes := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !strings.Contains(line, "ErrorCode: ") }); len(codes) > 0 {
+				lines = codes
+			}
+			report := fmt.Sprintf("%s: %s\n\t%s", want.api, want.label, strings.Join(lines[:min(len(lines), 6)], "\n\t"))
+			if versions[report] == nil {
+				reports = append(reports, report)
+			}
+			versions[report] = append(versions[report], want.version)
+		}
+	}
+	for _, report := range reports {
+		t.Errorf("v%v %s", versions[report], report)
+	}
+	t.Logf("compared %d replies", len(kafka))
+}
+
+func unlisted(kafka, klamm exchange, seen map[int]bool) (lines []string) {
+	paths := slices.AppendSeq(slices.Collect(maps.Keys(kafka.fields)), maps.Keys(klamm.fields))
+	slices.Sort(paths)
+	missing := "\x00"
+	for _, path := range slices.Compact(paths) {
+		want, got := kafka.fields.get(path), klamm.fields.get(path)
+		if want == got || strings.HasPrefix(path, missing) {
+			continue
+		}
+		if want == absent || got == absent {
+			missing = path // its parts need no mention
+		}
+		line := fmt.Sprintf("%s: Kafka %s, klamm %s", path, want, got)
+		whole := fmt.Sprintf("%s v%d: %s: %s", kafka.api, kafka.version, kafka.label, line)
+		if i := slices.IndexFunc(deliberate, func(d departure) bool { return d.where.MatchString(whole) }); i >= 0 {
+			seen[i] = true
+		} else {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// A departure is a difference that docs/compatibility.md owns up to.
+type departure struct {
+	// documented is the start of its row, or some other words of that page.
+	documented string
+	// where matches "API vN: label: path: Kafka value, klamm value".
+	where *regexp.Regexp
+	// byTiming marks one that a run need not show.
+	byTiming bool
+}
+
+func departs(documented, where string) departure {
+	return departure{documented: documented, where: regexp.MustCompile(where)}
+}
+
+func mayDepart(documented, where string) departure {
+	return departure{documented, regexp.MustCompile(where), true}
+}
+
+func TestEveryDeliberateDifferenceIsDocumented(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
+	harness.Check(t, err)
+	for _, d := range deliberate {
+		if !strings.Contains(string(page), d.documented) {
+			t.Errorf("docs/compatibility.md does not say %q", d.documented)
+		}
+	}
+}
+
+func TestAChangedFieldIsNoticed(t *testing.T) {
+	reply := func(code int16, order ...int32) exchange {
+		topic := kmsg.DeleteRecordsResponseTopic{Topic: "t"}
+		for _, index := range order {
+			topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsResponseTopicPartition{Partition: index, ErrorCode: code * int16(index)})
+		}
+		return exchange{fields: newMasks().flatten(&kmsg.DeleteRecordsResponse{Topics: []kmsg.DeleteRecordsResponseTopic{topic}})}
+	}
+	for want, other := range map[string]exchange{
+		"": reply(3, 1, 0),
+		".Topics[t].Partitions[1].ErrorCode: Kafka 3, klamm 6":        reply(6, 0, 1),
+		".Topics[t].Partitions[1]: Kafka present, klamm absent":       reply(3, 0),
+		".Topics[t].Partitions[1 again]: Kafka absent, klamm present": reply(3, 0, 1, 1),
+	} {
+		if got := strings.Join(unlisted(reply(3, 0, 1), other, map[int]bool{}), "\n"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -27,6 +27,7 @@ func TestController(t *testing.T) {
 		"reloads after a write whose reply is lost": lostWriteReply,
 		"changes nothing once deposed":              deposedController,
 		"obeys outside writers":                     outsideWriters,
+		"keeps a dropped topic id through a reload": droppedTopicID,
 		"survives malformed znodes":                 malformedZnodes,
 		"resumes a reassignment after failover":     resumedReassignment,
 	})
@@ -243,4 +244,19 @@ func resumedReassignment(t *testing.T, c *cluster) {
 	topic, err := c.admin.Topic(t.Context(), "t")
 	c.must(err)
 	expect(t, "topic", topic, coordinator.Topic{ID: topic.ID, Assignment: [][]int32{{3}}})
+}
+
+// Under a new id every replica would set its log aside. The notice makes the controller reload before it reads the topic.
+func droppedTopicID(t *testing.T, c *cluster) {
+	one := c.start(1)
+	id := c.createTopic("t", []int32{1})
+	c.awaitLeadership("t", "leader 1 isr [1]", one)
+	c.write(
+		session.CreateSequential(znode.ISRChangesPath+"/isr_change_", nil),
+		session.Set(znode.TopicPath("t"), []byte(`{"version":1,"partitions":{"0":[1],"1":[1]}}`), session.AnyVersion))
+	c.awaitLog("reading the cluster's state afresh")
+	c.await("the new partition has a leader", func() bool { return c.node(znode.StatePath("t", 1)).Exists })
+	topic, err := c.admin.Topic(c.request(), "t")
+	c.must(err)
+	expect(t, "topic id", topic.ID, id)
 }

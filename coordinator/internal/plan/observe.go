@@ -10,6 +10,7 @@ import (
 
 // Observe brings the cluster in line with what ZooKeeper now holds.
 func (p *Planner) Observe(now time.Time, o Observation) Effects {
+	p.formerIDs = nil
 	var why cause
 	var moved []int32
 	if o.BrokersRead {
@@ -67,7 +68,7 @@ func (p *Planner) observeBrokers(registered []Broker) (moved, bounced []int32) {
 				bounced = append(bounced, b.ID)
 			}
 		case old.Rack != b.Rack || !slices.Equal(old.Endpoints, b.Endpoints):
-			p.step.briefed = append(p.step.briefed, b.ID)
+			p.briefAgain(b.ID) // what was waiting for its old address is dropped
 			p.step.brokersChanged = true
 		}
 	}

@@ -157,6 +157,14 @@ func TestLastReplicaStanding(t *testing.T) {
 	s.show(3, LogEnd{true, 1, 5}).wrote("leader 2 epoch 5 isr [2]")
 }
 
+func TestProbeIsRepeatedAtABrokersNewAddress(t *testing.T) {
+	s := newStory(t, 1, 2).propose(1).register(1, Loss{Broker: 1}).show(1, LogEnd{true, -1, 0})
+	s.wait(time.Second).told(2, "")
+	moved := znode.Broker{Endpoints: []znode.Endpoint{{Host: "elsewhere"}}}
+	s.Observe(s.now, Observation{BrokersRead: true, Brokers: []Broker{{ID: 1, Epoch: s.epochs[1]}, {ID: 2, Epoch: s.epochs[2], Broker: moved}}})
+	s.wait(time.Second).told(1, "").told(2, "probe")
+}
+
 // Broker 2 led epoch 1 with nobody copying. Under broker 1 a record of epoch 0 was then committed, which only 3 has left.
 func TestWitnessOutweighsAnEpochThatCommittedNothing(t *testing.T) {
 	for lostToo, want := range map[int32]string{4: "leader 3 epoch 4 isr [3]", 3: "leader 2 epoch 4 isr [2]"} {

@@ -22,7 +22,9 @@ type Planner struct {
 	config  Config
 	brokers map[int32]*Broker
 	// stopping maps a broker in controlled shutdown to the epoch of the registration that asked.
-	stopping     map[int32]int64
+	stopping map[int32]int64
+	// formerIDs holds the topic ids known before a Restart, until the first observation.
+	formerIDs    map[string][16]byte
 	topics       map[string]*topic
 	topicsByID   map[[16]byte]*topic
 	unreadable   map[string]bool
@@ -77,7 +79,21 @@ func New(config Config, now time.Time) *Planner {
 func (p *Planner) Restart(now time.Time) *Planner {
 	next := New(p.config, now)
 	next.stopping, next.rebalanceAt, next.sequence = p.stopping, p.rebalanceAt, p.sequence
+	next.formerIDs = map[string][16]byte{}
+	maps.Copy(next.formerIDs, p.formerIDs)
+	for name, t := range p.topics {
+		next.formerIDs[name] = t.id
+	}
 	return next
+}
+
+// LastID returns the id that a topic was last seen with, also across a Restart.
+func (p *Planner) LastID(name string) (id [16]byte, known bool) {
+	if t := p.topics[name]; t != nil {
+		return t.id, true
+	}
+	id, known = p.formerIDs[name]
+	return id, known
 }
 
 // Broker returns a broker's present registration.
@@ -124,13 +140,18 @@ func (p *Planner) Tick(now time.Time) Effects {
 
 // Resend returns messages that tell a broker everything, for when others to it were dropped.
 func (p *Planner) Resend(now time.Time, broker int32) []Message {
+	p.briefAgain(broker)
+	return p.finish(now).Messages
+}
+
+// briefAgain makes up for messages that may never arrive, probes among them.
+func (p *Planner) briefAgain(broker int32) {
 	p.step.briefed = append(p.step.briefed, broker)
 	for r := range p.partitions() {
 		if a := r.inquiry[broker]; a != nil && !a.end.Known {
 			a.failed, p.step.retry = true, true
 		}
 	}
-	return p.finish(now).Messages
 }
 
 // partitions yields all of them, in an order that depends on nothing but their names.

@@ -15,11 +15,13 @@ import (
 type inventory struct {
 	segments  []segment.Files
 	snapshots []snapshot
+	// vanished holds the bases of the segments, listed as empty, of which only indexes remain.
+	vanished []int64
 }
 
 // takeInventory finishes or undoes what a crash interrupted, and lists the
 // segments. It leaves files that it does not know alone.
-func takeInventory(folder *segment.Folder) (inventory, error) {
+func takeInventory(folder *segment.Folder, compacted bool) (inventory, error) {
 	entries, err := folder.Pool.List(folder.Path)
 	if err != nil {
 		return inventory{}, err
@@ -55,7 +57,12 @@ func takeInventory(folder *segment.Folder) (inventory, error) {
 			found.snapshots = append(found.snapshots, snapshot{offset: base})
 		}
 	}
-	for _, files := range all {
+	hasLog := func(files segment.Files) bool { return files.Log >= 0 }
+	for i, files := range all {
+		// Only compaction removes a segment from between two others.
+		if files.Log < 0 && files.TimeIndex > 0 && !compacted && len(found.segments) > 0 && slices.ContainsFunc(all[i:], hasLog) {
+			files.Log, found.vanished = 0, append(found.vanished, files.Base)
+		}
 		if files.Log >= 0 {
 			found.segments = append(found.segments, files)
 			continue

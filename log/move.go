@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -205,6 +206,10 @@ func (m *Manager) switchDirs(mv *move) error {
 		return err
 	}
 	return l.exclusively(func() error {
+		// The copy could not be opened, and that would be held against its dir.
+		if _, intact, err := l.active().LastBatch(); err != nil || !intact && l.active().Size() > 0 {
+			return cmp.Or(err, fmt.Errorf("%w: %s ends in damage", ErrCorruptBatch, l.tp))
+		}
 		if err := mv.complete(); err != nil {
 			return err
 		}

@@ -118,13 +118,13 @@ func (m *Manager) load() error {
 	if err := m.eachDir((*dir).acquire); err != nil {
 		return err
 	}
-	found := survey{homes: map[TopicPartition]*dir{}}
+	found := survey{homes: map[TopicPartition]*dir{}, dropped: map[TopicPartition]bool{}}
 	if err := m.eachDir(found.add); err != nil {
 		return err
 	}
 	runs := map[*dir]lastRun{}
 	err = m.eachDir(func(d *dir) (err error) {
-		runs[d], err = d.begin(identity, found.homes)
+		runs[d], err = d.begin(identity, &found)
 		return err
 	})
 	if err != nil {
@@ -173,6 +173,8 @@ func (m *Manager) load() error {
 type survey struct {
 	homes   map[TopicPartition]*dir
 	futures []future
+	// dropped holds the replicas that were deleted or set aside, and whose folders remain.
+	dropped map[TopicPartition]bool
 }
 
 // future is the copy that a move between dirs left behind.
@@ -190,10 +192,13 @@ func (s *survey) add(d *dir) error {
 	for _, e := range entries {
 		path := filepath.Join(d.path, e.Name)
 		switch tp, stage, ok := parseFolder(e.Name); {
-		case !e.IsDir || stage == strayStage:
+		case !e.IsDir:
+		case stage == strayStage:
+			s.dropped[tp] = true
 		case !ok:
 			d.env.logger.Warn().Str("folder", path).Msg("skipping a folder that is not named like a partition")
 		case stage == deleteStage:
+			s.dropped[tp] = true
 			d.env.trash.add(trashTask{d, path}, 0)
 		case stage == futureStage:
 			s.futures = append(s.futures, future{tp, d, path})
@@ -207,7 +212,7 @@ func (s *survey) add(d *dir) error {
 }
 
 // begin learns how the last run ended, and records that a new one has begun.
-func (d *dir) begin(identity checkpoint.Meta, homes map[TopicPartition]*dir) (run lastRun, err error) {
+func (d *dir) begin(identity checkpoint.Meta, found *survey) (run lastRun, err error) {
 	stored, known, err := d.checkIdentity(identity)
 	if err != nil {
 		return run, err
@@ -226,11 +231,17 @@ func (d *dir) begin(identity checkpoint.Meta, homes map[TopicPartition]*dir) (ru
 	}
 	boot := d.bootID()
 	cacheLost := !run.clean && (state.boot != boot || boot == unknownBoot)
-	run.powerLost = cacheLost && state.boot != "" && d.saved[recoveryPoints].current
+	run.crashed = !run.clean && state.boot != "" && d.saved[recoveryPoints].current
+	run.powerLost = run.crashed && cacheLost
 	run.lost = func() error { return d.setLost(true) }
 	d.lost = state.lost || !known || cacheLost
-	for _, line := range d.saved[recoveryPoints].lines {
-		if tp := (TopicPartition{line.Topic, line.Partition}); line.Offset > 0 && homes[tp] == nil && run.clean {
+	held := d.saved[recoveryPoints].lines
+	if !run.clean {
+		// Recovery points lag by a minute, and leave out the active segment.
+		held = d.saved[highWatermarks].lines
+	}
+	for _, line := range held {
+		if tp := (TopicPartition{line.Topic, line.Partition}); line.Offset > 0 && found.homes[tp] == nil && (run.clean || !found.dropped[tp]) {
 			d.env.logger.Warn().Stringer("partition", tp).Str("dir", d.path).Msg("a replica's folder has disappeared")
 			d.lost = true
 		}

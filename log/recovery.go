@@ -17,8 +17,9 @@ import (
 type lastRun struct {
 	checkpoints [checkpointKinds]int64
 	clean       bool
-	// powerLost means that klamm ran last, and that its unsynced writes may be missing in any pattern.
-	powerLost bool
+	// crashed means that klamm ran last and left its recovery points, and powerLost
+	// that its unsynced writes may also be missing in any pattern.
+	crashed, powerLost bool
 	// lost is called, before any file is cut, when records turn out to be gone.
 	lost func() error
 }
@@ -140,7 +141,10 @@ func (r *recovery) loadEpochs() (intact bool, err error) {
 
 // openSegments lists the segments, and returns the offset above which no snapshot can be used.
 func (r *recovery) openSegments() (limit int64, err error) {
-	found, err := takeInventory(r.folder)
+	found, err := takeInventory(r.folder, r.config.Load().Compact)
+	if err == nil {
+		err = r.markVanished(found.vanished)
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -177,6 +181,22 @@ func (r *recovery) openSegments() (limit int64, err error) {
 	return max(limit, found.segments[0].Base), nil
 }
 
+// markVanished puts an empty file in the place of each .log that is gone, so
+// that its offsets are refused as damaged instead of being skipped.
+func (r *recovery) markVanished(bases []int64) error {
+	for _, base := range bases {
+		path := r.folder.File(base, segment.LogSuffix)
+		r.env.logger.Error().Str("file", path).Msg("a segment has disappeared from the middle of the log")
+		if err := r.lost(); err != nil {
+			return err
+		}
+		if err := vfs.WriteFile(r.env.files, path, nil, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // scan checks and indexes the log from an offset on, and ends it at the first break.
 func (r *recovery) scan(from int64) error {
 	r.unstable = unstable{}
@@ -198,7 +218,8 @@ func (r *recovery) scan(from int64) error {
 			return err
 		}
 		// A segment that klamm rolled begins where the last ended, unless an offset leapt by billions.
-		gap := !last && r.powerLost && limit > r.flushed && s.Next() < limit && limit-s.Next() < 1<<30
+		suspect := r.powerLost || r.crashed && !r.config.Load().Compact
+		gap := !last && suspect && limit > r.flushed && s.Next() < limit && limit-s.Next() < 1<<30
 		if gap || broken != nil && !broken.Blank {
 			return r.endAt(i, broken)
 		}

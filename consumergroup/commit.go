@@ -14,6 +14,10 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
+// maxCommitBytes bounds the strings in one commit's records. Each record repeats
+// the group id and the topic, so a small request can stand for gigabytes.
+const maxCommitBytes = 32 << 20
+
 // commit is the valid part of a request to store offsets.
 type commit struct {
 	group   string
@@ -48,6 +52,19 @@ func javaLength(s string) int {
 	return n
 }
 
+// admissible reports whether there is anything to store. It refuses a commit
+// that is too large to encode.
+func (c *commit) admissible() bool {
+	bytes := 0
+	for _, change := range c.changes {
+		if bytes += len(c.group) + len(change.Topic) + len(change.Metadata); bytes > maxCommitBytes {
+			c.fail(kerr.InvalidCommitOffsetSize.Code)
+			return false
+		}
+	}
+	return len(c.changes) > 0
+}
+
 func (c *commit) fail(code int16) {
 	for _, at := range c.codes {
 		*at = code
@@ -71,7 +88,7 @@ func (c *commit) await(ctx context.Context, write *offsets.Write) {
 func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
 	resp, valid := c.readCommit(req)
 	answered := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
-	if len(valid.changes) == 0 {
+	if !valid.admissible() {
 		return answered
 	}
 	if req.Version == 0 {

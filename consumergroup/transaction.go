@@ -35,7 +35,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 			c.add(valid, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
-	if len(valid.changes) == 0 {
+	if !valid.admissible() {
 		return resp
 	}
 

@@ -96,11 +96,28 @@ func (w *offsetWriter) write(ctx context.Context, changes []OffsetChange, fence 
 				delete(w.folders, changes[i].folder())
 			}
 		default: // one znode that cannot be written must not hold up the others
-			refused[sources[culprit.Index-len(guard)]] = err
+			w.refuse(changes, sources[culprit.Index-len(guard)], err, refused)
 			continue
 		}
 		if conflicts++; conflicts > maxConflicts {
 			return nil, fmt.Errorf("%w: too many conflicts, the last being %w", ErrUnavailable, err)
+		}
+	}
+}
+
+// refuse gives up a change. Whether znodes may be created or deleted is up to
+// their folder, so the like changes after it go too, sparing a multi for each.
+func (w *offsetWriter) refuse(changes []OffsetChange, at int, why error, refused map[int]error) {
+	refused[at] = why
+	culprit := changes[at]
+	nodes := w.folders[culprit.folder()].nodes
+	sets := func(c OffsetChange) bool { return !c.Delete && nodes[c.Partition] != "" }
+	if sets(culprit) || !errors.Is(why, session.ErrRefused) {
+		return
+	}
+	for i := at + 1; i < len(changes); i++ {
+		if c := changes[i]; c.folder() == culprit.folder() && c.Delete == culprit.Delete && !sets(c) {
+			refused[i] = why
 		}
 	}
 }

@@ -81,6 +81,9 @@ func (l *Ledger) compare(b *book, began uint64, only map[string][]int32, stored 
 		if e == nil {
 			e = &entry{}
 		}
+		if e.owed && !e.writing {
+			l.markDirty(e) // the barrier below offers it to ZooKeeper again
+		}
 		switch {
 		case e.dirty || e.writing || e.changed > began:
 			answer, overtaken = Fetched{Value: e.value, Found: e.present}, true

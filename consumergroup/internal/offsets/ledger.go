@@ -118,6 +118,9 @@ type entry struct {
 	pending        int
 	dirty, writing bool
 	changed        uint64 // the ledger's clock
+	// owed says that the znode lacks a value that was acknowledged without it, by
+	// Kafka or by a marker. If ZooKeeper refuses it, the difference is not an edit.
+	owed bool
 }
 
 // Lease returns the ledger's right to write its groups' znodes.

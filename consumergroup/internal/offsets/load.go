@@ -48,6 +48,9 @@ func Load(ctx context.Context, options Options) (*Ledger, map[string]*kmsg.Group
 			return nil, nil, err
 		}
 	}
+	for _, e := range l.dirty {
+		e.owed = true
+	}
 	l.life, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -76,10 +76,12 @@ func (l *Ledger) endRound(round copyRound, refused map[int]error, err error) {
 	defer l.mu.Unlock()
 	l.stalled, l.behind = err, l.behind || err != nil
 	l.clock++
-	for _, e := range round.entries {
+	for i, e := range round.entries {
 		e.writing, e.changed = false, l.clock
 		if err != nil {
 			l.markDirty(e)
+		} else if e.owed && !e.dirty && refused[i] == nil {
+			e.owed = false
 		}
 		l.forgetIfUnused(e)
 	}

@@ -52,6 +52,7 @@ func (l *Ledger) endTransaction(producerID int64, commit, copyToZnode bool) {
 		p.entry.pending--
 		if commit {
 			l.apply(p.entry, p.change, p.order, copyToZnode)
+			p.entry.owed = p.entry.owed || p.entry.dirty
 		} else {
 			l.forgetIfUnused(p.entry)
 		}

@@ -13,9 +13,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/wire"
 )
 
@@ -59,7 +61,7 @@ func (s *Server) serveConn(listener string, number uint64, socket *net.TCPConn) 
 	c := &connection{server: s, socket: socket}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	defer c.cancel()
-	c.call = Call{Listener: listener, Connection: number, Host: hostOf(socket)}
+	c.call = Call{Listener: listener, Connection: number, Host: hostOf(socket), Principal: Anonymous}
 	c.in.init(socket, raw, s.config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: s.config.MaxIdle}
 
@@ -159,10 +161,24 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) error
 	if c.call.Request = nil; route.Borrows {
 		c.in.discard(len(frame))
 	}
-	if reply.HangUp != nil || (reply.Response == nil && reply.Pending == nil) {
-		return reply.HangUp
+	if err = reply.HangUp; err == nil && (reply.Response != nil || reply.Pending != nil) {
+		err = c.send(queuedReply{reply, header.CorrelationID, header.Version})
 	}
-	return c.send(queuedReply{reply, header.CorrelationID, header.Version})
+	if err != nil || reply.Throttle <= 0 {
+		return err
+	}
+	return c.rest(reply.Throttle)
+}
+
+// rest sends what is ready and then reads nothing for that long.
+func (c *connection) rest(d time.Duration) error {
+	if c.pending.Load() == 0 {
+		if err := c.out.flush(); err != nil {
+			return err
+		}
+	}
+	pause.For(c.ctx, d)
+	return nil
 }
 
 func (c *connection) send(reply queuedReply) error {

@@ -26,6 +26,9 @@ const (
 // frameReader buffers a socket in pooled memory, which it holds only while there is unread input.
 type frameReader struct {
 	raw syscall.RawConn
+	// stream, if set, decrypts the socket and is read in its place.
+	stream io.Reader
+	first  [1]byte
 	// budget is the one that the next large frame draws on. It must not change while reserved.
 	budget   *semaphore.Weighted
 	deadline lazyDeadline
@@ -56,7 +59,9 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 		if err := r.deadline.extend(r.patience()); err != nil {
 			return nil, err
 		}
-		if err := r.raw.Read(r.read); err != nil {
+		if r.stream != nil {
+			r.readErr = r.readStream()
+		} else if err := r.raw.Read(r.read); err != nil {
 			return nil, err
 		}
 		if r.readErr != nil {

@@ -22,7 +22,7 @@ const (
 // replyWriter gathers replies in pooled memory, which it holds only until the flush.
 type replyWriter struct {
 	socket   net.Conn
-	raw      syscall.RawConn
+	raw      syscall.RawConn // nil under TLS
 	deadline lazyDeadline
 	timeout  time.Duration
 
@@ -90,12 +90,15 @@ func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchRespon
 
 func (w *replyWriter) writeRecords(records Records) error {
 	n := records.Len()
+	if parts, ok := records.(partRecords); ok && w.raw == nil {
+		return w.writeInParts(parts, n)
+	}
 	if n >= sendfileBytes || n > cap(w.unsent)-len(w.unsent) {
 		if err := w.flush(); err != nil {
 			return err
 		}
 	}
-	if file, ok := records.(fileRecords); ok && n >= sendfileBytes {
+	if file, ok := records.(fileRecords); ok && n >= sendfileBytes && w.raw != nil {
 		return file.SendTo(w.raw)
 	}
 	unsent := slices.Grow(w.gathered(), n)

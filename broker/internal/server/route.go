@@ -3,9 +3,13 @@ package server
 import (
 	"context"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+// Anonymous is the principal of a client that was not asked to authenticate.
+const Anonymous = "User:ANONYMOUS"
 
 // Route says how one API is served.
 type Route struct {
@@ -33,6 +37,8 @@ type Call struct {
 	Connection uint64
 	// Host is the client's IP address.
 	Host string
+	// Principal is who the client has proved to be, such as "User:alice", or Anonymous.
+	Principal string
 	// Memory is kept from one call to the next on a connection, for handlers' use.
 	Memory any
 }
@@ -46,6 +52,8 @@ type Reply struct {
 	Pending Pending
 	// HangUp, if set, ends the connection after the earlier replies, and says why.
 	HangUp error
+	// Throttle is how long the connection is left unread after this call, whether or not it has a response.
+	Throttle time.Duration
 }
 
 // Pending is a response that has to wait for something.

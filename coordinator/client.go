@@ -52,20 +52,32 @@ type Client struct {
 // Connect opens a session and creates the chroot and Kafka's base znodes. It
 // refuses a cluster that has begun to migrate to KRaft.
 func Connect(ctx context.Context, options Options) (*Client, error) {
+	c, err := open(ctx, options, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.prepare(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Inspect opens a session and creates nothing, so a mistyped chroot leaves no trace.
+func Inspect(ctx context.Context, options Options) (*Client, error) { return open(ctx, options, true) }
+
+func open(ctx context.Context, options Options, leaveChroot bool) (*Client, error) {
 	timeout := cmp.Or(options.SessionTimeout, defaultSessionTimeout)
 	keeper, err := session.Open(ctx, session.Config{
 		Connect: options.Connect, SessionTimeout: timeout,
 		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Logger: options.Logger,
+		LeaveChroot: leaveChroot,
 	})
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{keeper: keeper, logger: options.Logger}
 	c.life, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	if err := c.prepare(ctx); err != nil {
-		c.Close()
-		return nil, err
-	}
 	return c, nil
 }
 

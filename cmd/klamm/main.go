@@ -38,6 +38,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("klamm {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newBrokerCommand(), newDevCommand(), newVersionCommand())
+	root.AddCommand(newZKCommand())
 	return root
 }
 

@@ -25,6 +25,8 @@ type Config struct {
 	SessionTimeout    time.Duration
 	ConnectionTimeout time.Duration
 	Logger            zerolog.Logger
+	// LeaveChroot keeps Open from creating a chroot that is missing.
+	LeaveChroot bool
 }
 
 // Keeper holds one session at a time for as long as it is open.
@@ -65,9 +67,11 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 		first.close()
 		return nil, fmt.Errorf("no ZooKeeper session from %s within %v: %w", config.Connect, config.ConnectionTimeout, err)
 	}
-	if err := first.createChroot(ctx); err != nil {
-		first.close()
-		return nil, fmt.Errorf("creating the ZooKeeper chroot %s: %w", chroot, err)
+	if !config.LeaveChroot {
+		if err := first.createChroot(ctx); err != nil {
+			first.close()
+			return nil, fmt.Errorf("creating the ZooKeeper chroot %s: %w", chroot, err)
+		}
 	}
 	k.current = first
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -95,6 +99,9 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 		}
 	}
 }
+
+// Chroot is "" or the path that all others are below.
+func (k *Keeper) Chroot() string { return k.chroot }
 
 // Pin makes later sessions unavailable until they find that data at that path.
 // An ensemble that has lost its data must not be taken for an empty cluster.

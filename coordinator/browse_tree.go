@@ -1,0 +1,215 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+)
+
+// maxTree bounds the znodes that Tree and WatchTree hold.
+const maxTree = 2_000_000
+
+// Tree reads a znode and those below it, down to depth levels or all if depth
+// is negative. A parent comes before its children, and numbers are in order.
+func (c *Client) Tree(ctx context.Context, root string, depth int) (tree []Znode, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+		nodes := map[string]Znode{}
+		walk := treeWalk{c, s, true, root, depth}
+		if err := walk.read(ctx, []string{root}, nodes, nil); err != nil {
+			return err
+		}
+		if len(nodes) == 0 {
+			return fmt.Errorf("%s: %w", root, ErrNoZnode)
+		}
+		tree = inTreeOrder(nodes)
+		return nil
+	})
+	return tree, err
+}
+
+// ZnodeChange is what WatchTree reports.
+type ZnodeChange struct {
+	// Event is "created", "changed" or "deleted".
+	Event string `json:"event"`
+	Znode
+}
+
+// WatchTree hands begin what Tree would return, which is nothing if the root is
+// yet to be created. It then reports changes until ctx ends or a callback fails.
+// Changes to one znode in quick succession may come as one. It outlasts a lost
+// session, and then reports the net effect of what it missed.
+func (c *Client) WatchTree(ctx context.Context, root string, depth int, begin func([]Znode) error, report func(ZnodeChange) error) error {
+	var known map[string]Znode
+	for backoff := (session.Backoff{Limit: defaultSessionTimeout / 10}); ; {
+		s, err := c.keeper.Session(ctx)
+		if err == nil {
+			err = c.watchSession(ctx, s, root, depth, &known, begin, report)
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !errors.Is(err, ErrUnavailable) {
+			return err
+		}
+		session.Pause(ctx, backoff.Next())
+	}
+}
+
+func (c *Client) watchSession(ctx context.Context, s *session.Session, root string, depth int,
+	known *map[string]Znode, begin func([]Znode) error, report func(ZnodeChange) error,
+) error {
+	watcher := s.NewWatcher()
+	defer watcher.Close()
+	walk := treeWalk{c, treeWatcher{watcher, root}, false, root, depth}
+	if *known == nil {
+		first := map[string]Znode{}
+		if err := walk.read(ctx, []string{root}, first, nil); err != nil {
+			return err
+		}
+		*known = first
+		if err := begin(inTreeOrder(first)); err != nil {
+			return err
+		}
+	} else if err := walk.refresh(ctx, append(slices.Collect(maps.Keys(*known)), root), *known, report); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.Done():
+			return ErrUnavailable
+		case <-watcher.Changed():
+		}
+		var stale []string
+		for watch := range watcher.Stale() {
+			stale = append(stale, watch.Path)
+		}
+		if err := walk.refresh(ctx, stale, *known, report); err != nil {
+			return err
+		}
+	}
+}
+
+// treeWatcher waits for the creation of the root alone; the parents tell of the rest.
+type treeWatcher struct {
+	*session.Watcher
+	root string
+}
+
+func (w treeWatcher) Get(ctx context.Context, path string) (session.Node, error) {
+	if path == w.root {
+		return w.Watcher.Get(ctx, path)
+	}
+	return w.GetExisting(ctx, path)
+}
+
+type treeWalk struct {
+	client   *Client
+	from     nodeReader
+	skipLeaf bool
+	root     string
+	depth    int
+}
+
+func (w treeWalk) refresh(ctx context.Context, paths []string, known map[string]Znode, report func(ZnodeChange) error) error {
+	slices.SortFunc(paths, comparePaths)
+	return w.read(ctx, slices.Compact(paths), known, report)
+}
+
+// read brings those paths up to date in known, then the children that are new to it, a level at a time.
+func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Znode, report func(ZnodeChange) error) error {
+	for len(paths) > 0 {
+		if len(known)+len(paths) > 2*maxTree || len(known) > maxTree {
+			return fmt.Errorf("%s has more than %d znodes below it: name a deeper path, or fewer levels", w.root, maxTree)
+		}
+		nodes, gone := make([]Znode, len(paths)), make([]bool, len(paths))
+		err := session.Each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+			nodes[i], err = w.client.browse(ctx, w.from, paths[i], w.skipLeaf)
+			if gone[i] = errors.Is(err, ErrNoZnode); gone[i] {
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		paths = nil
+		for i, node := range nodes {
+			if change := record(known, node, gone[i]); change.Event != "" && report != nil {
+				if err := report(change); err != nil {
+					return err
+				}
+			}
+		}
+		for _, node := range nodes {
+			paths = append(paths, w.newChildren(node, known)...)
+		}
+	}
+	return nil
+}
+
+func record(known map[string]Znode, node Znode, gone bool) ZnodeChange {
+	old, existed := known[node.Path]
+	if gone {
+		delete(known, node.Path)
+	} else {
+		known[node.Path] = node
+	}
+	switch {
+	case gone && existed:
+		return ZnodeChange{"deleted", old}
+	case !gone && !existed:
+		return ZnodeChange{"created", node}
+	case !gone && old.written != node.written:
+		return ZnodeChange{"changed", node}
+	}
+	return ZnodeChange{}
+}
+
+func (w treeWalk) newChildren(parent Znode, known map[string]Znode) (paths []string) {
+	prefix := strings.TrimSuffix(parent.Path, "/")
+	if level := strings.Count(prefix, "/") - strings.Count(strings.TrimSuffix(w.root, "/"), "/"); level == w.depth {
+		return nil
+	}
+	for _, name := range parent.Children {
+		if _, seen := known[prefix+"/"+name]; !seen {
+			paths = append(paths, prefix+"/"+name)
+		}
+	}
+	return paths
+}
+
+func inTreeOrder(nodes map[string]Znode) []Znode {
+	return slices.SortedFunc(maps.Values(nodes), func(a, b Znode) int { return comparePaths(a.Path, b.Path) })
+}
+
+// comparePaths compares name by name. Numbers come first, 9 before 10.
+func comparePaths(a, b string) int {
+	for a != b {
+		var x, y string
+		x, a, _ = strings.Cut(a, "/")
+		y, b, _ = strings.Cut(b, "/")
+		xNumber, yNumber := strings.Trim(x, "0123456789") == "", strings.Trim(y, "0123456789") == ""
+		switch {
+		case x == y:
+		case xNumber && !yNumber:
+			return -1
+		case yNumber && !xNumber:
+			return 1
+		case xNumber && len(x) != len(y):
+			return len(x) - len(y)
+		default:
+			return strings.Compare(x, y)
+		}
+	}
+	return 0
+}

@@ -1,0 +1,80 @@
+package znode
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const hidden = "[hidden]"
+
+// secretWords mark a key, wherever it is, as one whose value must not be shown.
+var secretWords = []string{"password", "passwd", "secret", "scram-", "jaas", "credential", "keystore.key", "private", "hmac"}
+
+// plainEndings are those of the broker settings whose values are text and public.
+var plainEndings = []string{
+	"listeners", ".map", ".type", ".policy", ".location", ".protocol", ".protocols", ".suites",
+	".algorithm", ".mechanisms", ".reporters", ".overrides", ".auth", ".provider", ".replicas",
+}
+
+var plainValue = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(-?[0-9.]+([eE]-?[0-9]+)?|true|false|)$`) })
+
+// holdsSecrets matches below any chroot, since the reader may have left its own out.
+func holdsSecrets(path string) bool {
+	return strings.Contains(path, "/config/users/") || strings.Contains(path, "/config/brokers/")
+}
+
+// withoutSecrets returns data as it is unless it holds a secret. Where Kafka keeps
+// credentials only what is known to be harmless is shown, because a plug-in's
+// setting can have any name and a malformed znode any shape.
+func withoutSecrets(path string, data []byte) []byte {
+	strict := holdsSecrets(path)
+	decoder := json.NewDecoder(strings.NewReader(string(data)))
+	decoder.UseNumber()
+	var value any
+	if !json.Valid(data) || decoder.Decode(&value) != nil {
+		if len(data) > 0 && (strict || isSecretKey(string(data)) && strings.ContainsAny(string(data), "=:")) {
+			return []byte(hidden)
+		}
+		return data
+	}
+	// Data that is decoded can hide a value behind a repeated key, so strict paths are always spelled anew.
+	if value, changed := conceal("", value, strict); changed || strict {
+		return encode(value)
+	}
+	return data
+}
+
+func conceal(key string, value any, strict bool) (_ any, changed bool) {
+	switch v := value.(type) {
+	case map[string]any:
+		for name, inner := range v {
+			var hid bool
+			if isSecretKey(name) && key != "subscription" { // whose keys are topics' names
+				v[name], hid = hidden, true
+			} else {
+				v[name], hid = conceal(name, inner, strict)
+			}
+			changed = changed || hid
+		}
+	case []any:
+		for i := range v {
+			var hid bool
+			v[i], hid = conceal(key, v[i], strict)
+			changed = changed || hid
+		}
+	case string:
+		public := plainValue().MatchString(v) || slices.ContainsFunc(plainEndings, func(ending string) bool { return strings.HasSuffix(key, ending) })
+		if strict && !public || strings.Contains(v, "encryptedPassword:") || strings.Contains(v, "stored_key=") {
+			return hidden, true
+		}
+	}
+	return value, changed
+}
+
+func isSecretKey(key string) bool {
+	key = strings.ToLower(key)
+	return slices.ContainsFunc(secretWords, func(word string) bool { return strings.Contains(key, word) })
+}

@@ -1,6 +1,8 @@
 # ARGS passes flags to the command behind a target: make test ARGS='-run Failover'.
 ARGS ?=
 INSTALL := integration/tools/install
+# One setting for build, lint and tests, so that they share the build cache.
+export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build
 .PHONY: help build run test tools kafka-3.9 lint bench bench-failover bench-commits sim chaos clean
@@ -9,7 +11,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/klamm
-	CGO_ENABLED=0 go build -trimpath -o bin/klamm ./cmd/klamm
+	go build -o bin/klamm ./cmd/klamm
 
 # If set-up fails, klamm dev may still find a ZooKeeper, or says how to get one.
 run: build ## Start ZooKeeper and three brokers on this machine

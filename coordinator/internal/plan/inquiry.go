@@ -21,7 +21,8 @@ type answer struct {
 
 // electMostComplete waits for every replica, since any of them may hold the
 // only copy of an acknowledged write. Where unclean election is allowed it
-// waits for the live ones only, and when ordered to elect, for none.
+// waits for the live ones only, and when ordered to elect, for none. After a
+// restore the setting does not count: the others are about to start.
 func (p *Planner) electMostComplete(r *partition, ordered bool) {
 	candidates := p.eligible(r, r.Replicas)
 	if len(candidates) == 0 {
@@ -44,10 +45,11 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 	best := slices.MaxFunc(candidates, func(a, b int32) int { return r.worth(a).compare(r.worth(b)) })
 	next := r.state
 	next.Leader, next.ISR, next.Recovering = best, []int32{best}, heard < len(r.Replicas)
+	next.Restored = false
 	switch {
 	case !next.Recovering:
 		p.warn("broker %d has the most complete log of %s, ending at offset %d, and leads it", best, r, r.inquiry[best].end.Offset)
-	case ordered || (heard == len(candidates) && p.config.UncleanElection(r.topic.name)):
+	case ordered || (heard == len(candidates) && !r.state.Restored && p.config.UncleanElection(r.topic.name)):
 		p.warn("unclean election: broker %d leads %s although only %d of %d replicas showed their logs; acknowledged writes may be lost",
 			best, r, heard, len(r.Replicas))
 	default:

@@ -127,6 +127,8 @@ type State struct {
 	ISR                                  []int32
 	// Recovering is set from an unclean election until the leader reports back.
 	Recovering bool
+	// Restored is set from a restore of ZooKeeper until the first election.
+	Restored bool
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
 	// Witnesses are in a znode of their own.
@@ -162,6 +164,7 @@ type stateJSON struct {
 	LeaderEpoch     *int32  `json:"leader_epoch"`
 	ISR             []int32 `json:"isr"`
 	Recovery        int8    `json:"leader_recovery_state,omitempty"`
+	Restored        bool    `json:"klamm_restored,omitempty"`
 }
 
 // RecoveryState is Recovering as Kafka numbers it.
@@ -174,7 +177,7 @@ func (s State) RecoveryState() int8 {
 
 // Encode spells the state.
 func (s State) Encode() []byte {
-	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState()})
+	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(), s.Restored})
 }
 
 // DecodeState reads a state znode that has the given version.
@@ -188,7 +191,7 @@ func DecodeState(data []byte, version int32) (State, error) {
 	}
 	return State{
 		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
-		ISR: j.ISR, Recovering: j.Recovery == 1, PartitionEpoch: version,
+		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, PartitionEpoch: version,
 	}, nil
 }
 

@@ -1,0 +1,155 @@
+package backup
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+var (
+	taken   = time.Unix(1_800_000_000, 0)
+	topicID = [16]byte{1}
+)
+
+// sample has the topic t on brokers 1 and 2, and whatever more is given as path, data.
+func sample(more ...string) *Backup {
+	p := Plan{nodes: map[string][]byte{}}
+	p.put(znode.ClusterIDPath, znode.EncodeClusterID("ours"))
+	p.put(znode.ControllerEpochPath, []byte("5"))
+	p.put(znode.ProducerIDBlockPath, []byte(`{"block_end":"999"}`))
+	p.put(znode.TopicPath("t"), znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}}.Encode())
+	p.put(znode.StatePath("t", 0), znode.State{Leader: 1, LeaderEpoch: 7, ISR: []int32{1, 2}}.Encode())
+	for i := 0; i < len(more); i += 2 {
+		p.put(more[i], []byte(more[i+1]))
+	}
+	b := &Backup{Format: format, Taken: taken}
+	for _, at := range p.paths() {
+		b.Nodes = append(b.Nodes, newNode(at, p.nodes[at]))
+	}
+	return b
+}
+
+func reread(t *testing.T, b *Backup) ([]byte, *Backup, error) {
+	var file bytes.Buffer
+	if err := b.Write(&file); err != nil {
+		t.Fatal(err)
+	}
+	read, err := Read(bytes.NewReader(file.Bytes()))
+	return file.Bytes(), read, err
+}
+
+func TestAFileIsReadWholeOrNotAtAll(t *testing.T) {
+	b := sample("/config/empty", "", "/config/binary", "\xff\x00", "/config/text", "<é>\x00")
+	file, read, err := reread(t, b)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, n := range b.Nodes {
+		if got := read.Nodes[i].data(); !bytes.Equal(got, n.data()) || (got == nil) != (n.data() == nil) {
+			t.Errorf("%s comes back as %#v, not %#v", n.Path, got, n.data())
+		}
+	}
+	for size := range len(file) {
+		if _, err := Read(bytes.NewReader(file[:size])); err == nil {
+			t.Errorf("%d of %d bytes pass for a backup", size, len(file))
+		}
+	}
+	for _, at := range []string{"", "/", "x", "/hbase", "/config", "/config/a/b", "/config/../config/x", "/config/x/"} {
+		b := sample("/config/topics", "")
+		b.Nodes = append(b.Nodes, Node{Path: at})
+		if _, _, err := reread(t, b); err == nil {
+			t.Errorf("the path %q is accepted", at)
+		}
+	}
+}
+
+func advance(t *testing.T, b *Backup, age time.Duration, inventories ...Inventory) *Plan {
+	t.Helper()
+	p, err := Advance(b, inventories, taken.Add(age))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestCountersLeapWithTheBackupsAge(t *testing.T) {
+	p := advance(t, sample(), time.Hour, Inventory{"ours", 2, []Replica{{"t", 0, znode.FormatID(topicID), 900_000}}})
+	for at, want := range map[string]string{
+		znode.ControllerEpochPath: "46005",
+		znode.ProducerIDBlockPath: `{"block_end":"4600002000","block_start":"4600001001","broker":0,"version":1}`,
+		znode.StatePath("t", 0):   `{"controller_epoch":46005,"leader":-1,"version":1,"leader_epoch":946000,"isr":[],"klamm_restored":true}`,
+	} {
+		if got := string(p.nodes[at]); got != want {
+			t.Errorf("%s holds %s, not %s", at, got, want)
+		}
+	}
+}
+
+func TestOrdersAndNoticesAreDropped(t *testing.T) {
+	dropped := []string{
+		znode.DeletionPath("t"), znode.ReassignmentPath, znode.PreferredElectionPath, znode.ConfigChangePrefix + "0000000007",
+		"/kafka-acl-changes/acl_changes_0000000003", znode.WitnessPath("t", 0), znode.LossPath(1), znode.SettledPath(1),
+	}
+	for _, at := range dropped {
+		if _, kept := advance(t, sample(at, "x"), 0).nodes[at]; kept {
+			t.Errorf("%s is restored", at)
+		}
+	}
+}
+
+func TestAssignmentsFollowTheLogs(t *testing.T) {
+	holds := func(broker int32, id [16]byte, partitions ...int32) Inventory {
+		inventory := Inventory{ClusterID: "ours", Broker: broker}
+		for _, partition := range partitions {
+			inventory.Replicas = append(inventory.Replicas, Replica{"t", partition, znode.FormatID(id), 0})
+		}
+		return inventory
+	}
+	for name, c := range map[string]struct {
+		inventories []Inventory
+		want, note  string
+	}{
+		"no inventory":          {nil, "[[1 2]]", "no inventory of the brokers [1 2]"},
+		"a lost disk":           {[]Inventory{holds(1, topicID), holds(2, topicID, 0)}, "[[1 2]]", ""},
+		"a move":                {[]Inventory{holds(1, topicID), holds(2, topicID, 0), holds(3, topicID, 0)}, "[[3 2]]", "moved"},
+		"a move, maybe":         {[]Inventory{holds(2, topicID, 0), holds(3, topicID, 0)}, "[[1 2 3]]", "no inventory of the brokers [1]"},
+		"growth with a gap":     {[]Inventory{holds(1, topicID, 0), holds(2, topicID, 0, 2)}, "[[1 2] [2] [2]]", "lists t-1"},
+		"a namesake, not a log": {[]Inventory{holds(1, topicID), holds(2, topicID), holds(3, [16]byte{2}, 0, 1)}, "[[1 2]]", "another topic named t"},
+	} {
+		p := advance(t, sample(), 0, c.inventories...)
+		topic, err := znode.DecodeTopic(p.nodes[znode.TopicPath("t")])
+		var got [][]int32
+		for _, a := range topic.Partitions {
+			got = append(got, a.Replicas)
+		}
+		notes := strings.Join(p.Notes, " ")
+		if err != nil || fmt.Sprint(got) != c.want || !strings.Contains(notes, c.note) || (notes == "") != (c.note == "") {
+			t.Errorf("%s: the replicas are %v (%v), with the notes %q", name, got, err, notes)
+		}
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for want, c := range map[string]struct {
+		backup      *Backup
+		age         time.Duration
+		inventories []Inventory
+	}{
+		"ahead of this machine's clock": {sample(), -time.Hour, nil},
+		"no room to rise":               {sample(), 10 * 365 * 24 * time.Hour, nil},
+		"/latest_producer_id_block":     {sample(znode.ProducerIDBlockPath, `{"block_end":"9223372036854770000"}`), 0, nil},
+		"/controller_epoch":             {sample(znode.ControllerEpochPath, "x"), 0, nil},
+		`from cluster "theirs"`:         {sample(), 0, []Inventory{{ClusterID: "theirs"}}},
+		"given twice":                   {sample(), 0, []Inventory{{ClusterID: "ours"}, {ClusterID: "ours"}}},
+		"which cannot be":               {sample(), 0, []Inventory{{"ours", 1, []Replica{{Topic: "../ids"}}}}},
+		"which is not one":              {sample(), 0, []Inventory{{"ours", 1, []Replica{{Topic: "new", TopicID: "short"}}}}},
+	} {
+		if _, err := Advance(c.backup, c.inventories, taken.Add(c.age)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package backup
+
+import (
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+func (p *Plan) advanceTopics(d disks) error {
+	known, unseen := map[string]bool{}, map[int32]bool{}
+	for _, at := range p.paths() {
+		if path.Dir(at) != znode.TopicsPath {
+			continue
+		}
+		name := path.Base(at)
+		known[name] = true
+		topic, err := znode.DecodeTopic(p.nodes[at])
+		if err != nil {
+			p.note("%s is malformed (%v), and is restored as it was.", at, err)
+			continue
+		}
+		for _, a := range topic.Partitions {
+			for _, id := range a.Replicas {
+				unseen[id] = true
+			}
+		}
+		if err := p.advanceKnown(name, topic, d); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.topics)) {
+		if !known[name] {
+			if err := p.adopt(name, d); err != nil {
+				return err
+			}
+		}
+	}
+	if maps.DeleteFunc(unseen, func(id int32, _ bool) bool { return slices.Contains(d.brokers, id) }); len(unseen) > 0 {
+		p.note("There is no inventory of the brokers %v. What they hold beyond the backup's assignments is not served: each sets it aside, and logs that, when it starts as klamm.",
+			slices.Sorted(maps.Keys(unseen)))
+	}
+	return nil
+}
+
+func (p *Plan) advanceKnown(name string, topic znode.Topic, d disks) error {
+	id := znode.FormatID(topic.ID)
+	if slices.ContainsFunc(d.ids(name), func(other string) bool { return other != id }) {
+		p.note("The disks hold another topic named %s than the backup's. Its logs are set aside, and not served.", name)
+	}
+	seen, had, moved := d.sightings(name, id), len(topic.Partitions), 0
+	for i := range min(had, len(seen)) {
+		if next := d.follow(topic.Partitions[i], seen[i].brokers); !next.Equal(topic.Partitions[i]) {
+			topic.Partitions[i] = next
+			moved++
+		}
+	}
+	if moved > 0 {
+		p.note("%s has had %d of its partitions moved since the backup. They stay where their logs are.", name, moved)
+	}
+	if len(seen) > had {
+		p.note("%s has grown from %d to %d partitions since the backup, and keeps them all.", name, had, len(seen))
+	}
+	return p.putTopic(name, topic, seen)
+}
+
+// adopt brings back a topic that only the disks know.
+func (p *Plan) adopt(name string, d disks) error {
+	ids := d.ids(name)
+	if len(ids) != 1 {
+		p.note("%s is not in the backup, and its logs name no single topic id. They are set aside, and not served.", name)
+		return nil
+	}
+	var topic znode.Topic
+	id, err := base64.RawURLEncoding.DecodeString(ids[0])
+	if err != nil || len(id) != len(topic.ID) {
+		return fmt.Errorf("an inventory gives %s the topic id %.60q, which is not one", name, ids[0])
+	}
+	topic.ID = [16]byte(id)
+	// Any default could delete what its lost settings kept.
+	config := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+	if name == "__consumer_offsets" || name == "__transaction_state" {
+		config = map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600"}
+		p.note("%s is newer than the backup, and is brought back.", name)
+	} else {
+		p.note("%s is newer than the backup. It is brought back with no retention or compaction; give it its settings and ACLs again.", name)
+	}
+	p.put(znode.ConfigPath("topics", name), znode.EncodeConfig(config))
+	p.Topics++
+	return p.putTopic(name, topic, d.sightings(name, ids[0]))
+}
+
+// putTopic adds the partitions that only the disks know, and leaves them all without a leader.
+func (p *Plan) putTopic(name string, topic znode.Topic, seen []sighting) error {
+	for i := len(topic.Partitions); i < len(seen); i++ {
+		holders := seen[i].brokers
+		if holders == nil {
+			holders = seen[len(seen)-1].brokers
+			p.note("No inventory lists %s-%d, which starts empty.", name, i)
+		}
+		// The rotation spreads the preferred leaders.
+		turn := i % len(holders)
+		topic.Partitions = append(topic.Partitions, znode.Assignment{Replicas: slices.Concat(holders[turn:], holders[:turn])})
+	}
+	p.put(znode.TopicPath(name), topic.Encode())
+	for i, a := range topic.Partitions {
+		at := znode.StatePath(name, int32(i))
+		old, _ := znode.DecodeState(p.nodes[at], 0) // without one, the margin alone must do
+		if i < len(seen) {
+			old.LeaderEpoch = max(old.LeaderEpoch, seen[i].epoch)
+		}
+		epoch, err := p.advanced(old.LeaderEpoch)
+		if err != nil {
+			return fmt.Errorf("%s: %w", at, err)
+		}
+		// An empty ISR has the controller compare the logs, and elect the most complete.
+		state := znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, ControllerEpoch: p.controllerEpoch, Restored: true}
+		if len(a.Replicas) == 1 {
+			state.ISR, state.Restored = a.Replicas, false
+		}
+		p.put(at, state.Encode())
+	}
+	return nil
+}

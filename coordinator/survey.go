@@ -1,0 +1,185 @@
+package coordinator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// Survey is what decides whether a klamm broker can join a cluster.
+type Survey struct {
+	// ClusterID is empty if ZooKeeper holds no cluster.
+	ClusterID string
+	// Migrating is true once a move to KRaft has begun, and Restoring until a Restore has finished.
+	Migrating, Restoring bool
+	// Features are those that every broker must support.
+	Features         []string
+	DelegationTokens int
+	// Locked maps each znode that a broker adds children to, and this Client may not, to the ACL schemes that may.
+	Locked map[string][]string
+	// JavaBrokers are the registered brokers that are not klamm.
+	JavaBrokers []Broker
+	// The dynamic configs, by the name of their znode. Malformed ones are left out.
+	TopicConfigs, BrokerConfigs map[string]map[string]string
+}
+
+// Survey looks the cluster over, and changes nothing.
+func (c *Client) Survey(ctx context.Context) (survey Survey, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		survey = Survey{Locked: map[string][]string{}}
+		if err := s.Sync(ctx); err != nil {
+			return err
+		}
+		// What is locked may be unreadable too, and that is no news.
+		if err := survey.findLocks(ctx, s); err != nil {
+			return err
+		}
+		err := session.All(ctx,
+			func(ctx context.Context) error { return survey.readMarks(ctx, s) },
+			func(ctx context.Context) error { return survey.findJavaBrokers(ctx, s) },
+			func(ctx context.Context) (err error) {
+				survey.TopicConfigs, err = surveyConfigs(ctx, s, "topics")
+				return err
+			},
+			func(ctx context.Context) (err error) {
+				survey.BrokerConfigs, err = surveyConfigs(ctx, s, "brokers")
+				return err
+			},
+		)
+		if errors.Is(err, session.ErrRefused) && len(survey.Locked) > 0 {
+			return nil
+		}
+		return err
+	})
+	return survey, err
+}
+
+func (v *Survey) findLocks(ctx context.Context, s *session.Session) error {
+	parents := []string{"/", znode.BrokersPath, znode.TopicsPath, znode.ConfigChangesPath, znode.KlammPath}
+	locks := make([][]string, len(parents))
+	err := session.Each(ctx, len(parents), func(ctx context.Context, i int) error {
+		schemes, err := s.Guardians(ctx, parents[i])
+		if errors.Is(err, session.ErrRefused) {
+			schemes = []string{}
+		} else if errors.Is(err, session.ErrNoNode) {
+			return nil
+		} else if err != nil || schemes == nil {
+			return err
+		}
+		allowed, err := s.MayCreate(ctx, path.Join(parents[i], "klamm-preflight"))
+		if !allowed {
+			locks[i] = schemes
+		}
+		return err
+	})
+	for i, schemes := range locks {
+		if schemes != nil {
+			v.Locked[parents[i]] = schemes
+		}
+	}
+	return err
+}
+
+func (v *Survey) readMarks(ctx context.Context, s *session.Session) error {
+	nodes, err := s.GetAll(ctx, []string{znode.ClusterIDPath, znode.MigrationPath, znode.RestoringPath, znode.FeaturePath})
+	if err != nil {
+		return err
+	}
+	if nodes[0].Exists {
+		if v.ClusterID, err = znode.DecodeClusterID(nodes[0].Data); err != nil {
+			return fmt.Errorf("%s is malformed: %w", znode.ClusterIDPath, err)
+		}
+	}
+	v.Migrating, v.Restoring = nodes[1].Exists, nodes[2].Exists
+	var finalized struct{ Features map[string]any }
+	if json.Unmarshal(nodes[3].Data, &finalized) == nil {
+		v.Features = slices.Sorted(maps.Keys(finalized.Features))
+	}
+	tokens, err := s.Stat(ctx, "/delegation_token/tokens")
+	if v.DelegationTokens = int(tokens.NumChildren); errors.Is(err, session.ErrNoNode) {
+		return nil
+	}
+	return err
+}
+
+func (v *Survey) findJavaBrokers(ctx context.Context, s *session.Session) error {
+	names, err := childrenIfAny(ctx, s, znode.BrokersPath)
+	if err != nil {
+		return err
+	}
+	var ids []int32
+	var paths []string
+	for _, name := range names {
+		if id, ok := znode.ParseID(name); ok {
+			ids, paths = append(ids, id), append(paths, znode.BrokerPath(id), znode.IncarnationPath(id))
+		}
+	}
+	nodes, err := s.GetAll(ctx, paths)
+	for i, id := range ids {
+		registration, malformed := znode.DecodeBroker(nodes[2*i].Data)
+		if malformed != nil || nodes[2*i+1].Exists {
+			continue
+		}
+		b := Broker{ID: id, Rack: registration.Rack}
+		for _, e := range registration.Endpoints {
+			b.Endpoints = append(b.Endpoints, Endpoint(e))
+		}
+		v.JavaBrokers = append(v.JavaBrokers, b)
+	}
+	return err
+}
+
+func surveyConfigs(ctx context.Context, s *session.Session, kind string) (map[string]map[string]string, error) {
+	nodes, err := readChildren(ctx, s, znode.ConfigsPath+"/"+kind)
+	configs := map[string]map[string]string{}
+	for at, node := range nodes {
+		if config, malformed := znode.DecodeConfig(node.Data); malformed == nil && len(config) > 0 {
+			configs[path.Base(at)] = config
+		}
+	}
+	return configs, err
+}
+
+// Assigned reads every topic, and returns a test of whether a broker is among a
+// partition's replicas. A topic whose znode is malformed passes it.
+func (c *Client) Assigned(ctx context.Context, broker int32) (func(topic string, partition int32) bool, error) {
+	var nodes map[string]session.Node
+	err := c.retry(ctx, func(s *session.Session) (err error) {
+		if err = s.Sync(ctx); err == nil {
+			nodes, err = readChildren(ctx, s, znode.TopicsPath)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	topics := map[string][]znode.Assignment{}
+	for at, node := range nodes {
+		topics[path.Base(at)] = nil
+		if topic, malformed := znode.DecodeTopic(node.Data); malformed == nil {
+			topics[path.Base(at)] = topic.Partitions
+		}
+	}
+	return func(topic string, partition int32) bool {
+		partitions, exists := topics[topic]
+		if int(partition) >= len(partitions) {
+			return exists && partitions == nil
+		}
+		return slices.Contains(partitions[partition].Replicas, broker)
+	}, nil
+}
+
+// Prepare makes a Client from Inspect what Connect would have returned.
+func (c *Client) Prepare(ctx context.Context) error {
+	if err := c.retry(ctx, func(s *session.Session) error { return s.EnsureChroot(ctx) }); err != nil {
+		return fmt.Errorf("creating the ZooKeeper chroot: %w", err)
+	}
+	return c.prepare(ctx)
+}

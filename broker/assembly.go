@@ -44,18 +44,25 @@ type assembly struct {
 	member      *coordinator.Member
 }
 
-func (a *assembly) connect(ctx context.Context) (err error) {
-	a.logger = a.logLevel.Govern(a.logger)
-	a.zooKeeper, err = coordinator.Connect(ctx, coordinator.Options{
+// inspectZooKeeper opens the session, and creates nothing yet.
+func (a *assembly) inspectZooKeeper(ctx context.Context) (err error) {
+	a.zooKeeper, err = coordinator.Inspect(ctx, coordinator.Options{
 		Connect:           a.settings.String("zookeeper.connect"),
 		SessionTimeout:    a.settings.Millis("zookeeper.session.timeout.ms"),
 		ConnectionTimeout: a.settings.Millis("zookeeper.connection.timeout.ms"),
 		Logger:            a.logger,
 	})
-	if err != nil {
+	return err
+}
+
+func (a *assembly) connect(ctx context.Context) (err error) {
+	a.logger = a.logLevel.Govern(a.logger)
+	if err := a.admit(ctx); err != nil {
 		return err
 	}
-	a.onClose(a.zooKeeper.Close)
+	if err := a.zooKeeper.Prepare(ctx); err != nil {
+		return err
+	}
 	if a.clusterID, err = a.zooKeeper.ClusterID(ctx); err != nil {
 		return err
 	}
@@ -80,12 +87,12 @@ func (a *assembly) brokerID(ctx context.Context) (int32, error) {
 	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int("reserved.broker.max.id")))
 }
 
-func (a *assembly) openLogs(context.Context) (err error) {
+func (a *assembly) openLogs(unwanted func(log.TopicPartition) bool) (err error) {
 	s, dirs := a.live.Broker(), a.settings.LogDirs()
 	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
-		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger,
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, Unwanted: unwanted,
 		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
 		RetentionCheckInterval:          s.Millis("log.retention.check.interval.ms"),
 		RecoveryCheckpointInterval:      s.Millis("log.flush.offset.checkpoint.interval.ms"),

@@ -71,6 +71,8 @@ type Options struct {
 	// AllReplicasInSync must be cheap and never block; nil means always. While it is
 	// false, compaction keeps the tombstones and markers that a replica may have missed.
 	AllReplicasInSync func(TopicPartition) bool
+	// Unwanted, if set, picks the logs that Open sets aside.
+	Unwanted func(TopicPartition) bool
 
 	// OnDirFailure is called once for each dir that goes offline after Open,
 	// from a goroutine that holds no lock of this package.

@@ -39,7 +39,10 @@ func open(options Options, on machine) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.load(); err != nil {
+	if err = m.load(); err == nil {
+		err = m.setAsideUnwanted()
+	}
+	if err != nil {
 		m.worker.stop()
 		for _, d := range m.dirs {
 			for _, l := range d.list() {

@@ -39,6 +39,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newBrokerCommand(), newDevCommand(), newVersionCommand())
 	root.AddCommand(newZKCommand())
+	root.AddCommand(newPreflightCommand(), newInventoryCommand())
 	return root
 }
 

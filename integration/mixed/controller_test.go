@@ -2,7 +2,6 @@ package mixed
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
@@ -53,24 +52,11 @@ func TestKlammControllerRecoversFromMovesAndDeletesAJavaReplica(t *testing.T) {
 		results, err := c.Admin().AlterPartitionAssignments(harness.Context(t), move)
 		harness.Check(t, err)
 		harness.Check(t, results.Error())
-		waitForFolders(t, c, target)
+		c.WaitForFolders(topic, 0, target...)
 		wantValues()
 	}
 
 	_, err := c.Admin().DeleteTopic(harness.Context(t), topic)
 	harness.Check(t, err)
-	waitForFolders(t, c, nil)
-}
-
-// waitForFolders waits until exactly those brokers have the partition on disk.
-func waitForFolders(t *testing.T, c *harness.Cluster, want []int32) {
-	t.Helper()
-	harness.Eventually(t, fmt.Sprintf("the partition is on %v", want), func() error {
-		for _, b := range c.Brokers {
-			if _, err := os.Stat(b.PartitionDir(topic, 0)); (err == nil) != slices.Contains(want, b.ID) {
-				return fmt.Errorf("the folder of %s: %v", b, err == nil)
-			}
-		}
-		return nil
-	})
+	c.WaitForFolders(topic, 0)
 }

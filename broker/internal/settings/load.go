@@ -43,11 +43,22 @@ func (r *report) err() error {
 // of environ, then overrides, each a key=value. Later ones win. The error lists every
 // bad setting. Warnings come back beside an error too: a misspelt key may explain it.
 func Load(file string, environ, overrides []string) (s *Settings, warnings []string, err error) {
-	var r report
+	s, r, err := load(file, environ, overrides)
+	if err == nil {
+		err = r.err()
+	}
+	if err != nil {
+		return nil, r.warnings, err
+	}
+	return s, r.warnings, nil
+}
+
+// load leaves what it rejects at its default.
+func load(file string, environ, overrides []string) (s *Settings, r report, err error) {
 	var given []assignment
 	if file != "" {
 		if given, err = readFile(file, &r); err != nil {
-			return nil, nil, err
+			return nil, report{}, err
 		}
 	}
 	given = slices.Concat(given, readEnvironment(environ), readOverrides(overrides, &r))
@@ -82,10 +93,7 @@ func Load(file string, environ, overrides []string) (s *Settings, warnings []str
 
 	s = newSettings(static, nil, nil)
 	s.crossCheck(&r, rejected)
-	if err := r.err(); err != nil {
-		return nil, r.warnings, err
-	}
-	return s, r.warnings, nil
+	return s, r, nil
 }
 
 var placeholder = regexp.MustCompile(`\$\{[^}]*\}`)

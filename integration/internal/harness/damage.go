@@ -18,6 +18,17 @@ func (b *Broker) LoseDisk() {
 	Check(b.t, os.RemoveAll(b.DataDir))
 }
 
+// Wipe restarts every node of ZooKeeper with no data.
+func (z *ZooKeeper) Wipe() {
+	z.t.Helper()
+	z.reader.close() // a server turns away a client that has seen more than it has
+	z.KillAll()
+	for _, config := range z.configs {
+		Check(z.t, os.RemoveAll(filepath.Join(config.Dir, "data")))
+	}
+	z.StartAll()
+}
+
 // LosePower turns the files of a killed broker into what a power cut could have
 // left: the newest segment of each partition of the topic keeps only the given
 // share of its bytes, cut between batches so that nothing looks torn, and the

@@ -1,0 +1,71 @@
+package preflight
+
+import (
+	"slices"
+
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/log"
+)
+
+// CheckDirs looks at the log dirs, and settles the broker's id.
+func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
+	r.BrokerID = int32(s.Int("broker.id"))
+	homes := map[log.TopicPartition]string{}
+	for _, path := range s.LogDirs() {
+		d := log.Inspect(path)
+		dirs, r.Replicas = append(dirs, d), r.Replicas+len(d.Replicas)
+		if d.Used && r.BrokerID < 0 {
+			r.BrokerID = d.BrokerID
+		}
+		switch {
+		case d.Refusal != nil:
+			r.Block(LogDirs, "%v", d.Refusal)
+		case d.Used && d.BrokerID != r.BrokerID:
+			r.Block(LogDirs, "log dir %s belongs to broker %d, but this is broker %d: correct broker.id or log.dirs", path, d.BrokerID, r.BrokerID)
+		case !d.Used && d.Failure == nil:
+			r.Note(LogDirs, "%s has not been used by a broker, and starts empty", path)
+		}
+		var twins []string
+		for _, tp := range d.Replicas {
+			if other := homes[tp]; other != "" {
+				twins = append(twins, tp.String()+" (also in "+other+")")
+			}
+			homes[tp] = path
+		}
+		if len(twins) > 0 {
+			r.Block(LogDirs, "%s holds %s: remove the stale copy", path, some(twins))
+		}
+		if foreign := slices.DeleteFunc(slices.Clone(d.Foreign), func(name string) bool { return name == "remote-log-index-cache" }); len(foreign) > 0 {
+			r.Note(LogDirs, "%s holds folders that klamm skips, but that stop Kafka from starting: %s", path, some(foreign))
+		}
+	}
+	add := r.Block
+	if slices.ContainsFunc(dirs, func(d log.DirSurvey) bool { return d.Failure == nil }) {
+		add = r.Note
+	}
+	for _, d := range dirs {
+		if d.Failure != nil {
+			add(LogDirs, "log dir %s cannot be used, and would be offline (%v): mend it, or run klamm as the user who owns it", d.Path, d.Failure)
+		}
+	}
+	return dirs
+}
+
+// CheckAssignments notes the logs that the cluster does not expect on this broker.
+func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned func(topic string, partition int32) bool, restored bool) {
+	var orphans []string
+	for _, d := range dirs {
+		for _, tp := range d.Replicas {
+			if !assigned(tp.Topic, tp.Partition) {
+				orphans = append(orphans, tp.String())
+			}
+		}
+	}
+	switch {
+	case len(orphans) == 0:
+	case restored:
+		r.Note(LogDirs, "the restored ZooKeeper does not assign these logs to this broker, which will set them aside and keep them: %s", some(orphans))
+	default:
+		r.Note(LogDirs, "ZooKeeper does not assign these logs to this broker, so they are not served: %s", some(orphans))
+	}
+}

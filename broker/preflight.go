@@ -1,0 +1,101 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/preflight"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
+)
+
+// Report is the result of a Preflight.
+type Report = preflight.Report
+
+// Preflight finds all that would keep a broker with these settings from starting
+// on its log dirs and in its cluster. Its arguments are LoadConfig's. It changes
+// nothing, and the broker that klamm is to replace may be running.
+func Preflight(ctx context.Context, file string, environ, overrides []string) (*Report, error) {
+	s, problems, warnings, err := settings.Examine(file, environ, overrides)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{}
+	for _, problem := range problems {
+		r.Block(preflight.Settings, "%s", problem)
+	}
+	for _, warning := range warnings {
+		r.Note(preflight.Settings, "%s", warning)
+	}
+	dirs := r.CheckDirs(s)
+	if !s.IsSet("zookeeper.connect") {
+		return r, nil
+	}
+	a := assembly{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
+	if err = a.inspectZooKeeper(ctx); err == nil {
+		defer a.zooKeeper.Close()
+		err = a.checkCluster(ctx, r, dirs)
+	}
+	if err == nil && r.ClusterID != "" {
+		err = a.checkAssignments(ctx, r, dirs)
+	}
+	if err != nil {
+		r.Block(preflight.ZooKeeper, "%v", err)
+	}
+	return r, ctx.Err()
+}
+
+// admit refuses to start on the grounds that Preflight gives.
+func (a *assembly) admit(ctx context.Context) error {
+	r := &Report{}
+	dirs := r.CheckDirs(a.settings)
+	if err := r.Err(); err != nil {
+		return err
+	}
+	if err := a.inspectZooKeeper(ctx); err != nil {
+		return err
+	}
+	a.onClose(a.zooKeeper.Close)
+	if err := a.checkCluster(ctx, r, dirs); err != nil {
+		return err
+	}
+	return r.Err()
+}
+
+func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+	cluster, err := a.zooKeeper.Survey(ctx)
+	if err != nil {
+		return fmt.Errorf("looking the cluster over: %w", err)
+	}
+	if r.CheckCluster(cluster, dirs); len(r.Obstacles) > 0 {
+		return nil // these settings may not be fit to reach a peer with
+	}
+	// This broker's own predecessor is about to go, and its successor's settings were judged above.
+	var peers []coordinator.Broker
+	for _, b := range cluster.JavaBrokers {
+		if b.ID != r.BrokerID {
+			peers = append(peers, b)
+		}
+	}
+	r.CheckPeers(ctx, peers, a.settings.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
+		return wire.NewClient(address(e), "klamm-preflight", a.settings.Millis("controller.socket.timeout.ms"))
+	})
+	return nil
+}
+
+func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+	if r.Replicas == 0 || r.BrokerID < 0 {
+		return nil
+	}
+	assigned, err := a.zooKeeper.Assigned(ctx, r.BrokerID)
+	restored, restoredErr := a.zooKeeper.Unsettled(ctx, r.BrokerID)
+	if err = errors.Join(err, restoredErr); err == nil {
+		r.CheckAssignments(dirs, assigned, restored)
+	}
+	return err
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/connect"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator"
+)
+
+func newZKBackupCommand(target *connect.Target) *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save the cluster's znodes to a file",
+		Long: `Save the topics, configs, ACLs, credentials and offsets in ZooKeeper to FILE,
+as JSON under gzip. The cluster may be running.
+
+FILE holds secrets, so only its owner may read it. An existing FILE is replaced
+only once the new backup is whole.`,
+		Example: `  klamm zk backup -z zk1:2181,zk2:2181/kafka cluster.json.gz`,
+		Args:    arguments(1, 1, "a file to write"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilInterrupted(cmd.Context())
+			defer stop()
+			client, err := target.Inspect(ctx)
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			var summary coordinator.BackupSummary
+			err = replaceFile(args[0], func(w io.Writer) (err error) {
+				summary, err = client.Backup(ctx, w)
+				return err
+			})
+			if err == nil {
+				printBackup(cmd.OutOrStdout(), "Saved", summary, " to "+args[0])
+			}
+			return err
+		},
+	}
+}
+
+// replaceFile leaves either the old file or all of the new one, on disk.
+func replaceFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file", path)
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }() // it was only synced
+	file, err := os.CreateTemp(dir.Name(), ".klamm-backup-*")
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return dir.Sync()
+}
+
+func newZKRestoreCommand(target *connect.Target) *cobra.Command {
+	var options coordinator.RestoreOptions
+	cmd := &cobra.Command{
+		Use:   "restore FILE [INVENTORY]...",
+		Short: "Rebuild the cluster's znodes in an empty ZooKeeper",
+		Long: `Write the backup in FILE to an empty ZooKeeper, or to an empty chroot of one.
+Every epoch and the producer ids leap past what the brokers can have seen.
+
+Each INVENTORY is one broker's, from 'klamm inventory'. With them, topics that were
+created, grown or moved since the backup come back too. Without them those logs
+are set aside and kept.
+
+Stop every broker first. Afterwards start a klamm broker before any Java one: as
+controller it gives each partition to its most complete log. docs/migrating.md
+has the whole procedure.`,
+		Example: `  klamm zk restore -z zk1:2181,zk2:2181/kafka cluster.json.gz broker-*.json`,
+		Args:    arguments(1, -1, "a backup file"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilInterrupted(cmd.Context())
+			defer stop()
+			for _, path := range args[1:] {
+				inventory, err := readInventory(path)
+				if err != nil {
+					return err
+				}
+				options.Inventories = append(options.Inventories, inventory)
+			}
+			file, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer func() { _ = file.Close() }() // it was only read
+			client, err := target.Inspect(ctx)
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			summary, err := client.Restore(ctx, file, options)
+			if err != nil {
+				return fmt.Errorf("cannot restore %s: %w", args[0], err)
+			}
+			age := fmt.Sprintf(" from a backup %s old", show.Age(time.Since(summary.Taken)))
+			if options.DryRun {
+				printBackup(cmd.OutOrStdout(), "Would restore", summary, age)
+				return nil
+			}
+			printBackup(cmd.OutOrStdout(), "Restored", summary, age)
+			fmt.Fprintln(cmd.OutOrStdout(), "Start a klamm broker first, then the others. A partition gets its leader once all its replicas are up.")
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "check everything and say what would be restored, but write nothing")
+	return cmd
+}
+
+func readInventory(path string) (inventory coordinator.Inventory, err error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return inventory, err
+	}
+	if err = json.Unmarshal(content, &inventory); err == nil && inventory.Replicas == nil {
+		err = errors.New("it lists no replicas")
+	}
+	if err != nil {
+		return inventory, fmt.Errorf("%s is not the output of klamm inventory: %w", path, err)
+	}
+	return inventory, nil
+}
+
+func printBackup(out io.Writer, verb string, s coordinator.BackupSummary, end string) {
+	for _, note := range s.Notes {
+		fmt.Fprintln(out, show.Text(note))
+	}
+	fmt.Fprintf(out, "%s cluster %s, with %s and %s,%s.\n", verb, show.Text(s.ClusterID),
+		show.Count(s.Topics, "topic"), show.Count(s.Groups, "group"), end)
+}

@@ -28,6 +28,8 @@ func TestClient(t *testing.T) {
 		"topic writes survive a lost reply":          topicWritesWithLostReplies,
 		"concurrent config edits all count":          concurrentConfigEdits,
 		"config watches see what they were away for": configWatch,
+		"ACL watches miss nothing":                   aclWatch,
+		"quotas of a user's clients come and go":     quotaWatch,
 	})
 }
 

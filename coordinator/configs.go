@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -13,17 +15,35 @@ import (
 )
 
 const (
-	// noticeLifetime is how long Java brokers are given to read the notice of a config change.
+	// noticeLifetime is how long Java brokers are given to read the notice of a change.
 	noticeLifetime = 15 * time.Minute
 	// noticesPerPurge is more than one, so that purging keeps up with writing.
 	noticesPerPurge = 16
 )
 
-var configKinds = []string{"topics", "brokers", "users", "clients", "ips"}
+// A write fails with one of these if ZooKeeper cannot hold the name or that much data.
+var (
+	ErrInvalidPath = session.ErrInvalidPath
+	ErrTooLarge    = session.ErrTooLarge
+)
+
+var (
+	quotaKinds  = []string{"users", "clients", "ips"}
+	configKinds = append([]string{"topics", "brokers"}, quotaKinds...)
+)
+
+// EscapeEntity returns the znode name of a user, a client id or an address.
+func EscapeEntity(name string) string {
+	return strings.NewReplacer("+", "%20", "~", "%7E").Replace(url.QueryEscape(name))
+}
+
+// UnescapeEntity is the reverse of EscapeEntity.
+func UnescapeEntity(name string) (string, error) { return url.QueryUnescape(name) }
 
 // Config reads an entity's dynamic config, which is empty if it has none. The
 // kind is "topics", "brokers", "users", "clients" or "ips". The name is the
-// znode's, and "<default>" for the default entity.
+// znode's, and "<default>" for the default entity. A user's client is named
+// "<user>/clients/<client>".
 func (c *Client) Config(ctx context.Context, kind, name string) (config map[string]string, err error) {
 	err = c.editConfig(ctx, kind, name, func(_ *session.Session, _ session.Node, current map[string]string) error {
 		config = current
@@ -35,17 +55,28 @@ func (c *Client) Config(ctx context.Context, kind, name string) (config map[stri
 // UpdateConfig replaces an entity's config with what edit makes of it, and
 // notifies Java brokers in the same step. It calls edit again if another
 // writer came first, and returns edit's error as it is. For a topic that does
-// not exist it fails with ErrNoTopic.
+// not exist it fails with ErrNoTopic. The znode of a user, client or address
+// goes with its last key.
 func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(current map[string]string) (map[string]string, error)) error {
 	return c.editConfig(ctx, kind, name, func(s *session.Session, node session.Node, current map[string]string) error {
 		next, err := edit(current)
 		if err != nil {
 			return err
 		}
-		ops := []session.Op{
-			session.Put(znode.ConfigPath(kind, name), znode.EncodeConfig(next), node),
-			session.CreateSequential(znode.ConfigChangePrefix, znode.EncodeConfigChange(kind, name)),
+		at, nested := znode.ConfigPath(kind, name), strings.Contains(name, "/")
+		write := session.Put(at, znode.EncodeConfig(next), node)
+		emptied := len(next) == 0 && slices.Contains(quotaKinds, kind) && node.Stat.NumChildren == 0
+		switch {
+		case emptied && !node.Exists:
+			return nil
+		case emptied:
+			write = session.Delete(at, node.Stat.Version)
+		case nested && !node.Exists:
+			if err := s.EnsurePaths(ctx, path.Dir(at)); err != nil {
+				return err
+			}
 		}
+		ops := []session.Op{write, session.CreateSequential(znode.ConfigChangePrefix, znode.EncodeConfigChange(kind, name))}
 		if kind == "topics" {
 			ops = append(ops, session.Check(znode.TopicPath(name), session.AnyVersion))
 		}
@@ -53,16 +84,39 @@ func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(
 		if failed, ok := errors.AsType[*session.OpError](err); ok && failed.Path == znode.TopicPath(name) {
 			return fmt.Errorf("topic %s: %w", name, ErrNoTopic)
 		}
-		if err == nil {
-			c.purgeNotices(ctx, s, time.Now().Add(-noticeLifetime))
+		if err != nil {
+			return err
 		}
-		return err
+		if emptied && nested {
+			pruneUser(ctx, s, path.Dir(at))
+		}
+		c.purgeNotices(ctx, s, znode.ConfigChangesPath, noticesPerPurge, time.Now().Add(-noticeLifetime))
+		return nil
 	})
 }
 
+// pruneUser removes a user's folder of clients, and then the user, if they hold nothing. Failing at it harms nobody.
+func pruneUser(ctx context.Context, s *session.Session, clients string) {
+	if _, err := s.Multi(ctx, session.Delete(clients, session.AnyVersion)); err != nil {
+		return
+	}
+	user, err := s.Get(ctx, path.Dir(clients))
+	if config, malformed := znode.DecodeConfig(user.Data); err == nil && malformed == nil && len(config) == 0 {
+		_, _ = s.Multi(ctx, session.Delete(path.Dir(clients), user.Stat.Version))
+	}
+}
+
+func namesEntity(kind, name string) bool {
+	parts := strings.Split(name, "/")
+	if slices.ContainsFunc(parts, func(part string) bool { return part == "." || part == ".." }) {
+		return false
+	}
+	return slices.Contains(configKinds, kind) && (len(parts) == 1 || kind == "users" && len(parts) == 3 && parts[1] == "clients")
+}
+
 func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*session.Session, session.Node, map[string]string) error) error {
-	if !slices.Contains(configKinds, kind) || strings.Contains(name, "/") {
-		return fmt.Errorf("%s/%s does not name a config entity", kind, name)
+	if !namesEntity(kind, name) {
+		return fmt.Errorf("%s/%s does not name a config entity: %w", kind, name, ErrInvalidPath)
 	}
 	path := znode.ConfigPath(kind, name)
 	return c.retry(ctx, func(s *session.Session) error {
@@ -77,11 +131,11 @@ func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*s
 }
 
 // purgeNotices removes the oldest notices if they were made before that time. Failing at it harms nobody.
-func (c *Client) purgeNotices(ctx context.Context, s *session.Session, before time.Time) {
-	names, err := s.Children(ctx, znode.ConfigChangesPath)
+func (c *Client) purgeNotices(ctx context.Context, s *session.Session, parent string, most int, before time.Time) {
+	names, err := s.Children(ctx, parent)
 	var expired []session.Op
-	for _, name := range names[:min(len(names), noticesPerPurge)] {
-		path := znode.ConfigChangesPath + "/" + name
+	for _, name := range names[:min(len(names), most)] {
+		path := parent + "/" + name
 		stat, err := s.Stat(ctx, path)
 		if err != nil || stat.Ctime >= before.UnixMilli() {
 			break
@@ -92,6 +146,6 @@ func (c *Client) purgeNotices(ctx context.Context, s *session.Session, before ti
 		_, err = s.Multi(ctx, expired...)
 	}
 	if err != nil {
-		c.logger.Debug().Err(err).Msg("cannot purge old config notices")
+		c.logger.Debug().Err(err).Msg("cannot purge old notices")
 	}
 }

@@ -8,5 +8,5 @@ import (
 )
 
 func (c *Client) PurgeNotices(ctx context.Context, s *session.Session, before time.Time) {
-	c.purgeNotices(ctx, s, before)
+	c.purgeNotices(ctx, s, "/config/changes", noticesPerPurge, before)
 }

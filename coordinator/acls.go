@@ -1,0 +1,114 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+type (
+	// ACLResource is a name of some type, or all names with a prefix.
+	ACLResource = znode.ACLResource
+	// ACL allows or denies one operation to a principal at a host.
+	ACL = znode.ACL
+)
+
+// ResourceACLs is what ZooKeeper holds for a resource.
+type ResourceACLs struct {
+	Resource ACLResource
+	ACLs     []ACL
+	// Malformed, if set, says why its znode cannot be read.
+	Malformed error
+}
+
+var aclNoticeFolders = []string{znode.LiteralACLChangesPath, znode.PrefixedACLChangesPath}
+
+// WatchACLs calls apply with all ACLs before it returns, unless there are none. From
+// then until Close it calls it from one goroutine with the resources whose ACLs
+// have changed. ctx bounds the first load only.
+func (c *Client) WatchACLs(ctx context.Context, apply func([]ResourceACLs)) (CatchUp, error) {
+	folders, roots := znode.ACLFolders(), map[string]int{}
+	for folder := range folders {
+		roots[folder] = 1
+	}
+	err := c.retry(ctx, func(s *session.Session) error {
+		return s.EnsurePaths(ctx, append(slices.Sorted(maps.Keys(folders)), aclNoticeFolders...)...)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c.watchTrees(ctx, roots, func(nodes map[string]session.Node) {
+		changes := make([]ResourceACLs, 0, len(nodes))
+		for at, node := range nodes {
+			change := ResourceACLs{Resource: folders[path.Dir(at)]}
+			change.Resource.Name = path.Base(at)
+			change.ACLs, change.Malformed = decodeACLs(at, node)
+			changes = append(changes, change)
+		}
+		apply(changes)
+	})
+}
+
+func decodeACLs(path string, node session.Node) ([]ACL, error) {
+	acls, err := znode.DecodeACLs(node.Data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is malformed: %w", path, err)
+	}
+	return acls, nil
+}
+
+// UpdateACLs replaces each resource's ACLs with what edit makes of them, and notifies
+// Java brokers in the same step. It returns an error for each resource. Edits of
+// different resources run at once, and one is called again if another writer came first.
+func (c *Client) UpdateACLs(ctx context.Context, resources []ACLResource, edit func(i int, current []ACL) []ACL) []error {
+	errs := make([]error, len(resources))
+	_ = session.Each(ctx, len(resources), func(ctx context.Context, i int) error {
+		r := resources[i]
+		if strings.Contains(r.Name, "/") {
+			errs[i] = fmt.Errorf("the name %q holds a slash: %w", r.Name, ErrInvalidPath)
+			return nil
+		}
+		errs[i] = c.retry(ctx, func(s *session.Session) error {
+			return readAndEdit(ctx, s, []string{r.Path()}, func(nodes []session.Node) error {
+				return editACLs(ctx, s, r, nodes[0], func(current []ACL) []ACL { return edit(i, current) })
+			})
+		})
+		return nil
+	})
+	if s, err := c.keeper.Session(ctx); err == nil && slices.Contains(errs, nil) {
+		for _, folder := range aclNoticeFolders {
+			c.purgeNotices(ctx, s, folder, noticesPerPurge+min(len(resources), 1000), time.Now().Add(-noticeLifetime))
+		}
+	}
+	return errs
+}
+
+func editACLs(ctx context.Context, s *session.Session, r ACLResource, node session.Node, edit func([]ACL) []ACL) error {
+	current, err := decodeACLs(r.Path(), node)
+	if err != nil {
+		return err
+	}
+	next := edit(slices.Clone(current))
+	if slices.Equal(current, next) {
+		return nil
+	}
+	write := session.Put(r.Path(), znode.EncodeACLs(next), node)
+	if len(next) == 0 && node.Stat.NumChildren == 0 {
+		write = session.Delete(r.Path(), node.Stat.Version)
+	}
+	_, err = s.Multi(ctx, write, session.CreateSequential(r.Notice()))
+	if errors.Is(err, session.ErrNoNode) {
+		if err := s.EnsurePaths(ctx, append([]string{r.Folder()}, aclNoticeFolders...)...); err != nil {
+			return err
+		}
+	}
+	return err
+}

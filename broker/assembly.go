@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/fetch"
@@ -16,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -42,6 +44,8 @@ type assembly struct {
 	server      *server.Server
 	endpoints   []coordinator.Endpoint
 	member      *coordinator.Member
+	acls        *acl.Authorizer
+	quotas      *quota.Quotas
 }
 
 // inspectZooKeeper opens the session, and creates nothing yet.
@@ -216,7 +220,7 @@ func (a *assembly) serve(context.Context) error {
 	a.server.Serve(api.Routes(api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
-		Member: a.member, ProducerIDs: producerIDs, Logger: a.logger,
+		Member: a.member, ProducerIDs: producerIDs, ACLs: a.acls, Quotas: a.quotas, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Logger: a.logger},
 	}))

@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -26,6 +27,7 @@ var scripts = []script{
 	{"cluster", askAboutTheCluster},
 	{"metadata", askForMetadata},
 	{"security", askAboutSecurity},
+	{"quotas", manageQuotas},
 	{"create topics", createTopics},
 	{"create partitions", createPartitions},
 	{"delete topics", deleteTopics},
@@ -47,20 +49,20 @@ var scripts = []script{
 	{"znodes", readZnodes},
 }
 
+var underACLs = flag.Bool("acls", false, "play the scripts of TestAnswersMatchKafka to brokers that check every request against ACLs")
+
+const aclAuthorizer = "kafka.security.authorizer.AclAuthorizer"
+
 func TestAnswersMatchKafka(t *testing.T) {
 	t.Parallel()
 	zooKeeper := harness.Start(t, harness.Options{}).ZooKeeper
-	kafka, klamm := newSide(t, zooKeeper, harness.Java), newSide(t, zooKeeper, harness.Klamm)
-	kafka.advertised = klamm.advertised
-
-	played, seen := 0, map[int]bool{}
-	for _, sc := range scripts {
-		t.Run(sc.name, func(t *testing.T) {
-			played++
-			compare(t, kafka.play(t, sc), klamm.play(t, sc), seen)
-		})
+	change := func(options *harness.Options) {
+		if *underACLs { // with no super user, so that nobody skips the checks
+			options.Settings["authorizer.class.name"], options.Settings["allow.everyone.if.no.acl.found"] = aclAuthorizer, "true"
+		}
 	}
-	if played < len(scripts) || t.Failed() {
+	kafka, klamm := newSide(t, zooKeeper, harness.Java, change), newSide(t, zooKeeper, harness.Klamm, change)
+	if !playAll(t, kafka, klamm, scripts, deliberate) {
 		return
 	}
 	for key := range klamm.advertised {
@@ -70,22 +72,38 @@ func TestAnswersMatchKafka(t *testing.T) {
 			}
 		}
 	}
-	for i, d := range deliberate {
+}
+
+// playAll reports whether every script was chosen and passed.
+func playAll(t *testing.T, kafka, klamm *side, scripts []script, departures []departure) bool {
+	kafka.advertised = klamm.advertised
+	played, seen := 0, map[int]bool{}
+	for _, sc := range scripts {
+		t.Run(sc.name, func(t *testing.T) {
+			played++
+			compare(t, kafka.play(t, sc), klamm.play(t, sc), departures, seen)
+		})
+	}
+	if played < len(scripts) || t.Failed() {
+		return false
+	}
+	for i, d := range departures {
 		if !seen[i] && !d.byTiming {
 			t.Errorf("the brokers no longer differ in %q", d.where)
 		}
 	}
+	return true
 }
 
 // compare reports each kind of difference once, with the versions that show it.
-func compare(t *testing.T, kafka, klamm []exchange, seen map[int]bool) {
+func compare(t *testing.T, kafka, klamm []exchange, departures []departure, seen map[int]bool) {
 	if len(kafka) != len(klamm) {
 		t.Fatalf("the script took %d steps with Kafka and %d with klamm", len(kafka), len(klamm))
 	}
 	var reports []string
 	versions := map[string][]int16{}
 	for i, want := range kafka {
-		if lines := unlisted(want, klamm[i], seen); len(lines) > 0 {
+		if lines := unlisted(want, klamm[i], departures, seen); len(lines) > 0 {
 			// An error code explains the rest.
 			if codes := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !strings.Contains(line, "ErrorCode: ") }); len(codes) > 0 {
 				lines = codes
@@ -103,7 +121,7 @@ func compare(t *testing.T, kafka, klamm []exchange, seen map[int]bool) {
 	t.Logf("compared %d replies", len(kafka))
 }
 
-func unlisted(kafka, klamm exchange, seen map[int]bool) (lines []string) {
+func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) (lines []string) {
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(kafka.fields)), maps.Keys(klamm.fields))
 	slices.Sort(paths)
 	missing := "\x00"
@@ -117,7 +135,7 @@ func unlisted(kafka, klamm exchange, seen map[int]bool) (lines []string) {
 		}
 		line := fmt.Sprintf("%s: Kafka %s, klamm %s", path, want, got)
 		whole := fmt.Sprintf("%s v%d: %s: %s", kafka.api, kafka.version, kafka.label, line)
-		if i := slices.IndexFunc(deliberate, func(d departure) bool { return d.where.MatchString(whole) }); i >= 0 {
+		if i := slices.IndexFunc(departures, func(d departure) bool { return d.where.MatchString(whole) }); i >= 0 {
 			seen[i] = true
 		} else {
 			lines = append(lines, line)
@@ -168,7 +186,7 @@ func TestAChangedFieldIsNoticed(t *testing.T) {
 		".Topics[t].Partitions[1]: Kafka present, klamm absent":       reply(3, 0),
 		".Topics[t].Partitions[1 again]: Kafka absent, klamm present": reply(3, 0, 1, 1),
 	} {
-		if got := strings.Join(unlisted(reply(3, 0, 1), other, map[int]bool{}), "\n"); got != want {
+		if got := strings.Join(unlisted(reply(3, 0, 1), other, nil, nil), "\n"); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -38,6 +38,7 @@ var (
 	identity = []string{
 		"Topic", "TopicID", "Partition", "ResourceType", "ResourceName", "Name", "Group", "MemberID", "Key", "ApiKey", "NodeID",
 		"Dir", "TransactionalID", "ProducerID", "User", "Feature", "RelativeOffset",
+		"ResourcePatternType", "Principal", "Operation", "PermissionType", "Type", "Entity",
 	}
 )
 
@@ -111,6 +112,13 @@ func (m *masks) identify(item reflect.Value, index int, ordered bool) string {
 		field := item.FieldByName(name)
 		if !field.IsValid() || ordered || name == "TopicID" && len(parts) > 0 {
 			continue
+		}
+		if name == "Entity" {
+			var names []string
+			for i := range field.Len() {
+				names = append(names, m.identify(field.Index(i), i, false))
+			}
+			return strings.Join(slices.Sorted(slices.Values(names)), ",")
 		}
 		if part := strings.Trim(m.show(name, reflect.Indirect(field)), `"`); part != "" && part != "null" {
 			parts = append(parts, part)

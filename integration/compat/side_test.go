@@ -53,39 +53,58 @@ type stage struct {
 	transcript []exchange
 }
 
-func newSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind) *side {
-	c := harness.Start(t, harness.Options{ZooKeeper: zooKeeper.Under("/" + string(kind)), Settings: map[string]string{
+func newSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, change func(*harness.Options)) *side {
+	st := newStage(t, zooKeeper, kind, change)
+	s := st.withBroker(kind)
+	s.second = st.withBroker(kind)
+	first, second := st.cluster.Broker(1), st.cluster.Broker(2)
+	first.Settings["broker.rack"], second.Settings["broker.rack"] = "east", "west"
+	second.Settings["log.dirs"] += "," + s.spareDir
+	s.begin()
+	second.Start()
+	s.awaitCoordinators()
+	return s
+}
+
+func newStage(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, change func(*harness.Options)) *stage {
+	c := harness.Start(t, *changed(&harness.Options{ZooKeeper: zooKeeper.Under("/" + string(kind)), Settings: map[string]string{
 		"auto.leader.rebalance.enable": "false",
 		"replica.selector.class":       rackSelector,
 		"log.index.size.max.bytes":     "16384",
 		"zookeeper.session.timeout.ms": "120000",
-	}})
-	first, second := c.Add(kind), c.Add(kind)
+	}}, change))
 	st := &stage{
 		masks: newMasks(), cluster: c, t: t, chroot: "/" + string(kind), spareDir: filepath.Join(c.Dir, "spare"),
 		advertised: map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, asked: map[apiVersion]bool{}, topicIDs: map[string][16]byte{},
 	}
-	s := &side{stage: st, conn: wire.New(first.Addr(), harness.Patience), second: &side{stage: st, conn: wire.New(second.Addr(), harness.Patience)}}
-	t.Cleanup(s.conn.Close)
-	t.Cleanup(s.second.conn.Close)
-	first.Settings["broker.rack"], second.Settings["broker.rack"] = "east", "west"
-	second.Settings["log.dirs"] += "," + s.spareDir
-	s.texts[c.Dir] = "<dir>"
-	for _, b := range c.Brokers {
-		_, port, _ := strings.Cut(b.Addr(), ":")
-		s.ports[port] = fmt.Sprintf("<port of %d>", b.ID)
-	}
+	st.texts[c.Dir] = "<dir>"
+	return st
+}
 
-	first.Start()
+// withBroker adds a broker without starting it, and returns the end that leads to it.
+func (st *stage) withBroker(kind harness.Kind) *side {
+	b := st.cluster.Add(kind)
+	_, port, _ := strings.Cut(b.Addr(), ":")
+	st.ports[port] = fmt.Sprintf("<port of %d>", b.ID)
+	s := &side{stage: st, conn: wire.New(b.Addr(), harness.Patience)}
+	st.t.Cleanup(s.conn.Close)
+	return s
+}
+
+// begin starts broker 1, and has it make the internal topics while it is alone.
+func (s *side) begin() {
+	s.cluster.Broker(1).Start()
 	for _, api := range send[*kmsg.ApiVersionsResponse](s, &kmsg.ApiVersionsRequest{}).ApiKeys {
 		s.advertised[kmsg.Key(api.ApiKey)] = api
 	}
 	for kind := range int8(2) {
 		await(s, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: kind}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
 	}
-	second.Start()
-	c.WaitForBrokers()
-	c.WaitHealthy()
+}
+
+func (s *side) awaitCoordinators() {
+	s.cluster.WaitForBrokers()
+	s.cluster.WaitHealthy()
 	await(s, &kmsg.ListGroupsRequest{}, func(r *kmsg.ListGroupsResponse) bool { return r.ErrorCode == 0 })
 	await(s, &kmsg.ListTransactionsRequest{}, func(r *kmsg.ListTransactionsResponse) bool { return r.ErrorCode == 0 })
 	for _, key := range []string{"a", "b", "c"} { // one for each partition of the journals
@@ -95,7 +114,6 @@ func newSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind) *sid
 		})
 	}
 	await(s, initProducer(4, nil), func(r *kmsg.InitProducerIDResponse) bool { return r.ErrorCode == 0 })
-	return s
 }
 
 func (s *side) play(t *testing.T, sc script) []exchange {

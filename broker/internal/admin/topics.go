@@ -119,8 +119,8 @@ func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int3
 }
 
 // Grow raises a topic's partition count. With a nil assignment the new partitions
-// are placed as if the topic had had them from the start.
-func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool) error {
+// are placed as if the topic had had them from the start. admit has the last word on a valid change.
+func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool, admit func(added int) error) error {
 	topic, err := t.read(ctx, name)
 	if err != nil {
 		return err
@@ -144,6 +144,9 @@ func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment 
 		err = errors.Join(checkAssignment(assignment, had, len(topic.Assignment[0])), checkLive(image, assignment))
 	}
 	if err != nil || validateOnly {
+		return err
+	}
+	if err := admit(len(assignment)); err != nil {
 		return err
 	}
 	if err := t.ZooKeeper.AddPartitions(ctx, name, int(had), assignment); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
@@ -20,6 +21,7 @@ const manyTransactionsVersion = 4
 type addPartitionsToTxn struct {
 	transactions *txn.Coordinator
 	metadata     *metadata.Cache
+	acls         *acl.Authorizer
 }
 
 func (h addPartitionsToTxn) serve(ctx context.Context, call *server.Call, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
@@ -52,10 +54,18 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 			ids = append(ids, log.TopicPartition{Topic: topic.Topic, Partition: index})
 		}
 	}
-	image := h.metadata.Image()
+	image, denied := h.metadata.Image(), map[string]bool{}
+	if version < manyTransactionsVersion { // later ones come from brokers, which have checked
+		who := sender(h.acls, call)
+		for _, topic := range asked.Topics {
+			if metadata.IsInternal(topic.Topic) || !who.May(acl.Write, acl.Topic(topic.Topic)) {
+				denied[topic.Topic] = true
+			}
+		}
+	}
 	refusal := func(id log.TopicPartition) error {
 		switch {
-		case metadata.IsInternal(id.Topic) && version < manyTransactionsVersion:
+		case denied[id.Topic]:
 			return kerr.TopicAuthorizationFailed
 		case image.Partition(id.Topic, id.Partition) == nil:
 			return kerr.UnknownTopicOrPartition

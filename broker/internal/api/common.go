@@ -87,7 +87,10 @@ func onController[T any, K comparable](c controllership, topics []T, key func(T)
 	}
 }
 
-// Without an authorizer every operation is allowed.
+// notAsked stands for the authorized operations of a request that does not ask for them.
+const notAsked = math.MinInt32
+
+// The operations that each type of resource has.
 var (
 	topicOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
 		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
@@ -105,7 +108,7 @@ func operations(allowed ...kmsg.ACLOperation) (bits int32) {
 
 func operationsIf(asked bool, bits int32) int32 {
 	if !asked {
-		return math.MinInt32
+		return notAsked
 	}
 	return bits
 }

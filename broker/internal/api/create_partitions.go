@@ -5,25 +5,37 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/server"
 )
+
+// strictGrowVersion is the first CreatePartitions that a quota may refuse.
+const strictGrowVersion = 3
 
 type createPartitions struct {
 	controller controllership
 	topics     *admin.Topics
 	metadata   *metadata.Cache
+	acls       *acl.Authorizer
+	quotas     *quota.Quotas
 }
 
-func (h createPartitions) serve(ctx context.Context, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
+func (h createPartitions) serve(ctx context.Context, call *server.Call, request *kmsg.CreatePartitionsRequest) *kmsg.CreatePartitionsResponse {
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrCreatePartitionsResponse()
+	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictGrowVersion)
 	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
 		had, err := h.metadata.PartitionCount(asked.Topic), refusal
 		if err == nil {
-			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly)
+			err = require(who, acl.Alter, acl.Topic(asked.Topic))
+		}
+		if err == nil {
+			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly, budget.admit)
 		}
 		switch {
 		case err != nil || request.ValidateOnly:
@@ -36,6 +48,7 @@ func (h createPartitions) serve(ctx context.Context, request *kmsg.CreatePartiti
 		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
 		response.Topics = append(response.Topics, out)
 	}
+	response.ThrottleMillis = budget.throttleMillis()
 	return response
 }
 

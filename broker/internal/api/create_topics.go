@@ -2,31 +2,47 @@ package api
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/server"
 )
+
+// strictCreateVersion is the first CreateTopics that a quota may refuse.
+const strictCreateVersion = 6
 
 // createTopics writes every topic first and then waits for their leaders.
 type createTopics struct {
 	controller controllership
 	topics     *admin.Topics
 	settings   *liveconfig.Store
+	acls       *acl.Authorizer
+	quotas     *quota.Quotas
 }
 
-func (h createTopics) serve(ctx context.Context, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
+func (h createTopics) serve(ctx context.Context, call *server.Call, request *kmsg.CreateTopicsRequest) *kmsg.CreateTopicsResponse {
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrCreateTopicsResponse()
+	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictCreateVersion)
 	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
 		out, err := kmsg.NewCreateTopicsResponseTopic(), refusal
 		out.Topic = asked.Topic
 		if err == nil {
-			err = h.create(ctx, asked, request.ValidateOnly, &out)
+			err = requireCreate(who, asked.Topic)
+		}
+		if err == nil {
+			err = h.create(ctx, asked, request.ValidateOnly, budget, &out)
+		}
+		if !errors.Is(err, kerr.NotController) && !who.Could(acl.DescribeConfigs, acl.Topic(asked.Topic)) {
+			out.ConfigErrorCode = topicDenied
 		}
 		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
 		response.Topics = append(response.Topics, out)
@@ -43,17 +59,33 @@ func (h createTopics) serve(ctx context.Context, request *kmsg.CreateTopicsReque
 			out.NumPartitions, out.ReplicationFactor, out.Configs = -1, -1, nil
 		}
 	}
+	for i := range response.Topics {
+		if out := &response.Topics[i]; out.ConfigErrorCode != 0 {
+			out.TopicID, out.NumPartitions, out.ReplicationFactor, out.Configs = [16]byte{}, -1, -1, nil
+		}
+	}
+	response.ThrottleMillis = budget.throttleMillis()
 	return response
 }
 
-func (h createTopics) create(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, out *kmsg.CreateTopicsResponseTopic) error {
+// requireCreate lets one who may create on the cluster create any topic.
+func requireCreate(who acl.Caller, topic string) error {
+	if who.Could(acl.Create, acl.Cluster) {
+		return nil
+	}
+	return require(who, acl.Create, acl.Topic(topic))
+}
+
+func (h createTopics) create(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, budget *mutations, out *kmsg.CreateTopicsResponseTopic) error {
 	topic, err := newTopic(asked)
 	if err != nil {
 		return err
 	}
 	assignment, err := h.topics.Plan(topic)
 	if err == nil && !validateOnly {
-		out.TopicID, err = h.topics.Create(ctx, topic, assignment)
+		if err = budget.admit(len(assignment)); err == nil {
+			out.TopicID, err = h.topics.Create(ctx, topic, assignment)
+		}
 	}
 	if err != nil {
 		return err

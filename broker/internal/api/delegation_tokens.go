@@ -1,22 +1,29 @@
 package api
 
 import (
+	"context"
+	"strings"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/server"
 )
 
-// Tokens are only for clients that have authenticated, and on a plaintext listener none has.
+// tokenRefusal is the answer of a Kafka broker that has no key for tokens. They are only for clients that have authenticated.
+func tokenRefusal(call *server.Call) int16 {
+	if call.Principal == server.Anonymous {
+		return kerr.DelegationTokenRequestNotAllowed.Code
+	}
+	return kerr.DelegationTokenAuthDisabled.Code
+}
 
-const (
-	userPrincipal = "User"
-	anonymous     = "ANONYMOUS"
-)
-
-func createDelegationToken(request *kmsg.CreateDelegationTokenRequest) *kmsg.CreateDelegationTokenResponse {
+func createDelegationToken(_ context.Context, call *server.Call, request *kmsg.CreateDelegationTokenRequest) *kmsg.CreateDelegationTokenResponse {
+	kind, name, _ := strings.Cut(call.Principal, ":")
 	response := &kmsg.CreateDelegationTokenResponse{
-		ErrorCode:     kerr.DelegationTokenRequestNotAllowed.Code,
-		PrincipalType: userPrincipal, PrincipalName: anonymous,
-		TokenRequesterPrincipalType: userPrincipal, TokenRequesterPrincipalName: anonymous,
+		ErrorCode:     tokenRefusal(call),
+		PrincipalType: kind, PrincipalName: name,
+		TokenRequesterPrincipalType: kind, TokenRequesterPrincipalName: name,
 		IssueTimestamp: -1, ExpiryTimestamp: -1, MaxTimestamp: -1,
 	}
 	if kind, name := request.OwnerPrincipalType, request.OwnerPrincipalName; kind != nil && name != nil && *name != "" {
@@ -25,14 +32,14 @@ func createDelegationToken(request *kmsg.CreateDelegationTokenRequest) *kmsg.Cre
 	return response
 }
 
-func renewDelegationToken(*kmsg.RenewDelegationTokenRequest) *kmsg.RenewDelegationTokenResponse {
-	return &kmsg.RenewDelegationTokenResponse{ErrorCode: kerr.DelegationTokenRequestNotAllowed.Code, ExpiryTimestamp: -1}
+func renewDelegationToken(_ context.Context, call *server.Call, _ *kmsg.RenewDelegationTokenRequest) *kmsg.RenewDelegationTokenResponse {
+	return &kmsg.RenewDelegationTokenResponse{ErrorCode: tokenRefusal(call), ExpiryTimestamp: -1}
 }
 
-func expireDelegationToken(*kmsg.ExpireDelegationTokenRequest) *kmsg.ExpireDelegationTokenResponse {
-	return &kmsg.ExpireDelegationTokenResponse{ErrorCode: kerr.DelegationTokenRequestNotAllowed.Code, ExpiryTimestamp: -1}
+func expireDelegationToken(_ context.Context, call *server.Call, _ *kmsg.ExpireDelegationTokenRequest) *kmsg.ExpireDelegationTokenResponse {
+	return &kmsg.ExpireDelegationTokenResponse{ErrorCode: tokenRefusal(call), ExpiryTimestamp: -1}
 }
 
-func describeDelegationToken(*kmsg.DescribeDelegationTokenRequest) *kmsg.DescribeDelegationTokenResponse {
-	return &kmsg.DescribeDelegationTokenResponse{ErrorCode: kerr.DelegationTokenRequestNotAllowed.Code}
+func describeDelegationToken(_ context.Context, call *server.Call, _ *kmsg.DescribeDelegationTokenRequest) *kmsg.DescribeDelegationTokenResponse {
+	return &kmsg.DescribeDelegationTokenResponse{ErrorCode: tokenRefusal(call)}
 }

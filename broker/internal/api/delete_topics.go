@@ -6,20 +6,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/server"
 )
 
-// deletionDisabledVersion is the first whose clients know that error.
-const deletionDisabledVersion = 3
+// The first DeleteTopics versions whose clients know TOPIC_DELETION_DISABLED, and that a quota may refuse.
+const deletionDisabledVersion, strictDeleteVersion = 3, 5
 
 type deleteTopics struct {
 	controller controllership
 	topics     *admin.Topics
 	metadata   *metadata.Cache
 	settings   *liveconfig.Store
+	acls       *acl.Authorizer
+	quotas     *quota.Quotas
 }
 
 // topicRef names a topic by name or by id.
@@ -29,10 +34,11 @@ type topicRef struct {
 	id    [16]byte
 }
 
-func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
+func (h deleteTopics) serve(ctx context.Context, call *server.Call, request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrDeleteTopicsResponse()
+	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictDeleteVersion)
 	marked := map[int]*metadata.Topic{}
 	for ref, refusal := range onController(h.controller, topicRefs(request), func(ref topicRef) topicRef { return ref }) {
 		out, err := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}, refusal
@@ -41,10 +47,16 @@ func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsReque
 		}
 		var topic *metadata.Topic
 		if err == nil {
-			topic, err = h.find(request.Version, ref)
+			topic, err = h.find(who, request.Version, ref)
 		}
 		if err == nil {
 			out.Topic = &topic.Name
+			err = require(who, acl.Delete, acl.Topic(topic.Name))
+		}
+		if err == nil {
+			err = budget.admit(len(topic.Partitions))
+		}
+		if err == nil {
 			err = h.topics.Delete(ctx, topic.Name)
 		}
 		switch {
@@ -60,6 +72,7 @@ func (h deleteTopics) serve(ctx context.Context, request *kmsg.DeleteTopicsReque
 	for i, topic := range marked {
 		response.Topics[i].ErrorCode, response.Topics[i].ErrorMessage = errcode.Explain(h.topics.AwaitDeleted(wait, topic))
 	}
+	response.ThrottleMillis = budget.throttleMillis()
 	return response
 }
 
@@ -79,7 +92,8 @@ func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
 	return distinct(refs, func(ref topicRef) topicRef { return ref })
 }
 
-func (h deleteTopics) find(version int16, ref topicRef) (*metadata.Topic, error) {
+// find tells a caller who may not describe a topic neither its name nor whether it exists.
+func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
 	if !h.settings.Broker().Bool("delete.topic.enable") {
 		code := kerr.TopicDeletionDisabled
 		if version < deletionDisabledVersion {
@@ -91,6 +105,8 @@ func (h deleteTopics) find(version int16, ref topicRef) (*metadata.Topic, error)
 	switch {
 	case ref.named && ref.id != [16]byte{}:
 		return nil, errcode.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
+	case ref.named && !who.May(acl.Describe, acl.Topic(ref.name)):
+		return nil, errDenied(acl.Describe, kmsg.ACLResourceTypeTopic)
 	case ref.named && image.Topic(ref.name) != nil:
 		return image.Topic(ref.name), nil
 	case ref.named:
@@ -98,5 +114,6 @@ func (h deleteTopics) find(version int16, ref topicRef) (*metadata.Topic, error)
 	case image.TopicByID(ref.id) == nil:
 		return nil, errcode.New(kerr.UnknownTopicID, "no topic has that id")
 	}
-	return image.TopicByID(ref.id), nil
+	topic := image.TopicByID(ref.id)
+	return topic, require(who, acl.Describe, acl.Topic(topic.Name))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
@@ -28,6 +29,7 @@ type describeMetadata struct {
 	metadata  *metadata.Cache
 	settings  *liveconfig.Store
 	topics    *admin.Topics
+	acls      *acl.Authorizer
 }
 
 func (h describeMetadata) serve(ctx context.Context, call *server.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
@@ -40,14 +42,16 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 		request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.MetadataRequestTopic) bool { return !hasID(t) })
 	}
 	image := clusterImage(ctx, h.metadata)
-	view := metadataView{image, call.Listener, request}
+	view := metadataView{image, call.Listener, request, sender(h.acls, call)}
 	response := kmsg.NewPtrMetadataResponse()
 	if request.Topics == nil || (request.Version == 0 && len(request.Topics) == 0) {
 		for _, topic := range image.Topics() {
-			response.Topics = append(response.Topics, view.topic(topic))
+			if view.who.Could(acl.Describe, acl.Topic(topic.Name)) {
+				response.Topics = append(response.Topics, view.topic(topic))
+			}
 		}
 	} else {
-		absent := h.autoCreate(ctx, image, request)
+		absent := h.autoCreate(ctx, view.who, image, request)
 		view.image = h.metadata.Image()
 		response.Topics = view.requested(absent)
 	}
@@ -57,7 +61,7 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 		}
 	}
 	response.ClusterID, response.ControllerID = &h.clusterID, view.image.Controller
-	response.AuthorizedOperations = operationsIf(request.IncludeClusterAuthorizedOperations, clusterOperations)
+	response.AuthorizedOperations = operationsOnCluster(view.who, request.IncludeClusterAuthorizedOperations)
 	return response
 }
 
@@ -75,7 +79,7 @@ func refuseMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 }
 
 // autoCreate makes the unknown topics if it may, and returns what to say of each that is still absent.
-func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
+func (h describeMetadata) autoCreate(ctx context.Context, who acl.Caller, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
 	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool("auto.create.topics.enable") {
 		return nil
 	}
@@ -84,10 +88,10 @@ func (h describeMetadata) autoCreate(ctx context.Context, image *metadata.Image,
 	absent := map[string]error{}
 	var created []string
 	for _, asked := range request.Topics {
-		if hasID(asked) || image.Topic(*asked.Topic) != nil {
+		if hasID(asked) || image.Topic(*asked.Topic) != nil || !who.Could(acl.Describe, acl.Topic(*asked.Topic)) {
 			continue
 		}
-		name, err := *asked.Topic, ctx.Err()
+		name, err := *asked.Topic, cmp.Or(requireCreate(who, *asked.Topic), ctx.Err())
 		if err == nil && len(image.Brokers) > 0 {
 			if err = h.topics.AutoCreate(ctx, name); err == nil {
 				created = append(created, name)
@@ -109,6 +113,7 @@ type metadataView struct {
 	image    *metadata.Image
 	listener string
 	request  *kmsg.MetadataRequest
+	who      acl.Caller
 }
 
 func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataResponseTopic) {
@@ -132,9 +137,11 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 			continue
 		}
 		out := kmsg.NewMetadataResponseTopic()
-		out.ErrorCode, out.TopicID, out.IsInternal = errcode.Of(err), k.id, metadata.IsInternal(k.name)
-		if !errors.Is(err, kerr.UnknownTopicID) {
-			out.Topic, out.AuthorizedOperations = new(k.name), operationsIf(v.request.IncludeTopicAuthorizedOperations, topicOperations)
+		if out.ErrorCode, out.TopicID = errcode.Of(err), k.id; !hasID(asked) {
+			out.Topic = new(k.name)
+		}
+		if !hasID(asked) && out.ErrorCode != topicDenied {
+			out.IsInternal, out.AuthorizedOperations = metadata.IsInternal(k.name), v.operations(k.name)
 		}
 		outs = append(outs, out)
 	}
@@ -144,27 +151,35 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 func (v metadataView) find(asked kmsg.MetadataRequestTopic, absent map[string]error) (*metadata.Topic, error) {
 	if hasID(asked) {
 		if topic := v.image.TopicByID(asked.TopicID); topic != nil {
-			return topic, nil
+			return topic, require(v.who, acl.Describe, acl.Topic(topic.Name))
 		}
 		return nil, kerr.UnknownTopicID
+	}
+	// Whether the topic exists is part of what is denied.
+	if !v.who.May(acl.Describe, acl.Topic(*asked.Topic)) {
+		return nil, kerr.TopicAuthorizationFailed
 	}
 	if topic := v.image.Topic(*asked.Topic); topic != nil {
 		return topic, nil
 	}
-	if err := metadata.CheckTopicName(*asked.Topic); err != nil {
+	if err := absent[*asked.Topic]; errors.Is(err, kerr.TopicAuthorizationFailed) {
 		return nil, err
 	}
-	if err := absent[*asked.Topic]; err != nil {
-		return nil, err
+	return nil, cmp.Or(metadata.CheckTopicName(*asked.Topic), absent[*asked.Topic], error(kerr.UnknownTopicOrPartition))
+}
+
+func (v metadataView) operations(topic string) int32 {
+	if !v.request.IncludeTopicAuthorizedOperations {
+		return notAsked
 	}
-	return nil, kerr.UnknownTopicOrPartition
+	return topicOperations & v.who.Operations(acl.Topic(topic))
 }
 
 func (v metadataView) topic(topic *metadata.Topic) kmsg.MetadataResponseTopic {
 	out := kmsg.MetadataResponseTopic{
 		Topic: &topic.Name, TopicID: topic.ID, IsInternal: metadata.IsInternal(topic.Name),
 		Partitions:           make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions)),
-		AuthorizedOperations: operationsIf(v.request.IncludeTopicAuthorizedOperations, topicOperations),
+		AuthorizedOperations: v.operations(topic.Name),
 	}
 	for i, p := range topic.Partitions {
 		out.Partitions[i] = v.partition(p)

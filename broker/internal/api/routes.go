@@ -1,6 +1,6 @@
 // Package api turns requests into calls on the broker's parts, and their outcomes
 // into responses. Each request has a file, and Routes is the one table of what is
-// served in which versions.
+// served in which versions. ACLs and quotas are layers around it: see guard.go and throttle.go.
 //
 // Handlers keep no state between requests, except on the connection, and are called
 // from many connections at once.
@@ -13,10 +13,12 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
@@ -49,6 +51,8 @@ type Parts struct {
 	Topics       *admin.Topics
 	Configs      *admin.Configs
 	ProducerIDs  *tocontroller.ProducerIDs
+	ACLs         *acl.Authorizer // nil if there is no authorizer
+	Quotas       *quota.Quotas
 	Logger       zerolog.Logger
 }
 
@@ -69,7 +73,7 @@ func Routes(p Parts) []server.Route {
 	produces.Pipelined, produces.Borrows = true, true
 	add(kmsg.Fetch, 0, 17, ordinary, fetchRecords(p.Fetches))
 	add(kmsg.ListOffsets, 0, 9, ordinary, atOnce(listOffsets{p.Replicas}.serve))
-	add(kmsg.Metadata, 0, 12, ordinary, withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics}.serve))
+	add(kmsg.Metadata, 0, 12, ordinary, withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics, p.ACLs}.serve))
 	add(kmsg.LeaderAndISR, 0, 7, large, leaderAndISR(p.Replicas))
 	add(kmsg.StopReplica, 0, 4, large, atOnce(p.Replicas.StopReplica))
 	add(kmsg.UpdateMetadata, 0, 8, large, atOnce(p.Replicas.UpdateMetadata))
@@ -84,35 +88,36 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.DescribeGroups, 0, 5, ordinary, answer(describeGroups{p.Groups}.serve))
 	add(kmsg.ListGroups, 0, 5, small, answer(p.Groups.ListGroups))
 	add(kmsg.ApiVersions, 0, apiVersionsMax, small, atOnce(apiVersions{&routes}.serve)).Unsupported = apiVersionsTooNew
-	add(kmsg.CreateTopics, 0, 7, ordinary, answer(createTopics{p.Member, p.Topics, p.Settings}.serve))
-	add(kmsg.DeleteTopics, 0, 6, ordinary, answer(deleteTopics{p.Member, p.Topics, p.Metadata, p.Settings}.serve))
+	add(kmsg.CreateTopics, 0, 7, ordinary, withCall(createTopics{p.Member, p.Topics, p.Settings, p.ACLs, p.Quotas}.serve))
+	add(kmsg.DeleteTopics, 0, 6, ordinary, withCall(deleteTopics{p.Member, p.Topics, p.Metadata, p.Settings, p.ACLs, p.Quotas}.serve))
 	add(kmsg.DeleteRecords, 0, 2, ordinary, answer(deleteRecords{p.Replicas, p.Settings}.serve))
 	add(kmsg.InitProducerID, 0, 5, small, answer(initProducerID{p.ProducerIDs, p.Transactions}.serve))
 	add(kmsg.OffsetForLeaderEpoch, 0, 4, ordinary, atOnce(offsetForLeaderEpoch{p.Replicas}.serve))
-	add(kmsg.AddPartitionsToTxn, 0, 5, ordinary, withCall(addPartitionsToTxn{p.Transactions, p.Metadata}.serve))
+	add(kmsg.AddPartitionsToTxn, 0, 5, ordinary, withCall(addPartitionsToTxn{p.Transactions, p.Metadata, p.ACLs}.serve))
 	add(kmsg.AddOffsetsToTxn, 0, 4, 2*small, withCall(addOffsetsToTxn{p.Transactions, p.Topics}.serve))
 	add(kmsg.EndTxn, 0, 4, small, endTxn{p.Transactions}.serve)
 	add(kmsg.WriteTxnMarkers, 0, 1, large, answer(writeTxnMarkers{p.Replicas, p.Groups, turns}.serve))
 	add(kmsg.TxnOffsetCommit, 0, 4, ordinary, answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, verify, turns}.serve))
-	add(kmsg.DescribeACLs, 0, 3, small, atOnce(describeACLs))
-	add(kmsg.CreateACLs, 0, 3, ordinary, atOnce(createACLs))
-	add(kmsg.DeleteACLs, 0, 3, ordinary, atOnce(deleteACLs))
+	add(kmsg.DescribeACLs, 0, 3, small, atOnce(manageACLs{p.ACLs}.describe))
+	add(kmsg.CreateACLs, 0, 3, ordinary, withCall(manageACLs{p.ACLs}.create))
+	add(kmsg.DeleteACLs, 0, 3, ordinary, withCall(manageACLs{p.ACLs}.delete))
 	add(kmsg.DescribeConfigs, 0, 4, ordinary, answer(describeConfigs{p.Configs}.serve))
 	add(kmsg.AlterConfigs, 0, 2, ordinary, answer(alterConfigs{p.Configs}.replace))
 	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs, p.Metadata}.serve))
 	add(kmsg.DescribeLogDirs, 0, 4, ordinary, atOnce(describeLogDirs{p.Logs}.serve))
-	add(kmsg.CreatePartitions, 0, 3, ordinary, answer(createPartitions{p.Member, p.Topics, p.Metadata}.serve))
-	add(kmsg.CreateDelegationToken, 0, 3, small, atOnce(createDelegationToken))
-	add(kmsg.RenewDelegationToken, 0, 2, small, atOnce(renewDelegationToken))
-	add(kmsg.ExpireDelegationToken, 0, 2, small, atOnce(expireDelegationToken))
-	add(kmsg.DescribeDelegationToken, 0, 3, small, atOnce(describeDelegationToken))
+	add(kmsg.CreatePartitions, 0, 3, ordinary, withCall(createPartitions{p.Member, p.Topics, p.Metadata, p.ACLs, p.Quotas}.serve))
+	add(kmsg.CreateDelegationToken, 0, 3, small, withCall(createDelegationToken))
+	add(kmsg.RenewDelegationToken, 0, 2, small, withCall(renewDelegationToken))
+	add(kmsg.ExpireDelegationToken, 0, 2, small, withCall(expireDelegationToken))
+	add(kmsg.DescribeDelegationToken, 0, 3, small, withCall(describeDelegationToken))
 	add(kmsg.DeleteGroups, 0, 2, ordinary, answer(p.Groups.DeleteGroups))
 	add(kmsg.ElectLeaders, 0, 2, ordinary, answer(p.Member.ElectLeaders))
 	add(kmsg.IncrementalAlterConfigs, 0, 1, ordinary, answer(alterConfigs{p.Configs}.edit))
 	add(kmsg.AlterPartitionAssignments, 0, 0, ordinary, answer(p.Member.AlterPartitionAssignments))
 	add(kmsg.ListPartitionReassignments, 0, 0, ordinary, answer(p.Member.ListPartitionReassignments))
 	add(kmsg.OffsetDelete, 0, 0, ordinary, answer(p.Groups.OffsetDelete))
-	add(kmsg.DescribeClientQuotas, 0, 1, small, atOnce(describeClientQuotas))
+	add(kmsg.DescribeClientQuotas, 0, 1, small, answer(manageQuotas{p.Quotas}.describe))
+	add(kmsg.AlterClientQuotas, 0, 1, ordinary, withCall(manageQuotas{p.Quotas}.alter))
 	add(kmsg.DescribeUserSCRAMCredentials, 0, 0, small, atOnce(describeUserSCRAMCredentials))
 	add(kmsg.AlterPartition, 0, 3, large, answer(p.Member.AlterPartition))
 	add(kmsg.UpdateFeatures, 0, 1, small, atOnce(updateFeatures{p.Member}.serve))
@@ -121,6 +126,9 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.DescribeTransactions, 0, 0, ordinary, atOnce(describeTransactions{p.Transactions}.serve))
 	add(kmsg.ListTransactions, 0, 1, small, atOnce(listTransactions{p.Transactions}.serve))
 	add(kmsg.AllocateProducerIDs, 0, 0, small, answer(p.Member.AllocateProducerIDs))
+
+	enforceACLs(routes, p.ACLs, p.Metadata)
+	throttle{p.Quotas, p.ACLs}.enforce(routes)
 	return routes
 }
 

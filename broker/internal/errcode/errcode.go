@@ -40,6 +40,8 @@ var domain = []struct {
 	{coordinator.ErrTopicDeleting, kerr.TopicAlreadyExists},
 	{coordinator.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{coordinator.ErrConflict, kerr.InvalidPartitions},
+	{coordinator.ErrInvalidPath, kerr.InvalidRequest},
+	{coordinator.ErrTooLarge, kerr.InvalidRequest},
 	{coordinator.ErrUnavailable, kerr.RequestTimedOut},
 	{context.DeadlineExceeded, kerr.RequestTimedOut},
 	{context.Canceled, kerr.RequestTimedOut},

@@ -43,6 +43,7 @@ var honouredSections = []section{
 		{"fetch.max.bytes", integer, "57671680", atLeast(1024), static, "The most record bytes in one fetch response, whatever the client asks for. The first batch is sent even if it is larger."},
 		{"max.incremental.fetch.session.cache.slots", integer, "1000", atLeast(0), static, "The most fetch sessions kept. Clients beyond that send full fetches."},
 	}},
+	accessSection,
 	{"New topics", honoured, "", []row{
 		{"auto.create.topics.enable", boolean, "true", anything, static, "Whether a client's question about an unknown topic may create it."},
 		{"num.partitions", integer, "1", atLeast(1), static, "Partitions of a topic created without a count."},

@@ -2,13 +2,9 @@ package settings
 
 // inertSections holds settings whose neglect is harmless.
 var inertSections = []section{
-	{"Quotas and their windows", inert, "klamm has no client quotas, and its throttles need no windows.", []row{
+	{"Windows of the replication throttles", inert, "klamm's replication throttles need no windows.", []row{
 		{"alter.log.dirs.replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"alter.log.dirs.replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
-		{"controller.quota.window.num", integer, "11", atLeast(1), static, ""},
-		{"controller.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
-		{"quota.window.num", integer, "11", atLeast(1), static, ""},
-		{"quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 		{"replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 	}},

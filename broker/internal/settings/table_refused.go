@@ -9,7 +9,6 @@ var currentProtocol = rule{words: "3.9", accept: func(v value) bool { return pro
 
 var refusedSections = []section{
 	{"Security", refused, "", []row{
-		{"authorizer.class.name", text, "", anything, static, "klamm has no authorizer, so every client could do everything."},
 		{"principal.builder.class", class, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", anything, dynamic | perListener, "klamm cannot load Java classes, so clients would not be identified this way."},
 		{"create.topic.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so new topics would go unchecked."},
 		{"alter.config.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so changes of settings would go unchecked."},

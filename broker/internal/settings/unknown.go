@@ -9,7 +9,7 @@ var (
 	// What lacks this shape may be a stray piece of a secret, and is never repeated.
 	settingShape = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-zA-Z0-9_-]+)+$`)
 	// Plug-ins of the Java broker read these. The plug-ins themselves are refused.
-	plugInSetting = regexp.MustCompile(`^(super\.users$|allow\.everyone\.if\.no\.acl\.found$|config\.providers|rsm\.config\.|rlmm\.config\.)`)
+	plugInSetting = regexp.MustCompile(`^(config\.providers|rsm\.config\.|rlmm\.config\.)`)
 )
 
 // retired maps settings that Kafka has dropped to what replaced them.

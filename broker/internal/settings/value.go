@@ -79,7 +79,7 @@ func (k kind) parse(raw string) (v value, ok bool) {
 		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
 			return value{}, false
 		}
-		return value{text: formatDouble(f), real: f}, true
+		return value{text: FormatDouble(f), real: f}, true
 	case list:
 		return value{text: strings.Join(splitList(raw), ",")}, true
 	default:
@@ -87,8 +87,8 @@ func (k kind) parse(raw string) (v value, ok bool) {
 	}
 }
 
-// formatDouble prints as Java does, because tools compare described values as text.
-func formatDouble(f float64) string {
+// FormatDouble prints as Java does, because tools compare described values as text.
+func FormatDouble(f float64) string {
 	format := byte('E')
 	if size := math.Abs(f); size == 0 || size >= 1e-3 && size < 1e7 {
 		format = 'f'

@@ -1,0 +1,44 @@
+package api
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/server"
+)
+
+// manageQuotas serves DescribeClientQuotas and AlterClientQuotas.
+type manageQuotas struct {
+	quotas *quota.Quotas
+}
+
+func (h manageQuotas) describe(ctx context.Context, request *kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
+	found, err := h.quotas.Describe(ctx, request.Components, request.Strict)
+	if err != nil {
+		return refuseDescribeClientQuotas(request, err)
+	}
+	return &kmsg.DescribeClientQuotasResponse{Entries: each(found, func(d quota.Described) (out kmsg.DescribeClientQuotasResponseEntry) {
+		for _, part := range d.Entity {
+			out.Entity = append(out.Entity, kmsg.DescribeClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
+		}
+		for _, key := range slices.Sorted(maps.Keys(d.Values)) {
+			out.Values = append(out.Values, kmsg.DescribeClientQuotasResponseEntryValue{Key: key, Value: d.Values[key]})
+		}
+		return out
+	})}
+}
+
+func (h manageQuotas) alter(ctx context.Context, call *server.Call, request *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
+	response := kmsg.NewPtrAlterClientQuotasResponse()
+	for _, asked := range request.Entries {
+		parts := each(asked.Entity, func(p kmsg.AlterClientQuotasRequestEntryEntity) quota.Part {
+			return quota.Part{Type: p.Type, Name: p.Name}
+		})
+		response.Entries = append(response.Entries, alteredQuota(asked, h.quotas.Alter(ctx, call.Principal, parts, asked.Ops, request.ValidateOnly)))
+	}
+	return response
+}

@@ -1,0 +1,31 @@
+package settings
+
+import (
+	"slices"
+	"strings"
+)
+
+const aclAuthorizer = "kafka.security.authorizer.AclAuthorizer"
+
+var (
+	authorizerClass = rule{
+		words:  "empty or " + aclAuthorizer + ", since klamm cannot load Java classes",
+		accept: func(v value) bool { return v.text == "" || v.text == aclAuthorizer },
+	}
+	principals = rule{
+		words: "a semicolon-separated list of principals, such as User:admin;User:CN=broker",
+		accept: func(v value) bool {
+			return !slices.ContainsFunc(strings.Split(v.text, ";"), func(p string) bool { return strings.TrimSpace(p) != "" && !strings.Contains(p, ":") })
+		},
+	}
+)
+
+var accessSection = section{"ACLs and quotas", honoured, "", []row{
+	{"authorizer.class.name", text, "", authorizerClass, static, "Switches ACLs on. Empty, every client may do everything."},
+	{"super.users", text, none, principals, unlisted, "Those to whom no ACL applies. Name the brokers here, or allow them ClusterAction."},
+	{"allow.everyone.if.no.acl.found", boolean, "false", anything, unlisted, "Whether a resource that no ACL covers is open to all, rather than to super users only."},
+	{"quota.window.size.seconds", integer, "1", atLeast(1), static, "A client new to a byte or time quota may use this many seconds' worth at once."},
+	{"quota.window.num", integer, "11", atLeast(1), static, "A client below its byte or time quota saves up to this many windows, less one, for a burst."},
+	{"controller.quota.window.size.seconds", integer, "1", atLeast(1), static, "The window of `controller_mutation_rate`."},
+	{"controller.quota.window.num", integer, "11", atLeast(1), static, "A client may use this many windows of `controller_mutation_rate` at once."},
+}}

@@ -88,53 +88,28 @@ func (c *contest) runAll(loads []load) {
 func (c *contest) run(l load) {
 	if !l.cold {
 		for i := range c.sides {
-			c.warmUp(l, i)
+			c.warmUp(l.name, i, l.lowerIsBetter, func(label string) []figure { return c.turn(l, i, label, warmUpTurns*c.o.turn) })
 		}
 	}
-	c.inTurns(func(contestant int, label string) { c.results.add(l.name, contestant, c.turn(l, contestant, label)...) })
+	c.inTurns(l.name, func(contestant int, label string) []figure { return c.turn(l, contestant, label, c.o.turn) })
 	c.results.note("%s: %s.", l.name, l.about)
 }
 
 // inTurns alternates who goes first.
-func (c *contest) inTurns(turn func(contestant int, label string)) {
+func (c *contest) inTurns(load string, turn func(contestant int, label string) []figure) {
 	for round := range c.o.rounds {
 		for _, i := range []int{round % 2, 1 - round%2} {
-			turn(i, fmt.Sprintf("round %d", round+1))
+			figures := turn(i, fmt.Sprintf("round %d", round+1))
+			c.results.add(load, i, figures...)
 		}
 	}
 }
 
-// warmUp gives turns until three in a row bring no gain in either of the load's
-// first two figures. While the JVM compiles, that shows in its CPU time.
-func (c *contest) warmUp(l load, contestant int) {
-	var best [2]float64
-	flat := 0
-	for turn := 1; turn <= c.o.warmUps; turn++ {
-		flat++
-		for i, f := range c.turn(l, contestant, fmt.Sprintf("warm-up %d", turn))[:len(best)] {
-			if l.lowerIsBetter {
-				f.value = 1 / f.value
-			}
-			if f.value > 1.05*best[i] {
-				flat = 0
-			}
-			best[i] = max(best[i], f.value)
-		}
-		// Only the JVM compiles as it goes. One turn fills klamm's buffers.
-		if flat == 3 || kinds[contestant] == harness.Klamm {
-			return
-		}
-	}
-	if c.o.warmUps > 0 {
-		c.results.note("Kafka was still improving under the %s load after %d turns.", l.name, c.o.warmUps)
-	}
-}
-
-func (c *contest) turn(l load, contestant int, label string) []figure {
+func (c *contest) turn(l load, contestant int, label string, length time.Duration) []figure {
 	harness.Check(c.t, c.t.Context().Err())
 	s := c.sides[contestant]
 	topic := s.createTopic(l.partitions)
-	figures := l.turn(&turn{side: s, topic: topic, partitions: l.partitions, length: c.o.turn, quiet: c.quiet})
+	figures := l.turn(&turn{side: s, topic: topic, partitions: l.partitions, length: length, quiet: c.quiet})
 	s.resident()
 	s.deleteTopic(topic)
 	c.t.Logf("%-10s %-5s %-10s %s %s", l.name, kinds[contestant], label, number(figures[0].value), figures[0].name)

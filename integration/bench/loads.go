@@ -14,7 +14,7 @@ import (
 type load struct {
 	name, about         string
 	brokers, partitions int
-	turn                func(*turn) []figure // the first two figures tell when warming is done
+	turn                func(*turn) []figure // the first figure tells when warming is done
 	lowerIsBetter       bool
 	cold                bool // nothing to warm
 }

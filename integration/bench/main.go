@@ -38,7 +38,7 @@ func main() {
 	loads := flag.String("loads", strings.Join(usualNames, ","), "the loads to run, with commas between; there are also "+strings.Join(otherNames, ","))
 	chart := flag.String("chart", "bin/performance.svg", "where to draw the loads that have targets")
 	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
-	flag.IntVar(&o.warmUps, "warm-ups", 30, "the most turns a broker gets for its figures to settle")
+	flag.IntVar(&o.warmUps, "warm-ups", 25, "the most turns a broker gets for its figures to settle")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
 	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 2, "rounds of failover for Apache Kafka, which take over 20 s each")

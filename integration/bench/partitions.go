@@ -13,6 +13,8 @@ const (
 	// manyPartitions is as many as three Java brokers are safe with on a small machine.
 	manyPartitions = 500
 	idleFor        = 3 * time.Second
+	// createWarmUps is low because a turn takes Kafka many seconds.
+	createWarmUps = 5
 
 	createTime = "ms to create"
 	rollTime   = "ms for a rolling restart"
@@ -28,32 +30,49 @@ func measurePartitions(t harness.T, o options, results *report, zookeeper *harne
 	maps.Copy(settings, smallIndexes)
 	c := newContest(t, o, results, zookeeper.Under("/"+partitionsLoad), 3, settings)
 	defer c.kill()
-	c.inTurns(func(contestant int, _ string) {
+	create := func(contestant int, label string) []figure {
 		s := c.sides[contestant]
 		c.quiet()
 		start := time.Now()
 		topic := s.createTopic(manyPartitions)
-		created := time.Since(start)
-		cpu, resident := s.idle(c.quiet)
+		took := milliseconds(time.Since(start))
+		c.quiet()
+		s.deleteTopic(topic)
+		t.Logf("%-10s %-5s %-10s %s %s", partitionsLoad, kinds[contestant], label, number(took), createTime)
+		return []figure{{createTime, took}}
+	}
+	c.o.warmUps = min(c.o.warmUps, createWarmUps)
+	for i := range c.sides {
+		c.warmUp(partitionsLoad, i, true, func(label string) []figure { return create(i, label) })
+	}
+	c.inTurns(partitionsLoad, create)
 
-		start = time.Now()
+	topics := [2]string{c.sides[0].createTopic(manyPartitions), c.sides[1].createTopic(manyPartitions)}
+	c.inTurns(partitionsLoad, func(contestant int, _ string) []figure {
+		cpu, resident := c.sides[contestant].idle(c.quiet)
+		return []figure{{idleCPU, cpu}, {idleMemory, resident}}
+	})
+	// Restarts come last, since they leave the JVMs cold.
+	c.inTurns(partitionsLoad, func(contestant int, _ string) []figure {
+		s := c.sides[contestant]
+		c.quiet()
+		start := time.Now()
 		for _, b := range s.Brokers {
 			b.Restart()
-			s.WaitHealthy(topic)
+			s.WaitHealthy(topics[contestant])
 		}
-		results.add(partitionsLoad, contestant, figure{createTime, milliseconds(created)}, figure{rollTime, milliseconds(time.Since(start))},
-			figure{idleCPU, cpu}, figure{idleMemory, resident})
-		s.deleteTopic(topic)
+		return []figure{{rollTime, milliseconds(time.Since(start))}}
 	})
 	results.note("%s: %d partitions of 3 replicas on three brokers, each time until every broker sees all in sync; CPU is that of all three.", partitionsLoad, manyPartitions)
 }
 
 // idle returns the milliseconds of CPU that the side uses in a second, and its largest broker's MiB.
+// A JVM's compiling is left out, since it ends some day.
 func (s *side) idle(quiet func()) (cpu, resident float64) {
 	quiet()
-	before := s.cpu()
+	before := s.cpu() - s.compiling()
 	time.Sleep(idleFor)
-	return milliseconds(s.cpu()-before) / idleFor.Seconds(), s.resident()
+	return milliseconds(s.cpu()-s.compiling()-before) / idleFor.Seconds(), s.resident()
 }
 
 const scaleLoad = "scale"

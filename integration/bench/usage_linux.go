@@ -47,3 +47,18 @@ func dropFromCache(dir string) error {
 	}
 	return err
 }
+
+// compilerTime is the CPU time of a JVM's compiler threads.
+func compilerTime(pid int) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
+	for _, thread := range threads {
+		// A thread that has just ended reads as empty.
+		if name, _ := os.ReadFile(thread + "/comm"); strings.Contains(string(name), " CompilerThre") {
+			var used time.Duration
+			stat, _ := os.ReadFile(thread + "/schedstat")
+			_, _ = fmt.Sscan(string(stat), &used)
+			total += used
+		}
+	}
+	return total
+}

@@ -36,3 +36,6 @@ func memory(pid int) (now, peak float64, err error) {
 func dropFromCache(string) error {
 	return errors.New("the cold load needs Linux to evict files from the page cache")
 }
+
+// compilerTime cannot be told apart here, so only flat figures end a warm-up.
+func compilerTime(int) time.Duration { return 0 }

@@ -32,6 +32,7 @@ func measureMachine(t harness.T, o options, results *report) {
 			files[i], err = os.Create(filepath.Join(dir, fmt.Sprint(i)))
 			harness.Check(t, err)
 		}
+		touchPageCache(t, dir)
 		in = append(in, pump(t,
 			func(_ int, socket net.Conn) error { return copyChunks(socket, nothing{}) },
 			func(i int, socket net.Conn) error { return copyChunks(files[i], socket) }))
@@ -51,6 +52,18 @@ func measureMachine(t harness.T, o options, results *report) {
 	}
 	results.note("The machine's own limit in MB/s, over %d connections: socket to page cache %s, file to socket %s.",
 		streams, summary(in), summary(out))
+}
+
+// touchPageCache fills and frees as much page cache as a turn can use. A virtual
+// machine may hand free memory back to its host, and whoever touches it next
+// pays several times the cost of the write.
+func touchPageCache(t harness.T, dir string) {
+	file, err := os.CreateTemp(dir, "touch")
+	harness.Check(t, err)
+	for range streams {
+		harness.Check(t, copyChunks(file, nothing{}))
+	}
+	harness.Check(t, errors.Join(os.Remove(file.Name()), file.Close()))
 }
 
 // pump runs both ends of every stream, and returns the MB/s of all together.

@@ -168,6 +168,8 @@ func (c *client) count(response kmsg.Response, next int64, compare bool) (int64,
 func produce(batch shape, inFlight int) func(*turn) []figure {
 	return func(t *turn) []figure {
 		clients := t.connect(batch.encode())
+		t.quiet()
+		touchPageCache(t.t, t.Dir)
 		figures := t.timed(clients, func(c *client, deadline time.Time) (int64, error) {
 			before := c.written
 			err := c.write(inFlight, turnBytes/len(t.Brokers)/len(clients)/len(c.batch), deadline)

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/api"
+	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/follower"
+	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -38,6 +41,8 @@ type assembly struct {
 	clusterID string
 	id        int32
 	live      *liveconfig.Store
+	users     *authn.Users
+	secured   securedListeners
 	logs      *log.Manager
 	// dirFailures has room for every dir, so that the log never waits to report one.
 	dirFailures chan []log.TopicPartition
@@ -50,12 +55,10 @@ type assembly struct {
 
 // inspectZooKeeper opens the session, and creates nothing yet.
 func (a *assembly) inspectZooKeeper(ctx context.Context) (err error) {
-	a.zooKeeper, err = coordinator.Inspect(ctx, coordinator.Options{
-		Connect:           a.settings.String("zookeeper.connect"),
-		SessionTimeout:    a.settings.Millis("zookeeper.session.timeout.ms"),
-		ConnectionTimeout: a.settings.Millis("zookeeper.connection.timeout.ms"),
-		Logger:            a.logger,
-	})
+	options, err := zooKeeperOptions(a.settings, a.logger)
+	if err == nil {
+		a.zooKeeper, err = coordinator.Inspect(ctx, options)
+	}
 	return err
 }
 
@@ -124,8 +127,16 @@ func (a *assembly) openLogs(unwanted func(log.TopicPartition) bool) (err error) 
 }
 
 // listen comes after recovery, so that clients are refused rather than left hanging while it lasts.
-func (a *assembly) listen(context.Context) error {
+func (a *assembly) listen(ctx context.Context) error {
 	s := a.settings
+	connections, err := limits.FollowConnections(ctx, a.live.Broker, a.zooKeeper, a.logger)
+	if err != nil {
+		return err
+	}
+	bufferBytes := s.Int64("klamm.request.buffer.bytes")
+	if affordable := limits.BufferBytes(bufferBytes); !s.IsSet("klamm.request.buffer.bytes") {
+		bufferBytes = affordable
+	}
 	// A fixed buffer switches off the kernel's own tuning, so only a chosen one is applied.
 	chosen := func(key string) int {
 		if s.IsSet(key) {
@@ -135,19 +146,20 @@ func (a *assembly) listen(context.Context) error {
 	}
 	a.server = server.New(server.Config{
 		MaxRequestBytes: s.Int("socket.request.max.bytes"),
-		BufferBytes:     s.Int64("klamm.request.buffer.bytes"),
-		MaxConnections: func() (total, perHost int) {
-			return a.live.Broker().Int("max.connections"), a.live.Broker().Int("max.connections.per.ip")
-		},
-		MaxIdle:       s.Millis("connections.max.idle.ms"),
-		SendBuffer:    chosen("socket.send.buffer.bytes"),
-		ReceiveBuffer: chosen("socket.receive.buffer.bytes"),
-		Logger:        a.logger,
+		BufferBytes:     bufferBytes,
+		Quotas:          connections.Quotas,
+		MaxIdle:         s.Millis("connections.max.idle.ms"),
+		SendBuffer:      chosen("socket.send.buffer.bytes"),
+		ReceiveBuffer:   chosen("socket.receive.buffer.bytes"),
+		Logger:          a.logger,
 	})
 	a.onClose(a.server.Close)
 	bound := map[string]int{}
 	for _, l := range s.Listeners() {
-		port, err := a.server.Listen(l.Name, l.Host, l.Port)
+		port, err := a.server.Listen(server.Listener{
+			Name: l.Name, Host: l.Host, Port: l.Port, Guard: a.secured.guard(l.Name),
+			Protected: betweenBrokers(s, l.Name) && len(s.Listeners()) > 1,
+		})
 		if err != nil {
 			return err
 		}
@@ -176,10 +188,12 @@ func (a *assembly) advertised() (listeners []string) {
 func (a *assembly) join(ctx context.Context) (err error) {
 	s := a.settings
 	a.member, err = a.zooKeeper.Join(ctx, coordinator.MemberOptions{
-		Broker:              coordinator.Broker{ID: a.id, Rack: s.String("broker.rack"), Endpoints: a.endpoints},
-		InterBrokerListener: s.InterBrokerListener(),
+		Broker:               coordinator.Broker{ID: a.id, Rack: s.String("broker.rack"), Endpoints: a.endpoints},
+		InterBrokerListener:  s.InterBrokerListener(),
+		ControlPlaneListener: s.ControlPlaneListener(),
 		Dial: func(e coordinator.Endpoint) coordinator.Peer {
-			return wire.NewClient(address(e), fmt.Sprintf("broker-%d-controller", a.id), s.Millis("controller.socket.timeout.ms"))
+			return wire.NewClient(address(e), fmt.Sprintf("broker-%d-controller", a.id), s.Millis("controller.socket.timeout.ms")).
+				With(a.secured.credentials(strings.ToUpper(e.Listener)))
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
@@ -203,6 +217,7 @@ func (a *assembly) serve(context.Context) error {
 	link := tocontroller.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
 		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Millis("controller.socket.timeout.ms"),
+		Credentials: a.secured.credentials(a.settings.InterBrokerListener()),
 	}
 	a.handOver = a.controlledShutdown(link)
 	producerIDs := tocontroller.NewProducerIDs(link)
@@ -220,9 +235,9 @@ func (a *assembly) serve(context.Context) error {
 	a.server.Serve(api.Routes(api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
-		Member: a.member, ProducerIDs: producerIDs, ACLs: a.acls, Quotas: a.quotas, Logger: a.logger,
+		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
-		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Logger: a.logger},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Usable: a.secured.check, Logger: a.logger},
 	}))
 	// These two close first. The registration goes before the port does, or peers
 	// would take the closed port for a crash.
@@ -237,6 +252,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.background(isrChanges.Run)
 	followers := follower.NewManager(follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
+		Credentials:       link.Credentials,
 		Throttle:          throttles.follower,
 		Fetchers:          s.Int("num.replica.fetchers"),
 		MaxWait:           s.Millis("replica.fetch.wait.max.ms"),

@@ -43,7 +43,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 	}
 	b := &Broker{logger: logger, failed: make(chan error, 1)}
 	a := assembly{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
-	for _, step := range []func(context.Context) error{a.connect, a.loadAccess, a.openLogsAfterAnyRestore, a.listen, a.join, a.serve} {
+	for _, step := range []func(context.Context) error{a.connect, a.secure, a.loadAccess, a.openLogsAfterAnyRestore, a.listen, a.join, a.serve} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, b.close())
 		}

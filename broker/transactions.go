@@ -11,6 +11,7 @@ func (a *assembly) coordinateTransactions(replicas *replica.Manager, producerIDs
 	s := a.settings
 	transactions := txn.New(txn.Options{
 		BrokerID: a.id, Metadata: a.metadata, Listener: s.InterBrokerListener(), NextProducerID: producerIDs.Next, Logger: a.logger,
+		Credentials:  a.secured.credentials(s.InterBrokerListener()),
 		Journal:      replica.Journal{Topic: metadata.TransactionsTopic, Replicas: replicas},
 		MaxTimeout:   s.Millis("transaction.max.timeout.ms"),
 		IDExpiration: s.Millis("transactional.id.expiration.ms"),

@@ -36,8 +36,12 @@ type Options struct {
 	SessionTimeout time.Duration
 	// ConnectionTimeout bounds Connect, and defaults to SessionTimeout.
 	ConnectionTimeout time.Duration
+	Security          Security
 	Logger            zerolog.Logger
 }
+
+// Security says how the link to ZooKeeper and the znodes are protected.
+type Security = session.Security
 
 // Client is a lasting connection to the cluster's ZooKeeper. When a session
 // expires it opens the next one.
@@ -70,7 +74,7 @@ func open(ctx context.Context, options Options, leaveChroot bool) (*Client, erro
 	timeout := cmp.Or(options.SessionTimeout, defaultSessionTimeout)
 	keeper, err := session.Open(ctx, session.Config{
 		Connect: options.Connect, SessionTimeout: timeout,
-		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Logger: options.Logger,
+		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Security: options.Security, Logger: options.Logger,
 		LeaveChroot: leaveChroot,
 	})
 	if err != nil {

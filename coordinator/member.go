@@ -43,6 +43,8 @@ type MemberOptions struct {
 	// Broker must already be listening, and must go on until Leave has returned.
 	Broker              Broker
 	InterBrokerListener string
+	// ControlPlaneListener, if set, is the one that the controller dials on brokers that have it.
+	ControlPlaneListener string
 	// Dial makes the controller's connections, to its own broker too. It must not block.
 	Dial func(Endpoint) Peer
 	// MayHaveLostWrites says that the broker cannot vouch for all it once held.

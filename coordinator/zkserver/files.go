@@ -81,7 +81,7 @@ func (c Config) zooCfg() string {
 	for i, member := range c.Ensemble {
 		lines = append(lines, fmt.Sprintf("server.%d=%s", i+1, member))
 	}
-	return strings.Join(lines, "\n") + "\n"
+	return strings.Join(append(lines, c.Settings...), "\n") + "\n"
 }
 
 func (c Config) javaArguments(install Install) []string {
@@ -89,7 +89,7 @@ func (c Config) javaArguments(install Install) []string {
 	if c.Quick {
 		arguments = []string{"-Xms32m", "-Xmx256m", "-Xss256k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
 	}
-	return append(arguments,
+	return append(append(arguments, c.Flags...),
 		"-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError",
 		"-Dlog4j.configuration=file:log4j.properties", "-Dlogback.configurationFile=logback.xml",
 		"-Dzookeeper.jmx.log4j.disable=true",

@@ -34,6 +34,8 @@ type Config struct {
 	Port  int           // for clients, on 127.0.0.1
 	Tick  time.Duration // sessions last at least two ticks; zero means 2 s
 	Quick bool          // a small JVM that starts fast; not for benchmarks
+	// Settings are more lines for zoo.cfg, and Flags more arguments for the JVM.
+	Settings, Flags []string
 
 	ID       int      // this server's place in Ensemble, from 1
 	Ensemble []string // "host:quorumPort:electionPort" of every member; empty for a lone server

@@ -2,7 +2,7 @@ package compat
 
 // deliberate holds every difference that the scripts may find.
 var deliberate = []departure{
-	departs("klamm leaves out SaslHandshake", `^ApiVersions .*ApiKeys\[(17|36|51|58|68|69)\]: Kafka present`),
+	departs("klamm leaves out Envelope", `^ApiVersions .*ApiKeys\[(58|68|69)\]: Kafka present`),
 	mayDepart("| Metadata or FindCoordinator creates a topic", `^Metadata v12: creating: \.Topics\[automatic\]`),
 	departs("| DescribeConfigs v0 |", `^DescribeConfigs v0: .*IsDefault: Kafka false, klamm true`),
 	departs("| Broker loggers |", `^DescribeConfigs .*: loggers: .*Configs\[.*\]: Kafka present`),

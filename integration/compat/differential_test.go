@@ -28,6 +28,7 @@ var scripts = []script{
 	{"metadata", askForMetadata},
 	{"security", askAboutSecurity},
 	{"quotas", manageQuotas},
+	{"credentials", alterCredentials},
 	{"create topics", createTopics},
 	{"create partitions", createPartitions},
 	{"delete topics", deleteTopics},

@@ -30,7 +30,9 @@ type Configs struct {
 	Metadata  *metadata.Cache
 	Store     *liveconfig.Store
 	LogLevel  *LogLevel
-	Logger    zerolog.Logger
+	// Usable reports why this broker could not go over to those settings, which have passed the table's checks.
+	Usable func(*settings.Settings) error
+	Logger zerolog.Logger
 }
 
 // Resource is a topic, this broker, its loggers, or with an empty name the default of all brokers.
@@ -152,6 +154,8 @@ func (c *Configs) validate(r Resource, config map[string]string) error {
 		}
 	} else if err := c.Store.Broker().ValidateDynamic(config, r.Name != ""); err != nil {
 		return errcode.New(kerr.InvalidRequest, "%v", err)
+	} else if err := c.Usable(c.Store.Broker().Preview(config, r.Name != "")); err != nil {
+		return errcode.New(kerr.InvalidRequest, "%v", err)
 	}
 	return nil
 }
@@ -175,6 +179,12 @@ func (c *Configs) applyAll(r Resource, config map[string]string, changes []Chang
 		switch change.Op {
 		case kmsg.IncrementalAlterConfigOpSet:
 			config[change.Name] = *change.Value
+			if r.Type == kmsg.ConfigResourceTypeBroker {
+				var err error
+				if config[change.Name], err = c.Store.Broker().Seal(change.Name, *change.Value); err != nil {
+					return errcode.New(kerr.InvalidRequest, "%v", err)
+				}
+			}
 		case kmsg.IncrementalAlterConfigOpDelete:
 			delete(config, change.Name)
 		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
+	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -53,6 +54,7 @@ type Parts struct {
 	ProducerIDs  *tocontroller.ProducerIDs
 	ACLs         *acl.Authorizer // nil if there is no authorizer
 	Quotas       *quota.Quotas
+	Users        *authn.Users
 	Logger       zerolog.Logger
 }
 
@@ -118,7 +120,10 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.OffsetDelete, 0, 0, ordinary, answer(p.Groups.OffsetDelete))
 	add(kmsg.DescribeClientQuotas, 0, 1, small, answer(manageQuotas{p.Quotas}.describe))
 	add(kmsg.AlterClientQuotas, 0, 1, ordinary, withCall(manageQuotas{p.Quotas}.alter))
-	add(kmsg.DescribeUserSCRAMCredentials, 0, 0, small, atOnce(describeUserSCRAMCredentials))
+	add(kmsg.DescribeUserSCRAMCredentials, 0, 0, small, answer(scramCredentials{p.Member, p.Users}.describe))
+	add(kmsg.AlterUserSCRAMCredentials, 0, 0, ordinary, answer(scramCredentials{p.Member, p.Users}.alter))
+	add(kmsg.SASLHandshake, 0, 1, small, atOnce(saslHandshake))
+	add(kmsg.SASLAuthenticate, 0, 2, small, atOnce(saslAuthenticate))
 	add(kmsg.AlterPartition, 0, 3, large, answer(p.Member.AlterPartition))
 	add(kmsg.UpdateFeatures, 0, 1, small, atOnce(updateFeatures{p.Member}.serve))
 	add(kmsg.DescribeCluster, 0, 1, small, withCall(describeCluster{p.ClusterID, p.Metadata}.serve))

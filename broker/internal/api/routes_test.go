@@ -12,7 +12,7 @@ import (
 )
 
 // kafkaSpelling turns kmsg's names into those of Kafka's protocol guide.
-var kafkaSpelling = strings.NewReplacer("ISR", "Isr", "ID", "Id", "ACL", "Acl", "SCRAM", "Scram", "PartitionAssignments", "PartitionReassignments")
+var kafkaSpelling = strings.NewReplacer("ISR", "Isr", "ID", "Id", "ACL", "Acl", "SCRAM", "Scram", "SASL", "Sasl", "PartitionAssignments", "PartitionReassignments")
 
 func TestTheDocsListEveryAPIWithItsVersions(t *testing.T) {
 	routes := Routes(Parts{})

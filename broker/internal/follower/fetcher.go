@@ -50,7 +50,7 @@ func newFetcher(config *Config, l lane, stop context.CancelFunc) *fetcher {
 	logger := config.Logger.With().Int32("leader", l.leader).Logger()
 	return &fetcher{
 		config: config, lane: l, stop: stop, logger: logger,
-		route:   wire.Route{ClientID: fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index), Timeout: config.SocketTimeout},
+		route:   wire.Route{ClientID: fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index), Timeout: config.SocketTimeout, Credentials: config.Credentials},
 		wake:    make(chan struct{}, 1),
 		changes: map[*partition.Partition]bool{},
 		session: newSession(),

@@ -17,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/throttle"
+	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
@@ -26,8 +27,9 @@ type Config struct {
 	BrokerEpoch func() int64
 	Metadata    *metadata.Cache
 	// Listener is the inter-broker listener's name.
-	Listener string
-	Fetchers int
+	Listener    string
+	Credentials wire.Credentials
+	Fetchers    int
 	// Throttle limits what replicas that are out of sync fetch. It may be nil.
 	Throttle *throttle.Throttle
 

@@ -28,13 +28,17 @@ const maxPendingReplies = 64
 // the first reply that has to wait, by a responder. The writer belongs to the
 // responder while pending is above zero and to the reader otherwise.
 type connection struct {
-	server *Server
-	socket *net.TCPConn
-	ctx    context.Context
-	cancel context.CancelFunc
-	call   Call
-	in     frameReader
-	out    replyWriter
+	server   *Server
+	listener *Listener
+	socket   *net.TCPConn
+	ctx      context.Context
+	cancel   context.CancelFunc
+	call     Call
+	in       frameReader
+	out      replyWriter
+	login    *login // nil without SASL
+	// waitingSince is when, in the server's life, the wait for the rest of a frame began; otherwise 0.
+	waitingSince atomic.Int64
 
 	queue   chan queuedReply
 	pending atomic.Int32
@@ -47,23 +51,21 @@ type queuedReply struct {
 	version       int16
 }
 
-func (s *Server) serveConn(listener string, number uint64, socket *net.TCPConn) {
+// run serves the connection until it ends.
+func (c *connection) run() {
+	config, socket := &c.server.config, c.socket
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return
 	}
-	if s.config.SendBuffer > 0 {
-		_ = socket.SetWriteBuffer(s.config.SendBuffer)
+	if config.SendBuffer > 0 {
+		_ = socket.SetWriteBuffer(config.SendBuffer)
 	}
-	if s.config.ReceiveBuffer > 0 {
-		_ = socket.SetReadBuffer(s.config.ReceiveBuffer)
+	if config.ReceiveBuffer > 0 {
+		_ = socket.SetReadBuffer(config.ReceiveBuffer)
 	}
-	c := &connection{server: s, socket: socket}
-	c.ctx, c.cancel = context.WithCancel(s.ctx)
-	defer c.cancel()
-	c.call = Call{Listener: listener, Connection: number, Host: hostOf(socket), Principal: Anonymous}
-	c.in.init(socket, raw, s.config.MaxIdle)
-	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: s.config.MaxIdle}
+	c.in.init(socket, raw, config.MaxIdle)
+	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: config.MaxIdle}
 
 	c.report(guarded(c.readRequests))
 	c.in.release()
@@ -72,32 +74,57 @@ func (s *Server) serveConn(listener string, number uint64, socket *net.TCPConn) 
 		close(c.queue)
 	}
 	_ = c.out.flush()
+	if c.login != nil {
+		c.login.timer.Stop()
+	}
+}
+
+// abort ends the connection and all its waits. Any goroutine may call it.
+func (c *connection) abort() {
+	c.cancel()
+	_ = c.socket.Close()
 }
 
 func (c *connection) readRequests() error {
-	for c.ctx.Err() == nil {
-		head, err := c.fill(wire.SizeBytes + wire.MinRequestBytes)
-		if err != nil {
-			return err
-		}
-		size := int(int32(binary.BigEndian.Uint32(head)))
-		header := wire.PeekHeader(head[wire.SizeBytes:])
-		route, err := c.server.route(header, size)
-		if err != nil {
-			return err
-		}
-		if c.in.budget = c.server.copied; route.Borrows {
-			c.in.budget = c.server.borrowed
-		}
-		frame, err := c.fill(wire.SizeBytes + size)
-		if err != nil {
-			return err
-		}
-		if err := c.serve(route, header, frame); err != nil {
-			return err
+	err := c.secure()
+	for err == nil && c.ctx.Err() == nil {
+		if c.login != nil && c.login.bare {
+			err = c.serveBareMessage()
+		} else {
+			err = c.readRequest()
 		}
 	}
-	return nil
+	return err
+}
+
+func (c *connection) readRequest() error {
+	head, err := c.fill(wire.SizeBytes + wire.MinRequestBytes)
+	if err != nil {
+		return err
+	}
+	size := int(int32(binary.BigEndian.Uint32(head)))
+	header := wire.PeekHeader(head[wire.SizeBytes:])
+	route, err := c.server.route(header, size)
+	forLogin := false
+	if err == nil && c.login != nil {
+		forLogin, err = c.login.claims(header.Key, size)
+	}
+	if err != nil {
+		return err
+	}
+	c.in.budget = c.server.memory.forFrame(route, size)
+	frame, err := c.fill(wire.SizeBytes + size)
+	if err != nil {
+		return err
+	}
+	if forLogin {
+		return c.serveLogin(frame)
+	}
+	throttle, err := c.serve(route, header, frame)
+	if err != nil || throttle <= 0 {
+		return err
+	}
+	return c.rest(throttle)
 }
 
 // fill returns the next n bytes. Replies are flushed only when it has to wait for
@@ -107,6 +134,14 @@ func (c *connection) fill(n int) ([]byte, error) {
 		if err := c.out.flush(); err != nil {
 			return nil, err
 		}
+	}
+	if !c.in.has(1) {
+		if _, err := c.in.peek(c.ctx, 1); err != nil {
+			return nil, err
+		}
+	}
+	if !c.in.has(n) {
+		return c.awaitRest(n)
 	}
 	return c.in.peek(c.ctx, n)
 }
@@ -132,31 +167,38 @@ func (r *Route) serves(version int16) bool {
 	return r.MinVersion <= version && version <= r.MaxVersion
 }
 
-// serve handles one frame and consumes it.
-func (c *connection) serve(route *Route, header wire.Header, frame []byte) error {
+// serve handles one frame and consumes it. It returns how long to leave the connection unread.
+func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time.Duration, error) {
 	if !route.serves(header.Version) {
 		c.in.discard(len(frame))
 		response := route.Unsupported()
-		return c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
+		return 0, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
 	}
 	if !route.Borrows {
+		if len(frame) > wire.UnmeasuredBytes {
+			release, err := c.server.memory.reserveDecoded(c.ctx, header.Key, frame[wire.SizeBytes:])
+			if err != nil {
+				return 0, err
+			}
+			defer release()
+		}
 		frame = slices.Clone(frame)
 		c.in.discard(len(frame))
 	}
 	header, request, err := wire.DecodeRequest(frame[wire.SizeBytes:])
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if !route.Pipelined {
 		c.drained.Wait()
 		if err := c.out.flush(); err != nil {
-			return err
+			return 0, err
 		}
 	}
 	if c.call.ClientID != string(header.ClientID) {
 		c.call.ClientID = string(header.ClientID)
 	}
-	c.call.Request = request
+	c.call.Request, c.call.Bytes = request, len(frame)
 	reply := route.Serve(c.ctx, &c.call)
 	if c.call.Request = nil; route.Borrows {
 		c.in.discard(len(frame))
@@ -164,10 +206,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) error
 	if err = reply.HangUp; err == nil && (reply.Response != nil || reply.Pending != nil) {
 		err = c.send(queuedReply{reply, header.CorrelationID, header.Version})
 	}
-	if err != nil || reply.Throttle <= 0 {
-		return err
-	}
-	return c.rest(reply.Throttle)
+	return reply.Throttle, err
 }
 
 // rest sends what is ready and then reads nothing for that long.
@@ -209,8 +248,7 @@ func (c *connection) respond() {
 	for reply := range c.queue {
 		if err := guarded(func() error { return c.answer(reply) }); err != nil {
 			c.report(err)
-			c.cancel()
-			_ = c.socket.Close()
+			c.abort()
 		}
 		c.pending.Add(-1)
 		c.drained.Done()
@@ -252,9 +290,12 @@ func (c *connection) report(err error) {
 			return
 		}
 	}
+	if errors.Is(err, errLogin) {
+		c.server.failedLogins.Add(1)
+	}
 	event := c.server.noisy.Warn
 	if errors.Is(err, errBug) {
 		event = c.server.config.Logger.Error
 	}
-	event().Err(err).Stringer("client", c.socket.RemoteAddr()).Msg("closed a connection")
+	event().Err(err).Str("listener", c.listener.Name).Stringer("client", c.socket.RemoteAddr()).Msg("closed a connection")
 }

@@ -1,6 +1,14 @@
 package server
 
-import "github.com/klamm/klamm/broker/internal/wire"
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
 
 // readStream reads once through TLS. With no input buffered it waits for a single
 // byte, so that an idle connection holds no buffer of ours.
@@ -45,4 +53,54 @@ func (w *replyWriter) writeInParts(records partRecords, n int) error {
 // partRecords can be read a piece at a time.
 type partRecords interface {
 	ReadPart(dst []byte, from int) error
+}
+
+// encryptedWriter sends the TLS records of one write in one system call, not one each.
+type encryptedWriter struct {
+	*tls.Conn
+	socket *gatheringConn
+}
+
+func (w encryptedWriter) Write(p []byte) (int, error) {
+	for part := range slices.Chunk(p, writeBytes) {
+		buffer := wire.Borrow(2 * len(part))
+		w.socket.gather(buffer.Bytes[:0])
+		_, err := w.Conn.Write(part)
+		err = errors.Join(err, w.socket.flush())
+		if buffer.Return(); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+// gatheringConn lies under TLS, which also writes to it while reading, to send alerts and change keys.
+type gatheringConn struct {
+	net.Conn
+	mu       sync.Mutex
+	gathered []byte // nil when writes go straight through
+}
+
+func (g *gatheringConn) gather(into []byte) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.gathered = into
+}
+
+func (g *gatheringConn) Write(p []byte) (int, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.gathered == nil {
+		return g.Conn.Write(p)
+	}
+	g.gathered = append(g.gathered, p...)
+	return len(p), nil
+}
+
+func (g *gatheringConn) flush() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, err := g.Conn.Write(g.gathered)
+	g.gathered = nil
+	return err
 }

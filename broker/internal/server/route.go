@@ -37,6 +37,8 @@ type Call struct {
 	Connection uint64
 	// Host is the client's IP address.
 	Host string
+	// Bytes is the size of the request's frame.
+	Bytes int
 	// Principal is who the client has proved to be, such as "User:alice", or Anonymous.
 	Principal string
 	// Memory is kept from one call to the next on a connection, for handlers' use.

@@ -1,8 +1,9 @@
-// Package server owns the listeners and their connections: it reads frames,
-// hands requests to routes and writes replies.
+// Package server owns the listeners and their connections: it admits clients,
+// has them prove who they are, reads frames, hands requests to routes and writes replies.
 //
-// On a connection, requests take effect and replies leave in request order. An
-// idle connection holds no buffer, and large frames draw on a byte budget.
+// On a connection, requests take effect and replies leave in request order. No
+// request but ApiVersions reaches a route before the listener's Guard is passed. An
+// idle connection holds no buffer, and large requests draw on byte budgets.
 // Routes are called from many connections at once.
 package server
 
@@ -11,13 +12,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/semaphore"
+
+	"github.com/klamm/klamm/broker/internal/pause"
 )
 
 const (
@@ -25,153 +28,176 @@ const (
 	acceptBackoff = 100 * time.Millisecond
 	// drainTimeout is how long Close lets connections write their last replies.
 	drainTimeout = time.Second
-	// copiedBytes bounds the large frames being read for all other routes.
-	copiedBytes = 128 << 20
 )
 
 // Config holds the limits of a server.
 type Config struct {
 	MaxRequestBytes int
-	// BufferBytes bounds the large frames that borrowing routes hold at once.
+	// BufferBytes sizes the budgets that large and half-sent requests draw on.
 	BufferBytes int64
-	// MaxConnections returns the current limits, in all and for one address.
-	MaxConnections func() (total, perHost int)
-	MaxIdle        time.Duration
+	Quotas      Quotas
+	MaxIdle     time.Duration
 	// SendBuffer and ReceiveBuffer size the kernel's buffers; 0 lets it tune them.
 	SendBuffer, ReceiveBuffer int
 	Logger                    zerolog.Logger
 }
 
+// Listener is an address to accept connections on.
+type Listener struct {
+	Name, Host string
+	Port       int
+	// Guard returns what the next client must pass. It is nil for PLAINTEXT.
+	Guard func() *Guard
+	// Protected exempts it from the broker's quota and from addresses' rates, so that clients cannot crowd out brokers.
+	Protected bool
+}
+
 // Server serves the Kafka protocol on its listeners.
 type Server struct {
-	config Config
-	// Producers have a budget of their own, so that they cannot starve the controller.
-	borrowed, copied *semaphore.Weighted
-	routes           map[int16]*Route
+	config       Config
+	loginTimeout time.Duration
+	began        time.Time
+	memory       memory
+	admission    admission
+	routes       map[int16]*Route
+	listeners    map[*Listener]*net.TCPListener
 	// noisy logs what a client can cause at will.
 	noisy zerolog.Logger
 
-	ctx      context.Context
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
-	accepted atomic.Uint64
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
-	mu        sync.Mutex
-	listeners map[string]*net.TCPListener
-	conns     map[*net.TCPConn]struct{}
-	perHost   map[string]int
+	accepted, refused, failedLogins atomic.Uint64
+
+	mu    sync.Mutex
+	conns map[*connection]struct{}
 }
 
 // New returns a server without listeners.
 func New(config Config) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Server{
-		config:    config,
-		copied:    semaphore.NewWeighted(max(copiedBytes, int64(config.MaxRequestBytes))),
-		borrowed:  semaphore.NewWeighted(max(config.BufferBytes, int64(config.MaxRequestBytes))),
+		config: config, loginTimeout: loginTimeout, began: time.Now(), ctx: ctx, cancel: cancel,
+		admission: admission{listeners: map[string]*usage{}, hosts: map[netip.Addr]*usage{}},
 		routes:    map[int16]*Route{},
+		listeners: map[*Listener]*net.TCPListener{},
 		noisy:     config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
-		ctx:       ctx,
-		cancel:    cancel,
-		listeners: map[string]*net.TCPListener{},
-		conns:     map[*net.TCPConn]struct{}{},
-		perHost:   map[string]int{},
+		conns:     map[*connection]struct{}{},
 	}
 }
 
 // Listen binds a listener and returns its port. Clients queue until Serve.
-func (s *Server) Listen(name, host string, port int) (int, error) {
-	address := net.JoinHostPort(host, strconv.Itoa(port))
-	listener, err := new(net.ListenConfig).Listen(s.ctx, "tcp", address)
+func (s *Server) Listen(l Listener) (int, error) {
+	socket, err := new(net.ListenConfig).Listen(s.ctx, "tcp", net.JoinHostPort(l.Host, strconv.Itoa(l.Port)))
 	if err != nil {
-		return 0, fmt.Errorf("listener %s: %w", name, err)
+		return 0, fmt.Errorf("listener %s: %w", l.Name, err)
 	}
-	s.listeners[name] = listener.(*net.TCPListener)
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	s.listeners[&l] = socket.(*net.TCPListener)
+	s.admission.mu.Lock()
+	defer s.admission.mu.Unlock()
+	s.admission.listeners[l.Name] = new(usage)
+	return socket.Addr().(*net.TCPAddr).Port, nil
 }
 
 // Serve starts accepting on every listener. It is called once, after Listen.
 func (s *Server) Serve(routes []Route) {
+	s.memory.init(s.config, routes)
 	for i := range routes {
 		s.routes[routes[i].Key.Int16()] = &routes[i]
 	}
-	for name, listener := range s.listeners {
-		s.running.Go(func() { s.accept(name, listener) })
+	for l, socket := range s.listeners {
+		s.running.Go(func() { s.accept(l, socket) })
 	}
+}
+
+// Stats counts a server's connections.
+type Stats struct {
+	Open                            map[string]int // by listener
+	Accepted, Refused, FailedLogins uint64
+}
+
+// Stats returns the counts as they are now.
+func (s *Server) Stats() Stats {
+	stats := Stats{map[string]int{}, s.accepted.Load(), s.refused.Load(), s.failedLogins.Load()}
+	s.admission.mu.Lock()
+	defer s.admission.mu.Unlock()
+	for name, u := range s.admission.listeners {
+		stats.Open[name] = u.open
+	}
+	return stats
 }
 
 // Close stops accepting, ends every wait, lets replies drain briefly and closes all
 // connections. Calling it again does nothing more.
 func (s *Server) Close() {
 	s.cancel()
-	for _, listener := range s.listeners {
-		_ = listener.Close()
+	for _, socket := range s.listeners {
+		_ = socket.Close()
 	}
-	s.eachConn(func(conn *net.TCPConn) { _ = conn.CloseRead() })
-	force := time.AfterFunc(drainTimeout, func() {
-		s.eachConn(func(conn *net.TCPConn) { _ = conn.Close() })
-	})
+	s.eachConn(func(c *connection) { _ = c.socket.CloseRead() })
+	force := time.AfterFunc(drainTimeout, func() { s.eachConn((*connection).abort) })
 	s.running.Wait()
 	force.Stop()
 }
 
-func (s *Server) eachConn(do func(*net.TCPConn)) {
+func (s *Server) eachConn(do func(*connection)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for conn := range s.conns {
-		do(conn)
+	for c := range s.conns {
+		do(c)
 	}
 }
 
-func (s *Server) accept(name string, listener *net.TCPListener) {
+func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 	for {
-		conn, err := listener.AcceptTCP()
+		socket, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
-			s.noisy.Error().Err(err).Str("listener", name).Msg("cannot accept a connection")
+			s.noisy.Error().Err(err).Str("listener", l.Name).Msg("cannot accept a connection")
 			time.Sleep(acceptBackoff)
 			continue
 		}
-		if !s.admit(conn) {
-			_ = conn.Close()
+		host := socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
+		delay, err := s.admission.admit(time.Now(), l, host, s.config.Quotas)
+		if err != nil {
+			s.refused.Add(1)
+			s.noisy.Warn().Err(err).Str("listener", l.Name).Stringer("client", host).Msg("refused a connection")
+			_ = socket.Close()
 			continue
 		}
-		number := s.accepted.Add(1)
+		c := &connection{server: s, listener: l, socket: socket}
+		c.ctx, c.cancel = context.WithCancel(s.ctx)
+		c.call = Call{Listener: l.Name, Connection: s.accepted.Add(1), Host: host.String(), Principal: Anonymous}
 		s.running.Go(func() {
-			defer s.dismiss(conn)
-			s.serveConn(name, number, conn)
+			defer c.abort()
+			defer s.admission.dismiss(l.Name, host)
+			if s.track(c) {
+				defer s.untrack(c)
+				c.run()
+			}
 		})
+		if delay > 0 {
+			pause.For(s.ctx, delay)
+		}
 	}
 }
 
-func (s *Server) admit(conn *net.TCPConn) bool {
+// track reports false if Close may already have passed over the connections.
+func (s *Server) track(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return false
 	}
-	host := hostOf(conn)
-	if total, perHost := s.config.MaxConnections(); len(s.conns) >= total || s.perHost[host] >= perHost {
-		s.noisy.Warn().Str("client", host).Int("max.connections", total).Int("max.connections.per.ip", perHost).
-			Msg("refused a connection: a limit is reached")
-		return false
-	}
-	s.conns[conn] = struct{}{}
-	s.perHost[host]++
+	s.conns[c] = struct{}{}
 	return true
 }
 
-func hostOf(conn *net.TCPConn) string { return conn.RemoteAddr().(*net.TCPAddr).IP.String() }
-
-func (s *Server) dismiss(conn *net.TCPConn) {
-	_ = conn.Close()
+func (s *Server) untrack(c *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.conns, conn)
-	host := hostOf(conn)
-	if s.perHost[host]--; s.perHost[host] == 0 {
-		delete(s.perHost, host)
-	}
+	delete(s.conns, c)
 }

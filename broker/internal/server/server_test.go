@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -30,15 +31,29 @@ type rig struct {
 }
 
 func start(t *testing.T, adjust func(*Config), routes ...Route) rig {
+	return startGuarded(t, nil, func(s *Server) {
+		if adjust != nil {
+			adjust(&s.config)
+		}
+	}, routes...)
+}
+
+var unlimited = Quota{Unlimited, Unlimited}
+
+func quotasOf(broker, listener, host Quota) Quotas {
+	return func(string, netip.Addr) (Quota, Quota, Quota) { return broker, listener, host }
+}
+
+func startGuarded(t *testing.T, guard func() *Guard, adjust func(*Server), routes ...Route) rig {
 	config := Config{
 		MaxRequestBytes: 4 << 20, BufferBytes: 4 << 20, MaxIdle: time.Minute, Logger: zerolog.Nop(),
-		MaxConnections: func() (int, int) { return 100, 100 },
-	}
-	if adjust != nil {
-		adjust(&config)
+		Quotas: quotasOf(unlimited, unlimited, unlimited),
 	}
 	s := New(config)
-	port, err := s.Listen("PLAINTEXT", "127.0.0.1", 0)
+	if adjust != nil {
+		adjust(s)
+	}
+	port, err := s.Listen(Listener{Name: "TEST", Host: "127.0.0.1", Guard: guard})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -170,7 +185,7 @@ func TestFramesOfEverySizeArriveWholeWithinTheBudget(t *testing.T) {
 		}
 	}
 	r.server.Close()
-	if !r.server.borrowed.TryAcquire(4 << 20) {
+	if !r.server.memory.borrowed.TryAcquire(4 << 20) {
 		t.Fatal("part of the budget was never returned")
 	}
 }
@@ -179,7 +194,7 @@ func TestAStalledProducerHoldsUpNoOtherKindOfRequest(t *testing.T) {
 	produce := route(kmsg.Produce, echo)
 	produce.Borrows = true
 	r := start(t, nil, produce, route(kmsg.Metadata, echo))
-	if !r.server.borrowed.TryAcquire(4 << 20) {
+	if !r.server.memory.borrowed.TryAcquire(4 << 20) {
 		t.Fatal("the budget is in use")
 	}
 	conn := r.dial()
@@ -241,7 +256,7 @@ func TestIdleAndSurplusConnectionsAreClosed(t *testing.T) {
 	idle := start(t, func(c *Config) { c.MaxIdle = 10 * time.Millisecond })
 	idle.wantClosed(idle.dial())
 
-	r := start(t, func(c *Config) { c.MaxConnections = func() (int, int) { return 10, 1 } }, route(kmsg.Metadata, echo))
+	r := start(t, func(c *Config) { c.Quotas = quotasOf(unlimited, unlimited, Quota{1, Unlimited}) }, route(kmsg.Metadata, echo))
 	first := r.dial()
 	r.send(first, new(kmsg.MetadataRequest))
 	r.receive(first, 0)

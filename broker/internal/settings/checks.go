@@ -81,6 +81,9 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	}
 	c.identity()
 	c.listeners()
+	if c.Int("max.connections.per.ip") == 0 && len(c.HostLimits()) == 0 {
+		c.fail("max.connections.per.ip", "is 0, which lets nobody in without max.connections.per.ip.overrides")
+	}
 	c.ordered("replica.fetch.wait.max.ms", "replica.socket.timeout.ms")
 	c.ordered("replica.fetch.wait.max.ms", "replica.lag.time.max.ms")
 	c.ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")

@@ -80,7 +80,7 @@ func reference() string {
 		fmt.Fprintf(&b, "| `%s` | %s | %s | %s | %s |\n", name, code(defaults[name].text), code(d.inherits), allowedCell(d.row), d.explanation())
 	}
 
-	b.WriteString("\n## Refused settings\n\nAny other value stops start-up, and so does a listener whose protocol is SSL, SASL_PLAINTEXT or SASL_SSL.\n\n")
+	b.WriteString("\n## Refused settings\n\nAny other value stops start-up, and so does a SASL listener with Kerberos or OAuth enabled.\n\n")
 	b.WriteString("| Setting | Accepted value | Why |\n|---|---|---|\n")
 	for _, s := range refusedSections {
 		for _, r := range s.rows {

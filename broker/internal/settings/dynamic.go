@@ -12,8 +12,8 @@ import (
 func (s *Settings) WithDynamic(clusterWide, thisBroker map[string]string) (next *Settings, warnings []string) {
 	var r report
 	next = newSettings(s.static.assignments,
-		readDynamic(clusterWide, "dynamic config of all brokers", &r),
-		readDynamic(thisBroker, "dynamic config of this broker", &r))
+		s.readDynamic(clusterWide, "dynamic config of all brokers", &r),
+		s.readDynamic(thisBroker, "dynamic config of this broker", &r))
 	for _, problem := range r.problems {
 		r.warnings = append(r.warnings, problem+". The value is skipped")
 	}
@@ -24,21 +24,19 @@ func (s *Settings) WithDynamic(clusterWide, thisBroker map[string]string) (next 
 // brokers. Like Kafka it lets unknown names pass, which plug-ins and tools rely on.
 func (s *Settings) ValidateDynamic(config map[string]string, perBroker bool) error {
 	var r report
-	assignments := readDynamic(config, "", &r)
+	assignments := s.readDynamic(config, "", &r)
 	for _, name := range sortedNames(assignments) {
 		switch d := lookup(name); {
 		case d == nil:
-		case d.kind == password:
-			r.fail("", "%s cannot be set dynamically, because klamm would store it in ZooKeeper unencrypted", name)
 		case d.has(perListener) && listenerBase(name) == "":
 			r.fail("", "%s can be set dynamically only for one listener, as listener.name.<listener>.%[1]s", name)
 		case d.has(perListener) && !perBroker:
 			r.fail("", "%s can be set dynamically only for one broker", name)
 		}
 	}
-	next := newSettings(s.static.assignments, assignments, s.thisBroker.assignments)
-	if perBroker {
-		next = newSettings(s.static.assignments, s.clusterWide.assignments, assignments)
+	next := s.withLayer(assignments, perBroker)
+	if next.Int("max.connections.per.ip") == 0 && len(next.HostLimits()) == 0 {
+		r.fail("", "max.connections.per.ip=0 lets nobody in without max.connections.per.ip.overrides")
 	}
 	if err := checkCompactionLags(next.topicDefaults); err != nil {
 		r.fail("", "for topics, %v", err)
@@ -46,7 +44,19 @@ func (s *Settings) ValidateDynamic(config map[string]string, perBroker bool) err
 	return oneLine(r.problems)
 }
 
-func readDynamic(config map[string]string, origin string, r *report) map[string]assignment {
+// Preview returns the settings that a config which ValidateDynamic accepts would bring.
+func (s *Settings) Preview(config map[string]string, perBroker bool) *Settings {
+	return s.withLayer(s.readDynamic(config, "", new(report)), perBroker)
+}
+
+func (s *Settings) withLayer(assignments map[string]assignment, perBroker bool) *Settings {
+	if perBroker {
+		return newSettings(s.static.assignments, s.clusterWide.assignments, assignments)
+	}
+	return newSettings(s.static.assignments, assignments, s.thisBroker.assignments)
+}
+
+func (s *Settings) readDynamic(config map[string]string, origin string, r *report) map[string]assignment {
 	assignments := map[string]assignment{}
 	for _, name := range sortedNames(config) {
 		a := assignment{name: name, raw: config[name], origin: origin}
@@ -63,7 +73,10 @@ func readDynamic(config map[string]string, origin string, r *report) map[string]
 			if strongest := synonymsOf(name)[0]; lookup(strongest).has(dynamic) {
 				err = fmt.Errorf("%s cannot be changed dynamically; set %s instead", name, strongest)
 			}
-		} else {
+		} else if d.kind == password {
+			a.raw, err = s.unseal(name, a.raw)
+		}
+		if err == nil {
 			a.value, err = d.read(a.raw)
 		}
 		if err != nil {

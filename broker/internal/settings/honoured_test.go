@@ -16,14 +16,18 @@ import (
 // readThrough lists the settings that reach the broker through a method of
 // Settings, or through another setting, rather than by their own name.
 var readThrough = map[string]string{
-	"listeners":                      "Listeners",
-	"listener.security.protocol.map": "Listeners",
-	"advertised.listeners":           "AdvertisedListeners",
-	"inter.broker.listener.name":     "InterBrokerListener",
-	"security.inter.broker.protocol": "InterBrokerListener",
-	"log.dirs":                       "LogDirs",
-	"log.dir":                        "LogDirs",
-	"node.id":                        "broker.id",
+	"listeners":                        "Listeners",
+	"listener.security.protocol.map":   "Listeners",
+	"advertised.listeners":             "AdvertisedListeners",
+	"inter.broker.listener.name":       "InterBrokerListener",
+	"security.inter.broker.protocol":   "InterBrokerListener",
+	"control.plane.listener.name":      "ControlPlaneListener",
+	"max.connections.per.ip.overrides": "HostLimits",
+	"password.encoder.secret":          "Seal",
+	"password.encoder.old.secret":      "Seal",
+	"log.dirs":                         "LogDirs",
+	"log.dir":                          "LogDirs",
+	"node.id":                          "broker.id",
 }
 
 // usage is what the product's source, outside this package, asks for.
@@ -34,7 +38,7 @@ type usage struct {
 
 func scanSource(t *testing.T, roots ...string) usage {
 	t.Helper()
-	getters := []string{"Int", "Int64", "Float", "Bool", "String", "Millis", "Duration", "IsSet"}
+	getters := []string{"Int", "Int64", "Float", "Bool", "String", "Millis", "Duration", "List", "IsSet"}
 	u := usage{keys: map[string]bool{}, selectors: map[string]bool{}}
 	note := func(node ast.Node) bool {
 		switch node := node.(type) {

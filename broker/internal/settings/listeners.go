@@ -139,12 +139,8 @@ func (c checker) listeners() {
 	}
 	c.namesAreUnique("listeners", bound)
 	for i, l := range bound {
-		switch l.Protocol {
-		case "PLAINTEXT":
-		case "":
-			c.fail("listeners", "has %s, which has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map", l.Name)
-		default:
-			c.fail("listeners", "has %s with the protocol %s, which klamm refuses to ignore. klamm has no TLS or SASL, so that port would be open to all. Only PLAINTEXT listeners are allowed", l.Name, l.Protocol)
+		if l.Protocol == "" {
+			c.fail("listeners", "has %s, which has no protocol; add %[1]s:PLAINTEXT, or another protocol, to listener.security.protocol.map", l.Name)
 		}
 		for _, other := range bound[:i] {
 			if l.Port == other.Port && l.Port != 0 && !differInIPVersion(l.Host, other.Host) {
@@ -154,6 +150,7 @@ func (c checker) listeners() {
 	}
 	if !c.anyRejected("advertised.listeners") {
 		c.advertised(bound)
+		c.security(bound)
 	}
 }
 

@@ -61,7 +61,7 @@ func load(file string, environ, overrides []string) (s *Settings, r report, err 
 			return nil, report{}, err
 		}
 	}
-	given = slices.Concat(given, readEnvironment(environ), readOverrides(overrides, &r))
+	given = slices.Concat(readJavaOptions(environ), given, readEnvironment(environ), readOverrides(overrides, &r))
 
 	last := map[string]int{}
 	for i, a := range given {

@@ -23,6 +23,7 @@ const (
 	unlisted                       // DescribeConfigs lists it only when it is set
 	missed                         // inert, yet whoever sets it expects something: warn
 	perListener                    // as a dynamic value it needs a listener's prefix
+	byListener                     // one listener may have a value of its own
 
 	static traits = 0
 )
@@ -59,7 +60,7 @@ func (d *setting) has(t traits) bool { return d.traits&t != 0 }
 
 // The table: every broker setting of Kafka 3.9, and klamm's own.
 var (
-	brokerSections = slices.Concat(honouredSections, refusedSections, inertSections, unbuiltSections)
+	brokerSections = slices.Concat(honouredSections, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
 	brokerSettings = index(brokerSections)
 )
 
@@ -131,7 +132,7 @@ func lookup(name string) *setting {
 	}
 	d := *base
 	d.name = name
-	if d.support == honoured {
+	if d.support == honoured && !d.has(byListener) {
 		d.support, d.allowed = refused, anything
 		d.help = "klamm cannot set this for one listener alone; use " + base.name + "."
 	}

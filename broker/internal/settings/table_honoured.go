@@ -1,5 +1,7 @@
 package settings
 
+import "slices"
+
 const maxLong, maxInt = "9223372036854775807", "2147483647"
 
 var (
@@ -17,7 +19,9 @@ var (
 	}
 )
 
-var honouredSections = []section{
+var honouredSections = slices.Concat(coreSections, securitySections)
+
+var coreSections = []section{
 	{"Identity and ZooKeeper", honoured, "", []row{
 		{"zookeeper.connect", text, none, zooKeeperAddress, static, "Where ZooKeeper is. Required. A path at the end, as in `zk1:2181,zk2:2181/kafka`, keeps the whole cluster under that znode."},
 		{"zookeeper.session.timeout.ms", integer, "18000", atLeast(1), static, "How long ZooKeeper waits for a silent broker before it counts as dead."},
@@ -31,15 +35,18 @@ var honouredSections = []section{
 	{"Listeners and connections", honoured, "", []row{
 		{"listeners", text, "PLAINTEXT://:9092", listenerList, static, "The addresses to listen on. An empty host means every interface."},
 		{"advertised.listeners", text, none, listenerList, static, "The addresses that clients and other brokers are told to dial. Unset, they are those of `listeners`. An empty host becomes this machine's name; 0.0.0.0 is refused."},
-		{"listener.security.protocol.map", text, "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", protocolMap, static, "The protocol of each listener name. A listener in use must map to PLAINTEXT."},
+		{"listener.security.protocol.map", text, "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", protocolMap, static, "The protocol of each listener name."},
 		{"inter.broker.listener.name", text, none, anything, static, "The listener on which brokers reach each other."},
 		{"security.inter.broker.protocol", text, "PLAINTEXT", oneOf(protocols...), static, "Names that listener when `inter.broker.listener.name` is unset."},
+		{"control.plane.listener.name", text, none, anything, static, "The listener on which the controller reaches brokers, if not the inter-broker one."},
 		{"socket.request.max.bytes", integer, "104857600", atLeast(1), static, "The largest request. A larger one closes its connection."},
 		{"socket.send.buffer.bytes", integer, "102400", bufferSize, static, "The kernel's send buffer for each accepted connection. Unless it is set, the kernel tunes the size as it goes."},
 		{"socket.receive.buffer.bytes", integer, "102400", bufferSize, static, "The kernel's receive buffer for each accepted connection. Unless it is set, the kernel tunes the size as it goes."},
 		{"connections.max.idle.ms", long, "600000", anything, static, "A connection with no request for this long is closed. Negative means never."},
-		{"max.connections", integer, maxInt, atLeast(0), dynamic, "The most connections the broker holds at once."},
-		{"max.connections.per.ip", integer, maxInt, atLeast(1), dynamic, "The most connections from one address."},
+		{"max.connections", integer, maxInt, atLeast(0), dynamic | byListener, "The most connections the broker holds at once, or with its prefix one listener. Unset, it is [what the process can afford](security.md#limits)."},
+		{"max.connection.creation.rate", integer, maxInt, atLeast(0), dynamic | byListener, "The most new connections a second, or with its prefix to one listener. Further ones wait."},
+		{"max.connections.per.ip", integer, maxInt, atLeast(0), dynamic, "The most connections from one address. With 0 only those in the overrides get in."},
+		{"max.connections.per.ip.overrides", text, "", hostLimits, dynamic, "Other limits for single hosts."},
 		{"fetch.max.bytes", integer, "57671680", atLeast(1024), static, "The most record bytes in one fetch response, whatever the client asks for. The first batch is sent even if it is larger."},
 		{"max.incremental.fetch.session.cache.slots", integer, "1000", atLeast(0), static, "The most fetch sessions kept. Clients beyond that send full fetches."},
 	}},
@@ -145,6 +152,6 @@ var honouredSections = []section{
 	{"klamm's own", honoured, "A Java broker ignores these, so one file serves both.", []row{
 		{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."},
 		{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections is replaced at once, without waiting for its ZooKeeper session to end."},
-		{"klamm.request.buffer.bytes", long, "268435456", atLeast(1), unlisted, "The most memory for Produce requests over 128 KiB, and never less than `socket.request.max.bytes`. Further ones wait."},
+		{"klamm.request.buffer.bytes", long, "268435456", atLeast(1), unlisted, "Sizes the [budgets for large and half-sent requests](security.md#limits). Under a memory cap the default is at most an eighth of that."},
 	}},
 }

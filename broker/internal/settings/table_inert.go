@@ -44,7 +44,6 @@ var inertSections = []section{
 		{"zookeeper.max.in.flight.requests", integer, "10", atLeast(1), static, ""},
 	}},
 	{"Others", inert, "", []row{
-		{"control.plane.listener.name", text, none, anything, missed, "klamm's controller uses the inter-broker listener."},
 		{"log.message.format.version", text, "3.0-IV1", kafkaVersion, static, "New batches are always stored in format 2, as in Kafka 3.9."},
 		{"offsets.commit.required.acks", short, "-1", anything, static, "A commit always waits for every in-sync replica."},
 		{"offsets.topic.compression.codec", integer, "0", anything, static, "Commits are stored uncompressed."},

@@ -13,11 +13,8 @@ var refusedSections = []section{
 		{"create.topic.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so new topics would go unchecked."},
 		{"alter.config.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so changes of settings would go unchecked."},
 		{"client.quota.callback.class", class, none, anything, static, "klamm cannot load Java classes, so these quotas would not be enforced."},
-		{"max.connections.per.ip.overrides", text, "", anything, dynamic, "klamm has no limits for single addresses, so these would not be enforced."},
-		{"max.connection.creation.rate", integer, maxInt, anything, dynamic, "klamm does not limit how fast connections are made."},
-		{"zookeeper.ssl.client.enable", boolean, "false", anything, static, "klamm has no TLS to ZooKeeper, so metadata would travel in the clear."},
-		{"zookeeper.set.acl", boolean, "false", anything, static, "klamm sets no ZooKeeper ACLs, so anyone could change the znodes it creates."},
 	}},
+	{"Authentication", refused, "", refusedSecurityRows},
 	{"Durability", refused, "", []row{
 		{"inter.broker.protocol.version", text, "3.9-IV0", currentProtocol, static, "klamm speaks only the protocol of 3.9 between brokers; finish the Java cluster's upgrade first."},
 		{"remote.log.storage.system.enable", boolean, "false", anything, static, "klamm has no tiered storage, so records in the remote tier would be out of reach."},

@@ -26,9 +26,10 @@ type Config struct {
 	BrokerEpoch func() int64
 	Metadata    *metadata.Cache
 	// Listener is the inter-broker listener's name.
-	Listener string
-	Timeout  time.Duration
-	Logger   zerolog.Logger
+	Listener    string
+	Credentials wire.Credentials
+	Timeout     time.Duration
+	Logger      zerolog.Logger
 }
 
 // link is a connection to whichever broker is the controller.
@@ -38,7 +39,7 @@ type link struct {
 }
 
 func newLink(config Config, purpose string) link {
-	return link{config, &wire.Route{ClientID: fmt.Sprintf("broker-%d-%s", config.BrokerID, purpose), Timeout: config.Timeout}}
+	return link{config, &wire.Route{ClientID: fmt.Sprintf("broker-%d-%s", config.BrokerID, purpose), Timeout: config.Timeout, Credentials: config.Credentials}}
 }
 
 // Close drops the connection.

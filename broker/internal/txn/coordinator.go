@@ -20,6 +20,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
@@ -43,6 +44,7 @@ type Options struct {
 	Metadata *metadata.Cache
 	// Listener is the inter-broker listener's name.
 	Listener       string
+	Credentials    wire.Credentials
 	NextProducerID func(context.Context) (int64, error)
 	// MaxTimeout is transaction.max.timeout.ms, and IDExpiration transactional.id.expiration.ms.
 	MaxTimeout, IDExpiration time.Duration

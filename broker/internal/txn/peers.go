@@ -20,6 +20,7 @@ const peerTimeout = 35 * time.Second
 type peers struct {
 	metadata           *metadata.Cache
 	listener, clientID string
+	credentials        wire.Credentials
 
 	mu     sync.Mutex
 	routes map[int32]*wire.Route
@@ -28,7 +29,7 @@ type peers struct {
 func newPeers(options Options, purpose string) *peers {
 	return &peers{
 		metadata: options.Metadata, listener: options.Listener, routes: map[int32]*wire.Route{},
-		clientID: fmt.Sprintf("broker-%d-%s", options.BrokerID, purpose),
+		clientID: fmt.Sprintf("broker-%d-%s", options.BrokerID, purpose), credentials: options.Credentials,
 	}
 }
 
@@ -47,7 +48,7 @@ func (p *peers) route(broker int32) *wire.Route {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.routes[broker] == nil {
-		p.routes[broker] = &wire.Route{ClientID: p.clientID, Timeout: peerTimeout}
+		p.routes[broker] = &wire.Route{ClientID: p.clientID, Timeout: peerTimeout, Credentials: p.credentials}
 	}
 	return p.routes[broker]
 }

@@ -22,11 +22,14 @@ const maxResponseBytes = 1 << 30
 // Client is one connection to another broker. It dials when first used and again
 // after any error. Requests take turns; every method is safe for concurrent use.
 type Client struct {
-	address  string
-	clientID string
-	timeout  time.Duration
+	address     string
+	clientID    string
+	timeout     time.Duration
+	credentials Credentials
 
-	turn          sync.Mutex // held for a whole round trip; guards the next three
+	turn          sync.Mutex // held for a whole round trip; guards the next five
+	stream        net.Conn   // conn, or TLS over it; nil until it is secured
+	renewAt       time.Time  // when a login is about to run out; zero for never
 	reader        *bufio.Reader
 	request       []byte
 	correlationID int32
@@ -99,10 +102,18 @@ func (c *Client) hangUpLocked() {
 func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(frame []byte) error) error {
 	c.turn.Lock()
 	defer c.turn.Unlock()
+	if !c.renewAt.IsZero() && time.Now().After(c.renewAt) {
+		c.hangUp() // between requests, a new connection is as good as a new login
+	}
 	conn, err := c.connect(ctx)
 	if err == nil {
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		err = c.exchange(conn, request, use)
+		if c.stream == nil {
+			err = c.secure(ctx, conn)
+		}
+		if err == nil {
+			err = c.exchange(request, use)
+		}
 		if !stop() || err != nil {
 			c.hangUp()
 		}
@@ -133,23 +144,23 @@ func (c *Client) connect(ctx context.Context) (net.Conn, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.conn, c.reader = conn, bufio.NewReader(conn)
+	c.conn, c.stream, c.renewAt = conn, nil, time.Time{}
 	if c.closed {
 		return nil, net.ErrClosed
 	}
 	return conn, nil
 }
 
-func (c *Client) exchange(conn net.Conn, request kmsg.Request, use func(frame []byte) error) (err error) {
+func (c *Client) exchange(request kmsg.Request, use func(frame []byte) error) (err error) {
 	c.correlationID++
 	if c.request, err = AppendRequest(c.request[:0], c.correlationID, c.clientID, request); err != nil {
 		return err
 	}
-	if err := conn.SetDeadline(time.Now().Add(c.timeout)); err != nil {
+	if err := c.stream.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 		return err
 	}
 	c.setAwaiting(true)
-	if _, err := conn.Write(c.request); err != nil {
+	if _, err := c.stream.Write(c.request); err != nil {
 		return err
 	}
 	head, err := c.reader.Peek(SizeBytes + 4)

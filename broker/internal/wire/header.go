@@ -39,13 +39,25 @@ func PeekHeader(frame []byte) Header {
 
 // DecodeRequest parses a frame without its size. Byte fields of the request alias the frame.
 func DecodeRequest(frame []byte) (Header, kmsg.Request, error) {
+	h, request, body, err := splitRequest(frame)
+	if err != nil {
+		return h, nil, err
+	}
+	if err := decodeBody(request, body); err != nil {
+		return h, nil, fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(h.Key), h.Version, err)
+	}
+	return h, request, nil
+}
+
+// splitRequest parses the header, and returns an empty request of its key and version with the bytes for it.
+func splitRequest(frame []byte) (Header, kmsg.Request, []byte, error) {
 	if len(frame) < MinRequestBytes {
-		return Header{}, nil, errors.New("the frame is shorter than a request header")
+		return Header{}, nil, nil, errors.New("the frame is shorter than a request header")
 	}
 	h := PeekHeader(frame)
 	request := kmsg.RequestForKey(h.Key)
 	if request == nil {
-		return h, nil, fmt.Errorf("unknown API key %d", h.Key)
+		return h, nil, nil, fmt.Errorf("unknown API key %d", h.Key)
 	}
 	request.SetVersion(h.Version)
 
@@ -59,12 +71,9 @@ func DecodeRequest(frame []byte) (Header, kmsg.Request, error) {
 		skipTags(&r)
 	}
 	if !r.Ok() {
-		return h, nil, errors.New("the request header is cut short")
+		return h, nil, nil, errors.New("the request header is cut short")
 	}
-	if err := decodeBody(request, r.Src); err != nil {
-		return h, nil, fmt.Errorf("malformed %s v%d request: %w", kmsg.NameForKey(h.Key), h.Version, err)
-	}
-	return h, request, nil
+	return h, request, r.Src, nil
 }
 
 func decodeBody(request kmsg.Request, body []byte) error {

@@ -7,8 +7,9 @@ import (
 
 // Route keeps a Client to a peer whose address can change. It is safe for concurrent use.
 type Route struct {
-	ClientID string
-	Timeout  time.Duration
+	ClientID    string
+	Timeout     time.Duration
+	Credentials Credentials
 
 	mu     sync.Mutex
 	client *Client
@@ -22,7 +23,7 @@ func (r *Route) To(address string) *Client {
 		if r.client != nil {
 			r.client.Close()
 		}
-		r.client = NewClient(address, r.ClientID, r.Timeout)
+		r.client = NewClient(address, r.ClientID, r.Timeout).With(r.Credentials)
 	}
 	return r.client
 }

@@ -38,6 +38,8 @@ type Options struct {
 	// EpochVersion is the version that the election gave /controller_epoch.
 	EpochVersion int32
 	Plan         plan.Config
+	// ControlPlane names the listener to dial in preference to the plan's.
+	ControlPlane string
 	Dial         func(znode.Endpoint) Peer
 	Logger       zerolog.Logger
 }
@@ -70,7 +72,7 @@ func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{})}
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), logger: c.logger}
-	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
+	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
 	go func() {
 		defer close(c.done)
 		defer c.post.close()

@@ -23,12 +23,12 @@ const (
 
 // post keeps an outbox for each registered broker.
 type post struct {
-	dial     func(znode.Endpoint) Peer
-	listener string
-	events   chan<- event
-	logger   zerolog.Logger
-	outboxes map[int32]*outbox
-	couriers sync.WaitGroup
+	dial                   func(znode.Endpoint) Peer
+	listener, controlPlane string
+	events                 chan<- event
+	logger                 zerolog.Logger
+	outboxes               map[int32]*outbox
+	couriers               sync.WaitGroup
 }
 
 // outbox delivers to one registration of one broker, in order.
@@ -49,7 +49,7 @@ type parcel struct {
 func (p *post) send(ctx context.Context, planner *plan.Planner, messages []plan.Message) []<-chan struct{} {
 	for id, o := range p.outboxes {
 		b, _ := planner.Broker(id)
-		if endpoint, _ := b.Endpoint(p.listener); b.Epoch != o.broker.Epoch || endpoint != o.endpoint {
+		if b.Epoch != o.broker.Epoch || p.endpointOf(b) != o.endpoint {
 			p.drop(id)
 		}
 	}
@@ -81,7 +81,7 @@ func (p *post) outbox(ctx context.Context, planner *plan.Planner, id int32) *out
 	}
 	o := &outbox{queue: make(chan parcel, maxBacklog)}
 	o.broker, _ = planner.Broker(id)
-	o.endpoint, _ = o.broker.Endpoint(p.listener)
+	o.endpoint = p.endpointOf(o.broker)
 	ctx, o.close = context.WithCancel(ctx)
 	p.outboxes[id] = o
 	p.couriers.Go(func() {
@@ -96,6 +96,14 @@ func (p *post) outbox(ctx context.Context, planner *plan.Planner, id int32) *out
 		}
 	})
 	return o
+}
+
+func (p *post) endpointOf(b plan.Broker) znode.Endpoint {
+	endpoint, ok := b.Endpoint(p.controlPlane)
+	if !ok {
+		endpoint, _ = b.Endpoint(p.listener)
+	}
+	return endpoint
 }
 
 func (p *post) drop(id int32) {

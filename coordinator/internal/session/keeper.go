@@ -24,6 +24,7 @@ type Config struct {
 	Connect           string
 	SessionTimeout    time.Duration
 	ConnectionTimeout time.Duration
+	Security          Security
 	Logger            zerolog.Logger
 	// LeaveChroot keeps Open from creating a chroot that is missing.
 	LeaveChroot bool

@@ -26,12 +26,13 @@ var (
 // call gives up with ErrUnavailable when its context or the session ends, or
 // after one session timeout.
 type Session struct {
-	conn   *zk.Conn
-	chroot string
-	logger zerolog.Logger
-	life   context.Context
-	end    context.CancelCauseFunc
-	slots  chan struct{}
+	conn     *zk.Conn
+	chroot   string
+	security Security
+	logger   zerolog.Logger
+	life     context.Context
+	end      context.CancelCauseFunc
+	slots    chan struct{}
 	// trusted is closed once the server is known to hold this cluster.
 	trusted chan struct{}
 	// anchored is set once the session holds a watch that never fires.
@@ -56,7 +57,7 @@ func (l *libraryLogger) Printf(format string, args ...any) {
 
 func dial(hosts []string, chroot string, config Config) (*Session, error) {
 	s := &Session{
-		chroot: chroot, logger: config.Logger, timeout: config.SessionTimeout,
+		chroot: chroot, security: config.Security, logger: config.Logger, timeout: config.SessionTimeout,
 		slots: make(chan struct{}, maxCalls), trusted: make(chan struct{}),
 		connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
 	}
@@ -154,7 +155,7 @@ func (s *Session) wentOnline(server string) {
 	s.link.established.Store(true)
 	s.timeout = s.link.grantedTimeout()
 	s.id = s.conn.SessionID()
-	s.online = true
+	s.online, s.dialErr = true, nil
 	close(s.connected)
 	s.logger.Info().Str("server", server).Str("timeout", s.timeout.String()).Msg("connected to ZooKeeper")
 	if s.silence == nil {
@@ -206,7 +207,7 @@ func (s *Session) createChroot(ctx context.Context) error {
 		return err
 	}
 	for _, path := range lineage(s.chroot) {
-		_, err := call(ctx, s, func() (string, error) { return s.conn.Create(path, nil, 0, openACL) })
+		_, err := call(ctx, s, func() (string, error) { return s.conn.Create(path, nil, 0, s.aclFor("/")) })
 		if err != nil && !errors.Is(err, ErrNodeExists) {
 			return err
 		}

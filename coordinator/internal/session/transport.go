@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -112,9 +113,7 @@ func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn
 	s.mu.Unlock()
 	conn, err := (&net.Dialer{Timeout: patience}).DialContext(s.life, network, address)
 	if err == nil {
-		if err = conn.SetReadDeadline(time.Now().Add(2 * patience)); err != nil {
-			_ = conn.Close()
-		}
+		conn, err = s.secure(conn, address, time.Now().Add(2*patience))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -124,7 +123,9 @@ func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn
 		}
 		return nil, context.Cause(s.life)
 	}
-	s.dialErr = err
+	if err != nil || !errors.Is(s.dialErr, errLogin) { // a refused login comes after the dial
+		s.dialErr = err
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -19,8 +19,6 @@ const (
 	opOverhead = 48
 )
 
-var openACL = zk.WorldACL(zk.PermAll)
-
 type opKind int8
 
 const (
@@ -72,7 +70,13 @@ func Delete(path string, version int32) Op { return Op{Path: path, kind: opDelet
 func Check(path string, version int32) Op { return Op{Path: path, kind: opCheck, version: version} }
 
 // Size is an upper bound on the bytes that op adds to a request.
-func (s *Session) Size(op Op) int { return opOverhead + len(s.chroot) + len(op.Path) + len(op.data) }
+func (s *Session) Size(op Op) int {
+	size := opOverhead + len(s.chroot) + len(op.Path) + len(op.data)
+	if s.security.RestrictNodes && op.kind == opCreate {
+		size += restrictedOverhead
+	}
+	return size
+}
 
 // Result is the outcome of one operation: Path for a create, Stat for a set.
 type Result struct {
@@ -124,7 +128,7 @@ func (s *Session) encode(ops []Op) ([]any, error) {
 		path := s.absolute(op.Path)
 		switch op.kind {
 		case opCreate:
-			requests[i] = &zk.CreateRequest{Path: path, Data: op.data, Acl: openACL, Flags: op.flags}
+			requests[i] = &zk.CreateRequest{Path: path, Data: op.data, Acl: s.aclFor(op.Path), Flags: op.flags}
 		case opSet:
 			requests[i] = &zk.SetDataRequest{Path: path, Data: op.data, Version: op.version}
 		case opDelete:

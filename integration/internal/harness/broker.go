@@ -46,16 +46,18 @@ type Broker struct {
 	Wrapper  []string          // a command to run it under, such as strace
 	DataDir  string            // its log dir
 
-	t         T
-	dir       string
-	addr      string
-	stock     bool
-	zookeeper *ZooKeeper
-	proxy     *netfault.Proxy
-	process   *tether.Process // nil once its end has been accounted for
-	launched  Kind
-	logOffset int // where the current process's output starts
-	frozen    bool
+	t          T
+	dir        string
+	addr       string
+	secureAddr string
+	cluster    *Cluster
+	stock      bool
+	zookeeper  *ZooKeeper
+	proxy      *netfault.Proxy
+	process    *tether.Process // nil once its end has been accounted for
+	launched   Kind
+	logOffset  int // where the current process's output starts
+	frozen     bool
 }
 
 func newBroker(c *Cluster, id int32, kind Kind) *Broker {
@@ -64,7 +66,7 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 	dir := filepath.Join(c.Dir, fmt.Sprintf("broker-%d", id))
 	Check(t, os.MkdirAll(dir, 0o755))
 	listen := loopback(FreePort(t))
-	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, dir: dir, addr: listen, stock: c.options.Stock}
+	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, cluster: c, dir: dir, addr: listen, stock: c.options.Stock}
 
 	b.zookeeper = c.ZooKeeper
 	zookeepers := c.ZooKeeper.Addrs()
@@ -83,6 +85,7 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 		"log.dirs":             b.DataDir,
 		"zookeeper.connect":    strings.Join(zookeepers, ",") + c.ZooKeeper.root,
 	}
+	c.secure(b)
 	maps.Copy(b.Settings, c.sharedSettings())
 	t.Cleanup(b.cleanUp)
 	return b

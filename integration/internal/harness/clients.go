@@ -15,13 +15,13 @@ import (
 
 // ClientOptions point franz-go at the cluster and make it notice changes quickly.
 func (c *Cluster) ClientOptions() []kgo.Opt {
-	return []kgo.Opt{
+	return append(c.ownCredentials(),
 		kgo.SeedBrokers(strings.Split(c.Bootstrap(), ",")...),
-		kgo.MetadataMinAge(50 * time.Millisecond),
+		kgo.MetadataMinAge(50*time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
-		kgo.FetchMaxWait(500 * time.Millisecond),
+		kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.AlwaysRetryEOF(), // a proxy accepts, then hangs up, while its broker starts
-	}
+	)
 }
 
 // Client returns a franz-go client that is closed when the test ends.
@@ -42,7 +42,7 @@ func (c *Cluster) Admin() *kadm.Client {
 // Request sends one request to this very broker on a new connection, at the
 // highest version both sides know, and does not retry.
 func (b *Broker) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr))
+	client, err := kgo.NewClient(append(b.cluster.ownCredentials(), kgo.SeedBrokers(b.addr))...)
 	if err != nil {
 		return nil, err
 	}

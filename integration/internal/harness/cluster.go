@@ -17,6 +17,8 @@ type Options struct {
 	Brokers []Kind
 	// ZooKeepers is the size of the ensemble; zero means one.
 	ZooKeepers int
+	// ZooKeeperSettings are more lines for each zoo.cfg, and ZooKeeperFlags more arguments for each JVM.
+	ZooKeeperSettings, ZooKeeperFlags []string
 	// ZooKeeper, if set, is used instead of starting one: see ZooKeeper.Under.
 	ZooKeeper *ZooKeeper
 	// Settings go into every broker's file, over the harness's own.
@@ -25,6 +27,8 @@ type Options struct {
 	Proxied bool
 	// Stock leaves out the settings and JVM flags that make tests quick.
 	Stock bool
+	// Security, if set, secures the brokers' listener.
+	Security *Security
 }
 
 // Brokers is n brokers of one kind, for Options.
@@ -45,6 +49,8 @@ type Cluster struct {
 	Brokers   []*Broker
 	// Network cuts and slows the links of a proxied cluster, and is nil otherwise.
 	Network *netfault.Network
+	// Authority issues the certificates of a cluster with Security, and is nil otherwise.
+	Authority *Authority
 
 	t       T
 	options Options
@@ -54,12 +60,15 @@ type Cluster struct {
 func Start(t T, options Options) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, options: options, Dir: Dir(t)}
+	if options.Security != nil {
+		c.Authority = NewAuthority(t, c.Dir)
+	}
 	if options.Proxied {
 		c.Network = netfault.New()
 		t.Cleanup(c.Network.Close)
 	}
 	if c.ZooKeeper = options.ZooKeeper; c.ZooKeeper == nil {
-		c.ZooKeeper = startZooKeeper(t, c.Dir, max(1, options.ZooKeepers), options.Stock)
+		c.ZooKeeper = startZooKeeper(t, c.Dir, options)
 	}
 	for _, kind := range options.Brokers {
 		c.Add(kind)

@@ -20,8 +20,9 @@ type ZooKeeper struct {
 	root    string // a chroot, or empty
 }
 
-func startZooKeeper(t T, dir string, size int, stock bool) *ZooKeeper {
+func startZooKeeper(t T, dir string, options Options) *ZooKeeper {
 	t.Helper()
+	size := max(1, options.ZooKeepers)
 	install, err := zkserver.Find()
 	if err != nil {
 		Missing(t, "%v", err)
@@ -30,7 +31,8 @@ func startZooKeeper(t T, dir string, size int, stock bool) *ZooKeeper {
 	var ensemble []string
 	for i := range size {
 		config := zkserver.Config{Dir: filepath.Join(dir, fmt.Sprintf("zookeeper-%d", i)), Port: FreePort(t), ID: i + 1}
-		if !stock {
+		config.Settings, config.Flags = options.ZooKeeperSettings, options.ZooKeeperFlags
+		if !options.Stock {
 			config.Tick, config.Quick = 200*time.Millisecond, true
 		}
 		z.configs = append(z.configs, config)

@@ -7,6 +7,7 @@ package wire
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -22,6 +23,10 @@ var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("wire"))
 
 // Conn is a connection that is dialled when first used and again after an error.
 type Conn struct {
+	// TLS, if set, encrypts every later dial.
+	TLS *tls.Config
+
+	plain   []byte // the message to log in with
 	addr    string
 	timeout time.Duration
 
@@ -56,15 +61,13 @@ func Encode(request kmsg.Request) []byte { return formatter.AppendRequest(nil, r
 // SendEncoded is Send for the result of Encode, into which it writes the correlation id.
 func (c *Conn) SendEncoded(frame []byte) error {
 	if c.socket == nil {
-		socket, err := net.DialTimeout("tcp", c.addr, c.timeout)
-		if err != nil {
+		if err := c.dial(); err != nil {
 			return err
 		}
-		c.socket, c.replies, c.sent, c.received = socket, bufio.NewReader(socket), 0, 0
 	}
 	binary.BigEndian.PutUint32(frame[8:], uint32(c.sent))
 	c.sent++
-	_ = c.socket.SetWriteDeadline(time.Now().Add(c.timeout)) // a failure shows in the write
+	_ = c.socket.SetDeadline(time.Now().Add(c.timeout)) // a failure shows in the write, which may read for TLS
 	_, err := c.socket.Write(frame)
 	if err != nil {
 		c.Close()

@@ -30,17 +30,23 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 func recycle(buf *[]byte) {
 	if buf != nil && cap(*buf) <= maxPooledBytes {
 		scratch.Put(buf)
+	} else if buf != nil && cap(*buf) == largeScratchBytes {
+		largeScratch.Put(buf)
 	}
 }
 
 // inflate decompresses into a pooled buffer, which the caller recycles.
 func inflate(c codec.Codec, src []byte, limit int) (*[]byte, error) {
-	buf := scratch.Get().(*[]byte)
+	pool := &scratch
+	if limit == MaxIncomingBytes {
+		pool = &largeScratch
+	}
+	buf := pool.Get().(*[]byte)
 	out, err := c.Decompress(*buf, src, limit)
 	if err != nil {
 		recycle(buf)
 		if errors.Is(err, codec.ErrLimit) {
-			return nil, fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, limit)
+			return nil, errInflated(limit)
 		}
 		return nil, fmt.Errorf("%w: cannot decompress it: %s", ErrInvalidRecord, err.Error())
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 
 	"github.com/klamm/klamm/log/internal/codec"
 )
@@ -22,24 +21,20 @@ type Rules struct {
 	LogAppendTime                                bool
 }
 
-// inflating bounds how many batches are held decompressed at once.
-var inflating = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
-
-// Validate checks what a producer sent and returns it as one batch of format 2
-// at offset 0, described by h. Where it can, it works in place and returns b.
-func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
+// validate is Validate for a batch that decompresses to at most limit bytes.
+func (h *Header) validate(b []byte, rules *Rules, limit int) ([]byte, error) {
 	if len(b) == 0 {
 		return nil, fmt.Errorf("%w: there are no records", ErrInvalidRecord)
 	}
 	if err := h.parseIncoming(b, rules); err != nil {
 		return nil, err
 	}
-	if h.Magic < 2 || h.Codec() != codec.None {
+	if h.takesTurn(limit) {
 		inflating <- struct{}{}
 		defer func() { <-inflating }()
 	}
 	if h.Magic < 2 {
-		return h.upgrade(b, rules)
+		return h.upgrade(b, rules, limit)
 	}
 	if err := h.checkHeader(len(b), rules); err != nil {
 		return nil, err
@@ -47,7 +42,7 @@ func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
 	// Tools that mirror whole batches pass on flags that only a broker may set.
 	sent := h.Attributes
 	h.Attributes &^= FlagLogAppendTime | FlagDeleteHorizon
-	body, buf, err := h.body(b, MaxIncomingBytes)
+	body, buf, err := h.body(b, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -219,14 +214,14 @@ func (h *Header) rebuild(body []byte, target codec.Codec, rules *Rules) ([]byte,
 }
 
 // upgrade turns a set of old messages into one batch.
-func (h *Header) upgrade(b []byte, rules *Rules) ([]byte, error) {
+func (h *Header) upgrade(b []byte, rules *Rules, limit int) ([]byte, error) {
 	w := NewBuilder(Anonymous(0), HeaderSize+len(b))
 	add := func(r *Record) error {
 		if !rules.allows(r.Key != nil, r.Timestamp) {
 			return rules.refuse(nil, r.Key != nil, r.Timestamp, w.Header.Count)
 		}
-		if len(w.buf)+len(r.Key)+len(r.Value) > MaxIncomingBytes {
-			return fmt.Errorf("%w: it decompresses to more than %d bytes", ErrTooLarge, MaxIncomingBytes)
+		if len(w.buf)+len(r.Key)+len(r.Value) > limit {
+			return errInflated(limit)
 		}
 		r.Offset = int64(w.Header.Count)
 		w.Add(r)
@@ -243,7 +238,7 @@ func (h *Header) upgrade(b []byte, rules *Rules) ([]byte, error) {
 		if h.Codec() != codec.None {
 			sent = h.Codec()
 		}
-		if err := h.eachLegacy(b, MaxIncomingBytes, add); err != nil {
+		if err := h.eachLegacy(b, limit, add); err != nil {
 			return nil, err
 		}
 	}

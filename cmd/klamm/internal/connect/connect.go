@@ -30,6 +30,8 @@ const (
 type Target struct {
 	// Brokers and ZooKeeper are empty unless a flag or a variable names them.
 	Brokers, ZooKeeper string
+	// CommandConfig is the path of a client's properties file, or empty.
+	CommandConfig string
 	// Timeout bounds one request with its retries.
 	Timeout time.Duration
 }
@@ -39,6 +41,7 @@ func (t *Target) AddKafkaFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&t.Brokers, "bootstrap-server", "b", "", "brokers, as `host:port,...` (default $KLAMM_BOOTSTRAP_SERVER, or "+defaultBrokers+")")
 	t.Brokers = os.Getenv("KLAMM_BOOTSTRAP_SERVER")
 	t.addTimeout(flags)
+	t.addCommandConfig(flags)
 }
 
 // AddZooKeeperFlags adds the flags that ZooKeeperOptions reads.
@@ -46,6 +49,7 @@ func (t *Target) AddZooKeeperFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&t.ZooKeeper, "zookeeper", "z", "", "ZooKeeper, as `host:port,.../chroot` (default $KLAMM_ZOOKEEPER, or "+defaultZooKeeper+")")
 	t.ZooKeeper = os.Getenv("KLAMM_ZOOKEEPER")
 	t.addTimeout(flags)
+	t.addCommandConfig(flags)
 }
 
 func (t *Target) addTimeout(flags *pflag.FlagSet) {
@@ -75,15 +79,16 @@ func (t *Target) KafkaOptions() ([]kgo.Opt, error) {
 			seeds[i] = address
 		}
 	}
-	return []kgo.Opt{
+	secured, err := t.kafkaSecurity()
+	return append(secured,
 		kgo.SeedBrokers(seeds...),
 		kgo.ClientID("klamm"),
-		kgo.DialTimeout(t.Timeout / 3),
+		kgo.DialTimeout(t.Timeout/3),
 		kgo.RetryTimeout(t.Timeout),
-		kgo.MetadataMinAge(100 * time.Millisecond),
+		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 50 * time.Millisecond }),
 		kgo.DisableClientMetrics(),
-	}, nil
+	), err
 }
 
 // Kafka returns a client that has reached a broker. Close it.
@@ -110,7 +115,8 @@ func (t *Target) Kafka(ctx context.Context, more ...kgo.Opt) (*kgo.Client, error
 
 // ZooKeeperOptions say how to reach ZooKeeper.
 func (t *Target) ZooKeeperOptions() (coordinator.Options, error) {
-	return coordinator.Options{Connect: cmp.Or(t.ZooKeeper, defaultZooKeeper), ConnectionTimeout: t.Timeout}, t.check()
+	secured, err := t.zooKeeperSecurity()
+	return coordinator.Options{Connect: cmp.Or(t.ZooKeeper, defaultZooKeeper), ConnectionTimeout: t.Timeout, Security: secured}, cmp.Or(t.check(), err)
 }
 
 // Inspect opens a ZooKeeper session without creating any znode. Close it.

@@ -1,0 +1,19 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The server conducts logins itself. These answer a client that has none to make.
+
+func saslHandshake(*kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
+	return &kmsg.SASLHandshakeResponse{ErrorCode: kerr.IllegalSaslState.Code}
+}
+
+func saslAuthenticate(*kmsg.SASLAuthenticateRequest) *kmsg.SASLAuthenticateResponse {
+	return &kmsg.SASLAuthenticateResponse{
+		ErrorCode: kerr.IllegalSaslState.Code, SASLAuthBytes: []byte{},
+		ErrorMessage: new("this listener has no SASL, or the client has logged in already"),
+	}
+}

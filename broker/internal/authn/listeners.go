@@ -1,0 +1,188 @@
+// Package authn owns who a connection is: each listener's TLS and SASL as the
+// settings in force have them, the broker's half of PLAIN and SCRAM, the users in
+// ZooKeeper, and the names that certificates map to.
+//
+// A listener is checked for changed settings and files at each new connection. A
+// change that cannot be loaded is logged and leaves it as it was. No error holds a
+// secret. Everything but a single exchange is safe for concurrent use.
+package authn
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/security"
+)
+
+// Listener is the security of one listener that is not PLAINTEXT.
+type Listener struct {
+	settings.Listener
+	// Settings returns those in force.
+	Settings func() *settings.Settings
+	Users    *Users
+	// Dialled says that this broker also connects to others on this listener.
+	Dialled bool
+	Logger  zerolog.Logger
+
+	loaded security.Reloader[*ends]
+}
+
+// ends are both ends of a listener's connections.
+type ends struct {
+	accepting server.Guard
+	dialling  security.Client
+}
+
+// Load reads the stores and logins for the first time.
+func (l *Listener) Load() error {
+	_, err := l.reload()
+	return err
+}
+
+// Guard returns what the next client must pass.
+func (l *Listener) Guard() *server.Guard { return &l.current().accepting }
+
+// Client returns how to connect to another broker's listener of this name.
+func (l *Listener) Client() security.Client { return l.current().dialling }
+
+func (l *Listener) current() *ends {
+	current, err := l.reload()
+	if err != nil {
+		l.Logger.Error().Err(err).Msg("cannot load a listener's changed security; it goes on as it was")
+	}
+	return current
+}
+
+func (l *Listener) reload() (*ends, error) {
+	s := l.Settings()
+	files := append(security.ReadTLS(s.ForListener(l.Name).String).Files(), s.String("klamm.jaas.file"))
+	return l.loaded.Get(s, files, func() (*ends, error) {
+		loaded, err := l.build(s)
+		if err == nil && loaded.accepting.TLS != nil {
+			leaf := loaded.accepting.TLS.Certificates[0].Leaf
+			l.Logger.Info().Str("listener", l.Name).Str("subject", distinguishedName(leaf)).Time("expires", leaf.NotAfter).Msg("loaded a certificate")
+		}
+		return loaded, err
+	})
+}
+
+// Check reports why the listener could not go over to those settings.
+func (l *Listener) Check(next *settings.Settings) error {
+	built, err := l.build(next)
+	if err != nil || built.accepting.TLS == nil {
+		return err
+	}
+	was, will := l.Guard().TLS.Certificates[0].Leaf, built.accepting.TLS.Certificates[0].Leaf
+	if !next.Bool("ssl.allow.dn.changes") && distinguishedName(was) != distinguishedName(will) {
+		return fmt.Errorf("listener %s: the new certificate is for %s, not %s, and ssl.allow.dn.changes is false", l.Name, distinguishedName(will), distinguishedName(was))
+	}
+	for _, host := range hostsOf(was) {
+		if !next.Bool("ssl.allow.san.changes") && !slices.Contains(hostsOf(will), host) {
+			return fmt.Errorf("listener %s: the new certificate lacks the name %s, and ssl.allow.san.changes is false", l.Name, host)
+		}
+	}
+	return nil
+}
+
+func hostsOf(certificate *x509.Certificate) []string {
+	hosts := slices.Clone(certificate.DNSNames)
+	for _, ip := range certificate.IPAddresses {
+		hosts = append(hosts, ip.String())
+	}
+	return hosts
+}
+
+func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
+	e = new(ends)
+	if l.Encrypts() {
+		err = l.addTLS(e, s)
+	}
+	if err == nil && l.UsesSASL() {
+		err = l.addSASL(e, s)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listener %s: %w", l.Name, err)
+	}
+	return e, nil
+}
+
+func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
+	s := all.ForListener(l.Name)
+	stores, clientAuth := security.ReadTLS(s.String), s.String("ssl.client.auth")
+	// As in Kafka, a SASL_SSL listener asks for certificates only if told so by name.
+	if l.UsesSASL() && !all.IsSet(settings.ListenerKey(l.Name, "ssl.client.auth")) {
+		clientAuth = "none"
+	}
+	if e.accepting.TLS, err = stores.Server(clientAuth); err != nil {
+		return err
+	}
+	rules, err := parseRules(s.String("ssl.principal.mapping.rules"))
+	if err != nil {
+		return err
+	}
+	if !l.UsesSASL() {
+		e.accepting.UserOf = func(certificate *x509.Certificate) (string, error) {
+			return rules.apply(distinguishedName(certificate))
+		}
+	}
+	if l.Dialled {
+		e.dialling.Encrypt, err = stores.Client()
+	}
+	return err
+}
+
+func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
+	s := all.ForListener(l.Name)
+	e.accepting.FailureDelay = s.Millis("connection.failed.authentication.delay.ms")
+	e.accepting.MaxLoginBytes = s.Int("sasl.server.max.receive.size")
+	for _, name := range s.List("sasl.enabled.mechanisms") {
+		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Millis("connections.max.reauth.ms")}
+		if kind := scramNamed(name); kind != nil {
+			mechanism.Begin = func() server.Exchange { return &scramExchange{kind: kind, users: l.Users} }
+		} else if name != "PLAIN" {
+			return fmt.Errorf("sasl.enabled.mechanisms has %s, which klamm does not have", name)
+		}
+		modules, err := l.modules(all, name)
+		if err == nil && name == "PLAIN" {
+			mechanism.Begin, err = plainUsersOf(modules)
+		}
+		if err != nil {
+			return err
+		}
+		e.accepting.Mechanisms = append(e.accepting.Mechanisms, mechanism)
+	}
+	if len(e.accepting.Mechanisms) == 0 {
+		return errors.New("sasl.enabled.mechanisms is empty")
+	}
+	if !l.Dialled {
+		return nil
+	}
+	name := s.String("sasl.mechanism.inter.broker.protocol")
+	modules, err := l.modules(all, name)
+	if err == nil {
+		e.dialling.Login, err = security.NewLogin(name, modules)
+	}
+	return err
+}
+
+// modules finds a mechanism's JAAS entries where Kafka does, and refuses any whose checks would be lost.
+func (l *Listener) modules(s *settings.Settings, mechanism string) ([]security.Module, error) {
+	scope, text := l.Name+"."+mechanism, ""
+	if s.IsSet(settings.ListenerKey(scope, "sasl.jaas.config")) {
+		text = s.ForListener(scope).String("sasl.jaas.config")
+	}
+	modules, err := security.FindModules(text, s.String("klamm.jaas.file"), strings.ToLower(l.Name)+".KafkaServer", "KafkaServer")
+	for _, m := range modules {
+		if m.Class != security.PlainModule && m.Class != security.ScramModule {
+			return nil, fmt.Errorf("the JAAS entry for %s has %s, but klamm knows only PlainLoginModule and ScramLoginModule", mechanism, m.Class)
+		}
+	}
+	return modules, err
+}

@@ -1,0 +1,155 @@
+package authn
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/sha512"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"hash"
+	"strconv"
+	"strings"
+)
+
+// The iteration counts that Kafka accepts for either mechanism.
+const minIterations, maxIterations = 4096, 16384
+
+var b64 = base64.StdEncoding
+
+// scramKind is one of the SCRAM mechanisms.
+type scramKind struct {
+	name    string
+	id      int8 // in the admin requests
+	newHash func() hash.Hash
+}
+
+var scramKinds = []*scramKind{{"SCRAM-SHA-256", 1, sha256.New}, {"SCRAM-SHA-512", 2, sha512.New}}
+
+func scramNamed(name string) *scramKind {
+	for _, kind := range scramKinds {
+		if kind.name == name {
+			return kind
+		}
+	}
+	return nil
+}
+
+func (k *scramKind) mac(key []byte, text string) []byte {
+	h := hmac.New(k.newHash, key)
+	h.Write([]byte(text))
+	return h.Sum(nil)
+}
+
+func (k *scramKind) sum(data []byte) []byte {
+	h := k.newHash()
+	h.Write(data)
+	return h.Sum(nil)
+}
+
+// credential is what a broker keeps of a password.
+type credential struct {
+	salt, storedKey, serverKey []byte
+	iterations                 int
+}
+
+func (k *scramKind) credentialOf(salt, saltedPassword []byte, iterations int) credential {
+	return credential{salt, k.sum(k.mac(saltedPassword, "Client Key")), k.mac(saltedPassword, "Server Key"), iterations}
+}
+
+// encode gives the value in a user's znode.
+func (c credential) encode() string {
+	return fmt.Sprintf("salt=%s,stored_key=%s,server_key=%s,iterations=%d",
+		b64.EncodeToString(c.salt), b64.EncodeToString(c.storedKey), b64.EncodeToString(c.serverKey), c.iterations)
+}
+
+func (k *scramKind) decode(text string) (c credential, err error) {
+	fields := map[string]string{}
+	for field := range strings.SplitSeq(text, ",") {
+		name, value, _ := strings.Cut(field, "=")
+		fields[name] = value
+	}
+	var errs [4]error
+	c.salt, errs[0] = b64.DecodeString(fields["salt"])
+	c.storedKey, errs[1] = b64.DecodeString(fields["stored_key"])
+	c.serverKey, errs[2] = b64.DecodeString(fields["server_key"])
+	c.iterations, errs[3] = strconv.Atoi(fields["iterations"])
+	if size := k.newHash().Size(); errors.Join(errs[:]...) != nil || len(c.storedKey) != size || len(c.serverKey) != size || c.iterations < minIterations {
+		return credential{}, fmt.Errorf("the %s credential needs salt, stored_key, server_key and at least %d iterations", k.name, minIterations)
+	}
+	return c, nil
+}
+
+// scramExchange is the server's half of RFC 5802.
+type scramExchange struct {
+	kind  *scramKind
+	users *Users
+
+	user       string
+	known      bool
+	credential credential
+	header     string // what the client must echo as its channel binding
+	nonce      string
+	transcript string
+}
+
+var saslName = strings.NewReplacer("=2C", ",", "=3D", "=")
+
+func (e *scramExchange) Step(message []byte) (reply []byte, user string, err error) {
+	if e.transcript == "" {
+		reply, err = e.challenge(string(message))
+		return reply, "", err
+	}
+	if reply, err = e.verify(string(message)); err != nil {
+		return nil, "", refusal(e.user, e.known, err)
+	}
+	return reply, e.user, nil
+}
+
+func (e *scramExchange) challenge(first string) ([]byte, error) {
+	fields := strings.SplitN(first, ",", 5)
+	if len(fields) < 4 || fields[0] != "n" && fields[0] != "y" {
+		return nil, errMalformed
+	}
+	name, hasName := strings.CutPrefix(fields[2], "n=")
+	nonce, hasNonce := strings.CutPrefix(fields[3], "r=")
+	switch {
+	case !hasName || !hasNonce || name == "" || nonce == "":
+		return nil, errMalformed
+	case fields[1] != "" && fields[1] != "a="+name:
+		return nil, errImpersonation
+	case len(fields) == 5 && strings.Contains(strings.ToLower(fields[4]), "tokenauth=true"):
+		return nil, errors.New("klamm has no delegation tokens")
+	}
+	e.user, e.header, e.nonce = saslName.Replace(name), fields[0]+","+fields[1]+",", nonce+rand.Text()
+	e.credential, e.known = e.users.credential(e.user, e.kind)
+	reply := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, b64.EncodeToString(e.credential.salt), e.credential.iterations)
+	e.transcript = first[len(e.header):] + "," + reply
+	return []byte(reply), nil
+}
+
+func (e *scramExchange) verify(final string) ([]byte, error) {
+	at := strings.LastIndex(final, ",p=")
+	if at < 0 {
+		return nil, errMalformed
+	}
+	fields := strings.SplitN(final[:at], ",", 3)
+	proof, err := b64.DecodeString(final[at+len(",p="):])
+	// librdkafka before 2.6.1 puts its own nonce in front a second time.
+	if err != nil || len(fields) < 2 || fields[0] != "c="+b64.EncodeToString([]byte(e.header)) ||
+		!strings.HasPrefix(fields[1], "r=") || !strings.HasSuffix(fields[1], e.nonce) {
+		return nil, errMalformed
+	}
+	signed := e.transcript + "," + final[:at]
+	clientKey := e.kind.mac(e.credential.storedKey, signed)
+	if len(proof) != len(clientKey) {
+		return nil, errMalformed
+	}
+	subtle.XORBytes(clientKey, clientKey, proof)
+	if !hmac.Equal(e.kind.sum(clientKey), e.credential.storedKey) || !e.known {
+		return nil, errWrongPassword
+	}
+	return []byte("v=" + b64.EncodeToString(e.kind.mac(e.credential.serverKey, signed))), nil
+}

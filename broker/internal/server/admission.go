@@ -1,0 +1,106 @@
+package server
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	// burstSeconds is how many seconds' worth of connections may come at once, as under Kafka's default windows.
+	burstSeconds = 10
+	// maxAcceptDelay is the longest that one connection is held back for a rate.
+	maxAcceptDelay = time.Second
+	// maxRatedHosts bounds the addresses whose rate is remembered.
+	maxRatedHosts = 1 << 14
+)
+
+// Unlimited is a quota's value when there is none.
+const Unlimited = math.MaxInt32
+
+// Quota limits connections: how many may be open, and how many may be made in a second.
+type Quota struct{ Open, Rate int }
+
+// Quotas returns the limits on a new connection to that listener from that address.
+type Quotas func(listener string, host netip.Addr) (broker, ofListener, ofHost Quota)
+
+// usage is how much of a Quota is taken.
+type usage struct {
+	open int
+	// spent counts recent connections, and drains at the quota's rate.
+	spent   float64
+	spentAt time.Time
+}
+
+// excess drains what has been spent, and returns how long one more connection would have to wait.
+func (u *usage) excess(now time.Time, rate int) time.Duration {
+	if rate >= Unlimited {
+		u.spent = 0
+		return 0
+	}
+	u.spent, u.spentAt = max(u.spent-now.Sub(u.spentAt).Seconds()*float64(rate), 0), now
+	over := u.spent + 1 - float64(rate)*burstSeconds
+	if over <= 0 {
+		return 0
+	}
+	return time.Duration(min(over/float64(rate), maxAcceptDelay.Seconds()) * float64(time.Second))
+}
+
+// admission counts connections against their quotas.
+type admission struct {
+	mu        sync.Mutex
+	broker    usage
+	listeners map[string]*usage
+	hosts     map[netip.Addr]*usage
+}
+
+// admit counts a connection in, or says why not. The listener should then accept
+// no other for the delay, which leaves clients waiting in the kernel's queue.
+func (a *admission) admit(now time.Time, l *Listener, host netip.Addr, quotas Quotas) (delay time.Duration, err error) {
+	ofBroker, ofListener, ofHost := quotas(l.Name, host)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	listener, from := a.listeners[l.Name], a.hosts[host]
+	if from == nil {
+		from = new(usage)
+	}
+	switch {
+	case a.broker.open >= ofBroker.Open && !l.Protected:
+		return 0, fmt.Errorf("the broker has its limit of %d connections (max.connections)", ofBroker.Open)
+	case listener.open >= ofListener.Open:
+		return 0, fmt.Errorf("the listener has its limit of %d connections (max.connections)", ofListener.Open)
+	case from.open >= ofHost.Open:
+		return 0, fmt.Errorf("the address has its limit of %d connections (max.connections.per.ip)", ofHost.Open)
+	case !l.Protected && from.excess(now, ofHost.Rate) > 0:
+		return 0, fmt.Errorf("the address makes more than %d connections a second (connection_creation_rate)", ofHost.Rate)
+	}
+	delay = listener.excess(now, ofListener.Rate)
+	if listener.spent++; !l.Protected {
+		delay = max(delay, a.broker.excess(now, ofBroker.Rate))
+		if a.broker.spent++; ofHost.Rate < Unlimited {
+			from.spent++
+		}
+	}
+	a.hosts[host] = from
+	a.broker.open++
+	listener.open++
+	from.open++
+	return delay, nil
+}
+
+func (a *admission) dismiss(listener string, host netip.Addr) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.broker.open--
+	a.listeners[listener].open--
+	from := a.hosts[host]
+	if from.open--; from.open == 0 && from.spent == 0 {
+		delete(a.hosts, host)
+	}
+	if len(a.hosts) > a.broker.open+maxRatedHosts {
+		maps.DeleteFunc(a.hosts, func(_ netip.Addr, u *usage) bool { return u.open == 0 })
+	}
+}

@@ -1,0 +1,73 @@
+package server
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// loginTimeout is how long a client has for the TLS handshake and SASL together.
+const loginTimeout = 10 * time.Second
+
+// Guard is what a client must pass before its requests are served.
+type Guard struct {
+	TLS *tls.Config // nil for none
+	// UserOf, if set, names the user of a verified client certificate.
+	UserOf func(*x509.Certificate) (string, error)
+	// Mechanisms are those of SASL, which is required unless there are none.
+	Mechanisms    []Mechanism
+	MaxLoginBytes int
+	// FailureDelay is how long a failed login waits for its answer.
+	FailureDelay time.Duration
+}
+
+// Mechanism is one way to log in.
+type Mechanism struct {
+	Name  string
+	Begin func() Exchange
+	// Lifetime, if positive, is how soon the client must log in again.
+	Lifetime time.Duration
+}
+
+// Exchange is the server's half of one login.
+type Exchange interface {
+	// Step answers the client's next message, and names the user once that is proved.
+	Step(message []byte) (reply []byte, user string, err error)
+}
+
+// errLogin marks a connection that ended because it could not prove who it is.
+var errLogin = errors.New("authentication failed")
+
+// secure runs the TLS handshake and prepares for SASL, as far as the listener has them.
+func (c *connection) secure() error {
+	if c.listener.Guard == nil {
+		return nil
+	}
+	guard := c.listener.Guard()
+	timer := time.AfterFunc(c.server.loginTimeout, c.abort)
+	if len(guard.Mechanisms) > 0 {
+		c.login = &login{guard: guard, timer: timer, busy: true}
+	} else {
+		defer timer.Stop()
+	}
+	if guard.TLS == nil {
+		return nil
+	}
+	socket := &gatheringConn{Conn: c.socket}
+	encrypted := tls.Server(socket, guard.TLS)
+	if err := encrypted.Handshake(); err != nil {
+		return fmt.Errorf("%w: TLS handshake: %w", errLogin, err)
+	}
+	c.in.stream = encrypted
+	c.out.socket, c.out.raw = encryptedWriter{encrypted, socket}, nil
+	if chain := encrypted.ConnectionState().PeerCertificates; len(chain) > 0 && guard.UserOf != nil {
+		user, err := guard.UserOf(chain[0])
+		if err != nil {
+			return fmt.Errorf("%w: %w", errLogin, err)
+		}
+		c.call.Principal = "User:" + user
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
+
+const (
+	// modestBytes is the largest frame of a usual producer. Larger ones wait apart, so that they hold up no such frame.
+	modestBytes = 4 << 20
+	// decodeWait is how long a request waits for the memory to be decoded in.
+	decodeWait = 10 * time.Second
+	// fewestHalfSent keeps a small BufferBytes from cutting off clients that are merely busy.
+	fewestHalfSent = 256
+)
+
+// memory bounds what requests hold. Each kind has a share of its own, so that
+// producers cannot starve consumers, nor either the controller.
+type memory struct {
+	// These are for frames too large for a connection's read buffer, while they arrive.
+	borrowed, huge, copied *semaphore.Weighted
+	// These are for large requests once decoded, until they are answered.
+	ofClients, ofBrokers *semaphore.Weighted
+	decodedBytes         int64
+
+	// halfSent counts the connections that wait for the rest of a frame, each with a read buffer.
+	halfSent    atomic.Int64
+	maxHalfSent int64
+}
+
+func (m *memory) init(config Config, routes []Route) {
+	half, largestCopied := config.BufferBytes/2, 0
+	for _, route := range routes {
+		if !route.Borrows {
+			largestCopied = max(largestCopied, cmp.Or(route.MaxBytes, config.MaxRequestBytes))
+		}
+	}
+	m.borrowed = semaphore.NewWeighted(max(config.BufferBytes, modestBytes))
+	m.huge = semaphore.NewWeighted(max(half, int64(config.MaxRequestBytes)))
+	m.copied = semaphore.NewWeighted(max(half, int64(largestCopied)))
+	m.decodedBytes = max(half, 1)
+	m.ofClients, m.ofBrokers = semaphore.NewWeighted(m.decodedBytes), semaphore.NewWeighted(m.decodedBytes)
+	m.maxHalfSent = max(config.BufferBytes/readBytes, fewestHalfSent)
+}
+
+func (m *memory) forFrame(route *Route, size int) *semaphore.Weighted {
+	switch {
+	case !route.Borrows:
+		return m.copied
+	case size > modestBytes:
+		return m.huge
+	}
+	return m.borrowed
+}
+
+// reserveDecoded checks a request's counts, and waits for the memory that decoding and answering it will take.
+func (m *memory) reserveDecoded(ctx context.Context, key int16, frame []byte) (release func(), err error) {
+	decoded, err := wire.Measure(frame)
+	if err != nil {
+		return nil, err
+	}
+	const workFactor = 4 // the request, a handler's own view of it, the response, and that encoded
+	weight, budget := min(int64(len(frame)+workFactor*decoded), m.decodedBytes), m.ofClients
+	if wire.BetweenBrokers(key) {
+		budget = m.ofBrokers
+	}
+	ctx, cancel := context.WithTimeout(ctx, decodeWait)
+	defer cancel()
+	if err := budget.Acquire(ctx, weight); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("other large requests have held klamm.request.buffer.bytes for %v", decodeWait)
+	} else if err != nil {
+		return nil, err
+	}
+	return func() { budget.Release(weight) }, nil
+}
+
+// awaitRest waits for the rest of a frame that has begun to arrive.
+func (c *connection) awaitRest(n int) ([]byte, error) {
+	m := &c.server.memory
+	c.waitingSince.Store(int64(time.Since(c.server.began)) + 1)
+	if m.halfSent.Add(1) > m.maxHalfSent {
+		c.server.shedHalfSent()
+	}
+	frame, err := c.in.peek(c.ctx, n)
+	if c.waitingSince.Swap(0) != 0 {
+		m.halfSent.Add(-1)
+	}
+	return frame, err
+}
+
+// shedHalfSent closes the quarter that has waited longest. Refusing the newest
+// instead would let a few stalled connections keep out all others.
+func (s *Server) shedHalfSent() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.memory.halfSent.Load() <= s.memory.maxHalfSent {
+		return
+	}
+	type waiter struct {
+		*connection
+		since int64
+	}
+	var waiters []waiter
+	for c := range s.conns {
+		if since := c.waitingSince.Load(); since != 0 {
+			waiters = append(waiters, waiter{c, since})
+		}
+	}
+	slices.SortFunc(waiters, func(a, b waiter) int { return cmp.Compare(a.since, b.since) })
+	for _, w := range waiters[:len(waiters)/4] {
+		if w.waitingSince.CompareAndSwap(w.since, 0) {
+			s.memory.halfSent.Add(-1)
+			w.abort()
+		}
+	}
+	s.noisy.Warn().Int64("limit", s.memory.maxHalfSent).Msg("too many requests are half sent; closed the connections that had waited longest")
+}

@@ -1,0 +1,161 @@
+package settings
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var mechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
+
+// Encrypts reports whether the listener's protocol has TLS.
+func (l Listener) Encrypts() bool { return strings.HasSuffix(l.Protocol, "SSL") }
+
+// UsesSASL reports whether the listener's protocol has SASL.
+func (l Listener) UsesSASL() bool { return strings.HasPrefix(l.Protocol, "SASL") }
+
+// ControlPlaneListener returns the name of the listener that the controller dials, or "" for the inter-broker one.
+func (s *Settings) ControlPlaneListener() string {
+	return strings.ToUpper(s.String("control.plane.listener.name"))
+}
+
+// ListenerKey returns the name under which a setting is given for a scope: a listener, or "<listener>.<mechanism>".
+func ListenerKey(scope, key string) string {
+	return "listener.name." + strings.ToLower(scope) + "." + key
+}
+
+// ForListener returns the settings as one scope has them, for its getters only.
+func (s *Settings) ForListener(scope string) *Settings {
+	view := &Settings{inForce: maps.Clone(s.inForce)}
+	listener, _, _ := strings.Cut(scope, ".")
+	for _, prefix := range []string{ListenerKey(listener, ""), ListenerKey(scope, "")} {
+		for name, a := range s.inForce {
+			if key, ok := strings.CutPrefix(name, prefix); ok && brokerSettings[key] != nil {
+				view.inForce[key] = a
+			}
+		}
+	}
+	return view
+}
+
+// List returns the items of a list.
+func (s *Settings) List(key string) []string { return nonEmpty(s.String(key)) }
+
+// HostLimits returns max.connections.per.ip.overrides, by name or address.
+func (s *Settings) HostLimits() map[string]int {
+	limits, _ := parseHostLimits(s.String("max.connections.per.ip.overrides"))
+	return limits
+}
+
+func parseHostLimits(text string) (limits map[string]int, ok bool) {
+	limits = map[string]int{}
+	for _, item := range nonEmpty(text) {
+		at := strings.LastIndexByte(item, ':')
+		count, err := strconv.ParseUint(strings.TrimSpace(item[at+1:]), 10, 31)
+		if at < 1 || err != nil {
+			return nil, false
+		}
+		limits[strings.Trim(item[:at], "[] ")] = int(count)
+	}
+	return limits, true
+}
+
+// security checks what can be checked without opening a file.
+func (c checker) security(bound []Listener) {
+	plane := c.ControlPlaneListener()
+	if plane != "" && (plane == c.InterBrokerListener() || !slices.Contains(namesOf(c.listenersOf(c.advertisedKey())), plane)) {
+		c.fail("control.plane.listener.name", "is %s; it must name an advertised listener other than the inter-broker one", c.shown("control.plane.listener.name"))
+	}
+	for _, l := range bound {
+		if !l.UsesSASL() {
+			continue
+		}
+		own := checker{c.ForListener(l.Name), c.report, c.rejected}
+		enabled := own.List("sasl.enabled.mechanisms")
+		if len(enabled) == 0 || slices.ContainsFunc(enabled, func(m string) bool { return !slices.Contains(mechanisms, m) }) {
+			own.fail("sasl.enabled.mechanisms", "is %s for listener %s, which klamm refuses to ignore. It has no Kerberos or OAuth; choose among %s",
+				own.shown("sasl.enabled.mechanisms"), l.Name, strings.Join(mechanisms, ", "))
+		} else if key := "sasl.mechanism.inter.broker.protocol"; (l.Name == c.InterBrokerListener() || l.Name == plane) && !slices.Contains(enabled, own.String(key)) {
+			own.fail(key, "is %s; it must be one that listener %s has enabled: %s", own.shown(key), l.Name, strings.Join(enabled, ", "))
+		}
+	}
+	for _, name := range sortedNames(c.inForce) {
+		if why := unheeded(name, bound); why != "" {
+			c.report.warn(c.origin(name), "%s has no effect: %s", name, why)
+		}
+	}
+}
+
+// unheeded says why a setting that looks like one listener's reaches none, or returns "".
+func unheeded(name string, bound []Listener) string {
+	base := listenerBase(name)
+	if name != "sasl.jaas.config" && (base == "" || brokerSettings[base].support != honoured) {
+		return ""
+	}
+	for _, l := range bound {
+		if name == ListenerKey(l.Name, base) && base != "sasl.jaas.config" {
+			return ""
+		}
+		for _, mechanism := range mechanisms {
+			if name == ListenerKey(l.Name+"."+mechanism, base) && (base == "sasl.jaas.config" || base == "connections.max.reauth.ms") {
+				return ""
+			}
+		}
+	}
+	if strings.HasSuffix(name, "sasl.jaas.config") {
+		return "it must begin with listener.name.<listener>.<mechanism>, in lower case"
+	}
+	return "no listener has that name in lower case"
+}
+
+var javaProperty = regexp.MustCompile(`(?:^|\s)-D([\w.]+)=("[^"]*"|'[^']*'|\S*)`)
+
+// readJavaOptions finds the settings that Kafka takes as flags of its JVM.
+func readJavaOptions(environ []string) (given []assignment) {
+	for _, entry := range environ {
+		options, ok := strings.CutPrefix(entry, "KAFKA_OPTS=")
+		if !ok {
+			continue
+		}
+		var off []assignment
+		for _, match := range javaProperty.FindAllStringSubmatch(options, -1) {
+			a := assignment{raw: strings.Trim(match[2], `"'`), origin: "environment variable KAFKA_OPTS"}
+			switch match[1] {
+			case "java.security.auth.login.config":
+				a.name, a.raw = "klamm.jaas.file", strings.TrimPrefix(strings.TrimPrefix(a.raw, "="), "file:")
+			case "zookeeper.sasl.clientconfig":
+				a.name = "klamm.zookeeper.jaas.section"
+			case "zookeeper.sasl.client":
+				if strings.EqualFold(a.raw, "false") {
+					off = []assignment{{name: "klamm.zookeeper.jaas.section", origin: a.origin}}
+				}
+			}
+			if a.name != "" {
+				given = append(given, a)
+			}
+		}
+		given = append(given, off...)
+	}
+	return given
+}
+
+// ReadClientFile returns the unchecked entries of a client's properties file, if
+// path is not empty, over what KAFKA_OPTS in environ says.
+func ReadClientFile(path string, environ []string) (map[string]string, error) {
+	var r report
+	given := readJavaOptions(environ)
+	if path != "" {
+		fromFile, err := readFile(path, &r)
+		if err != nil {
+			return nil, err
+		}
+		given = append(given, fromFile...)
+	}
+	entries := map[string]string{}
+	for _, a := range given {
+		entries[a.name] = strings.TrimSpace(a.raw)
+	}
+	return entries, r.err()
+}

@@ -1,0 +1,84 @@
+package wire
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// UnmeasuredBytes is the size up to which a frame is harmless whatever it claims to hold.
+	UnmeasuredBytes = 16 << 10
+	// The limits on a request's topics, partitions, names and tags together.
+	maxClientElements, maxBrokerElements = 200_000, 500_000
+	// tagBytes is about what kmsg takes to keep one tag that it does not know.
+	tagBytes = 300
+)
+
+// BetweenBrokers reports whether a request can carry the state of a whole cluster.
+func BetweenBrokers(key int16) bool {
+	switch kmsg.Key(key) {
+	case kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata, kmsg.AlterPartition:
+		return true
+	default:
+		return false
+	}
+}
+
+// Measure walks a frame of a served version, without its size, and returns about how
+// many bytes decoding it would take. It allocates nothing for the frame's counts,
+// which kmsg believes, and refuses a frame that is cut short or holds too much.
+func Measure(frame []byte) (decodedBytes int, err error) {
+	h, request, body, err := splitRequest(frame)
+	if err != nil {
+		return 0, err
+	}
+	m := measurer{shapeWalker: shapeWalker{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible()}, limit: maxClientElements}
+	if BetweenBrokers(h.Key) {
+		m.limit = maxBrokerElements
+	}
+	m.walk(shapeOf(h.Key, h.Version))
+	if m.elements > m.limit {
+		return 0, fmt.Errorf("a %s request holds more than %d elements", kmsg.NameForKey(h.Key), m.limit)
+	}
+	if !m.Ok() {
+		return 0, fmt.Errorf("malformed %s v%d request: it is cut short", kmsg.NameForKey(h.Key), h.Version)
+	}
+	return m.decoded, nil
+}
+
+type measurer struct {
+	shapeWalker
+	limit, decoded int
+}
+
+func (m *measurer) walk(f *field) {
+	switch f.kind {
+	case fixedField:
+		m.Span(f.bytes)
+	case stringField:
+		m.skipString()
+	case bytesField:
+		m.Span(max(m.length(), 0))
+	case structField:
+		for i := range f.parts {
+			m.walk(&f.parts[i])
+		}
+		before := m.elements
+		m.tags()
+		m.decoded += (m.elements - before) * tagBytes
+	case arrayField:
+		n, element := min(max(m.length(), 0), math.MaxInt32/16), &f.parts[0]
+		if m.decoded += n * f.bytes; element.kind == fixedField {
+			m.Span(n * element.bytes)
+			n /= 8 // numbers cost no more decoded than sent, but each may earn a part of the response
+			m.elements += n
+			return
+		}
+		for m.elements += n; n > 0 && m.Ok() && m.elements <= m.limit; n-- {
+			m.walk(element)
+		}
+	}
+}

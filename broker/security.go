@@ -1,0 +1,81 @@
+package broker
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/authn"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/coordinator"
+)
+
+func zooKeeperOptions(s *settings.Settings, logger zerolog.Logger) (coordinator.Options, error) {
+	secured, err := security.ZooKeeper(s.String)
+	return coordinator.Options{
+		Connect:           s.String("zookeeper.connect"),
+		SessionTimeout:    s.Millis("zookeeper.session.timeout.ms"),
+		ConnectionTimeout: s.Millis("zookeeper.connection.timeout.ms"),
+		Security:          secured,
+		Logger:            logger,
+	}, err
+}
+
+// securedListeners holds, by name, the listeners that are not PLAINTEXT.
+type securedListeners map[string]*authn.Listener
+
+// secureListeners loads every listener's stores and logins.
+func secureListeners(current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (secured securedListeners, err error) {
+	secured = securedListeners{}
+	for _, l := range current().Listeners() {
+		if l.Encrypts() || l.UsesSASL() {
+			secured[l.Name] = &authn.Listener{Listener: l, Settings: current, Users: users, Dialled: betweenBrokers(current(), l.Name), Logger: logger}
+			err = errors.Join(err, secured[l.Name].Load())
+		}
+	}
+	return secured, err
+}
+
+func betweenBrokers(s *settings.Settings, listener string) bool {
+	return listener == s.InterBrokerListener() || listener == s.ControlPlaneListener()
+}
+
+func (s securedListeners) guard(listener string) func() *server.Guard {
+	if l := s[listener]; l != nil {
+		return l.Guard
+	}
+	return nil
+}
+
+func (s securedListeners) credentials(listener string) wire.Credentials {
+	if l := s[listener]; l != nil {
+		return l.Client
+	}
+	return nil
+}
+
+// check reports why the listeners could not go over to those settings.
+func (s securedListeners) check(next *settings.Settings) (err error) {
+	for _, l := range s {
+		err = errors.Join(err, l.Check(next))
+	}
+	return err
+}
+
+// secure comes before recovery, so that a wrong password does not show only minutes later.
+func (a *assembly) secure(ctx context.Context) (err error) {
+	a.users = authn.NewUsers(a.zooKeeper, a.logger)
+	if a.secured, err = secureListeners(a.live.Broker, a.users, a.logger); err != nil {
+		return err
+	}
+	for _, l := range a.secured {
+		if l.UsesSASL() {
+			return a.users.Follow(ctx)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package security
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/klamm/klamm/broker/internal/settings"
+)
+
+// Client is how to connect to a broker. The zero Client speaks PLAINTEXT.
+type Client struct {
+	Encrypt Encrypt        // nil without TLS
+	Login   sasl.Mechanism // nil without SASL
+}
+
+// Dial connects, through TLS if the client has it. Logging in is left to the caller.
+func (c Client) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil || c.Encrypt == nil {
+		return conn, err
+	}
+	encrypted, err := c.Encrypt(ctx, conn, address)
+	if err != nil {
+		_ = conn.Close()
+	}
+	return encrypted, err
+}
+
+var clientDefaults = map[string]string{
+	"security.protocol":                               "PLAINTEXT",
+	"sasl.mechanism":                                  "GSSAPI",
+	"ssl.endpoint.identification.algorithm":           "https",
+	"zookeeper.ssl.endpoint.identification.algorithm": "https",
+	"klamm.zookeeper.jaas.section":                    "Client",
+}
+
+// These name Java classes that would have a say in who the client is or whom it trusts.
+var clientPlugIns = []string{"ssl.engine.factory.class", "sasl.client.callback.handler.class", "sasl.login.callback.handler.class", "sasl.login.class"}
+
+// ReadClientFile reads a Kafka client's properties file, if path is not empty, over
+// the JAAS file that KAFKA_OPTS in environ may name.
+func ReadClientFile(path string, environ []string) (Settings, error) {
+	given, err := settings.ReadClientFile(path, environ)
+	return func(key string) string {
+		if value, ok := given[key]; ok {
+			return value
+		}
+		return clientDefaults[key]
+	}, err
+}
+
+// NewClient follows a client's settings: security.protocol, ssl.*, sasl.mechanism and sasl.jaas.config.
+func NewClient(get Settings) (c Client, err error) {
+	protocol := strings.ToUpper(get("security.protocol"))
+	if !slices.Contains([]string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol) {
+		return c, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+	}
+	for _, key := range clientPlugIns {
+		if get(key) != "" {
+			return c, fmt.Errorf("%s is set, but klamm cannot load Java classes", key)
+		}
+	}
+	if strings.HasSuffix(protocol, "SSL") {
+		if c.Encrypt, err = ReadTLS(get).Client(); err != nil {
+			return c, err
+		}
+	}
+	if strings.HasPrefix(protocol, "SASL") {
+		modules, err := FindModules(get("sasl.jaas.config"), get("klamm.jaas.file"), "KafkaClient")
+		if err != nil {
+			return c, err
+		}
+		c.Login, err = NewLogin(get("sasl.mechanism"), modules)
+		return c, err
+	}
+	return c, nil
+}
+
+// FindModules returns the module in text, a value of sasl.jaas.config, or without
+// text those of the first of the sections that the JAAS file has.
+func FindModules(text, file string, sections ...string) ([]Module, error) {
+	if text != "" {
+		module, err := ParseModule(text)
+		if err != nil {
+			return nil, fmt.Errorf("sasl.jaas.config: %w", err)
+		}
+		return []Module{module}, nil
+	}
+	all, err := ReadJAAS(file)
+	for _, name := range sections {
+		if modules, ok := all[name]; ok {
+			return modules, nil
+		}
+	}
+	return nil, err
+}
+
+// NewLogin returns the client's half of a SASL mechanism, with the user name and
+// password of the module for that mechanism.
+func NewLogin(mechanism string, modules []Module) (sasl.Mechanism, error) {
+	class := map[string]string{"PLAIN": PlainModule, "SCRAM-SHA-256": ScramModule, "SCRAM-SHA-512": ScramModule}[mechanism]
+	if class == "" {
+		return nil, fmt.Errorf("klamm has no SASL mechanism %.40q, only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512", mechanism)
+	}
+	// Java takes the name and password from either module, whatever the mechanism.
+	for _, wanted := range []string{class, PlainModule, ScramModule} {
+		for _, m := range modules {
+			user, password := m.Options["username"], m.Options["password"]
+			if m.Class != wanted || user == "" || password == "" {
+				continue
+			}
+			auth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(m.Options["tokenauth"], "true")}
+			switch mechanism {
+			case "SCRAM-SHA-256":
+				return auth.AsSha256Mechanism(), nil
+			case "SCRAM-SHA-512":
+				return auth.AsSha512Mechanism(), nil
+			}
+			return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
+		}
+	}
+	return nil, fmt.Errorf("logging in by %s needs a %s with username and password, in sasl.jaas.config or the JAAS file", mechanism, class)
+}

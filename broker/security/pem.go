@@ -1,0 +1,53 @@
+package security
+
+import (
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// A properties file joins a PEM text into one line, which encoding/pem cannot read.
+var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END `)
+
+func readPEM(text []byte, password string, withKey bool) (c contents, err error) {
+	for _, block := range pemBlock.FindAllSubmatch(text, -1) {
+		kind, body := string(block[1]), string(block[2])
+		isKey := strings.HasSuffix(kind, "PRIVATE KEY")
+		if kind != "CERTIFICATE" && (!isKey || !withKey) {
+			continue
+		}
+		if strings.Contains(body, "Proc-Type:") {
+			return c, errors.New("the key has OpenSSL's old encryption; convert it with openssl pkcs8 -topk8")
+		}
+		der, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(body), ""))
+		if err != nil {
+			return c, fmt.Errorf("a %s is not base64", kind)
+		}
+		if isKey {
+			c.key, err = parseKey(kind, der, password)
+		} else {
+			var certificate *x509.Certificate
+			certificate, err = x509.ParseCertificate(der)
+			c.certificates = append(c.certificates, certificate)
+		}
+		if err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}
+
+func parseKey(kind string, der []byte, password string) (any, error) {
+	switch kind {
+	case "RSA PRIVATE KEY":
+		return x509.ParsePKCS1PrivateKey(der)
+	case "EC PRIVATE KEY":
+		return x509.ParseECPrivateKey(der)
+	case "ENCRYPTED PRIVATE KEY":
+		return decryptKey(der, password)
+	}
+	return x509.ParsePKCS8PrivateKey(der)
+}

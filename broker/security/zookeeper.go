@@ -1,0 +1,64 @@
+package security
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/klamm/klamm/coordinator"
+)
+
+// ZooKeeper follows the settings that secure the link to ZooKeeper. A store that
+// changes is read again for the next connection.
+func ZooKeeper(get Settings) (s coordinator.Security, err error) {
+	s.Digest, s.RestrictNodes = get("klamm.zookeeper.digest"), strings.EqualFold(get("zookeeper.set.acl"), "true")
+	if s.Digest != "" && !strings.Contains(s.Digest, ":") {
+		return s, errors.New("klamm.zookeeper.digest must be user:password")
+	}
+	if s.User, s.Password, err = zooKeeperLogin(get("klamm.jaas.file"), get("klamm.zookeeper.jaas.section")); err != nil {
+		return s, err
+	}
+	known := s.Digest != "" || s.User != ""
+	if strings.EqualFold(get("zookeeper.ssl.client.enable"), "true") {
+		t := TLS{
+			Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), Password: get("zookeeper.ssl.keystore.password")},
+			Trust:     Store{Location: get("zookeeper.ssl.truststore.location"), Password: get("zookeeper.ssl.truststore.password")},
+			Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
+			AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
+		}
+		stores := new(Reloader[Encrypt])
+		if _, err := stores.Get(nil, t.Files(), t.Client); err != nil {
+			return s, fmt.Errorf("TLS to ZooKeeper (zookeeper.ssl.*): %w", err)
+		}
+		s.Encrypt = func(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+			encrypt, stale := stores.Get(nil, t.Files(), t.Client)
+			encrypted, err := encrypt(ctx, conn, address)
+			if err != nil {
+				return nil, errors.Join(err, stale)
+			}
+			return encrypted, nil
+		}
+		known = known || t.Keys.isSet()
+	}
+	if s.RestrictNodes && !known {
+		return s, errors.New("zookeeper.set.acl is true, but ZooKeeper could not tell who klamm is: give the JAAS file a Client section, or set klamm.zookeeper.digest, or use TLS with zookeeper.ssl.keystore.location")
+	}
+	return s, nil
+}
+
+func zooKeeperLogin(file, section string) (user, password string, err error) {
+	modules, err := FindModules("", file, section)
+	if err != nil || len(modules) == 0 {
+		return "", "", err
+	}
+	m := modules[0]
+	if m.Class != digestModule && m.Class != PlainModule {
+		return "", "", fmt.Errorf("section %s of %s has %s, but klamm logs in to ZooKeeper only by %s", section, file, m.Class, digestModule)
+	}
+	if user, password = m.Options["username"], m.Options["password"]; user == "" || password == "" {
+		return "", "", fmt.Errorf("section %s of %s needs a username and a password", section, file)
+	}
+	return user, password, nil
+}

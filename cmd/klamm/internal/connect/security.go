@@ -1,0 +1,52 @@
+package connect
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/spf13/pflag"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/coordinator"
+)
+
+func (t *Target) addCommandConfig(flags *pflag.FlagSet) {
+	if flags.Lookup("command-config") == nil {
+		flags.StringVar(&t.CommandConfig, "command-config", "", "a Kafka client's properties `file`, for TLS and logins (default $KLAMM_COMMAND_CONFIG)")
+		t.CommandConfig = os.Getenv("KLAMM_COMMAND_CONFIG")
+	}
+}
+
+// fromCommandConfig makes something of the properties file, and names that in any error.
+func fromCommandConfig[T any](t *Target, follow func(security.Settings) (T, error)) (result T, err error) {
+	settings, err := security.ReadClientFile(t.CommandConfig, os.Environ())
+	if err == nil {
+		result, err = follow(settings)
+	}
+	if err != nil && t.CommandConfig != "" {
+		err = fmt.Errorf("--command-config %s: %w", t.CommandConfig, err)
+	}
+	return result, err
+}
+
+func (t *Target) kafkaSecurity() (options []kgo.Opt, err error) {
+	client, err := fromCommandConfig(t, security.NewClient)
+	if client.Encrypt != nil {
+		options = append(options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, t.Timeout/3)
+			defer cancel()
+			return client.Dial(ctx, network, address)
+		}))
+	}
+	if client.Login != nil {
+		options = append(options, kgo.SASL(client.Login))
+	}
+	return options, err
+}
+
+func (t *Target) zooKeeperSecurity() (coordinator.Security, error) {
+	return fromCommandConfig(t, security.ZooKeeper)
+}

@@ -36,7 +36,8 @@ type groups struct {
 	ctx     context.Context
 	stop    func()
 	// znodes is false beside a Kafka broker, which does not write them and,
-	// once deposed, answers from its memory. Then only the end is checked.
+	// once deposed, answers from its memory. Then only the end is checked, and
+	// the znodes of the groups that klamm has by then.
 	znodes   bool
 	readings atomic.Int64
 }
@@ -247,12 +248,11 @@ func (w *groups) Verify() {
 			for _, b := range w.cluster.Brokers {
 				conn := wire.New(b.Addr(), groupTimeout)
 				err = w.check(g, b.String(), func() ([]int64, error) { return g.fetchOffsets(conn) })
-				if conn.Close(); err == nil {
+				if conn.Close(); err == nil && b.Kind == harness.Klamm {
+					return w.checkZnodes(g)
+				} else if err == nil {
 					break
 				}
-			}
-			if err == nil && w.znodes {
-				err = w.checkZnodes(g)
 			}
 			return err
 		})

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/preflight"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/wire"
@@ -72,18 +75,20 @@ func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSu
 	if err != nil {
 		return fmt.Errorf("looking the cluster over: %w", err)
 	}
-	if r.CheckCluster(cluster, dirs); len(r.Obstacles) > 0 {
-		return nil // these settings may not be fit to reach a peer with
+	r.CheckCluster(cluster, dirs)
+	if slices.ContainsFunc(r.Obstacles, func(f preflight.Finding) bool { return f.Subject == preflight.Settings }) {
+		return nil // what is left of them may not describe the listeners
 	}
-	// This broker's own predecessor is about to go, and its successor's settings were judged above.
-	var peers []coordinator.Broker
-	for _, b := range cluster.JavaBrokers {
-		if b.ID != r.BrokerID {
-			peers = append(peers, b)
-		}
+	s, _ := a.settings.WithDynamic(cluster.BrokerConfigs[liveconfig.DefaultEntity], cluster.BrokerConfigs[strconv.Itoa(int(r.BrokerID))])
+	secured, err := secureListeners(func() *settings.Settings { return s }, nil, zerolog.Nop())
+	if err != nil {
+		r.Block(preflight.Settings, "%v", err)
+		return nil
 	}
-	r.CheckPeers(ctx, peers, a.settings.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
-		return wire.NewClient(address(e), "klamm-preflight", a.settings.Millis("controller.socket.timeout.ms"))
+	// This broker's predecessor is about to go.
+	peers := slices.DeleteFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
+	r.CheckPeers(ctx, peers, s.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
+		return wire.NewClient(address(e), "klamm-preflight", s.Millis("controller.socket.timeout.ms")).With(secured.credentials(s.InterBrokerListener()))
 	})
 	return nil
 }

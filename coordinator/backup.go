@@ -69,7 +69,7 @@ func (c *Client) Restore(ctx context.Context, r io.Reader, options RestoreOption
 		return BackupSummary{}, err
 	}
 	if options.DryRun {
-		return plan.Summary, backup.Check(ctx, s)
+		return plan.Summary, plan.Check(ctx, s)
 	}
 	return plan.Summary, plan.Write(ctx, s)
 }

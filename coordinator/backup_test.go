@@ -64,3 +64,34 @@ func backupAndRestore(t *testing.T, c *cluster) {
 		expect(t, "broker id", next, generated+1001)
 	}
 }
+
+func guardedRestore(t *testing.T, c *cluster) {
+	ctx, owner := t.Context(), coordinator.Security{Digest: "kafka:secret", RestrictNodes: true}
+	inspect := func(chroot string, security coordinator.Security) *coordinator.Client {
+		client, err := coordinator.Inspect(ctx, coordinator.Options{Connect: c.server + c.chroot + chroot, Security: security})
+		c.must(err)
+		t.Cleanup(client.Close)
+		return client
+	}
+	old := inspect("/old", owner)
+	c.must(old.Prepare(ctx))
+	_, err := old.ClusterID(ctx)
+	c.must(err)
+	var file bytes.Buffer
+	_, err = inspect("/old", coordinator.Security{}).Backup(ctx, &file)
+	expectError(t, err, session.ErrRefused) // a backup without the secrets would be none
+	_, err = old.Backup(ctx, &file)
+	c.must(err)
+
+	stranger := inspect("/new", coordinator.Security{})
+	if _, err := stranger.Restore(ctx, bytes.NewReader(file.Bytes()), coordinator.RestoreOptions{}); err == nil || !strings.Contains(err.Error(), "zookeeper.set.acl") {
+		t.Errorf("an open restore ends with %v", err)
+	}
+	_, err = inspect("/new", owner).Restore(ctx, &file, coordinator.RestoreOptions{})
+	c.must(err)
+	for client, want := range map[*coordinator.Client][]string{stranger: {"digest"}, inspect("/new", owner): nil} {
+		survey, err := client.Survey(ctx)
+		c.must(err)
+		expect(t, "who may create topics", survey.Locked[znode.TopicsPath], want)
+	}
+}

@@ -23,6 +23,7 @@ func TestClient(t *testing.T) {
 	scenarios(t, map[string]func(*testing.T, *cluster){
 		"racing brokers agree on ids":                racingIdentities,
 		"refuses a cluster that is migrating":        migratingCluster,
+		"restores guarded znodes only as guarded":    guardedRestore,
 		"backs up and restores":                      backupAndRestore,
 		"creates, grows and marks topics":            topicLifecycle,
 		"topic writes survive a lost reply":          topicWritesWithLostReplies,

@@ -136,6 +136,13 @@ func TestPreflight(t *testing.T) {
 		{"another broker's dynamic plug-in", config("/config/brokers/8", "listener.name.plaintext.principal.builder.class", "com.example.Builder"), ""},
 		{"znodes of another identity", znode("/brokers/topics", "", append(zk.DigestACL(zk.PermAll, "u", "p"), readable)...), "ACLs (digest)"},
 		{"znodes that admit this address", znode("/brokers/topics", "", zk.ACL{Perms: zk.PermAll, Scheme: "ip", ID: "127.0.0.1"}), ""},
+		{"Kerberos to ZooKeeper", func(s *site) {
+			s.settings["klamm.jaas.file"] = s.file("jaas.conf", `Client { com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true; };`)
+		}, "Krb5LoginModule"},
+		{"a missing key store", func(s *site) {
+			s.settings["listeners"] += fmt.Sprint(",SSL://127.0.0.1:", harness.FreePort(s.t))
+			s.settings["ssl.keystore.location"] = filepath.Join(s.home, "absent.jks")
+		}, "absent.jks"},
 		{"delegation tokens", znode("/delegation_token/tokens/t", "{}"), "delegation tokens"},
 		{"a finalized feature", znode("/feature", `{"version":2,"status":1,"features":{"x.version":{"max_version_level":1}}}`), "x.version"},
 		{"an unfinished restore", znode("/klamm/restoring", ""), "has not finished"},

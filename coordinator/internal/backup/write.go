@@ -14,17 +14,17 @@ import (
 // ErrNotEmpty refuses a restore over anything but an earlier one that did not finish.
 var ErrNotEmpty = errors.New("the tree is not empty, and nothing was written")
 
-// Protected reports whether the tree was under ZooKeeper ACLs.
-func (p *Plan) Protected() bool { return p.protected }
-
-// Check fails with ErrNotEmpty where Write would.
-func Check(ctx context.Context, s *session.Session) error {
-	_, err := findMarker(ctx, s)
+// Check fails where Write would refuse.
+func (p *Plan) Check(ctx context.Context, s *session.Session) error {
+	_, err := p.admit(ctx, s)
 	return err
 }
 
-// findMarker returns that of an unfinished restore, or one that does not exist in an empty tree.
-func findMarker(ctx context.Context, s *session.Session) (session.Node, error) {
+// admit returns the marker of an unfinished restore, or in an empty tree one that does not exist.
+func (p *Plan) admit(ctx context.Context, s *session.Session) (session.Node, error) {
+	if p.protected && !s.RestrictsNodes() {
+		return session.Node{}, errors.New("ZooKeeper ACLs guarded these znodes, and they would come back open to all: connect with the brokers' identity and zookeeper.set.acl=true")
+	}
 	if err := s.Sync(ctx); err != nil {
 		return session.Node{}, err
 	}
@@ -46,7 +46,7 @@ func findMarker(ctx context.Context, s *session.Session) (session.Node, error) {
 // keeps brokers out and lets another Write start over. The marker's version fences
 // the Write that is taken over.
 func (p *Plan) Write(ctx context.Context, s *session.Session) error {
-	marker, err := findMarker(ctx, s)
+	marker, err := p.admit(ctx, s)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,9 @@ import (
 // EnsureChroot creates the chroot, for a session that was opened with LeaveChroot.
 func (s *Session) EnsureChroot(ctx context.Context) error { return s.createChroot(ctx) }
 
+// RestrictsNodes reports whether the znodes that it creates are closed to strangers.
+func (s *Session) RestrictsNodes() bool { return s.security.RestrictNodes }
+
 // Guardians lists the ACL schemes, such as "digest" or "sasl", that may create
 // children of a znode. It is nil if anyone may.
 func (s *Session) Guardians(ctx context.Context, path string) ([]string, error) {

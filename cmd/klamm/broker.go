@@ -54,6 +54,7 @@ func runBroker(ctx context.Context, config *broker.Config, logger zerolog.Logger
 	ctx, stop := untilStopped(ctx)
 	defer stop()
 
+	relaxTimers()
 	logger.Info().Str("version", version()).Int("pid", os.Getpid()).Msg("klamm is starting")
 	running, err := broker.Start(ctx, config, logger)
 	if err != nil {

@@ -3,16 +3,69 @@ package main
 import (
 	"context"
 	"path"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 // completionTimeout keeps a shell from hanging on a cluster that is away.
 const completionTimeout = 2 * time.Second
+
+// complete offers the names that list finds. One that cannot find any offers none.
+func (o *operator) complete(list func(context.Context, *kgo.Client) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		client, err := o.Kafka(ctx)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer client.Close()
+		return slices.DeleteFunc(list(ctx, client), func(name string) bool {
+			return !strings.HasPrefix(name, typed) || slices.Contains(args, name) || show.Text(name) != name
+		}), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func topicNames(ctx context.Context, client *kgo.Client) (names []string) {
+	snapshot, _ := cluster.Read(ctx, client)
+	for _, topic := range snapshot.Topics {
+		if !topic.Internal {
+			names = append(names, topic.Name)
+		}
+	}
+	return names
+}
+
+func groupNames(ctx context.Context, client *kgo.Client) []string {
+	listed, _ := kadm.NewClient(client).ListGroups(ctx)
+	return listed.Groups()
+}
+
+func brokerNames(ctx context.Context, client *kgo.Client) (names []string) {
+	snapshot, _ := cluster.Read(ctx, client)
+	for _, id := range snapshot.BrokerIDs() {
+		names = append(names, strconv.Itoa(int(id)))
+	}
+	return names
+}
+
+func completeFlag(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, with))
+}
+
+func words(choices ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
+}
 
 func completeZnodes(target *connect.Target) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) (paths []string, _ cobra.ShellCompDirective) {

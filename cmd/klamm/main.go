@@ -18,6 +18,9 @@ var errLogged = errors.New("already logged")
 
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
+		if errors.Is(err, errTrouble) {
+			os.Exit(exitTrouble)
+		}
 		if !errors.Is(err, errLogged) {
 			fmt.Fprintln(os.Stderr, "klamm:", err)
 		}
@@ -40,6 +43,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newBrokerCommand(), newDevCommand(), newVersionCommand())
 	root.AddCommand(newZKCommand())
 	root.AddCommand(newPreflightCommand(), newInventoryCommand())
+	addOperatorCommands(root)
 	return root
 }
 

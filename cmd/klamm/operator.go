@@ -1,13 +1,105 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
+	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/connect"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
+
+// exitTrouble tells a fault that a command found from a failure of the command, which is 1.
+const exitTrouble = 3
+
+// errTrouble ends a command that has printed what is wrong with the cluster or a file.
+var errTrouble = errors.New("trouble was found")
+
+func addOperatorCommands(root *cobra.Command) {
+	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
+		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand())
+}
+
+// operator is what the commands that talk to brokers share.
+type operator struct {
+	connect.Target
+	json bool
+}
+
+// newOperator gives cmd and its subcommands the flags for a cluster, and --json.
+func newOperator(cmd *cobra.Command, jsonUsage string) *operator {
+	o := &operator{}
+	o.AddKafkaFlags(cmd.PersistentFlags())
+	cmd.PersistentFlags().BoolVar(&o.json, "json", false, jsonUsage)
+	return o
+}
+
+const printJSON = "print JSON in place of tables"
+
+// printable is a result that has tables as well as JSON.
+type printable interface{ Print(io.Writer) }
+
+func (o *operator) print(cmd *cobra.Command, result printable) error {
+	if o.json {
+		return show.JSON(cmd.OutOrStdout(), result)
+	}
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	result.Print(out)
+	return out.Flush()
+}
+
+// ask connects, prints what work returns, and then fails if the result has an Err.
+func ask[T printable](cmd *cobra.Command, o *operator, work func(context.Context, *kgo.Client) (T, error)) (result T, _ error) {
+	client, err := o.Kafka(cmd.Context())
+	if err != nil {
+		return result, err
+	}
+	defer client.Close()
+	if result, err = work(cmd.Context(), client); err != nil {
+		return result, err
+	}
+	if err := o.print(cmd, result); err != nil {
+		return result, err
+	}
+	if partial, ok := any(result).(interface{ Err() error }); ok {
+		return result, partial.Err()
+	}
+	return result, nil
+}
+
+// parentOnly makes a mistyped subcommand an error, where cobra would print help and succeed.
+func parentOnly(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return usageError(cmd, fmt.Errorf("%s has no command %q, only %s", cmd.Name(), args[0], strings.Join(names, ", ")))
+}
+
+func isTerminal(file *os.File) bool { return isatty.IsTerminal(file.Fd()) }
+
+// confirm asks the user at the terminal, and takes only a yes for one.
+func confirm(cmd *cobra.Command, question string) error {
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", question)
+	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed")
+	}
+	return nil
+}
 
 // arguments wants least to most arguments; a negative most is no limit.
 func arguments(least, most int, what string) cobra.PositionalArgs {

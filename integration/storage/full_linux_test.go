@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -15,24 +14,6 @@ import (
 
 	"github.com/klamm/klamm/integration/internal/harness"
 )
-
-// smallFilesystem mounts a tmpfs in a namespace of its own, which needs no
-// privilege and ends with the test, and returns a path to it.
-func smallFilesystem(t *testing.T, size string) string {
-	unshare, mountPoint := harness.Program(t, "unshare"), t.TempDir()
-	mount := `mount -t tmpfs -o size="$0" tmpfs "$1"`
-	if output, err := exec.Command(unshare, "-Urm", "sh", "-c", mount, size, mountPoint).CombinedOutput(); err != nil {
-		harness.Missing(t, "this user may not mount a tmpfs in a namespace: %v: %s", err, output)
-	}
-	holder := harness.Spawn(t, exec.Command(unshare, "-Urm", "sh", "-c", mount+` && echo $$ && exec sleep 3600`, size, mountPoint))
-	harness.Eventually(t, "the mount", func() error {
-		if !strings.HasSuffix(holder.Stdout(), "\n") {
-			return errors.New(holder.Stderr())
-		}
-		return nil
-	})
-	return filepath.Join("/proc", strings.TrimSpace(holder.Stdout()), "root", mountPoint)
-}
 
 // load writes from several producers that never retry, and remembers every answer.
 type load struct {
@@ -73,7 +54,7 @@ func (l *load) run(t *testing.T, client *kgo.Client, id int32, stop <-chan struc
 }
 
 func TestAFullDiskAcknowledgesNothingFalselyAndRecoversByItself(t *testing.T) {
-	disk := smallFilesystem(t, "16m")
+	disk := harness.SmallFilesystem(t, "16m")
 	ballast := filepath.Join(disk, "ballast")
 	harness.Check(t, os.WriteFile(ballast, make([]byte, 4<<20), 0o600))
 	c := start(t, map[string]string{"replica.high.watermark.checkpoint.interval.ms": "100"}, harness.Klamm)

@@ -65,12 +65,15 @@ func (t *Target) check() error {
 	return nil
 }
 
+// Bootstrap is the brokers that are asked first.
+func (t *Target) Bootstrap() string { return cmp.Or(t.Brokers, defaultBrokers) }
+
 // KafkaOptions are the options of every client. Later options override them.
 func (t *Target) KafkaOptions() ([]kgo.Opt, error) {
 	if err := t.check(); err != nil {
 		return nil, err
 	}
-	seeds := strings.FieldsFunc(cmp.Or(t.Brokers, defaultBrokers), func(r rune) bool { return r == ',' || r == ' ' })
+	seeds := strings.FieldsFunc(t.Bootstrap(), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(seeds) == 0 {
 		return nil, errors.New("--bootstrap-server names no broker")
 	}
@@ -84,6 +87,7 @@ func (t *Target) KafkaOptions() ([]kgo.Opt, error) {
 		kgo.SeedBrokers(seeds...),
 		kgo.ClientID("klamm"),
 		kgo.DialTimeout(t.Timeout/3),
+		kgo.RequestTimeoutOverhead(max(t.Timeout/3, time.Second)), // so that one frozen broker leaves time to ask another
 		kgo.RetryTimeout(t.Timeout),
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 50 * time.Millisecond }),

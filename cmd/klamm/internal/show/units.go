@@ -9,6 +9,11 @@ import (
 	"time"
 )
 
+// Percent is a share out of 100.
+type Percent int
+
+func (p Percent) String() string { return strconv.Itoa(int(p)) + "%" }
+
 // Size is a number of bytes, as a table cell or a flag. A negative one is unknown.
 type Size int64
 

@@ -1,0 +1,66 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Dir is a log dir. Total and Free are those of its volume, and negative if unknown.
+type Dir struct {
+	Path        string
+	Total, Free int64
+	Offline     bool
+}
+
+// UsedPercent is -1 if unknown.
+func (d Dir) UsedPercent() int {
+	if d.Total <= 0 || d.Free < 0 {
+		return -1
+	}
+	return int(100 * float64(d.Total-d.Free) / float64(d.Total))
+}
+
+// Disk is what one broker stores.
+type Disk struct {
+	Dirs  []Dir
+	Sizes map[ID]int64
+}
+
+// Disks are by broker.
+type Disks map[int32]Disk
+
+// ReadDisks asks those brokers, and says why any did not answer.
+func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks, map[int32]error) {
+	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) {
+		response, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, broker)
+		if err != nil {
+			return Disk{}, err
+		}
+		disk := Disk{Sizes: map[ID]int64{}}
+		for _, dir := range response.Dirs {
+			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0})
+			for _, t := range dir.Topics {
+				for _, p := range t.Partitions {
+					if !p.IsFuture {
+						disk.Sizes[ID{t.Topic, p.Partition}] = p.Size
+					}
+				}
+			}
+		}
+		return disk, kerr.ErrorForCode(response.ErrorCode)
+	})
+}
+
+// Size is that of a partition's largest replica, or -1 if none reported.
+func (d Disks) Size(p Partition) int64 {
+	largest := int64(-1)
+	for _, broker := range p.Replicas {
+		if size, found := d[broker].Sizes[p.ID]; found {
+			largest = max(largest, size)
+		}
+	}
+	return largest
+}

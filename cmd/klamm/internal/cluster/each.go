@@ -1,0 +1,52 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// AskEach puts a question to each of those brokers at once, and does not retry.
+func AskEach[T any](client *kgo.Client, brokers []int32, ask func(id int32, broker kmsg.Requestor) (T, error)) (map[int32]T, map[int32]error) {
+	answers, failures := map[int32]T{}, map[int32]error{}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, id := range brokers {
+		asking.Go(func() {
+			answer, err := ask(id, client.Broker(int(id)))
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				failures[id] = err
+			} else {
+				answers[id] = answer
+			}
+		})
+	}
+	asking.Wait()
+	return answers, failures
+}
+
+// Pause waits, unless ctx ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Await repeats check until it passes or patience runs out, and returns its last error.
+func Await(ctx context.Context, patience time.Duration, check func() error) error {
+	deadline := time.Now().Add(patience)
+	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+		err := check()
+		if err == nil || time.Now().After(deadline) || Pause(ctx, delay) != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,111 @@
+// Package doctor finds what is wrong with a cluster, and says why and what to do.
+// It only reads. A look gathers evidence from ZooKeeper and from every broker,
+// and checks turn that into suspicions. One becomes a finding only if every look
+// confirms it until it is older than the grace period, so what heals by itself,
+// as in a rolling restart, is never reported. One goroutine uses a Doctor.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator"
+)
+
+// unchecked is the kind of a check that could not be made.
+const unchecked = "unchecked"
+
+// Finding is one fault.
+type Finding struct {
+	Kind    string `json:"kind"`
+	Problem string `json:"problem"`
+	Cause   string `json:"cause"`
+	Cure    string `json:"cure,omitempty"`
+
+	check   string
+	subject string    // with Kind, it tells one fault from another
+	since   time.Time // when it began, if the evidence says
+	// backlog is set for work that is stuck unless this number falls.
+	backlog int64
+	// turn is set for a fault that is real only if this number rises.
+	turn int64
+}
+
+// Report is the outcome of an examination.
+type Report struct {
+	Findings   []Finding `json:"findings"`
+	Brokers    int       `json:"brokers"`
+	Partitions int       `json:"partitions"`
+	Groups     int       `json:"groups"`
+}
+
+// Doctor examines one cluster.
+type Doctor struct {
+	Client *kgo.Client
+	Dial   pipe.Dial
+	// ZooKeeper is nil if it cannot be reached, and NoZooKeeper then says why.
+	ZooKeeper   *coordinator.Client
+	NoZooKeeper error
+	// Bootstrap and Connect are the addresses to put in cures.
+	Bootstrap, Connect string
+	Grace, Timeout     time.Duration
+	DiskLimit          int
+	// Notes is told what the doctor is waiting for.
+	Notes io.Writer
+
+	rebalances history
+}
+
+// Examine returns at once if the first look finds nothing.
+func (d *Doctor) Examine(ctx context.Context) (Report, error) {
+	e, found, err := d.look(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	w := newWatch(found, time.Now(), d.Grace)
+	for _, s := range w.suspects {
+		if wait := time.Until(s.due); wait > 0 {
+			fmt.Fprintf(d.Notes, "Watching for up to %s whether this passes: %s\n", show.Age(wait), show.Text(s.Problem))
+		}
+	}
+	for settled, delay := len(found) == 0, 200*time.Millisecond; !settled; delay = min(delay*3/2, 2*time.Second) {
+		if err := cluster.Pause(ctx, delay); err != nil {
+			return Report{}, err
+		}
+		began := time.Now()
+		if e, found, err = d.look(ctx); err != nil {
+			return Report{}, err
+		}
+		settled = w.update(found, began)
+	}
+	return Report{w.findings(), len(e.Brokers), len(e.Partitions), len(e.groups)}, nil
+}
+
+// Faults reports whether anything was found, as opposed to left unchecked.
+func (r Report) Faults() bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Kind != unchecked })
+}
+
+// Print writes each finding with its cause and cure.
+func (r Report) Print(out io.Writer) {
+	for _, f := range r.Findings {
+		fmt.Fprintf(out, "%s: %s\n  Cause: %s\n", f.Kind, show.Text(f.Problem), show.Text(f.Cause))
+		if f.Cure != "" {
+			fmt.Fprintf(out, "  Cure:  %s\n", show.Text(f.Cure))
+		}
+		fmt.Fprintln(out)
+	}
+	verdict := "Nothing wrong"
+	if len(r.Findings) > 0 {
+		verdict = show.Count(len(r.Findings), "finding")
+	}
+	fmt.Fprintf(out, "%s in %s, %s and %s.\n", verdict, show.Count(r.Brokers, "broker"), show.Count(r.Partitions, "partition"), show.Count(r.Groups, "group"))
+}

@@ -1,0 +1,178 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+)
+
+// Runner carries plans out.
+type Runner struct {
+	Client *kgo.Client
+	// Patience bounds each wait but the one for data to be copied.
+	Patience time.Duration
+	Bar      *Bar
+}
+
+// Run returns once the replicas have moved, their first ones lead and the throttle is gone.
+func (r Runner) Run(ctx context.Context, p *Plan) error {
+	switch now, err := readState(ctx, r.Client); {
+	case err != nil:
+		return err
+	case !now.holds(p.basis):
+		return errors.New("the cluster has changed since the plan was made, and nothing was moved; run the command again")
+	}
+	if err := r.setThrottle(ctx, p.throttle()); err != nil {
+		return err
+	}
+	targets := map[cluster.ID][]int32{}
+	for _, step := range p.Moves {
+		if !step.Started {
+			targets[step.ID] = step.To
+		}
+	}
+	if err := r.reassign(ctx, targets); err != nil {
+		return fmt.Errorf("%w\nOther moves may have started. Run the command again, or with --cancel", err)
+	}
+	if err := r.awaitMoves(ctx, p); err != nil {
+		return err
+	}
+	if err := r.setThrottle(ctx, nil); err != nil {
+		return err
+	}
+	if err := cluster.Await(ctx, r.Patience, func() error { return r.checkResult(ctx, p) }); err != nil {
+		return err
+	}
+	return cluster.Await(ctx, r.Patience, func() error { return r.elect(ctx, p) })
+}
+
+// Cancel takes back every move under way, removes the throttle, and returns how many there were.
+func (r Runner) Cancel(ctx context.Context) (int, error) {
+	moves, err := cluster.ReadMoves(ctx, r.Client)
+	if err != nil {
+		return 0, err
+	}
+	targets := map[cluster.ID][]int32{}
+	for id := range moves {
+		targets[id] = nil
+	}
+	if err := r.reassign(ctx, targets); err != nil {
+		return 0, err
+	}
+	return len(moves), r.setThrottle(ctx, nil)
+}
+
+// reassign cancels the moves whose target is nil.
+func (r Runner) reassign(ctx context.Context, targets map[cluster.ID][]int32) error {
+	var request kadm.AlterPartitionAssignmentsReq
+	for id, replicas := range targets {
+		request.Assign(id.Topic, id.Index, replicas)
+	}
+	results, err := kadm.NewClient(r.Client).AlterPartitionAssignments(ctx, request)
+	if err != nil {
+		return fmt.Errorf("reassigning: %w", err)
+	}
+	for _, result := range results.Sorted() {
+		if result.Err != nil && !errors.Is(result.Err, kerr.NoReassignmentInProgress) {
+			return fmt.Errorf("reassigning %s-%d: %w", result.Topic, result.Partition, cluster.Refusal(result.Err, result.ErrMessage))
+		}
+	}
+	return nil
+}
+
+// awaitMoves outlasts failovers, since the moves do too.
+func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
+	if len(p.Moves) == 0 {
+		return nil
+	}
+	defer r.Bar.end()
+	for delay := 100 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+		now, err := readState(ctx, r.Client)
+		switch {
+		case ctx.Err() != nil:
+		case err != nil:
+			r.Bar.trouble(err)
+		default:
+			disks, _ := cluster.ReadDisks(ctx, r.Client, now.BrokerIDs())
+			r.Bar.draw(p.progress(now, disks))
+			if len(now.started) == 0 {
+				return nil
+			}
+		}
+		if err := cluster.Pause(ctx, delay); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *Plan) progress(now state, disks cluster.Disks) progress {
+	at := progress{moves: len(p.Moves)}
+	for _, step := range p.Moves {
+		partition, _ := now.Partition(step.ID)
+		_, moving := now.started[step.ID]
+		if !moving {
+			at.moved++
+		}
+		size := max(0, disks.Size(partition))
+		for _, id := range cluster.Without(step.To, step.From) {
+			if at.bytes += size; moving {
+				at.copied += disks[id].Sizes[step.ID]
+			} else {
+				at.copied += size
+			}
+		}
+	}
+	return at
+}
+
+// checkResult does not take the end of a move for its success: someone may have cancelled it.
+func (r Runner) checkResult(ctx context.Context, p *Plan) error {
+	snapshot, err := cluster.Read(ctx, r.Client)
+	if err != nil {
+		return err
+	}
+	for _, step := range p.Moves {
+		if now, exists := snapshot.Partition(step.ID); exists && !slices.Equal(now.Replicas, step.To) {
+			return fmt.Errorf("%s ended on brokers %v, not %v: its move was cancelled or changed; run the command again", step.ID, now.Replicas, step.To)
+		}
+	}
+	for _, partition := range snapshot.Partitions() {
+		if len(cluster.Without(partition.Replicas, p.goal.Leaving)) < len(partition.Replicas) {
+			return fmt.Errorf("%s was placed on a leaving broker meanwhile; run the command again", partition.ID)
+		}
+	}
+	return nil
+}
+
+// elect passes once each partition of the plan is led by its first replica, if that is in sync.
+func (r Runner) elect(ctx context.Context, p *Plan) error {
+	snapshot, err := cluster.Read(ctx, r.Client)
+	if err != nil {
+		return err
+	}
+	ids := slices.Clone(p.Elections)
+	for _, step := range p.Moves {
+		ids = append(ids, step.ID)
+	}
+	var misled kadm.TopicsSet
+	for _, id := range ids {
+		if now, exists := snapshot.Partition(id); exists && now.Leader != now.Replicas[0] && slices.Contains(now.ISR, now.Replicas[0]) {
+			misled.Add(id.Topic, id.Index)
+		}
+	}
+	if len(misled) == 0 {
+		return nil
+	}
+	if _, err := kadm.NewClient(r.Client).ElectLeaders(ctx, kadm.ElectPreferredReplica, misled); err != nil {
+		return fmt.Errorf("electing leaders: %w", err)
+	}
+	return fmt.Errorf("the replicas are in place, but some leaders of %s did not change; run the command again", misled.Topics()[0])
+}

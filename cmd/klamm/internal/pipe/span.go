@@ -1,0 +1,183 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+)
+
+// span is how far a reader has come in the partitions that it owns. A group's
+// callbacks change it from another goroutine.
+type span struct {
+	from, until cluster.Offsets
+
+	mu      sync.Mutex
+	next    cluster.Offsets // -1 until the group's offset is known
+	joining bool
+}
+
+func newSpan(from, until cluster.Offsets, group bool) *span {
+	if group {
+		return &span{from: from, until: until, next: cluster.Offsets{}, joining: true}
+	}
+	return &span{from: from, until: until, next: maps.Clone(from)}
+}
+
+// starts leaves out the partitions with nothing to read.
+func (s *span) starts() map[string]map[int32]kgo.Offset {
+	starts := map[string]map[int32]kgo.Offset{}
+	for id, offset := range s.from {
+		if s.until != nil && offset >= s.until[id] {
+			continue
+		}
+		if starts[id.Topic] == nil {
+			starts[id.Topic] = map[int32]kgo.Offset{}
+		}
+		starts[id.Topic][id.Index] = kgo.NewOffset().At(offset)
+	}
+	return starts
+}
+
+// pass moves past an offset. It says whether that is in the range, and whether the range is now done there.
+func (s *span) pass(id cluster.ID, offset int64) (wanted, finished bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A start past the end sends the library back, to records that were not asked for.
+	if offset < s.from[id] && s.next[id] == s.from[id] {
+		return false, false
+	}
+	s.next[id] = offset + 1
+	if s.until == nil {
+		return true, false
+	}
+	return offset < s.until[id], offset+1 >= s.until[id]
+}
+
+func (s *span) skipTo(id cluster.ID, offset int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if next, owned := s.next[id]; owned {
+		s.next[id] = max(next, offset)
+	}
+}
+
+// unread is empty for a range without end.
+func (s *span) unread() (unread cluster.Offsets, joining bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unread = maps.Clone(s.next)
+	maps.DeleteFunc(unread, func(id cluster.ID, next int64) bool { return s.until == nil || next >= s.until[id] })
+	return unread, s.joining
+}
+
+func (s *span) done() bool {
+	if s.until == nil {
+		return false
+	}
+	unread, joining := s.unread()
+	return len(unread) == 0 && !joining
+}
+
+func (s *span) assigned(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.joining = false
+	for topic, indexes := range partitions {
+		for _, index := range indexes {
+			s.next[cluster.ID{Topic: topic, Index: index}] = -1
+		}
+	}
+}
+
+func (s *span) released(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.joining = true
+	for topic, indexes := range partitions {
+		for _, index := range indexes {
+			delete(s.next, cluster.ID{Topic: topic, Index: index})
+		}
+	}
+}
+
+// resume puts the range's start where the group has committed nothing.
+func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for topic, partitions := range offsets {
+		for index, offset := range partitions {
+			id := cluster.ID{Topic: topic, Index: index}
+			if s.next[id] = offset.EpochOffset().Offset; s.next[id] < 0 {
+				s.next[id], partitions[index] = s.from[id], kgo.NewOffset().At(s.from[id])
+			}
+		}
+	}
+	return offsets, nil
+}
+
+// isPassing is true of a group session that ended and that the library will begin again.
+func isPassing(err error) bool {
+	if _, session := errors.AsType[*kgo.ErrGroupSession](err); !session {
+		return false
+	}
+	code, answered := errors.AsType[*kerr.Error](err)
+	return !answered || code.Retriable || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration || code == kerr.RebalanceInProgress
+}
+
+// skipInvisible finishes partitions whose last offsets no consumer is shown, being
+// aborted, compacted or expired. The library passes over those without a word.
+func (r *reader) skipInvisible(ctx context.Context) {
+	unread, _ := r.span.unread()
+	if len(unread) == 0 {
+		return
+	}
+	snapshot, err := cluster.Read(ctx, r.client, r.Topics...)
+	if err != nil {
+		return // the next idle poll tries again
+	}
+	for id, next := range unread {
+		p, found := snapshot.Partition(id)
+		for found && p.Leader >= 0 && next >= 0 && next < r.span.until[id] {
+			visible := r.firstVisible(ctx, p, next)
+			found, next = visible > next, visible
+			if next >= r.span.until[id] {
+				r.span.skipTo(id, next)
+			}
+		}
+	}
+}
+
+// firstVisible returns an offset with nothing to deliver between from and it.
+func (r *reader) firstVisible(ctx context.Context, p cluster.Partition, from int64) int64 {
+	asked := kmsg.NewFetchRequestTopicPartition()
+	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = p.Index, from, 1<<20
+	request := kmsg.NewPtrFetchRequest()
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: p.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	if !r.Uncommitted {
+		request.IsolationLevel = 1
+	}
+	response, err := request.RequestWith(ctx, r.client.Broker(int(p.Leader)))
+	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
+		return from
+	}
+	answer := &response.Topics[0].Partitions[0]
+	if answer.ErrorCode == kerr.OffsetOutOfRange.Code {
+		starts, _ := cluster.ReadOffsets(ctx, r.client, []cluster.Partition{p}, cluster.Start)
+		return max(from, starts[p.ID])
+	}
+	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: r.isolation}, answer, kgo.DefaultDecompressor(), nil)
+	switch {
+	case fetched.Err != nil:
+		return from
+	case len(fetched.Records) > 0:
+		return fetched.Records[0].Offset
+	}
+	return next
+}

@@ -1,0 +1,95 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
+)
+
+// Groups is a list of groups.
+type Groups []cluster.Group
+
+// ListGroups fails rather than pass off some groups as all.
+func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Groups, error) {
+	snapshot, err := cluster.Read(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := cluster.ReadGroups(ctx, client, names...)
+	if err != nil {
+		return nil, fmt.Errorf("not every broker listed its groups: %w", err)
+	}
+	cluster.AddLag(ctx, client, snapshot, groups)
+	return groups, ctx.Err()
+}
+
+// Print writes the table.
+func (groups Groups) Print(out io.Writer) {
+	table := show.NewTable("GROUP", "STATE", "MEMBERS", "LAG", "TOPICS")
+	for _, g := range groups {
+		table.Row(g.Name, g.State, len(g.Members), show.Known(g.Lag), cmp.Or(g.Problem, show.Some(g.Topics())))
+	}
+	table.Write(out)
+}
+
+// Err names the first group that could not be read in full.
+func (groups Groups) Err() error {
+	for _, g := range groups {
+		if g.Problem != "" {
+			return fmt.Errorf("group %s: %s", show.Text(g.Name), g.Problem)
+		}
+	}
+	return nil
+}
+
+// GroupDetail is one group in full.
+type GroupDetail cluster.Group
+
+// DescribeGroup fails for a group that does not exist.
+func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupDetail, error) {
+	groups, err := ListGroups(ctx, client, name)
+	if err = cmp.Or(err, groups.Err()); err != nil {
+		return GroupDetail{}, err
+	}
+	if !groups[0].Exists() {
+		return GroupDetail{}, fmt.Errorf("group %s does not exist", show.Text(name))
+	}
+	return GroupDetail(groups[0]), nil
+}
+
+// Print writes the summary, the members and the partitions.
+func (g GroupDetail) Print(out io.Writer) {
+	fmt.Fprintf(out, "Group %s: %s, %s, coordinator %d", show.Text(g.Name), g.State, show.Count(len(g.Members), "member"), g.Coordinator)
+	if g.Assignor != "" {
+		fmt.Fprintf(out, ", assignor %s", show.Text(g.Assignor))
+	}
+	if g.Lag >= 0 {
+		fmt.Fprintf(out, ", lag %d", g.Lag)
+	}
+	fmt.Fprintln(out)
+	numbers := map[string]any{}
+	if len(g.Members) > 0 {
+		members := show.NewTable("MEMBER", "CLIENT", "HOST", "PARTITIONS", "INSTANCE", "ID")
+		for i, m := range g.Members {
+			numbers[m.ID] = i + 1
+			members.Row(i+1, m.Client, strings.TrimPrefix(m.Host, "/"), len(m.Assigned), m.Instance, m.ID)
+		}
+		fmt.Fprintln(out)
+		members.Write(out)
+	}
+	if len(g.Partitions) > 0 {
+		partitions := show.NewTable("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER")
+		for _, p := range g.Partitions {
+			partitions.Row(p.Topic, p.Index, show.Known(p.Committed), show.Known(p.End), show.Known(p.Lag), numbers[p.Member])
+		}
+		fmt.Fprintln(out)
+		partitions.Write(out)
+	}
+}

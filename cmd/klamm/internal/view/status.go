@@ -1,0 +1,207 @@
+// Package view is the commands status, topic and group. Each function does a
+// command's work and returns a value that is both its JSON and its tables, so
+// the two never disagree. It keeps no state.
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
+)
+
+// statusRows keeps the status on one screen; its JSON has everything.
+const statusRows = 15
+
+// Status is the cluster at a glance.
+type Status struct {
+	Cluster    string         `json:"cluster"`
+	Healthy    bool           `json:"healthy"`
+	Controller int32          `json:"controller"`
+	Topics     int            `json:"topics"`
+	Partitions int            `json:"partitions"`
+	Moving     int            `json:"moving"`
+	Brokers    []BrokerStatus `json:"brokers"`
+	Unhealthy  []Unhealthy    `json:"unhealthy_partitions"`
+	Groups     Groups         `json:"groups"`
+	Problems   []string       `json:"problems"`
+}
+
+// BrokerStatus is a broker that is live or has replicas. Numbers that are unknown are -1.
+type BrokerStatus struct {
+	cluster.Broker
+	// State is "up", "down" or "unreachable".
+	State    string    `json:"state"`
+	Leaders  int       `json:"leaders"`
+	Replicas int       `json:"replicas"`
+	Bytes    show.Size `json:"bytes"`
+	DiskUsed int       `json:"disk_used_percent"`
+}
+
+// Unhealthy is a partition that is "offline", "under min ISR" or "under-replicated".
+type Unhealthy struct {
+	cluster.Partition
+	Problem string `json:"problem"`
+}
+
+// ReadStatus asks every broker. One that does not answer is part of the status, not an error.
+func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
+	snapshot, err := cluster.Read(ctx, client)
+	if err != nil {
+		return Status{}, err
+	}
+	s := Status{
+		Cluster: snapshot.ClusterID, Controller: snapshot.Controller, Problems: []string{},
+		Topics: len(snapshot.Topics), Partitions: len(snapshot.Partitions()),
+	}
+	s.addBrokers(ctx, client, snapshot)
+	moves := map[cluster.ID]cluster.Move{}
+	if s.Controller < 0 {
+		s.Problems = append(s.Problems, "there is no controller")
+	} else if !slices.ContainsFunc(s.Brokers, func(b BrokerStatus) bool { return b.ID == s.Controller && b.State != "up" }) {
+		moves, _ = cluster.ReadMoves(ctx, client) // without them a new replica counts as missing
+	}
+	s.Moving, s.Unhealthy = len(moves), findUnhealthy(ctx, client, snapshot.Partitions(), moves)
+	counts := map[string]int{}
+	for _, p := range s.Unhealthy {
+		counts[p.Problem]++
+	}
+	for _, problem := range problems {
+		if counts[problem] > 0 {
+			s.Problems = append(s.Problems, show.Count(counts[problem], "partition")+" "+problem)
+		}
+	}
+	if s.Groups, err = cluster.ReadGroups(ctx, client); err != nil {
+		s.Problems = append(s.Problems, "not every broker listed its groups")
+	}
+	cluster.AddLag(ctx, client, snapshot, s.Groups)
+	if unread := len(slices.DeleteFunc(slices.Clone(s.Groups), func(g cluster.Group) bool { return g.Problem == "" })); unread > 0 {
+		s.Problems = append(s.Problems, show.Count(unread, "group")+" cannot be read")
+	}
+	s.Healthy = len(s.Problems) == 0
+	return s, ctx.Err()
+}
+
+func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) {
+	disks, failures := cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
+	brokers := map[int32]*BrokerStatus{}
+	for _, b := range snapshot.Brokers {
+		brokers[b.ID] = &BrokerStatus{Broker: b, State: "up", Bytes: -1, DiskUsed: -1}
+		if _, refused := errors.AsType[*kerr.Error](failures[b.ID]); failures[b.ID] != nil && !refused {
+			brokers[b.ID].State = "unreachable"
+		}
+	}
+	for _, p := range snapshot.Partitions() {
+		for _, id := range p.Replicas {
+			if brokers[id] == nil {
+				brokers[id] = &BrokerStatus{Broker: cluster.Broker{ID: id}, State: "down", Bytes: -1, DiskUsed: -1}
+			}
+			if brokers[id].Replicas++; id == p.Leader {
+				brokers[id].Leaders++
+			}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(brokers)) {
+		b := brokers[id]
+		if b.State != "up" {
+			s.Problems = append(s.Problems, fmt.Sprintf("broker %d is %s", id, b.State))
+		}
+		for _, dir := range disks[id].Dirs {
+			if b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent()); dir.Offline {
+				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id))
+			}
+		}
+		for _, size := range disks[id].Sizes {
+			b.Bytes += show.Size(size)
+		}
+		s.Brokers = append(s.Brokers, *b)
+	}
+}
+
+// problems are a partition's, the worst first.
+var problems = []string{"offline", "under min ISR", "under-replicated"}
+
+// lacksReplicas does not count those that a reassignment is still filling.
+func lacksReplicas(p cluster.Partition, moves map[cluster.ID]cluster.Move) bool {
+	if move, moving := moves[p.ID]; moving {
+		return len(p.ISR) < len(move.From)
+	}
+	return len(p.ISR) < len(p.Replicas)
+}
+
+func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster.Partition, moves map[cluster.ID]cluster.Move) []Unhealthy {
+	unhealthy := []Unhealthy{}
+	var topics []string
+	for _, p := range partitions {
+		if p.Leader < 0 || lacksReplicas(p, moves) {
+			unhealthy, topics = append(unhealthy, Unhealthy{p, problems[2]}), append(topics, p.Topic)
+		}
+	}
+	minimum := cluster.TopicNumbers(ctx, client, "min.insync.replicas", slices.Compact(topics)...)
+	for i, p := range unhealthy {
+		if p.Leader < 0 {
+			unhealthy[i].Problem = problems[0]
+		} else if len(p.ISR) < minimum[p.Topic] {
+			unhealthy[i].Problem = problems[1]
+		}
+	}
+	slices.SortStableFunc(unhealthy, func(a, b Unhealthy) int { return slices.Index(problems, a.Problem) - slices.Index(problems, b.Problem) })
+	return unhealthy
+}
+
+// Print writes the tables, and the verdict last, where the eye is.
+func (s Status) Print(out io.Writer) {
+	fmt.Fprintf(out, "Cluster %s: %s, %s", show.Text(s.Cluster), show.Count(s.Topics, "topic"), show.Count(s.Partitions, "partition"))
+	if s.Moving > 0 {
+		fmt.Fprintf(out, ", %d being moved", s.Moving)
+	}
+	fmt.Fprint(out, "\n\n")
+	brokers := show.NewTable("BROKER", "STATE", "ADDRESS", "RACK", "LEADERS", "REPLICAS", "SIZE", "DISK USED")
+	for _, b := range s.Brokers {
+		var used any
+		if b.DiskUsed >= 0 {
+			used = show.Percent(b.DiskUsed)
+		}
+		if b.ID == s.Controller {
+			b.State += ", controller"
+		}
+		brokers.Row(b.ID, b.State, b.Address, b.Rack, b.Leaders, b.Replicas, b.Bytes, used)
+	}
+	brokers.Write(out)
+
+	if len(s.Unhealthy) > 0 {
+		partitions := show.NewTable("PARTITION", "PROBLEM", "LEADER", "REPLICAS", "IN SYNC")
+		for _, p := range s.Unhealthy[:min(len(s.Unhealthy), statusRows)] {
+			partitions.Row(p.ID, p.Problem, show.Known(p.Leader), p.Replicas, p.ISR)
+		}
+		fmt.Fprintln(out)
+		partitions.Write(out)
+		printRest(out, len(s.Unhealthy), "--json lists them")
+	}
+	if len(s.Groups) > 0 {
+		groups := slices.SortedStableFunc(slices.Values(s.Groups), func(a, b cluster.Group) int { return cmp.Compare(b.Lag, a.Lag) })
+		fmt.Fprintln(out)
+		Groups(groups[:min(len(groups), statusRows)]).Print(out)
+		printRest(out, len(groups), "'klamm group list' lists them")
+	}
+	if s.Healthy {
+		fmt.Fprintln(out, "\nHealthy.")
+		return
+	}
+	fmt.Fprintf(out, "\nNot healthy: %s.\n'klamm doctor' gives cause and cure.\n", show.Text(show.Some(s.Problems)))
+}
+
+func printRest(out io.Writer, rows int, where string) {
+	if rows > statusRows {
+		fmt.Fprintf(out, "and %d more; %s\n", rows-statusRows, where)
+	}
+}

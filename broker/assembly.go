@@ -197,6 +197,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
+		TopicID:                      a.topicID,
 		DeleteTopicEnable:            s.Bool("delete.topic.enable"),
 		AutoLeaderRebalance:          s.Bool("auto.leader.rebalance.enable"),
 		FastFailover:                 s.Bool("klamm.fast.failover.enable"),
@@ -210,6 +211,19 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		a.logger.Warn().Err(err).Msg("cannot note that the cluster knows of this start; the next start will report possible loss again")
 	}
 	return nil
+}
+
+// topicID is what the last controller said, or after a restart what a log here holds.
+func (a *assembly) topicID(topic string, partitions int) (id [16]byte) {
+	if t := a.metadata.Image().Topic(topic); t != nil {
+		return t.ID
+	}
+	for p := range int32(partitions) {
+		if l := a.logs.Get(log.TopicPartition{Topic: topic, Partition: p}); l != nil && l.TopicID() != id {
+			return l.TopicID()
+		}
+	}
+	return id
 }
 
 // serve builds the parts that answer requests, and lets requests in.

@@ -52,6 +52,9 @@ type MemberOptions struct {
 	MayHaveLostWrites bool
 	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
 	UncleanElection func(topic string) bool
+	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
+	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
+	TopicID func(topic string, partitions int) [16]byte
 	// FastFailover lets klamm brokers remove each other's registration as soon as the process is gone.
 	DeleteTopicEnable, AutoLeaderRebalance, FastFailover bool
 	LeaderImbalanceCheckInterval                         time.Duration

@@ -64,7 +64,7 @@ func (o *office) follow(ctx context.Context, s *session.Session, seat membership
 	o.term = seat.Term
 	o.running.Store(controller.Start(ctx, controller.Options{
 		Session: s, EpochVersion: seat.EpochVersion, Plan: config, ControlPlane: o.options.ControlPlaneListener, Logger: logger,
-		Dial: func(e znode.Endpoint) controller.Peer { return o.options.Dial(Endpoint(e)) },
+		Dial: func(e znode.Endpoint) controller.Peer { return o.options.Dial(Endpoint(e)) }, TopicID: o.options.TopicID,
 	}))
 }
 

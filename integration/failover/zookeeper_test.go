@@ -145,6 +145,36 @@ func TestSilentlyCutOffControllerStepsDown(t *testing.T) {
 	s.wantValues()
 }
 
+// An old tool drops a topic's id from its znode. Under a new one every replica would be set aside.
+func TestTopicKeepsAnIDThatWasDroppedWhileNoControllerWatched(t *testing.T) {
+	s := newStage(t, 3)
+	s.place(on(s.controller))
+	s.write("before")
+	dropID := func() {
+		harness.Check(t, s.ZooKeeper.Do(func(conn *zk.Conn) error {
+			_, err := conn.Set("/brokers/topics/"+topic, fmt.Appendf(nil, `{"version":1,"partitions":{"0":[%d]}}`, s.controller.ID), -1)
+			return err
+		}))
+	}
+
+	// The successor has no replica, but has heard of the topic.
+	s.WaitHealthy(topic)
+	s.controller.Freeze()
+	dropID()
+	kill(s.controller)
+	s.waitForLeader(-1)
+	s.controller.Start()
+	s.wantValues("before")
+
+	// This one has heard nothing, but has a replica.
+	for _, b := range s.Brokers {
+		b.Stop()
+	}
+	dropID()
+	s.controller.Start()
+	s.wantValues("before", "end")
+}
+
 // waitUntilItDenies sends a former controller a valid ISR change from the leader,
 // until the answer is NOT_CONTROLLER. The change must never be made.
 func (s *stage) waitUntilItDenies(former *harness.Broker) {

@@ -42,6 +42,8 @@ type Options struct {
 	ControlPlane string
 	Dial         func(znode.Endpoint) Peer
 	Logger       zerolog.Logger
+	// TopicID, if not nil, returns the id under which this broker knows a topic, or zero.
+	TopicID func(topic string, partitions int) [16]byte
 }
 
 // Controller is one term.
@@ -77,7 +79,7 @@ func Start(ctx context.Context, options Options) *Controller {
 		defer close(c.done)
 		defer c.post.close()
 		defer stop()
-		c.run(ctx, options.Plan)
+		c.run(ctx, options)
 	}()
 	return c
 }
@@ -91,13 +93,13 @@ func (c *Controller) Stop() {
 	<-c.done
 }
 
-func (c *Controller) run(ctx context.Context, config plan.Config) {
+func (c *Controller) run(ctx context.Context, options Options) {
 	watcher := c.store.session.NewWatcher()
 	defer watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
-	for planner := plan.New(config, time.Now()); ; planner = planner.Restart(time.Now()) {
+	for planner := plan.New(options.Plan, time.Now()); ; planner = planner.Restart(time.Now()) {
 		began := time.Now()
-		err := c.follow(ctx, planner, newReader(c.store, watcher, config.Listener))
+		err := c.follow(ctx, planner, newReader(c.store, watcher, options))
 		if ctx.Err() != nil || errors.Is(err, errDeposed) {
 			return
 		}

@@ -19,14 +19,15 @@ type reader struct {
 	store
 	watcher  *session.Watcher
 	listener string
+	topicID  func(topic string, partitions int) [16]byte
 	loaded   bool
 	stale    map[session.Watch]bool
 	// topics are those whose znode is being watched.
 	topics map[string]bool
 }
 
-func newReader(s store, watcher *session.Watcher, listener string) *reader {
-	return &reader{store: s, watcher: watcher, listener: listener, topics: map[string]bool{}}
+func newReader(s store, watcher *session.Watcher, options Options) *reader {
+	return &reader{store: s, watcher: watcher, listener: options.Plan.Listener, topicID: options.TopicID, topics: map[string]bool{}}
 }
 
 func (r *reader) dataStale(path string) bool { return !r.loaded || r.stale[session.Watch{Path: path}] }

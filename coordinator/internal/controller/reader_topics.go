@@ -102,7 +102,12 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 
 // identify writes an id into a topic's znode. An old tool that adds partitions drops the id, and then the topic gets its own back.
 func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.Topic, rewritten bool) (err error) {
-	if id, known := planner.LastID(t.Name); known && rewritten {
+	id, known := planner.LastID(t.Name)
+	if !known && rewritten && r.topicID != nil { // it was dropped before this term
+		id = r.topicID(t.Name, len(t.Partitions))
+		known = id != [16]byte{}
+	}
+	if known && rewritten {
 		t.ID = id
 	} else if t.ID, err = znode.NewID(rand.Reader); err != nil {
 		return err

@@ -1,17 +1,25 @@
 # ARGS passes flags to the command behind a target: make test ARGS='-run Failover'.
 ARGS ?=
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 INSTALL := integration/tools/install
 # One setting for build, lint and tests, so that they share the build cache.
 export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build
-.PHONY: help build run test tools kafka-3.9 lint bench bench-failover bench-commits sim chaos clean
+.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim chaos clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/klamm
 	go build -o bin/klamm ./cmd/klamm
+
+install: ## Put klamm where go install puts programs
+	CGO_ENABLED=0 go install -trimpath ./cmd/klamm
+
+dist: ## Write archives for Linux and macOS, with checksums, into dist
+	@cmd/klamm/packaging/dist.sh '$(DIST)' $(PLATFORMS)
 
 # If set-up fails, klamm dev may still find a ZooKeeper, or says how to get one.
 run: build ## Start ZooKeeper and three brokers on this machine
@@ -20,7 +28,7 @@ run: build ## Start ZooKeeper and three brokers on this machine
 
 # Tests that lack a program skip, and the run ends by naming them.
 test: ## Run every test, installing what they need
-	@-$(INSTALL)-programs.sh javac kcat strace pip npm apt-lists
+	@-$(INSTALL)-programs.sh javac kcat strace pip npm chromium apt-lists
 	@-$(MAKE) --no-print-directory tools
 	@-integration/groups/install-clients.sh
 	@go run ./integration/tools/runtests $(ARGS)
@@ -49,6 +57,9 @@ bench-failover: kafka-3.9 ## Measure how long writes stall when a leader is kill
 bench-commits: kafka-3.9 ## Measure offset commits beside Apache Kafka 3.9
 	go run ./integration/groups/bench $(ARGS)
 
+bench-scrape: kafka-3.9 ## Measure a scrape of one broker with 10,000 partitions
+	go test ./integration/observe -run '^$$' -bench Scrape -benchtime 10x $(ARGS)
+
 sim: ## Run the simulators over many seeds
 	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
@@ -56,5 +67,5 @@ sim: ## Run the simulators over many seeds
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)
 
-clean: ## Remove bin
-	rm -rf bin
+clean: ## Remove bin and dist
+	rm -rf bin dist

@@ -246,13 +246,14 @@ func (a *assembly) serve(context.Context) error {
 	})
 	a.every(time.Minute, fetches.Sweep)
 
-	a.server.Serve(api.Routes(api.Parts{
+	parts := api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Usable: a.secured.check, Logger: a.logger},
-	}))
+	}
+	a.server.Serve(a.observed(parts, api.Routes(parts)))
 	// These two close first. The registration goes before the port does, or peers
 	// would take the closed port for a crash.
 	a.onClose(a.server.Close)
@@ -279,7 +280,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.onClose(followers.Close)
 	host := &partition.Host{
 		BrokerID: a.id, MaxLag: s.Millis("replica.lag.time.max.ms"), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
-		Now: func() time.Duration { return time.Since(began) },
+		Now: func() time.Duration { return time.Since(began) }, CountTraffic: a.web != nil,
 	}
 	replicas := replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/web"
 )
 
 // firstImageWait bounds how long Start waits for the controller. A broker whose
@@ -26,6 +27,8 @@ const firstImageWait = 30 * time.Second
 type Broker struct {
 	logger zerolog.Logger
 	failed chan error
+	// web is nil without klamm.http.address.
+	web *web.Server
 	// handOver moves this broker's leadership to others.
 	handOver func(context.Context) error
 	// closers stop the parts, last first.
@@ -43,7 +46,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 	}
 	b := &Broker{logger: logger, failed: make(chan error, 1)}
 	a := assembly{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
-	for _, step := range []func(context.Context) error{a.connect, a.secure, a.loadAccess, a.openLogsAfterAnyRestore, a.listen, a.join, a.serve} {
+	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.secure, a.loadAccess, a.openLogsAfterAnyRestore, a.listen, a.join, a.serve} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, b.close())
 		}
@@ -76,6 +79,9 @@ func (b *Broker) fail(cause error) {
 // When ctx ends it gives up the hand-over, but still does the rest.
 func (b *Broker) Shutdown(ctx context.Context) error {
 	b.shutdown.Do(func() {
+		if b.web != nil {
+			b.web.Stopping()
+		}
 		if err := b.handOver(ctx); err != nil {
 			b.logger.Warn().Err(err).Msg("stopping without handing over every partition")
 		}

@@ -19,6 +19,7 @@ type office struct {
 	logger  zerolog.Logger
 	term    int64
 	running atomic.Pointer[controller.Controller]
+	unclean atomic.Int64
 }
 
 // incumbent is nil unless a term is under way.
@@ -63,7 +64,7 @@ func (o *office) follow(ctx context.Context, s *session.Session, seat membership
 	logger.Info().Msg("elected controller")
 	o.term = seat.Term
 	o.running.Store(controller.Start(ctx, controller.Options{
-		Session: s, EpochVersion: seat.EpochVersion, Plan: config, ControlPlane: o.options.ControlPlaneListener, Logger: logger,
+		Session: s, EpochVersion: seat.EpochVersion, Plan: config, ControlPlane: o.options.ControlPlaneListener, Logger: logger, UncleanElections: &o.unclean,
 		Dial: func(e znode.Endpoint) controller.Peer { return o.options.Dial(Endpoint(e)) }, TopicID: o.options.TopicID,
 	}))
 }

@@ -33,6 +33,9 @@ variables meant for another cluster do no harm.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options.KeepBrokerCount = !cmd.Flags().Changed("brokers")
+			if cmd.Flags().Changed("port") && !cmd.Flags().Changed("http-port") {
+				options.HTTPPort = 0 // a second cluster, which the first must not block
+			}
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
 			return dev.Run(ctx, options, cmd.OutOrStdout())
@@ -42,6 +45,7 @@ variables meant for another cluster do no harm.`,
 	flags.IntVar(&options.Brokers, "brokers", 3, "how many brokers; a folder used before keeps its number")
 	flags.StringVar(&options.Dir, "dir", ".data", "the `folder` for data, settings and logs")
 	flags.IntVar(&options.Port, "port", 9092, "the first broker's port; the others follow it")
+	flags.IntVar(&options.HTTPPort, "http-port", 9192, "the first broker's port for the console and metrics; 0, or --port alone, takes free ones")
 	flags.IntVar(&options.ZooKeeperPort, "zookeeper-port", 2181, "ZooKeeper's port")
 	flags.StringArrayVar(&options.Overrides, "override", nil, "a setting for every broker, as `key=value`; may be repeated")
 	return cmd

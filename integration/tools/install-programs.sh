@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: install-programs.sh PROGRAM...
-# Installs those of java, javac, mvn, kcat, strace, pip and npm that are missing,
+# Installs those of java, javac, mvn, kcat, strace, pip, npm and chromium that are missing,
 # with apt or Homebrew. Fails, naming them, if some are still missing afterwards.
 # "apt-lists" stands for apt's package lists, where there is an apt.
 set -u
@@ -52,6 +52,7 @@ with_brew() {
 		mvn) brew install maven ;;
 		pip) brew install python ;;
 		npm) brew install node ;;
+		chromium) ;; # Homebrew has none that is signed
 		strace) [ "$(uname)" != Linux ] || brew install strace ;;
 		*) brew install "$program" ;;
 		esac

@@ -16,6 +16,9 @@ import (
 func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.Records {
 	records := make([]server.Records, 0, len(f.session.work))
 	for _, e := range f.session.work {
+		if e.partition != nil {
+			e.partition.CountFetch(f.reader, e.result.Len(), e.err)
+		}
 		out, data := f.describe(e)
 		now := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
 		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && e.preferred == metadata.NoBroker && now == e.sent {

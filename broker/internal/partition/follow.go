@@ -59,6 +59,7 @@ func (p *Partition) Replicate(asked Position, answer Replication) error {
 		if err := p.log.AppendAsFollower(records); err != nil {
 			return err
 		}
+		p.traffic.add(ReplicationBytesIn, len(records))
 	}
 	if mark := min(answer.HighWatermark, p.log.EndOffset()); mark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(mark)

@@ -38,6 +38,8 @@ type Host struct {
 	Alive func(broker int32) bool
 	// Proposed says that the partition has a Proposal to be sent to the controller.
 	Proposed func(*Partition)
+	// CountTraffic has each partition count what it carries.
+	CountTraffic bool
 }
 
 // State is what the controller says of a partition.
@@ -66,6 +68,8 @@ type Partition struct {
 	host *Host
 	log  *log.Log
 	role atomic.Pointer[role]
+	// traffic is nil unless the host counts it.
+	traffic *traffic
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
@@ -77,6 +81,9 @@ type Partition struct {
 // New returns a replica that neither leads nor follows yet.
 func New(host *Host, l *log.Log, minISR int) *Partition {
 	p := &Partition{host: host, log: l, minISR: minISR}
+	if host.CountTraffic {
+		p.traffic = new(traffic)
+	}
 	p.role.Store(&role{leader: NoLeader, leaderEpoch: NoEpoch})
 	return p
 }

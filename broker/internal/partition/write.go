@@ -34,6 +34,14 @@ type Written struct {
 
 // Append validates a write outside the lock and appends it.
 func (p *Partition) Append(w Write) (Written, error) {
+	written, err := p.append(w)
+	if p.traffic != nil {
+		p.traffic.appended(len(w.Records), written, err)
+	}
+	return written, err
+}
+
+func (p *Partition) append(w Write) (Written, error) {
 	if err := p.role.Load().leadsSince(w.LeaderEpoch); err != nil {
 		return Written{}, err
 	}

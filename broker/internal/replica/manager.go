@@ -94,7 +94,8 @@ func (m *Manager) Get(id log.TopicPartition) (*partition.Partition, error) {
 	return nil, kerr.UnknownTopicOrPartition
 }
 
-func (m *Manager) all() []*partition.Partition {
+// All returns the local replicas, in no order.
+func (m *Manager) All() []*partition.Partition {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return slices.Collect(maps.Values(m.partitions))
@@ -102,7 +103,7 @@ func (m *Manager) all() []*partition.Partition {
 
 // Tick has every leader check for lagging followers.
 func (m *Manager) Tick() {
-	for _, p := range m.all() {
+	for _, p := range m.All() {
 		p.Tick()
 	}
 }
@@ -110,7 +111,7 @@ func (m *Manager) Tick() {
 // Reconfigure applies a topic's current settings, or every topic's for "".
 func (m *Manager) Reconfigure(topic string) {
 	m.options.Logs.Reconfigure(topic)
-	for _, p := range m.all() {
+	for _, p := range m.All() {
 		if name := p.ID().Topic; topic == "" || topic == name {
 			p.SetMinISR(m.options.Configs.Topic(name).MinInsyncReplicas)
 		}

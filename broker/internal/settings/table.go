@@ -60,7 +60,7 @@ func (d *setting) has(t traits) bool { return d.traits&t != 0 }
 
 // The table: every broker setting of Kafka 3.9, and klamm's own.
 var (
-	brokerSections = slices.Concat(honouredSections, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
+	brokerSections = slices.Concat(honouredSections, httpSections, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
 	brokerSettings = index(brokerSections)
 )
 

@@ -11,6 +11,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -44,6 +45,8 @@ type Options struct {
 	Logger       zerolog.Logger
 	// TopicID, if not nil, returns the id under which this broker knows a topic, or zero.
 	TopicID func(topic string, partitions int) [16]byte
+	// UncleanElections is raised by each one.
+	UncleanElections *atomic.Int64
 }
 
 // Controller is one term.
@@ -54,6 +57,8 @@ type Controller struct {
 	events chan event
 	stop   context.CancelFunc
 	done   chan struct{}
+
+	unclean *atomic.Int64
 }
 
 // event is a request or a broker's answer, waiting for its turn in the loop.
@@ -72,7 +77,7 @@ type outcome struct {
 // Start begins a term that lasts until Stop, the session's end or the next election.
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
-	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{})}
+	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), logger: c.logger}
 	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
 	go func() {
@@ -197,6 +202,7 @@ func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects p
 }
 
 func (c *Controller) report(effects plan.Effects) {
+	c.unclean.Add(int64(effects.UncleanElections))
 	for _, warning := range effects.Warnings[:min(len(effects.Warnings), maxWarnings)] {
 		c.logger.Warn().Msg(warning)
 	}

@@ -52,6 +52,7 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 	case ordered || (heard == len(candidates) && !r.state.Restored && p.config.UncleanElection(r.topic.name)):
 		p.warn("unclean election: broker %d leads %s although only %d of %d replicas showed their logs; acknowledged writes may be lost",
 			best, r, heard, len(r.Replicas))
+		p.step.UncleanElections++
 	default:
 		p.step.retry = true
 		return

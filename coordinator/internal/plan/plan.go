@@ -83,6 +83,8 @@ type Effects struct {
 	Messages []Message
 	// Warnings are for the operator.
 	Warnings []string
+	// UncleanElections counts the leaders that may lack acknowledged writes.
+	UncleanElections int
 }
 
 // Writes go to ZooKeeper in the order of the fields. A crash between any two leaves a state that the next controller can finish.

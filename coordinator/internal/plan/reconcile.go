@@ -87,6 +87,7 @@ func (p *Planner) electUnclean(r *partition, state znode.State, ordered bool) zn
 		return state
 	}
 	p.warn("unclean election: broker %d leads %s although only %v were in sync; acknowledged writes may be lost", candidates[0], r, state.ISR)
+	p.step.UncleanElections++
 	state.Leader, state.ISR, state.Recovering = candidates[0], []int32{candidates[0]}, true
 	return state
 }

@@ -29,6 +29,7 @@ type Options struct {
 	Brokers         int
 	KeepBrokerCount bool // a folder used before decides the number, not Brokers
 	Port            int  // of the first broker
+	HTTPPort        int  // likewise; 0 takes free ones
 	ZooKeeperPort   int
 	Overrides       []string // key=value
 }
@@ -90,6 +91,9 @@ func (c *cluster) start(ctx context.Context, install zkserver.Install) (err erro
 	defer cancel()
 	c.zooKeeper, err = zkserver.Start(ctx, install, zkserver.Config{Dir: c.plan.zooKeeperDir(), Port: c.plan.ZooKeeperPort, Tick: 500 * time.Millisecond})
 	if err != nil {
+		return err
+	}
+	if err := c.plan.chooseHTTPPorts(); err != nil {
 		return err
 	}
 	for id := 1; id <= c.plan.Brokers; id++ {

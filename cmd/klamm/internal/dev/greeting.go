@@ -17,18 +17,19 @@ func (c *cluster) greet(install zkserver.Install) {
 	var greeting strings.Builder
 	greeting.WriteString("\n")
 	table := tabwriter.NewWriter(&greeting, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "  ZooKeeper\t%s\tpid %d\t%s\n", c.zooKeeper.Addr(), c.zooKeeper.Pid(), shown(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
+	fmt.Fprintf(table, "  ZooKeeper\t%s\t\tpid %d\t%s\n", c.zooKeeper.Addr(), c.zooKeeper.Pid(), shown(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
 	var addrs []string
 	for _, b := range c.brokers {
-		fmt.Fprintf(table, "  broker %d\t%s\tpid %d\t%s\n", b.id, b.addr, b.Pid(), shown(b.logPath))
+		fmt.Fprintf(table, "  broker %d\t%s\t%s\tpid %d\t%s\n", b.id, b.addr, c.plan.consoleURL(b.id), b.Pid(), shown(b.logPath))
 		addrs = append(addrs, b.addr)
 	}
 	_ = table.Flush() // into memory
 
 	heading, commands := commandsToTry(install, strings.Join(addrs, ","))
 	fmt.Fprintf(&greeting, "\n%s\n\n  %s\n\n", heading, strings.Join(commands, "\n  "))
+	fmt.Fprintf(&greeting, "The console is at %s\n", c.plan.consoleURL(1))
 	if len(c.brokers) > 1 {
-		fmt.Fprintf(&greeting, "To watch a failover: kill -9 %d\n", c.brokers[0].Pid())
+		fmt.Fprintf(&greeting, "To watch a failover: kill -9 %d\n", c.brokers[len(c.brokers)-1].Pid())
 	}
 	greeting.WriteString("The cluster is ready. Ctrl-C stops it.\n")
 	fmt.Fprint(c.out, greeting.String())

@@ -22,7 +22,7 @@ var reserved = map[string]string{
 	"broker.id": "--brokers", "node.id": "--brokers",
 	"listeners": "--port", "advertised.listeners": "--port",
 	"log.dirs": "--dir", "log.dir": "--dir",
-	"zookeeper.connect": "--zookeeper-port",
+	"zookeeper.connect": "--zookeeper-port", "klamm.http.address": "--http-port",
 }
 
 // replicaCounts are settings that would make a small cluster wait for brokers it
@@ -39,6 +39,8 @@ type plan struct {
 	Options
 	shared map[string]string // the settings that all brokers have in common
 	notes  []string
+	// httpAddrs are by broker id, once chosen.
+	httpAddrs map[int]string
 }
 
 func newPlan(options Options) (p plan, err error) {
@@ -74,6 +76,11 @@ func (p *plan) checkFlags(givenDir string) error {
 		return fmt.Errorf("--zookeeper-port is %d; it must be from 1 to 65535", p.ZooKeeperPort)
 	case p.ZooKeeperPort >= p.Port && p.ZooKeeperPort <= lastPort:
 		return fmt.Errorf("--zookeeper-port is %d, but the brokers take %d to %d; choose one outside those", p.ZooKeeperPort, p.Port, lastPort)
+	case p.HTTPPort < 0 || p.HTTPPort > 65536-p.Brokers:
+		return fmt.Errorf("--http-port is %d; for %s it must be from 0 to %d", p.HTTPPort, count(p.Brokers, "broker"), 65536-p.Brokers)
+	case p.HTTPPort > 0 && (p.takesForHTTP(p.Port) || p.takesForHTTP(lastPort) || p.takesForHTTP(p.ZooKeeperPort)):
+		return fmt.Errorf("--http-port takes %d to %d, but the brokers take %d to %d and ZooKeeper %d; choose one clear of those",
+			p.HTTPPort, p.HTTPPort+p.Brokers-1, p.Port, lastPort, p.ZooKeeperPort)
 	case givenDir == "":
 		return errors.New("--dir is empty; it must name a folder")
 	case strings.Contains(p.Dir, ","):
@@ -127,6 +134,7 @@ func (p *plan) settings(id int) map[string]string {
 	settings["broker.id"] = strconv.Itoa(id)
 	settings["listeners"] = "PLAINTEXT://" + p.brokerAddr(id)
 	settings["log.dirs"] = p.dataDir(id)
+	settings["klamm.http.address"] = p.httpAddrs[id]
 	return settings
 }
 
@@ -135,8 +143,38 @@ func (p *plan) checkPorts() error {
 	problems := []error{checkPort(p.ZooKeeperPort, "ZooKeeper", "--zookeeper-port")}
 	for id := 1; id <= p.Brokers; id++ {
 		problems = append(problems, checkPort(p.Port+id-1, fmt.Sprintf("broker %d", id), "--port"))
+		if p.HTTPPort > 0 {
+			problems = append(problems, checkPort(p.HTTPPort+id-1, fmt.Sprintf("the console of broker %d", id), "--http-port"))
+		}
 	}
 	return errors.Join(problems...)
+}
+
+func (p *plan) takesForHTTP(port int) bool { return port >= p.HTTPPort && port < p.HTTPPort+p.Brokers }
+
+// chooseHTTPPorts is called just before the brokers start, while a free port is still free.
+func (p *plan) chooseHTTPPorts() error {
+	p.httpAddrs = map[int]string{}
+	for id := 1; id <= p.Brokers; id++ {
+		if p.HTTPPort > 0 {
+			p.httpAddrs[id] = loopback(p.HTTPPort + id - 1)
+			continue
+		}
+		held, err := net.Listen("tcp", loopback(0))
+		if err != nil {
+			return fmt.Errorf("no free port for the console of broker %d: %w", id, err)
+		}
+		defer held.Close()
+		p.httpAddrs[id] = held.Addr().String()
+	}
+	return nil
+}
+
+func (p *plan) consoleURL(id int) string {
+	if strings.EqualFold(p.shared["klamm.http.ssl.enable"], "true") {
+		return "https://" + p.httpAddrs[id]
+	}
+	return "http://" + p.httpAddrs[id]
 }
 
 func checkPort(port int, owner, flag string) error {

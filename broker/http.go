@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/api"
+	"github.com/klamm/klamm/broker/internal/console"
+	"github.com/klamm/klamm/broker/internal/metrics"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/broker/internal/web"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/broker/security"
+)
+
+// openHTTP comes first, so that health checks are answered while the logs are recovered.
+func (a *assembly) openHTTP(context.Context) (err error) {
+	s := a.settings
+	config := web.Config{
+		Address: s.String("klamm.http.address"), Profiler: s.Bool("klamm.http.pprof.enable"), Logger: a.logger,
+		Username: s.String("klamm.http.username"), Password: s.String("klamm.http.password"),
+	}
+	if config.Address == "" {
+		return nil
+	}
+	if config.TLS, err = httpTLS(s, a.logger); err != nil {
+		return err
+	}
+	if a.web, err = web.Listen(config); err != nil {
+		return err
+	}
+	a.onClose(a.web.Close)
+	a.logger.Info().Str("url", a.web.URL()).Msg("serving metrics, health and the console")
+	secured := slices.ContainsFunc(s.Listeners(), func(l settings.Listener) bool { return l.Protocol != "PLAINTEXT" })
+	if secured && config.Password == "" {
+		a.logger.Warn().Msg("logins and ACLs do not apply to the HTTP port: without klamm.http.password, whoever reaches it sees every topic, group and znode")
+	}
+	return nil
+}
+
+// httpTLS returns nil for plain HTTP. A key store that changes is read again at the next handshake.
+func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
+	own := security.Store{
+		Location: s.String("klamm.http.ssl.keystore.location"),
+		Password: s.String("klamm.http.ssl.keystore.password"), KeyPassword: s.String("klamm.http.ssl.key.password"),
+	}
+	if !s.Bool("klamm.http.ssl.enable") {
+		if own.Location != "" && !s.IsSet("klamm.http.ssl.enable") {
+			return nil, errors.New("klamm.http.ssl.keystore.location is set, but the port would be plain HTTP: set klamm.http.ssl.enable")
+		}
+		return nil, nil
+	}
+	stores := security.ReadTLS(s.String)
+	if stores.Trust = (security.Store{}); own.Location != "" {
+		stores.Keys = own
+	}
+	var loaded security.Reloader[*tls.Config]
+	current := func() (*tls.Config, error) {
+		return loaded.Get(nil, stores.Files(), func() (*tls.Config, error) { return stores.Server("none") })
+	}
+	if _, err := current(); err != nil {
+		return nil, fmt.Errorf("klamm.http.ssl.enable needs klamm.http.ssl.keystore.location or the broker's key store: %w", err)
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		config, err := current()
+		if err != nil {
+			logger.Error().Err(err).Msg("cannot load the HTTP port's changed key store; it goes on as it was")
+		}
+		return config, nil
+	}}, nil
+}
+
+// observed times the routes and shows the parts on the HTTP port, if there is one.
+func (a *assembly) observed(parts api.Parts, routes []server.Route) []server.Route {
+	if a.web == nil {
+		return routes
+	}
+	listener := a.settings.InterBrokerListener()
+	cluster := &survey.Survey{
+		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
+		Listener: listener,
+		Dial: func(address string) survey.Peer {
+			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), survey.Patience).With(a.secured.credentials(listener))
+		},
+	}
+	sources := metrics.Sources{
+		Survey: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
+		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperConnected: a.zooKeeper.Connected,
+	}
+	a.web.Attach(&web.Broker{
+		Survey: cluster, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
+		Console: console.New(a.clusterID, cluster, a.zooKeeper),
+	})
+	a.onClose(cluster.Close)
+	a.onClose(a.web.Detach)
+	return routes
+}

@@ -1,0 +1,87 @@
+// Package console serves the read-only web console: the files in assets, and the JSON
+// under /api that they draw.
+//
+// It reads no record and no broker setting, and znodes only with their secrets hidden.
+// However many people watch, the cluster is asked once for all. A handler is safe
+// for concurrent use.
+package console
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/http"
+	"strings"
+
+	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/coordinator"
+)
+
+//go:embed assets
+var embedded embed.FS
+
+var errNotFound = errors.New("not found")
+
+// ZooKeeper is the broker's connection to it.
+type ZooKeeper interface {
+	Znode(ctx context.Context, path string) (coordinator.Znode, error)
+	Connected(context.Context) bool
+}
+
+type console struct {
+	clusterID string
+	survey    *survey.Survey
+	zooKeeper ZooKeeper
+
+	clusters shared[clusterView]
+	groups   shared[groupsFound]
+}
+
+// New returns the console's handler.
+func New(clusterID string, s *survey.Survey, zooKeeper ZooKeeper) http.Handler {
+	c := &console{clusterID: clusterID, survey: s, zooKeeper: zooKeeper}
+	c.clusters.find, c.groups.find = c.findCluster, c.findGroups
+	assets, _ := fs.Sub(embedded, "assets") // the name is valid
+	mux := http.NewServeMux()
+	mux.Handle("/", http.FileServerFS(assets))
+	mux.Handle("/api/cluster", asJSON(func(r *http.Request) (clusterView, error) { return c.clusters.get(r.Context()), nil }))
+	mux.Handle("/api/topic", asJSON(c.topic))
+	mux.Handle("/api/groups", asJSON(c.groupList))
+	mux.Handle("/api/group", asJSON(c.group))
+	mux.Handle("/api/znode", asJSON(c.znode))
+	return mux
+}
+
+func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch found, err := view(r); {
+		case errors.Is(err, errNotFound), errors.Is(err, coordinator.ErrNoZnode):
+			http.Error(w, err.Error(), http.StatusNotFound)
+		case errors.Is(err, coordinator.ErrZnodePath):
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(found) // the browser has gone
+		}
+	})
+}
+
+func (c *console) znode(r *http.Request) (coordinator.Znode, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), survey.Patience)
+	defer cancel()
+	return c.zooKeeper.Znode(ctx, r.URL.Query().Get("path"))
+}
+
+// gaps says what a view lacks, one line for each broker that failed.
+func gaps(what string, err error) (lines []string) {
+	if err != nil {
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			lines = append(lines, what+" are missing from "+line)
+		}
+	}
+	return lines
+}

@@ -1,0 +1,147 @@
+// Package metrics writes a broker's state for Prometheus, under the names that Strimzi's
+// dashboards and kafka_exporter use. Names of our own start with klamm_.
+//
+// Each fact about the cluster comes from one broker, so that sums over brokers are
+// right: a partition's from its leader, a group's from its coordinator, the rest from
+// the controller. Series are streamed as they are read, since building and sorting
+// them first, as the usual library does, costs memory in step with the partitions.
+// Everything is safe for concurrent use.
+package metrics
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/survey"
+)
+
+// Sources are the parts of a broker that have something to report.
+type Sources struct {
+	Survey             *survey.Survey
+	Requests           *Requests
+	Connections        func() server.Stats
+	IsController       func() bool
+	UncleanElections   func() int64
+	ZooKeeperConnected func(context.Context) bool
+}
+
+// Write writes every metric. It fails only if out does.
+func (s Sources) Write(ctx context.Context, out io.Writer) error {
+	p := &page{out: bufio.NewWriterSize(out, 64<<10)}
+	// The groups wait for ZooKeeper and other brokers, so they are read meanwhile.
+	var groups []survey.Group
+	surveyed := make(chan error)
+	go func() {
+		var err error
+		groups, err = s.Survey.Groups(ctx, []int32{s.Survey.BrokerID})
+		surveyed <- err
+	}()
+
+	image, controller := s.Survey.Metadata.Image(), s.IsController()
+	topics := s.Survey.Topics(image)
+	p.gauge("kafka_controller_kafkacontroller_activecontrollercount", "1 if this broker is the controller.").int("", oneIf(controller))
+	p.counter("kafka_controller_controllerstats_uncleanleaderelections_total", "Leaders chosen here that may have lacked acknowledged writes.").int("", s.UncleanElections())
+	p.gauge("klamm_zookeeper_connected", "1 if this broker is connected to ZooKeeper.").int("", oneIf(s.ZooKeeperConnected(ctx)))
+	writeControllerTotals(p, image, topics, controller)
+	if controller {
+		s.writeCluster(p, image, topics)
+	}
+	writePartitions(p, topics, s.Survey.BrokerID, controller)
+	writeTraffic(p, s.Survey.Traffic())
+	s.writeLogDirs(p)
+	writeConnections(p, s.Connections())
+	s.Requests.write(p)
+	writeProcess(p)
+
+	err := <-surveyed
+	writeGroups(p, groups)
+	p.gauge("klamm_group_metrics_complete", "0 if ZooKeeper or a broker did not answer, so that group series are missing.").int("", oneIf(err == nil))
+	return p.out.Flush()
+}
+
+// writeControllerTotals gives zeros on other brokers, as Kafka does.
+func writeControllerTotals(p *page, image *metadata.Image, topics []survey.Topic, controller bool) {
+	var partitions, offline, misled int64
+	for _, topic := range topics {
+		for _, state := range topic.Partitions {
+			partitions++
+			offline += oneIf(state.Leaderless())
+			misled += oneIf(!state.Leaderless() && !ledByPreferred(&state))
+		}
+	}
+	const prefix = "kafka_controller_kafkacontroller_"
+	here := oneIf(controller)
+	p.gauge(prefix+"activebrokercount", "Live brokers.").int("", here*int64(len(image.Brokers)))
+	p.gauge(prefix+"globaltopiccount", "Topics in the cluster.").int("", here*int64(len(topics)))
+	p.gauge(prefix+"globalpartitioncount", "Partitions in the cluster.").int("", here*partitions)
+	p.gauge(prefix+"offlinepartitionscount", "Partitions without a leader.").int("", here*offline)
+	p.gauge(prefix+"preferredreplicaimbalancecount", "Partitions that another than their first replica leads.").int("", here*misled)
+}
+
+func (s Sources) writeCluster(p *page, image *metadata.Image, topics []survey.Topic) {
+	p.gauge("kafka_brokers", "Live brokers.").int("", int64(len(image.Brokers)))
+	p.gauge("kafka_broker_info", "A live broker, with its inter-broker address.")
+	for _, b := range image.Brokers {
+		p.int(label("address", b.Endpoints[s.Survey.Listener].Address()).and("id", strconv.Itoa(int(b.ID))), 1)
+	}
+	p.gauge("kafka_topic_partitions", "Partitions of a topic.")
+	for _, topic := range topics {
+		p.int(label("topic", topic.Name), int64(len(topic.Partitions)))
+	}
+}
+
+var flowFamilies = [len(partition.Traffic{})]struct{ name, help string }{
+	partition.RecordsIn:           {"messagesin", "Records appended as leader."},
+	partition.BytesIn:             {"bytesin", "Bytes appended as leader."},
+	partition.BytesOut:            {"bytesout", "Bytes of records sent to consumers."},
+	partition.ReplicationBytesIn:  {"replicationbytesin", "Bytes copied from leaders."},
+	partition.ReplicationBytesOut: {"replicationbytesout", "Bytes of records sent to followers."},
+	partition.Produces:            {"totalproducerequests", "Writes to a local replica."},
+	partition.FailedProduces:      {"failedproducerequests", "Writes that a local replica refused."},
+	partition.Fetches:             {"totalfetchrequests", "Reads of a local replica."},
+	partition.FailedFetches:       {"failedfetchrequests", "Reads that a local replica refused."},
+}
+
+func writeTraffic(p *page, traffic map[string]partition.Traffic) {
+	topics := slices.Sorted(maps.Keys(traffic))
+	for flow, family := range flowFamilies {
+		p.counter("kafka_server_brokertopicmetrics_"+family.name+"_total", family.help)
+		for _, topic := range topics {
+			p.int(label("topic", topic), traffic[topic][flow])
+		}
+	}
+}
+
+func (s Sources) writeLogDirs(p *page) {
+	dirs := s.Survey.Logs.Dirs()
+	var offline int64
+	p.gauge("klamm_log_dir_size_bytes", "Size of the file system that holds a log dir.")
+	for _, dir := range dirs {
+		if offline += oneIf(dir.Err != nil); dir.Err == nil {
+			p.int(label("dir", dir.Path), dir.TotalBytes)
+		}
+	}
+	p.gauge("klamm_log_dir_free_bytes", "Room left for a log dir.")
+	for _, dir := range dirs {
+		if dir.Err == nil {
+			p.int(label("dir", dir.Path), dir.UsableBytes)
+		}
+	}
+	p.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log dirs that have failed.").int("", offline)
+}
+
+func writeConnections(p *page, stats server.Stats) {
+	p.untyped("kafka_server_socket_server_metrics_connection_count", "Open connections.")
+	for _, listener := range slices.Sorted(maps.Keys(stats.Open)) {
+		p.int(label("listener", listener), int64(stats.Open[listener]))
+	}
+	p.counter("klamm_connections_refused_total", "Connections closed because a limit was reached.").int("", int64(stats.Refused))
+	p.counter("klamm_failed_logins_total", "Clients that failed to authenticate.").int("", int64(stats.FailedLogins))
+}

@@ -1,0 +1,68 @@
+package partition
+
+import "sync/atomic"
+
+// Flow is one thing that a partition counts.
+type Flow int
+
+// The flows. Produces and fetches count once for each partition that a request names.
+const (
+	RecordsIn Flow = iota
+	BytesIn
+	BytesOut
+	ReplicationBytesIn
+	ReplicationBytesOut
+	Produces
+	FailedProduces
+	Fetches
+	FailedFetches
+	flows
+)
+
+// Traffic holds a count for each Flow.
+type Traffic [flows]int64
+
+// traffic is what a partition has carried since it was last asked. Its own counters
+// spare requests for different partitions a shared cache line.
+type traffic [flows]atomic.Int64
+
+func (t *traffic) add(flow Flow, n int) {
+	if t != nil && n != 0 {
+		t[flow].Add(int64(n))
+	}
+}
+
+func (t *traffic) appended(bytes int, written Written, err error) {
+	switch t.add(Produces, 1); {
+	case err != nil:
+		t.add(FailedProduces, 1)
+	case !written.Duplicate:
+		t.add(BytesIn, bytes)
+		t.add(RecordsIn, int(written.LastOffset-written.FirstOffset+1))
+	}
+}
+
+// CountFetch counts the answer to a fetch, which may have read many times while it waited.
+func (p *Partition) CountFetch(reader Reader, bytes int, err error) {
+	if p.traffic == nil {
+		return
+	}
+	switch p.traffic.add(Fetches, 1); {
+	case err != nil:
+		p.traffic.add(FailedFetches, 1)
+	case reader.IsFollower():
+		p.traffic.add(ReplicationBytesOut, bytes)
+	default:
+		p.traffic.add(BytesOut, bytes)
+	}
+}
+
+// DrainTraffic adds to total what the partition has carried since the last call.
+func (p *Partition) DrainTraffic(total *Traffic) {
+	if p.traffic == nil {
+		return
+	}
+	for flow := range total {
+		total[flow] += p.traffic[flow].Swap(0)
+	}
+}

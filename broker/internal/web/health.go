@@ -1,0 +1,71 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/survey"
+)
+
+const risksShown = 20
+
+// notReady does not look at ZooKeeper: leaders serve without it, and its outage
+// would otherwise take every broker out of service at once.
+func (s *Server) notReady(b *Broker) (why string) {
+	switch {
+	case s.stopping.Load():
+		return "stopping"
+	case b.Survey.Metadata.Image().Broker(b.Survey.BrokerID) == nil:
+		return "the controller has not counted this broker in: check that it can reach the advertised address"
+	default:
+		return ""
+	}
+}
+
+func (s *Server) ready(w http.ResponseWriter, _ *http.Request, b *Broker) {
+	if why := s.notReady(b); why != "" {
+		refuse(w, why)
+		return
+	}
+	fmt.Fprintln(w, "ready")
+}
+
+func (s *Server) safeToStop(w http.ResponseWriter, r *http.Request, b *Broker) {
+	allow := r.URL.Query().Get("allow")
+	switch why := s.notReady(b); {
+	case allow != "" && allow != "unavoidable":
+		http.Error(w, "allow must be unavoidable, or be left out", http.StatusBadRequest)
+		return
+	case why != "":
+		refuse(w, "cannot tell: "+why)
+		return
+	case !b.ZooKeeperConnected(r.Context()):
+		refuse(w, "not safe: ZooKeeper is out of reach, so no partition could get a new leader")
+		return
+	case b.Survey.Metadata.Image().Controller == metadata.NoBroker:
+		refuse(w, "not safe: there is no controller, so no partition could get a new leader")
+		return
+	}
+	risks := b.Survey.RisksOfStopping()
+	if allow != "" {
+		risks = slices.DeleteFunc(risks, survey.Risk.Unavoidable)
+	}
+	if len(risks) == 0 {
+		fmt.Fprintln(w, "safe to stop")
+		return
+	}
+	lines := []string{fmt.Sprintf("not safe: without broker %d, these partitions would be under their minimum ISR", b.Survey.BrokerID)}
+	for _, risk := range risks[:min(len(risks), risksShown)] {
+		lines = append(lines, "  "+risk.String())
+	}
+	if more := len(risks) - risksShown; more > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more", more))
+	}
+	if slices.ContainsFunc(risks, survey.Risk.Unavoidable) {
+		lines = append(lines, "Waiting does not help a partition that needs all its replicas. Give it more, or pass over it with ?allow=unavoidable")
+	}
+	refuse(w, strings.Join(lines, "\n"))
+}

@@ -1,0 +1,3 @@
+// Package observe tests a broker's HTTP port: metrics, health checks, the console in a
+// real browser, and who is let in.
+package observe

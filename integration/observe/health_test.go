@@ -1,0 +1,40 @@
+package observe
+
+import (
+	"net"
+	"net/http"
+	"syscall"
+	"testing"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+func TestHealthWhileZooKeeperIsAway(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Settings: map[string]string{"zookeeper.connection.timeout.ms": "120000"}})
+	b := addBroker(t, c)
+
+	taken, err := net.Listen("tcp", b.Settings[addressKey])
+	harness.Check(t, err)
+	b.Launch()
+	if b.WaitExit() == nil {
+		t.Error("the broker started without its HTTP port")
+	}
+	harness.Check(t, holds(b.Log(), "klamm.http.address", "address already in use"))
+	taken.Close()
+
+	c.ZooKeeper.Signal(0, syscall.SIGSTOP)
+	b.Launch()
+	awaitAnswer(t, b, "/healthz", http.StatusOK)
+	for _, path := range []string{"/readyz", "/safe-to-stop", "/metrics", "/"} {
+		harness.Check(t, answers(http.DefaultClient, urlOf(b)+path, http.StatusServiceUnavailable, "starting"))
+	}
+	c.ZooKeeper.Signal(0, syscall.SIGCONT)
+	awaitAnswer(t, b, "/readyz", http.StatusOK)
+	awaitAnswer(t, b, "/safe-to-stop", http.StatusOK)
+
+	c.ZooKeeper.KillAll()
+	awaitAnswer(t, b, "/safe-to-stop", http.StatusServiceUnavailable, "ZooKeeper is out of reach")
+	harness.Check(t, answers(http.DefaultClient, urlOf(b)+"/readyz", http.StatusOK))
+	harness.Check(t, holds(scrape(t, b), "\nklamm_zookeeper_connected 0\n"))
+}

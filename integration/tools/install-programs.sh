@@ -52,7 +52,7 @@ with_brew() {
 		mvn) brew install maven ;;
 		pip) brew install python ;;
 		npm) brew install node ;;
-		chromium) ;; # Homebrew has none that is signed
+		chromium) ;; # only apt's is known to work
 		strace) [ "$(uname)" != Linux ] || brew install strace ;;
 		*) brew install "$program" ;;
 		esac

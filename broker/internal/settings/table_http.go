@@ -8,7 +8,7 @@ import (
 
 var (
 	httpAddress = rule{
-		words: "host:port, such as 127.0.0.1:8080, or :8080 for every interface",
+		words: "host:port, such as 127.0.0.1:9192, or :9192 for every interface",
 		accept: func(v value) bool {
 			host, port, err := net.SplitHostPort(v.text)
 			_, notPort := strconv.ParseUint(port, 10, 16)

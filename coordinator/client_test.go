@@ -29,6 +29,7 @@ func TestClient(t *testing.T) {
 		"topic writes survive a lost reply":          topicWritesWithLostReplies,
 		"concurrent config edits all count":          concurrentConfigEdits,
 		"config watches see what they were away for": configWatch,
+		"a tree watch outlasts its session":          treeWatch,
 		"ACL watches miss nothing":                   aclWatch,
 		"quotas of a user's clients come and go":     quotaWatch,
 	})

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
@@ -47,8 +46,9 @@ func topicNames(ctx context.Context, client *kgo.Client) (names []string) {
 }
 
 func groupNames(ctx context.Context, client *kgo.Client) []string {
-	listed, _ := kadm.NewClient(client).ListGroups(ctx)
-	return listed.Groups()
+	snapshot, _ := cluster.Read(ctx, client)
+	names, _ := cluster.GroupNames(ctx, client, snapshot.BrokerIDs())
+	return names
 }
 
 func brokerNames(ctx context.Context, client *kgo.Client) (names []string) {

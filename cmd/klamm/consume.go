@@ -43,7 +43,8 @@ partition, %o the offset and %d the time. %v{hex} and %v{base64} encode.`,
 	flags.Lookup("partition").DefValue = ""
 	flags.StringVarP(&consumer.Group, "group", "g", "", "read as a member of this `group`")
 	flags.BoolVar(&consumer.Uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
-	layout := flags.StringP("format", "f", `%v\n`, "the `layout` of each record")
+	layout := flags.StringP("format", "f", `%v\n`, "the `layout` of each record (default '%v\\n')")
+	flags.Lookup("format").DefValue = ""
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("until", "exit")

@@ -33,7 +33,8 @@ func newRootCommand() *cobra.Command {
 		Use:   "klamm",
 		Short: "klamm is a Kafka broker coordinated by ZooKeeper",
 		Example: `  klamm dev                        try it: ZooKeeper and three brokers on this machine
-  klamm broker server.properties   run one broker of a real cluster`,
+  klamm broker server.properties   run one broker of a real cluster
+  klamm status -b kafka1:9092      see how a cluster is doing`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

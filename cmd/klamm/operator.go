@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -25,9 +26,28 @@ const exitTrouble = 3
 // errTrouble ends a command that has printed what is wrong with the cluster or a file.
 var errTrouble = errors.New("trouble was found")
 
+var helpSections = []struct {
+	title    string
+	commands []string
+}{
+	{"Run:", []string{"broker", "dev"}},
+	{"Use:", []string{"topic", "group", "produce", "consume"}},
+	{"Examine:", []string{"status", "doctor", "zk", "dump"}},
+	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "inventory"}},
+}
+
+// addOperatorCommands comes last, as it also sorts the help into sections.
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
 		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand())
+	for _, section := range helpSections {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range root.Commands() {
+			if slices.Contains(section.commands, cmd.Name()) {
+				cmd.GroupID = section.title
+			}
+		}
+	}
 }
 
 // operator is what the commands that talk to brokers share.

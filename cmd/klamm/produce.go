@@ -45,7 +45,8 @@ record that fails, and says how many were written.`,
 	flags.StringVarP(&given.separator, "key-separator", "K", "", "the `text` between each line's key and value, such as : or '\\t'")
 	flags.StringArrayVarP(&given.headers, "header", "H", nil, "a header for all records, as `key=value`; may be repeated")
 	flags.Int32VarP(&producer.Partition, "partition", "p", 0, "write to this `partition`, whatever the key")
-	flags.StringVarP(&given.delimiter, "delimiter", "D", `\n`, "the `text` between records; with '' all input is one")
+	flags.StringVarP(&given.delimiter, "delimiter", "D", `\n`, "the `text` between records; with '' all input is one (default '\\n')")
+	flags.Lookup("delimiter").DefValue = ""
 	flags.BoolVarP(&producer.Tombstones, "tombstones", "Z", false, "send an empty value as null, which deletes the key in a compacted topic")
 	flags.Var(&producer.BatchSize, "batch-size", "the largest batch, before compression (default: the topic's max.message.bytes)")
 	flags.Lookup("batch-size").DefValue = ""

@@ -142,20 +142,27 @@ func TestDevKeepsRecordsThroughFailoverAndRestarts(t *testing.T) {
 	assertGone(t, pids)
 }
 
-func TestDevsCommandsWorkOnOneBroker(t *testing.T) {
-	harness.Kafka39.Launcher(t, "kafka-topics")
+// readmeCommands are those of the README's first screen that follow make run.
+func readmeCommands(t *testing.T) string {
+	readme, err := os.ReadFile(filepath.Join(harness.Root(t), "README.md"))
+	harness.Check(t, err)
+	_, block, _ := strings.Cut(string(readme), "In another terminal:\n\n```sh\n")
+	block, _, _ = strings.Cut(block, "```")
+	return strings.ReplaceAll(block, "bin/klamm", `"$0"`)
+}
+
+func TestDevsAndTheReadmesCommandsWorkOnOneBroker(t *testing.T) {
 	d := newDev(t)
 	p, pids := d.start(d.command("--brokers", "1", "--override", "offsets.topic.replication.factor=3", "--override", "klamm.log.level=error"))
 	assertContains(t, p.Stdout(), "offsets.topic.replication.factor is lowered from 3 to 1")
-	commands := regexp.MustCompile(`(?m)^  .*--bootstrap-server .*$`).FindAllString(p.Stdout(), -1)
-	if len(commands) != 3 {
-		t.Fatalf("want three commands to try:\n%s", p.Stdout())
+	suggested := strings.Join(regexp.MustCompile(`(?m)^  .* -b .*$`).FindAllString(p.Stdout(), -1), "\n")
+	run := func(script string) string {
+		shell := exec.Command("sh", "-ec", script, harness.Binary(t))
+		shell.Env = append(os.Environ(), "KLAMM_BOOTSTRAP_SERVER="+loopback(d.port), "KLAMM_ZOOKEEPER="+loopback(d.zooKeeperPort))
+		return harness.Run(t, shell)
 	}
-	shell := exec.Command("sh", "-ec", strings.Join(commands, "\n")+" --max-messages 1")
-	shell.Dir = harness.Root(t)
-	if got := harness.Run(t, shell); got != "Created topic demo.\nhello\n" {
-		t.Errorf("the commands printed %q", got)
-	}
+	assertContains(t, run(readmeCommands(t)), "\nhello\n", "next offset 1", "Healthy.")
+	assertContains(t, run(suggested), "Topic demo exists already.\nhello\nCluster ", "Healthy.")
 	stopWith(t, p, syscall.SIGINT)
 	assertGone(t, pids)
 

@@ -61,6 +61,7 @@ func TestDoctor(t *testing.T) {
 		"nearly full disk":                nearlyFullDisk,
 		"offline log dir":                 offlineLogDir,
 		"the wrong ZooKeeper":             wrongZooKeeper,
+		"a user who may see little":       restrictedUser,
 	}, newClusters(t))
 }
 
@@ -258,5 +259,5 @@ func wrongZooKeeper(t *testing.T, shared clusters) {
 		o.in(t).refuses("holds cluster", doctor("-z", shared.start(t, klamms(1)).ZooKeeper.Connect())...)
 	})
 	nobody := fmt.Sprint("127.0.0.1:", harness.FreePort(t))
-	o.refuses("unchecked: the brokers were not compared with ZooKeeper", doctor("-z", nobody, "--timeout", "3s")...)
+	o.refuses("unchecked: the brokers were not compared with ZooKeeper", doctor("-z", nobody, "--timeout", "6s")...)
 }

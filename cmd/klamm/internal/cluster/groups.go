@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Group is a group with its members. Lag and Partitions are set by AddLag.
@@ -55,21 +58,39 @@ func (g Group) Topics() (names []string) {
 	return slices.Compact(names)
 }
 
-// ReadGroups describes the named groups, or else all. With an error it still returns those it found.
-func ReadGroups(ctx context.Context, client *kgo.Client, names ...string) ([]Group, error) {
-	admin := kadm.NewClient(client)
-	var listErr error
-	if len(names) == 0 {
-		var listed kadm.ListedGroups
-		listed, listErr = admin.ListGroups(ctx)
-		names = listed.Groups()
+// GroupNames lists the groups that those brokers coordinate. With an error it still returns those it found.
+func GroupNames(ctx context.Context, client *kgo.Client, brokers []int32) (names []string, err error) {
+	listed, failures := AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (*kmsg.ListGroupsResponse, error) {
+		response, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
+		// A new coordinator loads its groups in a moment.
+		for tries := 0; err == nil && response.ErrorCode == kerr.CoordinatorLoadInProgress.Code && tries < 20 && Pause(ctx, 100*time.Millisecond) == nil; tries++ {
+			response, err = kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return response, kerr.ErrorForCode(response.ErrorCode)
+	})
+	for _, id := range brokers {
+		if failures[id] != nil {
+			err = fmt.Errorf("broker %d does not list its groups: %w", id, failures[id])
+			continue
+		}
+		for _, g := range listed[id].Groups {
+			names = append(names, g.Group)
+		}
 	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), err
+}
+
+// ReadGroups describes those groups. One that cannot be read has a Problem.
+func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []Group {
 	groups := []Group{}
 	if len(names) == 0 {
-		return groups, listErr
+		return groups
 	}
-	described, err := admin.DescribeGroups(ctx, names...)
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+	described, err := kadm.NewClient(client).DescribeGroups(ctx, names...)
+	for _, name := range names {
 		d, found := described[name]
 		g := Group{
 			Name: name, State: d.State, Coordinator: d.Coordinator.NodeID, Type: d.ProtocolType, Assignor: d.Protocol,
@@ -83,7 +104,7 @@ func ReadGroups(ctx context.Context, client *kgo.Client, names ...string) ([]Gro
 		}
 		groups = append(groups, g)
 	}
-	return groups, listErr
+	return groups
 }
 
 func memberOf(m kadm.DescribedGroupMember) Member {
@@ -100,7 +121,7 @@ func memberOf(m kadm.DescribedGroupMember) Member {
 }
 
 // AddLag fills in each group's place in the partitions that it owns or has committed to.
-func AddLag(ctx context.Context, client *kgo.Client, snapshot Snapshot, groups []Group) {
+func AddLag(ctx context.Context, client *kgo.Client, partitions []Partition, groups []Group) {
 	var names []string
 	for _, g := range groups {
 		if g.Problem == "" {
@@ -115,7 +136,7 @@ func AddLag(ctx context.Context, client *kgo.Client, snapshot Snapshot, groups [
 			wanted[p.ID] = true
 		}
 	}
-	partitions := slices.DeleteFunc(snapshot.Partitions(), func(p Partition) bool { return !wanted[p.ID] })
+	partitions = slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return !wanted[p.ID] })
 	bounds, _ := ReadBounds(ctx, client, partitions, End) // what is missing shows as unknown
 	for i := range groups {
 		groups[i].measure(bounds)

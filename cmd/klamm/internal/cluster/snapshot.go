@@ -165,6 +165,17 @@ func (t Topic) Only(indexes []int32) (chosen []Partition, err error) {
 	return chosen, nil
 }
 
+// LedBy leaves out the partitions whose leader is not among those brokers.
+func LedBy(brokers []int32, partitions []Partition) []Partition {
+	return slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return !slices.Contains(brokers, p.Leader) })
+}
+
+// UsersFirst orders the brokers' own topics after the rest, which matter more to a reader.
+func UsersFirst(a, b string) int {
+	rank := map[string]int{OffsetsTopic: 1, TransactionsTopic: 2}
+	return rank[a] - rank[b]
+}
+
 // Without returns the ids that are not among those to leave out.
 func Without(ids, out []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(out, id) })

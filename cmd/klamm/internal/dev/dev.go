@@ -73,7 +73,7 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	c := &cluster{plan: p, out: out, ended: make(chan *brokerProcess, p.Brokers)}
 	fmt.Fprintf(out, "Starting ZooKeeper from %s, and %s...\n", install.Source, count(p.Brokers, "broker"))
 	if err = c.start(ctx, install); err == nil {
-		c.greet(install)
+		c.greet()
 		err = c.watch(ctx)
 	}
 	if ctx.Err() != nil {

@@ -3,17 +3,14 @@ package dev
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"text/tabwriter"
-
-	"github.com/klamm/klamm/coordinator/zkserver"
 )
 
 // greet prints what runs where, and what to try.
-func (c *cluster) greet(install zkserver.Install) {
+func (c *cluster) greet() {
 	var greeting strings.Builder
 	greeting.WriteString("\n")
 	table := tabwriter.NewWriter(&greeting, 0, 0, 3, ' ', 0)
@@ -25,7 +22,7 @@ func (c *cluster) greet(install zkserver.Install) {
 	}
 	_ = table.Flush() // into memory
 
-	heading, commands := commandsToTry(install, strings.Join(addrs, ","))
+	heading, commands := commandsToTry(strings.Join(addrs, ","))
 	fmt.Fprintf(&greeting, "\n%s\n\n  %s\n\n", heading, strings.Join(commands, "\n  "))
 	fmt.Fprintf(&greeting, "The console is at %s\n", c.plan.consoleURL(1))
 	if len(c.brokers) > 1 {
@@ -35,45 +32,15 @@ func (c *cluster) greet(install zkserver.Install) {
 	fmt.Fprint(c.out, greeting.String())
 }
 
-// commandsToTry uses whichever client this machine has.
-func commandsToTry(install zkserver.Install, bootstrap string) (heading string, commands []string) {
-	heading = "Try these in another terminal:"
-	prefix, suffix, found := findKafkaTools(install)
-	if !found {
-		if _, err := exec.LookPath("kcat"); err == nil {
-			return heading, []string{
-				"echo hello | kcat -b " + bootstrap + " -P -t demo",
-				"kcat -b " + bootstrap + " -C -t demo -e",
-				"kcat -b " + bootstrap + " -L",
-			}
-		}
-		heading = "Any Kafka client works. With the tools of an Apache Kafka download:"
+// commandsToTry name the brokers even on the default port, in case a variable points at another cluster.
+func commandsToTry(bootstrap string) (heading string, commands []string) {
+	own := func(args string) string { return ownName() + " " + args + " -b " + bootstrap }
+	return "Any Kafka client works. Try these in another terminal:", []string{
+		own("topic create demo --partitions 6 --if-not-exists"),
+		"echo hello | " + own("produce demo"),
+		own("consume demo --group readers --exit"),
+		own("status"),
 	}
-	tool := func(name string) string {
-		return shellWord(prefix+"kafka-"+name+suffix) + " --bootstrap-server " + bootstrap + " --topic demo"
-	}
-	return heading, []string{
-		tool("topics") + " --create --if-not-exists --partitions 6",
-		"echo hello | " + tool("console-producer"),
-		tool("console-consumer") + " --group demo --from-beginning",
-	}
-}
-
-// findKafkaTools returns what goes before and after a name such as kafka-topics.
-func findKafkaTools(install zkserver.Install) (prefix, suffix string, found bool) {
-	jars, _, _ := strings.Cut(install.ClassPath, string(os.PathListSeparator))
-	prefixes := []string{"", shown(filepath.Join(jars, "..", "..", "bin")) + "/"}
-	if home := os.Getenv("KAFKA_HOME"); home != "" {
-		prefixes = append(prefixes, filepath.Join(home, "bin")+"/")
-	}
-	for _, prefix := range prefixes {
-		for _, suffix := range []string{".sh", ""} {
-			if _, err := exec.LookPath(prefix + "kafka-topics" + suffix); err == nil {
-				return prefix, suffix, true
-			}
-		}
-	}
-	return "", ".sh", false
 }
 
 // shown shortens a path that lies below the working directory.

@@ -127,7 +127,7 @@ func (e *evidence) isListed(topic string) bool {
 func sameSet(a, b []int32) bool { return len(a) == len(b) && len(cluster.Without(a, b)) == 0 }
 
 func (e *evidence) checkDisks(context.Context) (found []Finding, err error) {
-	for _, id := range slices.Sorted(maps.Keys(e.views)) {
+	for _, id := range e.answered() {
 		if e.diskErrs[id] != nil {
 			err = fmt.Errorf("broker %d does not describe its log dirs: %w", id, e.diskErrs[id])
 		}

@@ -112,13 +112,8 @@ func (e *evidence) readRebalances(ctx context.Context) error {
 }
 
 func (e *evidence) checkGroups(ctx context.Context) (found []Finding, err error) {
-	if len(e.views) == 0 {
-		return nil, nil
-	}
-	// A broker that does not answer has a finding of its own.
-	if e.groups, err = cluster.ReadGroups(ctx, e.Client); len(e.silent) > 0 {
-		err = nil
-	}
+	names, err := cluster.GroupNames(ctx, e.Client, e.answered()) // the others have findings of their own
+	e.groups = cluster.ReadGroups(ctx, e.Client, names)
 	if slices.ContainsFunc(e.groups, func(g cluster.Group) bool { return g.Type != "" }) {
 		err = cmp.Or(err, e.readRebalances(ctx))
 	}

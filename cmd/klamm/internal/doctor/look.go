@@ -109,7 +109,7 @@ func (d *Doctor) gather(ctx context.Context) (*evidence, error) {
 		return nil, fmt.Errorf("the brokers are cluster %s, but ZooKeeper at %s holds cluster %s", e.directory.ClusterID, d.Connect, e.ClusterID)
 	}
 	bounded(func(ctx context.Context) {
-		e.disks, e.diskErrs = cluster.ReadDisks(ctx, d.Client, slices.Sorted(maps.Keys(e.views)))
+		e.disks, e.diskErrs = cluster.ReadDisks(ctx, d.Client, e.answered())
 	})
 	return e, nil
 }
@@ -154,11 +154,10 @@ func (e *evidence) down(brokers []int32) []int32 {
 
 // answering leaves out the partitions whose leader would only make the doctor wait.
 func (e *evidence) answering(partitions []cluster.Partition) []cluster.Partition {
-	return slices.DeleteFunc(slices.Clone(partitions), func(p cluster.Partition) bool {
-		_, answers := e.views[p.Leader]
-		return !answers
-	})
+	return cluster.LedBy(e.answered(), partitions)
 }
+
+func (e *evidence) answered() []int32 { return slices.Sorted(maps.Keys(e.views)) }
 
 // tool is the start of a command line of Kafka's.
 func (e *evidence) tool(name string) string {

@@ -16,7 +16,7 @@ type partitions []coordinator.PartitionTopology
 
 func (ps partitions) String() string {
 	var names []string
-	for _, p := range ps {
+	for _, p := range slices.SortedStableFunc(slices.Values(ps), func(a, b coordinator.PartitionTopology) int { return cluster.UsersFirst(a.Topic, b.Topic) }) {
 		names = append(names, idOf(p).String())
 	}
 	return show.Some(names)

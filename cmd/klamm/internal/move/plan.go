@@ -24,7 +24,7 @@ import (
 const (
 	// settleTime is for news of a finished move to reach every broker.
 	settleTime = 200 * time.Millisecond
-	planRows   = 40
+	planRows   = 20
 )
 
 // Goal is to empty the brokers in Leaving, or else to even out Topics or all topics.

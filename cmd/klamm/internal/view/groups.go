@@ -22,11 +22,13 @@ func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Group
 	if err != nil {
 		return nil, err
 	}
-	groups, err := cluster.ReadGroups(ctx, client, names...)
-	if err != nil {
-		return nil, fmt.Errorf("not every broker listed its groups: %w", err)
+	if len(names) == 0 {
+		if names, err = cluster.GroupNames(ctx, client, snapshot.BrokerIDs()); err != nil {
+			return nil, err
+		}
 	}
-	cluster.AddLag(ctx, client, snapshot, groups)
+	groups := cluster.ReadGroups(ctx, client, names)
+	cluster.AddLag(ctx, client, snapshot.Partitions(), groups)
 	return groups, ctx.Err()
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 // statusRows keeps the status on one screen; its JSON has everything.
-const statusRows = 15
+const statusRows = 10
 
 // Status is the cluster at a glance.
 type Status struct {
@@ -63,11 +63,11 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 		Cluster: snapshot.ClusterID, Controller: snapshot.Controller, Problems: []string{},
 		Topics: len(snapshot.Topics), Partitions: len(snapshot.Partitions()),
 	}
-	s.addBrokers(ctx, client, snapshot)
+	up := s.addBrokers(ctx, client, snapshot) // each question to another would cost a timeout
 	moves := map[cluster.ID]cluster.Move{}
 	if s.Controller < 0 {
 		s.Problems = append(s.Problems, "there is no controller")
-	} else if !slices.ContainsFunc(s.Brokers, func(b BrokerStatus) bool { return b.ID == s.Controller && b.State != "up" }) {
+	} else if slices.Contains(up, s.Controller) {
 		moves, _ = cluster.ReadMoves(ctx, client) // without them a new replica counts as missing
 	}
 	s.Moving, s.Unhealthy = len(moves), findUnhealthy(ctx, client, snapshot.Partitions(), moves)
@@ -80,10 +80,12 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 			s.Problems = append(s.Problems, show.Count(counts[problem], "partition")+" "+problem)
 		}
 	}
-	if s.Groups, err = cluster.ReadGroups(ctx, client); err != nil {
-		s.Problems = append(s.Problems, "not every broker listed its groups")
+	names, err := cluster.GroupNames(ctx, client, up)
+	if err != nil {
+		s.Problems = append(s.Problems, err.Error())
 	}
-	cluster.AddLag(ctx, client, snapshot, s.Groups)
+	s.Groups = cluster.ReadGroups(ctx, client, names)
+	cluster.AddLag(ctx, client, cluster.LedBy(up, snapshot.Partitions()), s.Groups)
 	if unread := len(slices.DeleteFunc(slices.Clone(s.Groups), func(g cluster.Group) bool { return g.Problem == "" })); unread > 0 {
 		s.Problems = append(s.Problems, show.Count(unread, "group")+" cannot be read")
 	}
@@ -91,7 +93,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 	return s, ctx.Err()
 }
 
-func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) {
+func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (up []int32) {
 	disks, failures := cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
 	brokers := map[int32]*BrokerStatus{}
 	for _, b := range snapshot.Brokers {
@@ -112,7 +114,9 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 	}
 	for _, id := range slices.Sorted(maps.Keys(brokers)) {
 		b := brokers[id]
-		if b.State != "up" {
+		if b.State == "up" {
+			up = append(up, id)
+		} else {
 			s.Problems = append(s.Problems, fmt.Sprintf("broker %d is %s", id, b.State))
 		}
 		for _, dir := range disks[id].Dirs {
@@ -125,6 +129,7 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		}
 		s.Brokers = append(s.Brokers, *b)
 	}
+	return up
 }
 
 // problems are a partition's, the worst first.
@@ -154,7 +159,9 @@ func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster
 			unhealthy[i].Problem = problems[1]
 		}
 	}
-	slices.SortStableFunc(unhealthy, func(a, b Unhealthy) int { return slices.Index(problems, a.Problem) - slices.Index(problems, b.Problem) })
+	slices.SortStableFunc(unhealthy, func(a, b Unhealthy) int {
+		return cmp.Or(slices.Index(problems, a.Problem)-slices.Index(problems, b.Problem), cluster.UsersFirst(a.Topic, b.Topic))
+	})
 	return unhealthy
 }
 

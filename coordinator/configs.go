@@ -27,6 +27,9 @@ var (
 	ErrTooLarge    = session.ErrTooLarge
 )
 
+// ErrMalformedConfig means that a config's znode was read but cannot be decoded, so trying again is no use.
+var ErrMalformedConfig = errors.New("malformed")
+
 var (
 	quotaKinds  = []string{"users", "clients", "ips"}
 	configKinds = append([]string{"topics", "brokers"}, quotaKinds...)
@@ -123,7 +126,7 @@ func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*s
 		return readAndEdit(ctx, s, []string{path}, func(nodes []session.Node) error {
 			current, err := znode.DecodeConfig(nodes[0].Data)
 			if err != nil {
-				return fmt.Errorf("%s is malformed: %w", path, err)
+				return fmt.Errorf("%s is %w: %w", path, ErrMalformedConfig, err)
 			}
 			return edit(s, nodes[0], current)
 		})

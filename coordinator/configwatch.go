@@ -15,6 +15,8 @@ import (
 type EntityConfig struct {
 	Kind, Name string
 	Config     map[string]string
+	// Malformed is set, and Config nil, if the znode cannot be decoded.
+	Malformed bool
 }
 
 // WatchConfigs calls apply for every existing entity of those kinds before it
@@ -22,6 +24,15 @@ type EntityConfig struct {
 // that is created, changed or removed, the last with an empty config. Changes
 // in quick succession may be merged. ctx bounds the first load only.
 func (c *Client) WatchConfigs(ctx context.Context, kinds []string, apply func(kind, name string, config map[string]string)) error {
+	return c.WatchEntities(ctx, kinds, func(e EntityConfig) {
+		if !e.Malformed {
+			apply(e.Kind, e.Name, e.Config)
+		}
+	})
+}
+
+// WatchEntities is WatchConfigs that also tells of malformed znodes.
+func (c *Client) WatchEntities(ctx context.Context, kinds []string, apply func(EntityConfig)) error {
 	roots := map[string]int{}
 	for _, kind := range kinds {
 		if !slices.Contains(configKinds, kind) {
@@ -31,16 +42,19 @@ func (c *Client) WatchConfigs(ctx context.Context, kinds []string, apply func(ki
 	}
 	_, err := c.watchTrees(ctx, roots, func(changes map[string]session.Node) {
 		for _, e := range c.decodeConfigs(changes) {
-			apply(e.Kind, e.Name, e.Config)
+			apply(e)
 		}
 	})
 	return err
 }
 
 // WatchQuotas is WatchConfigs for users, their clients, clients and addresses, with all that changed together in one call.
+// It leaves malformed ones out.
 func (c *Client) WatchQuotas(ctx context.Context, apply func([]EntityConfig)) (CatchUp, error) {
 	roots := map[string]int{znode.ConfigsPath + "/users": 3, znode.ConfigsPath + "/clients": 1, znode.ConfigsPath + "/ips": 1}
-	return c.watchTrees(ctx, roots, func(changes map[string]session.Node) { apply(c.decodeConfigs(changes)) })
+	return c.watchTrees(ctx, roots, func(changes map[string]session.Node) {
+		apply(slices.DeleteFunc(c.decodeConfigs(changes), func(e EntityConfig) bool { return e.Malformed }))
+	})
 }
 
 func (c *Client) decodeConfigs(nodes map[string]session.Node) (configs []EntityConfig) {
@@ -49,11 +63,11 @@ func (c *Client) decodeConfigs(nodes map[string]session.Node) (configs []EntityC
 		if !namesEntity(kind, name) {
 			continue
 		}
-		if config, malformed := znode.DecodeConfig(nodes[path].Data); malformed != nil {
+		config, malformed := znode.DecodeConfig(nodes[path].Data)
+		if malformed != nil {
 			c.logger.Error().Str("path", path).Err(malformed).Msg("ignoring a malformed znode")
-		} else {
-			configs = append(configs, EntityConfig{kind, name, config})
 		}
+		configs = append(configs, EntityConfig{kind, name, config, malformed != nil})
 	}
 	return configs
 }

@@ -1,12 +1,14 @@
 // Package liveconfig owns the settings in force: the broker's own under the
 // dynamic ones from ZooKeeper, and each topic's on top of those.
 //
-// A slow read of ZooKeeper never replaces a newer change. A Store is safe for
+// A slow read of ZooKeeper never replaces a newer change. No record is discarded by a
+// default that stands in for a setting that cannot be read. A Store is safe for
 // concurrent use, and Broker and Topic never wait for ZooKeeper.
 package liveconfig
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strconv"
 	"sync"
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator"
 )
 
 // The kinds of entity under /config, and the name of the entity that holds a kind's defaults.
@@ -33,6 +36,12 @@ type ZooKeeper interface {
 	WatchConfigs(ctx context.Context, kinds []string, apply func(kind, name string, config map[string]string)) error
 }
 
+// source is what a Store needs, which must hear of malformed znodes too.
+type source interface {
+	Config(ctx context.Context, kind, name string) (map[string]string, error)
+	WatchEntities(ctx context.Context, kinds []string, apply func(coordinator.EntityConfig)) error
+}
+
 type entity struct{ kind, name string }
 
 // read is a Refresh of one entity.
@@ -40,7 +49,7 @@ type read struct{ entity entity }
 
 // Store holds the settings in force.
 type Store struct {
-	zooKeeper ZooKeeper
+	zooKeeper source
 	self      string
 	logger    zerolog.Logger
 
@@ -50,23 +59,25 @@ type Store struct {
 
 	mu       sync.RWMutex
 	entities map[entity]map[string]string // only those with settings
+	// doubtful holds those that may ask for records to be kept longer than we can tell.
+	doubtful map[entity]bool
 	// reads holds those in flight that the watch has not overtaken.
 	reads    map[*read]struct{}
 	broker   *settings.Settings
 	defaults *settings.Topic
-	topics   map[string]*settings.Topic // only those with overrides
+	topics   map[string]*settings.Topic // only those with overrides or doubts
 }
 
 // Open reads every dynamic config and follows changes until ZooKeeper's client is closed.
-func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKeeper ZooKeeper, logger zerolog.Logger) (*Store, error) {
+func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKeeper source, logger zerolog.Logger) (*Store, error) {
 	defaults, _ := static.Topic(nil)
 	s := &Store{
 		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger, changed: func(string) {},
-		entities: map[entity]map[string]string{}, reads: map[*read]struct{}{},
+		entities: map[entity]map[string]string{}, doubtful: map[entity]bool{}, reads: map[*read]struct{}{},
 		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{},
 	}
-	err := zooKeeper.WatchConfigs(ctx, []string{Brokers, Topics}, func(kind, name string, config map[string]string) {
-		s.put(entity{kind, name}, config, nil)
+	err := zooKeeper.WatchEntities(ctx, []string{Brokers, Topics}, func(e coordinator.EntityConfig) {
+		s.put(entity{e.Kind, e.Name}, e.Config, e.Malformed, nil)
 	})
 	return s, err
 }
@@ -104,7 +115,7 @@ func (s *Store) Overrides(topic string) map[string]string {
 	return s.entities[entity{Topics, topic}]
 }
 
-// Refresh reads entities now, for a caller that cannot wait for the watch.
+// Refresh reads entities now, for a caller that cannot wait for the watch. A malformed one is no error.
 func (s *Store) Refresh(ctx context.Context, kind string, names ...string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelReads)
@@ -114,10 +125,12 @@ func (s *Store) Refresh(ctx context.Context, kind string, names ...string) error
 			s.setReading(r, true)
 			defer s.setReading(r, false)
 			config, err := s.zooKeeper.Config(ctx, kind, name)
-			if err == nil {
-				s.put(r.entity, config, r)
+			malformed := errors.Is(err, coordinator.ErrMalformedConfig)
+			if err != nil && !malformed {
+				return err
 			}
-			return err
+			s.put(r.entity, config, malformed, r)
+			return nil
 		})
 	}
 	return group.Wait()
@@ -134,13 +147,13 @@ func (s *Store) setReading(r *read, reading bool) {
 }
 
 // put stores a config that the watch brought, or a read if it is not nil.
-func (s *Store) put(e entity, config map[string]string, r *read) {
+func (s *Store) put(e entity, config map[string]string, malformed bool, r *read) {
 	if e.kind == Brokers && e.name != s.self && e.name != DefaultEntity {
 		return
 	}
 	s.applying.Lock()
 	defer s.applying.Unlock()
-	warnings, changed := s.store(e, config, r)
+	warnings, changed := s.store(e, config, malformed, r)
 	for _, warning := range warnings {
 		s.logger.Warn().Str("znode", "/config/"+e.kind+"/"+e.name).Msg(warning)
 	}
@@ -153,7 +166,7 @@ func (s *Store) put(e entity, config map[string]string, r *read) {
 	}
 }
 
-func (s *Store) store(e entity, config map[string]string, r *read) (warnings []string, changed bool) {
+func (s *Store) store(e entity, config map[string]string, malformed bool, r *read) (warnings []string, changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, current := s.reads[r]; r != nil && !current {
@@ -162,31 +175,48 @@ func (s *Store) store(e entity, config map[string]string, r *read) (warnings []s
 	if r == nil {
 		maps.DeleteFunc(s.reads, func(other *read, _ struct{}) bool { return other.entity == e })
 	}
-	if maps.Equal(s.entities[e], config) {
+	if malformed {
+		config = s.entities[e] // what it last held stays in force
+	}
+	doubtful := malformed && len(config) == 0 || settings.GarblesDiscarding(config, e.kind == Topics)
+	if maps.Equal(s.entities[e], config) && doubtful == s.doubtful[e] {
 		return nil, false
+	}
+	if s.doubtful[e] = doubtful; doubtful {
+		warnings = []string{"retention and compaction are suspended for what this znode governs, until it is repaired"}
+	} else {
+		delete(s.doubtful, e)
 	}
 	if s.entities[e] = config; len(config) == 0 {
 		delete(s.entities, e)
 	}
 	if e.kind == Topics {
-		return s.resolve(e.name), true
+		return append(s.resolve(e.name), warnings...), true
 	}
-	s.broker, warnings = s.broker.WithDynamic(s.entities[entity{Brokers, DefaultEntity}], s.entities[entity{Brokers, s.self}])
-	defaults, _ := s.broker.Topic(nil)
-	s.defaults = &defaults
+	broker, skipped := s.broker.WithDynamic(s.entities[entity{Brokers, DefaultEntity}], s.entities[entity{Brokers, s.self}])
+	s.broker = broker
+	s.defaults, _ = s.settle(entity{})
 	for name := range s.topics {
 		s.resolve(name)
 	}
-	return warnings, true
+	return append(skipped, warnings...), true
 }
 
 func (s *Store) resolve(name string) (warnings []string) {
-	overrides := s.entities[entity{Topics, name}]
-	if len(overrides) == 0 {
+	e := entity{Topics, name}
+	if len(s.entities[e]) == 0 && !s.doubtful[e] {
 		delete(s.topics, name)
 		return nil
 	}
-	topic, warnings := s.broker.Topic(overrides)
-	s.topics[name] = &topic
+	s.topics[name], warnings = s.settle(e)
 	return warnings
+}
+
+// settle works out a topic's settings, or for no entity the defaults.
+func (s *Store) settle(e entity) (*settings.Topic, []string) {
+	topic, warnings := s.broker.Topic(s.entities[e])
+	if s.doubtful[e] || s.doubtful[entity{Brokers, DefaultEntity}] || s.doubtful[entity{Brokers, s.self}] {
+		topic.KeepAllRecords()
+	}
+	return &topic, warnings
 }

@@ -8,20 +8,25 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator"
 )
 
 // scripted lets a test choose the order of a read's answer and the watch's.
 type scripted struct {
-	watch func(kind, name string, config map[string]string)
+	apply func(coordinator.EntityConfig)
 	read  func() map[string]string
+}
+
+func (s *scripted) watch(kind, name string, config map[string]string) {
+	s.apply(coordinator.EntityConfig{Kind: kind, Name: name, Config: config})
 }
 
 func (s *scripted) Config(context.Context, string, string) (map[string]string, error) {
 	return s.read(), nil
 }
 
-func (s *scripted) WatchConfigs(_ context.Context, _ []string, apply func(string, string, map[string]string)) error {
-	s.watch = apply
+func (s *scripted) WatchEntities(_ context.Context, _ []string, apply func(coordinator.EntityConfig)) error {
+	s.apply = apply
 	return nil
 }
 
@@ -75,5 +80,39 @@ func TestASlowReadDoesNotUndoALaterChange(t *testing.T) {
 	}
 	if len(store.entities)+len(store.topics)+len(store.reads) != 0 {
 		t.Fatal("a topic without settings still takes memory")
+	}
+}
+
+func TestNoDefaultDiscardsRecordsInPlaceOfAnUnreadableSetting(t *testing.T) {
+	for _, spoilt := range []coordinator.EntityConfig{
+		{Kind: Topics, Name: "t", Malformed: true},
+		{Kind: Brokers, Name: "1", Malformed: true},
+		{Kind: Brokers, Name: DefaultEntity, Malformed: true},
+		{Kind: Topics, Name: "t", Config: map[string]string{"retention.ms": "30d"}},
+		{Kind: Topics, Name: "t", Config: map[string]string{"cleanup.policy": "compacted"}},
+		{Kind: Brokers, Name: DefaultEntity, Config: map[string]string{"log.retention.ms": "30d"}},
+	} {
+		store, zooKeeper := open(t)
+		usual := store.Topic("t").Log
+		zooKeeper.apply(spoilt)
+		if got := store.Topic("t").Log; got.RetentionMs != -1 || got.MinCompactionLagMs == 0 {
+			t.Errorf("after %+v, records are discarded: %+v", spoilt, got)
+		}
+		if got := store.Topic("other").Log; spoilt.Kind == Topics && got != usual {
+			t.Errorf("%+v reached another topic: %+v", spoilt, got)
+		}
+		zooKeeper.watch(spoilt.Kind, spoilt.Name, nil)
+		if got := store.Topic("t").Log; got != usual || len(store.doubtful)+len(store.topics) != 0 {
+			t.Errorf("after %+v was repaired, the topic has %+v", spoilt, got)
+		}
+	}
+}
+
+func TestAMalformedZnodeLeavesItsLastSettingsInForce(t *testing.T) {
+	store, zooKeeper := open(t)
+	zooKeeper.watch(Topics, "t", map[string]string{"retention.ms": "5"})
+	zooKeeper.apply(coordinator.EntityConfig{Kind: Topics, Name: "t", Malformed: true})
+	if got := store.Topic("t").Log.RetentionMs; got != 5 {
+		t.Errorf("the retention is %d, want 5", got)
 	}
 }

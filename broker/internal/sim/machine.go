@@ -15,6 +15,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
 )
 
@@ -105,6 +106,6 @@ func (noDynamicConfigs) Config(context.Context, string, string) (map[string]stri
 	return nil, nil
 }
 
-func (noDynamicConfigs) WatchConfigs(context.Context, []string, func(string, string, map[string]string)) error {
+func (noDynamicConfigs) WatchEntities(context.Context, []string, func(coordinator.EntityConfig)) error {
 	return nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -17,6 +18,7 @@ var promptDeletion = map[string]string{"log.segment.delete.delay.ms": "100", "lo
 type side struct {
 	*harness.Cluster
 	t      harness.T
+	tls    *tls.Config
 	topics int
 	open   []*client // connections being held
 	peak   float64   // MiB, of its largest broker
@@ -39,8 +41,13 @@ func measureLoads(t harness.T, o options, results *report) {
 	for _, size := range []int{1, 3} {
 		chosen := slices.DeleteFunc(slices.Concat(loads, otherLoads), func(l load) bool { return l.brokers != size || !slices.Contains(o.loads, l.name) })
 		if len(chosen) > 0 {
-			newContest(t, o, results, zookeeper, size, promptDeletion).runAll(chosen)
+			newContest(t, o, results, harness.Options{ZooKeeper: zookeeper, Settings: promptDeletion}, size).runAll(chosen)
 		}
+	}
+	if slices.Contains(o.loads, tlsLoad.name) {
+		c := newContest(t, o, results, harness.Options{ZooKeeper: zookeeper.Under("/tls"), Settings: promptDeletion, Security: &harness.Security{Protocol: "SSL", Beside: true}}, 1)
+		c.run(tlsLoad)
+		c.kill()
 	}
 	if slices.Contains(o.loads, partitionsLoad) {
 		measurePartitions(t, o, results, zookeeper)
@@ -53,14 +60,20 @@ func measureLoads(t harness.T, o options, results *report) {
 	}
 }
 
-func newSide(t harness.T, kind harness.Kind, size int, zookeeper *harness.ZooKeeper, settings map[string]string) *side {
-	return &side{t: t, Cluster: harness.Start(t, harness.Options{Brokers: harness.Brokers(size, kind), ZooKeeper: zookeeper, Settings: settings, Stock: true})}
+func newSide(t harness.T, kind harness.Kind, size int, cluster harness.Options) *side {
+	cluster.Brokers, cluster.Stock = harness.Brokers(size, kind), true
+	s := &side{t: t, Cluster: harness.Start(t, cluster)}
+	if cluster.Security != nil {
+		s.tls = s.Authority.TLS(harness.Admin)
+	}
+	return s
 }
 
-func newContest(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper, size int, settings map[string]string) *contest {
-	c := &contest{t: t, o: o, results: results}
+func newContest(t harness.T, o options, results *report, cluster harness.Options, size int) *contest {
+	c, zookeeper := &contest{t: t, o: o, results: results}, cluster.ZooKeeper
 	for i, kind := range kinds {
-		c.sides[i] = newSide(t, kind, size, zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size)), settings)
+		cluster.ZooKeeper = zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size))
+		c.sides[i] = newSide(t, kind, size, cluster)
 	}
 	return c
 }

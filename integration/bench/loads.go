@@ -48,7 +48,7 @@ func namesOf(loads []load) (names []string) {
 // The loads that have targets run by default.
 var (
 	usualNames = append(namesOf(loads), partitionsLoad, machineLoad)
-	otherNames = append(namesOf(otherLoads), scaleLoad)
+	otherNames = append(namesOf(otherLoads), tlsLoad.name, scaleLoad)
 )
 
 // shape describes a batch.

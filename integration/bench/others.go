@@ -30,6 +30,8 @@ var otherLoads = []load{
 		about: "kafka-producer-perf-test, then kafka-consumer-perf-test, with 5 million records of 100 bytes and their defaults; run it after a load that warms the JVM"},
 }
 
+var tlsLoad = load{name: "tls", brokers: 1, partitions: 4, turn: produce(defaultBatch, 5), about: "as default, over TLS 1.3"}
+
 func codec(number int16, kind kgo.CompressionCodec) *wire.Codec {
 	compressor, _ := kgo.DefaultCompressor(kind) // it knows both codecs
 	return &wire.Codec{Number: number, Compress: func(data []byte) []byte {

@@ -28,7 +28,7 @@ var smallIndexes = map[string]string{"log.index.size.max.bytes": "16384"}
 func measurePartitions(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper) {
 	settings := maps.Clone(promptDeletion)
 	maps.Copy(settings, smallIndexes)
-	c := newContest(t, o, results, zookeeper.Under("/"+partitionsLoad), 3, settings)
+	c := newContest(t, o, results, harness.Options{ZooKeeper: zookeeper.Under("/" + partitionsLoad), Settings: settings}, 3)
 	defer c.kill()
 	create := func(contestant int, label string) []figure {
 		s := c.sides[contestant]
@@ -90,7 +90,8 @@ func measureScale(t harness.T, o options, results *report, zookeeper *harness.Zo
 	} {
 		for _, size := range []int{dimension.size, 10 * dimension.size} {
 			for round := range o.rounds {
-				s := newSide(t, harness.Klamm, 1, zookeeper.Under(fmt.Sprintf("/scale-%.3s-%d-%d", dimension.what, size, round)), promptDeletion)
+				root := fmt.Sprintf("/scale-%.3s-%d-%d", dimension.what, size, round)
+				s := newSide(t, harness.Klamm, 1, harness.Options{ZooKeeper: zookeeper.Under(root), Settings: promptDeletion})
 				took := dimension.build(s, size)
 				cpu, resident := s.idle(func() {})
 				results.add(fmt.Sprint(size, " ", dimension.what), 0, figure{"ms", milliseconds(took)}, figure{idleMemory, resident}, figure{idleCPU, cpu})

@@ -43,7 +43,8 @@ type client struct {
 }
 
 func (t *turn) newClient(partition int, batch []byte) *client {
-	c := &client{Conn: wire.New(t.leader(partition).Addr(), harness.Patience), topic: t.topic, partition: int32(partition), batch: batch}
+	c := &client{Conn: wire.New(t.leader(partition).SecureAddr(), harness.Patience), topic: t.topic, partition: int32(partition), batch: batch}
+	c.TLS = t.tls
 	c.request = wire.Produce(t.topic, c.partition, -1, harness.Patience, batch)
 	c.frame = wire.Encode(c.request)
 	return c

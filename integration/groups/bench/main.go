@@ -52,9 +52,9 @@ type contender struct {
 func main() {
 	var o options
 	flag.IntVar(&o.brokers, "brokers", 3, "brokers in each cluster, and replicas of the offsets topic")
-	flag.IntVar(&o.rounds, "rounds", 3, "turns that each contender takes; the median counts")
-	flag.DurationVar(&o.warmUp, "warm-up", 15*time.Second, "load on each cluster before measuring, for the JVMs' sake")
-	flag.DurationVar(&o.turn, "turn", 4*time.Second, "length of a turn")
+	flag.IntVar(&o.rounds, "rounds", 5, "turns that each contender takes; the median counts")
+	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second, "load on each cluster before measuring, for the JVMs' sake")
+	flag.DurationVar(&o.turn, "turn", 3*time.Second, "length of a turn")
 	flag.StringVar(&o.only, "only", "", "run only klamm, with ZooKeeper, or only java")
 	flag.Parse()
 	if o.brokers < 1 || o.rounds < 1 || o.turn <= 0 || !slices.Contains([]string{"", "klamm", "java"}, o.only) {

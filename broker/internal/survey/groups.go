@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// groupsPerRequest keeps a request under its size limit even with the longest ids.
-	groupsPerRequest = 100
+	// groupsPerRequest is small, because a broker reads the groups of a request one by one.
+	groupsPerRequest = 20
 	// parallelRequests lets reads of ZooKeeper overlap.
 	parallelRequests = 4
 )

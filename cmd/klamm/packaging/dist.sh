@@ -26,7 +26,7 @@ licences() {
 
 for platform in "$@"; do
 	export CGO_ENABLED=0 GOOS="${platform%/*}" GOARCH="${platform#*/}"
-	go build -trimpath -ldflags=-w -o "$staging/klamm" ./cmd/klamm
+	go build -trimpath -buildvcs=auto -ldflags=-w -o "$staging/klamm" ./cmd/klamm
 	# Go derives the version from the tag or the commit, and `klamm version` prints the same.
 	version=$(go version -m "$staging/klamm" | awk '$1 == "mod" { gsub(/[()]/, "", $3); print $3 }')
 	name=klamm_${version}_${GOOS}_$GOARCH

@@ -7,7 +7,7 @@ INSTALL := integration/tools/install
 export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim chaos clean
+.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim fuzz chaos clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -63,6 +63,10 @@ bench-scrape: kafka-3.9 ## Measure a scrape of one broker with 10,000 partitions
 sim: ## Run the simulators over many seeds
 	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
+
+FUZZTIME ?= 10m
+fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
+	integration/tools/fuzz.sh $(FUZZTIME) '$(ARGS)'
 
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)

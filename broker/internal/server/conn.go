@@ -30,7 +30,7 @@ const maxPendingReplies = 64
 type connection struct {
 	server   *Server
 	listener *Listener
-	socket   *net.TCPConn
+	socket   socket
 	ctx      context.Context
 	cancel   context.CancelFunc
 	call     Call
@@ -43,6 +43,15 @@ type connection struct {
 	queue   chan queuedReply
 	pending atomic.Int32
 	drained sync.WaitGroup
+}
+
+// socket is a *net.TCPConn, or under the fuzzer, which would use up the ports, one of a pair.
+type socket interface {
+	net.Conn
+	syscall.Conn
+	SetReadBuffer(int) error
+	SetWriteBuffer(int) error
+	CloseRead() error
 }
 
 type queuedReply struct {

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/wire"
+)
+
+// onError counts what is logged as an error, which for a connection is only a panic.
+type onError struct{ count atomic.Int32 }
+
+func (h *onError) Run(_ *zerolog.Event, level zerolog.Level, _ string) {
+	if level >= zerolog.ErrorLevel {
+		h.count.Add(1)
+	}
+}
+
+// FuzzFrames plays a stream of bytes to a real connection, with and without a login before it.
+func FuzzFrames(f *testing.F) {
+	stream := func(requests ...kmsg.Request) (frames []byte) {
+		for i, request := range requests {
+			frames, _ = wire.AppendRequest(frames, int32(i), "fuzz", request)
+		}
+		return frames
+	}
+	f.Add(false, stream(produceOf(1, []byte("records")), &kmsg.MetadataRequest{Version: 4}, &kmsg.ApiVersionsRequest{Version: 9}))
+	f.Add(false, stream(&kmsg.MetadataRequest{Version: 1, Topics: make([]kmsg.MetadataRequestTopic, wire.UnmeasuredBytes/2)}))
+	f.Add(true, stream(new(kmsg.ApiVersionsRequest), handshakeOf(1), answerOf("knock"), answerOf(secret), new(kmsg.MetadataRequest), handshakeOf(1), answerOf("no")))
+	f.Add(true, append(stream(handshakeOf(0)), "\x00\x00\x00\x05knock\x00\x00\x00\x01x"...))
+
+	var bugs onError
+	var served atomic.Int32
+	var routes []Route
+	for _, key := range []kmsg.Key{kmsg.Produce, kmsg.Metadata, kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate} {
+		routes = append(routes, Route{Key: key, MaxVersion: 12, Borrows: key == kmsg.Produce, Pipelined: key == kmsg.Produce,
+			Serve: func(_ context.Context, call *Call) Reply {
+				if key != kmsg.ApiVersions {
+					served.Add(1)
+				}
+				return echo(call)
+			}})
+	}
+	s := New(Config{
+		MaxRequestBytes: 1 << 20, BufferBytes: modestBytes, MaxIdle: time.Minute, Quotas: quotasOf(unlimited, unlimited, unlimited),
+		Logger: zerolog.New(io.Discard).Hook(&bugs),
+	})
+	s.Serve(routes)
+	f.Cleanup(s.Close)
+	listeners := map[bool]*Listener{false: {}, true: {Guard: guardOf(time.Hour)}}
+
+	f.Fuzz(func(t *testing.T, guarded bool, input []byte) {
+		served.Store(0)
+		conn, accepted := socketPair(t)
+		c := &connection{server: s, listener: listeners[guarded], socket: accepted}
+		c.ctx, c.cancel = context.WithCancel(t.Context())
+		var client sync.WaitGroup
+		client.Go(func() {
+			_, _ = conn.Write(input)
+			_ = conn.CloseWrite()
+		})
+		client.Go(func() { _, _ = io.Copy(io.Discard, conn) })
+		c.run()
+		c.abort()
+		client.Wait()
+		conn.Close()
+		if bugs.count.Swap(0) > 0 {
+			t.Error("the connection panicked")
+		}
+		if guarded && served.Load() > 0 && !bytes.Contains(input, []byte(secret)) {
+			t.Error("a request was served without a login")
+		}
+		if s.memory.halfSent.Load() != 0 || !s.memory.borrowed.TryAcquire(modestBytes) {
+			t.Fatal("the connection has kept some of a budget")
+		}
+		s.memory.borrowed.Release(modestBytes)
+	})
+}
+
+func socketPair(t *testing.T) (a, b *net.UnixConn) {
+	descriptors, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	open := func(descriptor int) *net.UnixConn {
+		file := os.NewFile(uintptr(descriptor), "socket")
+		defer file.Close()
+		conn, err := net.FileConn(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return conn.(*net.UnixConn)
+	}
+	return open(descriptors[0]), open(descriptors[1])
+}

@@ -132,8 +132,12 @@ func brokersReachEachOther(t *testing.T, l *locked) {
 	admin, written := l.Admin(), 0
 	for i := 0; len(coordinators) < 2; i++ {
 		id := fmt.Sprint(topic, i)
-		found := admin.FindTxnCoordinators(harness.Context(t), id)[id]
-		if harness.Check(t, found.Err); coordinators[found.NodeID] {
+		var found kadm.FindCoordinatorResponse
+		harness.Eventually(t, "the id has a coordinator", func() error {
+			found = admin.FindTxnCoordinators(harness.Context(t), id)[id]
+			return found.Err
+		})
+		if coordinators[found.NodeID] {
 			continue
 		}
 		coordinators[found.NodeID], written = true, written+2

@@ -28,7 +28,7 @@ func strangersAreServedNothing(t *testing.T, l *locked) {
 
 	var tries sync.WaitGroup
 	defer tries.Wait()
-	wantHangUp := func(b *harness.Broker, key, version int16, first ...kmsg.Request) {
+	wantClosed := func(b *harness.Broker, key, version int16, first ...kmsg.Request) {
 		conn, request := stranger(b), kmsg.RequestForKey(key)
 		defer conn.Close()
 		for _, earlier := range first {
@@ -47,15 +47,15 @@ func strangersAreServedNothing(t *testing.T, l *locked) {
 		key := kmsg.Key(api.ApiKey)
 		opens := key == kmsg.ApiVersions || key == kmsg.SASLHandshake
 		if !opens {
-			tries.Go(func() { wantHangUp(l.java, api.ApiKey, api.MaxVersion) })
+			tries.Go(func() { wantClosed(l.java, api.ApiKey, api.MaxVersion) })
 		}
 		for version := api.MinVersion; version <= api.MaxVersion; version++ {
 			if !opens {
-				wantHangUp(l.klamm, api.ApiKey, version)
+				wantClosed(l.klamm, api.ApiKey, version)
 			}
 			if key != kmsg.SASLAuthenticate {
-				wantHangUp(l.klamm, api.ApiKey, version, handshake)
-				wantHangUp(l.klamm, api.ApiKey, version, handshake, challenge)
+				wantClosed(l.klamm, api.ApiKey, version, handshake)
+				wantClosed(l.klamm, api.ApiKey, version, handshake, challenge)
 			}
 		}
 	}

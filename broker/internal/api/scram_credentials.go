@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -10,12 +11,17 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 )
 
+// credentialsTimeout bounds a request as a whole, since each of its users may wait for ZooKeeper.
+const credentialsTimeout = 30 * time.Second
+
 type scramCredentials struct {
 	controller controllership
 	users      *authn.Users
 }
 
 func (h scramCredentials) describe(ctx context.Context, request *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
+	defer cancel()
 	response := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
 	var names []string
 	for _, user := range request.Users {
@@ -52,6 +58,8 @@ func (h scramCredentials) describe(ctx context.Context, request *kmsg.DescribeUs
 }
 
 func (h scramCredentials) alter(ctx context.Context, request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
+	ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
+	defer cancel()
 	var names []string
 	changes := map[string][]authn.Change{}
 	add := func(name string, change authn.Change) {

@@ -101,6 +101,7 @@ func hostsOf(certificate *x509.Certificate) []string {
 
 func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
 	e = new(ends)
+	e.accepting.FailureDelay = s.ForListener(l.Name).Millis("connection.failed.authentication.delay.ms")
 	if l.Encrypts() {
 		err = l.addTLS(e, s)
 	}
@@ -140,7 +141,6 @@ func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
 
 func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
 	s := all.ForListener(l.Name)
-	e.accepting.FailureDelay = s.Millis("connection.failed.authentication.delay.ms")
 	e.accepting.MaxLoginBytes = s.Int("sasl.server.max.receive.size")
 	for _, name := range s.List("sasl.enabled.mechanisms") {
 		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Millis("connections.max.reauth.ms")}

@@ -83,6 +83,9 @@ func (c *connection) run() {
 		close(c.queue)
 	}
 	_ = c.out.flush()
+	if encrypted, ok := c.out.socket.(encryptedWriter); ok {
+		_ = encrypted.CloseWrite() // or clients report an attack on the stream
+	}
 	if c.login != nil {
 		c.login.timer.Stop()
 	}
@@ -184,7 +187,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 		return 0, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
 	}
 	if !route.Borrows {
-		if len(frame) > wire.UnmeasuredBytes {
+		if len(frame)-wire.SizeBytes > wire.UnmeasuredBytes {
 			release, err := c.server.memory.reserveDecoded(c.ctx, header.Key, frame[wire.SizeBytes:])
 			if err != nil {
 				return 0, err

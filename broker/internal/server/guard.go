@@ -19,7 +19,7 @@ type Guard struct {
 	// Mechanisms are those of SASL, which is required unless there are none.
 	Mechanisms    []Mechanism
 	MaxLoginBytes int
-	// FailureDelay is how long a failed login waits for its answer.
+	// FailureDelay is how long a failed login waits for its answer, or after a failed TLS handshake for its end.
 	FailureDelay time.Duration
 }
 
@@ -58,14 +58,14 @@ func (c *connection) secure() error {
 	socket := &gatheringConn{Conn: c.socket}
 	encrypted := tls.Server(socket, guard.TLS)
 	if err := encrypted.Handshake(); err != nil {
-		return fmt.Errorf("%w: TLS handshake: %w", errLogin, err)
+		return c.failLogin(guard, fmt.Errorf("TLS handshake: %w", err))
 	}
 	c.in.stream = encrypted
 	c.out.socket, c.out.raw = encryptedWriter{encrypted, socket}, nil
 	if chain := encrypted.ConnectionState().PeerCertificates; len(chain) > 0 && guard.UserOf != nil {
 		user, err := guard.UserOf(chain[0])
 		if err != nil {
-			return fmt.Errorf("%w: %w", errLogin, err)
+			return c.failLogin(guard, err)
 		}
 		c.call.Principal = "User:" + user
 	}

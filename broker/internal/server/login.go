@@ -82,7 +82,7 @@ func (c *connection) handshake(request *kmsg.SASLHandshakeRequest) (kmsg.Respons
 	i := slices.Index(response.SupportedMechanisms, request.Mechanism)
 	if i < 0 || l.mechanism != nil && l.mechanism.Name != request.Mechanism {
 		response.ErrorCode = kerr.UnsupportedSaslMechanism.Code
-		return response, c.failLogin(fmt.Errorf("the mechanism %.40q is not enabled, or is not the one it began with", request.Mechanism))
+		return response, c.failLogin(l.guard, fmt.Errorf("the mechanism %.40q is not enabled, or is not the one it began with", request.Mechanism))
 	}
 	l.mechanism = &l.guard.Mechanisms[i]
 	l.exchange, l.bare = l.mechanism.Begin(), request.Version == 0
@@ -129,11 +129,11 @@ func (c *connection) step(message []byte) ([]byte, error) {
 	reply, user, err := l.exchange.Step(message)
 	switch {
 	case err != nil:
-		return nil, c.failLogin(fmt.Errorf("%s: %w", l.mechanism.Name, err))
+		return nil, c.failLogin(l.guard, fmt.Errorf("%s: %w", l.mechanism.Name, err))
 	case user == "":
 		return reply, nil
 	case l.user != "" && l.user != user:
-		return nil, c.failLogin(fmt.Errorf("user %q logged in again as %q", l.user, user))
+		return nil, c.failLogin(l.guard, fmt.Errorf("user %q logged in again as %q", l.user, user))
 	}
 	l.timer.Stop()
 	l.busy, l.bare, l.exchange, l.user, l.expires = false, false, nil, user, time.Time{}
@@ -144,8 +144,8 @@ func (c *connection) step(message []byte) ([]byte, error) {
 	return reply, nil
 }
 
-// failLogin waits before the client learns of it, which slows guessing.
-func (c *connection) failLogin(cause error) error {
-	pause.For(c.ctx, c.login.guard.FailureDelay)
+// failLogin waits, which slows guessing and lets a client read a TLS alert before the socket is reset.
+func (c *connection) failLogin(guard *Guard, cause error) error {
+	pause.For(c.ctx, guard.FailureDelay)
 	return fmt.Errorf("%w: %w", errLogin, cause)
 }

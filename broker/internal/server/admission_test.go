@@ -74,7 +74,9 @@ func TestRatesHoldOverTime(t *testing.T) {
 
 func TestTheOldestHalfSentRequestsMakeRoom(t *testing.T) {
 	r := start(t, nil, route(kmsg.Metadata, echo))
-	var stalled []net.Conn
+	stalled := []net.Conn{r.dial()}
+	r.send(stalled[0], new(kmsg.MetadataRequest))
+	r.receive(stalled[0], 0)
 	for i := range fewestHalfSent + 1 {
 		stalled = append(stalled, r.dial())
 		_, _ = stalled[i].Write([]byte{0, 0, 0, 14, 0, 3})
@@ -82,9 +84,10 @@ func TestTheOldestHalfSentRequestsMakeRoom(t *testing.T) {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
-	_ = stalled[0].SetDeadline(time.Now().Add(stallTimeout / 2))
-	r.wantClosed(stalled[0])
-	newest := stalled[fewestHalfSent]
-	_, _ = newest.Write(make([]byte, 12))
-	r.receive(newest, 0)
+	_ = stalled[1].SetDeadline(time.Now().Add(stallTimeout / 2))
+	r.wantClosed(stalled[1])
+	for _, spared := range []net.Conn{stalled[0], stalled[fewestHalfSent]} {
+		_, _ = spared.Write(make([]byte, 12))
+		r.receive(spared, 0)
+	}
 }

@@ -21,6 +21,8 @@ const (
 	decodeWait = 10 * time.Second
 	// fewestHalfSent keeps a small BufferBytes from cutting off clients that are merely busy.
 	fewestHalfSent = 256
+	// seniority ranks a connection that has sent a whole request behind all that have not, when some must go.
+	seniority = 1 << 62
 )
 
 // memory bounds what requests hold. Each kind has a share of its own, so that
@@ -86,7 +88,11 @@ func (m *memory) reserveDecoded(ctx context.Context, key int16, frame []byte) (r
 // awaitRest waits for the rest of a frame that has begun to arrive.
 func (c *connection) awaitRest(n int) ([]byte, error) {
 	m := &c.server.memory
-	c.waitingSince.Store(int64(time.Since(c.server.began)) + 1)
+	since := int64(time.Since(c.server.began)) + 1
+	if c.call.Bytes > 0 {
+		since += seniority
+	}
+	c.waitingSince.Store(since)
 	if m.halfSent.Add(1) > m.maxHalfSent {
 		c.server.shedHalfSent()
 	}

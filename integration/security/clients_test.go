@@ -193,6 +193,13 @@ func commandsTakeAFile(t *testing.T, l *locked) {
 		lines = append(lines, key+"="+l.klamm.Settings[key])
 	}
 	file := l.ClientFile(harness.Admin, lines...)
+	if out, err := run("topic", "list", "-b", l.klamm.Addr(), "--command-config", file); err != nil || !strings.Contains(out, "clients") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+	wrong := l.ClientFile("alice", "sasl.jaas.config="+harness.LoginJAAS("PLAIN", "alice", "wrong-s3cret"))
+	if out, err := run("topic", "list", "-b", l.klamm.Addr(), "--command-config", wrong); err == nil || !strings.Contains(out, "SASL_AUTHENTICATION_FAILED") || strings.Contains(out, secretMark) {
+		t.Errorf("%v:\n%s", err, out)
+	}
 	if out, err := run("zk", "/config/users", "-z", l.secureZooKeeper, "--command-config", file); err != nil || !strings.Contains(out, "alice") {
 		t.Errorf("%v:\n%s", err, out)
 	}

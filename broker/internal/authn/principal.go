@@ -67,8 +67,10 @@ func escapeValue(text string) string {
 // mapping is one of ssl.principal.mapping.rules. Without a pattern it is DEFAULT.
 type mapping struct {
 	pattern, whole *regexp.Regexp
-	template       string
-	letterCase     string
+	// atEnd matches any one character if the pattern can match nothing behind it.
+	atEnd      *regexp.Regexp
+	template   string
+	letterCase string
 }
 
 type mappings []mapping
@@ -90,6 +92,9 @@ func parseRules(text string) (rules mappings, err error) {
 		if !strings.HasPrefix(strings.TrimSpace(match[0]), "DEFAULT") {
 			if rule.pattern, err = regexp.Compile(match[1]); err == nil {
 				rule.whole, err = regexp.Compile("^(?:" + match[1] + ")$")
+			}
+			if err == nil {
+				rule.atEnd, err = regexp.Compile("^.(?:" + match[1] + ")$")
 			}
 			if err != nil {
 				return nil, fmt.Errorf("ssl.principal.mapping.rules: %w (klamm's patterns have no look-around or back-references)", err)
@@ -125,6 +130,9 @@ func (rules mappings) apply(name string) (string, error) {
 			continue
 		}
 		user := rule.pattern.ReplaceAllString(name, rule.template)
+		if rule.pattern.FindString(name) == name && rule.atEnd.MatchString("x") { // Java replaces that empty match too, and Go does not
+			user += rule.atEnd.ReplaceAllString("x", rule.template)
+		}
 		switch rule.letterCase {
 		case "L":
 			user = strings.ToLower(user)

@@ -7,7 +7,7 @@ INSTALL := integration/tools/install
 export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim fuzz chaos clean
+.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim fuzz chaos swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,6 +70,10 @@ fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
 
 chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)
+
+swap: kafka-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways
+	@$(INSTALL)-programs.sh javac
+	go test -count=1 -timeout 30m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
 
 clean: ## Remove bin and dist
 	rm -rf bin dist

@@ -157,6 +157,9 @@ func (c courier) request(ctx context.Context, request kmsg.Request) kmsg.Respons
 		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 		response, err := c.peer.Request(bounded, request)
 		cancel()
+		if err == nil && errorCode(response) == kerr.ClusterAuthorizationFailed.Code {
+			err = kerr.ClusterAuthorizationFailed // the broker must still hear of this once its ACLs are mended
+		}
 		if err == nil {
 			return response
 		}

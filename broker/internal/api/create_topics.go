@@ -62,6 +62,9 @@ func (h createTopics) serve(ctx context.Context, call *server.Call, request *kms
 	for i := range response.Topics {
 		if out := &response.Topics[i]; out.ConfigErrorCode != 0 {
 			out.TopicID, out.NumPartitions, out.ReplicationFactor, out.Configs = [16]byte{}, -1, -1, nil
+			if out.ErrorCode != 0 && out.ErrorCode != topicDenied { // as in Kafka
+				out.ConfigErrorCode = 0
+			}
 		}
 	}
 	response.ThrottleMillis = budget.throttleMillis()

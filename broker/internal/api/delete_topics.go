@@ -92,7 +92,7 @@ func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
 	return distinct(refs, func(ref topicRef) topicRef { return ref })
 }
 
-// find tells a caller who may not describe a topic neither its name nor whether it exists.
+// find tells a caller without the right neither whether a name is taken nor the name behind an id.
 func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
 	if !h.settings.Broker().Bool("delete.topic.enable") {
 		code := kerr.TopicDeletionDisabled
@@ -105,8 +105,8 @@ func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metada
 	switch {
 	case ref.named && ref.id != [16]byte{}:
 		return nil, errcode.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
-	case ref.named && !who.May(acl.Describe, acl.Topic(ref.name)):
-		return nil, errDenied(acl.Describe, kmsg.ACLResourceTypeTopic)
+	case ref.named && !who.May(acl.Delete, acl.Topic(ref.name)):
+		return nil, errDenied(acl.Delete, kmsg.ACLResourceTypeTopic)
 	case ref.named && image.Topic(ref.name) != nil:
 		return image.Topic(ref.name), nil
 	case ref.named:

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
@@ -30,6 +31,7 @@ type describeMetadata struct {
 	settings  *liveconfig.Store
 	topics    *admin.Topics
 	acls      *acl.Authorizer
+	quotas    *quota.Quotas
 }
 
 func (h describeMetadata) serve(ctx context.Context, call *server.Call, request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
@@ -51,7 +53,7 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 			}
 		}
 	} else {
-		absent := h.autoCreate(ctx, view.who, image, request)
+		absent := h.autoCreate(ctx, call, image, request)
 		view.image = h.metadata.Image()
 		response.Topics = view.requested(absent)
 	}
@@ -79,13 +81,13 @@ func refuseMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 }
 
 // autoCreate makes the unknown topics if it may, and returns what to say of each that is still absent.
-func (h describeMetadata) autoCreate(ctx context.Context, who acl.Caller, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
+func (h describeMetadata) autoCreate(ctx context.Context, call *server.Call, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
 	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool("auto.create.topics.enable") {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
-	absent := map[string]error{}
+	who, absent := sender(h.acls, call), map[string]error{}
 	var created []string
 	for _, asked := range request.Topics {
 		if hasID(asked) || image.Topic(*asked.Topic) != nil || !who.Could(acl.Describe, acl.Topic(*asked.Topic)) {
@@ -95,6 +97,8 @@ func (h describeMetadata) autoCreate(ctx context.Context, who acl.Caller, image 
 		if err == nil && len(image.Brokers) > 0 {
 			if err = h.topics.AutoCreate(ctx, name); err == nil {
 				created = append(created, name)
+				// As in Kafka this counts against later requests, and is never refused itself.
+				h.quotas.Meter(quota.Mutations, call.Principal, call.ClientID).Charge(float64(h.settings.Broker().Int("num.partitions")))
 			}
 		}
 		if code := errcode.Of(err); code == 0 || code == kerr.RequestTimedOut.Code || code == kerr.TopicAlreadyExists.Code {

@@ -75,7 +75,7 @@ func Routes(p Parts) []server.Route {
 	produces.Pipelined, produces.Borrows = true, true
 	add(kmsg.Fetch, 0, 17, ordinary, fetchRecords(p.Fetches))
 	add(kmsg.ListOffsets, 0, 9, ordinary, atOnce(listOffsets{p.Replicas}.serve))
-	add(kmsg.Metadata, 0, 12, ordinary, withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics, p.ACLs}.serve))
+	add(kmsg.Metadata, 0, 12, ordinary, withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics, p.ACLs, p.Quotas}.serve))
 	add(kmsg.LeaderAndISR, 0, 7, large, leaderAndISR(p.Replicas))
 	add(kmsg.StopReplica, 0, 4, large, atOnce(p.Replicas.StopReplica))
 	add(kmsg.UpdateMetadata, 0, 8, large, atOnce(p.Replicas.UpdateMetadata))

@@ -75,7 +75,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, w
 		if request.Acks == 0 { // as in Kafka: it has no reply to be told in
 			clock = quota.Meter{}
 		}
-		wait = meter(quota.Produce).Charge(float64(producedBytes(request)))
+		wait = meter(quota.Produce).Charge(float64(call.Bytes))
 		reply = serve(ctx, call)
 	case *kmsg.FetchRequest:
 		reply, wait = meterFetch(ctx, call, serve, meter(quota.Fetch))
@@ -99,16 +99,6 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, w
 	reply.Throttle = wait
 	ms := int32(wait.Milliseconds())
 	return amend(reply, func(response kmsg.SetThrottleResponse) { response.SetThrottle(ms) })
-}
-
-func producedBytes(request *kmsg.ProduceRequest) (bytes int) {
-	for _, topic := range request.Topics {
-		bytes += len(topic.Topic)
-		for _, p := range topic.Partitions {
-			bytes += len(p.Records)
-		}
-	}
-	return bytes
 }
 
 // meterFetch sends no records to a client that has yet to wait, so that a new connection gains it nothing.

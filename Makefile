@@ -7,7 +7,7 @@ INSTALL := integration/tools/install
 export CGO_ENABLED := 0
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape sim fuzz chaos swap clean
+.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape bench-quota sim fuzz chaos swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -59,6 +59,9 @@ bench-commits: kafka-3.9 ## Measure offset commits beside Apache Kafka 3.9
 
 bench-scrape: kafka-3.9 ## Measure a scrape of one broker with 10,000 partitions
 	go test ./integration/observe -run '^$$' -bench Scrape -benchtime 10x $(ARGS)
+
+bench-quota: kafka-3.9 ## Measure how closely clients keep to a byte quota
+	go run ./integration/quotabench $(ARGS)
 
 sim: ## Run the simulators over many seeds
 	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)

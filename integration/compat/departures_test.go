@@ -27,3 +27,12 @@ var deliberate = []departure{
 	departs("| Produce names a partition twice |", `^Produce .*: a partition twice: .* again\]: Kafka absent`),
 	departs("| A batch is sent again |", `^Produce .*: (sequence step|seed) .*LogAppendTime: Kafka past.*, klamm -1`),
 }
+
+// deliberateUnderACLs is the same for the scripts about ACLs, which need not show the others.
+var deliberateUnderACLs = func() (all []departure) {
+	for _, d := range deliberate {
+		all = append(all, departure{d.documented, d.where, true})
+	}
+	return append(all, departs("| A fetch names a topic that it may not read |",
+		`^Fetch .* a denied topic: \.SessionID: Kafka set, klamm 0|^Fetch .*: adding a denied topic: .*(Kafka 0, klamm 70|Kafka present, klamm absent)$`))
+}()

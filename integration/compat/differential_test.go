@@ -166,7 +166,7 @@ func mayDepart(documented, where string) departure {
 func TestEveryDeliberateDifferenceIsDocumented(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
 	harness.Check(t, err)
-	for _, d := range deliberate {
+	for _, d := range deliberateUnderACLs {
 		if !strings.Contains(string(page), d.documented) {
 			t.Errorf("docs/compatibility.md does not say %q", d.documented)
 		}

@@ -156,7 +156,7 @@ func (s *side) flattenJSON(out fields, path, name string, value any) {
 		}
 		text = ""
 	case []any:
-		if name == "isr" {
+		if name == "isr" || name == "acls" {
 			slices.SortFunc(value, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 			text = fmt.Sprint(value)
 		}

@@ -84,7 +84,9 @@ func newStage(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, cha
 // withBroker adds a broker without starting it, and returns the end that leads to it.
 func (st *stage) withBroker(kind harness.Kind) *side {
 	b := st.cluster.Add(kind)
-	_, port, _ := strings.Cut(b.Addr(), ":")
+	_, port, _ := strings.Cut(b.SecureAddr(), ":")
+	st.ports[port] = fmt.Sprintf("<secure port of %d>", b.ID)
+	_, port, _ = strings.Cut(b.Addr(), ":")
 	st.ports[port] = fmt.Sprintf("<port of %d>", b.ID)
 	s := &side{stage: st, conn: wire.New(b.Addr(), harness.Patience)}
 	st.t.Cleanup(s.conn.Close)

@@ -125,14 +125,14 @@ func compare(t *testing.T, kafka, klamm []exchange, departures []departure, seen
 func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) (lines []string) {
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(kafka.fields)), maps.Keys(klamm.fields))
 	slices.Sort(paths)
-	missing := "\x00"
+	var missing []string
 	for _, path := range slices.Compact(paths) {
 		want, got := kafka.fields.get(path), klamm.fields.get(path)
-		if want == got || strings.HasPrefix(path, missing) {
+		if want == got || slices.ContainsFunc(missing, func(whole string) bool { return isPartOf(path, whole) }) {
 			continue
 		}
 		if want == absent || got == absent {
-			missing = path // its parts need no mention
+			missing = append(missing, path) // its parts need no mention
 		}
 		line := fmt.Sprintf("%s: Kafka %s, klamm %s", path, want, got)
 		whole := fmt.Sprintf("%s v%d: %s: %s", kafka.api, kafka.version, kafka.label, line)
@@ -143,6 +143,11 @@ func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) 
 		}
 	}
 	return lines
+}
+
+func isPartOf(path, whole string) bool {
+	rest, ok := strings.CutPrefix(path, whole)
+	return ok && strings.IndexAny(rest, ".[/ ") == 0
 }
 
 // A departure is a difference that docs/compatibility.md owns up to.

@@ -3,8 +3,9 @@ ARGS ?=
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 INSTALL := integration/tools/install
-# One setting for build, lint and tests, so that they share the build cache.
+# The same settings for build, lint, tests and archives, so that they share the build cache.
 export CGO_ENABLED := 0
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
 .PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape bench-quota sim fuzz chaos swap clean
@@ -16,7 +17,7 @@ build: ## Build bin/klamm
 	go build -o bin/klamm ./cmd/klamm
 
 install: ## Put klamm where go install puts programs
-	CGO_ENABLED=0 go install -trimpath ./cmd/klamm
+	go install ./cmd/klamm
 
 dist: ## Write archives for Linux and macOS, with checksums, into dist
 	@cmd/klamm/packaging/dist.sh '$(DIST)' $(PLATFORMS)

@@ -43,6 +43,15 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (BackupSummary, error)
 	return summary, taken.Write(w)
 }
 
+// SummarizeBackup checks a whole backup, and says what it holds.
+func SummarizeBackup(r io.Reader) (BackupSummary, error) {
+	taken, err := backup.Read(r)
+	if err != nil {
+		return BackupSummary{}, err
+	}
+	return taken.Summary(), nil
+}
+
 // RestoreOptions adjusts a Restore.
 type RestoreOptions struct {
 	// Inventories tell it of topics, partitions and moves that are newer than the backup.

@@ -24,7 +24,7 @@ func newZKBackupCommand(target *connect.Target) *cobra.Command {
 as JSON under gzip. The cluster may be running.
 
 FILE holds secrets, so only its owner may read it. An existing FILE is replaced
-only once the new backup is whole.`,
+only if it is a backup of the same cluster, and only once the new one is whole.`,
 		Example: `  klamm zk backup -z zk1:2181,zk2:2181/kafka cluster.json.gz`,
 		Args:    arguments(1, 1, "a file to write"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -37,8 +37,10 @@ only once the new backup is whole.`,
 			defer client.Close()
 			var summary coordinator.BackupSummary
 			err = replaceFile(args[0], func(w io.Writer) (err error) {
-				summary, err = client.Backup(ctx, w)
-				return err
+				if summary, err = client.Backup(ctx, w); err != nil {
+					return err
+				}
+				return checkReplaceable(args[0], summary.ClusterID)
 			})
 			if err == nil {
 				printBackup(cmd.OutOrStdout(), "Saved", summary, " to "+args[0])
@@ -46,6 +48,29 @@ only once the new backup is whole.`,
 			return err
 		},
 	}
+}
+
+// checkReplaceable keeps a scheduled backup from replacing the last good one with
+// the new cluster that a Java broker founds in a wiped ZooKeeper.
+func checkReplaceable(path, clusterID string) error {
+	file, err := os.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	if info, err := file.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
+	old, err := coordinator.SummarizeBackup(file)
+	if err == nil && old.ClusterID != clusterID {
+		err = fmt.Errorf("it holds cluster %q, and ZooKeeper now holds cluster %q", old.ClusterID, clusterID)
+	}
+	if err != nil {
+		return fmt.Errorf("%s is left as it is, because %w; remove it, or give another name", path, err)
+	}
+	return nil
 }
 
 // replaceFile leaves either the old file or all of the new one, on disk.

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -74,11 +75,7 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	if first.WaitExit() == nil || !strings.Contains(first.Log(), "klamm zk restore") {
 		t.Fatalf("against an empty ZooKeeper the broker logs:\n%s", first.Log())
 	}
-	for _, b := range c.Brokers {
-		d.do(takeInventory, b, fmt.Sprint("ID=", b.ID))
-		name := fmt.Sprintf("broker-%d.json", b.ID)
-		harness.Check(t, os.Rename(filepath.Join(home(b), name), filepath.Join(home(d.desk), name)))
-	}
+	d.gatherInventories()
 	wantText(t, d.do(restore, d.desk), "newer is newer than the backup", "moved has had 1 of its partitions moved", "grown has grown from 1 to 2", "1h")
 	again := harness.Spawn(t, d.command(restore, d.desk))
 	if again.Exit() == nil {
@@ -102,7 +99,8 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 		t.Errorf("the config of orders is %s", config)
 	}
 
-	// The same file serves again, now with no inventory. What it does not know is kept.
+	// A file that is an hour younger serves next, with no inventory. What it does not know is kept.
+	d.ageBackup(0)
 	idle.commit()
 	for _, b := range c.Brokers {
 		b.Kill()
@@ -112,11 +110,7 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	cmd.Args[2] = strings.TrimSuffix(cmd.Args[2], " broker-*.json")
 	wantText(t, harness.Run(t, cmd), "no inventory of the brokers [1 2 3]")
 	wantText(t, d.do(preflight, third), "set them aside", "moved-0", "newer-0")
-	for _, b := range c.Brokers {
-		d.launch(b, harness.Klamm)
-		b.WaitStarted()
-	}
-	d.do(awaitHealth, d.desk)
+	d.startAsKlamm()
 	d.verify("orders")
 	idle.check()
 	for _, topic := range []string{"newer", "moved"} {
@@ -131,6 +125,47 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 			t.Errorf("%s ends at %d, not %d", folders[0], got, want)
 		}
 	}
+
+	// A topic that was set aside is served again.
+	d.do(backUp, d.desk)
+	for _, b := range c.Brokers {
+		b.Kill()
+		if folders, _ := filepath.Glob(b.PartitionDir("newer", 0) + ".*-stray"); len(folders) > 0 {
+			harness.Check(t, os.Rename(folders[0], b.PartitionDir("newer", 0)))
+		}
+	}
+	c.ZooKeeper.Wipe()
+	d.gatherInventories()
+	d.do(restore, d.desk)
+	d.startAsKlamm()
+	d.verify("orders", "newer")
+
+	// A scheduled backup meets a ZooKeeper in which another cluster was founded.
+	harness.Check(t, c.ZooKeeper.Do(func(conn *zk.Conn) error {
+		_, err := conn.Set("/cluster/id", []byte(`{"version":"1","id":"another"}`), -1)
+		return err
+	}))
+	scheduled := harness.Spawn(t, d.command(backUp, d.desk))
+	if scheduled.Exit() == nil {
+		t.Error("the backup of another cluster replaced ours")
+	}
+	wantText(t, scheduled.Stderr(), "left as it is", `"another"`)
+}
+
+func (d *disaster) gatherInventories() {
+	for _, b := range d.Brokers {
+		d.do(takeInventory, b, fmt.Sprint("ID=", b.ID))
+		name := fmt.Sprintf("broker-%d.json", b.ID)
+		harness.Check(d.t, os.Rename(filepath.Join(home(b), name), filepath.Join(home(d.desk), name)))
+	}
+}
+
+func (d *disaster) startAsKlamm() {
+	for _, b := range d.Brokers {
+		d.launch(b, harness.Klamm)
+		b.WaitStarted()
+	}
+	d.do(awaitHealth, d.desk)
 }
 
 // write adds to every partition, and returns the records.
@@ -176,7 +211,7 @@ func (d *disaster) verify(topics ...string) {
 	}
 }
 
-// ageBackup moves back the time at which the backup says that it was taken.
+// ageBackup has the backup say that it was taken so long ago.
 func (d *disaster) ageBackup(by time.Duration) {
 	path := filepath.Join(home(d.desk), "cluster.json.gz")
 	in, err := os.Open(path)

@@ -13,14 +13,15 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Counters leap by a margin that grows with the backup's age, faster than any
-// cluster counts. A fixed margin would hand out the same epochs again if one
-// file were restored twice.
+// Counters leap to the reading of a clock that ticks faster than any cluster counts.
+// A margin on top of the file's values would not do: brokers may have seen the epochs
+// of an earlier restore, from this file or another.
 const (
-	epochMargin     = 10_000
-	epochsPerSecond = 10
-	// producerIDsPerEpoch makes that margin a billion ids, and a million a second.
-	producerIDsPerEpoch = 100_000
+	// The clock starts in 2026 and reaches maxEpoch in 2058. Neither may ever change.
+	clockOrigin    = 1_767_225_600
+	ticksPerSecond = 2
+	// An epoch rises by one for each tick.
+	producerIDsPerTick = 100_000
 	// maxEpoch leaves the cluster room to go on counting.
 	maxEpoch = math.MaxInt32 - 100_000_000
 
@@ -43,13 +44,16 @@ type Plan struct {
 	protected      bool
 	nodes          map[string][]byte
 	brokerSequence int32
-	// leap is what every epoch rises by.
-	leap            int64
+	// The clock's reading, and its ticks since the backup was taken.
+	clock, age      int64
 	controllerEpoch int32
 }
 
 // Advance makes a backup fit for brokers that have lived on until now.
 func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
+	if now.Unix() < clockOrigin {
+		return nil, fmt.Errorf("this machine's clock says %s, and a restore needs the right time", now.Format(time.RFC3339))
+	}
 	if b.Taken.After(now.Add(time.Minute)) {
 		return nil, fmt.Errorf("the backup was taken at %s, which is ahead of this machine's clock", b.Taken.Format(time.RFC3339))
 	}
@@ -58,7 +62,7 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 	}
 	p := &Plan{
 		Summary: b.Summary(), protected: b.Protected, nodes: map[string][]byte{}, brokerSequence: b.BrokerSequence + brokerIDMargin,
-		leap: epochMargin + int64(max(0, now.Sub(b.Taken).Seconds())*epochsPerSecond),
+		clock: ticks(now), age: 1 + max(0, ticks(now)-ticks(b.Taken)),
 	}
 	for _, n := range b.Nodes {
 		p.keep(n)
@@ -79,6 +83,8 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 	p.put(znode.RestoredPath, znode.EncodeRestored(b.Taken, now))
 	return p, nil
 }
+
+func ticks(at time.Time) int64 { return (at.UnixMilli() - clockOrigin*1000) * ticksPerSecond / 1000 }
 
 func (p *Plan) keep(n Node) {
 	switch {
@@ -108,10 +114,11 @@ func (p *Plan) put(at string, data []byte) {
 
 func (p *Plan) paths() []string { return slices.Sorted(maps.Keys(p.nodes)) }
 
-func (p *Plan) advanced(epoch int32) (int32, error) {
-	next := int64(max(epoch, 0)) + p.leap
+// advanced is the clock's reading, unless the epoch in the file or on a disk is ahead even of that.
+func (p *Plan) advanced(saved, onDisk int32) (int32, error) {
+	next := max(p.clock, int64(saved)+p.age, int64(onDisk)+1)
 	if next > maxEpoch {
-		return 0, fmt.Errorf("epoch %d has no room to rise by %d, the margin for a backup of this age", epoch, p.leap)
+		return 0, fmt.Errorf("epoch %d has no room to rise to %d", max(saved, onDisk), next)
 	}
 	return int32(next), nil
 }
@@ -122,7 +129,7 @@ func (p *Plan) advanceController() (err error) {
 		epoch, err = znode.DecodeControllerEpoch(data)
 	}
 	if err == nil {
-		p.controllerEpoch, err = p.advanced(epoch)
+		p.controllerEpoch, err = p.advanced(epoch, 0)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", znode.ControllerEpochPath, err)
@@ -134,8 +141,10 @@ func (p *Plan) advanceController() (err error) {
 func (p *Plan) advanceProducerIDs() error {
 	next, _, err := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0)
 	var block []byte
-	if err == nil { // a sum that overflows is negative, and refused
-		skipped, _ := json.Marshal(map[string]string{"block_end": fmt.Sprint(next + p.leap*producerIDsPerEpoch)})
+	if err == nil {
+		skip := p.age * producerIDsPerTick
+		end := max(p.clock*producerIDsPerTick, min(next, math.MaxInt64-skip)+skip) // the very end is refused
+		skipped, _ := json.Marshal(map[string]string{"block_end": fmt.Sprint(end)})
 		_, block, err = znode.NextProducerIDBlock(skipped, 0)
 	}
 	if err != nil {

@@ -76,16 +76,41 @@ func advance(t *testing.T, b *Backup, age time.Duration, inventories ...Inventor
 	return p
 }
 
-func TestCountersLeapWithTheBackupsAge(t *testing.T) {
-	p := advance(t, sample(), time.Hour, Inventory{"ours", 2, []Replica{{"t", 0, znode.FormatID(topicID), 900_000}}})
+func TestCountersLeapToTheClock(t *testing.T) {
+	p := advance(t, sample(), time.Hour, Inventory{"ours", 2, []Replica{{"t", 0, znode.FormatID(topicID), 900_000_000}}})
 	for at, want := range map[string]string{
-		znode.ControllerEpochPath: "46005",
-		znode.ProducerIDBlockPath: `{"block_end":"4600002000","block_start":"4600001001","broker":0,"version":1}`,
-		znode.StatePath("t", 0):   `{"controller_epoch":46005,"leader":-1,"version":1,"leader_epoch":946000,"isr":[],"klamm_restored":true}`,
+		znode.ControllerEpochPath: "65556000",
+		znode.ProducerIDBlockPath: `{"block_end":"6555600001000","block_start":"6555600000001","broker":0,"version":1}`,
+		znode.StatePath("t", 0):   `{"controller_epoch":65556000,"leader":-1,"version":1,"leader_epoch":900000001,"isr":[],"klamm_restored":true}`,
 	} {
 		if got := string(p.nodes[at]); got != want {
 			t.Errorf("%s holds %s, not %s", at, got, want)
 		}
+	}
+}
+
+func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
+	old, recent := sample(), sample(znode.ControllerEpochPath, "50000", znode.ProducerIDBlockPath, `{"block_end":"99999999"}`)
+	recent.Taken = taken.Add(24 * time.Hour)
+	files, age := []*Backup{old, recent}, 25*time.Hour
+	var before [3]int64
+	// Files 2 and on are backups of the trees that the restores left.
+	for _, i := range []int{0, 1, 1, 0, 2, 1, 6, 0} {
+		age += time.Minute
+		p := advance(t, files[i], age)
+		state, err := znode.DecodeState(p.nodes[znode.StatePath("t", 0)], 0)
+		id, _, idErr := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0)
+		now := [3]int64{int64(p.controllerEpoch), int64(state.LeaderEpoch), id / producerIDsPerTick}
+		for j := range now {
+			if err != nil || idErr != nil || now[j] < before[j]+100 {
+				t.Fatalf("file %d takes the counters from %v to %v (%v, %v)", i, before, now, err, idErr)
+			}
+		}
+		next := &Backup{Format: format, Taken: taken.Add(age + time.Second)}
+		for _, at := range p.paths() {
+			next.Nodes = append(next.Nodes, newNode(at, p.nodes[at]))
+		}
+		files, before = append(files, next), now
 	}
 }
 
@@ -140,7 +165,8 @@ func TestRefusals(t *testing.T) {
 		inventories []Inventory
 	}{
 		"ahead of this machine's clock": {sample(), -time.Hour, nil},
-		"no room to rise":               {sample(), 10 * 365 * 24 * time.Hour, nil},
+		"no room to rise":               {sample(znode.ControllerEpochPath, "2100000000"), 0, nil},
+		"needs the right time":          {sample(), -10 * 365 * 24 * time.Hour, nil},
 		"/latest_producer_id_block":     {sample(znode.ProducerIDBlockPath, `{"block_end":"9223372036854770000"}`), 0, nil},
 		"/controller_epoch":             {sample(znode.ControllerEpochPath, "x"), 0, nil},
 		`from cluster "theirs"`:         {sample(), 0, []Inventory{{ClusterID: "theirs"}}},

@@ -108,11 +108,12 @@ func (p *Plan) putTopic(name string, topic znode.Topic, seen []sighting) error {
 	p.put(znode.TopicPath(name), topic.Encode())
 	for i, a := range topic.Partitions {
 		at := znode.StatePath(name, int32(i))
-		old, _ := znode.DecodeState(p.nodes[at], 0) // without one, the margin alone must do
+		old, _ := znode.DecodeState(p.nodes[at], 0) // without one, the clock alone must do
+		var onDisk int32
 		if i < len(seen) {
-			old.LeaderEpoch = max(old.LeaderEpoch, seen[i].epoch)
+			onDisk = seen[i].epoch
 		}
-		epoch, err := p.advanced(old.LeaderEpoch)
+		epoch, err := p.advanced(old.LeaderEpoch, onDisk)
 		if err != nil {
 			return fmt.Errorf("%s: %w", at, err)
 		}

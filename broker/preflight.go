@@ -94,7 +94,7 @@ func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSu
 }
 
 func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
-	if r.Replicas == 0 || r.BrokerID < 0 {
+	if r.BrokerID < 0 {
 		return nil
 	}
 	assigned, err := a.zooKeeper.Assigned(ctx, r.BrokerID)

@@ -59,7 +59,7 @@ func (a *assembly) openLogsAfterAnyRestore(ctx context.Context) error {
 		return err
 	}
 	err = a.openLogs(func(tp log.TopicPartition) bool {
-		forgotten := !assigned(tp.Topic, tp.Partition)
+		forgotten := !assigned.Has(tp.Topic, tp.Partition)
 		if forgotten {
 			a.logger.Warn().Stringer("partition", tp).Msg("ZooKeeper was restored from a backup that does not give this log to this broker; it is kept, but not served")
 		}

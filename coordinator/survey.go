@@ -147,9 +147,8 @@ func surveyConfigs(ctx context.Context, s *session.Session, kind string) (map[st
 	return configs, err
 }
 
-// Assigned reads every topic, and returns a test of whether a broker is among a
-// partition's replicas. A topic whose znode is malformed passes it.
-func (c *Client) Assigned(ctx context.Context, broker int32) (func(topic string, partition int32) bool, error) {
+// Assigned reads every topic, and returns the partitions that have the broker among their replicas.
+func (c *Client) Assigned(ctx context.Context, broker int32) (Assigned, error) {
 	var nodes map[string]session.Node
 	err := c.retry(ctx, func(s *session.Session) (err error) {
 		if err = s.Sync(ctx); err == nil {
@@ -160,20 +159,30 @@ func (c *Client) Assigned(ctx context.Context, broker int32) (func(topic string,
 	if err != nil {
 		return nil, err
 	}
-	topics := map[string][]znode.Assignment{}
+	assigned := Assigned{}
 	for at, node := range nodes {
-		topics[path.Base(at)] = nil
-		if topic, malformed := znode.DecodeTopic(node.Data); malformed == nil {
-			topics[path.Base(at)] = topic.Partitions
+		topic, malformed := znode.DecodeTopic(node.Data)
+		if malformed != nil {
+			assigned[path.Base(at)] = nil
+			continue
+		}
+		for i, a := range topic.Partitions {
+			if slices.Contains(a.Replicas, broker) {
+				assigned[path.Base(at)] = append(assigned[path.Base(at)], int32(i))
+			}
 		}
 	}
-	return func(topic string, partition int32) bool {
-		partitions, exists := topics[topic]
-		if int(partition) >= len(partitions) {
-			return exists && partitions == nil
-		}
-		return slices.Contains(partitions[partition].Replicas, broker)
-	}, nil
+	return assigned, nil
+}
+
+// Assigned is a broker's partitions in order, by topic. A topic whose znode is malformed has nil.
+type Assigned map[string][]int32
+
+// Has gives a malformed topic the benefit of the doubt.
+func (a Assigned) Has(topic string, partition int32) bool {
+	partitions, exists := a[topic]
+	_, found := slices.BinarySearch(partitions, partition)
+	return found || exists && partitions == nil
 }
 
 // Prepare makes a Client from Inspect what Connect would have returned.

@@ -133,7 +133,7 @@ func checkRefusal(reply fields, refusal *kerr.Error) error {
 		want = []string{fmt.Sprint(refusal.Code)}
 	}
 	if slices.Sort(codes); !slices.Equal(slices.Compact(codes), want) {
-		return fmt.Errorf("got the codes %v, want %v", codes, refusal)
+		return fmt.Errorf("got the codes %v, want %s", codes, fmt.Sprint(refusal))
 	}
 	return nil
 }

@@ -176,6 +176,20 @@ func TestPreflight(t *testing.T) {
 		})
 	}
 
+	t.Run("log dirs that the running broker does not use", func(t *testing.T) {
+		s := newSite(t, old.ZooKeeper, "/elsewhere")
+		s.znode("/cluster/id", `{"version":"1","id":"ours"}`)
+		s.znode("/brokers/topics/orders", `{"version":1,"partitions":{"0":[7],"1":[8]}}`)
+		s.settings["log.dirs"] += "-mistyped"
+		s.writeSettings()
+		output, err := s.klamm("preflight")
+		harness.Check(t, err)
+		wantText(t, output, "so they start empty: orders-0\n")
+		s.znode("/brokers/ids/7", registration)
+		output, _ = s.klamm("preflight")
+		wantText(t, output, "broker 7 is running, but not on", "cannot be swapped: 1 obstacle")
+	})
+
 	t.Run("every obstacle at once", func(t *testing.T) {
 		s := newSite(t, old.ZooKeeper, "/all")
 		s.settings["broker.id"], s.settings["process.roles"] = "8", "broker"

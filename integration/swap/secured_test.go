@@ -65,7 +65,7 @@ func waitForAccess(t *testing.T, c *harness.Cluster, login kgo.Opt, topic string
 				return err
 			}
 			if got := kerr.TypedErrorForCode(response.Topics[0].ErrorCode); got != want {
-				return fmt.Errorf("it answers %v", got)
+				return fmt.Errorf("it answers %s", fmt.Sprint(got))
 			}
 			return nil
 		})

@@ -15,6 +15,7 @@ import (
 // CheckCluster judges what ZooKeeper holds. It follows CheckDirs.
 func (r *Report) CheckCluster(cluster coordinator.Survey, dirs []log.DirSurvey) {
 	r.ClusterID = cluster.ClusterID
+	r.running = slices.ContainsFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
 	if cluster.Restoring {
 		r.Block(ZooKeeper, "a restore of ZooKeeper has not finished: let it, or run klamm zk restore again")
 		return

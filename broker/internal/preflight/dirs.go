@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
 )
 
@@ -51,12 +52,13 @@ func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
 	return dirs
 }
 
-// CheckAssignments notes the logs that the cluster does not expect on this broker.
-func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned func(topic string, partition int32) bool, restored bool) {
+// CheckAssignments holds the logs against what the cluster expects on this broker. It follows CheckCluster.
+func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Assigned, restored bool) {
+	r.checkMissing(dirs, assigned)
 	var orphans []string
 	for _, d := range dirs {
 		for _, tp := range d.Replicas {
-			if !assigned(tp.Topic, tp.Partition) {
+			if !assigned.Has(tp.Topic, tp.Partition) {
 				orphans = append(orphans, tp.String())
 			}
 		}
@@ -67,5 +69,33 @@ func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned func(topic stri
 		r.Note(LogDirs, "the restored ZooKeeper does not assign these logs to this broker, which will set them aside and keep them: %s", some(orphans))
 	default:
 		r.Note(LogDirs, "ZooKeeper does not assign these logs to this broker, so they are not served: %s", some(orphans))
+	}
+}
+
+func (r *Report) checkMissing(dirs []log.DirSurvey, assigned coordinator.Assigned) {
+	found := map[log.TopicPartition]bool{}
+	for _, d := range dirs {
+		for _, tp := range d.Replicas {
+			found[tp] = true
+		}
+	}
+	var missing []string
+	for topic, partitions := range assigned {
+		for _, partition := range partitions {
+			if tp := (log.TopicPartition{Topic: topic, Partition: partition}); !found[tp] {
+				missing = append(missing, tp.String())
+			}
+		}
+	}
+	slices.Sort(missing)
+	// A running broker has marked each of its dirs.
+	unused := slices.IndexFunc(dirs, func(d log.DirSurvey) bool { return !d.Used && d.Failure == nil && d.Refusal == nil })
+	switch {
+	case len(missing) == 0:
+	case r.running && unused >= 0:
+		r.Block(LogDirs, "broker %d is running, but not on %s, and no log dir holds %s: correct log.dirs, or run this on the broker's machine",
+			r.BrokerID, dirs[unused].Path, some(missing))
+	default:
+		r.Note(LogDirs, "no log dir holds these replicas of this broker, so they start empty: %s", some(missing))
 	}
 }

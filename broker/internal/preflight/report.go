@@ -34,6 +34,9 @@ type Report struct {
 	// Obstacles keep the broker from starting. Notes do not.
 	Obstacles []Finding `json:"obstacles"`
 	Notes     []Finding `json:"notes"`
+
+	// running is set if a Java broker is registered under this id.
+	running bool
 }
 
 // Block adds an obstacle.

@@ -38,3 +38,15 @@ func TestHealthWhileZooKeeperIsAway(t *testing.T) {
 	harness.Check(t, answers(http.DefaultClient, urlOf(b)+"/readyz", http.StatusOK))
 	harness.Check(t, holds(scrape(t, b), "\nklamm_zookeeper_connected 0\n"))
 }
+
+func TestAFrozenPeerDoesNotMakeAStopSafe(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Settings: map[string]string{"zookeeper.session.timeout.ms": "30000"}})
+	startBrokers(t, c, 2)
+	c.CreateTopicOn("orders", [][]int32{{1, 2}})
+	awaitAnswer(t, c.Broker(1), "/safe-to-stop", http.StatusOK)
+	c.Broker(2).Freeze()
+	harness.Check(t, answers(http.DefaultClient, urlOf(c.Broker(1))+"/safe-to-stop?allow=unavoidable", http.StatusServiceUnavailable, "orders-0", "[2] are registered but do not answer"))
+	c.Broker(2).Thaw()
+	awaitAnswer(t, c.Broker(1), "/safe-to-stop", http.StatusOK)
+}

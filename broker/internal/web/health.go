@@ -49,7 +49,7 @@ func (s *Server) safeToStop(w http.ResponseWriter, r *http.Request, b *Broker) {
 		refuse(w, "not safe: there is no controller, so no partition could get a new leader")
 		return
 	}
-	risks := b.Survey.RisksOfStopping()
+	risks, silent := b.Survey.RisksOfStopping(r.Context())
 	if allow != "" {
 		risks = slices.DeleteFunc(risks, survey.Risk.Unavoidable)
 	}
@@ -63,6 +63,9 @@ func (s *Server) safeToStop(w http.ResponseWriter, r *http.Request, b *Broker) {
 	}
 	if more := len(risks) - risksShown; more > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more", more))
+	}
+	if len(silent) > 0 {
+		lines = append(lines, fmt.Sprintf("The brokers %v are registered but do not answer, so they do not count", silent))
 	}
 	if slices.ContainsFunc(risks, survey.Risk.Unavoidable) {
 		lines = append(lines, "Waiting does not help a partition that needs all its replicas. Give it more, or pass over it with ?allow=unavoidable")

@@ -233,6 +233,9 @@ func groups(t *testing.T, o operator) {
 	}
 	equal(t, "the rest", o.run("consume", "jobs", "-g", "workers", "-e"), "v-8\nv-9\n")
 	equal(t, "nothing more", o.run("consume", "jobs", "-g", "workers", "-e"), "")
+	equal(t, "from the end", o.run("consume", "jobs", "-g", "late", "--from", "end", "-e"), "")
+	equal(t, "where the next run starts", committed("late"), 10)
+	o.run("group", "delete", "late")
 
 	o.run("group", "create", "a\x1b[2Jb", "-t", "jobs", "--to", "4")
 	equal(t, "a new group", committed("a\x1b[2Jb"), 4)

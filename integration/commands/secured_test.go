@@ -30,5 +30,10 @@ func restrictedUser(t *testing.T, shared clusters) {
 	o.refuses("GROUP_AUTHORIZATION_FAILED", as("alice", "consume", "hers", "-g", "theirs")...)
 	o.refuses("CLUSTER_AUTHORIZATION_FAILED", as("alice", "rebalance")...)
 	o.refuses("Run this as a user who may describe", as("alice", doctor()...)...)
+
+	acls = kadm.NewACLs().Allow("User:alice").AllowHosts().Clusters().ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll)
+	_, err = o.Admin().CreateACLs(harness.Context(t), acls)
+	harness.Check(t, err)
+	o.refuses("ACLs hide the topic", as("alice", "decommission", "1")...)
 	says(t, o.run(as(harness.Admin, doctor()...)...), "Nothing wrong")
 }

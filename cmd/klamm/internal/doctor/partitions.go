@@ -158,7 +158,7 @@ func (e *evidence) stuckReassignment(broker int32, ps partitions) Finding {
 	}
 	f.backlog = e.behind(broker, ps)
 	f.Cause = fmt.Sprintf("Broker %d is %v behind and not gaining: the throttle is below the rate of writes, or it cannot fetch from the leaders.", broker, show.Size(f.backlog))
-	f.Cure = "Run 'klamm rebalance' or 'klamm decommission' again with a higher --throttle, or give up with 'klamm rebalance --cancel'."
+	f.Cure = "Run the command that began the move again, with a higher --throttle, or give up with 'klamm rebalance --cancel'."
 	return f
 }
 

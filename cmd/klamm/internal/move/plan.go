@@ -151,6 +151,11 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 			}
 		}
 	}
+	if len(goal.Leaving) > 0 {
+		if err := checkNothingHidden(ctx, client, basis.Snapshot, disks); err != nil {
+			return nil, err
+		}
+	}
 	targets, err := p.place(racks, disks)
 	if err != nil {
 		return nil, err

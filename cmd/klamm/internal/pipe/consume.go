@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 )
@@ -34,10 +37,13 @@ type Consumer struct {
 	Count       int64
 	Group       string
 	Uncommitted bool
+
+	// starts are committed where the group has no offset, so that its next run does not start later still.
+	starts cluster.Offsets
 }
 
 // Run reads until the range is done, the count is reached or ctx ends.
-func (c Consumer) Run(ctx context.Context, dial Dial, sink Sink) error {
+func (c *Consumer) Run(ctx context.Context, dial Dial, sink Sink) error {
 	from, until, err := c.resolve(ctx, dial)
 	if err != nil {
 		return err
@@ -45,7 +51,7 @@ func (c Consumer) Run(ctx context.Context, dial Dial, sink Sink) error {
 	return c.Read(ctx, dial, from, until, sink)
 }
 
-func (c Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.Offsets, err error) {
+func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.Offsets, err error) {
 	client, err := dial(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -70,6 +76,8 @@ func (c Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.O
 	bounds, err := cluster.ReadBounds(ctx, client, partitions, end)
 	if from = bounds.Start; err == nil && c.From.Given() {
 		from, err = c.From.Resolve(ctx, client, bounds)
+		c.starts = maps.Clone(from)
+		maps.DeleteFunc(c.starts, func(id cluster.ID, offset int64) bool { return offset > bounds.End[id] })
 	}
 	if err == nil && c.Until.Given() {
 		until, err = c.Until.Resolve(ctx, client, bounds)
@@ -81,8 +89,8 @@ func (c Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.O
 }
 
 // Read is Run for offsets that are known. A nil until is no end.
-func (c Consumer) Read(ctx context.Context, dial Dial, from, until cluster.Offsets, sink Sink) error {
-	r := reader{Consumer: c, sink: sink, span: newSpan(from, until, c.Group != "")}
+func (c *Consumer) Read(ctx context.Context, dial Dial, from, until cluster.Offsets, sink Sink) error {
+	r := reader{Consumer: *c, sink: sink, span: newSpan(from, until, c.Group != "")}
 	if r.span.done() {
 		return nil
 	}
@@ -111,7 +119,7 @@ func (c Consumer) Read(ctx context.Context, dial Dial, from, until cluster.Offse
 	if c.Group != "" {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 		defer cancel()
-		if commitErr := r.client.CommitMarkedOffsets(ctx); commitErr != nil && err == nil {
+		if commitErr := r.commit(ctx, r.client); commitErr != nil && err == nil {
 			return fmt.Errorf("the last offsets were not committed, so those records will come again: %w", commitErr)
 		}
 	}
@@ -169,15 +177,42 @@ func (r *reader) deliver(fetches kgo.Fetches) error {
 	if err := r.sink.Flush(); err != nil {
 		return err
 	}
-	for _, record := range last {
+	for id, record := range last {
+		r.span.marked(id)
 		r.client.MarkCommitRecords(record)
 	}
 	return nil
 }
 
+// commit records what was delivered, and the start of each partition that has delivered nothing.
+func (r *reader) commit(ctx context.Context, client *kgo.Client) (err error) {
+	starts := map[string]map[int32]kgo.EpochOffset{}
+	for _, id := range r.span.unmarked() {
+		if offset, found := r.starts[id]; found {
+			if starts[id.Topic] == nil {
+				starts[id.Topic] = map[int32]kgo.EpochOffset{}
+			}
+			starts[id.Topic][id.Index] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+		}
+	}
+	if len(starts) > 0 {
+		client.CommitOffsetsSync(ctx, starts, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
+			if err = failure; err != nil {
+				return
+			}
+			for _, t := range response.Topics {
+				for _, p := range t.Partitions {
+					err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+				}
+			}
+		})
+	}
+	return cmp.Or(client.CommitMarkedOffsets(ctx), err)
+}
+
 // revoked commits before the next owner starts; the library does so only if it has no callback.
 func (r *reader) revoked(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
-	_ = client.CommitMarkedOffsets(ctx) // at worst the next owner repeats some records
+	_ = r.commit(ctx, client) // at worst the next owner repeats some records
 	r.span.released(ctx, client, partitions)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,11 +22,13 @@ type span struct {
 	mu      sync.Mutex
 	next    cluster.Offsets // -1 until the group's offset is known
 	joining bool
+	// fresh are the partitions for which the group has no offset, nor this reader one to commit.
+	fresh map[cluster.ID]bool
 }
 
 func newSpan(from, until cluster.Offsets, group bool) *span {
 	if group {
-		return &span{from: from, until: until, next: cluster.Offsets{}, joining: true}
+		return &span{from: from, until: until, next: cluster.Offsets{}, joining: true, fresh: map[cluster.ID]bool{}}
 	}
 	return &span{from: from, until: until, next: maps.Clone(from)}
 }
@@ -102,7 +105,9 @@ func (s *span) released(_ context.Context, _ *kgo.Client, partitions map[string]
 	s.joining = true
 	for topic, indexes := range partitions {
 		for _, index := range indexes {
-			delete(s.next, cluster.ID{Topic: topic, Index: index})
+			id := cluster.ID{Topic: topic, Index: index}
+			delete(s.next, id)
+			delete(s.fresh, id)
 		}
 	}
 }
@@ -116,10 +121,23 @@ func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset
 			id := cluster.ID{Topic: topic, Index: index}
 			if s.next[id] = offset.EpochOffset().Offset; s.next[id] < 0 {
 				s.next[id], partitions[index] = s.from[id], kgo.NewOffset().At(s.from[id])
+				s.fresh[id] = true
 			}
 		}
 	}
 	return offsets, nil
+}
+
+func (s *span) marked(id cluster.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.fresh, id)
+}
+
+func (s *span) unmarked() []cluster.ID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.fresh))
 }
 
 // isPassing is true of a group session that ended and that the library will begin again.

@@ -1,0 +1,44 @@
+package move
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+)
+
+// checkNothingHidden refuses a principal who could take a broker for empty. Metadata
+// silently leaves out the topics that ACLs hide, but the brokers' disks list them all.
+func checkNothingHidden(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot, disks cluster.Disks) error {
+	listed := map[string]bool{}
+	for _, topic := range snapshot.Topics {
+		listed[topic.Name] = true
+	}
+	request := kmsg.NewPtrMetadataRequest()
+	for _, disk := range disks {
+		for id := range disk.Sizes {
+			if !listed[id.Topic] {
+				listed[id.Topic] = true
+				request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &id.Topic})
+			}
+		}
+	}
+	if request.Topics == nil {
+		return nil
+	}
+	// Asked for by name, a hidden topic differs from the remains of a deleted one.
+	response, err := request.RequestWith(ctx, client)
+	if err != nil {
+		return fmt.Errorf("asking for topics: %w", err)
+	}
+	for _, topic := range response.Topics {
+		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code && topic.Topic != nil {
+			return fmt.Errorf("ACLs hide the topic %s, so its replicas would stay behind; run this as a user who may describe every topic", *topic.Topic)
+		}
+	}
+	return nil
+}

@@ -58,7 +58,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 		if ctx.Err() != nil {
 			return nil, errors.Join(ctx.Err(), b.close())
 		}
-		b.logger.Warn().Strs("advertised", a.advertised()).Msg("no word from the controller yet: check that it can reach the advertised address")
+		b.logger.Warn().Strs("advertised", a.advertised()).Msg("no word from the controller yet: check that it can reach the advertised address, and look in the logs for a refused login or an ACL denial")
 	}
 	b.logger.Info().Str("cluster", a.clusterID).Strs("advertised", a.advertised()).
 		Str("took", time.Since(began).Round(time.Millisecond).String()).Msg("broker started")

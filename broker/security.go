@@ -68,6 +68,15 @@ func (s securedListeners) check(next *settings.Settings) (err error) {
 
 // secure comes before recovery, so that a wrong password does not show only minutes later.
 func (a *assembly) secure(ctx context.Context) (err error) {
+	if a.settings.Bool("zookeeper.set.acl") {
+		open, err := a.zooKeeper.Unguarded(ctx)
+		if err != nil {
+			return err
+		}
+		if len(open) > 0 {
+			a.logger.Warn().Strs("znodes", open).Msg("znodes from before zookeeper.set.acl are still open to anyone; docs/security.md says how to lock them")
+		}
+	}
 	a.users = authn.NewUsers(a.zooKeeper, a.logger)
 	if a.secured, err = secureListeners(a.live.Broker, a.users, a.logger); err != nil {
 		return err

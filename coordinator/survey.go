@@ -87,6 +87,24 @@ func (v *Survey) findLocks(ctx context.Context, s *session.Session) error {
 	return err
 }
 
+// Unguarded returns those of the most sensitive znodes to which anyone may add children.
+func (c *Client) Unguarded(ctx context.Context) (open []string, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		open = nil
+		for _, at := range []string{znode.TopicsPath, "/config/users", "/kafka-acl"} {
+			switch schemes, err := s.Guardians(ctx, at); {
+			case errors.Is(err, session.ErrNoNode), errors.Is(err, session.ErrRefused):
+			case err != nil:
+				return err
+			case schemes == nil:
+				open = append(open, at)
+			}
+		}
+		return nil
+	})
+	return open, err
+}
+
 func (v *Survey) readMarks(ctx context.Context, s *session.Session) error {
 	nodes, err := s.GetAll(ctx, []string{znode.ClusterIDPath, znode.MigrationPath, znode.RestoringPath, znode.FeaturePath})
 	if err != nil {

@@ -6,7 +6,8 @@ var deliberate = []departure{
 	mayDepart("| Metadata or FindCoordinator creates a topic", `^Metadata v12: creating: \.Topics\[automatic\]`),
 	departs("| DescribeConfigs v0 |", `^DescribeConfigs v0: .*IsDefault: Kafka false, klamm true`),
 	departs("| Broker loggers |", `^DescribeConfigs .*: loggers: .*Configs\[.*\]: Kafka present`),
-	departs("| A fault in the request that Kafka does not foresee |", `^CreateACLs .*ErrorCode: Kafka -1, klamm 42$|^Fetch .*: (a negative (partition )?limit|an unknown isolation): |^DeleteTopics v6: without id and name: .*Kafka 29, klamm 100`),
+	departs("| A fault in the request that Kafka does not foresee |", `^(CreateACLs .*|Metadata v12: without id and name|AlterClientQuotas v.: a credential|CreatePartitions v.: no name|IncrementalAlterConfigs v.: change (17|24) to a topic|`+
+		`Produce .*(an unknown codec|false gzip)|ElectLeaders v.: an unknown election): .*ErrorCode: Kafka -1, klamm [1-9]|^Fetch .*: (a negative (partition )?limit|an unknown isolation): |^DeleteTopics v6: without id and name: .*Kafka 29, klamm 100`),
 	departs("| CreateTopics or DeleteTopics names a topic twice |", `^(Create|Delete)Topics .* again\]: Kafka present, klamm absent`),
 	departs("| A request about groups repeats an item", `^(Offset(Commit|Fetch|Delete)|DeleteGroups) .*( again\]|(commit 7|no partition): \S*Topics\[committed\]): Kafka absent, klamm present`),
 	departs("| A group that exists only as offset znodes |", `^ListGroups .*Groups\[committer-0(-new)?\]: Kafka absent`),

@@ -1,8 +1,13 @@
 package security
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -191,6 +196,33 @@ func znodesAreClosed(t *testing.T, l *locked) {
 			}
 			return err
 		}))
+	})
+
+	t.Run("the manual locks a tree that was open", func(t *testing.T) {
+		const warning = "still open to anyone"
+		c := harness.Start(t, harness.Options{Brokers: harness.Brokers(1, harness.Klamm), ZooKeeper: l.ZooKeeper.Under("/later")})
+		b := c.Broker(1)
+		b.Settings["zookeeper.set.acl"], b.Settings["klamm.zookeeper.digest"] = "true", "klamm:PASSWORD"
+		b.Restart()
+		b.WaitForLog(warning)
+
+		manual, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "security.md"))
+		harness.Check(t, err)
+		shell := harness.Kafka39.Command(t, "zookeeper-shell", c.ZooKeeper.Connect())
+		shell.Stdin = bytes.NewReader(regexp.MustCompile(`(?s)<<END\n(.*?)END`).FindSubmatch(manual)[1])
+		harness.Run(t, shell)
+		harness.Check(t, l.ZooKeeper.Do(func(stranger *zk.Conn) error {
+			_, written := stranger.Set("/later/brokers/topics", nil, -1)
+			if _, _, read := stranger.Children("/later/config/users"); !errors.Is(written, zk.ErrNoAuth) || !errors.Is(read, zk.ErrNoAuth) {
+				t.Errorf("a stranger's write ends with %v, and a look at the users with %v", written, read)
+			}
+			return nil
+		}))
+		b.Restart()
+		c.CreateTopic("after", 1, 1)
+		if count := strings.Count(b.Log(), warning); count != 1 {
+			t.Errorf("the broker warned %d times", count)
+		}
 	})
 
 	t.Run("refusals", func(t *testing.T) {

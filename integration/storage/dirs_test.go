@@ -124,7 +124,12 @@ func TestADirOfAnotherBrokerOrInUseStopsTheStart(t *testing.T) {
 	var cluster struct{ ID string }
 	harness.Check(t, c.ZooKeeper.GetJSON("/cluster/id", &cluster))
 	intruder.Settings["broker.id"], intruder.Settings["zookeeper.connect"] = "1", c.ZooKeeper.Connect()+"/elsewhere"
-	refused(cluster.ID, "ZooKeeper holds cluster")
+	refused(cluster.ID, "ZooKeeper holds no cluster")
+
+	ours := cluster.ID
+	other := harness.Start(t, harness.Options{Brokers: harness.Brokers(1, harness.Klamm), ZooKeeper: c.ZooKeeper.Under("/elsewhere")})
+	harness.Check(t, other.ZooKeeper.GetJSON("/cluster/id", &cluster))
+	refused(ours, "ZooKeeper holds cluster "+cluster.ID)
 }
 
 func flipMiddleByte(t *testing.T, path string) {

@@ -118,3 +118,17 @@ func FuzzSASL(f *testing.F) {
 		}
 	})
 }
+
+func FuzzStoredCredential(f *testing.F) {
+	kind := scramKinds[0]
+	f.Add(kind.credentialOf([]byte("salt"), []byte(password), minIterations).encode())
+	f.Fuzz(func(t *testing.T, text string) {
+		c, err := kind.decode(text)
+		if err != nil {
+			return
+		}
+		if again, err := kind.decode(c.encode()); err != nil || again.encode() != c.encode() {
+			t.Errorf("%q comes back as %q, %v", c.encode(), again.encode(), err)
+		}
+	})
+}

@@ -81,6 +81,7 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	}
 	c.identity()
 	c.listeners()
+	c.idleSafeguards()
 	if c.Int("max.connections.per.ip") == 0 && len(c.HostLimits()) == 0 {
 		c.fail("max.connections.per.ip", "is 0, which lets nobody in without max.connections.per.ip.overrides")
 	}
@@ -88,6 +89,21 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c.ordered("replica.fetch.wait.max.ms", "replica.lag.time.max.ms")
 	c.ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")
 	c.ordered("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
+}
+
+// idleSafeguards warns of settings that are valid, as in Kafka, but do not guard what they seem to.
+func (c checker) idleSafeguards() {
+	if users := c.String("super.users"); strings.Contains(strings.ReplaceAll(users, " ", ""), ",User:") {
+		c.report.warn("", "super.users is %q, but only a semicolon separates principals", users)
+	}
+	if strings.EqualFold(c.String("ssl.client.auth"), "none") || len(c.report.problems) > 0 {
+		return
+	}
+	for _, l := range c.Listeners() {
+		if own := ListenerKey(l.Name, "ssl.client.auth"); l.Encrypts() && l.UsesSASL() && !c.IsSet(own) {
+			c.report.warn("", "ssl.client.auth does not reach the SASL_SSL listener %s, which asks for no certificate; set %s", l.Name, own)
+		}
+	}
 }
 
 func (c checker) anyRejected(keys ...string) bool {

@@ -217,6 +217,7 @@ func TestWarnings(t *testing.T) {
 		"retention.ms=1":                                  "the default for all topics is log.retention.ms",
 		"metric.reporters=a.B":                            "metric.reporters has no effect",
 		`broker.rack="a"`:                                 "the quotes are part of the value",
+		"super.users=User:broker, User:admin":             "only a semicolon",
 	} {
 		_, warnings, err := Load("", required, []string{override})
 		if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], want) {

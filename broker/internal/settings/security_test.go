@@ -3,6 +3,7 @@ package settings
 import (
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 // sealedByKafka is "pässword" as Kafka 3.9 stored it under "the secret".
@@ -36,4 +37,29 @@ func TestTheNarrowestScopeWins(t *testing.T) {
 			t.Errorf("%s has %d, want %d", scope, got, want)
 		}
 	}
+}
+
+func TestClientAuthThatMissesAListenerIsNamed(t *testing.T) {
+	const own = "listener.name.sasl_ssl.ssl.client.auth"
+	given := []string{"listeners=PLAINTEXT://:1,SASL_SSL://:2", "sasl.enabled.mechanisms=PLAIN", "ssl.client.auth=required"}
+	if _, warnings, err := Load("", required, given); err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], own) {
+		t.Errorf("got %q, %v", warnings, err)
+	}
+	if _, warnings, err := Load("", required, append(given, own+"=none")); err != nil || len(warnings) > 0 {
+		t.Errorf("got %q, %v", warnings, err)
+	}
+}
+
+func FuzzSealedPassword(f *testing.F) {
+	s, _, err := Load("", required, []string{"password.encoder.secret=the secret"})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(sealedByKafka)
+	f.Add(strings.Replace(sealedByKafka, "4096", "1", 1))
+	f.Fuzz(func(t *testing.T, stored string) {
+		if plain, err := s.unseal("key", stored); err == nil && !utf8.ValidString(plain) || err != nil && plain != "" {
+			t.Errorf("got %q, %v", plain, err)
+		}
+	})
 }

@@ -19,7 +19,7 @@ func (s *Server) notReady(b *Broker) (why string) {
 	case s.stopping.Load():
 		return "stopping"
 	case b.Survey.Metadata.Image().Broker(b.Survey.BrokerID) == nil:
-		return "the controller has not counted this broker in: check that it can reach the advertised address"
+		return "the controller has not counted this broker in: check that it can reach the advertised address, and look in the logs for a refused login or an ACL denial"
 	default:
 		return ""
 	}

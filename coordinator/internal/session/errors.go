@@ -45,7 +45,9 @@ func translate(err error) error {
 		return ErrNotEmpty
 	case errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrBadArguments):
 		return ErrInvalidPath
-	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals):
+	case errors.Is(err, zk.ErrNoAuth):
+		return fmt.Errorf("%w: %w; the znode's ACL does not admit this identity, so check the ZooKeeper user, password or certificate", ErrRefused, err)
+	case errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals):
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	default:
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)

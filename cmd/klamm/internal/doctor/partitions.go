@@ -178,8 +178,8 @@ func (e *evidence) stuckDeletion(topic string) Finding {
 	case moving:
 		f.Cause, f.Cure = "A Java controller waits for the topic's reassignment to end.", "Let it end, or: klamm rebalance --cancel"
 	default:
-		f.Cause = "Every replica's broker is up, so one has an offline log dir or the controller is stuck."
-		f.Cure = "Mend any offline log dir. Otherwise have a new controller reload everything: " + e.reelect()
+		f.Cause = "Every replica's broker is up, so one has an offline log dir, or the controller is stuck or refused by ZooKeeper."
+		f.Cure = "Mend any offline log dir, and any refusal in the controller's log. Otherwise have a new controller reload everything: " + e.reelect()
 	}
 	return f
 }

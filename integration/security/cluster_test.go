@@ -220,8 +220,8 @@ func znodesAreClosed(t *testing.T, l *locked) {
 		}))
 		b.Restart()
 		c.CreateTopic("after", 1, 1)
-		if count := strings.Count(b.Log(), warning); count != 1 {
-			t.Errorf("the broker warned %d times", count)
+		if strings.Contains(b.Log(), warning) {
+			t.Error("the broker warns of a locked tree")
 		}
 	})
 

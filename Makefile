@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 lint bench bench-failover bench-commits bench-scrape bench-quota sim fuzz chaos swap clean
+.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-scrape bench-quota sim fuzz chaos swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,12 +34,15 @@ test: ## Run every test, installing what they need
 	@-integration/groups/install-clients.sh
 	@go run ./integration/tools/runtests $(ARGS)
 
-tools: kafka-3.9 ## Put Apache Kafka 3.9 and 4, with their tools, in .tools
+tools: zookeeper-3.9 ## Put Apache Kafka 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
 	@$(INSTALL)-kafka.sh kafka-4
 
 kafka-3.9:
 	@$(INSTALL)-programs.sh java mvn
 	@$(INSTALL)-kafka.sh kafka-3.9
+
+zookeeper-3.9: kafka-3.9
+	@$(INSTALL)-kafka.sh zookeeper-3.9
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@$(INSTALL)-lint.sh
@@ -72,7 +75,7 @@ FUZZTIME ?= 10m
 fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
 	integration/tools/fuzz.sh $(FUZZTIME) '$(ARGS)'
 
-chaos: kafka-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
+chaos: zookeeper-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)
 
 swap: kafka-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways

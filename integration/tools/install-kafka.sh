@@ -1,9 +1,9 @@
 #!/bin/sh
-# Usage: install-kafka.sh kafka-3.9|kafka-4
-# Resolves a Kafka release with Maven into .tools/<release>/libs and writes its
+# Usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9
+# Resolves a release with Maven into .tools/<release>/libs and writes Kafka's
 # launchers into .tools/<release>/bin. Does nothing when both are up to date.
 set -eu
-release=${1:?usage: install-kafka.sh kafka-3.9|kafka-4}
+release=${1:?usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9}
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$here/../../.tools/"
 tools=$(cd "$here/../../.tools" && pwd -P)
@@ -47,6 +47,7 @@ put() { cat >"$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"; }
 put "$home/config/log4j.properties" 644 <"$here/log4j.properties"
 put "$home/bin/kafka-run-class.sh" 755 <"$here/kafka-run-class.sh"
 grep -v '^#' "$here/launchers.txt" | while read -r name class class4; do
+	if [ "$release" = zookeeper-3.9 ]; then continue; fi
 	if [ "$release" = kafka-4 ] && [ "$class4" != = ]; then class=$class4; fi
 	case $class in
 	-) continue ;;

@@ -69,6 +69,8 @@ func (c *connection) run() {
 	}
 	if config.SendBuffer > 0 {
 		_ = socket.SetWriteBuffer(config.SendBuffer)
+	} else {
+		limitUnsent(raw)
 	}
 	if config.ReceiveBuffer > 0 {
 		_ = socket.SetReadBuffer(config.ReceiveBuffer)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm/klamm/broker/internal/wire"
 )
@@ -17,7 +18,15 @@ const (
 	sendfileBytes = 64 << 10
 	// writeBytes is how much is gathered for one write.
 	writeBytes = 128 << 10
+	// unsentBytes is how much may wait in the kernel for its turn on the wire.
+	unsentBytes = 16 << 10
 )
+
+// limitUnsent lets a send buffer that the kernel tunes grow for bytes in flight only.
+// A backlog would pin megabytes for each slow reader, and under BBR costs a timer for each packet.
+func limitUnsent(raw syscall.RawConn) {
+	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes) })
+}
 
 // replyWriter gathers replies in pooled memory, which it holds only until the flush.
 type replyWriter struct {

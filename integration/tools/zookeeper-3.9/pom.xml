@@ -12,7 +12,12 @@
       <artifactId>zookeeper</artifactId>
       <version>3.9.5</version>
     </dependency>
-    <!-- The server needs these two, but leaves them to its distribution. -->
+    <!-- The server needs these, but leaves them to its distribution. -->
+    <dependency>
+      <groupId>ch.qos.logback</groupId>
+      <artifactId>logback-classic</artifactId>
+      <version>1.3.15</version>
+    </dependency>
     <dependency>
       <groupId>io.dropwizard.metrics</groupId>
       <artifactId>metrics-core</artifactId>

@@ -84,6 +84,8 @@ type Ledger struct {
 	queue       []*Write
 	backlog     int
 	replicating bool
+	crowd       crowd
+	stirred     chan struct{}
 
 	// dirty waits to be copied to the znodes, which will then be current up to
 	// reached. That ends the writes in waiting.

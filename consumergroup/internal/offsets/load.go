@@ -33,7 +33,7 @@ func Load(ctx context.Context, options Options) (*Ledger, map[string]*kmsg.Group
 	}
 	l := &Ledger{
 		options: options, lease: lease, epoch: options.Term.LeaderEpoch, reached: progress,
-		books: map[string]*book{}, open: map[int64][]pendingChange{},
+		books: map[string]*book{}, open: map[int64][]pendingChange{}, stirred: make(chan struct{}, 1),
 	}
 	r := replay{ledger: l, groups: map[string]*kmsg.GroupMetadataValue{}, progress: progress, expected: progress.Offset + 1}
 	err = options.Journal.Scan(options.Term.Partition, func(record log.Record) error {

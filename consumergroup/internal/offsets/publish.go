@@ -1,6 +1,8 @@
 package offsets
 
 import (
+	"time"
+
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
 )
@@ -20,6 +22,7 @@ type copyRound struct {
 	changes []coordinator.OffsetChange
 	reached coordinator.Progress
 	writes  []*Write
+	began   time.Time
 }
 
 // publish copies what is dirty to the znodes until nothing is.
@@ -56,10 +59,11 @@ func (l *Ledger) beginRound() (copyRound, bool) {
 	defer l.mu.Unlock()
 	if !l.behind || l.life.Err() != nil {
 		l.publishing = false
+		l.stir()
 		return copyRound{}, false
 	}
 	round := copyRound{
-		entries: l.dirty, changes: make([]coordinator.OffsetChange, len(l.dirty)), reached: l.reached, writes: l.waiting,
+		entries: l.dirty, changes: make([]coordinator.OffsetChange, len(l.dirty)), reached: l.reached, writes: l.waiting, began: time.Now(),
 	}
 	l.dirty, l.waiting, l.behind = nil, nil, false
 	for i, e := range round.entries {
@@ -88,6 +92,7 @@ func (l *Ledger) endRound(round copyRound, refused map[int]error, err error) {
 	if len(refused) > 0 {
 		blame(round, refused)
 	}
+	l.expectCrowd(round)
 	l.finishAll(round.writes, err)
 }
 

@@ -14,6 +14,7 @@ import (
 func (l *Ledger) replicate() {
 	for {
 		l.mu.Lock()
+		l.gather()
 		round := l.queue
 		if len(round) == 0 || l.life.Err() != nil {
 			l.replicating = false

@@ -188,7 +188,9 @@ func (l *Ledger) enqueue(group string, w *Write) {
 			w.entries[i].pending++
 		}
 	}
-	l.queue = append(l.queue, w)
+	if l.queue = append(l.queue, w); w.urgent() || !l.publishing && len(l.queue) >= l.crowd.size {
+		l.stir()
+	}
 	if !l.replicating {
 		l.replicating = true
 		l.workers.Go(l.replicate)

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -71,6 +72,10 @@ func newSide(t harness.T, kind harness.Kind, size int, cluster harness.Options) 
 
 func newContest(t harness.T, o options, results *report, cluster harness.Options, size int) *contest {
 	c, zookeeper := &contest{t: t, o: o, results: results}, cluster.ZooKeeper
+	if o.buffers != "" {
+		cluster.Settings = maps.Clone(cluster.Settings)
+		cluster.Settings["socket.send.buffer.bytes"], cluster.Settings["socket.receive.buffer.bytes"] = o.buffers, o.buffers
+	}
 	for i, kind := range kinds {
 		cluster.ZooKeeper = zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size))
 		c.sides[i] = newSide(t, kind, size, cluster)

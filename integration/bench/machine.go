@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm/klamm/integration/internal/harness"
 )
@@ -76,6 +77,7 @@ func pump(t harness.T, send, receive func(stream int, socket net.Conn) error) fl
 	for i := range streams {
 		near, err := net.Dial("tcp", listener.Addr().String())
 		harness.Check(t, err)
+		limitUnsent(t, near)
 		far, err := listener.Accept()
 		harness.Check(t, err)
 		group.Go(func() error { defer near.Close(); return send(i, near) })
@@ -83,6 +85,14 @@ func pump(t harness.T, send, receive func(stream int, socket net.Conn) error) fl
 	}
 	harness.Check(t, group.Wait())
 	return turnBytes / 1e6 / time.Since(start).Seconds()
+}
+
+// limitUnsent does for the sender what klamm does for its sockets.
+func limitUnsent(t harness.T, conn net.Conn) {
+	raw, err := conn.(*net.TCPConn).SyscallConn()
+	harness.Check(t, err)
+	harness.Check(t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 16<<10) }))
+	harness.Check(t, err)
 }
 
 // copyChunks goes through a buffer, as a broker must to check what it stores.

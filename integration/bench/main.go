@@ -28,6 +28,7 @@ type options struct {
 	kafkaRounds int // for failover
 	warmUps     int
 	turn        time.Duration
+	buffers     string
 }
 
 // The contestants, in the order of the tables' columns.
@@ -40,6 +41,7 @@ func main() {
 	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
 	flag.IntVar(&o.warmUps, "warm-ups", 25, "the most turns a broker gets for its figures to settle")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
+	flag.StringVar(&o.buffers, "socket-buffers", "", "socket.send.buffer.bytes and socket.receive.buffer.bytes for both brokers, in place of each one's default")
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
 	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 2, "rounds of failover for Apache Kafka, which take over 20 s each")
 	flag.Parse()

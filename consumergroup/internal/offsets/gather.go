@@ -19,11 +19,16 @@ type crowd struct {
 // as that round took, so it is short unless the machine or ZooKeeper is busy.
 func (l *Ledger) expectCrowd(round copyRound) {
 	now := time.Now()
-	l.crowd = crowd{size: len(round.writes) + len(l.queue), until: now.Add(now.Sub(round.began))}
+	l.crowd = crowd{size: len(l.queue), until: now.Add(now.Sub(round.began))}
+	for _, w := range round.writes {
+		if w.kind == kindChange && len(w.changes) > 0 { // not a barrier
+			l.crowd.size++
+		}
+	}
 }
 
 // gather holds queued commits back while the publisher could not take them anyway, and
-// then until the crowd is in. A lone commit never waits. It lets go of l.mu meanwhile.
+// then until the crowd is in. On an idle ledger nothing waits. It lets go of l.mu meanwhile.
 func (l *Ledger) gather() {
 	limit := time.Now().Add(maxGather)
 	for len(l.queue) > 0 && l.life.Err() == nil && !slices.ContainsFunc(l.queue, (*Write).urgent) {
@@ -41,14 +46,15 @@ func (l *Ledger) gather() {
 		select {
 		case <-l.stirred:
 		case <-timer.C:
+		case <-l.life.Done():
 		}
 		timer.Stop()
 		l.mu.Lock()
 	}
 }
 
-// urgent is true of what does not wait for ZooKeeper.
-func (w *Write) urgent() bool { return w.kind >= kindMembership }
+// urgent is true of what a rebalance, a transaction or an OffsetFetch waits for.
+func (w *Write) urgent() bool { return w.kind >= kindMirror }
 
 // stir has gather look again.
 func (l *Ledger) stir() {

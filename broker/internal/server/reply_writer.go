@@ -25,7 +25,9 @@ const (
 // limitUnsent lets a send buffer that the kernel tunes grow for bytes in flight only.
 // A backlog would pin megabytes for each slow reader, and under BBR costs a timer for each packet.
 func limitUnsent(raw syscall.RawConn) {
-	_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes) })
+	_ = raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+	})
 }
 
 // replyWriter gathers replies in pooled memory, which it holds only until the flush.

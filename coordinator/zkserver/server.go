@@ -19,6 +19,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klamm/klamm/coordinator/internal/loopback"
 	"github.com/klamm/klamm/coordinator/zkserver/tether"
 )
 
@@ -60,11 +61,9 @@ func Start(ctx context.Context, install Install, config Config) (*Server, error)
 		logPath: filepath.Join(config.Dir, logName),
 	}
 	// Otherwise another ZooKeeper on this port would pass for ours.
-	probe, err := net.Listen("tcp", s.addr)
-	if err != nil {
+	if err := loopback.CheckFree(config.Port); err != nil {
 		return nil, fmt.Errorf("port %d is not free for ZooKeeper: %w", config.Port, err)
 	}
-	_ = probe.Close()
 
 	if err := config.writeFiles(); err != nil {
 		return nil, fmt.Errorf("prepare ZooKeeper's folder: %w", err)

@@ -6,6 +6,8 @@ import (
 	"net"
 	"strconv"
 	"testing"
+
+	"github.com/klamm/klamm/coordinator/internal/loopback"
 )
 
 // Linux gives outgoing connections ports from 32768 up, and macOS from 49152.
@@ -64,11 +66,9 @@ func reserve(port int) (release func(), err error) {
 		return nil, err
 	}
 	release = func() { _ = lock.Close() }
-	probe, err := net.Listen("tcp", addr)
-	if err != nil {
+	if err := loopback.CheckFree(port); err != nil {
 		release()
 		return nil, err
 	}
-	_ = probe.Close()
 	return release, nil
 }

@@ -304,6 +304,7 @@ func (b *Broker) live() *tether.Process {
 func (b *Broker) Signal(signal syscall.Signal) {
 	b.t.Helper()
 	Check(b.t, b.live().Signal(signal))
+	awaitEffect(b.t, b.process.Pid(), signal)
 }
 
 // Stop sends SIGTERM and waits. klamm must exit with status 0.

@@ -117,6 +117,7 @@ func (z *ZooKeeper) Signal(node int, signal syscall.Signal) {
 	z.t.Helper()
 	if server := z.servers[node]; server != nil {
 		Check(z.t, syscall.Kill(server.Pid(), signal))
+		awaitEffect(z.t, server.Pid(), signal)
 	}
 }
 

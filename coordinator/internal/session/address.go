@@ -5,7 +5,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
 const defaultPort = "2181"
@@ -44,21 +43,30 @@ func parseConnect(connect string) (hosts []string, chroot string, err error) {
 
 // checkPath applies the server's rules, which the library skips inside a multi.
 func checkPath(path string) error {
-	if path == "/" {
-		return nil
-	}
-	rest, absolute := strings.CutPrefix(path, "/")
-	if !absolute || !utf8.ValidString(path) || strings.ContainsFunc(path, refusedByServer) {
+	if path != "/" && !validPath(path) {
 		return fmt.Errorf("%w: %q", ErrInvalidPath, path)
-	}
-	for name := range strings.SplitSeq(rest, "/") {
-		if name == "" || name == "." || name == ".." {
-			return fmt.Errorf("%w: %q", ErrInvalidPath, path)
-		}
 	}
 	return nil
 }
 
+// validPath takes one pass, since it sees the path of every committed offset.
+func validPath(path string) bool {
+	rest, absolute := strings.CutPrefix(path, "/")
+	start := 0
+	for i, r := range rest {
+		switch {
+		case r == '/' && namesNode(rest[start:i]):
+			start = i + 1
+		case r == '/', refusedByServer(r):
+			return false
+		}
+	}
+	return absolute && namesNode(rest[start:])
+}
+
+func namesNode(name string) bool { return name != "" && name != "." && name != ".." }
+
+// refusedByServer also refuses invalid UTF-8, which decodes as U+FFFD.
 func refusedByServer(r rune) bool {
 	return r <= 0x1f || (r >= 0x7f && r <= 0x9f) || (r >= 0xd800 && r <= 0xf8ff) || r >= 0xfff0
 }

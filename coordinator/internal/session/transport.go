@@ -129,6 +129,6 @@ func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	s.link = newLink(conn, s.anchored.Load())
+	s.link = newLink(newBulkConn(conn), s.anchored.Load())
 	return s.link, nil
 }

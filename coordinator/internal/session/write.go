@@ -69,6 +69,9 @@ func Delete(path string, version int32) Op { return Op{Path: path, kind: opDelet
 // Check fails the multi unless the znode exists with that version.
 func Check(path string, version int32) Op { return Op{Path: path, kind: opCheck, version: version} }
 
+// Creates reports whether op makes a znode.
+func (op Op) Creates() bool { return op.kind == opCreate }
+
 // Size is an upper bound on the bytes that op adds to a request.
 func (s *Session) Size(op Op) int {
 	size := opOverhead + len(s.chroot) + len(op.Path) + len(op.data)
@@ -95,12 +98,7 @@ func (s *Session) Multi(ctx context.Context, ops ...Op) ([]Result, error) {
 	}
 	replies, err := call(ctx, s, func() ([]zk.MultiResponse, error) { return s.conn.Multi(requests...) })
 	if err != nil {
-		for i, reply := range replies {
-			if reply.Error != nil && i < len(ops) {
-				return nil, &OpError{Index: i, Path: ops[i].Path, Err: translate(reply.Error)}
-			}
-		}
-		return nil, err
+		return nil, blame(ops, replies, err)
 	}
 	if len(replies) != len(ops) {
 		return nil, fmt.Errorf("%w: %d results for %d operations", ErrUnavailable, len(replies), len(ops))
@@ -115,6 +113,16 @@ func (s *Session) Multi(ctx context.Context, ops ...Op) ([]Result, error) {
 		}
 	}
 	return results, nil
+}
+
+// blame names the operation behind a multi's failure, if one is.
+func blame(ops []Op, replies []zk.MultiResponse, err error) error {
+	for i, reply := range replies {
+		if reply.Error != nil && i < len(ops) {
+			return &OpError{Index: i, Path: ops[i].Path, Err: translate(reply.Error)}
+		}
+	}
+	return err
 }
 
 func (s *Session) encode(ops []Op) ([]any, error) {

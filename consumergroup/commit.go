@@ -158,7 +158,7 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *offse
 		code = kerr.IllegalGeneration.Code
 	}
 	if code == 0 {
-		s.ledger.Submit(group, write)
+		s.ledger.Submit(write)
 	}
 	return code
 }

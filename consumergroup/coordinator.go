@@ -45,7 +45,7 @@ type Config struct {
 
 // Journal is JournalTopic on this broker. Its errors are *kerr.Error.
 type Journal interface {
-	// Append writes one batch to the local log.
+	// Append writes one batch to the local log. It keeps none of the records' memory.
 	Append(partition, leaderEpoch int32, records []log.Record) (lastOffset int64, err error)
 	// AwaitReplicated waits as acks=all does. After a failure it is called again
 	// for the same offset, perhaps in a later epoch of the same leader.

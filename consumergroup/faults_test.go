@@ -45,6 +45,7 @@ func (j *journal) Append(partition, epoch int32, records []log.Record) (int64, e
 	for _, r := range records {
 		r.Offset, r.LeaderEpoch = j.ends[partition], epoch
 		if !j.forgetful {
+			r.Key, r.Value = slices.Clone(r.Key), slices.Clone(r.Value)
 			j.records[partition] = append(j.records[partition], r)
 		}
 		j.ends[partition]++

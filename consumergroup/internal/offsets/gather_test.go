@@ -11,7 +11,7 @@ import (
 func TestWhatEndsAGathering(t *testing.T) {
 	const event, round = time.Millisecond, 5 * time.Millisecond
 	add := func(kind writeKind) func(*Ledger) {
-		return func(l *Ledger) { l.enqueue("g", &Write{kind: kind}) }
+		return func(l *Ledger) { l.enqueue(&Write{kind: kind}) }
 	}
 	published := func(commits, barriers int) func(*Ledger) {
 		return func(l *Ledger) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,20 +30,50 @@ const (
 
 var errShortRecord = errors.New("the record is cut short")
 
-func offsetRecords(group string, changes []Change) []log.Record {
-	size := 0
-	for _, c := range changes {
-		size += len(group) + len(c.Topic) + len(c.Metadata) + fixedRecordBytes
-	}
-	records, buf, now := make([]log.Record, len(changes)), make([]byte, 0, size), time.Now().UnixMilli()
-	for i, c := range changes {
-		key := kmsg.OffsetCommitKey{Version: offsetKeyVersion, Group: group, Topic: c.Topic, Partition: c.Partition}
-		start := len(buf)
-		buf = key.AppendTo(buf)
-		records[i] = log.Record{Timestamp: now, Key: buf[start:]}
-		if c.Delete {
-			continue
+// recordBytes is an upper bound on the key and value of a change's record.
+func (c *Change) recordBytes(group string) int {
+	return len(group) + len(c.Topic) + len(c.Metadata) + fixedRecordBytes
+}
+
+// draft is the records of one append. Its memory is used again for the next.
+type draft struct {
+	records []log.Record
+	bytes   []byte
+}
+
+var drafts = sync.Pool{New: func() any { return new(draft) }}
+
+func newDraft(writes []*Write) *draft {
+	d, now := drafts.Get().(*draft), time.Now().UnixMilli()
+	for _, w := range writes {
+		first := len(d.records)
+		for i := range w.changes {
+			d.addOffset(w.group, &w.changes[i], now)
 		}
+		if w.record != nil {
+			d.records = append(d.records, *w.record)
+		}
+		if w.kind == kindTransaction || w.kind == kindMarker {
+			w.producer.sign(d.records[first:])
+		}
+	}
+	return d
+}
+
+func (d *draft) release() {
+	if cap(d.bytes) <= maxOwnBatch {
+		clear(d.records)
+		d.records, d.bytes = d.records[:0], d.bytes[:0]
+		drafts.Put(d)
+	}
+}
+
+func (d *draft) addOffset(group string, c *Change, now int64) {
+	key := kmsg.OffsetCommitKey{Version: offsetKeyVersion, Group: group, Topic: c.Topic, Partition: c.Partition}
+	start := len(d.bytes)
+	d.bytes = key.AppendTo(d.bytes)
+	record := log.Record{Timestamp: now, Key: d.bytes[start:]}
+	if !c.Delete {
 		value := kmsg.OffsetCommitValue{
 			Version: offsetValueVersion, Offset: c.Offset, LeaderEpoch: c.LeaderEpoch, Metadata: c.Metadata,
 			CommitTimestamp: c.CommitTime, ExpireTimestamp: c.ExpireTime,
@@ -50,28 +81,28 @@ func offsetRecords(group string, changes []Change) []log.Record {
 		if c.ExpireTime >= 0 {
 			value.Version = expiringValueVersion
 		}
-		start = len(buf)
-		buf = value.AppendTo(buf)
-		records[i].Value = buf[start:]
+		start = len(d.bytes)
+		d.bytes = value.AppendTo(d.bytes)
+		record.Value = d.bytes[start:]
 	}
-	return records
+	d.records = append(d.records, record)
 }
 
-func groupRecord(group string, value *kmsg.GroupMetadataValue) log.Record {
+func groupRecord(group string, value *kmsg.GroupMetadataValue) *log.Record {
 	key := kmsg.GroupMetadataKey{Version: groupKeyVersion, Group: group}
-	record := log.Record{Timestamp: time.Now().UnixMilli(), Key: key.AppendTo(nil)}
+	record := &log.Record{Timestamp: time.Now().UnixMilli(), Key: key.AppendTo(nil)}
 	if value != nil {
 		record.Value = value.AppendTo(nil)
 	}
 	return record
 }
 
-func markerRecord(coordinatorEpoch int32, commit bool) log.Record {
+func markerRecord(coordinatorEpoch int32, commit bool) *log.Record {
 	key := []byte{0, 0, 0, markerAbort}
 	if commit {
 		key[3] = markerCommit
 	}
-	return log.Record{
+	return &log.Record{
 		Timestamp: time.Now().UnixMilli(), Control: true,
 		Key: key, Value: binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(coordinatorEpoch)),
 	}

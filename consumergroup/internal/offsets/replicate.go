@@ -65,18 +65,15 @@ func shareable(writes []*Write) int {
 }
 
 func (l *Ledger) append(writes []*Write) error {
-	records := writes[0].records
-	for _, w := range writes[1:] {
-		records = append(records, w.records...)
-	}
-	epoch := l.currentEpoch()
-	last, err := l.options.Journal.Append(l.options.Term.Partition, epoch, records)
+	d, epoch := newDraft(writes), l.currentEpoch()
+	defer d.release()
+	last, err := l.options.Journal.Append(l.options.Term.Partition, epoch, d.records)
 	if err != nil {
 		return err
 	}
 	for _, w := range slices.Backward(writes) {
 		w.position = coordinator.Progress{LeaderEpoch: epoch, Offset: last}
-		last, w.records = last-int64(len(w.records)), nil
+		last -= int64(len(w.changes)) // a write of another kind is appended alone
 	}
 	return nil
 }
@@ -134,14 +131,14 @@ func (l *Ledger) takeEffect(writes []*Write) {
 		first := w.position.Offset - int64(len(w.changes)) + 1
 		for i, e := range w.entries {
 			if w.kind == kindTransaction {
-				l.hold(w.producerID, e, w.changes[i], first+int64(i))
+				l.hold(w.producer.ID, e, w.changes[i], first+int64(i))
 				continue
 			}
 			e.pending--
 			l.apply(e, w.changes[i], first+int64(i), w.kind != kindMirror)
 		}
 		if w.kind == kindMarker {
-			l.endTransaction(w.producerID, w.commit, true)
+			l.endTransaction(w.producer.ID, w.commit, true)
 		}
 		l.reached = w.position
 		if w.kind >= kindMembership {

@@ -19,10 +19,7 @@ type pendingChange struct {
 // znode, only when its producer's transaction commits.
 func PrepareTransactional(group string, producer Producer, changes []Change) *Write {
 	w := Prepare(group, changes)
-	w.kind, w.producerID = kindTransaction, producer.ID
-	for i := range w.records {
-		producer.sign(&w.records[i])
-	}
+	w.kind, w.producer = kindTransaction, producer
 	return w
 }
 
@@ -30,15 +27,15 @@ func PrepareTransactional(group string, producer Producer, changes []Change) *Wr
 // queue as every commit, so the position in ZooKeeper cannot overtake a marker
 // whose offsets have not been copied.
 func (l *Ledger) EndTransaction(producer Producer, coordinatorEpoch int32, commit bool) *Write {
-	record := markerRecord(coordinatorEpoch, commit)
-	producer.sign(&record)
-	w := &Write{kind: kindMarker, records: []log.Record{record}, producerID: producer.ID, commit: commit}
-	l.Submit("", w)
+	w := &Write{kind: kindMarker, record: markerRecord(coordinatorEpoch, commit), producer: producer, commit: commit}
+	l.Submit(w)
 	return w
 }
 
-func (p Producer) sign(r *log.Record) {
-	r.Transactional, r.ProducerID, r.ProducerEpoch = true, p.ID, p.Epoch
+func (p Producer) sign(records []log.Record) {
+	for i := range records {
+		records[i].Transactional, records[i].ProducerID, records[i].ProducerEpoch = true, p.ID, p.Epoch
+	}
 }
 
 func (l *Ledger) hold(producerID int64, e *entry, c Change, order int64) {

@@ -42,14 +42,15 @@ const (
 
 // Write is records on their way to the journal. They stay together in one batch.
 type Write struct {
-	kind    writeKind
-	records []log.Record
-	// changes belong to the first records, one each, and entries to changes.
+	kind  writeKind
+	group string
+	// It has either changes, each with its entry and a record of its own, or one record.
 	changes []Change
 	entries []*entry
+	record  *log.Record
 
-	producerID int64
-	commit     bool // of a marker
+	producer Producer
+	commit   bool // of a marker
 
 	bytes    int
 	deadline time.Time
@@ -99,16 +100,16 @@ func (ws Writes) Wait(ctx context.Context) error {
 	return nil
 }
 
-// Prepare encodes a commit, so that Submit has little to do under its caller's lock.
+// Prepare makes a commit for Submit.
 func Prepare(group string, changes []Change) *Write {
-	return &Write{kind: kindChange, changes: changes, records: offsetRecords(group, changes)}
+	return &Write{kind: kindChange, group: group, changes: changes}
 }
 
 // Submit gives a prepared write its place in the order. It never blocks.
-func (l *Ledger) Submit(group string, w *Write) {
+func (l *Ledger) Submit(w *Write) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.submit(group, w)
+	l.submit(w)
 }
 
 // Delete removes offsets from both stores.
@@ -127,8 +128,8 @@ func (l *Ledger) Clean(group string, partitions []log.TopicPartition) {
 
 // StoreGroup journals a group's membership, or with nil its end.
 func (l *Ledger) StoreGroup(group string, value *kmsg.GroupMetadataValue) *Write {
-	w := &Write{kind: kindMembership, records: []log.Record{groupRecord(group, value)}}
-	l.Submit(group, w)
+	w := &Write{kind: kindMembership, record: groupRecord(group, value)}
+	l.Submit(w)
 	return w
 }
 
@@ -144,22 +145,22 @@ func (l *Ledger) submitSplit(group string, kind writeKind, changes []Change) (wr
 	for len(changes) > 0 {
 		n := 0
 		for bytes := 0; n < len(changes) && bytes < maxOwnBatch; n++ {
-			bytes += len(group) + len(changes[n].Topic) + fixedRecordBytes
+			bytes += changes[n].recordBytes(group)
 		}
 		w := Prepare(group, changes[:n])
 		w.kind, changes = kind, changes[n:]
 		// Admitted as a whole: the parts are bounded by what the group holds.
 		if len(writes) > 0 && !writes[0].finished {
-			l.enqueue(group, w)
+			l.enqueue(w)
 		} else {
-			l.submit(group, w)
+			l.submit(w)
 		}
 		writes = append(writes, w)
 	}
 	return writes
 }
 
-func (l *Ledger) submit(group string, w *Write) {
+func (l *Ledger) submit(w *Write) {
 	var refusal error
 	switch {
 	case l.life.Err() != nil:
@@ -171,17 +172,17 @@ func (l *Ledger) submit(group string, w *Write) {
 		refusal = errBacklog // a flood of commits leaves room for rebalances
 	}
 	if refusal == nil {
-		l.enqueue(group, w)
+		l.enqueue(w)
 		return
 	}
 	w.done = make(chan struct{})
 	l.finish(w, refusal)
 }
 
-func (l *Ledger) enqueue(group string, w *Write) {
+func (l *Ledger) enqueue(w *Write) {
 	l.begin(w)
 	if len(w.changes) > 0 {
-		b := l.book(group)
+		b := l.book(w.group)
 		w.entries = make([]*entry, len(w.changes))
 		for i, c := range w.changes {
 			w.entries[i] = b.entry(c.TopicPartition)
@@ -201,8 +202,11 @@ func (l *Ledger) enqueue(group string, w *Write) {
 func (l *Ledger) begin(w *Write) {
 	w.done, w.deadline = make(chan struct{}), time.Now().Add(l.options.Timeout)
 	w.bytes = recordOverhead
-	for _, r := range w.records {
-		w.bytes += len(r.Key) + len(r.Value) + recordOverhead
+	for i := range w.changes {
+		w.bytes += w.changes[i].recordBytes(w.group) + recordOverhead
+	}
+	if w.record != nil {
+		w.bytes += len(w.record.Key) + len(w.record.Value) + recordOverhead
 	}
 	l.backlog += w.bytes
 }

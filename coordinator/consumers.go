@@ -21,14 +21,14 @@ const maxConsumerReads = 6
 // concurrent use.
 type Consumers struct {
 	client *Client
-	writes multiMerger
+	writes *multiMerger
 	reads  chan struct{}
 }
 
 // NewConsumers opens the tree. A broker needs one: the writes that pass through
 // it share multis.
 func NewConsumers(client *Client) *Consumers {
-	return &Consumers{client: client, writes: multiMerger{life: client.life}, reads: make(chan struct{}, maxConsumerReads)}
+	return &Consumers{client: client, writes: newMultiMerger(client.life), reads: make(chan struct{}, maxConsumerReads)}
 }
 
 // StoredOffset is what an offset znode holds.

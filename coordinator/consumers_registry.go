@@ -101,7 +101,7 @@ func (l *Lease) reconcile(ctx context.Context, group string, members []GroupMemb
 		for bytes := 0; len(changes) > 0 && len(ops) < maxMultiOps && bytes < session.BatchBytes; changes = changes[1:] {
 			ops, bytes = append(ops, changes[0]), bytes+s.Size(changes[0])
 		}
-		err = l.consumers.writes.apply(ctx, s, ops)
+		err = l.consumers.writes.apply(ctx, s, nil, ops)
 		switch {
 		case err == nil && len(changes) == 0:
 			r.prune(ctx, s, group, members)

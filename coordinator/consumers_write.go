@@ -57,6 +57,19 @@ type offsetFolder struct {
 
 func (c OffsetChange) folder() folderKey { return folderKey{c.Group, c.Topic} }
 
+// finder returns a lookup in folders, good until they change. It is quick
+// for changes to one folder in a row, which is how they mostly come.
+func (w *offsetWriter) finder() func(*OffsetChange) *offsetFolder {
+	var key folderKey
+	var found *offsetFolder
+	return func(c *OffsetChange) *offsetFolder {
+		if found == nil || c.folder() != key {
+			key, found = c.folder(), w.folders[c.folder()]
+		}
+		return found
+	}
+}
+
 func (w *offsetWriter) write(ctx context.Context, changes []OffsetChange, fence offsetFence) (map[int]error, error) {
 	s, err := w.consumers.client.keeper.Session(ctx)
 	if err != nil {
@@ -75,7 +88,7 @@ func (w *offsetWriter) write(ctx context.Context, changes []OffsetChange, fence 
 		ops, sources, end := w.plan(s, changes, next, refused)
 		last := end == len(changes)
 		guard := fence.guard(last)
-		err := w.consumers.writes.apply(ctx, s, append(guard, ops...))
+		err := w.consumers.writes.apply(ctx, s, guard, ops)
 		culprit, blamed := errors.AsType[*session.OpError](err)
 		switch {
 		case err == nil:
@@ -126,9 +139,10 @@ func (w *offsetWriter) refuse(changes []OffsetChange, at int, why error, refused
 func (w *offsetWriter) survey(ctx context.Context, s *session.Session, changes []OffsetChange, from int, refused map[int]error) error {
 	var keys []folderKey
 	var needed map[folderKey]bool
+	folder := w.finder()
 	for i := from; i < len(changes); i++ {
-		c := changes[i]
-		if f := w.folders[c.folder()]; refused[i] != nil || (f != nil && (f.exists || c.Delete)) {
+		c := &changes[i]
+		if f := folder(c); refused[i] != nil || (f != nil && (f.exists || c.Delete)) {
 			continue
 		}
 		if needed == nil {
@@ -192,13 +206,13 @@ func openFolder(ctx context.Context, s *session.Session, key folderKey, create b
 func (w *offsetWriter) plan(s *session.Session, changes []OffsetChange, from int, refused map[int]error) (ops []session.Op, sources []int, end int) {
 	room := min(len(changes)-from, maxMultiOps)
 	ops, sources = make([]session.Op, 0, room), make([]int, 0, room)
-	digits, bytes := make([]byte, 0, 12*room), 0
+	digits, bytes, folder := make([]byte, 0, 12*room), 0, w.finder()
 	for end = from; end < len(changes) && len(ops) < maxMultiOps && bytes < session.BatchBytes; end++ {
 		if refused[end] != nil {
 			continue
 		}
-		c := changes[end]
-		f := w.folders[c.folder()]
+		c := &changes[end]
+		f := folder(c)
 		path, exists := f.nodes[c.Partition]
 		start := len(digits)
 		digits = strconv.AppendInt(digits, c.Offset, 10)
@@ -220,9 +234,9 @@ func (w *offsetWriter) plan(s *session.Session, changes []OffsetChange, from int
 
 func (w *offsetWriter) remember(changes []OffsetChange, sources []int, ops []session.Op) {
 	for i, source := range sources {
-		if c := changes[source]; c.Delete {
+		if c := &changes[source]; c.Delete {
 			delete(w.folders[c.folder()].nodes, c.Partition)
-		} else {
+		} else if ops[i].Creates() {
 			w.folders[c.folder()].nodes[c.Partition] = ops[i].Path
 		}
 	}

@@ -86,6 +86,7 @@ type Ledger struct {
 	replicating bool
 	crowd       crowd
 	stirred     chan struct{}
+	latest      sharedDeadline
 
 	// dirty waits to be copied to the znodes, which will then be current up to
 	// reached. That ends the writes in waiting.

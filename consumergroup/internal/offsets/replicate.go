@@ -1,9 +1,7 @@
 package offsets
 
 import (
-	"context"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -54,10 +52,10 @@ func (l *Ledger) currentEpoch() int32 {
 
 // shareable returns how many of the first writes can be one batch, at least one.
 func shareable(writes []*Write) int {
-	n, now := 0, time.Now()
+	n := 0
 	for bytes := 0; n < len(writes); n++ {
 		w := writes[n]
-		if bytes += w.bytes; w.kind != kindChange || bytes > maxOwnBatch || now.After(w.deadline) {
+		if bytes += w.bytes; w.kind != kindChange || bytes > maxOwnBatch || w.overdue() != nil {
 			break
 		}
 	}
@@ -79,8 +77,8 @@ func (l *Ledger) append(writes []*Write) error {
 }
 
 func (l *Ledger) appendAlone(w *Write) error {
-	if w.kind != kindCleanup && time.Now().After(w.deadline) {
-		return errTimeout
+	if err := w.overdue(); err != nil && w.kind != kindCleanup {
+		return err
 	}
 	for attempt := 0; ; attempt++ {
 		err := l.append([]*Write{w})
@@ -106,9 +104,10 @@ func (l *Ledger) drop(w *Write, err error) {
 func (l *Ledger) awaitReplicated(writes []*Write) bool {
 	last := writes[len(writes)-1].position.Offset
 	for attempt := 0; ; attempt++ {
-		ctx, cancel := context.WithTimeout(l.life, l.options.Timeout)
-		err := l.options.Journal.AwaitReplicated(ctx, l.options.Term.Partition, l.currentEpoch(), last)
-		cancel()
+		l.mu.Lock()
+		ctx, epoch := l.deadline(), l.epoch
+		l.mu.Unlock()
+		err := l.options.Journal.AwaitReplicated(ctx, l.options.Term.Partition, epoch, last)
 		if err == nil {
 			return true
 		}

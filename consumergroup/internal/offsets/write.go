@@ -3,7 +3,6 @@ package offsets
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -53,7 +52,7 @@ type Write struct {
 	commit   bool // of a marker
 
 	bytes    int
-	deadline time.Time
+	deadline context.Context
 	position coordinator.Progress // of the last record, once appended
 
 	done     chan struct{}
@@ -69,13 +68,11 @@ func (w *Write) Wait(ctx context.Context) error {
 		return w.err
 	default:
 	}
-	timer := time.NewTimer(time.Until(w.deadline))
-	defer timer.Stop()
 	select {
 	case <-w.done:
 		return w.err
-	case <-timer.C:
-		return errTimeout
+	case <-w.deadline.Done():
+		return w.overdue()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -200,7 +197,7 @@ func (l *Ledger) enqueue(w *Write) {
 
 // begin starts a write's clock and counts it in the backlog.
 func (l *Ledger) begin(w *Write) {
-	w.done, w.deadline = make(chan struct{}), time.Now().Add(l.options.Timeout)
+	w.done, w.deadline = make(chan struct{}), l.deadline()
 	w.bytes = recordOverhead
 	for i := range w.changes {
 		w.bytes += w.changes[i].recordBytes(w.group) + recordOverhead

@@ -192,6 +192,20 @@ func TestAnyGroupIDHasZnodesOfItsOwn(t *testing.T) {
 	equal(t, "groups found in ZooKeeper", len(r.leader(3).list()), len(names))
 }
 
+func TestAnOffsetCommittedAfterItsDeletionKeepsItsMetadata(t *testing.T) {
+	b := newRig(t, 1).leader(1)
+	b.commit("g", 1, 2)
+	resp := b.OffsetDelete(t.Context(), &kmsg.OffsetDeleteRequest{Group: "g", Topics: []kmsg.OffsetDeleteRequestTopic{
+		{Topic: "orders", Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: 0}}},
+	}})
+	equal(t, "the deletion", resp.Topics[0].Partitions[0].ErrorCode, 0)
+	again := commitRequest("g", "orders", 3)
+	again.Topics[0].Partitions[0].Metadata = new("again")
+	must(t, b.send(again))
+	equal(t, "metadata", *b.fetch(7, "g", 0).Metadata, "again")
+	b.expect("g", 3, 2)
+}
+
 func TestDeletionsReachBothStoresAndLast(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)

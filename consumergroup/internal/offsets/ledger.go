@@ -18,6 +18,7 @@ package offsets
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -103,6 +104,8 @@ type Ledger struct {
 type book struct {
 	group   string
 	entries map[log.TopicPartition]*entry
+	// recent is the entries of the last write, which the next mostly repeats. It is never changed in place.
+	recent []*entry
 	// readers counts the Fetch calls under way. They need deleted entries to
 	// stay, to tell a deletion from a znode never seen before.
 	readers int
@@ -233,6 +236,16 @@ func (b *book) entry(tp log.TopicPartition) *entry {
 	return e
 }
 
+func (b *book) entriesFor(changes []Change) []*entry {
+	if !slices.EqualFunc(b.recent, changes, func(e *entry, c Change) bool { return e.tp == c.TopicPartition }) {
+		b.recent = make([]*entry, len(changes))
+		for i := range changes {
+			b.recent[i] = b.entry(changes[i].TopicPartition)
+		}
+	}
+	return b.recent
+}
+
 // apply makes a replicated change take effect, unless a later record already has.
 func (l *Ledger) apply(e *entry, c Change, order int64, copyToZnode bool) {
 	if order > e.order {
@@ -255,6 +268,7 @@ func (l *Ledger) markDirty(e *entry) {
 
 func (l *Ledger) forgetIfUnused(e *entry) {
 	if b := e.book; !e.inUse() && !e.dirty && !e.writing && b.readers == 0 {
+		b.recent = nil
 		if delete(b.entries, e.tp); len(b.entries) == 0 {
 			delete(l.books, b.group)
 		}

@@ -126,6 +126,11 @@ func (l *Ledger) awaitReplicated(writes []*Write) bool {
 func (l *Ledger) takeEffect(writes []*Write) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	count := 0
+	for _, w := range writes {
+		count += len(w.entries)
+	}
+	l.dirty, l.waiting = slices.Grow(l.dirty, count), slices.Grow(l.waiting, len(writes))
 	for _, w := range writes {
 		first := w.position.Offset - int64(len(w.changes)) + 1
 		for i, e := range w.entries {

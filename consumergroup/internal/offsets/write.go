@@ -179,11 +179,9 @@ func (l *Ledger) submit(w *Write) {
 func (l *Ledger) enqueue(w *Write) {
 	l.begin(w)
 	if len(w.changes) > 0 {
-		b := l.book(w.group)
-		w.entries = make([]*entry, len(w.changes))
-		for i, c := range w.changes {
-			w.entries[i] = b.entry(c.TopicPartition)
-			w.entries[i].pending++
+		w.entries = l.book(w.group).entriesFor(w.changes)
+		for _, e := range w.entries {
+			e.pending++
 		}
 	}
 	if l.queue = append(l.queue, w); w.urgent() || !l.publishing && len(l.queue) >= l.crowd.size {

@@ -55,6 +55,7 @@ func validPath(path string) bool {
 	start := 0
 	for i, r := range rest {
 		switch {
+		case '/' < r && r < 0x7f: // the usual
 		case r == '/' && namesNode(rest[start:i]):
 			start = i + 1
 		case r == '/', refusedByServer(r):

@@ -43,18 +43,18 @@ type contender struct {
 	// brokers and zookeeper are the process ids of those who do the work.
 	brokers, zookeeper []int
 
-	stored                  int64
-	brokerCPU, zookeeperCPU time.Duration
-	rates                   []float64
-	latencies               []time.Duration
+	stored                        int64
+	took, brokerCPU, zookeeperCPU time.Duration
+	rates                         []float64
+	latencies                     []time.Duration
 }
 
 func main() {
 	var o options
 	flag.IntVar(&o.brokers, "brokers", 3, "brokers in each cluster, and replicas of the offsets topic")
-	flag.IntVar(&o.rounds, "rounds", 5, "turns that each contender takes; the median counts")
+	flag.IntVar(&o.rounds, "rounds", 60, "turns that each contender takes")
 	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second, "load on each cluster before measuring, for the JVMs' sake")
-	flag.DurationVar(&o.turn, "turn", 3*time.Second, "length of a turn")
+	flag.DurationVar(&o.turn, "turn", time.Second, "length of a turn; short ones keep a drifting machine from favouring anyone")
 	flag.StringVar(&o.only, "only", "", "run only klamm, with ZooKeeper, or only java")
 	flag.Parse()
 	if o.brokers < 1 || o.rounds < 1 || o.turn <= 0 || !slices.Contains([]string{"", "klamm", "java"}, o.only) {
@@ -98,7 +98,8 @@ func run(t harness.T, o options) {
 func (c *contender) measure(t harness.T, length time.Duration) {
 	began, brokers, zookeeper := time.Now(), cpuTime(c.brokers), cpuTime(c.zookeeper)
 	stored := c.flood(t, length)
-	c.rates, c.stored = append(c.rates, float64(stored)/time.Since(began).Seconds()), c.stored+stored
+	took := time.Since(began)
+	c.rates, c.stored, c.took = append(c.rates, float64(stored)/took.Seconds()), c.stored+stored, c.took+took
 	c.brokerCPU += cpuTime(c.brokers) - brokers
 	c.zookeeperCPU += cpuTime(c.zookeeper) - zookeeper
 }
@@ -151,7 +152,17 @@ func (c *contender) timeLoneRequests(t harness.T, length time.Duration) {
 	}
 }
 
-func (c *contender) rate() float64 { return slices.Sorted(slices.Values(c.rates))[len(c.rates)/2] }
+func (c *contender) rate() float64 { return float64(c.stored) / c.took.Seconds() }
+
+// turnsAhead counts the rounds in which c was at least as fast as other.
+func (c *contender) turnsAhead(other *contender) (n int) {
+	for i, rate := range c.rates {
+		if rate >= other.rates[i] {
+			n++
+		}
+	}
+	return n
+}
 
 // latency returns a percentile in milliseconds.
 func (c *contender) latency(percent int) float64 {
@@ -161,16 +172,18 @@ func (c *contender) latency(percent int) float64 {
 
 func report(o options, contenders []*contender) {
 	fmt.Printf("\n%d groups committing %d partitions each; %d brokers and one ZooKeeper on %d cores\n\n", groupCount, partitions, o.brokers, runtime.NumCPU())
-	fmt.Println("| | Offsets/s | Each round | CPU per offset: brokers | ZooKeeper | Lone request: p50 | p99 |\n|---|---|---|---|---|---|---|")
+	fmt.Println("| | Offsets/s | The middle half of the turns | CPU per offset: brokers | ZooKeeper | Lone request: p50 | p99 |\n|---|---|---|---|---|---|---|")
 	for _, c := range contenders {
-		rounds := strings.Trim(fmt.Sprintf("%.0f", c.rates), "[]")
+		sorted := slices.Sorted(slices.Values(c.rates))
+		spread := fmt.Sprintf("%.0f to %.0f", sorted[len(sorted)/4], sorted[len(sorted)*3/4])
 		each := func(cpu time.Duration) float64 { return float64(cpu.Microseconds()) / float64(c.stored) }
 		fmt.Printf("| %s | %.0f | %s | %.1f µs | %.1f µs | %.2f ms | %.2f ms |\n",
-			c.name, c.rate(), rounds, each(c.brokerCPU), each(c.zookeeperCPU), c.latency(50), c.latency(99))
+			c.name, c.rate(), spread, each(c.brokerCPU), each(c.zookeeperCPU), c.latency(50), c.latency(99))
 	}
 	if len(contenders) == 3 {
 		klamm, zookeeper, kafka := contenders[0], contenders[1], contenders[2]
 		fmt.Printf("\nklamm stores %.2f times as many offsets a second as Kafka, and %.2f of ZooKeeper's limit.\n", klamm.rate()/kafka.rate(), klamm.rate()/zookeeper.rate())
+		fmt.Printf("It is ahead of Kafka in %d of %d rounds.\n", klamm.turnsAhead(kafka), o.rounds)
 		fmt.Printf("Its lone commit takes %.2f ms; Kafka's plus two bare ZooKeeper writes take %.2f ms.\n", klamm.latency(50), kafka.latency(50)+2*zookeeper.latency(50))
 	}
 }

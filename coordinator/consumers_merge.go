@@ -21,6 +21,10 @@ const (
 // another. Fewer cost ZooKeeper less as part of the next.
 const worthOverlapping = 1000
 
+// A multi of floodOps operations shows a busy broker, where the way back through the client
+// and the journal takes several times as long as the multi. Lighter loads would only lose time.
+const floodOps, floodPatience = 250, 3
+
 // maxHold bounds how long a multi waits for company.
 const maxHold = 10 * time.Millisecond
 
@@ -94,16 +98,23 @@ func (m *multiMerger) drain() {
 	for jobs := m.next(); len(jobs) > 0; jobs = m.next() {
 		began := time.Now()
 		m.send(jobs)
-		m.expectCrowd(len(jobs), time.Since(began))
+		m.expectCrowd(jobs, time.Since(began))
 	}
 }
 
 // expectCrowd follows a multi. Those it answered may be back soon, and waiting
 // for them for as long as it took costs less than a multi of their own.
-func (m *multiMerger) expectCrowd(answered int, took time.Duration) {
+func (m *multiMerger) expectCrowd(answered []*multiJob, took time.Duration) {
+	ops, patience := 0, took
+	for _, job := range answered {
+		ops += job.count
+	}
+	if ops >= floodOps {
+		patience *= floodPatience
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.crowd, m.crowdGone = answered+len(m.queue), time.Now().Add(min(took, maxHold))
+	m.crowd, m.crowdGone = len(answered)+len(m.queue), time.Now().Add(min(patience, maxHold))
 }
 
 func (m *multiMerger) crowdIsIn() bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
@@ -80,21 +81,22 @@ func (w *offsetWriter) write(ctx context.Context, changes []OffsetChange, fence 
 			delete(w.folders, c.folder())
 		}
 	}
-	refused := map[int]error{}
+	refused, p := map[int]error{}, multiPlans.Get().(*multiPlan)
 	for next, conflicts := 0, 0; ; {
 		if err := w.survey(ctx, s, changes, next, refused); err != nil {
 			return nil, err
 		}
-		ops, sources, end := w.plan(s, changes, next, refused)
+		end := w.plan(p, s, changes, next, refused)
 		last := end == len(changes)
 		guard := fence.guard(last)
-		err := w.consumers.writes.apply(ctx, s, guard, ops)
+		err := w.consumers.writes.apply(ctx, s, guard, p.ops)
 		culprit, blamed := errors.AsType[*session.OpError](err)
 		switch {
 		case err == nil:
 			fence.passed(last)
-			w.remember(changes, sources, ops)
+			w.remember(changes, p)
 			if next = end; last {
+				multiPlans.Put(p) // after a failure the multi may still be on its way
 				return refused, nil
 			}
 			continue
@@ -105,11 +107,11 @@ func (w *offsetWriter) write(ctx context.Context, changes []OffsetChange, fence 
 				return nil, err
 			}
 		case errors.Is(err, session.ErrNoNode), errors.Is(err, session.ErrNodeExists):
-			for _, i := range sources {
+			for _, i := range p.sources {
 				delete(w.folders, changes[i].folder())
 			}
 		default: // one znode that cannot be written must not hold up the others
-			w.refuse(changes, sources[culprit.Index-len(guard)], err, refused)
+			w.refuse(changes, p.sources[culprit.Index-len(guard)], err, refused)
 			continue
 		}
 		if conflicts++; conflicts > maxConflicts {
@@ -201,12 +203,19 @@ func openFolder(ctx context.Context, s *session.Session, key folderKey, create b
 	return f, err
 }
 
-// plan returns the operations for changes[from:end], which fit one multi, and
-// the index of the change behind each.
-func (w *offsetWriter) plan(s *session.Session, changes []OffsetChange, from int, refused map[int]error) (ops []session.Op, sources []int, end int) {
-	room := min(len(changes)-from, maxMultiOps)
-	ops, sources = make([]session.Op, 0, room), make([]int, 0, room)
-	digits, bytes, folder := make([]byte, 0, 12*room), 0, w.finder()
+// multiPlan is the operations of one multi, the index of the change behind each, and their data.
+type multiPlan struct {
+	ops     []session.Op
+	sources []int
+	digits  []byte
+}
+
+var multiPlans = sync.Pool{New: func() any { return new(multiPlan) }}
+
+// plan fills p with changes[from:end], which fit one multi.
+func (w *offsetWriter) plan(p *multiPlan, s *session.Session, changes []OffsetChange, from int, refused map[int]error) (end int) {
+	ops, sources, digits := p.ops[:0], p.sources[:0], p.digits[:0]
+	bytes, folder := 0, w.finder()
 	for end = from; end < len(changes) && len(ops) < maxMultiOps && bytes < session.BatchBytes; end++ {
 		if refused[end] != nil {
 			continue
@@ -229,15 +238,16 @@ func (w *offsetWriter) plan(s *session.Session, changes []OffsetChange, from int
 		}
 		ops, sources, bytes = append(ops, op), append(sources, end), bytes+s.Size(op)
 	}
-	return ops, sources, end
+	*p = multiPlan{ops, sources, digits}
+	return end
 }
 
-func (w *offsetWriter) remember(changes []OffsetChange, sources []int, ops []session.Op) {
-	for i, source := range sources {
+func (w *offsetWriter) remember(changes []OffsetChange, p *multiPlan) {
+	for i, source := range p.sources {
 		if c := &changes[source]; c.Delete {
 			delete(w.folders[c.folder()].nodes, c.Partition)
-		} else if ops[i].Creates() {
-			w.folders[c.folder()].nodes[c.Partition] = ops[i].Path
+		} else if p.ops[i].Creates() {
+			w.folders[c.folder()].nodes[c.Partition] = p.ops[i].Path
 		}
 	}
 }

@@ -96,6 +96,7 @@ type Ledger struct {
 	waiting    []*Write
 	behind     bool // there is something to copy, if only the position
 	publishing bool
+	spare      []coordinator.OffsetChange
 	// stalled is why the last copy failed, or nil if it succeeded.
 	stalled error
 }

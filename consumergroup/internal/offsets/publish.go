@@ -1,11 +1,15 @@
 package offsets
 
 import (
+	"slices"
 	"time"
 
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
 )
+
+// maxSpareChanges bounds what a ledger keeps of one round's memory for the next.
+const maxSpareChanges = 512
 
 func (l *Ledger) wakePublisher() {
 	l.behind = true
@@ -63,7 +67,7 @@ func (l *Ledger) beginRound() (copyRound, bool) {
 		return copyRound{}, false
 	}
 	round := copyRound{
-		entries: l.dirty, changes: make([]coordinator.OffsetChange, len(l.dirty)), reached: l.reached, writes: l.waiting, began: time.Now(),
+		entries: l.dirty, changes: slices.Grow(l.spare[:0], len(l.dirty))[:len(l.dirty)], reached: l.reached, writes: l.waiting, began: time.Now(),
 	}
 	l.dirty, l.waiting, l.behind = nil, nil, false
 	for i, e := range round.entries {
@@ -91,6 +95,9 @@ func (l *Ledger) endRound(round copyRound, refused map[int]error, err error) {
 	}
 	if len(refused) > 0 {
 		blame(round, refused)
+	}
+	if cap(round.changes) <= maxSpareChanges {
+		l.spare = round.changes
 	}
 	l.expectCrowd(round)
 	l.finishAll(round.writes, err)

@@ -38,21 +38,27 @@ var (
 	envelopeStart = sized(appendOpHead(big.AppendUint32(nil, codeMulti), codeSetData), "")
 )
 
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
+
 func appendOpHead(dst []byte, code uint32) []byte {
 	return append(big.AppendUint32(dst, code), 0, 0xff, 0xff, 0xff, 0xff)
 }
 
 // Apply is Multi, on the runs joined, for a caller that needs no results.
 func (s *Session) Apply(ctx context.Context, runs ...[]Op) error {
-	body, ok := s.encodeBulk(runs)
+	buffer := bodies.Get().(*[]byte)
+	body, ok := s.encodeBulk(*buffer, runs)
 	if !ok {
+		bodies.Put(buffer)
 		_, err := s.Multi(ctx, slices.Concat(runs...)...)
 		return err
 	}
 	replies, err := call(ctx, s, func() ([]zk.MultiResponse, error) { return s.conn.Multi(&zk.SetDataRequest{Data: body}) })
 	if err != nil {
-		return blame(slices.Concat(runs...), replies, err)
+		return blame(slices.Concat(runs...), replies, err) // the library may still hold the body
 	}
+	*buffer = body
+	bodies.Put(buffer)
 	if len(replies) > 0 {
 		return fmt.Errorf("%w: %d results that are neither success nor failure", ErrUnavailable, len(replies))
 	}
@@ -60,28 +66,18 @@ func (s *Session) Apply(ctx context.Context, runs ...[]Op) error {
 }
 
 // encodeBulk takes only sets and checks, and only what Multi would send.
-func (s *Session) encodeBulk(runs [][]Op) (body []byte, ok bool) {
-	const unusedOverhead = opOverhead - 21 // a set's framing is 21 bytes
-	size, count := 0, 0
+func (s *Session) encodeBulk(buffer []byte, runs [][]Op) (body []byte, ok bool) {
+	body, size := buffer[:0], 0
 	for _, ops := range runs {
 		for i := range ops {
-			if op := &ops[i]; (op.kind != opSet && op.kind != opCheck) || checkPath(op.Path) != nil {
+			op := &ops[i]
+			if size += s.Size(*op); size > maxRequestBytes || (op.kind != opSet && op.kind != opCheck) || checkPath(op.Path) != nil {
 				return nil, false
 			}
-			size += s.Size(ops[i])
-		}
-		count += len(ops)
-	}
-	if count == 0 || size > maxRequestBytes {
-		return nil, false
-	}
-	body = make([]byte, 0, size-count*unusedOverhead+len(endOfMulti))
-	for _, ops := range runs {
-		for i := range ops {
-			body = s.appendOp(body, &ops[i])
+			body = s.appendOp(body, op)
 		}
 	}
-	return append(body, endOfMulti...), true
+	return append(body, endOfMulti...), size > 0
 }
 
 func (s *Session) appendOp(dst []byte, op *Op) []byte {

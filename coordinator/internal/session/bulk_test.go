@@ -127,7 +127,7 @@ func envelopeReachesTheServer(t *testing.T, server, chroot string) {
 	bare, _, err := zk.Connect([]string{server}, patience, zk.WithLogger(&libraryLogger{}))
 	must(t, err)
 	defer bare.Close()
-	body, _ := s.encodeBulk([][]Op{{Set("/", nil, AnyVersion)}})
+	body, _ := s.encodeBulk(nil, [][]Op{{Set("/", nil, AnyVersion)}})
 	_, err = bare.Multi(&zk.SetDataRequest{Data: body})
 	wantError(t, translate(err), ErrInvalidPath)
 }

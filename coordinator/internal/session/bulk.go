@@ -13,7 +13,7 @@ import (
 )
 
 // The library encodes and decodes a multi field by field, by reflection, which was a
-// sixth of a broker's work under commits. So Apply encodes sets and checks itself and
+// tenth of a broker's work under commits. So Apply encodes sets and checks itself and
 // hands them over in an envelope: a multi of one set, on the empty path. bulkConn takes
 // the envelope off, and cuts the results out of a reply that reports success. Order,
 // deadlines, reconnecting and every failure stay with the library. An envelope that

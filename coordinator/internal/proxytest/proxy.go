@@ -67,6 +67,13 @@ func (p *Proxy) Freeze() {
 	p.frozen = true
 }
 
+// Stall keeps all bytes waiting, and loses none, while during runs. It must not call the proxy.
+func (p *Proxy) Stall(during func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	during()
+}
+
 // Heal lets new connections through again.
 func (p *Proxy) Heal() {
 	p.mu.Lock()

@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -23,6 +25,7 @@ func TestApply(t *testing.T) {
 		"it does what Multi does":         applyAgreesWithMulti,
 		"replies keep to their calls":     applyAmongOtherCalls,
 		"a lost reply is not a success":   applyLosesItsReply,
+		"a late multi keeps its body":     applyOutlivesItsCaller,
 		"an unopened envelope is refused": envelopeReachesTheServer,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -118,6 +121,31 @@ func applyLosesItsReply(t *testing.T, server, chroot string) {
 		if err := s.Apply(t.Context(), []Op{Check("/", 1)}); !errors.Is(err, ErrUnavailable) {
 			must(t, err)
 			return
+		}
+	}
+}
+
+// The bodies overfill the socket, so most are still in the library's queue when their callers give up.
+func applyOutlivesItsCaller(t *testing.T, server, chroot string) {
+	proxy := proxytest.Start(t, server)
+	_, s := open(t, proxy.Addr()+chroot, patience)
+	var paths []string
+	for i := range 40 {
+		paths = append(paths, fmt.Sprint("/", i))
+		write(t, s, Create(paths[i], nil))
+	}
+	proxy.Stall(func() {
+		for _, path := range paths {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+			wantError(t, s.Apply(ctx, []Op{Set(path, make([]byte, maxRequestBytes/2), AnyVersion)}), ErrUnavailable)
+			cancel()
+		}
+	})
+	for _, path := range paths {
+		node, err := s.Get(t.Context(), path)
+		must(t, err)
+		if node.Stat.Version > 1 {
+			t.Errorf("%s was set once and has version %d", path, node.Stat.Version)
 		}
 	}
 }

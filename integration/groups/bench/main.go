@@ -82,12 +82,14 @@ func run(t harness.T, o options) {
 			contenders = append(contenders, bareZooKeeper(t, c.ZooKeeper))
 		}
 	}
+	order := slices.Clone(contenders)
 	for round := range o.rounds {
 		t.Logf("round %d of %d", round+1, o.rounds)
-		for _, c := range contenders {
+		for _, c := range order {
 			c.measure(t, o.turn)
 			c.timeLoneRequests(t, o.turn/4)
 		}
+		slices.Reverse(order) // what a turn leaves undone falls on both brokers alike
 	}
 	for _, c := range contenders {
 		c.verify()

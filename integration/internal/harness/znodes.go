@@ -41,10 +41,18 @@ func (z *ZooKeeper) Children(path string) (names []string, err error) {
 	return names, err
 }
 
-// read syncs first, since a follower may be behind.
+// catchUp has a quorum confirm the session's server. A sync is not enough: a leader
+// that wakes from a freeze answers one before it learns that it was replaced.
+func (z *ZooKeeper) catchUp(conn *zk.Conn) (err error) {
+	if len(z.servers) > 1 {
+		_, err = conn.Multi(&zk.CheckVersionRequest{Path: "/", Version: -1})
+	}
+	return err
+}
+
 func (z *ZooKeeper) read(path string, f func(*zk.Conn) error) error {
 	err := z.Do(func(conn *zk.Conn) error {
-		if _, err := conn.Sync("/"); err != nil {
+		if err := z.catchUp(conn); err != nil {
 			return err
 		}
 		return f(conn)

@@ -40,7 +40,7 @@ type StoredOffset struct {
 	Err error
 }
 
-// Offsets reads a group's offset znodes as of now, whichever server answers:
+// Offsets reads a group's offset znodes after a sync with the ensemble's leader:
 // those listed in only by topic, or all if only is nil. A missing znode is left out.
 func (c *Consumers) Offsets(ctx context.Context, group string, only map[string][]int32) (found []StoredOffset, err error) {
 	err = c.read(ctx, func(s *session.Session) error {

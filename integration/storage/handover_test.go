@@ -82,6 +82,8 @@ func (h *handover) write() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(codecs)) {
 		client := producer(h.Cluster, kgo.ProducerBatchCompression(codecs[name]))
+		// The other tombstones get overwritten, so a pass that the stop cuts short can leave none with a horizon.
+		keep(send(t, client, &kgo.Record{Topic: "compacted", Key: []byte("gone-" + name)}))
 		for range 8 {
 			keep(send(t, client, some("plain")...))
 			keep(send(t, client, some("compacted")...))

@@ -65,8 +65,8 @@ func writePartitions(p *page, topics []survey.Topic, self int32, controller bool
 	each(led, "kafka_topic_partition_current_offset", "The high watermark.", func(s series) int64 { return s.Local.Log().HighWatermark() })
 	each(led, "kafka_topic_partition_oldest_offset", "The first readable offset.", func(s series) int64 { return s.Local.Log().StartOffset() })
 	each(led, "kafka_cluster_partition_laststableoffsetlag", "Offsets that open transactions keep from read_committed consumers.", func(s series) int64 {
-		stable := s.Local.Log().LastStableOffset()
-		return max(0, s.Local.Log().HighWatermark()-stable)
+		highWatermark, lastStable := s.Local.Log().Marks()
+		return highWatermark - lastStable
 	})
 	each(spokenFor, "kafka_cluster_partition_replicascount", "Replicas.", replicas)
 	each(spokenFor, "kafka_cluster_partition_atminisr", "1 if no in-sync replica can be spared.", atMin)

@@ -103,8 +103,8 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 	}
 	fetched := Fetched{Diverged: diverged}
 	if diverged != nil {
-		fetched.StartOffset, fetched.HighWatermark = p.log.StartOffset(), p.log.HighWatermark()
-		fetched.LastStableOffset = min(p.log.LastStableOffset(), fetched.HighWatermark)
+		fetched.StartOffset = p.log.StartOffset()
+		fetched.HighWatermark, fetched.LastStableOffset = p.log.Marks()
 	} else {
 		if reader.IsFollower() {
 			inSync, err := p.followerFetched(r, isr.Fetch{
@@ -174,9 +174,7 @@ func (p *Partition) LookUp(reader Reader, leaderEpoch int32, timestamp int64) (l
 	if err := r.check(leaderEpoch, reader.needsLeader()); err != nil {
 		return NotFound, err
 	}
-	limit := p.readableEnd(reader)
-	// Until a new leader commits up to its epoch's start, its predecessor may have shown more.
-	behind := reader.isolation() != log.ToLogEnd && p.log.HighWatermark() < r.epochStart
+	limit, behind := p.readableEnd(reader, r)
 
 	var found log.TimestampOffset
 	var ok bool
@@ -207,13 +205,17 @@ func (p *Partition) LookUp(reader Reader, leaderEpoch int32, timestamp int64) (l
 	return NotFound, nil
 }
 
-func (p *Partition) readableEnd(reader Reader) int64 {
-	switch reader.isolation() {
-	case log.ToLogEnd:
-		return p.log.EndOffset()
-	case log.ToLastStable:
-		return p.log.LastStableOffset()
-	default:
-		return p.log.HighWatermark()
+// readableEnd returns how far the reader may see, and whether an earlier leader may
+// have shown more: it may until this one commits up to its epoch's start. Both come
+// from one look at the log, or a commit in between would vouch for an old end.
+func (p *Partition) readableEnd(reader Reader, r *role) (end int64, behind bool) {
+	if reader.isolation() == log.ToLogEnd {
+		return p.log.EndOffset(), false
 	}
+	highWatermark, lastStable := p.log.Marks()
+	behind = highWatermark < r.epochStart
+	if reader.isolation() == log.ToLastStable {
+		return lastStable, behind
+	}
+	return highWatermark, behind
 }

@@ -18,7 +18,7 @@ func TestALookUpThatRacesWithCatchingUpShowsNoOldEnd(t *testing.T) {
 		t.Run(fmt.Sprint("read_committed=", readCommitted), func(t *testing.T) {
 			reader := partition.Reader{Replica: partition.Consumer, ReadCommitted: readCommitted}
 			a, b, _ := pair(t)
-			for epoch := int32(1); epoch <= 500; epoch++ {
+			for epoch := int32(1); epoch <= 2000; epoch++ {
 				pt.Append(t, a, "x")
 				replicate(t, a, b, 2, 1)
 				pt.Elect(t, 1, epoch, []int32{1, 2}, a, b)

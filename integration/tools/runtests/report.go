@@ -6,8 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 )
+
+// maxHeads leaves room for a failure before what a cluster logs as it is stopped.
+const maxHeads = 12
+
+var messageStart = regexp.MustCompile(`^(\s+\w+\.go:\d+: |panic: )`)
 
 // event is one line of go test -json.
 type event struct{ Action, Package, Test, Output string }
@@ -60,8 +66,7 @@ func (r *report) add(e event) {
 	case "pass":
 		r.passed++
 	case "fail":
-		r.print(r.pending[name]...)
-		r.failed = append(r.failed, e.Package+" "+e.Test)
+		r.fail(name)
 	case "skip":
 		r.skipped = append(r.skipped, e.Package+" "+e.Test+skipReason(r.pending[name]))
 	default:
@@ -74,16 +79,28 @@ func (r *report) addPackageEvent(e event) {
 	switch {
 	case e.Action == "fail":
 		// A panic or a timeout leaves its trace with a test that never ended.
-		for name, output := range r.pending {
+		for name := range r.pending {
 			if name.pkg == e.Package {
-				r.print(output...)
-				r.failed = append(r.failed, name.pkg+" "+name.test)
+				r.fail(name)
 				delete(r.pending, name)
 			}
 		}
 	case e.Output != "PASS\n" && !strings.HasSuffix(e.Output, "[no test files]\n"):
 		r.print(e.Output)
 	}
+}
+
+// fail prints a test's output, and keeps the first line of its last messages for the
+// totals, since the end of a long run may be all that is read.
+func (r *report) fail(name testName) {
+	r.print(r.pending[name]...)
+	var heads []string
+	for _, line := range r.pending[name] {
+		if messageStart.MatchString(line) {
+			heads = append(heads, fmt.Sprintf("\n    %.300s", strings.TrimSpace(line)))
+		}
+	}
+	r.failed = append(r.failed, name.pkg+" "+name.test+strings.Join(heads[max(0, len(heads)-maxHeads):], ""))
 }
 
 // skipReason is the last thing a test logged before its "--- SKIP" line.

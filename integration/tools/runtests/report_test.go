@@ -15,7 +15,8 @@ func TestReport(t *testing.T) {
 {"Action":"output","Package":"p","Test":"TestB","Output":"--- SKIP: TestB\n"}
 {"Action":"skip","Package":"p","Test":"TestB"}
 `
-		fails = `{"Action":"output","Package":"p","Test":"TestC","Output":"lost a record\n"}
+		fails = `{"Action":"output","Package":"p","Test":"TestC","Output":"    c_test.go:1: lost a record\n"}
+{"Action":"output","Package":"p","Test":"TestC","Output":"        its details\n"}
 {"Action":"fail","Package":"p","Test":"TestC"}
 `
 		hangs = `{"Action":"output","Package":"p","Test":"TestD","Output":"panic: test timed out\n"}
@@ -29,7 +30,8 @@ func TestReport(t *testing.T) {
 		{"a pass shows the closing line only", passes, "ok  \tp\t1s\n\n1 passed, 0 failed, 0 skipped\n", true, false},
 		{"a skip is named", skips, "skipped: p TestB: b_test.go:1: no kcat\n", false, false},
 		{"a skip fails in CI", skips, "skipped: p TestB", true, true},
-		{"a failure shows its output", fails, "lost a record\n", false, true},
+		{"a failure shows its output", fails, "lost a record\n        its details\n", false, true},
+		{"the totals repeat its cause", fails, "failed:  p TestC\n    c_test.go:1: lost a record\n", false, true},
 		{"a timeout shows its trace", hangs, "panic: test timed out\n", false, true},
 	} {
 		t.Run(c.name, func(t *testing.T) {

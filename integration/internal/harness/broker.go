@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -56,7 +57,8 @@ type Broker struct {
 	proxy      *netfault.Proxy
 	process    *tether.Process // nil once its end has been accounted for
 	launched   Kind
-	logOffset  int // where the current process's output starts
+	java       atomic.Bool // whether launched is Java, for other goroutines
+	logOffset  int         // where the current process's output starts
 	frozen     bool
 }
 
@@ -105,6 +107,9 @@ func (b *Broker) String() string { return fmt.Sprintf("broker %d (%s)", b.ID, b.
 
 // Addr is the host:port that the broker advertises.
 func (b *Broker) Addr() string { return b.addr }
+
+// IsJava reports whether its latest process is Apache Kafka. Any goroutine may ask.
+func (b *Broker) IsJava() bool { return b.java.Load() }
 
 // Pid is the id of the running process.
 func (b *Broker) Pid() int { return b.live().Pid() }
@@ -174,6 +179,7 @@ func (b *Broker) Launch() {
 	if os.Getenv("HARNESS_BROKER") == string(Java) {
 		b.launched = Java
 	}
+	b.java.Store(b.launched == Java)
 	if b.launched == Java {
 		b.WaitUnregistered()
 	}

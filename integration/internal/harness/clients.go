@@ -184,6 +184,10 @@ func (c *Cluster) Produce(topic string, partition int32, values ...string) []*kg
 // EndOffsets waits until every partition of the topic reports its high watermark.
 func (c *Cluster) EndOffsets(topic string) map[int32]int64 {
 	c.t.Helper()
+	if slices.ContainsFunc(c.Running(), (*Broker).IsJava) {
+		// A new Kafka leader can give an old offset as it catches up, but not once it has answered.
+		c.listOffsets(topic, (*kadm.Client).ListEndOffsets)
+	}
 	return c.listOffsets(topic, (*kadm.Client).ListEndOffsets)
 }
 

@@ -134,7 +134,7 @@ func (p *partition) sendWindow(conn *wire.Conn, window []batch) (left []batch, f
 // produceBlindly offers one broker each value once, for any partition. A broker
 // that wrongly believes it leads has nowhere to hide from it.
 func (l *Load) produceBlindly(broker int32) {
-	conn := wire.New(l.addrs[broker], socketTimeout)
+	conn := wire.New(l.brokers[broker].Addr(), socketTimeout)
 	defer conn.Close()
 	for next := (Value{Writer: int(l.writers.Add(1))}); l.pause(pace); next.Count++ {
 		p := l.partitions[rand.IntN(len(l.partitions))]
@@ -168,7 +168,7 @@ func (l *Load) fetch(p *partition, conn leaderConn, offset int64) (next int64) {
 			p.badReply("broker %d, leading epoch %d, cannot serve offset %d: %v", conn.leader, conn.epoch, offset, err)
 		}
 		for _, r := range records {
-			p.history.Consumed = append(p.history.Consumed, Record{r.Offset, decode(r.Value)})
+			p.history.Consumed = append(p.history.Consumed, Record{r.Offset, decode(r.Value), r.LeaderEpoch})
 			offset = r.Offset + 1
 		}
 	})
@@ -176,6 +176,7 @@ func (l *Load) fetch(p *partition, conn leaderConn, offset int64) (next int64) {
 }
 
 func (l *Load) askLatest(p *partition, conn leaderConn) {
+	java := l.brokers[conn.leader].IsJava()
 	response, err := conn.Do(wire.LatestOffset(l.topic, p.id, conn.epoch))
 	if err != nil {
 		return
@@ -183,7 +184,7 @@ func (l *Load) askLatest(p *partition, conn leaderConn) {
 	reply := wire.Listed(response)
 	p.update(func() {
 		if reply.ErrorCode == 0 {
-			p.history.Latest = append(p.history.Latest, reply.Offset)
+			p.history.Latest = append(p.history.Latest, Answer{reply.Offset, conn.leader, conn.epoch, java})
 		} else if reply.Offset != -1 {
 			p.badReply("broker %d gave offset %d with %v", conn.leader, reply.Offset, kerr.ErrorForCode(reply.ErrorCode))
 		}

@@ -5,10 +5,7 @@
 // A Load is driven from the test's goroutine. Check is a pure function.
 package ledger
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 // Outcome is what a producer knows of a write.
 type Outcome int8
@@ -40,13 +37,25 @@ type Write struct {
 type Record struct {
 	Offset int64
 	Value  Value
+	Epoch  int32 // of the leader that wrote it
+}
+
+// Answer is what a leader said the latest offset was.
+type Answer struct {
+	Offset        int64
+	Broker, Epoch int32
+	Java          bool // the broker was Apache Kafka
+}
+
+func (a Answer) String() string {
+	return fmt.Sprintf("%d (broker %d, epoch %d)", a.Offset, a.Broker, a.Epoch)
 }
 
 // History is all that clients saw of one partition.
 type History struct {
 	Writes     []Write
 	Consumed   []Record // by one consumer, in order, while faults went on
-	Latest     []int64  // successive answers about the latest offset
+	Latest     []Answer // in the order they were given
 	BadReplies []string // replies that were wrong in themselves
 	Final      []Record // the whole partition, after healing
 }
@@ -101,16 +110,35 @@ func Check(h History) Findings {
 			found.add(Rewritten, "%v at offset %d", r.Value, r.Offset)
 		}
 	}
-	latest := append(slices.Clone(h.Latest), int64(len(h.Final)))
-	for i := 1; i < len(latest); i++ {
-		if latest[i] < latest[i-1] {
-			found.add(OffsetFell, "from %d to %d", latest[i-1], latest[i])
-		}
-	}
+	checkLatest(h, found)
 	for _, reply := range h.BadReplies {
 		found.add(ReplyWasWrong, "%s", reply)
 	}
 	return found
+}
+
+func checkLatest(h History, found Findings) {
+	var previous Answer
+	for _, answer := range h.Latest {
+		if answer.Epoch > previous.Epoch && isKafkasSlip(answer, h.Final) {
+			previous.Epoch = answer.Epoch
+			continue
+		}
+		if answer.Offset < previous.Offset {
+			found.add(OffsetFell, "from %v to %v", previous, answer)
+		}
+		previous = answer
+	}
+	if end := int64(len(h.Final)); end < previous.Offset {
+		found.add(OffsetFell, "from %v to %d, where the log ends", previous, end)
+	}
+}
+
+// isKafkasSlip reports whether Apache Kafka gave an offset before its epoch's start.
+// Its first answer can be one: it reads the high watermark for the answer, and again
+// to see whether it has caught up.
+func isKafkasSlip(a Answer, final []Record) bool {
+	return a.Java && 0 <= a.Offset && a.Offset < int64(len(final)) && final[a.Offset].Epoch < a.Epoch
 }
 
 // checkFinalLog returns where each value is first stored.

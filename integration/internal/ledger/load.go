@@ -28,7 +28,7 @@ type Load struct {
 	t          harness.T
 	cluster    *harness.Cluster
 	topic      string
-	addrs      map[int32]string
+	brokers    map[int32]*harness.Broker
 	partitions []*partition
 	writers    atomic.Int32
 
@@ -52,16 +52,16 @@ type partition struct {
 // every partition takes writes.
 func Start(t harness.T, cluster *harness.Cluster, topic string) *Load {
 	t.Helper()
-	l := &Load{t: t, cluster: cluster, topic: topic, addrs: map[int32]string{}}
+	l := &Load{t: t, cluster: cluster, topic: topic, brokers: map[int32]*harness.Broker{}}
 	l.ctx, l.stop = context.WithCancel(t.Context())
 	t.Cleanup(l.halt)
 	for _, b := range cluster.Brokers {
-		l.addrs[b.ID] = b.Addr()
+		l.brokers[b.ID] = b
 	}
 	for id := range int32(len(cluster.EndOffsets(topic))) {
 		l.partitions = append(l.partitions, &partition{id: id, leader: -1, leaderEpoch: -1})
 	}
-	for id := range l.addrs {
+	for id := range l.brokers {
 		l.wg.Go(func() { l.followMetadata(id) })
 	}
 	for _, p := range l.partitions {
@@ -70,7 +70,7 @@ func Start(t harness.T, cluster *harness.Cluster, topic string) *Load {
 	}
 	l.WaitForProgress()
 	// From here on offset 0 is taken, so an error reply that names it is wrong.
-	for id := range l.addrs {
+	for id := range l.brokers {
 		l.wg.Go(func() { l.produceBlindly(id) })
 	}
 	return l
@@ -117,7 +117,7 @@ func (l *Load) pause(d time.Duration) bool {
 // followMetadata keeps the newest leader that any broker has named. Like the Java
 // client it never returns to an older epoch, which is what the promises rest on.
 func (l *Load) followMetadata(broker int32) {
-	conn := wire.New(l.addrs[broker], socketTimeout)
+	conn := wire.New(l.brokers[broker].Addr(), socketTimeout)
 	defer conn.Close()
 	for l.pause(5 * pace) {
 		response, err := conn.Do(wire.Metadata(l.topic))
@@ -163,11 +163,12 @@ type leaderConn struct {
 func (l *Load) follow(p *partition, c *leaderConn) bool {
 	before := c.leader
 	p.update(func() { c.leader, c.epoch = p.leader, p.leaderEpoch })
-	if c.Conn == nil || c.leader != before {
+	leader, known := l.brokers[c.leader]
+	if known && (c.Conn == nil || c.leader != before) {
 		c.close()
-		c.Conn = wire.New(l.addrs[c.leader], socketTimeout)
+		c.Conn = wire.New(leader.Addr(), socketTimeout)
 	}
-	return c.leader >= 0
+	return known
 }
 
 func (c *leaderConn) close() {

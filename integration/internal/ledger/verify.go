@@ -21,7 +21,7 @@ func (l *Load) Verify() {
 	acknowledged, consumed := map[Value]bool{}, 0
 	for _, p := range l.partitions {
 		for _, r := range final[p.id] {
-			p.history.Final = append(p.history.Final, Record{r.Offset, decode(r.Value)})
+			p.history.Final = append(p.history.Final, Record{r.Offset, decode(r.Value), r.LeaderEpoch})
 		}
 		for anomaly, instances := range Check(p.history) {
 			l.t.Errorf("%s-%d: %s, %d times: %s", l.topic, p.id, anomaly, len(instances),

@@ -24,7 +24,7 @@ func TestTopicLifeWithKafkaTools(t *testing.T) {
 			c.Produce(topic, 1, "kept")
 
 			c.Tool(release, "kafka-topics", "--alter", "--topic", topic, "--partitions", "5")
-			harness.Eventually(t, "the topic has five partitions", func() error { return wantPartitions(c, topic, 5) })
+			c.WaitForPartitions(topic, 5)
 			c.WaitHealthy(topic)
 			c.Produce(topic, 4, "new")
 			if got := c.ReadAll(topic); len(got[1]) != 1 || len(got[4]) != 1 {
@@ -53,19 +53,6 @@ func TestTopicLifeWithKafkaTools(t *testing.T) {
 	}
 }
 
-func wantPartitions(c *harness.Cluster, topic string, want int) error {
-	for _, b := range c.Brokers {
-		metadata, err := b.Metadata(topic)
-		if err != nil {
-			return err
-		}
-		if got := len(metadata.Topics[0].Partitions); got != want {
-			return fmt.Errorf("%s knows %d", b, got)
-		}
-	}
-	return nil
-}
-
 func waitUntilDeleted(t *testing.T, c *harness.Cluster, topic string) {
 	t.Helper()
 	harness.Eventually(t, "no trace of the topic is left", func() error {
@@ -79,8 +66,9 @@ func waitUntilDeleted(t *testing.T, c *harness.Cluster, topic string) {
 				return errors.New(b.PartitionDir(topic, 1) + " is left")
 			}
 		}
-		return wantPartitions(c, topic, 0)
+		return nil
 	})
+	c.WaitForPartitions(topic, 0)
 }
 
 func TestProducingCreatesATopicWithTheBrokersDefaults(t *testing.T) {

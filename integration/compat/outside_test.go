@@ -55,6 +55,7 @@ func TestOldToolsAdministerThroughZooKeeper(t *testing.T) {
 
 	put(t, c, "/brokers/topics/old", `{"version":1,"partitions":{"0":[1,2],"1":[3,1]}}`)
 	c.WaitForISR("old", 1, c.Broker(1), c.Broker(3))
+	c.WaitForPartitions("old", 2)
 	c.Produce("old", 1, "grown")
 
 	put(t, c, "/admin/reassign_partitions", `{"version":1,"partitions":[{"topic":"old","partition":0,"replicas":[3,1]}]}`)

@@ -60,6 +60,7 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	move(t, c, "moved", 3)
 	grown, err := c.Admin().UpdatePartitions(harness.Context(t), 2, "grown")
 	harness.Check(t, errors.Join(err, grown.Error()))
+	c.WaitForPartitions("grown", 2)
 	c.CreateTopicOn("newer", [][]int32{{2, 3}})
 	c.WaitHealthy()
 	d.write("moved", "grown", "newer")

@@ -148,6 +148,21 @@ func (c *Cluster) WaitHealthy(topics ...string) {
 	})
 }
 
+// WaitForPartitions waits until every running broker lists that many partitions. They
+// learn of new ones after ZooKeeper, and a producer that asks too early fails for good.
+func (c *Cluster) WaitForPartitions(topic string, want int) {
+	c.t.Helper()
+	for _, b := range c.Running() {
+		Eventually(c.t, fmt.Sprintf("%s lists %d partitions of %s", b, want, topic), func() error {
+			metadata, err := b.Metadata(topic)
+			if err == nil && len(metadata.Topics[0].Partitions) != want {
+				return fmt.Errorf("it lists %d", len(metadata.Topics[0].Partitions))
+			}
+			return err
+		})
+	}
+}
+
 func checkHealth(metadata *kmsg.MetadataResponse, running []int32) error {
 	for _, topic := range metadata.Topics {
 		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {

@@ -90,6 +90,7 @@ func (l *Ledger) compare(b *book, began uint64, only map[string][]int32, stored 
 		case answer.Err != nil:
 		case answer.Found == e.present && (!e.present || answer.Offset == e.value.Offset):
 			answer.Value = e.value
+		case e.mirrored > began: // either may be the newer; the next reading will tell
 		case adopt && e.pending == 0: // or else our record would overrule the one under way
 			outside = append(outside, Change{TopicPartition: tp, Value: answer.Value, Delete: !answer.Found})
 		}

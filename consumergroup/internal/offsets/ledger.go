@@ -124,7 +124,9 @@ type entry struct {
 	// replicated, and those of open transactions.
 	pending        int
 	dirty, writing bool
-	changed        uint64 // the ledger's clock
+	// changed and mirrored are on the ledger's clock: when memory was last ahead of
+	// the znode, and when it last took over a value that the znode had held.
+	changed, mirrored uint64
 	// owed says that the znode lacks a value that was acknowledged without it, by
 	// Kafka or by a marker. If ZooKeeper refuses it, the difference is not an edit.
 	owed bool
@@ -252,9 +254,11 @@ func (l *Ledger) apply(e *entry, c Change, order int64, copyToZnode bool) {
 	if order > e.order {
 		e.value, e.present, e.order = c.Value, !c.Delete, order
 		l.clock++
-		e.changed = l.clock
 		if copyToZnode {
+			e.changed = l.clock
 			l.markDirty(e)
+		} else {
+			e.mirrored = l.clock
 		}
 	}
 	l.forgetIfUnused(e)

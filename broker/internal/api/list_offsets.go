@@ -73,9 +73,11 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 // nothing after a time, newest first. Kafka gives segment boundaries; we give the
 // exact offset, then the log start.
 func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.ListOffsetsRequestTopicPartition) ([]int64, error) {
+	// The end is read first: one read after the search could lie past a record that it missed.
+	end, endErr := p.LookUp(reader, partition.NoEpoch, partition.Latest)
 	found, err := p.LookUp(reader, partition.NoEpoch, query.Timestamp)
 	if err == nil && found == partition.NotFound {
-		found, err = p.LookUp(reader, partition.NoEpoch, partition.Latest)
+		found, err = end, endErr
 	}
 	if err != nil {
 		return nil, err

@@ -5,7 +5,10 @@
 // A Load is driven from the test's goroutine. Check is a pure function.
 package ledger
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Outcome is what a producer knows of a write.
 type Outcome int8
@@ -119,12 +122,16 @@ func Check(h History) Findings {
 
 func checkLatest(h History, found Findings) {
 	var previous Answer
+	var epoch int32
 	for _, answer := range h.Latest {
-		if answer.Epoch > previous.Epoch && isKafkasSlip(answer, h.Final) {
-			previous.Epoch = answer.Epoch
-			continue
-		}
+		first := answer.Epoch > epoch
+		epoch = max(epoch, answer.Epoch)
 		if answer.Offset < previous.Offset {
+			// Kafka reads the high watermark for its answer, and again to see whether it
+			// has caught up. Its log must still have held all that was shown before.
+			if first && answer.Java && epochStart(h.Final, answer.Epoch) >= previous.Offset {
+				continue
+			}
 			found.add(OffsetFell, "from %v to %v", previous, answer)
 		}
 		previous = answer
@@ -134,11 +141,11 @@ func checkLatest(h History, found Findings) {
 	}
 }
 
-// isKafkasSlip reports whether Apache Kafka gave an offset before its epoch's start.
-// Its first answer can be one: it reads the high watermark for the answer, and again
-// to see whether it has caught up.
-func isKafkasSlip(a Answer, final []Record) bool {
-	return a.Java && 0 <= a.Offset && a.Offset < int64(len(final)) && final[a.Offset].Epoch < a.Epoch
+func epochStart(final []Record, epoch int32) int64 {
+	if i := slices.IndexFunc(final, func(r Record) bool { return r.Epoch >= epoch }); i >= 0 {
+		return final[i].Offset
+	}
+	return int64(len(final))
 }
 
 // checkFinalLog returns where each value is first stored.

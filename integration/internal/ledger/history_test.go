@@ -70,6 +70,7 @@ func TestOnlyKafkasFirstAnswerMayPrecedeItsEpoch(t *testing.T) {
 		"Kafka's second answer":                 {[]Answer{kafka(2, 1), kafka(2, 1)}, 1},
 		"Kafka within an epoch":                 {[]Answer{kafka(2, 0)}, 1},
 		"a predecessor that had shown too much": {[]Answer{{Offset: 4}, kafka(2, 1), kafka(3, 1)}, 1},
+		"the same, and the log grows back":      {[]Answer{{Offset: 4}, kafka(2, 1), kafka(4, 1)}, 1},
 		"the same, and Kafka starts rightly":    {[]Answer{{Offset: 4}, kafka(3, 1)}, 1},
 	} {
 		h := soundHistory()

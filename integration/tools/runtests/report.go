@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-// maxHeads leaves room for a failure before what a cluster logs as it is stopped.
+// maxHeads is how many of a failed test's last messages the totals repeat. Stopping a
+// cluster logs several after the one that names the cause.
 const maxHeads = 12
 
 var messageStart = regexp.MustCompile(`^(\s+\w+\.go:\d+: |panic: )`)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -47,5 +48,26 @@ func TestReport(t *testing.T) {
 				t.Errorf("printed %q, want %q in it", out.String(), c.want)
 			}
 		})
+	}
+}
+
+func TestTotalsRepeatOnlyTheHeadsOfTheLastMessages(t *testing.T) {
+	var out strings.Builder
+	r := newReport(&out)
+	want := "failed:  p TestA\n"
+	for i := range maxHeads + 2 {
+		head := fmt.Sprintf("    a_test.go:%d: message\n", i)
+		r.add(event{Action: "output", Package: "p", Test: "TestA", Output: head})
+		r.add(event{Action: "output", Package: "p", Test: "TestA", Output: "        its details\n"})
+		if i >= 2 {
+			want += head
+		}
+	}
+	r.add(event{Action: "fail", Package: "p", Test: "TestA"})
+	if err := r.finish(false); err == nil {
+		t.Error("the run passed")
+	}
+	if _, totals, _ := strings.Cut(out.String(), " skipped\n"); totals != want {
+		t.Errorf("the totals are\n%swant\n%s", totals, want)
 	}
 }

@@ -129,7 +129,7 @@ func checkLatest(h History, found Findings) {
 		if answer.Offset < previous.Offset {
 			// Kafka reads the high watermark for its answer, and again to see whether it
 			// has caught up. Its log must still have held all that was shown before.
-			if first && answer.Java && epochStart(h.Final, answer.Epoch) >= previous.Offset {
+			if first && answer.Java && answer.Offset >= 0 && epochStart(h.Final, answer.Epoch) >= previous.Offset {
 				continue
 			}
 			found.add(OffsetFell, "from %v to %v", previous, answer)

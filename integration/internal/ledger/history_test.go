@@ -68,6 +68,7 @@ func TestOnlyKafkasFirstAnswerMayPrecedeItsEpoch(t *testing.T) {
 		"Kafka's first answer":                  {[]Answer{kafka(2, 1), kafka(3, 1)}, 0},
 		"klamm's first answer":                  {[]Answer{{Offset: 2, Epoch: 1}}, 1},
 		"Kafka's second answer":                 {[]Answer{kafka(2, 1), kafka(2, 1)}, 1},
+		"Kafka gives no offset":                 {[]Answer{kafka(-1, 1)}, 1},
 		"Kafka within an epoch":                 {[]Answer{kafka(2, 0)}, 1},
 		"a predecessor that had shown too much": {[]Answer{{Offset: 4}, kafka(2, 1), kafka(3, 1)}, 1},
 		"the same, and the log grows back":      {[]Answer{{Offset: 4}, kafka(2, 1), kafka(4, 1)}, 1},

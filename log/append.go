@@ -308,7 +308,8 @@ func EncodeBatch(records []Record) []byte {
 	}
 	w := batch.NewBuilder(h, size)
 	for i := range records {
-		w.Add(&batch.Record{Offset: int64(i), Timestamp: records[i].Timestamp, Key: records[i].Key, Value: records[i].Value})
+		r := &records[i]
+		w.Add(&batch.Record{Offset: int64(i), Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Headers: batch.Labelled(r.Label)})
 	}
 	return w.Plain()
 }

@@ -32,7 +32,7 @@ func (l *Log) Scan(from int64, visit func(Record) error) error {
 			return h.Each(b, func(r *batch.Record) error {
 				if r.Offset >= from && r.Offset < end {
 					visitErr = visit(Record{
-						Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value,
+						Offset: r.Offset, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Label: r.Label(),
 						ProducerID: h.ProducerID, ProducerEpoch: h.ProducerEpoch, LeaderEpoch: h.LeaderEpoch,
 						Transactional: h.Has(batch.FlagTransactional), Control: h.Has(batch.FlagControl),
 					})

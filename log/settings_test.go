@@ -343,3 +343,20 @@ func TestAFollowerOfACompactedLogKeepsItsGaps(t *testing.T) {
 	w.wantEqual("offsets", w.consume(0, ToLogEnd), slices.Clone(offsets[:2]))
 	w.wantEqual("end", w.l.EndOffset(), int64(7))
 }
+
+func TestALabelOutlivesCompaction(t *testing.T) {
+	w := newWorld(t, 1, compacted)
+	_, err := appendTo(w.l, EncodeBatch([]Record{
+		{Timestamp: w.clock.UnixMilli(), Key: []byte("a"), Value: []byte("1"), Label: "gone"},
+		{Timestamp: w.clock.UnixMilli(), Key: []byte("b"), Value: []byte("1"), Label: "kept"},
+	}), FromClient)
+	w.must(err)
+	w.addAll("a=2 c=1 d=1 e=1 f=1")
+	w.wantAfterCleaning("b=1 a=2 c=1 d=1 e=1 f=1")
+	var labels []string
+	w.must(w.l.Scan(0, func(r Record) error {
+		labels = append(labels, r.Label)
+		return nil
+	}))
+	w.wantEqual("labels", labels, []string{"kept", "", "", "", "", ""})
+}

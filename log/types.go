@@ -48,6 +48,8 @@ type Record struct {
 	ProducerID             int64
 	ProducerEpoch          int16
 	Transactional, Control bool
+	// Label is the name of the record's first header, if it has one.
+	Label string
 	// LeaderEpoch is set by Scan and ignored by EncodeBatch.
 	LeaderEpoch int32
 }

@@ -25,6 +25,23 @@ type Record struct {
 	Headers []byte
 }
 
+// Labelled returns the Headers of a record with one header, whose value is null.
+// The empty name gives none.
+func Labelled(name string) []byte {
+	if name == "" {
+		return nil
+	}
+	headers := binary.AppendVarint(binary.AppendVarint(nil, 1), int64(len(name)))
+	return binary.AppendVarint(append(headers, name...), -1)
+}
+
+// Label returns the name of the first header, or "".
+func (r *Record) Label() string {
+	_, at := varint(r.Headers, 0)
+	name, _ := varbytes(r.Headers, at)
+	return string(name)
+}
+
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 func recycle(buf *[]byte) {

@@ -163,6 +163,74 @@ func TestRecordsPastTheProgressOverruleTheZnodes(t *testing.T) {
 	r.expect(orders1, absent)
 }
 
+func TestAnEditThatWasBeingJournalledDoesNotUndoTheNext(t *testing.T) {
+	edit := func(r *rig, offset int64) {
+		if offset < 0 {
+			r.remove(orders0)
+		} else {
+			r.set(orders0, fmt.Sprint(offset))
+		}
+	}
+	for _, edits := range [][2]int64{{10, 15}, {10, 5}, {10, -1}, {-1, 15}} {
+		t.Run(fmt.Sprint(edits), func(t *testing.T) {
+			r := newRig(t, 1)
+			b := r.leader(1)
+			b.commit("g", 5, 5)
+			edit(r, edits[0])
+			resume := r.journal.stopReplication()
+			var reader sync.WaitGroup
+			reader.Go(func() { b.fetch(6, "g", 0) })
+			eventually(t, "the edit is appended", func() bool { return r.journal.offset(t, "g", 0) == edits[0] })
+			b.Resign(0)
+			reader.Wait()
+			resume()
+			edit(r, edits[1])
+
+			r.leader(2).expect("g", edits[1], 5)
+			equal(t, "in the journal", r.journal.offset(t, "g", 0), edits[1])
+		})
+	}
+}
+
+const position = "/klamm/offsets/0"
+
+// restorePosition makes the position of group g's partition anew, as a restore does.
+func (r *rig) restorePosition(saved string) {
+	r.remove(position + "/g")
+	r.remove(position)
+	r.create(position, saved, 0)
+	r.create(position+"/g", "", 0)
+}
+
+func TestARestoreCountsForOneTermOnly(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	b.commit("g", 5)
+	b.Resign(0)
+	r.restorePosition(r.get(position))
+	r.elect(b)
+	eventually(t, "the position is written again", func() bool {
+		_, stat, err := r.operator.Get(r.chroot + position)
+		return err == nil && stat.Version > 0
+	})
+}
+
+func TestJournalledEditsReturnAfterARestore(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	b.commit("g", 5, 5)
+	saved := r.get(position)
+	r.set(orders0, "10")
+	r.remove(orders1)
+	b.expect("g", 10, -1)
+	b.Resign(0)
+
+	r.restorePosition(saved)
+	r.set(orders0, "5")
+	r.set(orders1, "5")
+	r.leader(2).expect("g", 10, -1)
+}
+
 func TestAJournalThatLostItsTail(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)

@@ -45,6 +45,7 @@ func (p Progress) Before(other Progress) bool {
 type Lease struct {
 	consumers               *Consumers
 	statePath, progressPath string
+	continues               bool
 
 	mu   sync.Mutex
 	term Leadership
@@ -92,8 +93,14 @@ func (c *Consumers) Lease(ctx context.Context, term Leadership) (*Lease, Progres
 		// Left by a journal topic since deleted, or by a successor, whose fence will stop this term.
 		return l, none, nil
 	}
+	// A lease creates the znode empty and then sets it; a restore creates it with its content.
+	l.continues = l.progressVersion > 0
 	return l, progress, nil
 }
+
+// Continues reports whether an earlier term left the progress in this very tree.
+// If not, the znodes may lack what they once held.
+func (l *Lease) Continues() bool { return l.continues }
 
 func (l *Lease) readProgress(ctx context.Context, s *session.Session) error {
 	node, err := s.Get(ctx, l.progressPath)

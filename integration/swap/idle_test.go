@@ -17,6 +17,7 @@ import (
 type idleGroups struct {
 	*harness.Cluster
 	t        *testing.T
+	first    int // the number of the first group
 	offset   int64
 	metadata string
 }
@@ -36,7 +37,7 @@ func (g *idleGroups) commit() {
 	defer admin.Close()
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: "orders", At: g.offset, LeaderEpoch: -1, Metadata: g.metadata})
-	for i := range width {
+	for i := g.first; i < g.first+width; i++ {
 		harness.Eventually(g.t, idleGroup(i)+" commits", func() error { return admin.CommitAllOffsets(g.t.Context(), idleGroup(i), offsets) })
 	}
 }
@@ -44,7 +45,7 @@ func (g *idleGroups) commit() {
 // editByHand moves the groups as an operator may, while klamm coordinates them all.
 func (g *idleGroups) editByHand() {
 	g.offset, g.metadata = g.offset+10, ""
-	for i := range width {
+	for i := g.first; i < g.first+width; i++ {
 		harness.Check(g.t, g.ZooKeeper.Do(func(conn *zk.Conn) error {
 			_, err := conn.Set(offsetZnode(idleGroup(i)), strconv.AppendInt(nil, g.offset, 10), -1)
 			return err
@@ -56,7 +57,7 @@ func (g *idleGroups) editByHand() {
 func (g *idleGroups) check() {
 	admin := g.Admin()
 	defer admin.Close()
-	for i := range width {
+	for i := g.first; i < g.first+width; i++ {
 		group := idleGroup(i)
 		found := admin.FindGroupCoordinators(harness.Context(g.t), group)
 		harness.Check(g.t, found.Error())

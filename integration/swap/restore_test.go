@@ -46,8 +46,10 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	allow(t, c, "carol", literal().Topics("orders"), kadm.OpRead)
 	login := setPassword(t, c, "carol", "before the backup")
 	d.write("orders", "moved", "grown")
-	idle := newIdleGroups(t, c)
+	idle, edited := newIdleGroups(t, c), newIdleGroups(t, c)
+	edited.first = width
 	idle.commit()
+	edited.commit()
 	d.do(backUp, d.desk)
 	d.ageBackup(time.Hour)
 
@@ -64,6 +66,8 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	c.CreateTopicOn("newer", [][]int32{{2, 3}})
 	c.WaitHealthy()
 	d.write("moved", "grown", "newer")
+	edited.editByHand()
+	edited.check()
 	first.Stop()
 	d.write("orders")
 	idle.commit()
@@ -94,6 +98,7 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	d.do(awaitHealth, d.desk)
 	d.verify("orders", "moved", "grown", "newer")
 	idle.check()
+	edited.check()
 	waitForAccess(t, c, login, "orders", nil)
 	waitForAccess(t, c, login, "moved", kerr.TopicAuthorizationFailed)
 	if config, _ := c.ZooKeeper.Get("/config/topics/orders"); !strings.Contains(config, "12345") {

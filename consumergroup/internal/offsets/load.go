@@ -54,7 +54,8 @@ func Load(ctx context.Context, options Options) (*Ledger, map[string]*kmsg.Group
 	l.life, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.reached != progress {
+	// A restored position is written even if it is current, so that the next term continues it.
+	if l.reached != progress || (progress.Offset >= 0 && !lease.Continues()) {
 		l.wakePublisher()
 	}
 	return l, r.groups, nil
@@ -92,7 +93,9 @@ func (r *replay) apply(record log.Record, ahead bool) error {
 			e.pending++
 			l.hold(record.ProducerID, e, change, record.Offset)
 		} else {
-			l.apply(e, change, record.Offset, ahead)
+			// The znode held a mirror's value, and may have been edited again since.
+			held := record.Label == mirrorLabel && l.lease.Continues()
+			l.apply(e, change, record.Offset, ahead && !held)
 		}
 	case version == groupKeyVersion:
 		group, value, err := decodeGroup(record)

@@ -28,6 +28,9 @@ const (
 	fixedRecordBytes = 40
 )
 
+// mirrorLabel marks a record that repeats what its znode held. Kafka reads no header here.
+const mirrorLabel = "klamm.znode"
+
 var errShortRecord = errors.New("the record is cut short")
 
 // recordBytes is an upper bound on the key and value of a change's record.
@@ -49,6 +52,9 @@ func newDraft(writes []*Write) *draft {
 		first := len(d.records)
 		for i := range w.changes {
 			d.addOffset(w.group, &w.changes[i], now)
+			if w.kind == kindMirror {
+				d.records[first+i].Label = mirrorLabel
+			}
 		}
 		if w.record != nil {
 			d.records = append(d.records, *w.record)

@@ -231,6 +231,46 @@ func TestJournalledEditsReturnAfterARestore(t *testing.T) {
 	r.leader(2).expect("g", 10, -1)
 }
 
+func TestARestoreCountsUntilTheZnodesHaveCaughtUp(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	b.commit("g", 5, 5)
+	saved := r.get(position)
+	must(t, b.send(commitRequest("g", "wide", make([]int64, 6000)...))) // several multis' worth, ahead of the edits
+	r.set(orders0, "10")
+	r.remove(orders1)
+	b.expect("g", 10, -1)
+	b.Resign(0)
+
+	r.restorePosition(saved)
+	r.set(orders0, "5")
+	r.set(orders1, "5")
+	_, _, firstMulti, err := r.operator.GetW(r.chroot + position)
+	must(t, err)
+	r.epoch++
+	b.Elect(0, r.epoch, r.appoint(0, b.id))
+	eventually(t, "the catching up begins", func() bool { return len(firstMulti) > 0 })
+	b.Resign(0)
+	r.leader(2).expect("g", 10, -1)
+}
+
+// ZooKeeper goes back to a snapshot of its own, from before a commit that an edit has since displaced.
+func TestAnEditThatHidesACommitIsReplayed(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	b.commit("g", 5)
+	saved := r.get(position)
+	b.commit("g", 100)
+	r.set(orders0, "90")
+	b.expect("g", 90)
+	b.Resign(0)
+	r.journal.locked(func() { r.journal.records[0] = slices.Clone(r.journal.records[0][2:]) })
+
+	r.set(position, saved)
+	r.set(orders0, "5")
+	r.leader(2).expect("g", 90)
+}
+
 func TestAJournalThatLostItsTail(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)

@@ -22,18 +22,6 @@ type Leadership struct {
 	LeaderEpoch, PartitionEpoch int32
 }
 
-// Progress is the journal record up to which the offset znodes are current.
-// Records are ordered by epoch first, which holds even if the log lost its tail.
-type Progress struct {
-	LeaderEpoch int32 `json:"leader_epoch"`
-	Offset      int64 `json:"offset"`
-}
-
-// Before reports whether p comes before other.
-func (p Progress) Before(other Progress) bool {
-	return p.LeaderEpoch < other.LeaderEpoch || (p.LeaderEpoch == other.LeaderEpoch && p.Offset < other.Offset)
-}
-
 // Lease writes the znodes of the groups in one journal partition.
 //
 // Each multi checks the version of the partition's state znode, which any
@@ -50,12 +38,10 @@ type Lease struct {
 	mu   sync.Mutex
 	term Leadership
 
-	writer offsetWriter
-	// The progress znode: its content, version (-1 if absent), last change and children.
-	progress        []byte
-	progressVersion int32
-	progressZxid    int64
-	adopted         map[string]bool
+	writer   offsetWriter
+	progress progressNode
+	// adopted is the children of the progress znode.
+	adopted map[string]bool
 	// next is the content that the write under way will leave there.
 	next []byte
 }
@@ -68,7 +54,7 @@ func (c *Consumers) Lease(ctx context.Context, term Leadership) (*Lease, Progres
 		statePath: znode.StatePath(term.Topic, term.Partition), progressPath: numberedPath(progressRoot, term.Partition),
 	}
 	err := c.read(ctx, func(s *session.Session) error {
-		if err := l.readProgress(ctx, s); err != nil || l.progressVersion < 0 {
+		if err := l.readProgress(ctx, s); err != nil || !l.progress.exists {
 			return err
 		}
 		names, err := childrenIfAny(ctx, s, l.progressPath)
@@ -80,22 +66,17 @@ func (c *Consumers) Lease(ctx context.Context, term Leadership) (*Lease, Progres
 	if err != nil {
 		return nil, Progress{}, err
 	}
-	none := Progress{LeaderEpoch: -1, Offset: -1}
-	if len(l.progress) == 0 {
-		return l, none, nil
-	}
-	progress := none
-	if err := json.Unmarshal(l.progress, &progress); err != nil {
+	record, err := l.progress.decode()
+	if err != nil {
 		c.client.logger.Warn().Err(err).Str("znode", l.progressPath).Msg("unreadable progress; the journal will overwrite the offset znodes")
-		return l, none, nil
+		return l, noProgress, nil
 	}
-	if progress.LeaderEpoch > term.LeaderEpoch {
+	if record.LeaderEpoch > term.LeaderEpoch {
 		// Left by a journal topic since deleted, or by a successor, whose fence will stop this term.
-		return l, none, nil
+		return l, noProgress, nil
 	}
-	// A lease creates the znode empty and then sets it; a restore creates it with its content.
-	l.continues = l.progressVersion > 0
-	return l, progress, nil
+	l.continues = len(l.progress.data) > 0 && !record.Restored
+	return l, record.Progress, nil
 }
 
 // Continues reports whether an earlier term left the progress in this very tree.
@@ -106,12 +87,12 @@ func (l *Lease) readProgress(ctx context.Context, s *session.Session) error {
 	node, err := s.Get(ctx, l.progressPath)
 	switch {
 	case errors.Is(err, session.ErrNoNode):
-		l.progressVersion = -1
+		l.progress = progressNode{}
 		clear(l.adopted)
 	case err != nil:
 		return err
 	default:
-		l.progress, l.progressVersion, l.progressZxid = node.Data, node.Stat.Version, node.Stat.Mzxid
+		l.progress = newProgressNode(node)
 	}
 	return nil
 }
@@ -137,7 +118,7 @@ func (l *Lease) Write(ctx context.Context, changes []OffsetChange, progress Prog
 	if err := l.adopt(ctx, s, changes); err != nil {
 		return nil, err
 	}
-	l.next = fmt.Appendf(nil, `{"version":1,"leader_epoch":%d,"offset":%d}`, progress.LeaderEpoch, progress.Offset)
+	l.next = progressRecord{Progress: progress}.encode()
 	if refused, err = l.writer.write(ctx, changes, l); err != nil {
 		return nil, err
 	}
@@ -160,7 +141,7 @@ func (l *Lease) adopt(ctx context.Context, s *session.Session, changes []OffsetC
 			names, paths = append(names, name), append(paths, l.progressPath+"/"+name)
 		}
 	}
-	if len(paths) == 0 && l.progressVersion >= 0 {
+	if len(paths) == 0 && l.progress.exists {
 		return nil
 	}
 	if err := s.EnsurePaths(ctx, append(paths, l.progressPath)...); err != nil {
@@ -169,7 +150,7 @@ func (l *Lease) adopt(ctx context.Context, s *session.Session, changes []OffsetC
 	for _, name := range names {
 		l.adopted[name] = true
 	}
-	l.progressVersion = max(l.progressVersion, 0)
+	l.progress.exists = true
 	return nil
 }
 
@@ -180,16 +161,16 @@ func (l *Lease) fence() session.Op {
 }
 
 func (l *Lease) guard(last bool) []session.Op {
-	data := l.progress
+	data := l.progress.data
 	if last {
 		data = l.next
 	}
-	return []session.Op{l.fence(), session.Set(l.progressPath, data, max(l.progressVersion, 0))}
+	return []session.Op{l.fence(), session.Set(l.progressPath, data, l.progress.version)}
 }
 
 func (l *Lease) passed(last bool) {
-	if l.progressVersion++; last {
-		l.progress = l.next
+	if l.progress.version++; last {
+		l.progress.data = l.next
 	}
 }
 
@@ -252,7 +233,7 @@ func (l *Lease) Orphans(ctx context.Context, journalled func(group, topic string
 				if err != nil && !errors.Is(err, session.ErrNoNode) {
 					return err
 				}
-				if err == nil && stat.Mzxid <= l.progressZxid {
+				if err == nil && stat.Mzxid <= l.progress.zxid {
 					orphans = append(orphans, OffsetChange{Group: group, Topic: o.Topic, Partition: o.Partition, Delete: true})
 				}
 			}

@@ -9,8 +9,8 @@
 //   - what was appended is never given up, even if its waiter was told of a
 //     failure, so memory always agrees with a replay of the journal;
 //   - records past the position in ZooKeeper overrule the znodes, but those that
-//     were read from a znode do so only in a restored tree; in every other case
-//     the znode is the offset, whoever wrote it.
+//     were read from a znode do so only if the tree may have lost them; in every
+//     other case the znode is the offset, whoever wrote it.
 //
 // A Ledger is safe for concurrent use. Its lock is never held over I/O, and it
 // runs goroutines only while it has work.

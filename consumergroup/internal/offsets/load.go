@@ -94,7 +94,8 @@ func (r *replay) apply(record log.Record, ahead bool) error {
 			l.hold(record.ProducerID, e, change, record.Offset)
 		} else {
 			// The znode held a mirror's value, and may have been edited again since.
-			held := record.Label == mirrorLabel && l.lease.Continues()
+			// But after compaction the mirror may stand for a commit that the znode never got.
+			held := record.Label == mirrorLabel && l.lease.Continues() && !r.compacted
 			l.apply(e, change, record.Offset, ahead && !held)
 		}
 	case version == groupKeyVersion:

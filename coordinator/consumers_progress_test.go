@@ -1,0 +1,42 @@
+package coordinator
+
+import (
+	"math"
+	"reflect"
+	"testing"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+)
+
+const (
+	atSeven         = `{"version":1,"leader_epoch":2,"offset":7}`
+	restoredAtSeven = `{"version":1,"leader_epoch":2,"offset":7,"restored":true}`
+	atNine          = `{"version":1,"leader_epoch":2,"offset":9}`
+)
+
+func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
+	for name, c := range map[string]struct {
+		found, meanwhile string
+		first, second    int32
+	}{
+		"new":                  {"", "", 0, 1},
+		"in use":               {atSeven, atSeven, 4, 5},
+		"restored":             {atSeven, restoredAtSeven, 0, 1},
+		"partly caught up":     {restoredAtSeven, restoredAtSeven, 1, 2},
+		"unreadable":           {"seven", "seven", 0, 1},
+		"as its version wraps": {atSeven, atSeven, math.MaxInt32, math.MinInt32},
+		"after it has wrapped": {atSeven, atSeven, math.MinInt32, math.MinInt32 + 1},
+	} {
+		node := session.Node{Exists: true, Data: []byte(c.found), Stat: session.Stat{Version: c.first}}
+		l := &Lease{progressPath: "/p", progress: newProgressNode(node)}
+		l.next = progressRecord{Progress: Progress{LeaderEpoch: 2, Offset: 9}}.encode()
+
+		got := []session.Op{l.guard(false)[1]}
+		l.passed(false)
+		got = append(got, l.guard(true)[1])
+		want := []session.Op{session.Set("/p", []byte(c.meanwhile), c.first), session.Set("/p", []byte(atNine), c.second)}
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, want %+v", name, got, want)
+		}
+	}
+}

@@ -30,6 +30,7 @@ func TestController(t *testing.T) {
 		"keeps a dropped topic id through a reload": droppedTopicID,
 		"survives malformed znodes":                 malformedZnodes,
 		"resumes a reassignment after failover":     resumedReassignment,
+		"deletes what its predecessor dropped":      inheritedDrops,
 	})
 }
 
@@ -244,6 +245,35 @@ func resumedReassignment(t *testing.T, c *cluster) {
 	topic, err := c.admin.Topic(t.Context(), "t")
 	c.must(err)
 	expect(t, "topic", topic, coordinator.Topic{ID: topic.ID, Assignment: [][]int32{{3}}})
+}
+
+// The old replica hears nothing from the controller that ends the move.
+func inheritedDrops(t *testing.T, c *cluster) {
+	one, two, three := c.start(1), c.start(2), c.start(3)
+	topics := []string{"moved", "replaced", "deleted"}
+	for _, topic := range topics {
+		c.createTopic(topic, []int32{2, 3})
+	}
+	three.kill()
+	for _, topic := range topics {
+		c.awaitLeadership(topic, "leader 2 isr [2]", two)
+		one.AlterPartitionAssignments(c.request(), &kmsg.AlterPartitionAssignmentsRequest{
+			Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{2}}}}},
+		})
+		moved, err := c.admin.Topic(t.Context(), topic)
+		c.must(err)
+		expect(t, "znode", string(c.node(znode.DroppedPath(topic)).Data), `{"brokers":{"3":[0]},"topic_id":"`+znode.FormatID(moved.ID)+`","version":1}`)
+	}
+	c.must(c.admin.DeleteTopic(t.Context(), "deleted"))
+	c.awaitGone(znode.DroppedPath("deleted"))
+	foreign := znode.Dropped{TopicID: znode.FormatID([16]byte{1}), Brokers: map[int32][]int32{3: {0}}}
+	c.write(session.Set(znode.DroppedPath("replaced"), foreign.Encode(), session.AnyVersion), session.Create(znode.DroppedPath("garbled"), []byte("{")))
+	one.kill()
+	c.controller(two)
+
+	three = c.start(3)
+	c.await("no record is left", func() bool { return c.node(znode.DroppedRoot).Stat.NumChildren == 0 })
+	expect(t, "deleted on return", three.view().deleted, []string{"moved-0"})
 }
 
 // Under a new id every replica would set its log aside. The notice makes the controller reload before it reads the topic.

@@ -1,6 +1,8 @@
 package compat
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -194,7 +196,7 @@ func TestTwentyPartitionsMoveUnderLoadWhileBrokersAreKilled(t *testing.T) {
 			dir := c.Broker(id).PartitionDir(topic, int32(p))
 			harness.Eventually(t, dir+" is deleted", func() error {
 				if _, err := os.Stat(dir); !os.IsNotExist(err) {
-					return fmt.Errorf("it is there: %w", err)
+					return cmp.Or(err, errors.New("it is there"))
 				}
 				return nil
 			})

@@ -21,6 +21,7 @@ type zooKeeper struct {
 	controllerEpoch int32
 	assignments     []coordinator.SimAssignment
 	topicVersion    int32
+	dropped         map[int32][]int32
 	states          map[int32]coordinator.SimState
 }
 
@@ -104,7 +105,7 @@ func (z *zooKeeper) observe() coordinator.SimObservation {
 		o.Losses = append(o.Losses, coordinator.SimLoss{Broker: id, Version: z.losses[id]})
 	}
 	t := coordinator.SimTopic{Name: topic, Version: z.topicVersion, States: map[int32]*coordinator.SimState{}}
-	t.ID, t.Partitions = topicID, z.assignments
+	t.ID, t.Partitions, t.Dropped = topicID, z.assignments, z.dropped
 	for index, state := range z.states {
 		t.States[index] = &state
 	}
@@ -126,6 +127,13 @@ func (z *zooKeeper) writesOf(effects coordinator.SimEffects) (writes []write) {
 			z.states[w.Partition] = w.State
 			z.w.tracef("zookeeper: partition %d is %+v", w.Partition, w.State)
 			z.w.checker.stateWritten(w.Partition, old, w.State)
+			return true
+		})
+	}
+	for _, w := range effects.Writes.Dropped {
+		writes = append(writes, func() bool {
+			z.dropped = w.Brokers
+			z.w.tracef("zookeeper: to be deleted are %v", z.dropped)
 			return true
 		})
 	}

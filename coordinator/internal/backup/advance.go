@@ -36,6 +36,7 @@ var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
 	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
 	znode.LossesPath, znode.WitnessesPath, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
+	znode.DroppedRoot, // those replicas may have been given back since
 }
 
 // Plan is the tree that a restore will write.

@@ -118,6 +118,7 @@ func TestOrdersAndNoticesAreDropped(t *testing.T) {
 	dropped := []string{
 		znode.DeletionPath("t"), znode.ReassignmentPath, znode.PreferredElectionPath, znode.ConfigChangePrefix + "0000000007",
 		"/kafka-acl-changes/acl_changes_0000000003", znode.WitnessPath("t", 0), znode.LossPath(1), znode.SettledPath(1),
+		znode.DroppedPath("t"),
 	}
 	for _, at := range dropped {
 		if _, kept := advance(t, sample(at, "x"), 0).nodes[at]; kept {

@@ -56,6 +56,9 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 	if err == nil && !r.loaded {
 		err = r.readWitnesses(ctx, o.Topics)
 	}
+	if err == nil && !r.loaded {
+		err = r.readDropped(ctx, o.Topics)
+	}
 	r.loaded = true
 	return o, slices.Concat(elections, dirEvents), err
 }

@@ -51,6 +51,11 @@ func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, er
 	if err != nil {
 		return nil, err
 	}
+	dropped, err := s.translateDropped(ctx, w.Dropped)
+	if err != nil {
+		return nil, err
+	}
+	groups = append(groups, dropped...)
 	add := func(op session.Op) { groups = append(groups, []session.Op{op}) }
 	for _, t := range w.Topics {
 		add(session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version))
@@ -89,7 +94,7 @@ func (s store) translateDeletions(ctx context.Context, topics []string) ([][]ses
 		}
 	}
 	for _, name := range topics {
-		removal, err := s.removal(ctx, znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DeletionPath(name))
+		removal, err := s.removal(ctx, znode.TopicPath(name), znode.ConfigPath("topics", name), znode.DroppedPath(name), znode.DeletionPath(name))
 		if err != nil {
 			return nil, err
 		}

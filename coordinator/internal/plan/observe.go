@@ -119,8 +119,8 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 }
 
 func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
-	t := p.topics[seen.Name]
-	if t == nil {
+	t, known := p.topics[seen.Name]
+	if !known {
 		t = &topic{name: seen.Name, id: seen.ID}
 		p.topics[t.name], p.topicsByID[t.id] = t, t
 	}
@@ -145,6 +145,10 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
 		changed[r] = assignment.Reassigning()
 	}
+	if !known {
+		t.inheritDropped(seen.Dropped)
+	}
+	p.reviewDropped(t)
 }
 
 // abandon withdraws a topic whose znode was removed behind the controller's back. Missing metadata is no reason to delete data.

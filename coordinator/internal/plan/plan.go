@@ -51,6 +51,8 @@ type Topic struct {
 	// States needs to cover only the partitions that the Planner does not know yet. An
 	// entry is absent if there is no state znode, and nil if there is one that cannot be read.
 	States map[int32]*znode.State
+	// Dropped is the Brokers of the last DroppedWrite. It is needed only the first time.
+	Dropped map[int32][]int32
 }
 
 // Reassignment is the znode through which old tools move partitions.
@@ -90,6 +92,8 @@ type Effects struct {
 // Writes go to ZooKeeper in the order of the fields. A crash between any two leaves a state that the next controller can finish.
 type Writes struct {
 	States []StateWrite
+	// Dropped come before Topics, after which nothing else tells of those replicas.
+	Dropped []DroppedWrite
 	// Topics replace znodes that have the given Version.
 	Topics        []Topic
 	SettledLosses []Loss
@@ -106,6 +110,12 @@ type StateWrite struct {
 	State     znode.State
 	// HadWitnesses says whether the state before had any.
 	HadWitnesses bool
+}
+
+// DroppedWrite replaces a topic's record of replicas to delete, or removes it if there are no Brokers.
+type DroppedWrite struct {
+	Topic string
+	znode.Dropped
 }
 
 // Message is for one registration of one broker, and holds a Request or Probes.

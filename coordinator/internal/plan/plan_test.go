@@ -205,6 +205,42 @@ func TestReassignment(t *testing.T) {
 	s.register(1).told(1, "UpdateMetadata delete")
 }
 
+func TestADroppedReplicaIsOnRecordUntilItIsDeletedOrGivenBack(t *testing.T) {
+	s := newStory(t, 1, 2, 3)
+	s.move([]int32{1})
+	s.recorded("map[2:[0] 3:[0]]")
+	order := s.Resend(s.now, 3)[1]
+	answer := func(code int16) *story {
+		s.last = s.Answered(s.now, order, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}})
+		return s
+	}
+	answer(kerr.KafkaStorageError.Code).recorded("")
+	answer(0).recorded("map[2:[0]]")
+	s.move([]int32{1, 2})
+	s.recorded("map[]")
+}
+
+func TestASuccessorDeletesOnlyWhatIsStillDropped(t *testing.T) {
+	s := newStory(t, 1)
+	s.Planner = s.Restart(s.now)
+	s.observe(Observation{Topics: []Topic{{
+		Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
+		States:  map[int32]*znode.State{0: {Leader: 1, ISR: []int32{1, 4}}},
+		Dropped: map[int32][]int32{2: {0}, 3: {-1, 0, 7}, 4: {0}},
+	}}})
+	s.told(2, "UpdateMetadata LeaderAndISR").told(3, "UpdateMetadata delete").told(4, "UpdateMetadata").recorded("map[3:[0]]")
+}
+
+func TestTheRecordOfDroppedReplicasIsBounded(t *testing.T) {
+	wide := &topic{}
+	for i := range int32(maxDropped + 1) {
+		wide.partitions = append(wide.partitions, &partition{index: i, doomed: []int32{3}})
+	}
+	if got := len(wide.unconfirmedDrops()[3]); got != maxDropped {
+		t.Errorf("%d replicas are on record", got)
+	}
+}
+
 func TestReassigningAnUnknownPartition(t *testing.T) {
 	s := newStory(t, 1).observe(Observation{Vanished: []string{"t"}})
 	s.equal(s.move([]int32{2}), kerr.UnknownTopicOrPartition.Code)

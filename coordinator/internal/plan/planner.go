@@ -41,6 +41,9 @@ type topic struct {
 	version    int32
 	partitions []*partition
 	deleting   bool
+	// dropped is what ZooKeeper holds of the doomed replicas that are no longer assigned.
+	dropped  map[int32][]int32
+	inReview bool
 }
 
 type partition struct {

@@ -114,6 +114,7 @@ func (p *Planner) assign(r *partition, next znode.Assignment) {
 	if r.started {
 		p.doom(r, dropped)
 	}
+	p.reviewDropped(r.topic)
 	if !slices.Contains(p.step.reassigned, r.topic) {
 		p.step.reassigned = append(p.step.reassigned, r.topic)
 	}

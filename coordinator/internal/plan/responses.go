@@ -75,6 +75,7 @@ func (p *Planner) stopAnswered(broker int32, request *kmsg.StopReplicaRequest, r
 		}
 	}
 	for _, t := range topics {
+		p.reviewDropped(t)
 		p.finishDeletion(t)
 	}
 }

@@ -15,6 +15,7 @@ type step struct {
 	noted      []*partition
 	reassigned []*topic
 	abandoned  []*topic
+	inReview   []*topic
 	// lost brokers may hold less than they did.
 	lost []int32
 	// briefed brokers are told everything, not just what changed.
@@ -48,6 +49,7 @@ func (p *Planner) finish(now time.Time) Effects {
 		p.step.Writes.Topics = append(p.step.Writes.Topics, write)
 		t.version++
 	}
+	p.recordDropped()
 	p.pruneReassignment()
 	if p.step.retry && p.retryAt.IsZero() {
 		p.retryAt = now.Add(retryInterval)

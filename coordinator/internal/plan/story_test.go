@@ -121,6 +121,16 @@ func (s *story) wrote(want string) *story {
 	return s
 }
 
+func (s *story) recorded(want string) *story {
+	s.t.Helper()
+	var got string
+	for _, w := range s.last.Writes.Dropped {
+		got += fmt.Sprint(w.Brokers)
+	}
+	s.equal(got, want)
+	return s
+}
+
 func (s *story) told(broker int32, want string) *story {
 	s.t.Helper()
 	var got []string

@@ -59,6 +59,7 @@ var meanings = []struct {
 	{"klamm/brokers/*", fields("a klamm broker, fast failover %v", "fast_failover")},
 	{"klamm/lost_writes/*", says("this broker may have lost writes")},
 	{"klamm/witnesses/*", fields("brokers %v left the ISR last, in leader epoch %v", "brokers", "leader_epoch")},
+	{"klamm/dropped/*", says("replicas that were moved away and are yet to be deleted")},
 	{"klamm/offsets/*", fields("offset znodes are current up to record %v", "offset")},
 	{"log_dir_event_notification/*", fields("a log dir of broker %v has failed", "broker")},
 	{"admin/reassign_partitions", explainRequests("to be moved")},

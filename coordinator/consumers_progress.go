@@ -43,16 +43,17 @@ type progressNode struct {
 	data []byte
 	// version turns negative after 2^31 multis, which a busy partition sees within a year.
 	version int32
-	zxid    int64
+	// zxid is when it came to its position.
+	zxid int64
 }
 
 func newProgressNode(node session.Node) progressNode {
 	n := progressNode{exists: node.Exists, data: node.Data, version: node.Stat.Version, zxid: node.Stat.Mzxid}
 	// A lease creates the znode empty and then sets it; a restore creates it with its content.
 	// The first multi takes that sign away, so the content has to carry it on.
-	if record, err := n.decode(); err == nil && len(n.data) > 0 && n.version == 0 {
+	if record, err := n.decode(); err == nil && len(n.data) > 0 && (n.version == 0 || record.Restored) {
 		record.Restored = true
-		n.data = record.encode()
+		n.data, n.zxid = record.encode(), node.Stat.Czxid
 	}
 	return n
 }

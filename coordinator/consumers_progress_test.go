@@ -14,6 +14,16 @@ const (
 	atNine          = `{"version":1,"leader_epoch":2,"offset":9}`
 )
 
+// Offset znodes that are no newer than the position can pass for orphans, and a restore creates them just after it.
+func TestCatchingUpDoesNotMakeARestoredPositionNewer(t *testing.T) {
+	for data, want := range map[string]int64{restoredAtSeven: 10, atSeven: 20} {
+		node := session.Node{Exists: true, Data: []byte(data), Stat: session.Stat{Version: 1, Czxid: 10, Mzxid: 20}}
+		if got := newProgressNode(node).zxid; got != want {
+			t.Errorf("%s dates from %d, not %d", data, got, want)
+		}
+	}
+}
+
 func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
 	for name, c := range map[string]struct {
 		found, meanwhile string

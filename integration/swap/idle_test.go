@@ -3,6 +3,8 @@ package swap
 import (
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -50,6 +52,34 @@ func (g *idleGroups) editByHand() {
 			_, err := conn.Set(offsetZnode(idleGroup(i)), strconv.AppendInt(nil, g.offset, 10), -1)
 			return err
 		}))
+	}
+}
+
+// handMade is a group that no client has joined or committed to.
+const handMade, handMadeOffset = "hand-made", 7
+
+func (g *idleGroups) createByHand() {
+	harness.Check(g.t, g.ZooKeeper.Do(func(conn *zk.Conn) error {
+		var creates []any
+		for at, data := offsetZnode(handMade), strconv.Itoa(handMadeOffset); at != "/consumers"; at, data = path.Dir(at), "" {
+			creates = append(creates, &zk.CreateRequest{Path: at, Data: []byte(data), Acl: zk.WorldACL(zk.PermAll)})
+		}
+		slices.Reverse(creates)
+		_, err := conn.Multi(creates...)
+		return err
+	}))
+}
+
+func (g *idleGroups) checkHandMade() {
+	admin := g.Admin()
+	defer admin.Close()
+	var fetched kadm.OffsetResponses
+	harness.Eventually(g.t, handMade+" has a coordinator", func() (err error) {
+		fetched, err = admin.FetchOffsets(g.t.Context(), handMade)
+		return errors.Join(err, fetched.Error())
+	})
+	if got, _ := fetched.Lookup("orders", 0); got.At != handMadeOffset {
+		g.t.Errorf("%s has the offset %d, not %d", handMade, got.At, handMadeOffset)
 	}
 }
 

@@ -22,13 +22,14 @@ const (
 	stopBroker    step = "kill "
 	startKlamm    step = "klamm broker"
 	readOffsets   step = "klamm group list"
+	commitOffsets step = "kafka-consumer-groups.sh"
 	startKafka    step = "kafka-server-start.sh"
 	takeInventory step = "klamm inventory"
 	restore       step = "klamm zk restore"
 )
 
 var (
-	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, readOffsets, startKafka, takeInventory, restore}
+	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, readOffsets, commitOffsets, startKafka, takeInventory, restore}
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 )
 

@@ -71,6 +71,8 @@ func (j journey) travel(t *testing.T) {
 		if kind == harness.Java {
 			idle.editByHand()
 			wantText(t, o.do(readOffsets, c.Broker(1)), idleGroup(0), idleGroup(1), idleGroup(2))
+			idle.createByHand()
+			o.do(commitOffsets, c.Broker(1), "GROUP="+handMade)
 		}
 		for left := slices.Clone(c.Brokers); len(left) > 0; swaps++ {
 			b := j.next(left, c.Controller())
@@ -88,6 +90,7 @@ func (j journey) travel(t *testing.T) {
 		}
 	}
 	apps.verify()
+	idle.checkHandMade()
 	for _, role := range []string{"controller", "leader", "follower", "group coordinator", "transaction coordinator"} {
 		for _, kind := range []harness.Kind{harness.Klamm, harness.Java} {
 			// Who wins the elections is up to chance when the controller goes first.

@@ -262,11 +262,11 @@ func inheritedDrops(t *testing.T, c *cluster) {
 		})
 		moved, err := c.admin.Topic(t.Context(), topic)
 		c.must(err)
-		expect(t, "znode", string(c.node(znode.DroppedPath(topic)).Data), `{"brokers":{"3":[0]},"topic_id":"`+znode.FormatID(moved.ID)+`","version":1}`)
+		expect(t, "znode", string(c.node(znode.DroppedPath(topic)).Data), `{"brokers":{"3":{"0":2}},"topic_id":"`+znode.FormatID(moved.ID)+`","version":1}`)
 	}
 	c.must(c.admin.DeleteTopic(t.Context(), "deleted"))
 	c.awaitGone(znode.DroppedPath("deleted"))
-	foreign := znode.Dropped{TopicID: znode.FormatID([16]byte{1}), Brokers: map[int32][]int32{3: {0}}}
+	foreign := znode.Dropped{TopicID: znode.FormatID([16]byte{1}), Brokers: znode.Drops{3: {0: 2}}}
 	c.write(session.Set(znode.DroppedPath("replaced"), foreign.Encode(), session.AnyVersion), session.Create(znode.DroppedPath("garbled"), []byte("{")))
 	one.kill()
 	c.controller(two)

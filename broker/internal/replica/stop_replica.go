@@ -22,7 +22,7 @@ func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplic
 	for _, topic := range request.Topics {
 		for _, state := range stopStates(request, topic) {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
-			p, err := m.stop(id, state)
+			p, err := m.stop(id, topicIDOf(&topic.UnknownTags), state)
 			if p != nil {
 				stopped = append(stopped, p)
 			}
@@ -50,7 +50,7 @@ func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestT
 }
 
 // stop returns the replica if it stopped one. A negative leader epoch is not checked.
-func (m *Manager) stop(id log.TopicPartition, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
+func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
 	p, err := m.Get(id)
 	if errcode.Of(err) == kerr.KafkaStorageError.Code {
 		return nil, err
@@ -66,5 +66,31 @@ func (m *Manager) stop(id log.TopicPartition, state kmsg.StopReplicaRequestTopic
 		return p, nil
 	}
 	m.remove(id, kerr.NotLeaderForPartition)
-	return p, m.options.Logs.Delete(id)
+	return p, m.dispose(id, topicID, state.LeaderEpoch)
+}
+
+// dispose deletes a log, unless the order cannot have meant it: a ZooKeeper that went back in time brings up old ones.
+func (m *Manager) dispose(id log.TopicPartition, topicID [16]byte, leaderEpoch int32) error {
+	l, unknown := m.options.Logs.Get(id), [16]byte{}
+	switch {
+	case l == nil:
+		return m.options.Logs.Delete(id)
+	case topicID != unknown && l.TopicID() != unknown && l.TopicID() != topicID, leaderEpoch >= 0 && l.LatestEpoch() > leaderEpoch:
+		m.options.Logger.Warn().Stringer("partition", id).Msg("the order to delete this replica is older than its log, or for another topic of this name")
+		return m.options.Logs.SetAside(id)
+	default:
+		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica on the controller's order")
+		return m.options.Logs.Delete(id)
+	}
+}
+
+// topicIDOf returns the id that a klamm controller gave a topic's orders, or zero.
+func topicIDOf(tags *kmsg.Tags) (id [16]byte) {
+	const topicIDTag = 0x6b6d
+	tags.Each(func(tag uint32, value []byte) {
+		if tag == topicIDTag && len(value) == len(id) {
+			id = [16]byte(value)
+		}
+	})
+	return id
 }

@@ -21,7 +21,7 @@ type zooKeeper struct {
 	controllerEpoch int32
 	assignments     []coordinator.SimAssignment
 	topicVersion    int32
-	dropped         map[int32][]int32
+	dropped         map[int32]map[int32]int32
 	states          map[int32]coordinator.SimState
 }
 

@@ -24,6 +24,8 @@ const (
 	metadataTypeFull = 2
 	// sequenceTag is klamm's own, far above any of Kafka's. It holds a big-endian uint64.
 	sequenceTag = 0x6b6c
+	// topicIDTag is klamm's too, on each topic of a StopReplica.
+	topicIDTag = 0x6b6d
 )
 
 // letter is what a broker is to hear about: the step's changes, or everything.
@@ -177,9 +179,15 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 		}
 		if r.topic.deleting {
 			order.LeaderEpoch = epochOfDeletion
+		} else if order.Delete {
+			order.LeaderEpoch = r.droppedIn[b.ID]
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
-			topics = append(topics, kmsg.StopReplicaRequestTopic{Topic: r.topic.name})
+			entry := kmsg.StopReplicaRequestTopic{Topic: r.topic.name}
+			if b.Klamm {
+				entry.UnknownTags.Set(topicIDTag, r.topic.id[:])
+			}
+			topics = append(topics, entry)
 		}
 		last := &topics[len(topics)-1]
 		last.PartitionStates = append(last.PartitionStates, order)

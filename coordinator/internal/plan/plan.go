@@ -52,7 +52,7 @@ type Topic struct {
 	// entry is absent if there is no state znode, and nil if there is one that cannot be read.
 	States map[int32]*znode.State
 	// Dropped is the Brokers of the last DroppedWrite. It is needed only the first time.
-	Dropped map[int32][]int32
+	Dropped znode.Drops
 }
 
 // Reassignment is the znode through which old tools move partitions.

@@ -208,14 +208,14 @@ func TestReassignment(t *testing.T) {
 func TestADroppedReplicaIsOnRecordUntilItIsDeletedOrGivenBack(t *testing.T) {
 	s := newStory(t, 1, 2, 3)
 	s.move([]int32{1})
-	s.recorded("map[2:[0] 3:[0]]")
+	s.recorded("map[2:map[0:1] 3:map[0:1]]")
 	order := s.Resend(s.now, 3)[1]
 	answer := func(code int16) *story {
 		s.last = s.Answered(s.now, order, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}})
 		return s
 	}
 	answer(kerr.KafkaStorageError.Code).recorded("")
-	answer(0).recorded("map[2:[0]]")
+	answer(0).recorded("map[2:map[0:1]]")
 	s.move([]int32{1, 2})
 	s.recorded("map[]")
 }
@@ -225,10 +225,11 @@ func TestASuccessorDeletesOnlyWhatIsStillDropped(t *testing.T) {
 	s.Planner = s.Restart(s.now)
 	s.observe(Observation{Topics: []Topic{{
 		Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
-		States:  map[int32]*znode.State{0: {Leader: 1, ISR: []int32{1, 4}}},
-		Dropped: map[int32][]int32{2: {0}, 3: {-1, 0, 7}, 4: {0}},
+		States:  map[int32]*znode.State{0: {Leader: 1, LeaderEpoch: 9, ISR: []int32{1, 4}}},
+		Dropped: znode.Drops{2: {0: 5}, 3: {-1: 5, 0: 5, 7: 5}, 4: {0: 5}},
 	}}})
-	s.told(2, "UpdateMetadata LeaderAndISR").told(3, "UpdateMetadata delete").told(4, "UpdateMetadata").recorded("map[3:[0]]")
+	s.told(2, "UpdateMetadata LeaderAndISR").told(3, "UpdateMetadata delete").told(4, "UpdateMetadata").recorded("map[3:map[0:5]]")
+	s.equal(s.Resend(s.now, 3)[1].Request.(*kmsg.StopReplicaRequest).Topics[0].PartitionStates[0].LeaderEpoch, 5)
 }
 
 func TestTheRecordOfDroppedReplicasIsBounded(t *testing.T) {

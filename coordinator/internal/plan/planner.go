@@ -42,7 +42,7 @@ type topic struct {
 	partitions []*partition
 	deleting   bool
 	// dropped is what ZooKeeper holds of the doomed replicas that are no longer assigned.
-	dropped  map[int32][]int32
+	dropped  znode.Drops
 	inReview bool
 }
 
@@ -56,9 +56,11 @@ type partition struct {
 	// failed replicas are on a live broker that cannot use them.
 	failed []int32
 	// doomed replicas are to be deleted and have not confirmed it.
-	doomed  []int32
-	inquiry map[int32]*answer
-	news    news
+	doomed []int32
+	// droppedIn is the first leader epoch without each of those that a reassignment took away.
+	droppedIn map[int32]int32
+	inquiry   map[int32]*answer
+	news      news
 }
 
 func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }

@@ -113,6 +113,9 @@ func (p *Planner) assign(r *partition, next znode.Assignment) {
 	r.Assignment, r.doomed, r.failed = next, without(r.doomed, next.Replicas), without(r.failed, dropped)
 	if r.started {
 		p.doom(r, dropped)
+		for _, broker := range dropped {
+			r.drop(broker, r.state.LeaderEpoch+1) // the caller raises the epoch
+		}
 	}
 	p.reviewDropped(r.topic)
 	if !slices.Contains(p.step.reassigned, r.topic) {

@@ -70,6 +70,7 @@ func (p *Planner) stopAnswered(broker int32, request *kmsg.StopReplicaRequest, r
 			continue
 		}
 		r.doomed = without(r.doomed, []int32{broker})
+		delete(r.droppedIn, broker)
 		if !slices.Contains(topics, r.topic) {
 			topics = append(topics, r.topic)
 		}

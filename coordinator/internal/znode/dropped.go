@@ -11,9 +11,11 @@ func DroppedPath(topic string) string { return DroppedRoot + "/" + topic }
 // Dropped is the replicas that a reassignment took from a topic, and that are not known to be deleted.
 type Dropped struct {
 	TopicID string `json:"topic_id"`
-	// Brokers lists the partitions by broker, in rising order.
-	Brokers map[int32][]int32 `json:"brokers"`
+	Brokers Drops  `json:"brokers"`
 }
+
+// Drops gives, by broker and then by partition, the first leader epoch without that replica.
+type Drops = map[int32]map[int32]int32
 
 // Encode spells the znode.
 func (d Dropped) Encode() []byte {

@@ -29,7 +29,7 @@ func FuzzZnodes(f *testing.F) {
 		`{"version":1,"broker":1,"block_start":"0","block_end":"999"}`, `{"version":1,"config":{"a":"b"}}`,
 		`{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[2,3]}]}`,
 		`{"version":1,"acls":[{"principal":"User:a","permissionType":"Allow","operation":"Read","host":"*"}]}`,
-		string(Incarnation{}.Encode()), string(Witnesses{}.Encode()), string(Dropped{Brokers: map[int32][]int32{3: {0}}}.Encode()),
+		string(Incarnation{}.Encode()), string(Witnesses{}.Encode()), string(Dropped{Brokers: Drops{3: {0: 1}}}.Encode()),
 	} {
 		f.Add([]byte(seed))
 	}

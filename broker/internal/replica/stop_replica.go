@@ -66,31 +66,12 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 		return p, nil
 	}
 	m.remove(id, kerr.NotLeaderForPartition)
-	return p, m.dispose(id, topicID, state.LeaderEpoch)
-}
-
-// dispose deletes a log, unless the order cannot have meant it: a ZooKeeper that went back in time brings up old ones.
-func (m *Manager) dispose(id log.TopicPartition, topicID [16]byte, leaderEpoch int32) error {
-	l, unknown := m.options.Logs.Get(id), [16]byte{}
-	switch {
-	case l == nil:
-		return m.options.Logs.Delete(id)
-	case topicID != unknown && l.TopicID() != unknown && l.TopicID() != topicID, leaderEpoch >= 0 && l.LatestEpoch() > leaderEpoch:
-		m.options.Logger.Warn().Stringer("partition", id).Msg("the order to delete this replica is older than its log, or for another topic of this name")
-		return m.options.Logs.SetAside(id)
-	default:
-		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica on the controller's order")
-		return m.options.Logs.Delete(id)
-	}
-}
-
-// topicIDOf returns the id that a klamm controller gave a topic's orders, or zero.
-func topicIDOf(tags *kmsg.Tags) (id [16]byte) {
-	const topicIDTag = 0x6b6d
-	tags.Each(func(tag uint32, value []byte) {
-		if tag == topicIDTag && len(value) == len(id) {
-			id = [16]byte(value)
+	if l := m.options.Logs.Get(id); l != nil {
+		if doubt := doubtAbout(topicID, state, holding{l.TopicID(), l.LatestEpoch(), p != nil}); doubt != "" {
+			m.options.Logger.Warn().Stringer("partition", id).Str("reason", doubt).Msg("keeping a log that the controller ordered deleted")
+			return p, m.options.Logs.SetAside(id)
 		}
-	})
-	return id
+		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica on the controller's order")
+	}
+	return p, m.options.Logs.Delete(id)
 }

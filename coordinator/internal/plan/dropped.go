@@ -16,7 +16,7 @@ func (r *partition) drop(broker, leaderEpoch int32) {
 	if r.droppedIn == nil {
 		r.droppedIn = map[int32]int32{}
 	}
-	r.droppedIn[broker] = leaderEpoch
+	r.droppedIn[broker], r.inherited = leaderEpoch, without(r.inherited, []int32{broker})
 }
 
 // inheritDropped takes over the deletions that an earlier controller ordered.
@@ -29,6 +29,7 @@ func (t *topic) inheritDropped(record znode.Drops) {
 			if r != nil && r.started && !slices.Contains(r.Replicas, broker) && !slices.Contains(r.state.ISR, broker) {
 				r.doomed = union(r.doomed, []int32{broker})
 				r.drop(broker, leaderEpoch)
+				r.inherited = append(r.inherited, broker)
 			}
 		}
 	}

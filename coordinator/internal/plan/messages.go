@@ -26,6 +26,8 @@ const (
 	sequenceTag = 0x6b6c
 	// topicIDTag is klamm's too, on each topic of a StopReplica.
 	topicIDTag = 0x6b6d
+	// inheritedTag, on a partition of a StopReplica, says that the order may be out of date.
+	inheritedTag = 0x6b6e
 )
 
 // letter is what a broker is to hear about: the step's changes, or everything.
@@ -181,6 +183,12 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 			order.LeaderEpoch = epochOfDeletion
 		} else if order.Delete {
 			order.LeaderEpoch = r.droppedIn[b.ID]
+			if slices.Contains(r.inherited, b.ID) {
+				// A Java broker would delete whatever it has under that name, so it is only stopped.
+				if order.Delete = b.Klamm; b.Klamm {
+					order.UnknownTags.Set(inheritedTag, []byte{1})
+				}
+			}
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
 			entry := kmsg.StopReplicaRequestTopic{Topic: r.topic.name}

@@ -220,16 +220,35 @@ func TestADroppedReplicaIsOnRecordUntilItIsDeletedOrGivenBack(t *testing.T) {
 	s.recorded("map[]")
 }
 
-func TestASuccessorDeletesOnlyWhatIsStillDropped(t *testing.T) {
+func successor(t *testing.T, klamm bool) *story {
 	s := newStory(t, 1)
-	s.Planner = s.Restart(s.now)
-	s.observe(Observation{Topics: []Topic{{
+	s.Planner, s.klamm = s.Restart(s.now), klamm
+	return s.observe(Observation{Topics: []Topic{{
 		Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
 		States:  map[int32]*znode.State{0: {Leader: 1, LeaderEpoch: 9, ISR: []int32{1, 4}}},
 		Dropped: znode.Drops{2: {0: 5}, 3: {-1: 5, 0: 5, 7: 5}, 4: {0: 5}},
 	}}})
+}
+
+func TestASuccessorDeletesOnlyWhatIsStillDropped(t *testing.T) {
+	s := successor(t, true)
 	s.told(2, "UpdateMetadata LeaderAndISR").told(3, "UpdateMetadata delete").told(4, "UpdateMetadata").recorded("map[3:map[0:5]]")
-	s.equal(s.Resend(s.now, 3)[1].Request.(*kmsg.StopReplicaRequest).Topics[0].PartitionStates[0].LeaderEpoch, 5)
+	order := func() kmsg.StopReplicaRequestTopicPartitionState {
+		return s.Resend(s.now, 3)[1].Request.(*kmsg.StopReplicaRequest).Topics[0].PartitionStates[0]
+	}
+	inherited := order()
+	s.equal(inherited.LeaderEpoch, 5)
+	s.equal(inherited.UnknownTags.Len(), 1)
+
+	s.move([]int32{1, 3})
+	s.move([]int32{1})
+	own := order()
+	s.equal(own.Delete, true)
+	s.equal(own.UnknownTags.Len(), 0)
+}
+
+func TestASuccessorOnlyStopsTheDroppedReplicaOfAJavaBroker(t *testing.T) {
+	successor(t, false).told(3, "UpdateMetadata stop").recorded("map[3:map[0:5]]")
 }
 
 func TestTheRecordOfDroppedReplicasIsBounded(t *testing.T) {

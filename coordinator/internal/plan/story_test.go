@@ -22,6 +22,7 @@ type story struct {
 	now     time.Time
 	epochs  map[int32]int64
 	unclean bool
+	klamm   bool
 	last    Effects
 }
 
@@ -39,7 +40,7 @@ func newStory(t *testing.T, replicas ...int32) *story {
 func (s *story) observe(o Observation) *story {
 	o.BrokersRead = true
 	for _, id := range slices.Sorted(maps.Keys(s.epochs)) {
-		o.Brokers = append(o.Brokers, Broker{ID: id, Epoch: s.epochs[id]})
+		o.Brokers = append(o.Brokers, Broker{ID: id, Epoch: s.epochs[id], Klamm: s.klamm})
 	}
 	s.last = s.Observe(s.now, o)
 	return s

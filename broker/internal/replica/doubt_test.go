@@ -1,0 +1,37 @@
+package replica
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func TestWhichOrdersToDeleteAreDoubted(t *testing.T) {
+	ours, other, none := [16]byte{1}, [16]byte{2}, [16]byte{}
+	for name, c := range map[string]struct {
+		topicID   [16]byte
+		epoch     int32
+		inherited bool
+		holding   holding
+		want      string
+	}{
+		"a move while the broker was away":       {ours, 5, false, holding{ours, 4, false}, ""},
+		"a successor's order for a live replica": {ours, 5, true, holding{ours, 4, true}, ""},
+		"a successor's order after a restart":    {ours, 5, true, holding{ours, 4, false}, "earlier controller"},
+		"records of the first epoch without it":  {ours, 5, false, holding{ours, 5, false}, "newer"},
+		"Kafka's order in the log's own epoch":   {none, 5, false, holding{ours, 5, true}, ""},
+		"Kafka's order from before the log":      {none, 5, false, holding{ours, 6, false}, "newer"},
+		"a deleted topic":                        {ours, -2, false, holding{ours, 9, false}, ""},
+		"a deleted namesake":                     {other, -2, false, holding{ours, 0, true}, "another topic"},
+		"a log without a topic id":               {ours, 5, false, holding{none, -1, false}, ""},
+	} {
+		order := kmsg.StopReplicaRequestTopicPartitionState{LeaderEpoch: c.epoch, Delete: true}
+		if c.inherited {
+			order.UnknownTags.Set(inheritedTag, []byte{1})
+		}
+		if got := doubtAbout(c.topicID, order, c.holding); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+			t.Errorf("%s: the doubt is %q, want %q", name, got, c.want)
+		}
+	}
+}

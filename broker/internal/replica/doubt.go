@@ -32,7 +32,7 @@ func doubtAbout(topicID [16]byte, order kmsg.StopReplicaRequestTopicPartitionSta
 		return "the log is newer than the order"
 	case tagged(&order.UnknownTags, inheritedTag) != nil && !h.served:
 		// Epochs date a log's records, not when the broker was last given it.
-		return "the order is an earlier controller's, and this broker may have been given the replica again since"
+		return "the order rests on a record in ZooKeeper, and this broker may have been given the replica again since"
 	}
 	return ""
 }

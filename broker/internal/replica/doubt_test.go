@@ -18,7 +18,7 @@ func TestWhichOrdersToDeleteAreDoubted(t *testing.T) {
 	}{
 		"a move while the broker was away":       {ours, 5, false, holding{ours, 4, false}, ""},
 		"a successor's order for a live replica": {ours, 5, true, holding{ours, 4, true}, ""},
-		"a successor's order after a restart":    {ours, 5, true, holding{ours, 4, false}, "earlier controller"},
+		"a successor's order after a restart":    {ours, 5, true, holding{ours, 4, false}, "record in ZooKeeper"},
 		"records of the first epoch without it":  {ours, 5, false, holding{ours, 5, false}, "newer"},
 		"Kafka's order in the log's own epoch":   {none, 5, false, holding{ours, 5, true}, ""},
 		"Kafka's order from before the log":      {none, 5, false, holding{ours, 6, false}, "newer"},

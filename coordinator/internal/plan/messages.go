@@ -183,11 +183,11 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 			order.LeaderEpoch = epochOfDeletion
 		} else if order.Delete {
 			order.LeaderEpoch = r.droppedIn[b.ID]
-			if slices.Contains(r.inherited, b.ID) {
-				// A Java broker would delete whatever it has under that name, so it is only stopped.
-				if order.Delete = b.Klamm; b.Klamm {
-					order.UnknownTags.Set(inheritedTag, []byte{1})
-				}
+		}
+		if order.Delete && slices.Contains(r.inherited, b.ID) && !slices.Contains(r.Replicas, b.ID) {
+			// A Java broker would delete whatever it has under that name, so it is only stopped.
+			if order.Delete = b.Klamm; b.Klamm {
+				order.UnknownTags.Set(inheritedTag, []byte{1})
 			}
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {

@@ -248,7 +248,13 @@ func TestASuccessorDeletesOnlyWhatIsStillDropped(t *testing.T) {
 }
 
 func TestASuccessorOnlyStopsTheDroppedReplicaOfAJavaBroker(t *testing.T) {
-	successor(t, false).told(3, "UpdateMetadata stop").recorded("map[3:map[0:5]]")
+	s := successor(t, false).told(3, "UpdateMetadata stop").recorded("map[3:map[0:5]]")
+	s.observe(Observation{Deletions: []string{"t"}}).told(1, "UpdateMetadata delete")
+	s.register(3).told(3, "UpdateMetadata stop")
+
+	givenBack := successor(t, false)
+	givenBack.move([]int32{1, 3})
+	givenBack.observe(Observation{Deletions: []string{"t"}}).told(3, "UpdateMetadata delete")
 }
 
 func TestTheRecordOfDroppedReplicasIsBounded(t *testing.T) {

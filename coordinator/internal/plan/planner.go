@@ -59,7 +59,7 @@ type partition struct {
 	doomed []int32
 	// droppedIn is the first leader epoch without each of those that a reassignment took away.
 	droppedIn map[int32]int32
-	// inherited are those of them that this controller knows only from ZooKeeper, which may have gone back in time.
+	// inherited are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
 	inherited []int32
 	inquiry   map[int32]*answer
 	news      news

@@ -2,12 +2,6 @@ package replica
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// A klamm controller puts these on a StopReplica: the first on a topic, the second on a partition.
-const (
-	topicIDTag   = 0x6b6d
-	inheritedTag = 0x6b6e
-)
-
 // holding is what a broker knows of a log that it is told to delete.
 type holding struct {
 	topicID     [16]byte
@@ -35,21 +29,4 @@ func doubtAbout(topicID [16]byte, order kmsg.StopReplicaRequestTopicPartitionSta
 		return "the order rests on a record in ZooKeeper, and this broker may have been given the replica again since"
 	}
 	return ""
-}
-
-// topicIDOf returns the id that a klamm controller gave a topic's orders, or zero.
-func topicIDOf(tags *kmsg.Tags) (id [16]byte) {
-	if value := tagged(tags, topicIDTag); len(value) == len(id) {
-		id = [16]byte(value)
-	}
-	return id
-}
-
-func tagged(tags *kmsg.Tags, wanted uint32) (found []byte) {
-	tags.Each(func(tag uint32, value []byte) {
-		if tag == wanted {
-			found = value
-		}
-	})
-	return found
 }

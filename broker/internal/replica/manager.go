@@ -7,7 +7,6 @@
 package replica
 
 import (
-	"encoding/binary"
 	"maps"
 	"slices"
 	"sync"
@@ -178,16 +177,4 @@ func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64, ta
 	m.options.Logger.Info().Int32("controller", controller).Int32("controller_epoch", controllerEpoch).Int64("broker_epoch", brokerEpoch).
 		Str("reason", refusal.Message).Msg("ignored an outdated request from a controller")
 	return refusal
-}
-
-// sequenceOf returns the number that a klamm controller gives each request of its
-// term, or 0. It exposes a request that timed out and arrives after later ones.
-func sequenceOf(tags *kmsg.Tags) (sequence uint64) {
-	const sequenceTag = 0x6b6c
-	tags.Each(func(tag uint32, value []byte) {
-		if tag == sequenceTag && len(value) == 8 {
-			sequence = binary.BigEndian.Uint64(value)
-		}
-	})
-	return sequence
 }

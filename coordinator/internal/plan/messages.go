@@ -185,9 +185,10 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 			order.LeaderEpoch = r.droppedIn[b.ID]
 		}
 		if order.Delete && slices.Contains(r.inherited, b.ID) && !slices.Contains(r.Replicas, b.ID) {
-			// A Java broker would delete whatever it has under that name, so it is only stopped.
-			if order.Delete = b.Klamm; b.Klamm {
+			if b.Klamm {
 				order.UnknownTags.Set(inheritedTag, []byte{1})
+			} else {
+				order.Delete = false // Java would delete whatever it has under that name
 			}
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {

@@ -45,7 +45,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 		err = a.checkCluster(ctx, r, dirs)
 	}
 	if err == nil && r.ClusterID != "" {
-		err = a.checkAssignments(ctx, r, dirs)
+		err = errors.Join(a.checkAssignments(ctx, r, dirs), a.checkSessions(ctx, r))
 	}
 	if err != nil {
 		r.Block(preflight.ZooKeeper, "%v", err)
@@ -101,6 +101,19 @@ func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.D
 	restored, restoredErr := a.zooKeeper.Unsettled(ctx, r.BrokerID)
 	if err = errors.Join(err, restoredErr); err == nil {
 		r.CheckAssignments(dirs, assigned, restored)
+	}
+	return err
+}
+
+// checkSessions is for Preflight alone: once the predecessor has stopped, it is too late.
+func (a *assembly) checkSessions(ctx context.Context, r *Report) error {
+	oversized, err := a.zooKeeper.OversizedSessions(ctx)
+	for _, s := range oversized {
+		add := r.Note
+		if s.Broker == r.BrokerID {
+			add = r.Block
+		}
+		add(preflight.ZooKeeper, "broker %d holds %d ids and owners in one session, whose end can bring ZooKeeper down: run klamm zk trim just before you stop it", s.Broker, s.Znodes)
 	}
 	return err
 }

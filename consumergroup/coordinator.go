@@ -75,8 +75,9 @@ type Client struct{ ID, Host string }
 
 // Coordinator serves the groups that this broker coordinates.
 type Coordinator struct {
-	options Options
-	znodes  *coordinator.Consumers
+	options  Options
+	znodes   *coordinator.Consumers
+	registry *registry
 	// repeated logs the failures that come again with every retry of a client.
 	repeated zerolog.Logger
 	loads    chan struct{}
@@ -97,6 +98,7 @@ func New(options Options) *Coordinator {
 		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
 		loads:    make(chan struct{}, maxConcurrentLoads), shards: map[int32]*shard{},
 	}
+	c.registry = newRegistry(c)
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.workers.Go(c.expireRegularly)
 	return c
@@ -163,8 +165,9 @@ func (c *Coordinator) PartitionsDeleted(partitions []log.TopicPartition) {
 }
 
 // Close resigns every partition and waits for the coordinator's goroutines. The
-// members' entries in ZooKeeper go when its session does.
+// members' entries in ZooKeeper go when its client is closed.
 func (c *Coordinator) Close() {
+	c.registry.close()
 	c.mu.Lock()
 	c.stop()
 	for _, s := range c.shards {
@@ -172,6 +175,12 @@ func (c *Coordinator) Close() {
 	}
 	c.mu.Unlock()
 	c.workers.Wait()
+}
+
+func (c *Coordinator) shard(partition int32) *shard {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.shards[partition]
 }
 
 func (c *Coordinator) allShards() []*shard {
@@ -206,9 +215,7 @@ func (c *Coordinator) lockNamed(group string) (*shard, int16) {
 }
 
 func (c *Coordinator) lockPartition(partition int32) (*shard, int16) {
-	c.mu.RLock()
-	s := c.shards[partition]
-	c.mu.RUnlock()
+	s := c.shard(partition)
 	if s == nil {
 		return nil, kerr.NotCoordinator.Code
 	}

@@ -39,7 +39,7 @@ func (s *shard) carryOut(g *group, effects rebalance.Effects) {
 		s.logRebalance(g, report)
 	}
 	if effects.RosterChanged {
-		s.registry.changed(g.id)
+		s.owner.registry.changed(g.id)
 	}
 
 	switch deadline := g.core.Deadline(); {

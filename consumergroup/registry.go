@@ -1,164 +1,124 @@
 package consumergroup
 
 import (
-	"context"
+	"errors"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator"
 )
 
-// withdrawTimeout bounds the removal of a finished term's entries, which the
-// next term on this broker waits for.
-const withdrawTimeout = 3 * time.Second
+// maxRegistryWriters bounds the groups whose entries are being written at once.
+const maxRegistryWriters = 6
 
-// registry keeps /consumers/<group>/ids and owners in step with a shard's
+var errNotServing = errors.New("the group is loading, or may have moved")
+
+// registry keeps /consumers/<group>/ids and owners in step with the broker's
 // groups. It works behind the rebalances, which never wait for it.
 type registry struct {
-	life    context.Context
-	lease   *coordinator.Lease
-	roster  func(group string) ([]coordinator.GroupMember, bool)
-	logger  zerolog.Logger
-	workers sync.WaitGroup
+	owner  *Coordinator
+	znodes *coordinator.Registry
 
-	mu      sync.Mutex
-	stale   map[string]bool
-	running bool
-	// shown holds the groups that have entries, or may.
-	shown map[string]bool
-	// session closes when the entries written last are lost. unwatch stops waiting for that.
-	session <-chan struct{}
-	unwatch context.CancelFunc
+	mu sync.Mutex
+	// stale holds the groups whose entries must be looked at, and writing those that a writer has.
+	stale, writing map[string]bool
+	writers        int
+	closed         bool
 }
 
-func newRegistry(life context.Context, lease *coordinator.Lease, roster func(string) ([]coordinator.GroupMember, bool), logger zerolog.Logger) *registry {
-	return &registry{
-		life: life, lease: lease, roster: roster, logger: logger,
-		stale: map[string]bool{}, shown: map[string]bool{}, unwatch: func() {},
-	}
+func newRegistry(owner *Coordinator) *registry {
+	r := &registry{owner: owner, stale: map[string]bool{}, writing: map[string]bool{}}
+	r.znodes = coordinator.NewRegistry(owner.znodes, r.changed)
+	return r
 }
 
-// changed has a group's entries rewritten soon. It never blocks.
+// changed has a group's entries rewritten soon, or withdrawn if the group has
+// moved: a Kafka coordinator would leave them standing. It never blocks.
 func (r *registry) changed(group string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.markStale(group)
+	r.stale[group] = true
+	if r.writers < min(len(r.stale), maxRegistryWriters) && !r.closed {
+		r.writers++
+		r.owner.workers.Go(r.run)
+	}
 }
 
-func (r *registry) markStale(group string) {
-	r.stale[group] = true
-	if !r.running && r.life.Err() == nil {
-		r.running = true
-		r.workers.Go(r.run)
-	}
+// close starts no more writers. The entries go when their sessions do.
+func (r *registry) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
 }
 
 func (r *registry) run() {
-	for failures := 0; ; {
-		group, ok := r.next()
-		if !ok {
-			return
+	c, failures := r.owner, 0
+	for group, ok := r.next(); ok; group, ok = r.next() {
+		err := r.write(group)
+		retry := isAny(err, coordinator.ErrUnavailable, coordinator.ErrDeposed, errNotServing)
+		if err != nil && c.life.Err() == nil && (!retry || failures%64 == 63) {
+			c.repeated.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
-		members, ok := r.roster(group)
-		if !ok {
-			continue
-		}
-		session, err := r.lease.Register(r.life, group, members)
-		switch {
-		case err == nil:
-			failures = 0
-			r.registered(group, len(members) > 0, session)
-		case isAny(err, coordinator.ErrUnavailable, coordinator.ErrDeposed):
-			r.changed(group)
-			pause(r.life, failures)
+		if retry {
+			pause(c.life, failures)
 			failures++
-		default:
-			r.logger.Warn().Err(err).Str("group", group).Msg("cannot show a group's members in ZooKeeper")
+		} else {
+			failures = 0
 		}
+		r.done(group, retry)
 	}
 }
 
-func (r *registry) next() (string, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.life.Err() == nil {
-		for group := range r.stale {
-			delete(r.stale, group)
-			r.shown[group] = true
-			return group, true
-		}
+func (r *registry) write(group string) error {
+	c := r.owner
+	s := c.shard(c.journalPartition(group))
+	if s == nil || s.life.Err() != nil {
+		return r.znodes.Withdraw(c.life, group)
 	}
-	r.running = false
-	return "", false
-}
-
-// registered arranges for the entries to be written again if their session ends.
-func (r *registry) registered(group string, hasMembers bool, session <-chan struct{}) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !hasMembers {
-		delete(r.shown, group)
+	if s.lock() != 0 {
+		return errNotServing
 	}
-	if len(r.shown) == 0 {
-		r.unwatch()
-		r.session = nil
-	} else if session != r.session {
-		var watch context.Context
-		r.session = session
-		watch, r.unwatch = context.WithCancel(r.life)
-		r.workers.Go(func() { r.watch(watch, session) })
-	}
-}
-
-func (r *registry) watch(ctx context.Context, session <-chan struct{}) {
-	select {
-	case <-ctx.Done():
-	case <-session:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for group := range r.shown {
-			r.markStale(group)
-		}
-	}
-}
-
-// withdraw follows the end of the registry's life. The next coordinator may be
-// a Kafka broker, which would leave the entries standing.
-func (r *registry) withdraw(ctx context.Context) {
-	r.workers.Wait()
-	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
-	defer cancel()
-	for group := range r.shown {
-		if r.lease.Withdraw(ctx, group) != nil && ctx.Err() != nil {
-			return // a klamm successor replaces what is left, and so does the session's end
-		}
-	}
-}
-
-// roster returns a group's members, unless the term is over.
-func (s *shard) roster(id string) ([]coordinator.GroupMember, bool) {
-	s.mu.Lock()
 	var members []kmsg.DescribeGroupsResponseGroupMember
 	var consumers bool
-	if g := s.groups[id]; g != nil {
+	if g := s.groups[group]; g != nil {
 		members, consumers = g.core.Members(), g.core.ProtocolType() == consumerProtocol
 	}
-	resigned := s.resigned
 	s.mu.Unlock()
 
 	roster := make([]coordinator.GroupMember, len(members))
 	for i, m := range members {
-		if roster[i].ID = m.MemberID; !consumers {
-			continue
+		if roster[i].ID = m.MemberID; consumers {
+			roster[i].Topics, _ = subscribedTopics(m.ProtocolMetadata)
+			roster[i].Owns = c.existing(assignedPartitions(m.MemberAssignment))
 		}
-		roster[i].Topics, _ = subscribedTopics(m.ProtocolMetadata)
-		roster[i].Owns = s.owner.existing(assignedPartitions(m.MemberAssignment))
 	}
-	return roster, !resigned
+	return r.znodes.Register(c.life, s.ledger.Lease(), group, roster)
+}
+
+// next gives a writer a group, or retires it.
+func (r *registry) next() (group string, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for group := range r.stale {
+		if !r.writing[group] && !r.closed {
+			delete(r.stale, group)
+			r.writing[group] = true
+			return group, true
+		}
+	}
+	r.writers--
+	return "", false
+}
+
+func (r *registry) done(group string, retry bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.writing, group)
+	if retry {
+		r.stale[group] = true
+	}
 }
 
 // existing drops the partitions that do not exist, so that no client can fill

@@ -26,10 +26,8 @@ type shard struct {
 	stop   context.CancelFunc
 	// loaded is closed when load returns, and cleared when all has ended.
 	loaded, cleared chan struct{}
-	// ledger and registry are set once, by load. Whoever has passed lock may
-	// go on using them without it.
-	ledger   *offsets.Ledger
-	registry *registry
+	// ledger is set once, by load. Whoever has passed lock may go on using it without the lock.
+	ledger *offsets.Ledger
 
 	mu       sync.Mutex
 	term     coordinator.Leadership
@@ -113,7 +111,7 @@ func (s *shard) tryLoad() error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ledger, s.registry = ledger, newRegistry(s.life, ledger.Lease(), s.roster, s.logger)
+	s.ledger = ledger
 	if s.resigned {
 		return nil
 	}
@@ -159,6 +157,7 @@ func (s *shard) resign() {
 	for _, g := range s.groups {
 		s.reply(g.core.Abandon(time.Now(), kerr.NotCoordinator.Code))
 		g.stopTimer()
+		s.owner.registry.changed(g.id)
 	}
 	s.groups = nil
 	s.owner.workers.Go(func() {
@@ -166,7 +165,6 @@ func (s *shard) resign() {
 		<-s.loaded
 		if s.ledger != nil {
 			s.ledger.Close()
-			s.registry.withdraw(s.owner.life)
 		}
 	})
 }

@@ -2,14 +2,9 @@ package coordinator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"path"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
@@ -22,38 +17,37 @@ type GroupMember struct {
 	Owns map[string][]int32
 }
 
-// memberRecord is the content of ids/<member>.
-type memberRecord struct {
-	Version      int            `json:"version"`
-	Subscription map[string]int `json:"subscription"`
-	Pattern      string         `json:"pattern"`
-	Timestamp    string         `json:"timestamp"`
-	// Klamm tells a broker's entries from a ZooKeeper-era consumer's own.
-	Klamm bool `json:"klamm"`
+// maxRegistryMultiBytes keeps a multi well below what one session holds, so that sessions fill evenly.
+const maxRegistryMultiBytes = 128 << 10
+
+// maxChildListBytes keeps a list of children within the 1 MiB that ZooKeeper's own client reads.
+const maxChildListBytes = 1_000_000
+
+// Registry writes the ids and owners of the groups that one broker coordinates. It
+// is safe for concurrent use, but not for two calls about one group.
+type Registry struct {
+	consumers *Consumers
+	pool      sessionPool
 }
 
-// registry is a group's ids and owners as they stand in ZooKeeper.
-type registry struct {
-	// version is that of the ids znode, or -1. Every change sets that znode by
-	// version, so two brokers never act on the same reading.
-	version     int32
-	ids, owners map[string]session.Node // by path
-	topics      []string                // the paths of the folders under owners
-	// brokers holds the sessions of the klamm brokers that have entries.
-	brokers map[int64]bool
+// NewRegistry returns a Registry that holds nothing yet. The entries are ephemeral:
+// lost is called, and must not block, when a group's need to be registered again.
+func NewRegistry(consumers *Consumers, lost func(group string)) *Registry {
+	return &Registry{consumers: consumers, pool: sessionPool{client: consumers.client, lost: lost}}
 }
 
 // Register makes a group's ids and owners show these members. It replaces what
 // other klamm brokers left and never touches a ZooKeeper-era consumer's znodes.
-// The entries are ephemeral: register again once lost is closed.
-func (l *Lease) Register(ctx context.Context, group string, members []GroupMember) (lost <-chan struct{}, err error) {
-	return l.reconcile(ctx, group, members, true)
+func (r *Registry) Register(ctx context.Context, lease *Lease, group string, members []GroupMember) error {
+	return r.reconcile(ctx, lease, group, members)
 }
 
-// Withdraw removes this broker's entries for a group, also after its term.
-func (l *Lease) Withdraw(ctx context.Context, group string) error {
-	_, err := l.reconcile(ctx, group, nil, false)
-	return err
+// Withdraw removes this broker's entries for a group that it no longer coordinates.
+func (r *Registry) Withdraw(ctx context.Context, group string) error {
+	if len(r.pool.holding(group)) == 0 {
+		return nil
+	}
+	return r.reconcile(ctx, nil, group, nil)
 }
 
 // HasOwnMembers reports whether ZooKeeper-era consumers are registered in a group.
@@ -68,87 +62,99 @@ func (c *Consumers) HasOwnMembers(ctx context.Context, group string) (found bool
 	return found, err
 }
 
-func (l *Lease) reconcile(ctx context.Context, group string, members []GroupMember, leading bool) (<-chan struct{}, error) {
-	for conflicts := 0; ; {
-		var s *session.Session
-		var r registry
-		err := l.consumers.read(ctx, func(current *session.Session) (err error) {
-			s = current
-			r, err = readRegistry(ctx, s, group)
-			return err
-		})
+// reconcile withdraws if lease is nil.
+func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, members []GroupMember) error {
+	for conflicts := 0; ; conflicts++ {
+		s, err := r.consumers.client.keeper.Session(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if !leading {
-			clear(r.brokers)
+		e, err := r.read(ctx, s, group, lease != nil)
+		if err != nil {
+			return err
 		}
-		r.brokers[s.ID()] = true
-		changes, parents := r.changes(group, members, s.ID())
-		if len(changes) == 0 {
-			r.prune(ctx, s, group, members)
-			return s.Done(), nil
+		if err = r.write(ctx, s, lease, e, members); !session.IsConflict(err) {
+			return err
 		}
-		if len(parents) > 0 {
-			if err := s.EnsurePaths(ctx, parents...); err != nil {
-				return nil, err
-			}
+		if conflicts == maxConflicts {
+			return fmt.Errorf("%w: too many conflicts, the last being %w", ErrUnavailable, err)
 		}
-		ops := []session.Op{session.Set(idsPath(group), nil, max(r.version, 0))}
-		if leading {
-			ops = append(ops, l.fence())
-		}
-		for bytes := 0; len(changes) > 0 && len(ops) < maxMultiOps && bytes < session.BatchBytes; changes = changes[1:] {
-			ops, bytes = append(ops, changes[0]), bytes+s.Size(changes[0])
-		}
-		err = l.consumers.writes.apply(ctx, s, nil, ops)
-		switch {
-		case err == nil && len(changes) == 0:
-			r.prune(ctx, s, group, members)
-			return s.Done(), nil
-		case err == nil:
-			continue
-		case !errors.Is(err, session.ErrBadVersion) && !errors.Is(err, session.ErrNoNode) && !errors.Is(err, session.ErrNodeExists):
-			return nil, err
-		}
-		if conflicts++; conflicts > maxConflicts {
-			return nil, fmt.Errorf("%w: too many conflicts, the last being %w", ErrUnavailable, err)
-		}
-		if leading {
-			if err := l.confirm(ctx, s); err != nil {
-				return nil, err
+		if lease != nil {
+			if err := lease.confirm(ctx, s); err != nil {
+				return err
 			}
 		}
 	}
 }
 
-func readRegistry(ctx context.Context, s *session.Session, group string) (registry, error) {
-	r := registry{version: -1, owners: map[string]session.Node{}, brokers: map[int64]bool{}}
-	stat, err := s.Stat(ctx, idsPath(group))
-	if err == nil {
-		r.version = stat.Version
-	} else if !errors.Is(err, session.ErrNoNode) {
-		return r, err
+func (r *Registry) read(ctx context.Context, s *session.Session, group string, leading bool) (*entries, error) {
+	own := map[int64]bool{}
+	for _, holder := range r.pool.holding(group) {
+		// A write that was given up has either landed or failed once its session has answered this.
+		if err := holder.Sync(ctx); err != nil {
+			return nil, err
+		}
+		own[holder.ID()] = true
 	}
-	if r.ids, err = readChildren(ctx, s, idsPath(group)); err != nil {
-		return r, err
+	if err := s.Sync(ctx); err != nil {
+		return nil, err
 	}
-	for _, node := range r.ids {
-		if decodeMember(node).Klamm && node.Stat.EphemeralOwner != 0 {
-			r.brokers[node.Stat.EphemeralOwner] = true
+	e, err := readEntries(ctx, s, group)
+	if err != nil {
+		return nil, err
+	}
+	if e.own = own; !leading {
+		clear(e.brokers)
+	}
+	r.pool.recount(group, e.usage(s))
+	return e, nil
+}
+
+// write applies the changes in order. Those that there is no room for are left out, and reported at the end.
+func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, e *entries, members []GroupMember) error {
+	changes, parents, full := e.changes(members)
+	if len(changes) > 0 {
+		if err := s.EnsurePaths(ctx, parents...); err != nil {
+			return err
 		}
 	}
-	topics, err := childrenIfAny(ctx, s, ownersPath(group))
-	for _, topic := range topics {
-		folder := ownersPath(group) + "/" + topic
-		owners, err := readChildren(ctx, s, folder)
-		if err != nil {
-			return r, err
+	for version := max(e.version, 0); len(changes) > 0; version++ {
+		count, need := nextMulti(s, changes)
+		ops, writer := changes[:count], s
+		changes = changes[count:]
+		if need != (usage{}) {
+			switch holder, err := r.pool.reserve(ctx, e.group, need); {
+			case errors.Is(err, ErrRegistryFull):
+				ops, changes, full = slices.DeleteFunc(ops, session.Op.Creates), slices.DeleteFunc(changes, session.Op.Creates), err
+			case err != nil:
+				return err
+			default:
+				writer = holder.Session
+			}
 		}
-		r.topics = append(r.topics, folder)
-		maps.Copy(r.owners, owners)
+		guard := []session.Op{session.Set(idsPath(e.group), nil, version)}
+		if lease != nil {
+			guard = append(guard, lease.fence())
+		}
+		if _, err := writer.Multi(ctx, append(guard, ops...)...); err != nil {
+			return err
+		}
+		e.applied(ops, writer.ID())
 	}
-	return r, err
+	r.pool.recount(e.group, e.usage(s))
+	e.prune(ctx, s, members)
+	return full
+}
+
+// nextMulti returns how many of ops go into one multi, and the room that they need.
+func nextMulti(s *session.Session, ops []session.Op) (count int, need usage) {
+	for bytes := 0; count < len(ops) && bytes < maxRegistryMultiBytes; count++ {
+		op := ops[count]
+		if bytes += s.Size(op); op.Creates() {
+			need = need.plus(usageOf(s, op.Path, op.Data()))
+		}
+	}
+	return count, need
 }
 
 func readChildren(ctx context.Context, s *session.Session, parent string) (map[string]session.Node, error) {
@@ -167,91 +173,4 @@ func readChildren(ctx context.Context, s *session.Session, parent string) (map[s
 		}
 	}
 	return found, err
-}
-
-// decodeMember returns the zero record for content it cannot read.
-func decodeMember(node session.Node) memberRecord {
-	var record memberRecord
-	if json.Unmarshal(node.Data, &record) != nil {
-		return memberRecord{}
-	}
-	return record
-}
-
-// changes returns the operations that lead to members, and the parents they
-// need. A broker's owners are recognised by its ids, so those go last and come first.
-func (r registry) changes(group string, members []GroupMember, self int64) (ops []session.Op, parents []string) {
-	subscriptions, owners := map[string]map[string]int{}, map[string]string{}
-	for _, m := range members {
-		name, streams := escapeNodeName(m.ID), map[string]int{}
-		for _, topic := range m.Topics {
-			streams[topic] = 1
-		}
-		subscriptions[idsPath(group)+"/"+name] = streams
-		for topic, partitions := range m.Owns {
-			for _, partition := range partitions {
-				owners[numberedPath(ownersPath(group)+"/"+escapeNodeName(topic), partition)] = name + "-0"
-			}
-		}
-	}
-	// settle strikes a znode off the wanted ones if it is right, or not ours to change.
-	settle := func(at string, node session.Node, right bool) (settled bool) {
-		if owner := node.Stat.EphemeralOwner; !r.brokers[owner] || (owner == self && right) {
-			return true
-		}
-		ops = append(ops, session.Delete(at, session.AnyVersion))
-		return false
-	}
-	for at, node := range r.owners {
-		if settle(at, node, owners[at] == string(node.Data)) {
-			delete(owners, at)
-		}
-	}
-	for at, node := range r.ids {
-		streams, wanted := subscriptions[at]
-		if settle(at, node, wanted && maps.Equal(streams, decodeMember(node).Subscription)) {
-			delete(subscriptions, at)
-		}
-	}
-
-	now := strconv.FormatInt(time.Now().UnixMilli(), 10)
-	for at, streams := range subscriptions {
-		data, _ := json.Marshal(memberRecord{Version: 1, Subscription: streams, Pattern: "static", Timestamp: now, Klamm: true})
-		ops = append(ops, session.CreateEphemeral(at, data))
-	}
-	folders := map[string]bool{}
-	for at, owner := range owners {
-		ops = append(ops, session.CreateEphemeral(at, []byte(owner)))
-		folders[path.Dir(at)] = true
-	}
-	for _, folder := range r.topics {
-		delete(folders, folder)
-	}
-	if r.version < 0 {
-		folders[idsPath(group)] = true
-	}
-	return ops, slices.Collect(maps.Keys(folders))
-}
-
-// prune removes the folders that members do not need, if they are empty.
-func (r registry) prune(ctx context.Context, s *session.Session, group string, members []GroupMember) {
-	needed := map[string]bool{}
-	for _, m := range members {
-		for topic := range m.Owns {
-			needed[escapeNodeName(topic)] = true
-		}
-	}
-	for _, node := range r.ids {
-		if !decodeMember(node).Klamm {
-			return // a ZooKeeper-era consumer counts on them
-		}
-	}
-	for _, folder := range r.topics {
-		if !needed[path.Base(folder)] {
-			removeIfEmpty(ctx, s, folder)
-		}
-	}
-	if len(members) == 0 && removeIfEmpty(ctx, s, idsPath(group)) && removeIfEmpty(ctx, s, ownersPath(group)) {
-		removeIfEmpty(ctx, s, groupPath(group))
-	}
 }

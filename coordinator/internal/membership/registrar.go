@@ -48,7 +48,7 @@ type Registrar struct {
 
 // NewRegistrar returns a Registrar that has not registered yet.
 func NewRegistrar(self Self, mayHaveLostWrites bool) *Registrar {
-	r := &Registrar{self: self, lost: mayHaveLostWrites, incarnation: znode.Incarnation{Process: rand.Text(), FastFailover: self.FastFailover}}
+	r := &Registrar{self: self, lost: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
 	r.epoch.Store(-1)
 	return r
 }

@@ -9,6 +9,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,12 +66,12 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectionTimeout)
 	defer cancel()
 	if err := first.AwaitConnected(ctx); err != nil {
-		first.close()
+		first.Close()
 		return nil, fmt.Errorf("no ZooKeeper session from %s within %v: %w", config.Connect, config.ConnectionTimeout, err)
 	}
 	if !config.LeaveChroot {
 		if err := first.createChroot(ctx); err != nil {
-			first.close()
+			first.Close()
 			return nil, fmt.Errorf("creating the ZooKeeper chroot %s: %w", chroot, err)
 		}
 	}
@@ -101,6 +102,25 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 	}
 }
 
+// OpenExtra opens one more session, which is not renewed when it ends. The caller must Close it.
+func (k *Keeper) OpenExtra(ctx context.Context) (*Session, error) {
+	s, err := dial(k.hosts, k.chroot, k.config)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, k.config.ConnectionTimeout)
+	defer cancel()
+	k.mu.Lock()
+	pinned := k.pinned
+	k.mu.Unlock()
+	s.verify(ctx, pinned)
+	if err := cmp.Or(s.AwaitConnected(ctx), ctx.Err()); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("%w: cannot open one more session; check maxClientCnxns: %w", ErrUnavailable, err)
+	}
+	return s, nil
+}
+
 // Chroot is "" or the path that all others are below.
 func (k *Keeper) Chroot() string { return k.chroot }
 
@@ -123,12 +143,12 @@ func (k *Keeper) renew(life context.Context, s *Session) {
 	for {
 		select {
 		case <-life.Done():
-			s.close()
+			s.Close()
 			return
 		case <-s.Done():
 		}
 		k.config.Logger.Warn().Err(context.Cause(s.life)).Msg("ZooKeeper session ended; opening a new one")
-		s.close()
+		s.Close()
 		next, err := dial(k.hosts, k.chroot, k.config)
 		if err != nil {
 			k.config.Logger.Error().Err(err).Msg("cannot open a ZooKeeper session")

@@ -167,7 +167,8 @@ func (s *Session) wentOnline(server string) {
 	}
 }
 
-func (s *Session) close() {
+// Close ends a session from OpenExtra. The Keeper closes its own.
+func (s *Session) Close() {
 	s.end(errClosed)
 	s.mu.Lock()
 	online, link := s.online, s.link

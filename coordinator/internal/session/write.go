@@ -13,6 +13,10 @@ const (
 	AnyVersion int32 = -1
 	// BatchBytes is the size at which callers should split their multis.
 	BatchBytes = 512 << 10
+	// MaxEphemeralBytes bounds the paths of one session's ephemeral znodes. A server logs them all in
+	// the transaction that ends the session, and cannot read one of over 2 MiB back: the ensemble
+	// then loses its quorum and fails to restart (ZOOKEEPER-4306).
+	MaxEphemeralBytes = 1_000_000
 	// maxRequestBytes stays below the 1 MiB at which a server drops the connection without a word.
 	maxRequestBytes = 1_000_000
 	// opOverhead covers the framing of the largest operation, a create with the open ACL.
@@ -72,6 +76,9 @@ func Check(path string, version int32) Op { return Op{Path: path, kind: opCheck,
 // Creates reports whether op makes a znode.
 func (op Op) Creates() bool { return op.kind == opCreate }
 
+// Data is what op writes.
+func (op Op) Data() []byte { return op.data }
+
 // Size is an upper bound on the bytes that op adds to a request.
 func (s *Session) Size(op Op) int {
 	size := opOverhead + len(s.chroot) + len(op.Path) + len(op.data)
@@ -80,6 +87,9 @@ func (s *Session) Size(op Op) int {
 	}
 	return size
 }
+
+// EphemeralBytes is what a znode counts towards MaxEphemeralBytes.
+func (s *Session) EphemeralBytes(path string) int { return 4 + len(s.chroot) + len(path) }
 
 // Result is the outcome of one operation: Path for a create, Stat for a set.
 type Result struct {

@@ -105,9 +105,14 @@ func SecurityProtocolID(name string) (int16, bool) {
 	return 0, false
 }
 
+// FormatVersion counts the releases that changed what klamm keeps in ZooKeeper or on disk.
+const FormatVersion = 2
+
 // Incarnation accompanies a klamm broker's registration, and is created in the same multi.
 type Incarnation struct {
 	Version int `json:"version"`
+	// Format is the broker's FormatVersion. A broker of format 1 leaves it out.
+	Format int `json:"format,omitempty"`
 	// Process is random, and the same for every registration of one process.
 	Process string `json:"process"`
 	// FastFailover permits peers to remove the registration once the process is gone.

@@ -57,6 +57,7 @@ var meanings = []struct {
 	{"config/changes/*", fields("the config of %v has changed", "entity_path")},
 	{"config/*/*", explainConfig},
 	{"klamm/brokers/*", fields("a klamm broker, fast failover %v", "fast_failover")},
+	{"klamm/group_sessions/*", says("a session that holds groups' ids and owners")},
 	{"klamm/lost_writes/*", says("this broker may have lost writes")},
 	{"klamm/witnesses/*", fields("brokers %v left the ISR last, in leader epoch %v", "brokers", "leader_epoch")},
 	{"klamm/dropped/*", says("replicas that were moved away and are yet to be deleted")},

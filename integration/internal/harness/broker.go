@@ -22,13 +22,14 @@ import (
 // Kind is a broker's implementation.
 type Kind string
 
-// The two brokers that can share a cluster and each other's files.
+// The brokers that can share a cluster and each other's files.
 const (
-	Klamm Kind = "klamm"
-	Java  Kind = "java" // Apache Kafka 3.9
+	Klamm    Kind = "klamm"
+	Released Kind = "released" // klamm's last release
+	Java     Kind = "java"     // Apache Kafka 3.9
 )
 
-var startedMessage = map[Kind]string{Klamm: `"broker started"`, Java: "] started (kafka.server.KafkaServer)"}
+var startedMessage = map[Kind]string{Klamm: `"broker started"`, Released: `"broker started"`, Java: "] started (kafka.server.KafkaServer)"}
 
 // The flags that Kafka's own start script uses.
 var stockJVM = []string{
@@ -211,9 +212,12 @@ func (b *Broker) command() *exec.Cmd {
 	// klamm reads settings from KAFKA_ variables, and the user's are not the test's.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KAFKA_") })
 	args := slices.Clone(b.Wrapper)
-	if b.launched == Klamm {
+	switch b.launched {
+	case Klamm:
 		args = append(args, Binary(b.t), "broker", file)
-	} else {
+	case Released:
+		args = append(args, ReleasedBinary(b.t), "broker", file)
+	default:
 		args = append(args, Kafka39.Launcher(b.t, "kafka-server-start"), file)
 		if b.stock {
 			env = append(env, stockJVM...)
@@ -325,7 +329,7 @@ func (b *Broker) Stop() {
 func (b *Broker) WaitStopped() {
 	b.t.Helper()
 	// A JVM reports the signal in its status even after a clean shutdown.
-	if err := b.WaitExit(); err != nil && b.launched == Klamm {
+	if err := b.WaitExit(); err != nil && b.launched != Java {
 		b.t.Fatalf("%s after SIGTERM: %v\n%s", b, err, crashReport(b.Log()))
 	}
 }

@@ -30,15 +30,46 @@ var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("HARNESS_BINARY"); path != "" {
 		return filepath.Abs(path)
 	}
+	return buildOnce("klamm", build)
+})
+
+// releasedCommit is the last release.
+const releasedCommit = "33769aa"
+
+var releasedBinary = sync.OnceValues(func() (string, error) {
+	return buildOnce("klamm-"+releasedCommit, func(top, path string) error {
+		if _, err := os.Stat(path); err == nil {
+			return nil
+		}
+		source, err := os.MkdirTemp("", "klamm-"+releasedCommit)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(source) }()
+		archive := filepath.Join(source, "source.tar")
+		for _, args := range [][]string{{"git", "-C", top, "archive", "-o", archive, releasedCommit}, {"tar", "-C", source, "-xf", archive}} {
+			if out, err := exec.Command(args[0], args[1:]...).CombinedOutput(); err != nil {
+				return fmt.Errorf("take commit %s from git's history, which a shallow clone lacks: %w\n%s", releasedCommit, err, out)
+			}
+		}
+		if err := build(source, path+".new"); err != nil {
+			return err
+		}
+		return os.Rename(path+".new", path)
+	})
+})
+
+// buildOnce has one process at a time build a program in bin/test. Test packages
+// run side by side: the first links, and the others find it up to date.
+func buildOnce(name string, build func(top, path string) error) (string, error) {
 	top, err := root()
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(top, "bin", "test", "klamm")
+	path := filepath.Join(top, "bin", "test", name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return "", err
 	}
-	// Test packages run side by side. The first links; the others find it up to date.
 	lock, err := os.Create(path + ".lock")
 	if err != nil {
 		return "", err
@@ -47,18 +78,30 @@ var binary = sync.OnceValues(func() (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/klamm")
-	build.Dir, build.Env = top, append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build klamm: %w\n%s", err, out)
+	return path, build(top, path)
+}
+
+func build(source, path string) error {
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/klamm")
+	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build klamm: %w\n%s", err, out)
 	}
-	return path, nil
-})
+	return nil
+}
 
 // Binary builds klamm, once, and returns its path.
 func Binary(t T) string {
 	t.Helper()
 	path, err := binary()
+	Check(t, err)
+	return path
+}
+
+// ReleasedBinary builds the last release from git's history, once, and returns its path.
+func ReleasedBinary(t T) string {
+	t.Helper()
+	path, err := releasedBinary()
 	Check(t, err)
 	return path
 }

@@ -129,6 +129,19 @@ func (z *ZooKeeper) KillAll() {
 	}
 }
 
+// Log is what a node's processes have printed.
+func (z *ZooKeeper) Log(node int) string {
+	text, _ := os.ReadFile(filepath.Join(z.configs[node].Dir, "zookeeper.log"))
+	return string(text)
+}
+
+// SetFlags replaces the extra arguments of each JVM, from its next start.
+func (z *ZooKeeper) SetFlags(flags ...string) {
+	for node := range z.configs {
+		z.configs[node].Flags = flags
+	}
+}
+
 // Leader waits for a node that leads the ensemble or stands alone.
 func (z *ZooKeeper) Leader() (leader int) {
 	z.t.Helper()

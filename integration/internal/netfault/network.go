@@ -31,12 +31,12 @@ type Network struct {
 	links    map[link]condition
 	changed  chan struct{} // closed and replaced whenever links changes
 	proxies  []*Proxy
-	sessions map[int32]session // each broker's latest with ZooKeeper
+	sessions map[int32]map[identity]string // each broker's with ZooKeeper, and their servers
 }
 
 // New returns a network without proxies or faults.
 func New() *Network {
-	return &Network{links: map[link]condition{}, changed: make(chan struct{}), sessions: map[int32]session{}}
+	return &Network{links: map[link]condition{}, changed: make(chan struct{}), sessions: map[int32]map[identity]string{}}
 }
 
 // Cut stops all traffic between a node and each of the others.

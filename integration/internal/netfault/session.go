@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"time"
 )
@@ -17,10 +18,12 @@ const (
 	closeSessionOp = 0xfffffff5 // -11
 )
 
-// session is what a client presents to resume a ZooKeeper session.
+// identity is what a client presents to resume a ZooKeeper session.
+type identity [handshakeBytes - sessionAt]byte
+
 type session struct {
 	server   string
-	identity [handshakeBytes - sessionAt]byte
+	identity identity
 }
 
 func (n *Network) noteSession(broker int32, server string, replies *bufio.Reader) {
@@ -32,26 +35,34 @@ func (n *Network) noteSession(broker int32, server string, replies *bufio.Reader
 	copy(s.identity[:], reply[sessionAt:])
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.sessions[broker] = s
+	if n.sessions[broker] == nil {
+		n.sessions[broker] = map[identity]string{}
+	}
+	n.sessions[broker][s.identity] = server
 }
 
-// ExpireSession ends a broker's ZooKeeper session at once, by resuming it and
-// closing it. The broker hears that it expired when it next reaches ZooKeeper.
+// ExpireSession ends a broker's ZooKeeper sessions at once, by resuming and closing
+// each. The broker hears that they expired when it next reaches ZooKeeper.
 func (n *Network) ExpireSession(broker int32) error {
 	n.mu.Lock()
-	s, ok := n.sessions[broker]
+	sessions := maps.Clone(n.sessions[broker])
 	out := link{broker, ZooKeeper}
 	before := n.links[out]
 	n.mu.Unlock()
-	if !ok {
+	if len(sessions) == 0 {
 		return fmt.Errorf("broker %d has had no ZooKeeper session", broker)
 	}
-	// Keep the broker from taking its session back in between.
+	// Keep the broker from taking its sessions back in between.
 	n.CutOneWay(broker, ZooKeeper)
 	defer n.update(func() { n.links[out] = before })
 	defer n.Reset(broker, ZooKeeper)
-	if err := s.end(); err != nil {
-		return fmt.Errorf("end the ZooKeeper session of broker %d: %w", broker, err)
+	for id, server := range sessions {
+		if err := (session{server, id}).end(); err != nil {
+			return fmt.Errorf("end a ZooKeeper session of broker %d: %w", broker, err)
+		}
+		n.mu.Lock()
+		delete(n.sessions[broker], id)
+		n.mu.Unlock()
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
-func (e *evidence) checkZooKeeper(context.Context) (found []Finding, _ error) {
+func (e *evidence) checkZooKeeper(ctx context.Context) (found []Finding, _ error) {
 	for _, path := range slices.Sorted(maps.Keys(e.Malformed)) {
 		found = append(found, Finding{
 			Kind: "malformed-znode", subject: path, since: longAgo,
@@ -33,7 +33,19 @@ func (e *evidence) checkZooKeeper(context.Context) (found []Finding, _ error) {
 		}
 		found = append(found, f)
 	}
-	return found, e.topologyErr
+	if e.topologyErr != nil {
+		return found, e.topologyErr
+	}
+	oversized, err := e.ZooKeeper.OversizedSessions(ctx)
+	for _, s := range oversized {
+		found = append(found, Finding{
+			Kind: "oversized-session", subject: fmt.Sprint(s.Broker), since: longAgo,
+			Problem: fmt.Sprintf("ZooKeeper may lose its quorum, and fail to restart, when broker %d stops", s.Broker),
+			Cause:   fmt.Sprintf("That broker runs klamm's first release, and keeps %d ids and owners in one session (ZOOKEEPER-4306).", s.Znodes),
+			Cure:    "Upgrade it, and run 'klamm zk trim' just before you stop it.",
+		})
+	}
+	return found, err
 }
 
 func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {

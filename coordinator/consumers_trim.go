@@ -1,0 +1,142 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// OversizedSession is a broker's session that ZooKeeper may not be able to end
+// safely. Only a broker of format 1 has one: it keeps all ids and owners there.
+type OversizedSession struct {
+	Broker int32
+	// Znodes is how many ids and owners it holds, and Bytes the size of their paths.
+	Znodes, Bytes int
+	// excess are those that must go for the rest to fit.
+	excess []string
+}
+
+// OversizedSessions finds the brokers whose stop or crash could bring ZooKeeper down (ZOOKEEPER-4306).
+func (c *Client) OversizedSessions(ctx context.Context) (found []OversizedSession, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		found, err = findOversized(ctx, s)
+		return err
+	})
+	return found, err
+}
+
+// TrimSessions deletes owners, and if need be ids, until no session is oversized. It returns those that were.
+func (c *Client) TrimSessions(ctx context.Context) (trimmed []OversizedSession, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		_, err := s.Stat(ctx, znode.ClusterIDPath)
+		return err
+	})
+	if errors.Is(err, session.ErrNoNode) {
+		return nil, errors.New("ZooKeeper holds no cluster here; check the address and its chroot")
+	} else if err != nil {
+		return nil, err
+	}
+	for {
+		found, err := c.OversizedSessions(ctx)
+		if err != nil || len(found) == 0 {
+			return trimmed, err
+		}
+		var deletes [][]session.Op
+		for _, oversized := range found {
+			if !slices.ContainsFunc(trimmed, func(o OversizedSession) bool { return o.Broker == oversized.Broker }) {
+				trimmed = append(trimmed, oversized)
+			}
+			for _, at := range oversized.excess {
+				deletes = append(deletes, []session.Op{session.Delete(at, session.AnyVersion)})
+			}
+		}
+		err = c.retry(ctx, func(s *session.Session) error { return s.Batch(ctx, nil, deletes) })
+		if err != nil && !errors.Is(err, session.ErrNoNode) {
+			return trimmed, err
+		}
+	}
+}
+
+func findOversized(ctx context.Context, s *session.Session) (found []OversizedSession, _ error) {
+	brokers, err := formatOneSessions(ctx, s)
+	if err != nil || len(brokers) == 0 {
+		return nil, err
+	}
+	paths, err := listEntries(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	total := 0
+	for _, at := range paths {
+		total += s.EphemeralBytes(at)
+	}
+	if total <= session.MaxEphemeralBytes {
+		return nil, nil
+	}
+	nodes, err := s.GetAll(ctx, paths)
+	if err != nil {
+		return nil, err
+	}
+	for i, node := range nodes {
+		if o := brokers[node.Stat.EphemeralOwner]; o != nil {
+			o.Znodes, o.Bytes = o.Znodes+1, o.Bytes+s.EphemeralBytes(paths[i])
+			if o.Bytes > session.MaxEphemeralBytes {
+				o.excess = append(o.excess, paths[i])
+			}
+		}
+	}
+	for _, o := range brokers {
+		if len(o.excess) > 0 {
+			found = append(found, *o)
+		}
+	}
+	slices.SortFunc(found, func(a, b OversizedSession) int { return int(a.Broker - b.Broker) })
+	return found, nil
+}
+
+// formatOneSessions returns, by session id, the brokers that keep ids and owners in the session of their registration.
+func formatOneSessions(ctx context.Context, s *session.Session) (map[int64]*OversizedSession, error) {
+	if err := s.Sync(ctx); err != nil {
+		return nil, err
+	}
+	brokers := map[int64]*OversizedSession{}
+	return brokers, eachChild(ctx, s, znode.IncarnationsPath, func(name string, node session.Node) {
+		id, valid := znode.ParseID(name)
+		if incarnation, malformed := znode.DecodeIncarnation(node.Data); valid && malformed == nil && incarnation.Format < 2 {
+			brokers[node.Stat.EphemeralOwner] = &OversizedSession{Broker: id}
+		}
+	})
+}
+
+// listEntries returns the paths of every group's ids, and then of their owners.
+func listEntries(ctx context.Context, s *session.Session) ([]string, error) {
+	groups, err := listBelow(ctx, s, []string{consumersPath})
+	if err != nil {
+		return nil, err
+	}
+	var idFolders, ownerFolders []string
+	for _, group := range groups {
+		idFolders, ownerFolders = append(idFolders, group+"/ids"), append(ownerFolders, group+"/owners")
+	}
+	topicFolders, err := listBelow(ctx, s, ownerFolders)
+	if err != nil {
+		return nil, err
+	}
+	return listBelow(ctx, s, slices.Concat(idFolders, topicFolders))
+}
+
+// listBelow returns the paths of the parents' children.
+func listBelow(ctx context.Context, s *session.Session, parents []string) ([]string, error) {
+	paths := make([][]string, len(parents))
+	err := session.Each(ctx, len(parents), func(ctx context.Context, i int) error {
+		names, err := childrenIfAny(ctx, s, parents[i])
+		for _, name := range names {
+			paths[i] = append(paths[i], parents[i]+"/"+name)
+		}
+		return err
+	})
+	return slices.Concat(paths...), err
+}

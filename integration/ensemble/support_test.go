@@ -1,0 +1,54 @@
+package ensemble
+
+import (
+	"errors"
+	"os/exec"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/integration/internal/harness"
+)
+
+// klamm runs a command against the cluster, and returns all it printed and its exit status.
+func klamm(t *testing.T, c *harness.Cluster, args ...string) (string, int) {
+	t.Helper()
+	cmd := exec.Command(harness.Binary(t), args...)
+	cmd.Env = []string{"KLAMM_BOOTSTRAP_SERVER=" + c.Bootstrap(), "KLAMM_ZOOKEEPER=" + c.ZooKeeper.Connect()}
+	p := harness.Spawn(t, cmd)
+	status := 0
+	if exit, failed := errors.AsType[*exec.ExitError](p.Exit()); failed {
+		status = exit.ExitCode()
+	}
+	return p.Stdout() + p.Stderr(), status
+}
+
+// joinAlone makes a group of one member that owns the first partitions of a topic, and
+// that needs no heartbeat. It returns the member's id.
+func joinAlone(t *testing.T, client *kgo.Client, group, topic string, partitions int) string {
+	t.Helper()
+	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{topic}}
+	join := &kmsg.JoinGroupRequest{
+		Group: group, InstanceID: new("worker"), SessionTimeoutMillis: 1_800_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
+		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription.AppendTo(nil)}},
+	}
+	joined, err := join.RequestWith(harness.Context(t), client)
+	harness.Check(t, err)
+	harness.Check(t, kerr.ErrorForCode(joined.ErrorCode))
+	owned := kmsg.ConsumerMemberAssignmentTopic{Topic: topic}
+	for partition := range int32(partitions) {
+		owned.Partitions = append(owned.Partitions, partition)
+	}
+	assignment := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{owned}}
+	sync := &kmsg.SyncGroupRequest{
+		Group: group, Generation: joined.Generation, MemberID: joined.MemberID, InstanceID: join.InstanceID,
+		ProtocolType: joined.ProtocolType, Protocol: joined.Protocol,
+		GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: joined.MemberID, MemberAssignment: assignment.AppendTo(nil)}},
+	}
+	synced, err := sync.RequestWith(harness.Context(t), client)
+	harness.Check(t, err)
+	harness.Check(t, kerr.ErrorForCode(synced.ErrorCode))
+	return joined.MemberID
+}

@@ -24,7 +24,7 @@ dist: ## Write archives for Linux and macOS, with checksums, into dist
 
 # If set-up fails, klamm dev may still find a ZooKeeper, or says how to get one.
 run: build ## Start ZooKeeper and three brokers on this machine
-	@-$(MAKE) --no-print-directory kafka-3.9
+	@-$(MAKE) --no-print-directory zookeeper-3.9
 	bin/klamm dev $(ARGS)
 
 # Tests that lack a program skip, and the run ends by naming them.
@@ -52,19 +52,19 @@ lint: ## Run gofmt, go vet and golangci-lint
 	go vet -tags sim ./...
 	.tools/bin/golangci-lint run ./...
 
-bench: kafka-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
+bench: zookeeper-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
 	go run ./integration/bench $(ARGS)
 
-bench-failover: kafka-3.9 ## Measure how long writes stall when a leader is killed
+bench-failover: zookeeper-3.9 ## Measure how long writes stall when a leader is killed
 	go run ./integration/bench -failover $(ARGS)
 
-bench-commits: kafka-3.9 ## Measure offset commits beside Apache Kafka 3.9
+bench-commits: zookeeper-3.9 ## Measure offset commits beside Apache Kafka 3.9
 	go run ./integration/groups/bench $(ARGS)
 
-bench-scrape: kafka-3.9 ## Measure a scrape of one broker with 10,000 partitions
+bench-scrape: zookeeper-3.9 ## Measure a scrape of one broker with 10,000 partitions
 	go test ./integration/observe -run '^$$' -bench Scrape -benchtime 10x $(ARGS)
 
-bench-quota: kafka-3.9 ## Measure how closely clients keep to a byte quota
+bench-quota: zookeeper-3.9 ## Measure how closely clients keep to a byte quota
 	go run ./integration/quotabench $(ARGS)
 
 sim: ## Run the simulators over many seeds
@@ -78,7 +78,7 @@ fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
 chaos: zookeeper-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	go run ./integration/chaos $(ARGS)
 
-swap: kafka-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways
+swap: zookeeper-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways
 	@$(INSTALL)-programs.sh javac
 	go test -count=1 -timeout 30m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
 

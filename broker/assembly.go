@@ -77,6 +77,7 @@ func (a *assembly) connect(ctx context.Context) (err error) {
 		return err
 	}
 	a.logger = a.logger.With().Int32("broker", a.id).Logger()
+	a.warnOfServers()
 	a.live, err = liveconfig.Open(ctx, a.settings, a.id, a.zooKeeper, a.logger)
 	return err
 }

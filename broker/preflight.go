@@ -14,6 +14,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/log"
 )
 
@@ -42,6 +43,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	a := assembly{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
 	if err = a.inspectZooKeeper(ctx); err == nil {
 		defer a.zooKeeper.Close()
+		r.CheckServers(a.zooKeeper.Servers(ctx))
 		err = a.checkCluster(ctx, r, dirs)
 	}
 	if err == nil && r.ClusterID != "" {
@@ -116,4 +118,15 @@ func (a *assembly) checkSessions(ctx context.Context, r *Report) error {
 		add(preflight.ZooKeeper, "broker %d holds %d ids and owners in one session, whose end can bring ZooKeeper down: run klamm zk trim just before you stop it", s.Broker, s.Znodes)
 	}
 	return err
+}
+
+// warnOfServers runs beside the start, which it must not hold up.
+func (a *assembly) warnOfServers() {
+	logger := a.logger
+	a.background(func(ctx context.Context) {
+		faults, _ := ensemble.Assess(a.zooKeeper.Servers(ctx))
+		for _, f := range faults {
+			logger.Warn().Str("cause", f.Cause).Str("cure", f.Cure).Msg(f.Problem)
+		}
+	})
 }

@@ -20,6 +20,7 @@ func zooKeeperOptions(s *settings.Settings, logger zerolog.Logger) (coordinator.
 		Connect:           s.String("zookeeper.connect"),
 		SessionTimeout:    s.Millis("zookeeper.session.timeout.ms"),
 		ConnectionTimeout: s.Millis("zookeeper.connection.timeout.ms"),
+		MaxChildListBytes: s.Int("klamm.zookeeper.max.list.bytes"),
 		Security:          secured,
 		Logger:            logger,
 	}, err

@@ -78,20 +78,20 @@ func (c *Client) UpdateACLs(ctx context.Context, resources []ACLResource, edit f
 		}
 		errs[i] = c.retry(ctx, func(s *session.Session) error {
 			return readAndEdit(ctx, s, []string{r.Path()}, func(nodes []session.Node) error {
-				return editACLs(ctx, s, r, nodes[0], func(current []ACL) []ACL { return edit(i, current) })
+				return c.editACLs(ctx, s, r, nodes[0], func(current []ACL) []ACL { return edit(i, current) })
 			})
 		})
 		return nil
 	})
 	if s, err := c.keeper.Session(ctx); err == nil && slices.Contains(errs, nil) {
 		for _, folder := range aclNoticeFolders {
-			c.purgeNotices(ctx, s, folder, noticesPerPurge+min(len(resources), 1000), time.Now().Add(-noticeLifetime))
+			c.purgeNotices(ctx, s, folder, noticesPerPurge+min(len(resources), maxPurge), time.Now().Add(-noticeLifetime))
 		}
 	}
 	return errs
 }
 
-func editACLs(ctx context.Context, s *session.Session, r ACLResource, node session.Node, edit func([]ACL) []ACL) error {
+func (c *Client) editACLs(ctx context.Context, s *session.Session, r ACLResource, node session.Node, edit func([]ACL) []ACL) error {
 	current, err := decodeACLs(r.Path(), node)
 	if err != nil {
 		return err
@@ -104,7 +104,20 @@ func editACLs(ctx context.Context, s *session.Session, r ACLResource, node sessi
 	if len(next) == 0 && node.Stat.NumChildren == 0 {
 		write = session.Delete(r.Path(), node.Stat.Version)
 	}
-	_, err = s.Multi(ctx, write, session.CreateSequential(r.Notice()))
+	if !node.Exists {
+		release, err := s.Reserve(ctx, r.Folder(), r.Name)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	prefix, notice := r.Notice()
+	release, err := c.reserveNotice(ctx, s, prefix)
+	if err != nil {
+		return err
+	}
+	defer release()
+	_, err = s.Multi(ctx, write, session.CreateSequential(prefix, notice))
 	if errors.Is(err, session.ErrNoNode) {
 		if err := s.EnsurePaths(ctx, append([]string{r.Folder()}, aclNoticeFolders...)...); err != nil {
 			return err

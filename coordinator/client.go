@@ -36,6 +36,8 @@ type Options struct {
 	SessionTimeout time.Duration
 	// ConnectionTimeout bounds Connect, and defaults to SessionTimeout.
 	ConnectionTimeout time.Duration
+	// MaxChildListBytes is klamm.zookeeper.max.list.bytes. Zero means its default.
+	MaxChildListBytes int
 	Security          Security
 	Logger            zerolog.Logger
 }
@@ -75,7 +77,7 @@ func open(ctx context.Context, options Options, leaveChroot bool) (*Client, erro
 	keeper, err := session.Open(ctx, session.Config{
 		Connect: options.Connect, SessionTimeout: timeout,
 		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Security: options.Security, Logger: options.Logger,
-		LeaveChroot: leaveChroot,
+		MaxChildListBytes: options.MaxChildListBytes, LeaveChroot: leaveChroot,
 	})
 	if err != nil {
 		return nil, err

@@ -19,12 +19,14 @@ const (
 	noticeLifetime = 15 * time.Minute
 	// noticesPerPurge is more than one, so that purging keeps up with writing.
 	noticesPerPurge = 16
+	maxPurge        = 1000
 )
 
 // A write fails with one of these if ZooKeeper cannot hold the name or that much data.
 var (
 	ErrInvalidPath = session.ErrInvalidPath
 	ErrTooLarge    = session.ErrTooLarge
+	ErrListFull    = session.ErrListFull
 )
 
 // ErrMalformedConfig means that a config's znode was read but cannot be decoded, so trying again is no use.
@@ -74,11 +76,23 @@ func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(
 			return nil
 		case emptied:
 			write = session.Delete(at, node.Stat.Version)
-		case nested && !node.Exists:
-			if err := s.EnsurePaths(ctx, path.Dir(at)); err != nil {
+		case !node.Exists:
+			if nested {
+				if err := createClientsFolder(ctx, s, path.Dir(at)); err != nil {
+					return err
+				}
+			}
+			release, err := s.Reserve(ctx, path.Dir(at), path.Base(at))
+			if err != nil {
 				return err
 			}
+			defer release()
 		}
+		release, err := c.reserveNotice(ctx, s, znode.ConfigChangePrefix)
+		if err != nil {
+			return err
+		}
+		defer release()
 		ops := []session.Op{write, session.CreateSequential(znode.ConfigChangePrefix, znode.EncodeConfigChange(kind, name))}
 		if kind == "topics" {
 			ops = append(ops, session.Check(znode.TopicPath(name), session.AnyVersion))
@@ -96,6 +110,32 @@ func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(
 		c.purgeNotices(ctx, s, znode.ConfigChangesPath, noticesPerPurge, time.Now().Add(-noticeLifetime))
 		return nil
 	})
+}
+
+// createClientsFolder creates a user's folder of clients, and the user if need be.
+func createClientsFolder(ctx context.Context, s *session.Session, clients string) error {
+	user := path.Dir(clients)
+	if _, err := s.Stat(ctx, user); errors.Is(err, session.ErrNoNode) {
+		release, err := s.Reserve(ctx, path.Dir(user), path.Base(user))
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	return s.EnsurePaths(ctx, clients)
+}
+
+// reserveNotice refuses a change while the notices that Java brokers may still need fill their folder.
+func (c *Client) reserveNotice(ctx context.Context, s *session.Session, prefix string) (release func(), err error) {
+	parent, name := path.Dir(prefix), path.Base(prefix)+"0000000000"
+	if release, err = s.Reserve(ctx, parent, name); !errors.Is(err, ErrListFull) {
+		return release, err
+	}
+	c.purgeNotices(ctx, s, parent, maxPurge, time.Now().Add(-noticeLifetime))
+	if release, err = s.Reserve(ctx, parent, name); errors.Is(err, ErrListFull) {
+		err = fmt.Errorf("too many changes within %v: %w", noticeLifetime, err)
+	}
+	return release, err
 }
 
 // pruneUser removes a user's folder of clients, and then the user, if they hold nothing. Failing at it harms nobody.

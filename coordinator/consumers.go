@@ -78,7 +78,7 @@ func parseOffset(path string, data []byte) (int64, error) {
 
 // listOffsets names the offset znodes that exist, without their values.
 func listOffsets(ctx context.Context, s *session.Session, group string, only map[string][]int32) ([]StoredOffset, error) {
-	names, err := childrenIfAny(ctx, s, offsetsPath(group))
+	names, err := s.ChildrenIfAny(ctx, offsetsPath(group))
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func listOffsets(ctx context.Context, s *session.Session, group string, only map
 	}
 	byTopic := make([][]StoredOffset, len(topics))
 	err = session.Each(ctx, len(topics), func(ctx context.Context, i int) error {
-		names, err := childrenIfAny(ctx, s, topicOffsetsPath(group, topics[i]))
+		names, err := s.ChildrenIfAny(ctx, topicOffsetsPath(group, topics[i]))
 		wanted := slices.Sorted(slices.Values(only[topics[i]]))
 		for _, name := range names {
 			partition, ok := znode.ParseID(name)
@@ -107,7 +107,7 @@ func listOffsets(ctx context.Context, s *session.Session, group string, only map
 // name a group whose id was too long for a znode name.
 func (c *Consumers) Groups(ctx context.Context, keep func(group string) bool) (groups []string, err error) {
 	err = c.read(ctx, func(s *session.Session) error {
-		names, err := childrenIfAny(ctx, s, consumersPath)
+		names, err := s.ChildrenIfAny(ctx, consumersPath)
 		if err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (c *Consumers) Groups(ctx context.Context, keep func(group string) bool) (g
 		}
 		topics := make([][]string, len(candidates))
 		err = session.Each(ctx, len(candidates), func(ctx context.Context, i int) (err error) {
-			topics[i], err = childrenIfAny(ctx, s, offsetsPath(candidates[i]))
+			topics[i], err = s.ChildrenIfAny(ctx, offsetsPath(candidates[i]))
 			return err
 		})
 		for i, group := range candidates {
@@ -155,14 +155,6 @@ func (c *Consumers) read(ctx context.Context, do func(*session.Session) error) e
 		return err
 	}
 	return do(s)
-}
-
-func childrenIfAny(ctx context.Context, s *session.Session, path string) ([]string, error) {
-	names, err := s.Children(ctx, path)
-	if errors.Is(err, session.ErrNoNode) {
-		return nil, nil
-	}
-	return names, err
 }
 
 // removeIfEmpty reports whether the znode is gone. A parent that stays behind

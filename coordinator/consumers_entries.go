@@ -54,7 +54,7 @@ func readEntries(ctx context.Context, s *session.Session, group string) (*entrie
 	} else if !errors.Is(err, session.ErrNoNode) {
 		return nil, err
 	}
-	sessions, err := childrenIfAny(ctx, s, groupSessionsPath)
+	sessions, err := s.ChildrenIfAny(ctx, groupSessionsPath)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func readEntries(ctx context.Context, s *session.Session, group string) (*entrie
 			e.brokers[int64(id)] = true
 		}
 	}
-	if e.ids, err = readChildren(ctx, s, idsPath(group)); err != nil {
+	if e.ids, err = s.GetChildren(ctx, idsPath(group)); err != nil {
 		return nil, err
 	}
 	for _, node := range e.ids {
@@ -72,10 +72,10 @@ func readEntries(ctx context.Context, s *session.Session, group string) (*entrie
 			e.brokers[node.Stat.EphemeralOwner] = true
 		}
 	}
-	topics, err := childrenIfAny(ctx, s, ownersPath(group))
+	topics, err := s.ChildrenIfAny(ctx, ownersPath(group))
 	for _, topic := range topics {
 		folder := ownersPath(group) + "/" + topic
-		owners, err := readChildren(ctx, s, folder)
+		owners, err := s.GetChildren(ctx, folder)
 		if err != nil {
 			return nil, err
 		}
@@ -127,8 +127,8 @@ func (e *entries) wanted(members []GroupMember) (ids, owners map[string][]byte, 
 			full = fmt.Errorf("%w: the subscription of %s takes over %d bytes", ErrRegistryFull, name, session.BatchBytes)
 			continue
 		}
-		if listBytes += 4 + len(name); listBytes > maxChildListBytes {
-			return ids, owners, fmt.Errorf("%w: the members' names take over %d bytes", ErrRegistryFull, maxChildListBytes)
+		if listBytes += session.ChildBytes(name); listBytes > session.MaxChildListBytes {
+			return ids, owners, fmt.Errorf("%w: the members' names take over %d bytes", ErrRegistryFull, session.MaxChildListBytes)
 		}
 		ids[idsPath(e.group)+"/"+name] = data
 		for topic, partitions := range m.Owns {

@@ -57,7 +57,7 @@ func (c *Consumers) Lease(ctx context.Context, term Leadership) (*Lease, Progres
 		if err := l.readProgress(ctx, s); err != nil || !l.progress.exists {
 			return err
 		}
-		names, err := childrenIfAny(ctx, s, l.progressPath)
+		names, err := s.ChildrenIfAny(ctx, l.progressPath)
 		for _, name := range names {
 			l.adopted[name] = true
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -163,7 +164,7 @@ func (m *multiMerger) send(jobs []*multiJob) {
 	for _, job := range jobs {
 		runs = append(runs, job.guard, job.ops)
 	}
-	err := jobs[0].session.Apply(m.life, runs...)
+	_, err := jobs[0].session.Multi(m.life, slices.Concat(runs...)...)
 	if _, blamed := errors.AsType[*session.OpError](err); blamed && len(jobs) > 1 {
 		// ZooKeeper names only the first culprit, and an ISR change makes many at once.
 		_ = session.Each(m.life, len(jobs), func(_ context.Context, i int) error {

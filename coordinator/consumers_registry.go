@@ -20,9 +20,6 @@ type GroupMember struct {
 // maxRegistryMultiBytes keeps a multi well below what one session holds, so that sessions fill evenly.
 const maxRegistryMultiBytes = 128 << 10
 
-// maxChildListBytes keeps a list of children within the 1 MiB that ZooKeeper's own client reads.
-const maxChildListBytes = 1_000_000
-
 // Registry writes the ids and owners of the groups that one broker coordinates. It
 // is safe for concurrent use, but not for two calls about one group.
 type Registry struct {
@@ -53,7 +50,7 @@ func (r *Registry) Withdraw(ctx context.Context, group string) error {
 // HasOwnMembers reports whether ZooKeeper-era consumers are registered in a group.
 func (c *Consumers) HasOwnMembers(ctx context.Context, group string) (found bool, err error) {
 	err = c.read(ctx, func(s *session.Session) error {
-		ids, err := readChildren(ctx, s, idsPath(group))
+		ids, err := s.GetChildren(ctx, idsPath(group))
 		for _, node := range ids {
 			found = found || !decodeMember(node).Klamm
 		}
@@ -155,22 +152,4 @@ func nextMulti(s *session.Session, ops []session.Op) (count int, need usage) {
 		}
 	}
 	return count, need
-}
-
-func readChildren(ctx context.Context, s *session.Session, parent string) (map[string]session.Node, error) {
-	paths, err := childrenIfAny(ctx, s, parent)
-	if err != nil {
-		return nil, err
-	}
-	for i, name := range paths {
-		paths[i] = parent + "/" + name
-	}
-	nodes, err := s.GetAll(ctx, paths)
-	found := make(map[string]session.Node, len(nodes))
-	for i, node := range nodes {
-		if node.Exists {
-			found[paths[i]] = node
-		}
-	}
-	return found, err
 }

@@ -132,7 +132,7 @@ func listEntries(ctx context.Context, s *session.Session) ([]string, error) {
 func listBelow(ctx context.Context, s *session.Session, parents []string) ([]string, error) {
 	paths := make([][]string, len(parents))
 	err := session.Each(ctx, len(parents), func(ctx context.Context, i int) error {
-		names, err := childrenIfAny(ctx, s, parents[i])
+		names, err := s.ChildrenIfAny(ctx, parents[i])
 		for _, name := range names {
 			paths[i] = append(paths[i], parents[i]+"/"+name)
 		}

@@ -128,7 +128,7 @@ func (v *Survey) readMarks(ctx context.Context, s *session.Session) error {
 }
 
 func (v *Survey) findJavaBrokers(ctx context.Context, s *session.Session) error {
-	names, err := childrenIfAny(ctx, s, znode.BrokersPath)
+	names, err := s.ChildrenIfAny(ctx, znode.BrokersPath)
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (v *Survey) findJavaBrokers(ctx context.Context, s *session.Session) error 
 }
 
 func surveyConfigs(ctx context.Context, s *session.Session, kind string) (map[string]map[string]string, error) {
-	nodes, err := readChildren(ctx, s, znode.ConfigsPath+"/"+kind)
+	nodes, err := s.GetChildren(ctx, znode.ConfigsPath+"/"+kind)
 	configs := map[string]map[string]string{}
 	for at, node := range nodes {
 		if config, malformed := znode.DecodeConfig(node.Data); malformed == nil && len(config) > 0 {
@@ -170,7 +170,7 @@ func (c *Client) Assigned(ctx context.Context, broker int32) (Assigned, error) {
 	var nodes map[string]session.Node
 	err := c.retry(ctx, func(s *session.Session) (err error) {
 		if err = s.Sync(ctx); err == nil {
-			nodes, err = readChildren(ctx, s, znode.TopicsPath)
+			nodes, err = s.GetChildren(ctx, znode.TopicsPath)
 		}
 		return err
 	})

@@ -45,7 +45,12 @@ func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]in
 		case t.topic.Exists:
 			return ErrTopicExists
 		}
-		_, err := s.Multi(ctx,
+		release, err := s.Reserve(ctx, znode.TopicsPath, name)
+		if err != nil {
+			return err
+		}
+		defer release()
+		_, err = s.Multi(ctx,
 			session.Put(znode.ConfigPath("topics", name), znode.EncodeConfig(config), t.config),
 			session.Create(znode.TopicPath(name), topic.Encode()))
 		return err

@@ -59,7 +59,7 @@ func (c *Client) Topology(ctx context.Context) (v Topology, err error) {
 }
 
 func eachChild(ctx context.Context, s *session.Session, parent string, visit func(name string, node session.Node)) error {
-	nodes, err := readChildren(ctx, s, parent)
+	nodes, err := s.GetChildren(ctx, parent)
 	for _, at := range slices.Sorted(maps.Keys(nodes)) {
 		if nodes[at].Exists {
 			visit(path.Base(at), nodes[at])

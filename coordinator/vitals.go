@@ -2,15 +2,65 @@ package coordinator
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/ensemble"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Connected reports whether a server holds the session at this moment.
+// Connected reports whether ZooKeeper answers at this moment. It asks, since a frozen server keeps its connections.
 func (c *Client) Connected(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+	ctx, cancel := c.keeper.UntilAway(ctx)
 	defer cancel()
-	s, err := c.keeper.Session(ctx)
-	return err == nil && s.AwaitConnected(ctx) == nil
+	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+	defer cancel()
+	s, err := c.keeper.Session(brief)
+	return err == nil && s.AwaitConnected(brief) == nil && s.Sync(ctx) == nil
+}
+
+// Servers asks each of ZooKeeper's servers about itself. It takes a few seconds at most.
+func (c *Client) Servers(ctx context.Context) []ensemble.Server {
+	targets := c.keeper.Servers(ctx)
+	servers := make([]ensemble.Server, len(targets))
+	_ = session.Each(ctx, len(targets), func(ctx context.Context, i int) error {
+		var replies []string
+		for _, command := range ensemble.Commands {
+			reply, err := c.keeper.Command(ctx, targets[i], command)
+			if err != nil {
+				break
+			}
+			replies = append(replies, reply)
+		}
+		servers[i] = ensemble.Parse(targets[i].Address, strings.Join(replies, "\n"))
+		return nil
+	})
+	return servers
+}
+
+// CrowdedLists describes the lists of children that are near the size at which brokers refuse more.
+func (c *Client) CrowdedLists(ctx context.Context) (crowded []string, err error) {
+	parents := slices.Concat([]string{znode.ConsumersPath, znode.TopicsPath, "/config/users", "/config/clients", "/config/ips"}, slices.Sorted(maps.Keys(znode.ACLFolders())))
+	err = c.retry(ctx, func(s *session.Session) error {
+		crowded = nil
+		for _, parent := range parents {
+			names, err := s.ChildrenIfAny(ctx, parent)
+			if err != nil && !errors.Is(err, session.ErrRefused) {
+				return err
+			}
+			if bytes := session.ChildBytes(names...); bytes > session.MaxChildListBytes*8/10 {
+				crowded = append(crowded, fmt.Sprintf("the %d children of %s take %d bytes to list, and brokers refuse new ones at klamm.zookeeper.max.list.bytes, %d by default",
+					len(names), parent, bytes, session.MaxChildListBytes))
+			}
+		}
+		return nil
+	})
+	return crowded, err
 }
 
 // UncleanElections counts the leaders that this broker, as controller, has chosen

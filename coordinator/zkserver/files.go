@@ -72,7 +72,7 @@ func (c Config) zooCfg() string {
 		fmt.Sprintf("syncLimit=%d", max(5, int64(2*time.Second/tick))),
 		"maxClientCnxns=0",
 		"admin.enableServer=false",
-		"4lw.commands.whitelist=srvr,ruok,mntr,cons,dump,wchs",
+		"4lw.commands.whitelist=srvr,ruok,mntr,cons,dump,wchs,envi,dirs",
 		"autopurge.purgeInterval=1",
 	}
 	if c.Quick {

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/klamm/klamm/coordinator/ensemble"
 )
 
 // Install says how to launch ZooKeeper.
@@ -17,79 +19,90 @@ type Install struct {
 	Java      string // path of the java program
 	ClassPath string
 	Source    string // where the jars were found, for people to read
+	Version   string // empty if the jar's name does not say
 }
 
 var (
 	debianJar        = "/usr/share/java/zookeeper.jar"
 	homebrewPrefixes = []string{"/opt/homebrew", "/usr/local", "/home/linuxbrew/.linuxbrew"}
+	version          = regexp.MustCompile(`\d+\.\d+\.\d+`)
 	serverJar        = regexp.MustCompile(`^zookeeper(-[0-9].*)?\.jar$`)
 )
 
-// Find looks for ZooKeeper in ZOOKEEPER_HOME, KAFKA_HOME, a .tools/kafka-3.9/libs
-// above the working directory or the running binary, Debian's package and
-// Homebrew's, in that order. Its error holds the command that installs one.
+// Safe reports whether it is known to be a release that keeps what it has committed.
+func (i Install) Safe() bool { return ensemble.IsSafe(i.Version) }
+
+// Find takes the ZooKeeper in ZOOKEEPER_HOME, if that is set. Otherwise it looks in KAFKA_HOME,
+// a .tools above the working directory or the running binary, Debian's package and Homebrew's,
+// and takes the first that is safe, or else the first. Its error holds the command that installs one.
 func Find() (Install, error) {
-	classPath, source, err := findJars()
+	install, err := findJars()
 	if err != nil {
 		return Install{}, err
 	}
-	java, err := findJava()
-	if err != nil {
-		return Install{}, fmt.Errorf("found ZooKeeper in %s, but %w", source, err)
+	if install.Java, err = findJava(); err != nil {
+		return Install{}, fmt.Errorf("found ZooKeeper in %s, but %w", install.Source, err)
 	}
-	return Install{Java: java, ClassPath: classPath, Source: source}, nil
+	return install, nil
 }
 
-func findJars() (classPath, source string, err error) {
+func findJars() (Install, error) {
 	if home := os.Getenv("ZOOKEEPER_HOME"); home != "" {
-		if classPath := jarsIn(home, "lib", "libexec", "."); classPath != "" {
-			return classPath, "ZOOKEEPER_HOME (" + home + ")", nil
+		if install := jarsIn("ZOOKEEPER_HOME ("+home+")", home, "lib", "libexec", "."); install.ClassPath != "" {
+			return install, nil
 		}
 		// Whoever sets this wants that ZooKeeper, so do not run another.
-		return "", "", fmt.Errorf("no ZooKeeper found: ZOOKEEPER_HOME is %s, which has no lib/zookeeper-*.jar.\n"+
+		return Install{}, fmt.Errorf("no ZooKeeper found: ZOOKEEPER_HOME is %s, which has no lib/zookeeper-*.jar.\n"+
 			"Point it at an unpacked binary release, or unset it and install ZooKeeper with:\n\n  %s", home, installCommand())
 	}
-	kafkaHome := "KAFKA_HOME (not set)"
-	if home := os.Getenv("KAFKA_HOME"); home != "" {
-		if classPath := jarsIn(home, "libs"); classPath != "" {
-			return classPath, "KAFKA_HOME (" + home + ")", nil
+	found := candidates()
+	if len(found) == 0 {
+		kafkaHome := "KAFKA_HOME (not set)"
+		if home := os.Getenv("KAFKA_HOME"); home != "" {
+			kafkaHome = "KAFKA_HOME (" + home + " has none; Kafka 4 no longer ships it)"
 		}
-		kafkaHome = "KAFKA_HOME (" + home + " has none; Kafka 4 no longer ships it)"
+		return Install{}, fmt.Errorf("no ZooKeeper found in ZOOKEEPER_HOME (not set), %s, .tools or the system's packages.\n"+
+			"Install it with:\n\n  %s", kafkaHome, installCommand())
 	}
-	for _, dir := range enclosingDirs() {
-		tools := filepath.Join(dir, ".tools", "kafka-3.9")
-		if classPath := jarsIn(tools, "libs"); classPath != "" {
-			return classPath, tools, nil
-		}
-	}
-	if _, err := os.Stat(debianJar); err == nil {
-		// Its manifest names its dependencies, all but a logger.
-		return debianJar + ":/usr/share/java/slf4j-simple.jar", "Debian's zookeeper package", nil
-	}
-	for _, prefix := range homebrewPrefixes {
-		if classPath := jarsIn(filepath.Join(prefix, "opt", "zookeeper"), "libexec"); classPath != "" {
-			return classPath, "Homebrew's zookeeper package", nil
-		}
-	}
-	return "", "", fmt.Errorf("no ZooKeeper found in ZOOKEEPER_HOME (not set), %s, .tools/kafka-3.9 or the system's packages.\n"+
-		"Install it with:\n\n  %s", kafkaHome, installCommand())
+	return found[max(0, slices.IndexFunc(found, Install.Safe))], nil
 }
 
-// jarsIn returns a class path for the first of home's folders that holds
-// ZooKeeper's jar, or "".
-func jarsIn(home string, folders ...string) string {
+func candidates() (found []Install) {
+	if home := os.Getenv("KAFKA_HOME"); home != "" {
+		found = append(found, jarsIn("KAFKA_HOME ("+home+")", home, "libs"))
+	}
+	for _, dir := range enclosingDirs() {
+		for _, release := range []string{"zookeeper-3.9", "kafka-3.9"} {
+			tools := filepath.Join(dir, ".tools", release)
+			found = append(found, jarsIn(tools, tools, "libs"))
+		}
+	}
+	if jar, err := filepath.EvalSymlinks(debianJar); err == nil {
+		// Its manifest names its dependencies, all but a logger.
+		found = append(found, Install{ClassPath: debianJar + ":/usr/share/java/slf4j-simple.jar", Source: "Debian's zookeeper package", Version: versionOf(jar)})
+	}
+	for _, prefix := range homebrewPrefixes {
+		found = append(found, jarsIn("Homebrew's zookeeper package", filepath.Join(prefix, "opt", "zookeeper"), "libexec"))
+	}
+	return slices.DeleteFunc(found, func(i Install) bool { return i.ClassPath == "" })
+}
+
+// jarsIn returns the first of home's folders that holds ZooKeeper's jar, or no ClassPath.
+func jarsIn(source, home string, folders ...string) Install {
 	for _, folder := range folders {
 		dir, err := filepath.Abs(filepath.Join(home, folder))
 		if err != nil {
 			continue
 		}
 		entries, _ := os.ReadDir(dir) // unreadable is as good as absent
-		if slices.ContainsFunc(entries, func(e os.DirEntry) bool { return serverJar.MatchString(e.Name()) }) {
-			return filepath.Join(dir, "*") + ":" + filepath.Join(dir, "lib", "*")
+		if i := slices.IndexFunc(entries, func(e os.DirEntry) bool { return serverJar.MatchString(e.Name()) }); i >= 0 {
+			return Install{ClassPath: filepath.Join(dir, "*") + ":" + filepath.Join(dir, "lib", "*"), Source: source, Version: versionOf(entries[i].Name())}
 		}
 	}
-	return ""
+	return Install{}
 }
+
+func versionOf(jar string) string { return version.FindString(filepath.Base(jar)) }
 
 // enclosingDirs lists the working directory and the binary's, each with its ancestors.
 func enclosingDirs() []string {

@@ -3,7 +3,6 @@ package ensemble
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -93,8 +92,7 @@ func TestAnyEndOfABrokerWith100000AssignmentsSparesTheEnsemble(t *testing.T) {
 func TestTrimMakesAReleasedBrokerSafeToUpgrade(t *testing.T) {
 	a := startAssignments(t, harness.Released, 1, 150)
 	b := a.Brokers[0]
-	settings := filepath.Join(filepath.Dir(b.DataDir), "server.properties")
-	for _, check := range [][]string{{"preflight", settings}, {"doctor", "--timeout", "1m"}} {
+	for _, check := range [][]string{{"preflight", settingsFile(b)}, {"doctor", "--timeout", "1m"}} {
 		if out, status := klamm(t, a.Cluster, check...); status == 0 || !strings.Contains(out, "klamm zk trim") {
 			t.Errorf("%s exits %d and says:\n%s", check[0], status, out)
 		}

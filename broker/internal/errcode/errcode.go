@@ -42,6 +42,7 @@ var domain = []struct {
 	{coordinator.ErrConflict, kerr.InvalidPartitions},
 	{coordinator.ErrInvalidPath, kerr.InvalidRequest},
 	{coordinator.ErrTooLarge, kerr.InvalidRequest},
+	{coordinator.ErrListFull, kerr.PolicyViolation},
 	{coordinator.ErrUnavailable, kerr.RequestTimedOut},
 	{context.DeadlineExceeded, kerr.RequestTimedOut},
 	{context.Canceled, kerr.RequestTimedOut},

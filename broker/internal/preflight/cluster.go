@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/log"
 )
 
@@ -46,6 +47,17 @@ func (r *Report) CheckCluster(cluster coordinator.Survey, dirs []log.DirSurvey) 
 	}
 	for _, problem := range slices.Sorted(maps.Keys(topics)) {
 		r.Block(ZooKeeper, "/config/topics of %s: %s", some(topics[problem]), problem)
+	}
+}
+
+// CheckServers notes what is wrong with ZooKeeper's servers, and what they do not tell.
+func (r *Report) CheckServers(servers []ensemble.Server) {
+	faults, toCheck := ensemble.Assess(servers)
+	for _, f := range faults {
+		r.Note(ZooKeeper, "%s. %s %s", f.Problem, f.Cause, f.Cure)
+	}
+	for _, text := range toCheck {
+		r.Note(ZooKeeper, "%s", text)
 	}
 }
 

@@ -54,6 +54,7 @@ type Controller struct {
 	logger zerolog.Logger
 	store  store
 	post   *post
+	locks  locks
 	events chan event
 	stop   context.CancelFunc
 	done   chan struct{}
@@ -102,11 +103,17 @@ func (c *Controller) run(ctx context.Context, options Options) {
 	watcher := c.store.session.NewWatcher()
 	defer watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
+	options.Plan.Locked = c.locks.has
 	for planner := plan.New(options.Plan, time.Now()); ; planner = planner.Restart(time.Now()) {
 		began := time.Now()
 		err := c.follow(ctx, planner, newReader(c.store, watcher, options))
 		if ctx.Err() != nil || errors.Is(err, errDeposed) {
 			return
+		}
+		if refused, ok := errors.AsType[*refusal](err); ok {
+			if count, err := c.locks.add(ctx, c.store.session, refused); err == nil {
+				c.logger.Error().Err(refused).Int("znodes", count).Msg("ZooKeeper refuses the controller's writes; these partitions and assignments stay as they are until that is put right")
+			}
 		}
 		c.logger.Warn().Err(err).Msg("the controller is reading the cluster's state afresh")
 		if time.Since(began) > backoff.Limit {
@@ -128,6 +135,10 @@ func (c *Controller) follow(ctx context.Context, planner *plan.Planner, reader *
 	}
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
+	var lockCheck <-chan time.Time
+	if len(c.locks.causes) > 0 {
+		lockCheck = time.Tick(lockCheckInterval)
+	}
 	for {
 		if due := planner.NextTick(); due.IsZero() {
 			alarm.Stop()
@@ -142,6 +153,8 @@ func (c *Controller) follow(ctx context.Context, planner *plan.Planner, reader *
 			err = c.catchUp(ctx, planner, reader)
 		case <-alarm.C:
 			_, err = c.apply(ctx, planner, planner.Tick(time.Now()), false)
+		case <-lockCheck:
+			err = c.locks.check(ctx, c.store.session)
 		case e := <-c.events:
 			err = c.handle(ctx, planner, reader, e)
 		}

@@ -74,6 +74,18 @@ func (r *reader) children(ctx context.Context, path string) ([]string, error) {
 	return names, err
 }
 
+// getAll gives a znode that an ACL hides as one without data, which is malformed.
+func (r *reader) getAll(ctx context.Context, paths []string) ([]session.Node, error) {
+	nodes := make([]session.Node, len(paths))
+	return nodes, session.Each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+		nodes[i], err = r.session.Get(ctx, paths[i])
+		if hidden := errors.Is(err, session.ErrRefused); hidden || errors.Is(err, session.ErrNoNode) {
+			nodes[i].Exists, err = hidden, nil
+		}
+		return err
+	})
+}
+
 // brokerIDs lists the children of path that are broker ids, in order.
 func (r *reader) brokerIDs(ctx context.Context, path string) ([]int32, error) {
 	names, err := r.children(ctx, path)
@@ -119,6 +131,10 @@ func (r *reader) readBrokers(ctx context.Context, o *plan.Observation) error {
 
 func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error) {
 	node, err := r.watcher.GetExisting(ctx, znode.BrokerPath(id))
+	if errors.Is(err, session.ErrRefused) {
+		r.reportMalformed(znode.BrokerPath(id), err)
+		return nil, nil
+	}
 	if err != nil || !node.Exists {
 		return nil, err
 	}
@@ -166,6 +182,10 @@ func (r *reader) readRequests(ctx context.Context, path string) (session.Node, [
 		return session.Node{}, nil, nil
 	}
 	node, err := r.watcher.Get(ctx, path)
+	if errors.Is(err, session.ErrRefused) {
+		r.reportMalformed(path, err)
+		return session.Node{}, nil, nil
+	}
 	if err != nil || !node.Exists {
 		return session.Node{}, nil, err
 	}
@@ -217,7 +237,7 @@ func (r *reader) readLogDirEvents(ctx context.Context, o *plan.Observation) ([][
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := r.session.GetAll(ctx, paths)
+	nodes, err := r.getAll(ctx, paths)
 	if err != nil {
 		return nil, err
 	}

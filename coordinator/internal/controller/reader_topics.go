@@ -73,6 +73,10 @@ func (r *reader) staleTopics(ctx context.Context, o *plan.Observation) ([]string
 func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name string) (topicReading, error) {
 	path := znode.TopicPath(name)
 	node, err := r.watcher.GetExisting(ctx, path)
+	if errors.Is(err, session.ErrRefused) {
+		r.reportMalformed(path, err)
+		return topicReading{exists: true}, nil
+	}
 	if err != nil || !node.Exists {
 		return topicReading{}, err
 	}
@@ -83,7 +87,7 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 	}
 	t := plan.Topic{Topic: content, Name: name, Version: node.Stat.Version}
 	if t.ID == [16]byte{} {
-		if err := r.identify(ctx, planner, &t, node.Stat.Version > 0); errors.Is(err, session.ErrTooLarge) {
+		if err := r.identify(ctx, planner, &t, node.Stat.Version > 0); session.IsPermanent(err) {
 			r.reportMalformed(path, err)
 			return topicReading{exists: true}, nil
 		} else if err != nil {
@@ -121,7 +125,7 @@ func (r *reader) readStates(ctx context.Context, topic string, from, to int) (ma
 	for index := from; index < to; index++ {
 		paths = append(paths, znode.StatePath(topic, int32(index)))
 	}
-	nodes, err := r.session.GetAll(ctx, paths)
+	nodes, err := r.getAll(ctx, paths)
 	if err != nil {
 		return nil, err
 	}

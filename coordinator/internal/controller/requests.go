@@ -2,6 +2,8 @@ package controller
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -74,19 +76,28 @@ func (c *Controller) allocate(ctx context.Context, p *plan.Planner, request *kms
 		response.ErrorCode = kerr.StaleBrokerEpoch.Code
 		return response, nil
 	}
+	start, err := c.claimProducerIDs(ctx, request.BrokerID)
+	if errors.Is(err, errMalformed) || session.IsPermanent(err) {
+		c.logger.Error().Str("path", znode.ProducerIDBlockPath).Err(err).Msg("cannot hand out producer ids")
+		response.ErrorCode = kerr.UnknownServerError.Code
+		return response, nil
+	}
+	response.ProducerIDStart, response.ProducerIDLen = start, znode.ProducerIDBlockSize
+	return response, err
+}
+
+var errMalformed = errors.New("the znode is malformed")
+
+func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (start int64, err error) {
 	node, err := c.store.session.Get(ctx, znode.ProducerIDBlockPath)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	start, record, malformed := znode.NextProducerIDBlock(node.Data, request.BrokerID)
-	if malformed != nil {
-		c.store.reportMalformed(znode.ProducerIDBlockPath, malformed)
-		response.ErrorCode = kerr.UnknownServerError.Code
-	} else {
-		response.ProducerIDStart, response.ProducerIDLen = start, znode.ProducerIDBlockSize
-		err = c.store.commit(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
+	start, record, err := znode.NextProducerIDBlock(node.Data, broker)
+	if err != nil {
+		return 0, fmt.Errorf("%w: %w", errMalformed, err)
 	}
-	return response, err
+	return start, c.store.commit(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
 }
 
 type handler[Response any] func(context.Context, *plan.Planner, time.Time) (*Response, plan.Effects, error)

@@ -19,13 +19,33 @@ type store struct {
 	logger  zerolog.Logger
 }
 
-// commit applies groups in order. Each group is atomic and fenced.
+// commit applies groups in order. Each group is atomic and fenced. If ZooKeeper will never
+// take one, it is left out if it only tidies up, and otherwise the error is a *refusal.
 func (s store) commit(ctx context.Context, groups [][]session.Op) error {
-	err := s.session.Batch(ctx, []session.Op{s.fence}, groups)
-	if failed, ok := errors.AsType[*session.OpError](err); ok && failed.Index == 0 && session.IsConflict(err) {
-		return errDeposed
+	for len(groups) > 0 {
+		n := s.session.Fit(groups)
+		_, err := s.session.Multi(ctx, slices.Concat([]session.Op{s.fence}, slices.Concat(groups[:n]...))...)
+		failed, blamed := errors.AsType[*session.OpError](err)
+		switch {
+		case err == nil:
+			groups = groups[n:]
+			continue
+		case blamed && failed.Index == 0 && session.IsConflict(err):
+			return errDeposed
+		case blamed && failed.Index == 0, !isPermanent(err):
+			return err
+		}
+		culprit := 0 // only a group that is alone makes a multi too large
+		if blamed {
+			culprit = groupOf(groups, failed.Index-1)
+		}
+		if !onlyTidies(groups[culprit]) {
+			return &refusal{cause: err, groups: groups[culprit:]}
+		}
+		s.logger.Error().Err(err).Msg("ZooKeeper refuses to let the controller clear a znode away; it stays until that is put right and a controller is elected")
+		groups = withoutSubtree(groups, culprit)
 	}
-	return err
+	return nil
 }
 
 // prepare makes sure that what is read next is current, and that this is still the controller.
@@ -175,7 +195,10 @@ func (s store) removal(ctx context.Context, roots ...string) ([][]session.Op, er
 	var last []session.Op
 	for _, root := range roots {
 		tree, err := s.session.Tree(ctx, root)
-		if err != nil {
+		if errors.Is(err, session.ErrRefused) {
+			s.reportMalformed(root, err)
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
 		for _, path := range tree {

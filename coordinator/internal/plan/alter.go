@@ -67,6 +67,8 @@ func (p *Planner) alter(r *partition, request *kmsg.AlterPartitionRequest, propo
 	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(without(next.ISR, r.Replicas)) > 0,
 		next.Recovering && (len(next.ISR) > 1 || !state.Recovering):
 		refusal = kerr.InvalidRequest
+	case p.locked(r.topic, r.index):
+		refusal = kerr.UnknownServerError
 	case !p.mayJoin(r, without(next.ISR, state.ISR), proposal.NewEpochISR):
 		refusal = kerr.IneligibleReplica
 		if request.Version < 2 {

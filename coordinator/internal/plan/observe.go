@@ -131,11 +131,13 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 	for i, assignment := range seen.Partitions {
 		if r := t.partition(int32(i)); r != nil {
 			if !r.Equal(assignment) && !t.deleting {
-				r.Assignment, r.doomed, changed[r] = assignment, without(r.doomed, assignment.Replicas), true
+				r.setAssignment(assignment)
+				r.doomed, changed[r] = without(r.doomed, assignment.Replicas), true
 			}
 			continue
 		}
-		r := &partition{Assignment: assignment, topic: t, index: int32(i)}
+		r := &partition{topic: t, index: int32(i)}
+		r.setAssignment(assignment)
 		state, exists := seen.States[r.index]
 		if r.unreadable = exists && state == nil; state != nil {
 			r.state, r.started = *state, true

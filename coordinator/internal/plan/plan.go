@@ -26,7 +26,10 @@ type Config struct {
 	// Listener is the one that brokers reach each other on.
 	Listener        string
 	UncleanElection func(topic string) bool
-	DeleteTopics    bool
+	// Locked, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
+	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
+	Locked       func(topic string, partition int32) bool
+	DeleteTopics bool
 	// RebalanceInterval is zero if leadership is not to be rebalanced automatically.
 	RebalanceInterval time.Duration
 	ImbalancePercent  int

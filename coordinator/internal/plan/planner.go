@@ -40,7 +40,9 @@ type topic struct {
 	id         [16]byte
 	version    int32
 	partitions []*partition
-	deleting   bool
+	// bytes is what the assignments take in its znode.
+	bytes    int
+	deleting bool
 	// dropped is what ZooKeeper holds of the doomed replicas that are no longer assigned.
 	dropped  znode.Drops
 	inReview bool
@@ -184,6 +186,10 @@ func (t *topic) partition(index int32) *partition {
 // online reports whether a replica can be reached and has its disk.
 func (p *Planner) online(r *partition, id int32) bool {
 	return p.brokers[id] != nil && slices.Contains(r.Replicas, id) && !slices.Contains(r.failed, id)
+}
+
+func (p *Planner) locked(t *topic, index int32) bool {
+	return p.config.Locked != nil && p.config.Locked(t.name, index)
 }
 
 func (p *Planner) isStopping(id int32) bool {

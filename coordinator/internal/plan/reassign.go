@@ -65,6 +65,8 @@ func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refus
 		return kerr.UnknownTopicOrPartition, "the partition does not exist or is being deleted"
 	case r.unreadable:
 		return kerr.UnknownServerError, znode.StatePath(r.topic.name, r.index) + " cannot be read"
+	case p.locked(r.topic, r.index), p.locked(r.topic, znode.WholeTopic):
+		return kerr.UnknownServerError, "ZooKeeper refuses the controller's writes to " + znode.TopicPath(r.topic.name) + " or below it"
 	case target == nil:
 		target = r.origin()
 	}
@@ -75,11 +77,22 @@ func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refus
 	if onlyToLive && len(absent) > 0 {
 		return kerr.InvalidReplicaAssignment, fmt.Sprintf("broker %d is not alive", absent[0])
 	}
-	if !slices.Equal(target, r.target()) {
-		p.assign(r, p.route(r, slices.Clone(target)))
-		p.reconcile(r, cause{fence: true})
+	if slices.Equal(target, r.target()) {
+		return nil, ""
 	}
+	next := p.route(r, slices.Clone(target))
+	if growth := next.EncodedBytes(r.index) - r.EncodedBytes(r.index); growth > 0 && r.topic.bytes+growth > znode.MaxTopicBytes {
+		return kerr.PolicyViolation, fmt.Sprintf("%s would pass the %d bytes that a znode can hold; ask again once the topic's other moves have finished",
+			znode.TopicPath(r.topic.name), znode.MaxTopicBytes)
+	}
+	p.assign(r, next)
+	p.reconcile(r, cause{fence: true})
 	return nil, ""
+}
+
+func (r *partition) setAssignment(a znode.Assignment) {
+	r.topic.bytes += a.EncodedBytes(r.index) - r.EncodedBytes(r.index)
+	r.Assignment = a
 }
 
 // route is the assignment that holds both the old replicas and the new.
@@ -98,7 +111,7 @@ func (p *Planner) route(r *partition, target []int32) znode.Assignment {
 
 // completeReassignment drops the old replicas once all the new ones are in sync, and reports whether it did.
 func (p *Planner) completeReassignment(r *partition, inSync []int32) bool {
-	if !r.Reassigning() || len(without(r.target(), inSync)) > 0 {
+	if !r.Reassigning() || len(without(r.target(), inSync)) > 0 || p.locked(r.topic, znode.WholeTopic) {
 		return false
 	}
 	p.assign(r, znode.Assignment{Replicas: r.target()})
@@ -110,7 +123,8 @@ func (p *Planner) assign(r *partition, next znode.Assignment) {
 	news := p.note(r)
 	news.added = union(news.added, without(next.Replicas, r.Replicas))
 	news.stopped = without(news.stopped, next.Replicas)
-	r.Assignment, r.doomed, r.failed = next, without(r.doomed, next.Replicas), without(r.failed, dropped)
+	r.setAssignment(next)
+	r.doomed, r.failed = without(r.doomed, next.Replicas), without(r.failed, dropped)
 	if r.started {
 		p.doom(r, dropped)
 		for _, broker := range dropped {

@@ -18,7 +18,7 @@ type cause struct {
 
 // reconcile gives a partition the leader and ISR that its assignment and the live brokers call for.
 func (p *Planner) reconcile(r *partition, why cause) {
-	if r.unreadable || r.topic.deleting {
+	if r.unreadable || r.topic.deleting || p.locked(r.topic, r.index) {
 		return
 	}
 	if !r.started {
@@ -113,7 +113,7 @@ func (p *Planner) record(r *partition, next znode.State) {
 // electPreferred hands leadership to the first replica if it is in sync, and reports whether that one now leads.
 func (p *Planner) electPreferred(r *partition) bool {
 	preferred := r.Replicas[0]
-	if r.state.Leader != preferred && slices.Contains(p.eligible(r, r.state.ISR), preferred) {
+	if r.state.Leader != preferred && slices.Contains(p.eligible(r, r.state.ISR), preferred) && !p.locked(r.topic, r.index) {
 		next := r.state
 		next.Leader = preferred
 		p.appoint(r, next)

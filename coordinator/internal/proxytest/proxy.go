@@ -1,10 +1,14 @@
 // Package proxytest puts a loopback TCP proxy between a client and a test's own
-// ZooKeeper, to cut the connection or lose a reply. A Proxy is safe for concurrent use.
+// ZooKeeper, to cut the connection, lose a reply or refuse a request. A Proxy is safe for concurrent use.
 package proxytest
 
 import (
+	"bufio"
 	"bytes"
+	"encoding/binary"
+	"io"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -23,6 +27,8 @@ type Proxy struct {
 	frozen  bool
 	trigger []byte
 	sent    int
+	// throttled is the opcode of the requests to refuse, or 0.
+	throttled uint32
 }
 
 // Start listens on a free port.
@@ -89,6 +95,13 @@ func (p *Proxy) LoseReplyTo(text string) {
 	p.trigger = []byte(text)
 }
 
+// ThrottleSetWatches answers every SetWatches with THROTTLEDOP, as an overloaded server does, and does not deliver it.
+func (p *Proxy) ThrottleSetWatches() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.throttled = 101
+}
+
 // Armed reports whether LoseReplyTo is still waiting for its request.
 func (p *Proxy) Armed() bool {
 	p.mu.Lock()
@@ -124,27 +137,34 @@ func (p *Proxy) connect(client net.Conn) {
 	}
 	p.conns = append(p.conns, client, server)
 	doomed := false
-	go p.pump(client, server, func(chunk []byte) bool {
-		p.sent += len(chunk)
-		if p.trigger != nil && bytes.Contains(chunk, p.trigger) {
+	go p.pump(client, server, func(packet []byte) ([]byte, bool) {
+		p.sent += len(packet)
+		if p.trigger != nil && bytes.Contains(packet, p.trigger) {
 			p.trigger, doomed = nil, true
 		}
-		return true
+		if p.throttled != 0 && len(packet) >= 12 && binary.BigEndian.Uint32(packet[8:]) == p.throttled {
+			const throttledOp = 0xffffff81 // -127
+			// Length, xid, zxid, error.
+			_, err := client.Write(binary.BigEndian.AppendUint32(slices.Concat([]byte{0, 0, 0, 16}, packet[4:8], make([]byte, 8)), throttledOp))
+			return nil, err == nil
+		}
+		return packet, true
 	})
-	go p.pump(server, client, func([]byte) bool { return !doomed })
+	go p.pump(server, client, func(packet []byte) ([]byte, bool) { return packet, !doomed })
 }
 
-// pump calls pass with the mutex held, and closes both ends if it says no.
-func (p *Proxy) pump(from, to net.Conn, pass func([]byte) bool) {
-	buffer := make([]byte, 64<<10)
-	for {
-		n, err := from.Read(buffer)
+// pump forwards what pass makes of each packet. It calls pass with the mutex held, and closes both ends if it says no.
+func (p *Proxy) pump(from, to net.Conn, pass func([]byte) ([]byte, bool)) {
+	for in := bufio.NewReader(from); ; {
+		packet, err := readPacket(in)
 		p.mu.Lock()
-		frozen := p.frozen
-		ok := err == nil && (frozen || pass(buffer[:n]))
+		frozen, ok := p.frozen, err == nil
+		if ok && !frozen {
+			packet, ok = pass(packet)
+		}
 		p.mu.Unlock()
 		if ok && !frozen {
-			_, err = to.Write(buffer[:n])
+			_, err = to.Write(packet)
 		}
 		if !ok || err != nil {
 			from.Close()
@@ -154,4 +174,15 @@ func (p *Proxy) pump(from, to net.Conn, pass func([]byte) bool) {
 			return
 		}
 	}
+}
+
+// readPacket returns a packet with its length.
+func readPacket(in *bufio.Reader) ([]byte, error) {
+	length, err := in.Peek(4)
+	if err != nil {
+		return nil, err
+	}
+	packet := make([]byte, 4+binary.BigEndian.Uint32(length))
+	_, err = io.ReadFull(in, packet)
+	return packet, err
 }

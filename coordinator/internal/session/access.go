@@ -32,15 +32,14 @@ func (s *Session) Guardians(ctx context.Context, path string) ([]string, error) 
 	})
 }
 
-// MayCreate reports whether this session may create a znode. It creates nothing:
-// the multi that it tries always fails, and tells by where.
+// MayCreate reports whether this session may create a znode. It creates nothing.
 func (s *Session) MayCreate(ctx context.Context, path string) (bool, error) {
-	_, err := s.Multi(ctx, Create(path, nil), Check(path, 1))
-	if IsConflict(err) {
+	switch err := s.Try(ctx, Create(path, nil)); {
+	case err == nil, IsConflict(err):
 		return true, nil
-	}
-	if errors.Is(err, ErrRefused) {
+	case errors.Is(err, ErrRefused):
 		return false, nil
+	default:
+		return false, err
 	}
-	return false, err
 }

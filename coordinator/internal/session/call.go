@@ -36,8 +36,10 @@ func callUntrusted[T any](ctx context.Context, s *Session, do func() (T, error))
 		return zero, s.gaveUp(ctx)
 	}
 	done := make(chan outcome, 1)
+	s.monitor.sent()
 	go func() {
 		value, err := do()
+		s.monitor.returned(!unanswered(err))
 		<-s.slots
 		done <- outcome{value, err}
 	}()

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 	"fmt"
+	"net"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -49,9 +50,17 @@ func translate(err error) error {
 		return fmt.Errorf("%w: %w; the znode's ACL does not admit this identity, so check the ZooKeeper user, password or certificate", ErrRefused, err)
 	case errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals):
 		return fmt.Errorf("%w: %w", ErrRefused, err)
+	case err.Error() == "unknown error: -125": // the library has no name for QUOTAEXCEEDED
+		return fmt.Errorf("%w: a hard quota is used up", ErrRefused)
 	default:
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
+}
+
+// unanswered reports whether the library's error comes from the connection, not from a server.
+func unanswered(err error) bool {
+	_, broken := errors.AsType[net.Error](err)
+	return broken || errors.Is(err, zk.ErrConnectionClosed) || errors.Is(err, zk.ErrNoServer) || errors.Is(err, zk.ErrClosing) || errors.Is(err, zk.ErrSessionExpired)
 }
 
 func at(path string, err error) error {
@@ -64,4 +73,9 @@ func at(path string, err error) error {
 // IsConflict reports whether a write failed because someone else wrote first.
 func IsConflict(err error) bool {
 	return errors.Is(err, ErrBadVersion) || errors.Is(err, ErrNodeExists) || errors.Is(err, ErrNoNode) || errors.Is(err, ErrNotEmpty)
+}
+
+// IsPermanent reports whether a request will fail however often it is sent, until an operator steps in.
+func IsPermanent(err error) bool {
+	return errors.Is(err, ErrRefused) || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrInvalidPath)
 }

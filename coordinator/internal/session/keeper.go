@@ -27,6 +27,8 @@ type Config struct {
 	ConnectionTimeout time.Duration
 	Security          Security
 	Logger            zerolog.Logger
+	// MaxChildListBytes, if not zero, replaces the constant of that name.
+	MaxChildListBytes int
 	// LeaveChroot keeps Open from creating a chroot that is missing.
 	LeaveChroot bool
 }
@@ -38,6 +40,7 @@ type Keeper struct {
 	chroot  string
 	stop    context.CancelFunc
 	stopped chan struct{}
+	monitor *outageMonitor
 
 	mu       sync.Mutex
 	current  *Session
@@ -57,12 +60,12 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Keeper{config: config, hosts: hosts, chroot: chroot, stopped: make(chan struct{}), replaced: make(chan struct{})}
-	first, err := dial(hosts, chroot, config)
+	k := &Keeper{config: config, hosts: hosts, chroot: chroot, monitor: newOutageMonitor(), stopped: make(chan struct{}), replaced: make(chan struct{})}
+	first, err := dial(hosts, chroot, config, k.monitor)
 	if err != nil {
 		return nil, err
 	}
-	close(first.trusted)
+	first.trust()
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectionTimeout)
 	defer cancel()
 	if err := first.AwaitConnected(ctx); err != nil {
@@ -104,7 +107,7 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 
 // OpenExtra opens one more session, which is not renewed when it ends. The caller must Close it.
 func (k *Keeper) OpenExtra(ctx context.Context) (*Session, error) {
-	s, err := dial(k.hosts, k.chroot, k.config)
+	s, err := dial(k.hosts, k.chroot, k.config, newOutageMonitor())
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +152,8 @@ func (k *Keeper) renew(life context.Context, s *Session) {
 		}
 		k.config.Logger.Warn().Err(context.Cause(s.life)).Msg("ZooKeeper session ended; opening a new one")
 		s.Close()
-		next, err := dial(k.hosts, k.chroot, k.config)
+		k.monitor.setOffline(true)
+		next, err := dial(k.hosts, k.chroot, k.config, k.monitor)
 		if err != nil {
 			k.config.Logger.Error().Err(err).Msg("cannot open a ZooKeeper session")
 			return
@@ -187,5 +191,5 @@ func (s *Session) verify(ctx context.Context, pinned pin) {
 			return
 		}
 	}
-	close(s.trusted)
+	s.trust()
 }

@@ -76,6 +76,34 @@ func (s *Session) Children(ctx context.Context, path string) ([]string, error) {
 	return s.children(ctx, path, false)
 }
 
+// ChildrenIfAny is Children for a znode that need not exist.
+func (s *Session) ChildrenIfAny(ctx context.Context, path string) ([]string, error) {
+	names, err := s.Children(ctx, path)
+	if errors.Is(err, ErrNoNode) {
+		return nil, nil
+	}
+	return names, err
+}
+
+// GetChildren reads the children of a znode that need not exist, by path.
+func (s *Session) GetChildren(ctx context.Context, parent string) (map[string]Node, error) {
+	paths, err := s.ChildrenIfAny(ctx, parent)
+	if err != nil {
+		return nil, err
+	}
+	for i, name := range paths {
+		paths[i] = parent + "/" + name
+	}
+	nodes, err := s.GetAll(ctx, paths)
+	found := make(map[string]Node, len(nodes))
+	for i, node := range nodes {
+		if node.Exists {
+			found[paths[i]] = node
+		}
+	}
+	return found, err
+}
+
 func (s *Session) children(ctx context.Context, path string, watch bool) ([]string, error) {
 	if err := s.anchor(ctx, watch); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,22 +18,26 @@ import (
 const maxCalls = 512
 
 var (
-	errExpired = errors.New("the server expired the session")
-	errSilent  = errors.New("no server was reachable for a whole session timeout")
-	errClosed  = errors.New("the session was closed")
+	errExpired   = errors.New("the server expired the session")
+	errSilent    = errors.New("no server was reachable for a whole session timeout")
+	errNoWatches = errors.New("servers keep refusing to restore the session's watches")
+	errClosed    = errors.New("the session was closed")
 )
 
 // Session is one ZooKeeper session. Paths are relative to the chroot. Every
 // call gives up with ErrUnavailable when its context or the session ends, or
 // after one session timeout.
 type Session struct {
-	conn     *zk.Conn
-	chroot   string
-	security Security
-	logger   zerolog.Logger
-	life     context.Context
-	end      context.CancelCauseFunc
-	slots    chan struct{}
+	conn         *zk.Conn
+	chroot       string
+	security     Security
+	logger       zerolog.Logger
+	life         context.Context
+	end          context.CancelCauseFunc
+	slots        chan struct{}
+	rotation     *rotation
+	monitor      *outageMonitor
+	maxListBytes int
 	// trusted is closed once the server is known to hold this cluster.
 	trusted chan struct{}
 	// anchored is set once the session holds a watch that never fires.
@@ -47,6 +52,11 @@ type Session struct {
 	connected chan struct{} // closed while online
 	silence   *time.Timer   // runs while an established session is offline
 	watchers  map[*Watcher]struct{}
+	// refusals counts the times that a server would not restore the watches.
+	refusals int
+	// listSizes and reserved are by parent.
+	listSizes map[string]listSize
+	reserved  map[string]int
 }
 
 type libraryLogger struct{ zerolog.Logger }
@@ -55,17 +65,19 @@ func (l *libraryLogger) Printf(format string, args ...any) {
 	l.Debug().Msgf("ZooKeeper client: "+format, args...)
 }
 
-func dial(hosts []string, chroot string, config Config) (*Session, error) {
+func dial(hosts []string, chroot string, config Config, monitor *outageMonitor) (*Session, error) {
 	s := &Session{
 		chroot: chroot, security: config.Security, logger: config.Logger, timeout: config.SessionTimeout,
 		slots: make(chan struct{}, maxCalls), trusted: make(chan struct{}),
 		connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
+		monitor: monitor, maxListBytes: cmp.Or(config.MaxChildListBytes, MaxChildListBytes), listSizes: map[string]listSize{}, reserved: map[string]int{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
+	s.rotation = &rotation{life: s.life}
 	s.mu.Lock() // events read s.conn
 	defer s.mu.Unlock()
 	conn, _, err := zk.Connect(hosts, config.SessionTimeout,
-		zk.WithHostProvider(&rotation{life: s.life}), zk.WithDialer(s.dialServer), zk.WithEventCallback(s.onEvent),
+		zk.WithHostProvider(s.rotation), zk.WithDialer(s.dialServer), zk.WithEventCallback(s.onEvent),
 		zk.WithLogger(&libraryLogger{config.Logger}), zk.WithLogInfo(false))
 	if err != nil {
 		s.end(err)
@@ -144,6 +156,7 @@ func (s *Session) onEvent(event zk.Event) {
 	case event.State == zk.StateDisconnected && s.online:
 		s.online, s.connected = false, make(chan struct{})
 		if s.life.Err() == nil {
+			s.monitor.setOffline(true)
 			s.logger.Warn().Str("server", event.Server).Msg("lost the connection to ZooKeeper")
 			// A server reports expiry only once it is reachable again, and never if it lost its data.
 			s.silence = time.AfterFunc(s.timeout, func() { s.end(errSilent) })
@@ -153,10 +166,11 @@ func (s *Session) onEvent(event zk.Event) {
 
 func (s *Session) wentOnline(server string) {
 	s.link.established.Store(true)
-	s.timeout = s.link.grantedTimeout()
+	s.timeout = s.link.granted
 	s.id = s.conn.SessionID()
 	s.online, s.dialErr = true, nil
 	close(s.connected)
+	s.reportOnline()
 	s.logger.Info().Str("server", server).Str("timeout", s.timeout.String()).Msg("connected to ZooKeeper")
 	if s.silence == nil {
 		return
@@ -164,6 +178,24 @@ func (s *Session) wentOnline(server string) {
 	s.silence.Stop()
 	for w := range s.watchers {
 		w.reconnected()
+	}
+}
+
+// trust lets calls through, once the server is known to hold this cluster.
+func (s *Session) trust() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.trusted)
+	s.reportOnline()
+}
+
+func (s *Session) reportOnline() {
+	select {
+	case <-s.trusted:
+		if s.online && s.life.Err() == nil {
+			s.monitor.setOffline(false)
+		}
+	default:
 	}
 }
 

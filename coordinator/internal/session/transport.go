@@ -1,8 +1,8 @@
 package session
 
 import (
+	"bufio"
 	"context"
-	"encoding/binary"
 	"errors"
 	"net"
 	"sync"
@@ -11,57 +11,39 @@ import (
 )
 
 const (
-	firstBackoff = 10 * time.Millisecond
-	lastBackoff  = 250 * time.Millisecond
 	opSetWatches = 101
+	// requestHeadBytes is a request's length, xid and opcode.
+	requestHeadBytes = 12
+	// replyHeadBytes is a reply's length, xid, zxid and error.
+	replyHeadBytes = 20
+	// replyBufferBytes takes the reply to a multi of some hundred sets in one read.
+	replyBufferBytes = 64 << 10
 )
 
-// rotation hands the library host names unresolved, so that each dial looks
-// them up again, and replaces its one-second pause with a short backoff. Only
-// the library's connection loop calls it.
-type rotation struct {
-	life     context.Context
-	hosts    []string
-	next     int
-	failures int
-}
-
-func (r *rotation) Init(hosts []string) error { r.hosts = hosts; return nil }
-func (r *rotation) Len() int                  { return len(r.hosts) }
-func (r *rotation) Connected()                { r.failures = 0 }
-
-// Next reports retryStart only once the session has ended, because that is the
-// one branch on which the library notices Close.
-func (r *rotation) Next() (host string, retryStart bool) {
-	if rounds := r.failures / len(r.hosts); rounds > 0 && r.failures%len(r.hosts) == 0 {
-		select {
-		case <-time.After(min(firstBackoff<<min(rounds-1, 8), lastBackoff)):
-		case <-r.life.Done():
-		}
-	}
-	r.failures++
-	r.next = (r.next + 1) % len(r.hosts)
-	return r.hosts[r.next], r.life.Err() != nil
-}
-
-// link is one TCP connection. It bounds the handshake, which the library would
-// wait minutes for, and notes the session timeout that the server granted,
-// which the library keeps to itself.
+// link is one TCP connection. It changes no byte. It bounds the handshake, which the
+// library would wait minutes for, and notes two things that the library keeps to itself:
+// the session timeout that the server granted, and a refusal to restore watches.
 type link struct {
 	net.Conn
 	established atomic.Bool
-	// greeting is the start of the first reply: length, protocol version, timeout.
-	greeting [12]byte
-	filled   int
 	// readable is closed once the library has asked for its watches back. A reply
 	// that came earlier would race with that request's zxid, and could make the
 	// server skip a notification.
 	readable chan struct{}
 	release  func()
+	// restoring is the xid of the last SetWatches, or 0. The library sends one at a time.
+	restoring      atomic.Uint32
+	watchesRefused func()
+
+	// These belong to the reader.
+	in *bufio.Reader
+	// unread is what is left of the present packet.
+	unread  int
+	granted time.Duration
 }
 
-func newLink(conn net.Conn, hasWatches bool) *link {
-	l := &link{Conn: conn, readable: make(chan struct{})}
+func newLink(conn net.Conn, hasWatches bool, watchesRefused func()) *link {
+	l := &link{Conn: conn, in: bufio.NewReaderSize(conn, replyBufferBytes), readable: make(chan struct{}), watchesRefused: watchesRefused}
 	l.release = sync.OnceFunc(func() { close(l.readable) })
 	if !hasWatches {
 		l.release()
@@ -69,9 +51,10 @@ func newLink(conn net.Conn, hasWatches bool) *link {
 	return l
 }
 
-// Write is given one whole packet at a time: length, xid, opcode, body.
+// Write is given one whole packet at a time.
 func (l *link) Write(p []byte) (int, error) {
-	if l.established.Load() && len(p) >= 12 && binary.BigEndian.Uint32(p[8:]) == opSetWatches {
+	if l.established.Load() && len(p) >= requestHeadBytes && big.Uint32(p[8:]) == opSetWatches {
+		l.restoring.Store(big.Uint32(p[4:]))
 		l.release()
 	}
 	return l.Conn.Write(p)
@@ -83,12 +66,33 @@ func (l *link) Close() error {
 }
 
 func (l *link) Read(p []byte) (int, error) {
-	if l.established.Load() {
+	if l.unread == 0 {
+		if err := l.beginPacket(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := l.in.Read(p[:min(len(p), l.unread)])
+	l.unread -= n
+	return n, err
+}
+
+func (l *link) beginPacket() error {
+	established := l.established.Load()
+	if established {
 		<-l.readable
 	}
-	n, err := l.Conn.Read(p)
-	l.filled += copy(l.greeting[l.filled:], p[:n])
-	return n, err
+	head, err := l.in.Peek(replyHeadBytes)
+	if err != nil {
+		return err
+	}
+	l.unread = 4 + int(big.Uint32(head))
+	switch xid, code := big.Uint32(head[4:]), big.Uint32(head[16:]); {
+	case !established: // the greeting: length, protocol version, timeout
+		l.granted = time.Duration(big.Uint32(head[8:])) * time.Millisecond
+	case xid != 0 && xid == l.restoring.Load() && code != 0:
+		l.watchesRefused()
+	}
+	return nil
 }
 
 func (l *link) SetReadDeadline(t time.Time) error {
@@ -98,20 +102,14 @@ func (l *link) SetReadDeadline(t time.Time) error {
 	return l.Conn.SetReadDeadline(t)
 }
 
-func (l *link) grantedTimeout() time.Duration {
-	return time.Duration(binary.BigEndian.Uint32(l.greeting[8:])) * time.Millisecond
-}
-
 // dialServer refuses once the session has ended: otherwise the library would
 // open a new session and run the old one's queued calls in it.
-func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn, error) {
+func (s *Session) dialServer(_, address string, _ time.Duration) (net.Conn, error) {
 	if s.life.Err() != nil {
 		return nil, context.Cause(s.life)
 	}
-	s.mu.Lock()
-	patience := max(s.timeout/6, time.Second)
-	s.mu.Unlock()
-	conn, err := (&net.Dialer{Timeout: patience}).DialContext(s.life, network, address)
+	patience := max(s.Timeout()/6, time.Second)
+	conn, err := s.rotation.dial(address, patience)
 	if err == nil {
 		conn, err = s.secure(conn, address, time.Now().Add(2*patience))
 	}
@@ -129,6 +127,6 @@ func (s *Session) dialServer(network, address string, _ time.Duration) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	s.link = newLink(newBulkConn(conn), s.anchored.Load())
+	s.link = newLink(conn, s.anchored.Load(), s.watchesRefused)
 	return s.link, nil
 }

@@ -162,6 +162,26 @@ func (w *Watcher) reconnected() {
 	}
 }
 
+// maxRefusals bounds what the library leaks, since every watch is set anew after each.
+const maxRefusals = 16
+
+// watchesRefused follows a server's refusal to restore watches after a reconnect, as with
+// THROTTLEDOP. The library only logs that. Each owner reads again, and so sets its watches itself.
+func (s *Session) watchesRefused() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.logger.Warn().Msg("ZooKeeper refused to restore this session's watches; setting each again")
+	if s.refusals++; s.refusals > maxRefusals {
+		s.end(errNoWatches)
+	}
+	for w := range s.watchers {
+		for watch := range w.armed {
+			delete(w.armed, watch)
+			w.markStale(watch)
+		}
+	}
+}
+
 func (w *Watcher) markStale(watch Watch) {
 	w.stale[watch] = true
 	select {

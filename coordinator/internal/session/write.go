@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -75,6 +76,9 @@ func Check(path string, version int32) Op { return Op{Path: path, kind: opCheck,
 
 // Creates reports whether op makes a znode.
 func (op Op) Creates() bool { return op.kind == opCreate }
+
+// Deletes reports whether op removes a znode.
+func (op Op) Deletes() bool { return op.kind == opDelete }
 
 // Data is what op writes.
 func (op Op) Data() []byte { return op.data }
@@ -212,21 +216,36 @@ func (s *Session) EnsurePaths(ctx context.Context, paths ...string) error {
 // group is never split. After an error, earlier multis stay applied.
 func (s *Session) Batch(ctx context.Context, guard []Op, groups [][]Op) error {
 	for len(groups) > 0 {
-		ops, size := append([]Op(nil), guard...), 0
-		for first := true; len(groups) > 0; first = false {
-			for _, op := range groups[0] {
-				size += s.Size(op)
-			}
-			if size > BatchBytes && !first {
-				break
-			}
-			ops, groups = append(ops, groups[0]...), groups[1:]
-		}
-		if _, err := s.Multi(ctx, ops...); err != nil {
+		n := s.Fit(groups)
+		if _, err := s.Multi(ctx, append(slices.Clone(guard), slices.Concat(groups[:n]...)...)...); err != nil {
 			return err
 		}
+		groups = groups[n:]
 	}
 	return nil
+}
+
+// Fit returns how many of the first groups go into one multi, which is at least one.
+func (s *Session) Fit(groups [][]Op) int {
+	size := 0
+	for n, group := range groups {
+		for _, op := range group {
+			size += s.Size(op)
+		}
+		if size > BatchBytes && n > 0 {
+			return n
+		}
+	}
+	return len(groups)
+}
+
+// Try returns the error that ops would fail with, or nil. It changes nothing: its multi ends in a check that cannot hold.
+func (s *Session) Try(ctx context.Context, ops ...Op) error {
+	_, err := s.Multi(ctx, append(slices.Clone(ops), Check("/klamm-never-created", 0))...)
+	if failed, ok := errors.AsType[*OpError](err); ok && failed.Index == len(ops) {
+		return nil
+	}
+	return err
 }
 
 // Tree lists a znode and all below it, children before their parents, which is

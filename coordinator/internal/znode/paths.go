@@ -28,6 +28,7 @@ const (
 	ConfigsPath           = "/config"
 	ConfigChangesPath     = "/config/changes"
 	ConfigChangePrefix    = ConfigChangesPath + "/config_change_"
+	ConsumersPath         = "/consumers"
 	MigrationPath         = "/migration"
 	// LossesPath has a child for each broker that came back with less than it may once have held.
 	LossesPath = "/klamm/lost_writes"
@@ -40,7 +41,7 @@ const (
 // BasePaths are the znodes that every broker creates at start.
 func BasePaths() []string {
 	return []string{
-		"/consumers", "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
+		ConsumersPath, "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
 		"/config/topics", "/config/clients", "/config/users", "/config/brokers", "/config/ips",
 		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, WitnessesPath, IncarnationsPath,
 	}
@@ -84,6 +85,22 @@ func PartitionPath(topic string, partition int32) string {
 // StatePath holds a partition's leader and ISR.
 func StatePath(topic string, partition int32) string {
 	return PartitionPath(topic, partition) + "/state"
+}
+
+// WholeTopic stands for a topic's own znode where a partition is expected.
+const WholeTopic int32 = -1
+
+// ParseTopicPath reads a StatePath, or a TopicPath as WholeTopic.
+func ParseTopicPath(path string) (topic string, partition int32, ok bool) {
+	rest, below := strings.CutPrefix(path, TopicsPath+"/")
+	switch parts := strings.Split(rest, "/"); {
+	case below && len(parts) == 1:
+		return rest, WholeTopic, true
+	case below && len(parts) == 4 && parts[1] == "partitions" && parts[3] == "state":
+		partition, ok = ParseID(parts[2])
+		return parts[0], partition, ok
+	}
+	return "", 0, false
 }
 
 // DeletionPath asks for a topic's deletion.

@@ -24,6 +24,22 @@ func (a Assignment) Equal(b Assignment) bool {
 	return slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Adding, b.Adding) && slices.Equal(a.Removing, b.Removing)
 }
 
+// MaxTopicBytes is how large a topic's znode may grow, and leaves its path room in a request of 1 MB.
+const MaxTopicBytes = 995_000
+
+// EncodedBytes is the most that a partition's assignment adds to its topic's znode.
+func (a Assignment) EncodedBytes(index int32) (bytes int) {
+	for _, ids := range [][]int32{a.Replicas, a.Adding, a.Removing} {
+		if len(ids) > 0 {
+			bytes += len(`"":[],`) + len(strconv.Itoa(int(index))) - len(",")
+		}
+		for _, id := range ids {
+			bytes += len(strconv.Itoa(int(id))) + len(",")
+		}
+	}
+	return bytes
+}
+
 // Topic is the content of a topic's znode. ID is zero if an old tool wrote it.
 type Topic struct {
 	ID         [16]byte

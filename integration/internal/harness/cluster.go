@@ -19,6 +19,8 @@ type Options struct {
 	ZooKeepers int
 	// ZooKeeperSettings are more lines for each zoo.cfg, and ZooKeeperFlags more arguments for each JVM.
 	ZooKeeperSettings, ZooKeeperFlags []string
+	// KafkasZooKeeper runs the 3.8.4 that Kafka 3.9 ships, not a release that is safe in an ensemble.
+	KafkasZooKeeper bool
 	// ZooKeeper, if set, is used instead of starting one: see ZooKeeper.Under.
 	ZooKeeper *ZooKeeper
 	// Settings go into every broker's file, over the harness's own.

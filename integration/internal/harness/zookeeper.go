@@ -28,8 +28,10 @@ func startZooKeeper(t T, dir string, options Options) *ZooKeeper {
 	if err != nil {
 		Missing(t, "%v", err)
 	}
-	if size > 1 {
-		install.ClassPath = ensembleJars(t)
+	if options.KafkasZooKeeper {
+		install.ClassPath = filepath.Join(filepath.Dir(Kafka39.Launcher(t, "zookeeper-shell")), "..", "libs", "*")
+	} else if !install.Safe() {
+		Missing(t, "ZooKeeper 3.9 is not installed: run make tools")
 	}
 	z := &ZooKeeper{t: t, install: install, servers: make([]*zkserver.Server, size)}
 	var ensemble []string
@@ -52,17 +54,6 @@ func startZooKeeper(t T, dir string, options Options) *ZooKeeper {
 	t.Cleanup(z.reader.close)
 	z.StartAll()
 	return z
-}
-
-// ensembleJars is a newer ZooKeeper than Kafka's. An ensemble of 3.8.4 can drop committed
-// writes when a follower's sync is cut short (ZOOKEEPER-4643), and no broker survives that.
-func ensembleJars(t T) string {
-	t.Helper()
-	libs := filepath.Join(Root(t), ".tools", "zookeeper-3.9", "libs")
-	if _, err := os.Stat(libs); err != nil {
-		Missing(t, "ZooKeeper 3.9 is not installed: run make tools")
-	}
-	return filepath.Join(libs, "*")
 }
 
 // Addrs lists every node's client address.

@@ -28,7 +28,8 @@ type session struct {
 
 func (n *Network) noteSession(broker int32, server string, replies *bufio.Reader) {
 	reply, err := replies.Peek(handshakeBytes)
-	if err != nil || binary.BigEndian.Uint64(reply[sessionAt:]) == 0 {
+	isText := err == nil && reply[0] != 0 // the answer to a four-letter command
+	if err != nil || isText || binary.BigEndian.Uint64(reply[sessionAt:]) == 0 {
 		return
 	}
 	s := session{server: server}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/coordinator/zkserver"
 )
 
@@ -53,6 +54,10 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	install, err := zkserver.Find()
 	if err != nil {
 		return err
+	}
+	if !install.Safe() {
+		fmt.Fprintf(out, "The ZooKeeper in %s is not known to be %s or later. That will do for a trial, but not for an ensemble with data: unpack a newer release, and set ZOOKEEPER_HOME.\n",
+			install.Source, ensemble.SafeVersion)
 	}
 	unlock, afterKill, err := lockFolder(p.Dir)
 	if err != nil {

@@ -41,10 +41,12 @@ type Finding struct {
 
 // Report is the outcome of an examination.
 type Report struct {
-	Findings   []Finding `json:"findings"`
-	Brokers    int       `json:"brokers"`
-	Partitions int       `json:"partitions"`
-	Groups     int       `json:"groups"`
+	Findings []Finding `json:"findings"`
+	// Advice is what the operator should check, because the doctor cannot. It is no fault.
+	Advice     []string `json:"advice"`
+	Brokers    int      `json:"brokers"`
+	Partitions int      `json:"partitions"`
+	Groups     int      `json:"groups"`
 }
 
 // Doctor examines one cluster.
@@ -86,7 +88,7 @@ func (d *Doctor) Examine(ctx context.Context) (Report, error) {
 		}
 		settled = w.update(found, began)
 	}
-	return Report{w.findings(), len(e.Brokers), len(e.Partitions), len(e.groups)}, nil
+	return Report{w.findings(), append([]string{}, e.advice...), len(e.Brokers), len(e.Partitions), len(e.groups)}, nil
 }
 
 // Faults reports whether anything was found, as opposed to left unchecked.
@@ -102,6 +104,9 @@ func (r Report) Print(out io.Writer) {
 			fmt.Fprintf(out, "  Cure:  %s\n", show.Text(f.Cure))
 		}
 		fmt.Fprintln(out)
+	}
+	for _, advice := range r.Advice {
+		fmt.Fprintf(out, "Note: %s.\n", show.Text(advice))
 	}
 	verdict := "Nothing wrong"
 	if len(r.Findings) > 0 {

@@ -34,6 +34,7 @@ type evidence struct {
 	disks        cluster.Disks
 	diskErrs     map[int32]error
 	groups       []cluster.Group
+	advice       []string
 }
 
 // checks are in the order of the report: causes before their effects.
@@ -42,6 +43,7 @@ var checks = []struct {
 	run  func(*evidence, context.Context) ([]Finding, error)
 }{
 	{"ZooKeeper", (*evidence).checkZooKeeper},
+	{"ZooKeeper's servers", (*evidence).checkServers},
 	{"the brokers", (*evidence).checkBrokers},
 	{"the disks", (*evidence).checkDisks},
 	{"the partitions", (*evidence).checkPartitions},
@@ -65,7 +67,7 @@ func (d *Doctor) look(ctx context.Context) (*evidence, []Finding, error) {
 				f.since, f.Cure = longAgo, "Run this as a user who may describe the cluster and every topic, group and transactional id, and read "+cluster.OffsetsTopic+"."
 			} else if errors.Is(err, d.NoZooKeeper) {
 				f.since, f.Problem = longAgo, "the brokers were not compared with ZooKeeper"
-				f.Cure = "Give --zookeeper an address that works from here. If ZooKeeper is down, start it: until then no leader is elected and no offset committed."
+				f.Cure = "Give --zookeeper an address that works from here. If ZooKeeper is down, start it: until then no leader is elected and no topic changed."
 			}
 			found = append(found, f)
 		}

@@ -69,6 +69,7 @@ bench-quota: zookeeper-3.9 ## Measure how closely clients keep to a byte quota
 
 sim: ## Run the simulators over many seeds
 	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
+	go test ./consumergroup/internal/reconcile -run 'TestSimulation$$' -seeds 100000
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
 
 FUZZTIME ?= 10m

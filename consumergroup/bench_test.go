@@ -24,6 +24,9 @@ func BenchmarkCommits(b *testing.B) {
 		req := commitRequest(fmt.Sprint("group-", g), "wide", slices.Repeat([]int64{1e9}, partitions)...)
 		loops.Go(func() {
 			for left.Add(-1) >= 0 {
+				for i := range req.Topics[0].Partitions {
+					req.Topics[0].Partitions[i].Offset++
+				}
 				if err := leader.send(req); err != nil {
 					b.Error(err)
 					return

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/consumers"
 )
 
 // storageCode turns a failure of either store into what a group's client understands.
@@ -15,7 +16,9 @@ func storageCode(err error) int16 {
 	switch {
 	case err == nil:
 		return 0
-	case isAny(err, offsets.ErrClosed, coordinator.ErrDeposed, context.Canceled,
+	case errors.Is(err, coordinator.ErrListFull):
+		return kerr.PolicyViolation.Code
+	case isAny(err, offsets.ErrClosed, consumers.ErrDeposed, consumers.ErrRewound, context.Canceled,
 		kerr.NotLeaderForPartition, kerr.KafkaStorageError, kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch):
 		return kerr.NotCoordinator.Code
 	case isAny(err, coordinator.ErrUnavailable, context.DeadlineExceeded,

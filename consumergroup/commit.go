@@ -10,7 +10,8 @@ import (
 
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
 )
 
@@ -21,13 +22,13 @@ const maxCommitBytes = 32 << 20
 // commit is the valid part of a request to store offsets.
 type commit struct {
 	group   string
-	changes []offsets.Change
+	changes []reconcile.Change
 	// codes points, for each change, at its error code in the response.
 	codes []*int16
 }
 
 // add takes a change into the commit, or sets the code that refuses it.
-func (c *Coordinator) add(to *commit, change offsets.Change, metadata *string, partitions int32, code *int16) {
+func (c *Coordinator) add(to *commit, change reconcile.Change, metadata *string, partitions int32, code *int16) {
 	if metadata != nil {
 		change.Metadata = *metadata
 	}
@@ -72,13 +73,13 @@ func (c *commit) fail(code int16) {
 }
 
 // await fills in the outcome of the commit's write.
-func (c *commit) await(ctx context.Context, write *offsets.Write) {
-	if err := write.Wait(ctx); err != nil {
+func (c *commit) await(ctx context.Context, write *reconcile.Write) {
+	if err := offsets.Wait(ctx, write); err != nil {
 		c.fail(storageCode(err))
 		return
 	}
 	for i, change := range c.changes {
-		*c.codes[i] = storageCode(write.Refused(change.TopicPartition))
+		*c.codes[i] = storageCode(write.Refused()[change.TopicPartition])
 	}
 }
 
@@ -97,7 +98,7 @@ func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(con
 			return resp
 		}
 	}
-	write := offsets.Prepare(req.Group, valid.changes)
+	write := &reconcile.Write{Kind: reconcile.Commit, Group: req.Group, Changes: valid.changes}
 	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
 	if code := c.submit(req.Group, who, write); code != 0 {
 		valid.fail(code)
@@ -115,7 +116,7 @@ func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCom
 	for _, topic := range req.Topics {
 		count += len(topic.Partitions)
 	}
-	valid := &commit{group: req.Group, changes: make([]offsets.Change, 0, count), codes: make([]*int16, 0, count)}
+	valid := &commit{group: req.Group, changes: make([]reconcile.Change, 0, count), codes: make([]*int16, 0, count)}
 	now, expires := time.Now().UnixMilli(), int64(-1)
 	if req.Version >= 2 && req.Version <= 4 && req.RetentionTimeMillis != -1 {
 		expires = now + min(max(req.RetentionTimeMillis, 0), math.MaxInt64-now)
@@ -126,9 +127,9 @@ func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCom
 		partitions := c.options.Topics.PartitionCount(topic.Topic)
 		for j, p := range topic.Partitions {
 			replies[j].Partition = p.Partition
-			change := offsets.Change{
+			change := reconcile.Change{
 				TopicPartition: log.TopicPartition{Topic: topic.Topic, Partition: p.Partition},
-				Value:          offsets.Value{Offset: p.Offset, LeaderEpoch: -1, CommitTime: now, ExpireTime: expires},
+				Value:          reconcile.Value{Offset: p.Offset, LeaderEpoch: -1, CommitTime: now, ExpireTime: expires},
 			}
 			if req.Version == 1 && p.Timestamp != -1 {
 				change.CommitTime = p.Timestamp
@@ -143,7 +144,7 @@ func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCom
 }
 
 // submit queues a write if the group admits its sender.
-func (c *Coordinator) submit(group string, who rebalance.Committer, write *offsets.Write) int16 {
+func (c *Coordinator) submit(group string, who rebalance.Committer, write *reconcile.Write) int16 {
 	s, code := c.lock(group)
 	if code != 0 {
 		return code
@@ -152,13 +153,13 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *offse
 	switch g := s.groups[group]; {
 	case g != nil:
 		code = g.core.AdmitCommit(time.Now(), who)
-	case who.Generation >= 0 && s.ledger.Has(group):
+	case who.Generation >= 0 && s.offsets.Has(group):
 		code = kerr.UnknownMemberID.Code
 	case who.Generation >= 0:
 		code = kerr.IllegalGeneration.Code
 	}
 	if code == 0 {
-		s.ledger.Submit(write)
+		s.offsets.Submit(write)
 	}
 	return code
 }
@@ -167,11 +168,11 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *offse
 // member. To the group's coordinator it is like any other outside write.
 func (c *Coordinator) commitUnfenced(ctx context.Context, valid *commit) {
 	place := map[log.TopicPartition]int{}
-	var changes []coordinator.OffsetChange
+	var changes []consumers.Change
 	for _, change := range valid.changes {
 		if _, repeated := place[change.TopicPartition]; !repeated {
 			place[change.TopicPartition] = len(changes)
-			changes = append(changes, coordinator.OffsetChange{Group: valid.group, Topic: change.Topic, Partition: change.Partition})
+			changes = append(changes, consumers.Change{Key: consumers.Key{Group: valid.group, Topic: change.Topic, Partition: change.Partition}})
 		}
 		changes[place[change.TopicPartition]].Offset = change.Offset
 	}

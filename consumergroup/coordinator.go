@@ -4,7 +4,8 @@
 // A broker coordinates the groups of the __consumer_offsets partitions it leads.
 // A commit is acknowledged only once that journal and the znode
 // /consumers/<group>/offsets/<topic>/<partition> both hold it, and OffsetFetch
-// answers from the znode. Heartbeats never wait for either store.
+// answers from the znode. While ZooKeeper is away both rest on the journal
+// alone. Heartbeats never wait for either store.
 //
 // A Coordinator is safe for concurrent use. Its request methods serve every
 // version that Kafka 3.9 does, block until they have the reply or their context
@@ -24,6 +25,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
 )
 
@@ -76,7 +78,7 @@ type Client struct{ ID, Host string }
 // Coordinator serves the groups that this broker coordinates.
 type Coordinator struct {
 	options  Options
-	znodes   *coordinator.Consumers
+	znodes   *consumers.Tree
 	registry *registry
 	// repeated logs the failures that come again with every retry of a client.
 	repeated zerolog.Logger
@@ -94,13 +96,14 @@ type Coordinator struct {
 // New returns a Coordinator that leads no partition yet.
 func New(options Options) *Coordinator {
 	c := &Coordinator{
-		options: options, znodes: coordinator.NewConsumers(options.ZooKeeper),
+		options: options, znodes: options.ZooKeeper.OpenConsumers(),
 		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
 		loads:    make(chan struct{}, maxConcurrentLoads), shards: map[int32]*shard{},
 	}
 	c.registry = newRegistry(c)
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.workers.Go(c.expireRegularly)
+	c.workers.Go(func() { c.znodes.OnOutage(c.life, c.outage) })
 	return c
 }
 
@@ -128,19 +131,45 @@ func (c *Coordinator) Elect(partition, leaderEpoch, partitionEpoch int32) {
 	if c.life.Err() != nil {
 		return
 	}
-	previous := c.shards[partition]
+	if previous := c.shards[partition]; previous == nil || !previous.renew(leaderEpoch, partitionEpoch) {
+		c.replace(newShard(c, consumers.Leadership{
+			Topic: JournalTopic, Partition: partition, Broker: c.options.BrokerID,
+			LeaderEpoch: leaderEpoch, PartitionEpoch: partitionEpoch,
+		}))
+	}
+}
+
+// replace loads a shard in place of its partition's last. The caller holds c.mu.
+func (c *Coordinator) replace(s *shard) {
+	previous := c.shards[s.term.Partition]
 	if previous != nil {
-		if previous.renew(leaderEpoch, partitionEpoch) {
-			return
-		}
 		previous.resign()
 	}
-	s := newShard(c, coordinator.Leadership{
-		Topic: JournalTopic, Partition: partition, Broker: c.options.BrokerID,
-		LeaderEpoch: leaderEpoch, PartitionEpoch: partitionEpoch,
-	})
-	c.shards[partition] = s
+	c.shards[s.term.Partition] = s
 	c.workers.Go(func() { s.load(previous) })
+}
+
+// reload replays a shard's journal in the same term, to bring back the offsets that ZooKeeper has forgotten.
+func (c *Coordinator) reload(old *shard) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old.life.Err() != nil {
+		return
+	}
+	old.logger.Warn().Msg("ZooKeeper has forgotten offsets that it had stored; writing them again from the journal")
+	s := newShard(c, old.term)
+	s.rewound = true
+	c.replace(s)
+}
+
+func (c *Coordinator) outage() {
+	shards := c.allShards()
+	if len(shards) > 0 {
+		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets rest on " + JournalTopic + " alone, and their znodes follow when it is back")
+	}
+	for _, s := range shards {
+		s.outage()
+	}
 }
 
 // Resign reports that this broker no longer leads a journal partition. Requests

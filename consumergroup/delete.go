@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/log"
 )
 
@@ -33,7 +34,7 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) (offsets.Write
 	if !s.empty(id) {
 		return nil, kerr.NonEmptyGroup.Code
 	}
-	return append(s.ledger.Delete(id, doomed), s.bury(id)...), 0
+	return append(s.offsets.Delete(id, doomed), s.bury(id)...), 0
 }
 
 // lockForDeletion is lock for a group that must exist and must have no
@@ -51,7 +52,7 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 	} else if inUse {
 		return nil, nil, kerr.NonEmptyGroup.Code
 	}
-	found, err := s.ledger.Fetch(ctx, id, nil, false)
+	found, err := s.offsets.Fetch(ctx, id, nil, false)
 	if err != nil {
 		return nil, nil, storageCode(err)
 	}
@@ -59,8 +60,8 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 	if code := s.lock(); code != 0 {
 		return nil, nil, code
 	}
-	for _, tp := range s.ledger.Partitions(id) {
-		found[tp] = offsets.Fetched{Found: true}
+	for _, tp := range s.offsets.Partitions(id) {
+		found[tp] = reconcile.Fetched{Found: true}
 	}
 	partitions := withOffsets(found)
 	if len(partitions) == 0 && s.groups[id] == nil {
@@ -124,5 +125,5 @@ func (c *Coordinator) deleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteR
 			doomed = append(doomed, tp)
 		}
 	}
-	return topics, s.ledger.Delete(req.Group, doomed), 0
+	return topics, s.offsets.Delete(req.Group, doomed), 0
 }

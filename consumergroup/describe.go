@@ -55,10 +55,10 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeGrou
 
 // hasOffsets also finds a group that exists in ZooKeeper alone.
 func (s *shard) hasOffsets(ctx context.Context, id string) (bool, int16) {
-	if s.ledger.Has(id) {
+	if s.offsets.Has(id) {
 		return true, 0
 	}
-	found, err := s.ledger.Fetch(ctx, id, nil, false)
+	found, err := s.offsets.FetchOrRecall(ctx, id, nil, false)
 	return len(withOffsets(found)) > 0, storageCode(err)
 }
 
@@ -78,7 +78,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 			continue
 		}
 		serving[s.term.Partition] = true
-		for _, id := range s.ledger.Groups() {
+		for _, id := range s.offsets.Groups() {
 			list(id, "", rebalance.Empty)
 		}
 		for id, g := range s.groups {

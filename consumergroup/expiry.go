@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/log"
 )
 
@@ -32,7 +32,7 @@ func (s *shard) expire() {
 		return
 	}
 	s.mu.Unlock()
-	for _, id := range s.ledger.Groups() {
+	for _, id := range s.offsets.Groups() {
 		err := s.expireOffsets(id)
 		if err != nil && s.life.Err() == nil {
 			s.logger.Warn().Err(err).Str("group", id).Msg("cannot expire offsets; trying again at the next check")
@@ -46,7 +46,7 @@ func (s *shard) expire() {
 	}
 	defer s.mu.Unlock()
 	for id, g := range s.groups {
-		if g.core.Idle() && !s.ledger.Has(id) {
+		if g.core.Idle() && !s.offsets.Has(id) {
 			s.bury(id)
 		}
 	}
@@ -69,18 +69,18 @@ func (s *shard) expireOffsets(id string) error {
 	if inUse, err := s.owner.znodes.HasOwnMembers(ctx, id); err != nil || inUse {
 		return err
 	}
-	current, err := s.ledger.Fetch(ctx, id, nil, false)
+	current, err := s.offsets.Fetch(ctx, id, nil, false)
 	if err != nil || s.lock() != 0 {
 		return err
 	}
 	var doomed []log.TopicPartition
 	isDue := s.expiryRule(id, time.Now())
-	for _, tp := range s.ledger.Settled(id, isDue) {
+	for _, tp := range s.offsets.Settled(id, isDue) {
 		if f := current[tp]; !f.Found || isDue(tp, f.Value) {
 			doomed = append(doomed, tp)
 		}
 	}
-	writes := s.ledger.Delete(id, doomed)
+	writes := s.offsets.Delete(id, doomed)
 	s.mu.Unlock()
 	if err := writes.Wait(ctx); err != nil || len(doomed) == 0 {
 		return err
@@ -90,12 +90,12 @@ func (s *shard) expireOffsets(id string) error {
 }
 
 func (s *shard) dueOffsets(id string, now time.Time) []log.TopicPartition {
-	return s.ledger.Settled(id, s.expiryRule(id, now))
+	return s.offsets.Settled(id, s.expiryRule(id, now))
 }
 
 // expiryRule keeps the offsets that members use. The others are kept for the
 // retention time after their commit, and after the group's last member left.
-func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, offsets.Value) bool {
+func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, reconcile.Value) bool {
 	inUse := func(string) bool { return false }
 	var emptySince int64
 	if g := s.groups[id]; g != nil {
@@ -109,7 +109,7 @@ func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, of
 		}
 	}
 	cutoff := now.Add(-s.owner.options.Config.OffsetsRetention).UnixMilli()
-	return func(tp log.TopicPartition, value offsets.Value) bool {
+	return func(tp log.TopicPartition, value reconcile.Value) bool {
 		switch {
 		case inUse(tp.Topic):
 			return false

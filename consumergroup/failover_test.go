@@ -123,26 +123,11 @@ func TestALostReplyNeverUndoesALaterCommit(t *testing.T) {
 	wait := b.OffsetCommit(commitRequest("g", "orders", 2, 2))
 	r.await(orders1, "2")
 	b.link.cut()
-	refused(t, "the commit whose reply was lost", commitError(wait(t.Context())), kerr.CoordinatorNotAvailable)
+	must(t, commitError(wait(t.Context())))
 	b.link.heal()
 	eventually(t, "a commit succeeds", func() bool { return b.send(commitRequest("g", "orders", 3)) == nil })
 	b.expect("g", 3, 2)
 	r.leader(2).expect("g", 3, 2)
-}
-
-func TestWithZooKeeperAwayNothingIsClaimed(t *testing.T) {
-	r := newRig(t, 1)
-	r.set(orders0, "7")
-	r.config.CommitTimeout = time.Second
-	b := r.leader(1)
-	b.link.cut()
-	refused(t, "commit", b.send(commitRequest("other", "orders", 1)), kerr.CoordinatorNotAvailable)
-	for _, version := range []int16{0, 1, 7} {
-		equal(t, "fetch", b.fetch(version, "g", 0).ErrorCode, kerr.CoordinatorLoadInProgress.Code)
-	}
-	must(t, b.join("g", nil).heartbeat()) // membership needs only the journal
-	b.link.heal()
-	eventually(t, "the offset is served", func() bool { return b.fetch(7, "g", 0).Offset == 7 })
 }
 
 func TestRecordsPastTheProgressOverruleTheZnodes(t *testing.T) {

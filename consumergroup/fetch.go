@@ -9,14 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/consumergroup/internal/offsets"
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/log"
 )
 
-type fetchedOffsets = map[log.TopicPartition]offsets.Fetched
-
-// OffsetFetch returns committed offsets as their znodes hold them. It says "no
-// offset" only when ZooKeeper has just said so.
+// OffsetFetch returns committed offsets as their znodes hold them, or while ZooKeeper is away as the journal does.
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	resp := &kmsg.OffsetFetchResponse{Version: req.Version}
 	if req.Version >= 8 {
@@ -90,33 +87,29 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req *kmsg.OffsetFetchReque
 }
 
 // readOffsets reads a group's offsets as its coordinator.
-func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[string][]int32) (fetchedOffsets, int16) {
+func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[string][]int32) (reconcile.Answers, int16) {
 	s, code := c.lock(group)
 	if code != 0 {
 		return nil, code
 	}
 	joined := !s.empty(group)
 	s.mu.Unlock()
-	found, err := s.ledger.Fetch(ctx, group, only, joined)
+	found, err := s.offsets.FetchOrRecall(ctx, group, only, joined)
 	return found, fetchCode(err)
 }
 
 // readZnodes reads a group's offsets as any broker does for version 0.
-func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[string][]int32) (fetchedOffsets, int16) {
+func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[string][]int32) (reconcile.Answers, int16) {
 	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
 	defer cancel()
 	stored, err := c.znodes.Offsets(ctx, group, only)
 	if err != nil {
 		return nil, fetchCode(err)
 	}
-	found := make(fetchedOffsets, len(stored))
-	for _, o := range stored {
-		found[log.TopicPartition{Topic: o.Topic, Partition: o.Partition}] = offsets.FromZnode(o, time.Now())
-	}
-	return found, 0
+	return reconcile.FromZnodes(stored, time.Now()), 0
 }
 
-func (c *Coordinator) logUnreadable(group string, found fetchedOffsets) {
+func (c *Coordinator) logUnreadable(group string, found reconcile.Answers) {
 	for _, f := range found {
 		if f.Err != nil {
 			c.repeated.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
@@ -125,7 +118,7 @@ func (c *Coordinator) logUnreadable(group string, found fetchedOffsets) {
 }
 
 // withOffsets lists, in order, the partitions that have a znode.
-func withOffsets(found fetchedOffsets) []log.TopicPartition {
+func withOffsets(found reconcile.Answers) []log.TopicPartition {
 	var partitions []log.TopicPartition
 	for tp, f := range found {
 		if f.Found || f.Err != nil {
@@ -138,7 +131,7 @@ func withOffsets(found fetchedOffsets) []log.TopicPartition {
 	return partitions
 }
 
-func topicsWithOffsets(found fetchedOffsets) (topics []kmsg.OffsetFetchRequestGroupTopic) {
+func topicsWithOffsets(found reconcile.Answers) (topics []kmsg.OffsetFetchRequestGroupTopic) {
 	for _, tp := range withOffsets(found) {
 		if len(topics) == 0 || topics[len(topics)-1].Topic != tp.Topic {
 			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{Topic: tp.Topic})

@@ -32,7 +32,7 @@ func (s *shard) rebalanceConfig() rebalance.Config {
 func (s *shard) carryOut(g *group, effects rebalance.Effects) {
 	s.reply(effects)
 	for _, store := range effects.Stores {
-		write := s.ledger.StoreGroup(g.id, store.Value)
+		write := s.offsets.StoreGroup(g.id, store.Value)
 		s.owner.workers.Go(func() { s.awaitStore(g, store.ID, write) })
 	}
 	for _, report := range effects.Finished {
@@ -75,7 +75,7 @@ func (s *shard) reply(effects rebalance.Effects) {
 	}
 }
 
-func (s *shard) awaitStore(g *group, id uint64, write *offsets.Write) {
+func (s *shard) awaitStore(g *group, id uint64, write offsets.Writes) {
 	err := write.Wait(s.life)
 	if err != nil && s.life.Err() == nil {
 		s.owner.repeated.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
@@ -109,7 +109,7 @@ func (s *shard) bury(id string) offsets.Writes {
 	}
 	g.stopTimer()
 	delete(s.groups, id)
-	return offsets.Writes{s.ledger.StoreGroup(id, nil)}
+	return s.offsets.StoreGroup(id, nil)
 }
 
 // empty reports whether a group has no members here.

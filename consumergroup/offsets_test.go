@@ -236,18 +236,6 @@ func TestDeletionsReachBothStoresAndLast(t *testing.T) {
 	equal(t, "state after a failover", r.leader(2).describe("g").State, "Dead")
 }
 
-func TestATopicDeletedWhileZooKeeperIsAwayIsStillCleanedUp(t *testing.T) {
-	r := newRig(t, 1)
-	r.config.CommitTimeout = 2 * time.Second
-	b := r.leader(1)
-	eventually(t, "a commit succeeds", func() bool { return b.send(commitRequest("g", "orders", 1)) == nil })
-	b.link.cut()
-	refused(t, "commit", b.send(commitRequest("g", "orders", 2)), kerr.CoordinatorNotAvailable)
-	b.PartitionsDeleted([]log.TopicPartition{{Topic: "orders"}})
-	b.link.heal()
-	r.await(orders0, absent)
-}
-
 func TestExpiry(t *testing.T) {
 	r := newRig(t, 1)
 	r.config.RetentionCheckInterval = 20 * time.Millisecond

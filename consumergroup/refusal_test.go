@@ -50,16 +50,9 @@ func TestAFolderThatRefusesCreatesIsAskedOnce(t *testing.T) {
 	b := r.leader(1)
 	r.create(folder+"/9", "0", 0)
 	r.permit(folder, readOnly)
-	// A multi that fails takes a zxid too, as do the other tests' sessions when they end.
-	zxid := func() int64 {
-		r.set("/clock", "")
-		_, stat, err := r.operator.Get(r.chroot + "/clock")
-		must(t, err)
-		return stat.Mzxid
-	}
-	before := zxid()
+	before := r.zxid()
 	refused(t, "commit", b.send(commitRequest("g", "wide", slices.Repeat([]int64{1}, partitions)...)), kerr.UnknownServerError)
-	if writes := zxid() - before; writes > partitions/5 {
+	if writes := r.zxid() - before; writes > partitions/5 {
 		t.Errorf("%d refusals took %d writes", partitions, writes)
 	}
 	r.expect(folder+"/9", "1")

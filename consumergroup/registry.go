@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/consumers"
 )
 
 // maxRegistryWriters bounds the groups whose entries are being written at once.
@@ -19,7 +20,7 @@ var errNotServing = errors.New("the group is loading, or may have moved")
 // groups. It works behind the rebalances, which never wait for it.
 type registry struct {
 	owner  *Coordinator
-	znodes *coordinator.Registry
+	znodes *consumers.Registry
 
 	mu sync.Mutex
 	// stale holds the groups whose entries must be looked at, and writing those that a writer has.
@@ -30,7 +31,7 @@ type registry struct {
 
 func newRegistry(owner *Coordinator) *registry {
 	r := &registry{owner: owner, stale: map[string]bool{}, writing: map[string]bool{}}
-	r.znodes = coordinator.NewRegistry(owner.znodes, r.changed)
+	r.znodes = owner.znodes.NewRegistry(r.changed)
 	return r
 }
 
@@ -57,7 +58,7 @@ func (r *registry) run() {
 	c, failures := r.owner, 0
 	for group, ok := r.next(); ok; group, ok = r.next() {
 		err := r.write(group)
-		retry := isAny(err, coordinator.ErrUnavailable, coordinator.ErrDeposed, errNotServing)
+		retry := isAny(err, coordinator.ErrUnavailable, consumers.ErrDeposed, errNotServing)
 		if err != nil && c.life.Err() == nil && (!retry || failures%64 == 63) {
 			c.repeated.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
@@ -81,20 +82,20 @@ func (r *registry) write(group string) error {
 		return errNotServing
 	}
 	var members []kmsg.DescribeGroupsResponseGroupMember
-	var consumers bool
+	var ownsPartitions bool
 	if g := s.groups[group]; g != nil {
-		members, consumers = g.core.Members(), g.core.ProtocolType() == consumerProtocol
+		members, ownsPartitions = g.core.Members(), g.core.ProtocolType() == consumerProtocol
 	}
 	s.mu.Unlock()
 
-	roster := make([]coordinator.GroupMember, len(members))
+	roster := make([]consumers.Member, len(members))
 	for i, m := range members {
-		if roster[i].ID = m.MemberID; consumers {
+		if roster[i].ID = m.MemberID; ownsPartitions {
 			roster[i].Topics, _ = subscribedTopics(m.ProtocolMetadata)
 			roster[i].Owns = c.existing(assignedPartitions(m.MemberAssignment))
 		}
 	}
-	return r.znodes.Register(c.life, s.ledger.Lease(), group, roster)
+	return r.znodes.Register(c.life, s.offsets.Lease(), group, roster)
 }
 
 // next gives a writer a group, or retires it.

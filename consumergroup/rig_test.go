@@ -203,6 +203,14 @@ func (r *rig) children(path string) []string {
 	return names
 }
 
+// zxid counts ZooKeeper's transactions. A multi that fails is one too, as is the end of another test's session.
+func (r *rig) zxid() int64 {
+	r.set("/clock", "")
+	_, stat, err := r.operator.Get(r.chroot + "/clock")
+	must(r.t, err)
+	return stat.Mzxid
+}
+
 func (r *rig) expect(path, want string) {
 	r.t.Helper()
 	equal(r.t, path, r.get(path), want)

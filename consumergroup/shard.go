@@ -12,7 +12,7 @@ import (
 
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
 )
 
@@ -26,14 +26,16 @@ type shard struct {
 	stop   context.CancelFunc
 	// loaded is closed when load returns, and cleared when all has ended.
 	loaded, cleared chan struct{}
-	// ledger is set once, by load. Whoever has passed lock may go on using it without the lock.
-	ledger *offsets.Ledger
+	// rewound says that the shard before it found ZooKeeper gone back in time.
+	rewound bool
+	// offsets is set once, by load. Whoever has passed lock may go on using it without the lock.
+	offsets *offsets.Store
 
 	mu       sync.Mutex
-	term     coordinator.Leadership
+	term     consumers.Leadership
 	resigned bool
 	// groups holds those that members have joined. One that only stores
-	// offsets is in the ledger alone.
+	// offsets is in offsets alone.
 	groups map[string]*group
 	// deleted holds the partitions that were deleted during the load.
 	deleted map[log.TopicPartition]bool
@@ -43,7 +45,7 @@ type shard struct {
 	syncs      map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse
 }
 
-func newShard(owner *Coordinator, term coordinator.Leadership) *shard {
+func newShard(owner *Coordinator, term consumers.Leadership) *shard {
 	s := &shard{
 		owner: owner, term: term, logger: owner.options.Logger.With().Int32("journal_partition", term.Partition).Logger(),
 		loaded: make(chan struct{}), cleared: make(chan struct{}),
@@ -61,9 +63,9 @@ func (s *shard) lock() int16 {
 	s.mu.Lock()
 	var code int16
 	switch {
-	case s.resigned || (s.ledger != nil && s.ledger.Deposed()):
+	case s.resigned || (s.offsets != nil && s.offsets.Deposed()):
 		code = kerr.NotCoordinator.Code
-	case s.ledger == nil:
+	case s.offsets == nil:
 		code = kerr.CoordinatorLoadInProgress.Code
 	default:
 		return 0
@@ -101,8 +103,10 @@ func (s *shard) tryLoad() error {
 	s.mu.Lock()
 	term := s.term
 	s.mu.Unlock()
-	ledger, stored, err := offsets.Load(s.life, offsets.Options{
+	store, stored, err := offsets.Load(s.life, offsets.Options{
 		Term: term, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
+		Owns:     func(group string) bool { return s.owner.journalPartition(group) == term.Partition },
+		OnRewind: func() { s.owner.reload(s) }, Rewound: s.rewound,
 		Timeout: s.owner.options.Config.CommitTimeout, Logger: s.logger,
 	})
 	if err != nil {
@@ -111,17 +115,19 @@ func (s *shard) tryLoad() error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ledger = ledger
+	s.offsets = store
 	if s.resigned {
 		return nil
 	}
-	ledger.Renew(s.term.LeaderEpoch, s.term.PartitionEpoch)
+	store.Renew(s.term.LeaderEpoch, s.term.PartitionEpoch)
 	for id, value := range stored {
 		core, effects := rebalance.Restore(s.rebalanceConfig(), time.Now(), value)
 		s.groups[id] = &group{id: id, core: core}
 		s.carryOut(s.groups[id], effects)
 	}
-	s.forget(s.deleted)
+	if len(s.deleted) > 0 {
+		store.Clean(s.deleted)
+	}
 	s.deleted = nil
 	if len(stored) > 0 {
 		s.logger.Info().Int("groups", len(stored)).Str("took", rounded(time.Since(began))).Msg("loaded consumer groups")
@@ -139,8 +145,8 @@ func (s *shard) renew(leaderEpoch, partitionEpoch int32) bool {
 		return false
 	}
 	s.term.LeaderEpoch, s.term.PartitionEpoch = leaderEpoch, partitionEpoch
-	if s.ledger != nil {
-		s.ledger.Renew(leaderEpoch, partitionEpoch)
+	if s.offsets != nil {
+		s.offsets.Renew(leaderEpoch, partitionEpoch)
 	}
 	return true
 }
@@ -163,8 +169,8 @@ func (s *shard) resign() {
 	s.owner.workers.Go(func() {
 		defer close(s.cleared)
 		<-s.loaded
-		if s.ledger != nil {
-			s.ledger.Close()
+		if s.offsets != nil {
+			s.offsets.Close()
 		}
 	})
 }
@@ -174,25 +180,19 @@ func (s *shard) partitionsDeleted(deleted map[log.TopicPartition]bool) {
 	defer s.mu.Unlock()
 	switch {
 	case s.resigned:
-	case s.ledger == nil:
+	case s.offsets == nil:
 		maps.Copy(s.deleted, deleted)
 	default:
-		s.forget(deleted)
+		s.offsets.Clean(deleted)
 	}
 }
 
-func (s *shard) forget(deleted map[log.TopicPartition]bool) {
-	if len(deleted) == 0 {
-		return
-	}
-	for _, id := range s.ledger.Groups() {
-		var doomed []log.TopicPartition
-		for _, tp := range s.ledger.Partitions(id) {
-			if deleted[tp] {
-				doomed = append(doomed, tp)
-			}
-		}
-		s.ledger.Clean(id, doomed)
+// outage lets the commits that wait for ZooKeeper go on without it.
+func (s *shard) outage() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.offsets != nil {
+		s.offsets.Outage()
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/log"
 )
 
@@ -25,9 +25,9 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 		partitions := c.options.Topics.PartitionCount(topic.Topic)
 		for j, p := range topic.Partitions {
 			replies[j].Partition = p.Partition
-			change := offsets.Change{
+			change := reconcile.Change{
 				TopicPartition: log.TopicPartition{Topic: topic.Topic, Partition: p.Partition},
-				Value:          offsets.Value{Offset: p.Offset, LeaderEpoch: -1, CommitTime: now, ExpireTime: -1},
+				Value:          reconcile.Value{Offset: p.Offset, LeaderEpoch: -1, CommitTime: now, ExpireTime: -1},
 			}
 			if req.Version >= 2 {
 				change.LeaderEpoch = p.LeaderEpoch
@@ -43,7 +43,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	if req.Version >= 3 {
 		who.Generation, who.MemberID, who.InstanceID = req.Generation, req.MemberID, req.InstanceID
 	}
-	write := offsets.PrepareTransactional(req.Group, offsets.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, valid.changes)
+	write := &reconcile.Write{Kind: reconcile.Transaction, Group: req.Group, Changes: valid.changes, Producer: reconcile.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}}
 	switch code := c.submit(req.Group, who, write); {
 	case code == 0:
 		valid.await(ctx, write)
@@ -71,7 +71,7 @@ func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker M
 	if code != 0 {
 		return kerr.NotLeaderForPartition // also during a load: Kafka retries on no group error
 	}
-	write := s.ledger.EndTransaction(offsets.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, marker.CoordinatorEpoch, marker.Commit)
+	write := s.offsets.EndTransaction(reconcile.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, marker.CoordinatorEpoch, marker.Commit)
 	s.mu.Unlock()
 	err := write.Wait(ctx)
 	switch storageCode(err) {

@@ -123,6 +123,15 @@ func (c *Client) retry(ctx context.Context, work func(*session.Session) error) e
 	}
 }
 
+// ask is retry for work that has a result.
+func ask[T any](ctx context.Context, c *Client, work func(context.Context, *session.Session) (T, error)) (result T, err error) {
+	err = c.retry(ctx, func(s *session.Session) error {
+		result, err = work(ctx, s)
+		return err
+	})
+	return result, err
+}
+
 // readAndEdit shows edit the znodes as they are now, and again each time its write meets another's.
 func readAndEdit(ctx context.Context, s *session.Session, paths []string, edit func([]session.Node) error) error {
 	for {

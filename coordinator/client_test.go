@@ -32,7 +32,6 @@ func TestClient(t *testing.T) {
 		"a tree watch outlasts its session":          treeWatch,
 		"ACL watches miss nothing":                   aclWatch,
 		"quotas of a user's clients come and go":     quotaWatch,
-		"a late multi keeps its offsets":             abandonedOffsetWrite,
 	})
 }
 
@@ -163,22 +162,4 @@ func configWatch(t *testing.T, c *cluster) {
 	c.eventually("[brokers/1:[] topics/t:[b:2]]", seen)
 	c.must(c.setConfig("topics", "t", "b", "3"))
 	c.eventually("[brokers/1:[] topics/t:[b:3]]", seen)
-}
-
-func abandonedOffsetWrite(t *testing.T, c *cluster) {
-	for i := range int32(10) { // a pool does not always give back what it was given
-		slow := coordinator.NewConsumers(c.admin)
-		take, late := slow.HoldMultis(), make(chan func(), 1)
-		ctx, giveUp := context.WithCancel(t.Context())
-		go func() {
-			late <- take()
-			giveUp()
-		}()
-		_, err := slow.SetOffsets(ctx, []coordinator.OffsetChange{{Group: "slow", Topic: "t", Partition: i, Offset: 11}})
-		expectError(t, err, coordinator.ErrUnavailable)
-		_, err = coordinator.NewConsumers(c.admin).SetOffsets(t.Context(), []coordinator.OffsetChange{{Group: "quick", Topic: "t", Partition: i, Offset: 22}})
-		c.must(err)
-		(<-late)()
-		expect(t, "offset", string(c.node(fmt.Sprint("/consumers/slow/offsets/t/", i)).Data), "11")
-	}
 }

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
 )
 
@@ -23,20 +27,17 @@ const (
 	newestValueVersion   = 4
 
 	markerAbort, markerCommit = 0, 1
-
-	// fixedRecordBytes covers an offset's key and value, less their strings.
-	fixedRecordBytes = 40
 )
 
-// mirrorLabel marks a record that repeats what its znode held. Kafka reads no header here.
-const mirrorLabel = "klamm.znode"
+// A label is the name of a record's header. Kafka reads none here.
+const (
+	// mirrorLabel marks a record that repeats what its znode held.
+	mirrorLabel = "klamm.znode"
+	// unchangedLabel marks a commit of the offset that its znode held, and gives the progress at that time.
+	unchangedLabel = "klamm.unchanged:"
+)
 
 var errShortRecord = errors.New("the record is cut short")
-
-// recordBytes is an upper bound on the key and value of a change's record.
-func (c *Change) recordBytes(group string) int {
-	return len(group) + len(c.Topic) + len(c.Metadata) + fixedRecordBytes
-}
 
 // draft is the records of one append. Its memory is used again for the next.
 type draft struct {
@@ -46,35 +47,40 @@ type draft struct {
 
 var drafts = sync.Pool{New: func() any { return new(draft) }}
 
-func newDraft(writes []*Write) *draft {
+func newDraft(writes []*reconcile.Write) *draft {
 	d, now := drafts.Get().(*draft), time.Now().UnixMilli()
 	for _, w := range writes {
-		first := len(d.records)
-		for i := range w.changes {
-			d.addOffset(w.group, &w.changes[i], now)
-			if w.kind == kindMirror {
+		first, label := len(d.records), ""
+		for i := range w.Changes {
+			d.addOffset(w.Group, &w.Changes[i], now)
+			if since, unchanged := w.Unchanged(i); unchanged {
+				if label == "" {
+					label = fmt.Sprintf("%s%d:%d", unchangedLabel, since.LeaderEpoch, since.Offset)
+				}
+				d.records[first+i].Label = label
+			} else if w.Kind == reconcile.Mirror {
 				d.records[first+i].Label = mirrorLabel
 			}
 		}
-		if w.record != nil {
-			d.records = append(d.records, *w.record)
+		if w.Record != nil {
+			d.records = append(d.records, *w.Record)
 		}
-		if w.kind == kindTransaction || w.kind == kindMarker {
-			w.producer.sign(d.records[first:])
+		for i := first; w.Kind >= reconcile.Transaction && i < len(d.records); i++ {
+			d.records[i].Transactional, d.records[i].ProducerID, d.records[i].ProducerEpoch = true, w.Producer.ID, w.Producer.Epoch
 		}
 	}
 	return d
 }
 
 func (d *draft) release() {
-	if cap(d.bytes) <= maxOwnBatch {
+	if cap(d.bytes) <= reconcile.MaxBatchBytes {
 		clear(d.records)
 		d.records, d.bytes = d.records[:0], d.bytes[:0]
 		drafts.Put(d)
 	}
 }
 
-func (d *draft) addOffset(group string, c *Change, now int64) {
+func (d *draft) addOffset(group string, c *reconcile.Change, now int64) {
 	key := kmsg.OffsetCommitKey{Version: offsetKeyVersion, Group: group, Topic: c.Topic, Partition: c.Partition}
 	start := len(d.bytes)
 	d.bytes = key.AppendTo(d.bytes)
@@ -129,12 +135,67 @@ func checkValueVersion(value []byte) error {
 	return nil
 }
 
-func decodeOffset(r log.Record) (group string, c Change, err error) {
+// decode reads a record for a replay, and keeps the last membership of each group in groups.
+// A record that cannot be read comes back as one that changes no offset.
+func decode(record log.Record, groups map[string]*kmsg.GroupMetadataValue) (reconcile.Record, error) {
+	r := reconcile.Record{
+		Position: consumers.Position{LeaderEpoch: record.LeaderEpoch, Offset: record.Offset}, Kind: reconcile.Membership, ProducerID: record.ProducerID,
+	}
+	var err error
+	switch version := leadingInt16(record.Key); {
+	case version < 0 || (record.Control && len(record.Key) < 4):
+		err = errShortRecord
+	case record.Control:
+		if kind := leadingInt16(record.Key[2:]); kind == markerCommit || kind == markerAbort {
+			r.Kind, r.Commits = reconcile.Marker, kind == markerCommit
+		}
+	case version <= offsetKeyVersion:
+		if r.Group, r.Change, err = decodeOffset(record); err == nil {
+			r.Kind = offsetKind(record)
+			r.Since, r.Unchanged = parseUnchanged(record.Label)
+		}
+	case version == groupKeyVersion:
+		var group string
+		var value *kmsg.GroupMetadataValue
+		if group, value, err = decodeGroup(record); err == nil && value != nil {
+			groups[group] = value
+		} else if err == nil {
+			delete(groups, group)
+		}
+	default:
+		err = fmt.Errorf("unknown key version %d", version)
+	}
+	return r, err
+}
+
+func offsetKind(record log.Record) reconcile.Kind {
+	switch {
+	case record.Transactional:
+		return reconcile.Transaction
+	case record.Label == mirrorLabel:
+		return reconcile.Mirror
+	default:
+		return reconcile.Commit
+	}
+}
+
+func parseUnchanged(label string) (since consumers.Position, ok bool) {
+	position, labelled := strings.CutPrefix(label, unchangedLabel)
+	if !labelled {
+		return since, false
+	}
+	epochText, offsetText, _ := strings.Cut(position, ":")
+	epoch, epochErr := strconv.ParseInt(epochText, 10, 32)
+	offset, offsetErr := strconv.ParseInt(offsetText, 10, 64)
+	return consumers.Position{LeaderEpoch: int32(epoch), Offset: offset}, epochErr == nil && offsetErr == nil
+}
+
+func decodeOffset(r log.Record) (group string, c reconcile.Change, err error) {
 	var key kmsg.OffsetCommitKey
 	if err := key.ReadFrom(r.Key); err != nil {
 		return "", c, err
 	}
-	c = Change{TopicPartition: log.TopicPartition{Topic: key.Topic, Partition: key.Partition}, Delete: r.Value == nil}
+	c = reconcile.Change{TopicPartition: log.TopicPartition{Topic: key.Topic, Partition: key.Partition}, Delete: r.Value == nil}
 	if c.Delete {
 		return key.Group, c, nil
 	}
@@ -142,7 +203,7 @@ func decodeOffset(r log.Record) (group string, c Change, err error) {
 	if err := errors.Join(checkValueVersion(r.Value), value.ReadFrom(r.Value)); err != nil {
 		return "", c, err
 	}
-	c.Value = Value{
+	c.Value = reconcile.Value{
 		Offset: value.Offset, LeaderEpoch: value.LeaderEpoch, Metadata: value.Metadata,
 		CommitTime: value.CommitTimestamp, ExpireTime: value.ExpireTimestamp,
 	}

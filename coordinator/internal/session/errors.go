@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -77,5 +78,13 @@ func IsConflict(err error) bool {
 
 // IsPermanent reports whether a request will fail however often it is sent, until an operator steps in.
 func IsPermanent(err error) bool {
-	return errors.Is(err, ErrRefused) || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrInvalidPath)
+	return errors.Is(err, ErrRefused) || errors.Is(err, ErrTooLarge) || errors.Is(err, ErrInvalidPath) || errors.Is(err, ErrListFull)
+}
+
+// GaveUp is the error of a call whose context has ended.
+func GaveUp(ctx context.Context) error {
+	if cause := context.Cause(ctx); errors.Is(cause, errAway) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
 }

@@ -100,7 +100,7 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 		case <-k.stopped:
 			return nil, fmt.Errorf("%w: the client is closed", ErrUnavailable)
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+			return nil, GaveUp(ctx)
 		}
 	}
 }

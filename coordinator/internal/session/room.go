@@ -19,10 +19,10 @@ const (
 // ErrListFull refuses a znode that would make its parent's children too many to list.
 var ErrListFull = errors.New("ZooKeeper has no room for one more")
 
-// listSize is a list of children as it was last read, plus what has been reserved since.
+// listSize is a list of children as it was last read, and what has been reserved since.
 type listSize struct {
-	bytes    int
-	cversion int32
+	listed, added int
+	cversion      int32
 }
 
 // ChildBytes is what these names take in a list of children.
@@ -65,24 +65,27 @@ func (s *Session) checkRoom(ctx context.Context, parent string, need, reserved i
 	s.mu.Lock()
 	size, known := s.listSizes[parent]
 	if known {
-		s.listSizes[parent] = listSize{size.bytes + need, size.cversion}
+		s.listSizes[parent] = listSize{size.listed, size.added + need, size.cversion}
 	}
 	s.mu.Unlock()
-	if changes := int(stat.Cversion - size.cversion); known && changes >= 0 && size.bytes+changes*longChildBytes+reserved <= s.maxListBytes {
+	switch changes := int(stat.Cversion - size.cversion); {
+	case known && changes == 0:
+	case known && changes > 0 && size.listed+size.added+changes*longChildBytes+reserved <= s.maxListBytes:
 		return nil
+	default:
+		names, err := s.ChildrenIfAny(ctx, parent)
+		if err != nil {
+			return err
+		}
+		size.listed = ChildBytes(names...)
+		s.mu.Lock()
+		if len(s.listSizes) >= maxListSizes {
+			clear(s.listSizes)
+		}
+		s.listSizes[parent] = listSize{size.listed, s.reserved[parent], stat.Cversion}
+		s.mu.Unlock()
 	}
-	names, err := s.ChildrenIfAny(ctx, parent)
-	if err != nil {
-		return err
-	}
-	listed := ChildBytes(names...)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.listSizes) >= maxListSizes {
-		clear(s.listSizes)
-	}
-	s.listSizes[parent] = listSize{listed + s.reserved[parent], stat.Cversion}
-	if listed+reserved > s.maxListBytes {
+	if size.listed+reserved > s.maxListBytes {
 		return fmt.Errorf("%w child of %s: their names would take over %d bytes, more than its clients can list; remove some, or raise their jute.maxbuffer and klamm.zookeeper.max.list.bytes",
 			ErrListFull, parent, s.maxListBytes)
 	}

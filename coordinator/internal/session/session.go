@@ -135,9 +135,9 @@ func (s *Session) gaveUp(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.dialErr != nil {
-		return fmt.Errorf("%w: %w (%s)", ErrUnavailable, ctx.Err(), s.dialErr.Error())
+		return fmt.Errorf("%w (%s)", GaveUp(ctx), s.dialErr.Error())
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	return GaveUp(ctx)
 }
 
 // onEvent runs on the library's I/O goroutine and so must never block.

@@ -52,6 +52,13 @@ func (w *Watcher) Close() {
 // Changed receives a value when Stale may have something new.
 func (w *Watcher) Changed() <-chan struct{} { return w.signal }
 
+// Armed counts the watches that are set.
+func (w *Watcher) Armed() int {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	return len(w.armed)
+}
+
 // Stale returns and forgets the reads that may be out of date. After a reconnect that is all of them.
 func (w *Watcher) Stale() map[Watch]bool {
 	w.session.mu.Lock()

@@ -1,8 +1,9 @@
-package coordinator
+package consumers
 
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
@@ -19,28 +20,13 @@ type OversizedSession struct {
 	excess []string
 }
 
-// OversizedSessions finds the brokers whose stop or crash could bring ZooKeeper down (ZOOKEEPER-4306).
-func (c *Client) OversizedSessions(ctx context.Context) (found []OversizedSession, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
-		found, err = findOversized(ctx, s)
-		return err
-	})
-	return found, err
-}
-
-// TrimSessions deletes owners, and if need be ids, until no session is oversized. It returns those that were.
-func (c *Client) TrimSessions(ctx context.Context) (trimmed []OversizedSession, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
-		_, err := s.Stat(ctx, znode.ClusterIDPath)
-		return err
-	})
-	if errors.Is(err, session.ErrNoNode) {
+// Trim deletes owners, and if need be ids, until no session is oversized. It returns those that were.
+func Trim(ctx context.Context, s *session.Session) (trimmed []OversizedSession, _ error) {
+	if _, err := s.Stat(ctx, znode.ClusterIDPath); errors.Is(err, session.ErrNoNode) {
 		return nil, errors.New("ZooKeeper holds no cluster here; check the address and its chroot")
-	} else if err != nil {
-		return nil, err
 	}
 	for {
-		found, err := c.OversizedSessions(ctx)
+		found, err := FindOversized(ctx, s)
 		if err != nil || len(found) == 0 {
 			return trimmed, err
 		}
@@ -53,14 +39,14 @@ func (c *Client) TrimSessions(ctx context.Context) (trimmed []OversizedSession, 
 				deletes = append(deletes, []session.Op{session.Delete(at, session.AnyVersion)})
 			}
 		}
-		err = c.retry(ctx, func(s *session.Session) error { return s.Batch(ctx, nil, deletes) })
-		if err != nil && !errors.Is(err, session.ErrNoNode) {
+		if err := s.Batch(ctx, nil, deletes); err != nil && !errors.Is(err, session.ErrNoNode) {
 			return trimmed, err
 		}
 	}
 }
 
-func findOversized(ctx context.Context, s *session.Session) (found []OversizedSession, _ error) {
+// FindOversized finds the brokers whose stop or crash could bring ZooKeeper down (ZOOKEEPER-4306).
+func FindOversized(ctx context.Context, s *session.Session) (found []OversizedSession, _ error) {
 	brokers, err := formatOneSessions(ctx, s)
 	if err != nil || len(brokers) == 0 {
 		return nil, err
@@ -102,18 +88,20 @@ func formatOneSessions(ctx context.Context, s *session.Session) (map[int64]*Over
 	if err := s.Sync(ctx); err != nil {
 		return nil, err
 	}
+	nodes, err := s.GetChildren(ctx, znode.IncarnationsPath)
 	brokers := map[int64]*OversizedSession{}
-	return brokers, eachChild(ctx, s, znode.IncarnationsPath, func(name string, node session.Node) {
-		id, valid := znode.ParseID(name)
+	for at, node := range nodes {
+		id, valid := znode.ParseID(path.Base(at))
 		if incarnation, malformed := znode.DecodeIncarnation(node.Data); valid && malformed == nil && incarnation.Format < 2 {
 			brokers[node.Stat.EphemeralOwner] = &OversizedSession{Broker: id}
 		}
-	})
+	}
+	return brokers, err
 }
 
 // listEntries returns the paths of every group's ids, and then of their owners.
 func listEntries(ctx context.Context, s *session.Session) ([]string, error) {
-	groups, err := listBelow(ctx, s, []string{consumersPath})
+	groups, err := listBelow(ctx, s, []string{znode.ConsumersPath})
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package coordinator
+package consumers
 
 import (
 	"crypto/sha256"
@@ -7,10 +7,11 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
 const (
-	consumersPath = "/consumers"
 	// progressRoot has a child for each journal partition, and below that one
 	// for each group whose offsets klamm has written.
 	progressRoot = "/klamm/offsets"
@@ -20,7 +21,7 @@ const (
 	hashedMark = "%~"
 )
 
-func groupPath(group string) string   { return consumersPath + "/" + escapeNodeName(group) }
+func groupPath(group string) string   { return znode.ConsumersPath + "/" + escapeNodeName(group) }
 func offsetsPath(group string) string { return groupPath(group) + "/offsets" }
 func idsPath(group string) string     { return groupPath(group) + "/ids" }
 func ownersPath(group string) string  { return groupPath(group) + "/owners" }

@@ -1,4 +1,4 @@
-package coordinator
+package consumers
 
 import (
 	"math"
@@ -18,7 +18,7 @@ const (
 func TestCatchingUpDoesNotMakeARestoredPositionNewer(t *testing.T) {
 	for data, want := range map[string]int64{restoredAtSeven: 10, atSeven: 20} {
 		node := session.Node{Exists: true, Data: []byte(data), Stat: session.Stat{Version: 1, Czxid: 10, Mzxid: 20}}
-		if got := newProgressNode(node).zxid; got != want {
+		if got := newProgressNode(node, false).zxid; got != want {
 			t.Errorf("%s dates from %d, not %d", data, got, want)
 		}
 	}
@@ -38,12 +38,12 @@ func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
 		"after it has wrapped": {atSeven, atSeven, math.MinInt32, math.MinInt32 + 1},
 	} {
 		node := session.Node{Exists: true, Data: []byte(c.found), Stat: session.Stat{Version: c.first}}
-		l := &Lease{progressPath: "/p", progress: newProgressNode(node)}
-		l.next = progressRecord{Progress: Progress{LeaderEpoch: 2, Offset: 9}}.encode()
+		l := &Lease{progressPath: "/p", progress: newProgressNode(node, false)}
+		next := progressRecord{Position: Position{LeaderEpoch: 2, Offset: 9}}.encode()
 
-		got := []session.Op{l.guard(false)[1]}
-		l.passed(false)
-		got = append(got, l.guard(true)[1])
+		got := []session.Op{l.guard(nil)[1]}
+		l.passed(nil)
+		got = append(got, l.guard(next)[1])
 		want := []session.Op{session.Set("/p", []byte(c.meanwhile), c.first), session.Set("/p", []byte(atNine), c.second)}
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)

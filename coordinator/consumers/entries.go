@@ -1,4 +1,4 @@
-package coordinator
+package consumers
 
 import (
 	"context"
@@ -114,7 +114,7 @@ func (e *entries) applied(ops []session.Op, sessionID int64) {
 }
 
 // wanted spells members as znodes, by path. full is set if some had to be left out.
-func (e *entries) wanted(members []GroupMember) (ids, owners map[string][]byte, full error) {
+func (e *entries) wanted(members []Member) (ids, owners map[string][]byte, full error) {
 	ids, owners = map[string][]byte{}, map[string][]byte{}
 	now, listBytes := strconv.FormatInt(time.Now().UnixMilli(), 10), 0
 	for _, m := range members {
@@ -143,7 +143,7 @@ func (e *entries) wanted(members []GroupMember) (ids, owners map[string][]byte, 
 
 // changes returns the operations that lead to members, and the parents they need.
 // Ids are deleted last and created first, so that a broker of format 1 can tell whose the owners are.
-func (e *entries) changes(members []GroupMember) (ops []session.Op, parents []string, full error) {
+func (e *entries) changes(members []Member) (ops []session.Op, parents []string, full error) {
 	ids, owners, full := e.wanted(members)
 	// review keeps a znode that is right, or not ours to change, and deletes any other.
 	review := func(wanted map[string][]byte, at string, node session.Node, right bool) {
@@ -180,7 +180,7 @@ func (e *entries) changes(members []GroupMember) (ops []session.Op, parents []st
 }
 
 // prune removes the folders that members do not need, if they are empty.
-func (e *entries) prune(ctx context.Context, s *session.Session, members []GroupMember) {
+func (e *entries) prune(ctx context.Context, s *session.Session, members []Member) {
 	needed := map[string]bool{}
 	for _, m := range members {
 		for topic := range m.Owns {

@@ -1,4 +1,4 @@
-package coordinator
+package consumers
 
 import (
 	"encoding/json"
@@ -7,29 +7,53 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
 
-// Progress is the journal record up to which the offset znodes are current.
-// Records are ordered by epoch first, which holds even if the log lost its tail.
-type Progress struct {
+// Position is a record of the journal. Records are ordered by epoch first, which holds even if the log lost its tail.
+type Position struct {
 	LeaderEpoch int32 `json:"leader_epoch"`
 	Offset      int64 `json:"offset"`
 }
 
-var noProgress = Progress{LeaderEpoch: -1, Offset: -1}
+// Start is before every record.
+var Start = Position{LeaderEpoch: -1, Offset: -1}
 
 // Before reports whether p comes before other.
-func (p Progress) Before(other Progress) bool {
+func (p Position) Before(other Position) bool {
 	return p.LeaderEpoch < other.LeaderEpoch || (p.LeaderEpoch == other.LeaderEpoch && p.Offset < other.Offset)
+}
+
+// Progress says up to which record the offset znodes are current.
+type Progress struct {
+	// All covers every record. Commits leaves deletions out, and is ahead during a clean-up.
+	All, Commits Position
 }
 
 // progressRecord is the content of a progress znode.
 type progressRecord struct {
-	Progress
+	Position
+	Commits *Position `json:"commits"`
 	// Restored stays set until the offset znodes have caught up with the journal.
 	Restored bool `json:"restored"`
 }
 
+func newProgressRecord(p Progress) progressRecord {
+	if p.Commits == p.All {
+		return progressRecord{Position: p.All}
+	}
+	return progressRecord{Position: p.All, Commits: &p.Commits}
+}
+
+func (r progressRecord) progress() Progress {
+	if r.Commits == nil {
+		return Progress{r.Position, r.Position}
+	}
+	return Progress{r.Position, *r.Commits}
+}
+
 func (r progressRecord) encode() []byte {
 	data := fmt.Appendf(nil, `{"version":1,"leader_epoch":%d,"offset":%d`, r.LeaderEpoch, r.Offset)
+	if r.Commits != nil {
+		data = fmt.Appendf(data, `,"commits":{"leader_epoch":%d,"offset":%d}`, r.Commits.LeaderEpoch, r.Commits.Offset)
+	}
 	if r.Restored {
 		data = append(data, `,"restored":true`...)
 	}
@@ -39,7 +63,7 @@ func (r progressRecord) encode() []byte {
 // progressNode is what a lease knows of its progress znode.
 type progressNode struct {
 	exists bool
-	// data is what a multi leaves there if more of the same write are to follow.
+	// data is what a multi leaves there if more of the same copy are to follow.
 	data []byte
 	// version turns negative after 2^31 multis, which a busy partition sees within a year.
 	version int32
@@ -47,11 +71,12 @@ type progressNode struct {
 	zxid int64
 }
 
-func newProgressNode(node session.Node) progressNode {
+// newProgressNode is told if ZooKeeper is known to have gone back in time.
+func newProgressNode(node session.Node, rewound bool) progressNode {
 	n := progressNode{exists: node.Exists, data: node.Data, version: node.Stat.Version, zxid: node.Stat.Mzxid}
 	// A lease creates the znode empty and then sets it; a restore creates it with its content.
 	// The first multi takes that sign away, so the content has to carry it on.
-	if record, err := n.decode(); err == nil && len(n.data) > 0 && (n.version == 0 || record.Restored) {
+	if record, err := n.decode(); err == nil && len(n.data) > 0 && (n.version == 0 || record.Restored || rewound) {
 		record.Restored = true
 		n.data, n.zxid = record.encode(), node.Stat.Czxid
 	}
@@ -59,7 +84,7 @@ func newProgressNode(node session.Node) progressNode {
 }
 
 func (n progressNode) decode() (progressRecord, error) {
-	record := progressRecord{Progress: noProgress}
+	record := progressRecord{Position: Start}
 	if len(n.data) == 0 {
 		return record, nil
 	}

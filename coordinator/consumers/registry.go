@@ -1,16 +1,16 @@
-package coordinator
+package consumers
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// GroupMember is one member as the registry under /consumers/<group> shows it.
-type GroupMember struct {
+// Member is one member as the registry under /consumers/<group> shows it.
+type Member struct {
 	ID     string
 	Topics []string
 	// Owns lists its partitions by topic.
@@ -23,19 +23,19 @@ const maxRegistryMultiBytes = 128 << 10
 // Registry writes the ids and owners of the groups that one broker coordinates. It
 // is safe for concurrent use, but not for two calls about one group.
 type Registry struct {
-	consumers *Consumers
-	pool      sessionPool
+	tree *Tree
+	pool sessionPool
 }
 
 // NewRegistry returns a Registry that holds nothing yet. The entries are ephemeral:
 // lost is called, and must not block, when a group's need to be registered again.
-func NewRegistry(consumers *Consumers, lost func(group string)) *Registry {
-	return &Registry{consumers: consumers, pool: sessionPool{client: consumers.client, lost: lost}}
+func (t *Tree) NewRegistry(lost func(group string)) *Registry {
+	return &Registry{tree: t, pool: sessionPool{options: t.options, lost: lost}}
 }
 
 // Register makes a group's ids and owners show these members. It replaces what
 // other klamm brokers left and never touches a ZooKeeper-era consumer's znodes.
-func (r *Registry) Register(ctx context.Context, lease *Lease, group string, members []GroupMember) error {
+func (r *Registry) Register(ctx context.Context, lease *Lease, group string, members []Member) error {
 	return r.reconcile(ctx, lease, group, members)
 }
 
@@ -48,8 +48,8 @@ func (r *Registry) Withdraw(ctx context.Context, group string) error {
 }
 
 // HasOwnMembers reports whether ZooKeeper-era consumers are registered in a group.
-func (c *Consumers) HasOwnMembers(ctx context.Context, group string) (found bool, err error) {
-	err = c.read(ctx, func(s *session.Session) error {
+func (t *Tree) HasOwnMembers(ctx context.Context, group string) (found bool, err error) {
+	err = t.read(ctx, func(ctx context.Context, s *session.Session) error {
 		ids, err := s.GetChildren(ctx, idsPath(group))
 		for _, node := range ids {
 			found = found || !decodeMember(node).Klamm
@@ -60,9 +60,9 @@ func (c *Consumers) HasOwnMembers(ctx context.Context, group string) (found bool
 }
 
 // reconcile withdraws if lease is nil.
-func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, members []GroupMember) error {
+func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, members []Member) error {
 	for conflicts := 0; ; conflicts++ {
-		s, err := r.consumers.client.keeper.Session(ctx)
+		s, err := r.tree.keeper.Session(ctx)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, me
 			return err
 		}
 		if conflicts == maxConflicts {
-			return fmt.Errorf("%w: too many conflicts, the last being %w", ErrUnavailable, err)
+			return tooManyConflicts(err)
 		}
 		if lease != nil {
 			if err := lease.confirm(ctx, s); err != nil {
@@ -108,10 +108,10 @@ func (r *Registry) read(ctx context.Context, s *session.Session, group string, l
 }
 
 // write applies the changes in order. Those that there is no room for are left out, and reported at the end.
-func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, e *entries, members []GroupMember) error {
+func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, e *entries, members []Member) error {
 	changes, parents, full := e.changes(members)
 	if len(changes) > 0 {
-		if err := s.EnsurePaths(ctx, parents...); err != nil {
+		if err := createParents(ctx, s, e, parents); err != nil {
 			return err
 		}
 	}
@@ -152,4 +152,21 @@ func nextMulti(s *session.Session, ops []session.Op) (count int, need usage) {
 		}
 	}
 	return count, need
+}
+
+func createParents(ctx context.Context, s *session.Session, e *entries, parents []string) error {
+	if e.version < 0 {
+		children, err := countChildren(ctx, s, groupPath(e.group))
+		if err != nil {
+			return err
+		}
+		if children < 0 {
+			release, err := s.Reserve(ctx, znode.ConsumersPath, escapeNodeName(e.group))
+			if err != nil {
+				return err
+			}
+			defer release()
+		}
+	}
+	return s.EnsurePaths(ctx, parents...)
 }

@@ -1,0 +1,225 @@
+// Package offsets stores the committed offsets of the groups in one partition of
+// __consumer_offsets. A reconcile.State decides what goes where; this package carries that
+// out against the journal and ZooKeeper, and owns the journal's record formats.
+//
+// A Store is safe for concurrent use. Its lock is never held over I/O, and it
+// runs goroutines only while it has work.
+package offsets
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/consumergroup/internal/reconcile"
+	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/log"
+)
+
+// ErrClosed fails the writes of a Store whose term has ended.
+var ErrClosed = errors.New("the journal partition is no longer led here")
+
+// Journal is __consumer_offsets on this broker.
+type Journal interface {
+	Append(partition, leaderEpoch int32, records []log.Record) (lastOffset int64, err error)
+	AwaitReplicated(ctx context.Context, partition, leaderEpoch int32, lastOffset int64) error
+	Scan(partition int32, visit func(log.Record) error) error
+}
+
+// Options is what a Store needs.
+type Options struct {
+	Term    consumers.Leadership
+	Journal Journal
+	Znodes  *consumers.Tree
+	// Owns reports whether a group belongs to this journal partition.
+	Owns func(group string) bool
+	// OnRewind is called, and must not block, if ZooKeeper turns out to have forgotten offsets.
+	// The Store must then be replaced by one that is loaded with Rewound.
+	OnRewind func()
+	Rewound  bool
+	// Timeout is how long a write is waited for.
+	Timeout time.Duration
+	Logger  zerolog.Logger
+}
+
+// Store holds one journal partition's offsets for one term of leadership.
+type Store struct {
+	options Options
+	lease   *consumers.Lease
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu    sync.Mutex
+	state *reconcile.State
+	epoch int32
+	// These say which goroutines run, and that the batcher has been told of a copy.
+	appending, checking, copying bool
+	// copyErr is why the last copy failed, and copyFailures how many have in a row.
+	copyErr      error
+	copyFailures int
+}
+
+// with runs do on the state, and then starts whatever work that has brought.
+func (s *Store) with(do func(*reconcile.State)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do(s.state)
+	if s.life.Err() != nil {
+		s.state.Close(ErrClosed)
+		return
+	}
+	if !s.appending && s.state.Queued() > 0 {
+		s.appending = true
+		s.workers.Go(s.appendQueued)
+	}
+	if !s.checking && s.state.NeedsCheck() {
+		s.checking = true
+		s.workers.Go(s.checkUnchanged)
+	}
+	if !s.copying && s.state.NeedsCopy() {
+		s.copying = true
+		s.options.Znodes.Ready(copier{s})
+	}
+}
+
+func query[T any](s *Store, ask func(*reconcile.State) T) T {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return ask(s.state)
+}
+
+// Lease returns the Store's right to write its groups' znodes.
+func (s *Store) Lease() *consumers.Lease { return s.lease }
+
+// Renew follows a rise of the leader epoch with no other leader in between.
+func (s *Store) Renew(leaderEpoch, partitionEpoch int32) {
+	s.lease.Renew(leaderEpoch, partitionEpoch)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.epoch, s.copyErr = leaderEpoch, nil
+}
+
+// Deposed reports whether ZooKeeper has shown that another term has begun.
+func (s *Store) Deposed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.copyErr != nil && errors.Is(s.copyErr, consumers.ErrDeposed)
+}
+
+// Outage lets the writes that wait for ZooKeeper go on without it.
+func (s *Store) Outage() { s.with((*reconcile.State).Outage) }
+
+// Close fails every unfinished write and waits for the Store's goroutines.
+func (s *Store) Close() {
+	s.with(func(*reconcile.State) { s.stop() })
+	s.workers.Wait()
+}
+
+// Groups lists the groups that have offsets, or are about to.
+func (s *Store) Groups() []string { return query(s, (*reconcile.State).Groups) }
+
+// Has reports whether a group has offsets, or is about to.
+func (s *Store) Has(group string) bool {
+	return query(s, func(state *reconcile.State) bool { return state.Has(group) })
+}
+
+// Partitions lists where a group has an offset, or is about to.
+func (s *Store) Partitions(group string) []log.TopicPartition {
+	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.Partitions(group) })
+}
+
+// Settled lists a group's offsets that pass test and have no change under way.
+func (s *Store) Settled(group string, test func(log.TopicPartition, reconcile.Value) bool) []log.TopicPartition {
+	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.Settled(group, test) })
+}
+
+func (s *Store) deadline() time.Time { return time.Now().Add(s.options.Timeout) }
+
+// Submit gives a write its place in the order. It never blocks.
+func (s *Store) Submit(w *reconcile.Write) Writes {
+	w.Deadline = s.deadline()
+	s.with(func(state *reconcile.State) { state.Submit(w) })
+	return Writes{w}
+}
+
+// Delete removes offsets from both stores.
+func (s *Store) Delete(group string, partitions []log.TopicPartition) (writes Writes) {
+	s.with(func(state *reconcile.State) {
+		writes = state.SubmitSplit(reconcile.Commit, group, reconcile.Deletions(partitions), s.deadline())
+	})
+	return writes
+}
+
+// Clean removes every group's offsets for partitions that were deleted. It keeps at it until it has succeeded.
+func (s *Store) Clean(deleted map[log.TopicPartition]bool) {
+	s.with(func(state *reconcile.State) { state.Clean(deleted) })
+}
+
+// StoreGroup journals a group's membership, or with nil its end.
+func (s *Store) StoreGroup(group string, value *kmsg.GroupMetadataValue) Writes {
+	return s.Submit(&reconcile.Write{Kind: reconcile.Membership, Record: groupRecord(group, value)})
+}
+
+// EndTransaction journals a transaction marker. It passes through the same
+// queue as every commit, so the progress in ZooKeeper cannot overtake a marker
+// whose offsets have not been copied.
+func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int32, commit bool) Writes {
+	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit), Producer: producer, Commits: commit})
+}
+
+// Writes is some batches that serve one purpose.
+type Writes []*reconcile.Write
+
+// Wait returns the first failure, be it of one change only. The writes may still take effect after it.
+func (writes Writes) Wait(ctx context.Context) error {
+	for _, w := range writes {
+		if err := Wait(ctx, w); err != nil {
+			return err
+		}
+		for _, err := range w.Refused() {
+			return err
+		}
+	}
+	return nil
+}
+
+// Wait returns a write's outcome, but for the changes that ZooKeeper has refused.
+func Wait(ctx context.Context, w *reconcile.Write) error {
+	var timeout <-chan time.Time
+	if !w.Deadline.IsZero() {
+		timer := time.NewTimer(time.Until(w.Deadline))
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	err := reconcile.ErrTimeout
+	select {
+	case <-w.Done():
+	case <-timeout:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	select {
+	case <-w.Done():
+		return w.Err()
+	default:
+		return err
+	}
+}
+
+// backoff is the wait before the next of a series of failed attempts, counted from 0.
+func backoff(attempt int) time.Duration { return 10 * time.Millisecond << min(attempt, 6) }
+
+// pause returns false if the Store closed meanwhile.
+func (s *Store) pause(attempt int) bool {
+	select {
+	case <-time.After(backoff(attempt)):
+		return true
+	case <-s.life.Done():
+		return false
+	}
+}

@@ -1,0 +1,103 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/consumers"
+)
+
+// An idle consumer commits the same offsets again and again. Writing them would fill
+// ZooKeeper's transaction log, so their znodes are only read. Their records say so, because
+// the progress does not pass them, and a replay must not take them for unfinished copies.
+// If an operator has edited such a znode, or it cannot be read, the offset is journalled
+// again as a Repeat, which is copied like any commit.
+
+// NeedsCheck reports whether NextCheck has something.
+func (s *State) NeedsCheck() bool { return len(s.unchecked) > 0 }
+
+// NextCheck returns the offsets that the znodes should hold. Follow it with Checked or NotChecked.
+func (s *State) NextCheck() (expected []consumers.Change) {
+	s.checking, s.unchecked = s.unchecked, nil
+	seen := map[*entry]bool{}
+	for _, w := range s.checking {
+		for i, e := range w.entries {
+			if w.unchanged[i] && !seen[e] {
+				seen[e], expected = true, append(expected, consumers.Change{Key: e.key(), Offset: e.value.Offset})
+			}
+		}
+	}
+	return expected
+}
+
+// Checked says which of the expected offsets the znodes held.
+func (s *State) Checked(expected []consumers.Change, holds []bool) {
+	var wrong map[consumers.Key]bool
+	for i, c := range expected {
+		if !holds[i] {
+			if wrong == nil {
+				wrong = map[consumers.Key]bool{}
+			}
+			wrong[c.Key] = true
+		}
+	}
+	for _, w := range s.checking {
+		s.checked(w, func(e *entry) bool { return !wrong[e.key()] })
+	}
+	s.checking = nil
+	s.Outage()
+}
+
+// NotChecked has the check made again.
+func (s *State) NotChecked() { s.checking, s.unchecked = nil, slices.Concat(s.checking, s.unchecked) }
+
+func (s *State) checked(w *Write, holds func(*entry) bool) {
+	repeat := &Write{Kind: Repeat, Group: w.Group, parent: w}
+	for i, e := range w.entries {
+		if !w.unchanged[i] {
+			continue
+		}
+		switch {
+		case !e.present || e.value.Offset != w.Changes[i].Offset: // a later record has its own copy
+			if e.debt == cleanup {
+				s.owe(e)
+			}
+			if e.debt != nothing {
+				s.awaitCopy(w)
+			}
+		case !holds(e):
+			e.pending++
+			e.changing++
+			repeat.entries = append(repeat.entries, e)
+		}
+		w.release(i)
+		s.forgetIfUnused(e)
+	}
+	if len(repeat.entries) == 0 {
+		s.step(w)
+		return
+	}
+	s.begin(repeat)
+	s.queue = slices.Insert(s.queue, 0, repeat)
+}
+
+// fillRepeat runs when every earlier record has taken effect, and no later one has been
+// appended, so that the Repeat undoes none. It reports whether there is anything to repeat.
+func (s *State) fillRepeat(w *Write) bool {
+	inTransaction := map[*entry]bool{}
+	for _, held := range s.open {
+		for _, h := range held {
+			inTransaction[h.entry] = true
+		}
+	}
+	w.entries = slices.DeleteFunc(w.entries, func(e *entry) bool {
+		if e.present && !inTransaction[e] {
+			w.Changes = append(w.Changes, Change{TopicPartition: e.tp, Value: e.value})
+			return false
+		}
+		e.pending--
+		e.changing--
+		s.owe(e) // a record now would overrule the transaction's
+		return true
+	})
+	return len(w.Changes) > 0
+}

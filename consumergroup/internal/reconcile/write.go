@@ -1,0 +1,249 @@
+package reconcile
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	// maxBacklog bounds the unfinished writes of one journal partition, in bytes.
+	maxBacklog = 4 << 20
+	// recordOverhead stands for the memory a record takes beyond its strings.
+	recordOverhead = 240
+	// MaxBatchBytes is where batches of our own making are cut, well below max.message.bytes.
+	MaxBatchBytes = 256 << 10
+)
+
+var errBacklog = fmt.Errorf("too many commits are waiting: %w", kerr.CoordinatorNotAvailable)
+
+// Kind says what a write is for.
+type Kind int8
+
+// The first three end once the znodes are current, the others once replicated.
+const (
+	// Commit sets or deletes offsets for a client.
+	Commit Kind = iota
+	// Mirror tells the journal what the znodes already hold.
+	Mirror
+	// Repeat journals again the unchanged offsets of a commit, when their znodes turn out to need them.
+	Repeat
+	// Cleanup deletes the offsets of a deleted topic. Nobody would send it again, so it is never refused.
+	Cleanup
+	Membership
+	Transaction
+	Marker
+)
+
+// Producer identifies a transactional producer.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Write is records on their way to the journal. They stay together in one batch.
+type Write struct {
+	Kind  Kind
+	Group string
+	// It has either Changes, with a record for each, or one Record.
+	Changes []Change
+	Record  *log.Record
+	// Producer is that of a Transaction or a Marker, which Commits it or not.
+	Producer Producer
+	Commits  bool
+	// Deadline, if not zero, is when it is no longer worth appending.
+	Deadline time.Time
+
+	entries []*entry
+	// unchanged, if not nil, marks the changes whose offset the znode held as of the progress in since.
+	unchanged []bool
+	since     consumers.Position
+	bytes     int
+	appended  bool
+	position  consumers.Position // of the last record
+	// steps counts the check, copy and Repeat that it still waits for. A Repeat is a step of its parent.
+	steps  int
+	parent *Write
+
+	done     chan struct{}
+	finished bool
+	err      error
+	refused  map[log.TopicPartition]error
+}
+
+// Done is closed once the write has an outcome. Any goroutine may then ask for that.
+func (w *Write) Done() <-chan struct{} { return w.done }
+
+// Err is the outcome. After an error the write may still take effect.
+func (w *Write) Err() error { return w.err }
+
+// Refused says why ZooKeeper would not take some changes of a write that has no Err.
+func (w *Write) Refused() map[log.TopicPartition]error { return w.refused }
+
+// Bytes is an upper bound on the size of its records.
+func (w *Write) Bytes() int { return w.bytes }
+
+// Unchanged reports whether a change repeats what its znode held when the progress was since.
+func (w *Write) Unchanged(i int) (since consumers.Position, unchanged bool) {
+	return w.since, w.unchanged != nil && w.unchanged[i]
+}
+
+func (c *Change) bytes(group string) int {
+	return len(group) + len(c.Topic) + len(c.Metadata) + recordOverhead
+}
+
+// Submit gives a write its place in the order, or finishes it with a refusal.
+func (s *State) Submit(w *Write) {
+	// A flood of commits leaves room for rebalances.
+	if w.Kind != Cleanup && s.backlog > maxBacklog && (w.Kind != Membership || s.backlog > 2*maxBacklog) {
+		w.done = make(chan struct{})
+		s.finish(w, errBacklog)
+		return
+	}
+	s.enqueue(w)
+}
+
+// SubmitSplit is Submit for changes that need not stay together. They are admitted
+// as a whole, since the parts are bounded by what the group holds.
+func (s *State) SubmitSplit(kind Kind, group string, changes []Change, deadline time.Time) (writes []*Write) {
+	for len(changes) > 0 {
+		n := 0
+		for bytes := 0; n < len(changes) && bytes < MaxBatchBytes; n++ {
+			bytes += changes[n].bytes(group)
+		}
+		w := &Write{Kind: kind, Group: group, Changes: changes[:n], Deadline: deadline}
+		if len(writes) > 0 && !writes[0].finished {
+			s.enqueue(w)
+		} else {
+			s.Submit(w)
+		}
+		writes, changes = append(writes, w), changes[n:]
+	}
+	return writes
+}
+
+// Clean deletes every group's offsets for these partitions. Reads find them gone at once.
+func (s *State) Clean(deleted map[log.TopicPartition]bool) {
+	for id := range s.groups {
+		doomed := s.selectEntries(id, func(e *entry) bool { return deleted[e.tp] && e.inUse() })
+		s.SubmitSplit(Cleanup, id, Deletions(doomed), time.Time{})
+	}
+}
+
+// Deletions returns a change that deletes each of the offsets.
+func Deletions(partitions []log.TopicPartition) []Change {
+	changes := make([]Change, len(partitions))
+	for i, tp := range partitions {
+		changes[i] = Change{TopicPartition: tp, Delete: true}
+	}
+	return changes
+}
+
+func (s *State) enqueue(w *Write) {
+	s.begin(w)
+	if len(w.Changes) > 0 {
+		w.entries = s.group(w.Group).entriesFor(w.Changes)
+	}
+	mayCheck := w.Kind == Commit && s.replay == nil
+	for i, e := range w.entries {
+		c := &w.Changes[i]
+		e.pending++
+		if mayCheck && e.present && !c.Delete && c.Offset == e.value.Offset && e.debt == nothing && e.changing == 0 && !s.away() {
+			if w.unchanged == nil {
+				w.unchanged, w.since = make([]bool, len(w.entries)), s.progress.Commits
+			}
+			w.unchanged[i] = true
+			continue
+		}
+		if e.changing++; w.Kind == Cleanup {
+			e.doomed++
+		}
+	}
+	s.queue = append(s.queue, w)
+}
+
+// begin counts a write in the backlog. A clean-up does not count, or it would turn commits away.
+func (s *State) begin(w *Write) {
+	w.done, w.bytes = make(chan struct{}), recordOverhead
+	for i := range w.Changes {
+		w.bytes += w.Changes[i].bytes(w.Group)
+	}
+	if w.Record != nil {
+		w.bytes += len(w.Record.Key) + len(w.Record.Value)
+	}
+	if w.Kind != Cleanup {
+		s.backlog += w.bytes
+	}
+}
+
+// release ends the pending of a write's change.
+func (w *Write) release(i int) {
+	e := w.entries[i]
+	e.pending--
+	if _, unchanged := w.Unchanged(i); !unchanged {
+		if e.changing--; w.Kind == Cleanup {
+			e.doomed--
+		}
+	}
+}
+
+// step ends one of the things that a write waits for.
+func (s *State) step(w *Write) {
+	if w.steps--; w.steps == 0 {
+		s.finish(w, nil)
+	}
+}
+
+// finish answers a write's waiter, the first time it is called.
+func (s *State) finish(w *Write, err error) {
+	if w.finished {
+		return
+	}
+	w.finished, w.err = true, err
+	if w.Kind != Cleanup {
+		s.backlog -= w.bytes
+	}
+	close(w.done)
+	if w.parent == nil {
+		return
+	}
+	for tp, why := range w.refused {
+		w.parent.refuse(tp, why)
+	}
+	if err != nil {
+		s.finish(w.parent, err)
+	} else {
+		s.step(w.parent)
+	}
+}
+
+func (w *Write) refuse(tp log.TopicPartition, why error) {
+	if w.finished {
+		return
+	}
+	if w.refused == nil {
+		w.refused = map[log.TopicPartition]error{}
+	}
+	w.refused[tp] = why
+}
+
+func (s *State) finishAll(writes []*Write, err error) {
+	for _, w := range writes {
+		s.finish(w, err)
+	}
+}
+
+// Close fails every unfinished write.
+func (s *State) Close(err error) {
+	for _, writes := range [][]*Write{s.queue, s.appending, s.unchecked, s.checking, s.next.writes} {
+		s.finishAll(writes, err)
+	}
+	if s.copying != nil {
+		s.finishAll(s.copying.writes, err)
+	}
+	s.queue = nil
+}

@@ -1,0 +1,169 @@
+package consumers
+
+import (
+	"context"
+	"errors"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// folders remembers which offset znodes exist, because a multi has no "create or set".
+// A folder is listed again only when ZooKeeper proves it wrong.
+type folders map[folderKey]*folder
+
+type folderKey struct{ group, topic string }
+
+// folder is /consumers/<group>/offsets/<topic>.
+type folder struct {
+	path   string
+	exists bool
+	// writable says that it exists and that its group is adopted.
+	writable bool
+	nodes    map[int32]string // the paths of the znodes in it
+}
+
+func (k Key) folder() folderKey { return folderKey{k.Group, k.Topic} }
+
+// finder returns a lookup that is good until the folders change. It is quick
+// for changes to one folder in a row, which is how they mostly come.
+func (all folders) finder() func(folderKey) *folder {
+	var last folderKey
+	var found *folder
+	return func(key folderKey) *folder {
+		if found == nil || key != last {
+			last, found = key, all[key]
+		}
+		return found
+	}
+}
+
+// opening is a folder that a job needs and does not know enough of.
+type opening struct {
+	job      *job
+	key      folderKey
+	folder   folder
+	write    bool
+	newGroup bool
+	err      error
+}
+
+// openFolders lists the folders of this round that are not known, and creates those that are to be written.
+func openFolders(ctx context.Context, s *session.Session, jobs []*job) error {
+	var openings []*opening
+	for _, j := range jobs {
+		openings = append(openings, j.openings()...)
+	}
+	if len(openings) == 0 {
+		return nil
+	}
+	if err := s.Sync(ctx); err != nil {
+		return err
+	}
+	err := session.Each(ctx, len(openings), func(ctx context.Context, i int) error { return openings[i].list(ctx, s) })
+	if err != nil {
+		return err
+	}
+	if err := createFolders(ctx, s, openings); session.IsPermanent(err) {
+		for _, o := range openings { // to find which of them is to blame
+			if o.err == nil {
+				o.err = createFolders(ctx, s, []*opening{o})
+			}
+		}
+	} else if err != nil {
+		return err
+	}
+	for _, o := range openings {
+		if errors.Is(o.err, session.ErrUnavailable) {
+			return o.err
+		}
+		o.conclude()
+	}
+	return nil
+}
+
+func (j *job) openings() (openings []*opening) {
+	var seen map[folderKey]*opening
+	find := j.folders.finder()
+	for i := j.next; i < j.end; i++ {
+		c := &j.Changes[i]
+		key := c.folder()
+		if f := find(key); j.Refused[i] != nil || f != nil && (f.writable || c.Delete) {
+			continue
+		}
+		if seen[key] == nil {
+			if seen == nil {
+				seen = map[folderKey]*opening{}
+			}
+			seen[key] = &opening{job: j, key: key, folder: folder{path: topicOffsetsPath(key.group, key.topic), nodes: map[int32]string{}}}
+			openings = append(openings, seen[key])
+		}
+		seen[key].write = seen[key].write || !c.Delete
+	}
+	return openings
+}
+
+func (o *opening) list(ctx context.Context, s *session.Session) error {
+	names, err := s.Children(ctx, o.folder.path)
+	for _, name := range names {
+		if partition, ok := znode.ParseID(name); ok {
+			o.folder.nodes[partition] = o.folder.path + "/" + name
+		}
+	}
+	if o.folder.exists = err == nil; errors.Is(err, session.ErrNoNode) {
+		if err = nil; o.write {
+			var children int32
+			children, err = countChildren(ctx, s, groupPath(o.key.group))
+			o.newGroup = children < 0
+		}
+	}
+	if session.IsPermanent(err) {
+		o.err, err = err, nil
+	}
+	return err
+}
+
+// createFolders also marks their groups as adopted.
+func createFolders(ctx context.Context, s *session.Session, openings []*opening) error {
+	var newGroups, paths []string
+	for _, o := range openings {
+		if !o.write || o.err != nil {
+			continue
+		}
+		name := escapeNodeName(o.key.group)
+		if o.newGroup {
+			newGroups = append(newGroups, name)
+		}
+		if !o.folder.exists {
+			paths = append(paths, o.folder.path)
+		}
+		if l := o.job.Lease; l != nil && !l.adopted[name] {
+			paths = append(paths, l.progressPath+"/"+name)
+		}
+	}
+	if len(newGroups) > 0 {
+		release, err := s.Reserve(ctx, znode.ConsumersPath, newGroups...)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	return s.EnsurePaths(ctx, paths...)
+}
+
+func (o *opening) conclude() {
+	j := o.job
+	if o.err != nil {
+		for i := j.next; i < len(j.Changes); i++ {
+			if j.Changes[i].folder() == o.key {
+				j.refuse(i, o.err)
+			}
+		}
+		return
+	}
+	o.folder.writable = o.write
+	j.folders[o.key] = &o.folder
+	if o.write && j.Lease != nil {
+		j.Lease.adopted[escapeNodeName(o.key.group)] = true
+	}
+}

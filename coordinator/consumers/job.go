@@ -1,0 +1,148 @@
+package consumers
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+)
+
+// job turns one Copy into creates, sets and deletes, a multi's worth at a time. It belongs to the batcher.
+type job struct {
+	*Copy
+	source  Source
+	folders folders
+	// Changes[:next] are applied or refused, and Changes[next:end] are chosen for this round.
+	next, end             int
+	complete              bool
+	conflicts, passedOver int
+
+	// Its part of the multi starts at firstOp: guards operations, and then one for each of the planned changes.
+	firstOp, guards int
+	planned         []int
+	progress        []byte // nil unless that multi is its last
+}
+
+func newJob(source Source, c *Copy) *job {
+	j := &job{Copy: c, source: source, folders: folders{}}
+	if c.Lease != nil {
+		j.folders = c.Lease.folders
+	}
+	for i := range c.Changes {
+		if c.Changes[i].Delete { // deleting what is wrongly thought absent would fail silently
+			delete(j.folders, c.Changes[i].folder())
+		}
+	}
+	return j
+}
+
+func (j *job) left() int { return len(j.Changes) - j.next }
+
+func (j *job) deletes() bool {
+	return len(j.Emptied) > 0 || slices.ContainsFunc(j.Changes, func(c Change) bool { return c.Delete })
+}
+
+// plan adds the job's operations to a multi of that size, as far as they fit.
+func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op, int) {
+	j.firstOp, j.guards, j.planned, j.progress = len(ops), 0, j.planned[:0], nil
+	if j.Lease != nil {
+		j.guards = 2
+		ops = append(ops, session.Op{}, session.Op{})
+	}
+	digits, find := make([]byte, 0, 12*(j.end-j.next)), j.folders.finder()
+	for i := j.next; i < j.end; i++ {
+		if size >= session.BatchBytes {
+			j.end = i
+			break
+		}
+		if j.Refused[i] != nil {
+			continue
+		}
+		c := &j.Changes[i]
+		f := find(c.folder())
+		path, exists := f.nodes[c.Partition]
+		start := len(digits)
+		digits = strconv.AppendInt(digits, c.Offset, 10)
+		var op session.Op
+		switch {
+		case c.Delete && !exists:
+			continue
+		case c.Delete:
+			op = session.Delete(path, session.AnyVersion)
+		case exists:
+			op = session.Set(path, digits[start:], session.AnyVersion)
+		default:
+			op = session.Create(numberedPath(f.path, c.Partition), digits[start:])
+		}
+		ops, j.planned, size = append(ops, op), append(j.planned, i), size+s.Size(op)
+	}
+	if j.Lease != nil {
+		if j.end == len(j.Changes) {
+			j.progress = newProgressRecord(j.Progress).encode()
+		}
+		for i, op := range j.Lease.guard(j.progress) {
+			ops[j.firstOp+i], size = op, size+s.Size(op)
+		}
+	}
+	return ops, size
+}
+
+func (j *job) applied(ops []session.Op) {
+	for n, i := range j.planned {
+		if c, op := &j.Changes[i], &ops[j.firstOp+j.guards+n]; c.Delete {
+			delete(j.folders[c.folder()].nodes, c.Partition)
+		} else if op.Creates() {
+			j.folders[c.folder()].nodes[c.Partition] = op.Path
+		}
+	}
+	if j.Lease != nil {
+		j.Lease.passed(j.progress)
+	}
+	j.next, j.complete, j.conflicts = j.end, j.end == len(j.Changes), 0
+}
+
+// failed follows a multi that one of the job's operations spoilt.
+func (j *job) failed(culprit *session.OpError) {
+	switch n := culprit.Index - j.firstOp - j.guards; {
+	case n < 0:
+		j.Err = culprit
+	case errors.Is(culprit, session.ErrNoNode), errors.Is(culprit, session.ErrNodeExists):
+		for _, i := range j.planned {
+			delete(j.folders, j.Changes[i].folder())
+		}
+		j.conflict(culprit)
+	default: // one znode that cannot be written must not hold up the others
+		j.refuseAlike(j.planned[n], culprit)
+	}
+}
+
+func (j *job) conflict(err error) {
+	if j.conflicts++; j.conflicts > maxConflicts {
+		j.Err = tooManyConflicts(err)
+	}
+}
+
+func (j *job) refuse(i int, why error) {
+	if j.Refused == nil {
+		j.Refused = map[int]error{}
+	}
+	j.Refused[i] = why
+}
+
+// refuseAlike gives up a change. Whether znodes may be created or deleted is up to
+// their folder, so the like changes after it go too, sparing a multi for each.
+func (j *job) refuseAlike(at int, why error) {
+	j.refuse(at, why)
+	culprit := j.Changes[at]
+	nodes := j.folders[culprit.folder()].nodes
+	sets := func(c Change) bool { return !c.Delete && nodes[c.Partition] != "" }
+	if sets(culprit) || !errors.Is(why, session.ErrRefused) {
+		return
+	}
+	for i := at + 1; i < len(j.Changes); i++ {
+		if c := j.Changes[i]; c.folder() == culprit.folder() && c.Delete == culprit.Delete && !sets(c) {
+			j.refuse(i, why)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package consumers
+
+import (
+	"context"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+)
+
+// emptied is a group that may have no offsets left in some folders.
+type emptied struct {
+	lease   *Lease
+	group   string
+	folders map[string]bool
+	// removals are what was found empty, children first. shared says that the group has ids or owners, for now.
+	removals []string
+	shared   bool
+	// disowned says that its mark of adoption is among them.
+	disowned bool
+}
+
+// prune removes the parents that the jobs' deletions left empty. One that stays behind does no harm, so it gives up on any failure.
+func prune(ctx context.Context, s *session.Session, jobs []*job) {
+	var groups []*emptied
+	for _, j := range jobs {
+		groups = append(groups, j.emptiedGroups()...)
+	}
+	if session.Each(ctx, len(groups), func(ctx context.Context, i int) error { return groups[i].inspect(ctx, s) }) != nil {
+		return
+	}
+	var ops [][]session.Op
+	for _, e := range groups {
+		for _, path := range e.removals {
+			ops = append(ops, []session.Op{session.Delete(path, session.AnyVersion)})
+		}
+		if e.disowned { // if the mark stays after all, the next write finds it
+			delete(e.lease.adopted, escapeNodeName(e.group))
+		}
+	}
+	together := s.Batch(ctx, nil, ops) == nil
+	_ = session.Each(ctx, len(groups), func(ctx context.Context, i int) error {
+		for _, path := range groups[i].removals {
+			if !together && !removeIfEmpty(ctx, s, path) {
+				break
+			}
+		}
+		if groups[i].shared {
+			removeIfEmpty(ctx, s, groupPath(groups[i].group))
+		}
+		return nil
+	})
+}
+
+// emptiedGroups forgets the folders that it returns.
+func (j *job) emptiedGroups() (groups []*emptied) {
+	byName := map[string]*emptied{}
+	add := func(key Key) {
+		e := byName[key.Group]
+		if e == nil {
+			e = &emptied{lease: j.Lease, group: key.Group, folders: map[string]bool{}}
+			byName[key.Group], groups = e, append(groups, e)
+		}
+		e.folders[topicOffsetsPath(key.Group, key.Topic)] = true
+		delete(j.folders, key.folder())
+	}
+	for _, c := range j.Changes {
+		if f := j.folders[c.folder()]; c.Delete && f != nil && len(f.nodes) == 0 {
+			add(c.Key)
+		}
+	}
+	for _, key := range j.Emptied {
+		add(key)
+	}
+	return groups
+}
+
+func (e *emptied) inspect(ctx context.Context, s *session.Session) error {
+	for path := range e.folders {
+		switch count, err := countChildren(ctx, s, path); {
+		case err != nil:
+			return err
+		case count == 0:
+			e.removals = append(e.removals, path)
+		}
+	}
+	topics, err := countChildren(ctx, s, offsetsPath(e.group))
+	if err != nil || int(topics) > len(e.removals) {
+		return err
+	}
+	if topics >= 0 {
+		e.removals = append(e.removals, offsetsPath(e.group))
+	}
+	if name := escapeNodeName(e.group); e.lease != nil && e.lease.adopted[name] {
+		e.disowned = true
+		e.removals = append(e.removals, e.lease.progressPath+"/"+name)
+	}
+	children, err := countChildren(ctx, s, groupPath(e.group))
+	if e.shared = children > 1 || children == 1 && topics < 0; children >= 0 && !e.shared {
+		e.removals = append(e.removals, groupPath(e.group))
+	}
+	return err
+}

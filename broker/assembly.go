@@ -16,6 +16,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/follower"
+	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -44,6 +45,9 @@ type assembly struct {
 	users     *authn.Users
 	secured   securedListeners
 	logs      *log.Manager
+	lastSeen  *lastseen.Store
+	// replicas is set once the broker has joined.
+	replicas atomic.Pointer[replica.Manager]
 	// dirFailures has room for every dir, so that the log never waits to report one.
 	dirFailures chan []log.TopicPartition
 	server      *server.Server
@@ -95,12 +99,12 @@ func (a *assembly) brokerID(ctx context.Context) (int32, error) {
 	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int("reserved.broker.max.id")))
 }
 
-func (a *assembly) openLogs(unwanted func(log.TopicPartition) bool) (err error) {
+func (a *assembly) openLogs(context.Context) (err error) {
 	s, dirs := a.live.Broker(), a.settings.LogDirs()
 	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
-		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, Unwanted: unwanted,
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard,
 		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
 		RetentionCheckInterval:          s.Millis("log.retention.check.interval.ms"),
 		RecoveryCheckpointInterval:      s.Millis("log.flush.offset.checkpoint.interval.ms"),
@@ -123,6 +127,8 @@ func (a *assembly) openLogs(unwanted func(log.TopicPartition) bool) (err error) 
 	})
 	if err == nil {
 		a.closers = append(a.closers, a.logs.Close)
+		a.lastSeen = lastseen.Open(a.logs, a.logger)
+		a.onClose(a.lastSeen.Sync)
 	}
 	return err
 }
@@ -198,6 +204,8 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
+		MinISR:                       func(topic string) int { return a.live.Topic(topic).MinInsyncReplicas },
+		Memory:                       a.lastSeen.Memory,
 		TopicID:                      a.topicID,
 		DeleteTopicEnable:            s.Bool("delete.topic.enable"),
 		AutoLeaderRebalance:          s.Bool("auto.leader.rebalance.enable"),
@@ -250,7 +258,7 @@ func (a *assembly) serve(context.Context) error {
 	parts := api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
-		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, Logger: a.logger,
+		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Usable: a.secured.check, Logger: a.logger},
 	}
@@ -264,7 +272,7 @@ func (a *assembly) serve(context.Context) error {
 
 func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *replica.Manager {
 	s, began := a.live.Broker(), time.Now()
-	isrChanges := tocontroller.NewISRChanges(link)
+	isrChanges := tocontroller.NewISRChanges(link, a.lastSeen.Memory)
 	a.background(isrChanges.Run)
 	followers := follower.NewManager(follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
@@ -285,8 +293,12 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	}
 	replicas := replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
+		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper,
 	})
+	a.replicas.Store(replicas)
+	reconfigured := a.keepNotes()
 	a.live.OnChange(func(topic string) {
+		reconfigured()
 		replicas.Reconfigure(topic)
 		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))

@@ -46,7 +46,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 	}
 	b := &Broker{logger: logger, failed: make(chan error, 1)}
 	a := assembly{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
-	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.secure, a.loadAccess, a.openLogsAfterAnyRestore, a.listen, a.join, a.serve} {
+	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.secure, a.loadAccess, a.openLogs, a.listen, a.join, a.serve} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, b.close())
 		}

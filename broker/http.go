@@ -92,7 +92,7 @@ func (a *assembly) observed(parts api.Parts, routes []server.Route) []server.Rou
 	}
 	sources := metrics.Sources{
 		Survey: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
-		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperConnected: a.zooKeeper.Connected,
+		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth,
 	}
 	a.web.Attach(&web.Broker{
 		Survey: cluster, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,

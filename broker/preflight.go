@@ -100,9 +100,8 @@ func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.D
 		return nil
 	}
 	assigned, err := a.zooKeeper.Assigned(ctx, r.BrokerID)
-	restored, restoredErr := a.zooKeeper.Unsettled(ctx, r.BrokerID)
-	if err = errors.Join(err, restoredErr); err == nil {
-		r.CheckAssignments(dirs, assigned, restored)
+	if err == nil {
+		r.CheckAssignments(dirs, assigned)
 	}
 	return err
 }

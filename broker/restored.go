@@ -1,13 +1,11 @@
 package broker
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/klamm/klamm/broker/internal/preflight"
 	"github.com/klamm/klamm/coordinator"
-	"github.com/klamm/klamm/log"
 )
 
 // TakeInventory lists the logs in a broker's dirs, for a restore of ZooKeeper. It
@@ -41,32 +39,4 @@ func TakeInventory(config *Config) (coordinator.Inventory, error) {
 		return inventory, errors.New("no log dir names a cluster in its meta.properties; check log.dirs")
 	}
 	return inventory, nil
-}
-
-// openLogsAfterAnyRestore sets aside, once after a restore, the logs that ZooKeeper
-// has forgotten. Left in place they would fall to the default retention, or be cut
-// to match an empty leader when their topic grows again.
-func (a *assembly) openLogsAfterAnyRestore(ctx context.Context) error {
-	restored, err := a.zooKeeper.Unsettled(ctx, a.id)
-	if err != nil {
-		return err
-	}
-	if !restored {
-		return a.openLogs(nil)
-	}
-	assigned, err := a.zooKeeper.Assigned(ctx, a.id)
-	if err != nil {
-		return err
-	}
-	err = a.openLogs(func(tp log.TopicPartition) bool {
-		forgotten := !assigned.Has(tp.Topic, tp.Partition)
-		if forgotten {
-			a.logger.Warn().Stringer("partition", tp).Msg("ZooKeeper was restored from a backup that does not give this log to this broker; it is kept, but not served")
-		}
-		return forgotten
-	})
-	if err != nil || a.logs.HasOfflineDir() { // that dir's turn comes at the next start
-		return err
-	}
-	return a.zooKeeper.Settle(ctx, a.id)
 }

@@ -2,15 +2,12 @@ package coordinator
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/backup"
 	"github.com/klamm/klamm/coordinator/internal/session"
-	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
 type (
@@ -81,25 +78,4 @@ func (c *Client) Restore(ctx context.Context, r io.Reader, options RestoreOption
 		return plan.Summary, plan.Check(ctx, s)
 	}
 	return plan.Summary, plan.Write(ctx, s)
-}
-
-// Unsettled reports whether the tree was restored since the broker last started as klamm.
-func (c *Client) Unsettled(ctx context.Context, broker int32) (unsettled bool, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
-		nodes, err := s.GetAll(ctx, []string{znode.RestoredPath, znode.SettledPath(broker)})
-		unsettled = nodes[0].Exists && !nodes[1].Exists
-		return err
-	})
-	return unsettled, err
-}
-
-// Settle records that the broker has put its log dirs in order after a restore.
-func (c *Client) Settle(ctx context.Context, broker int32) error {
-	return c.retry(ctx, func(s *session.Session) error {
-		_, err := s.Multi(ctx, session.Create(znode.SettledPath(broker), nil))
-		if err != nil && !errors.Is(err, session.ErrNodeExists) {
-			return fmt.Errorf("noting the first start after a restore: %w", err)
-		}
-		return nil
-	})
 }

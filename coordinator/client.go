@@ -14,12 +14,14 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 const defaultSessionTimeout = 18 * time.Second
@@ -53,6 +55,8 @@ type Client struct {
 	life   context.Context // ends at Close
 	stop   context.CancelFunc
 	loops  sync.WaitGroup // goroutines that Close waits for
+	// memory is that of the broker that has joined, if one has.
+	memory atomic.Pointer[rewind.Memory]
 }
 
 // Connect opens a session and creates the chroot and Kafka's base znodes. It

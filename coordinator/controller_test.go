@@ -12,6 +12,7 @@ import (
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 func TestController(t *testing.T) {
@@ -143,12 +144,18 @@ func producerIDs(t *testing.T, c *cluster) {
 		r := controller.AllocateProducerIDs(c.request(), &kmsg.AllocateProducerIDsRequest{BrokerID: 2, BrokerEpoch: epoch})
 		return fmt.Sprintf("error %d, %d+%d", r.ErrorCode, r.ProducerIDStart, r.ProducerIDLen)
 	}
-	expect(t, "first", allocate(one, two.BrokerEpoch()), "error 0, 0+1000")
+	// Ids follow the clock, unless ZooKeeper's are ahead of it.
+	clock := rewind.FirstProducerID(time.Now())
+	if first := one.AllocateProducerIDs(c.request(), &kmsg.AllocateProducerIDsRequest{BrokerID: 2, BrokerEpoch: two.BrokerEpoch()}); first.ProducerIDStart < clock {
+		t.Errorf("the first block starts at %d, when the clock has reached %d", first.ProducerIDStart, clock)
+	}
+	c.write(session.Set(znode.ProducerIDBlockPath, []byte(`{"block_end":"8999999999999999999"}`), session.AnyVersion))
+	expect(t, "ahead of the clock", allocate(one, two.BrokerEpoch()), "error 0, 9000000000000000000+1000")
 	expect(t, "stale epoch", allocate(one, two.BrokerEpoch()-1), "error 77, 0+0")
 	expect(t, "not the controller", allocate(two, two.BrokerEpoch()), "error 41, 0+0")
 	one.Leave()
-	expect(t, "second", allocate(c.controller(two), two.BrokerEpoch()), "error 0, 1000+1000")
-	expect(t, "znode", string(c.node(znode.ProducerIDBlockPath).Data), `{"block_end":"1999","block_start":"1000","broker":2,"version":1}`)
+	expect(t, "second", allocate(c.controller(two), two.BrokerEpoch()), "error 0, 9000000000000001000+1000")
+	expect(t, "znode", string(c.node(znode.ProducerIDBlockPath).Data), `{"block_end":"9000000000000001999","block_start":"9000000000000001000","broker":2,"version":1}`)
 }
 
 func lostWriteReply(t *testing.T, c *cluster) {

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/membership"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // leavePatience bounds Leave when ZooKeeper is away; the znodes then go with the session.
@@ -52,6 +54,10 @@ type MemberOptions struct {
 	MayHaveLostWrites bool
 	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
 	UncleanElection func(topic string) bool
+	// MinISR returns a topic's min.insync.replicas. It may be nil, and must not block.
+	MinISR func(topic string) int
+	// Memory is how far the broker has seen ZooKeeper. Nil means that it remembers nothing from before Join.
+	Memory *rewind.Memory
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
 	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
 	TopicID func(topic string, partitions int) [16]byte
@@ -67,6 +73,7 @@ type Member struct {
 	options   MemberOptions
 	registrar *membership.Registrar
 	sentry    *membership.Sentry
+	rewinds   *membership.RewindDetector
 	office    office
 	stop      context.CancelFunc
 	done      chan struct{}
@@ -87,6 +94,10 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 	self.Logger = c.logger
 	m := &Member{client: c, options: options, done: make(chan struct{})}
 	m.registrar, m.sentry = membership.NewRegistrar(self, options.MayHaveLostWrites), membership.NewSentry(self)
+	memory := cmp.Or(options.Memory, rewind.NoMemory())
+	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
+	c.memory.Store(memory)
+	memory.SawChange() // the configs that it has loaded
 	m.office = office{options: options, logger: c.logger}
 	if err := m.register(ctx); err != nil {
 		m.withdraw() // the write may have been applied
@@ -130,6 +141,9 @@ func (o MemberOptions) self() (membership.Self, error) {
 
 func (m *Member) register(ctx context.Context) error {
 	return m.client.retry(ctx, func(s *session.Session) error {
+		if err := m.rewinds.Check(ctx, s); err != nil {
+			return err
+		}
 		w := s.NewWatcher()
 		defer w.Close()
 		return m.registrar.Maintain(ctx, s, w)
@@ -139,13 +153,15 @@ func (m *Member) register(ctx context.Context) error {
 // attend keeps the broker registered and the seat filled for as long as one session lasts.
 func (m *Member) attend(ctx context.Context, s *session.Session) {
 	ctx, cancel := s.Bind(ctx)
-	var sentry sync.WaitGroup
-	defer sentry.Wait()
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
 	defer cancel()
 	defer m.office.resign()
 	if m.options.FastFailover {
-		sentry.Go(func() { m.sentry.Run(ctx, s) })
+		watchers.Go(func() { m.sentry.Run(ctx, s) })
 	}
+	_ = m.rewinds.Check(ctx, s) // before this broker registers or leads; Run tries again, and reports a failure
+	watchers.Go(func() { m.rewinds.Run(ctx, s) })
 	w := s.NewWatcher()
 	defer w.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
@@ -174,7 +190,7 @@ func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Wa
 		}
 		return membership.Seat{}, err
 	}
-	seat, err := m.registrar.Stand(ctx, s, w)
+	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController())
 	if err == nil {
 		m.office.follow(ctx, s, seat)
 	}
@@ -193,6 +209,8 @@ func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session
 			}
 		case <-w.Changed():
 			return nil
+		case <-m.rewinds.Needed():
+			return nil
 		case <-m.office.ended():
 			return nil
 		case <-ctx.Done():
@@ -203,6 +221,10 @@ func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session
 
 // BrokerEpoch identifies the broker's latest registration. It rises with each new one.
 func (m *Member) BrokerEpoch() int64 { return m.registrar.Epoch() }
+
+// TrustsZooKeeper reports whether all that has been read from ZooKeeper so far, such as
+// retention settings, is known not to come from a ZooKeeper that went back in time.
+func (m *Member) TrustsZooKeeper() bool { return m.rewinds.Trusted() }
 
 // IsController reports whether this broker is the controller, as far as it can tell.
 func (m *Member) IsController() bool { return m.office.incumbent() != nil }

@@ -51,7 +51,7 @@ func (o *office) follow(ctx context.Context, s *session.Session, seat membership
 	}
 	config := plan.Config{
 		ControllerID: seat.Broker, ControllerEpoch: seat.Epoch, Listener: o.options.InterBrokerListener,
-		UncleanElection: o.options.UncleanElection, DeleteTopics: o.options.DeleteTopicEnable,
+		UncleanElection: o.options.UncleanElection, MinISR: o.options.MinISR, DeleteTopics: o.options.DeleteTopicEnable,
 		ImbalancePercent: o.options.LeaderImbalancePercent,
 	}
 	if config.UncleanElection == nil {

@@ -27,6 +27,8 @@ type (
 	SimAssignment = znode.Assignment
 	// SimState is a partition's leadership.
 	SimState = znode.State
+	// SimRewind is the record of a rewind.
+	SimRewind = plan.Rewind
 	// SimEffects is what a step asks for.
 	SimEffects = plan.Effects
 	// SimMessage is for one broker.

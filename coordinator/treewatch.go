@@ -1,15 +1,18 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // CatchUp returns once a watch has applied every change that was acknowledged before the call.
@@ -22,6 +25,7 @@ type treeWatch struct {
 	roots map[string]int
 	// apply is given the znodes that were created, changed or removed, by path.
 	apply  func(map[string]session.Node)
+	memory *atomic.Pointer[rewind.Memory]
 	logger zerolog.Logger
 	// catchUps carries the callers that wait for a refresh.
 	catchUps chan chan error
@@ -36,13 +40,15 @@ type treeWatch struct {
 
 type treeNode struct {
 	mzxid int64
+	// generation is the broker's when the znode was read, or 0.
+	generation int32
 	// below is the number of levels to follow under it.
 	below int
 }
 
 // watchTrees calls apply for what exists before it returns, and from then until Close from one goroutine.
 func (c *Client) watchTrees(ctx context.Context, roots map[string]int, apply func(map[string]session.Node)) (CatchUp, error) {
-	w := &treeWatch{roots: roots, apply: apply, logger: c.logger, applied: map[string]treeNode{}, catchUps: make(chan chan error)}
+	w := &treeWatch{roots: roots, apply: apply, memory: &c.memory, logger: c.logger, applied: map[string]treeNode{}, catchUps: make(chan chan error)}
 	if err := c.retry(ctx, func(s *session.Session) error { return w.refresh(ctx, s, false) }); err != nil {
 		w.close()
 		return nil, err
@@ -122,6 +128,8 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 			return err
 		}
 	}
+	memory := cmp.Or(w.memory.Load(), rewind.NoMemory())
+	generation := memory.Seen().Generation
 	toList, toRead := w.outdated(everything)
 	changes, seen := map[string]session.Node{}, map[string]treeNode{}
 	for len(toList) > 0 || len(toRead) > 0 {
@@ -139,7 +147,7 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 			return err
 		}
 		for i, path := range paths {
-			changes[path], seen[path] = nodes[i], treeNode{nodes[i].Stat.Mzxid, toRead[path]}
+			changes[path], seen[path] = nodes[i], treeNode{nodes[i].Stat.Mzxid, generation, toRead[path]}
 			if nodes[i].Exists && toRead[path] > 0 {
 				toList[path] = toRead[path]
 			}
@@ -147,6 +155,9 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 		clear(toRead)
 	}
 	for path, node := range seen {
+		if before := w.applied[path]; changes[path].Exists && node.mzxid < before.mzxid {
+			memory.SawRevert(path, before.generation)
+		}
 		if node.mzxid == w.applied[path].mzxid {
 			delete(changes, path)
 		} else if w.applied[path] = node; !changes[path].Exists {
@@ -155,6 +166,7 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 	}
 	if w.current = true; len(changes) > 0 {
 		w.apply(changes)
+		memory.SawChange()
 	}
 	return nil
 }

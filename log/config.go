@@ -71,8 +71,9 @@ type Options struct {
 	// AllReplicasInSync must be cheap and never block; nil means always. While it is
 	// false, compaction keeps the tombstones and markers that a replica may have missed.
 	AllReplicasInSync func(TopicPartition) bool
-	// Unwanted, if set, picks the logs that Open sets aside.
-	Unwanted func(TopicPartition) bool
+	// MayDiscard must be cheap and never block; nil means always. While it is false, neither
+	// retention nor compaction touches a log. It is asked after ConfigFor's answer is read.
+	MayDiscard func(TopicPartition) bool
 
 	// OnDirFailure is called once for each dir that goes offline after Open,
 	// from a goroutine that holds no lock of this package.

@@ -24,6 +24,8 @@ type environment struct {
 	now       func() time.Time
 	logger    zerolog.Logger
 	configFor func(topic string) Config
+	// mayDiscard may be nil.
+	mayDiscard func(TopicPartition) bool
 
 	flushes  agenda[flushTask]
 	trash    agenda[trashTask]

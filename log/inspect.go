@@ -68,18 +68,3 @@ func (d DirSurvey) Lineage(tp TopicPartition) (topicID string, leaderEpoch int32
 	}
 	return topicID, -1, nil
 }
-
-// setAsideUnwanted runs before retention and compaction can touch those logs.
-func (m *Manager) setAsideUnwanted() error {
-	if m.options.Unwanted == nil {
-		return nil
-	}
-	for _, l := range m.Logs() {
-		if m.options.Unwanted(l.tp) {
-			if err := m.SetAside(l.tp); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}

@@ -39,10 +39,7 @@ func open(options Options, on machine) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = m.load(); err == nil {
-		err = m.setAsideUnwanted()
-	}
-	if err != nil {
+	if err = m.load(); err != nil {
 		m.worker.stop()
 		for _, d := range m.dirs {
 			for _, l := range d.list() {
@@ -62,7 +59,7 @@ func newManager(options Options, on machine) (*Manager, error) {
 	}
 	m := &Manager{
 		options: options, manual: on.manual, logs: map[TopicPartition]*Log{}, offline: map[TopicPartition]*dir{},
-		env: &environment{files: vfs.NewPool(on.fs, on.maxFiles), now: on.now, logger: options.Logger, configFor: options.ConfigFor},
+		env: &environment{files: vfs.NewPool(on.fs, on.maxFiles), now: on.now, logger: options.Logger, configFor: options.ConfigFor, mayDiscard: options.MayDiscard},
 	}
 	m.worker.manual = on.manual
 	m.worker.ctx, m.worker.cancel = context.WithCancel(context.Background())

@@ -42,10 +42,15 @@ func (l *Log) expired(config *Config) (n int, reason string, err error) {
 	return n, reason, nil
 }
 
+func (l *Log) mayDiscard() bool { return l.env.mayDiscard == nil || l.env.mayDiscard(l.tp) }
+
 // applyRetention deletes whole segments, oldest first, never one that reaches
 // the high watermark. The caller holds upkeep.
 func (l *Log) applyRetention() error {
 	config := l.config.Load()
+	if !l.mayDiscard() {
+		config = &Config{FileDeleteDelayMs: config.FileDeleteDelayMs} // only what lies below the start offset
+	}
 	n, reason, err := l.expired(config)
 	if n == 0 || err != nil {
 		return err

@@ -50,6 +50,6 @@ With --watch it goes on to print each change, until Ctrl-C.`,
 	flags.BoolVar(&options.Raw, "raw", false, "show each znode's data in place of its meaning")
 	flags.BoolVarP(&watch, "watch", "w", false, "go on to print changes")
 	flags.BoolVar(&options.JSON, "json", false, "print JSON; with --watch, one line for each event")
-	cmd.AddCommand(newZKBackupCommand(&target), newZKRestoreCommand(&target), newZKTrimCommand(&target))
+	cmd.AddCommand(newZKBackupCommand(&target), newZKRestoreCommand(&target), newZKTrimCommand(&target), newZKDismissCommand(&target))
 	return cmd
 }

@@ -72,6 +72,11 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
 		if node, err = s.Get(ctx, l.progressPath); err != nil && !errors.Is(err, session.ErrNoNode) {
 			return err
 		}
+		record, err := s.Stat(ctx, znode.RewindPath)
+		if err != nil && !errors.Is(err, session.ErrNoNode) {
+			return err
+		}
+		rewound = rewound || node.Stat.Mzxid < record.Czxid
 		names, err = s.ChildrenIfAny(ctx, l.progressPath)
 		return err
 	})

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/netfault"
 )
+
+const rewindZooKeeper = "rewind-zookeeper"
 
 type fault struct {
 	name      string
@@ -91,5 +94,16 @@ var faults = []*fault{
 	{name: "kill-zookeeper-quorum", ensemble: true, inject: func(s *stage, _ *harness.Broker, choice int) {
 		s.ZooKeeper.Kill(choice % 3)
 		s.ZooKeeper.Kill((choice + 1) % 3)
+	}},
+	{name: rewindZooKeeper, ensemble: true, losesData: true, inject: func(s *stage, _ *harness.Broker, choice int) {
+		if s.last && choice%2 == 0 {
+			s.logf("        with every broker killed that no fault has struck")
+			for _, b := range s.Running() {
+				if !slices.Contains(s.struck, b) {
+					b.Kill()
+				}
+			}
+		}
+		s.ZooKeeper.Rewind(s.copies[choice/2%len(s.copies)])
 	}},
 }

@@ -104,3 +104,7 @@ func plan(o options) (rounds []round) {
 func (r round) losesData() bool {
 	return slices.ContainsFunc(r.steps, func(s step) bool { return s.fault.losesData })
 }
+
+func (r round) rewinds() bool {
+	return slices.ContainsFunc(r.steps, func(s step) bool { return s.fault.name == rewindZooKeeper })
+}

@@ -10,6 +10,9 @@ import (
 
 const sessionTimeout = 1500 * time.Millisecond
 
+// copiesAhead is how many rounds before a rewind begin with a copy of ZooKeeper. Those of earlier rewinds serve too.
+const copiesAhead = 3
+
 // settings shrink the timeouts, so that a fault of a second or two trips them.
 var settings = map[string]string{
 	"min.insync.replicas":                     "2",
@@ -30,13 +33,20 @@ func run(t harness.T, o options) {
 		running = append(running, start(t, c))
 	}
 	injected := 0
-	for _, r := range plan(o) {
+	var copies []harness.ZooKeeperCopy
+	rounds := plan(o)
+	for i, r := range rounds {
+		if slices.ContainsFunc(rounds[i:min(i+copiesAhead, len(rounds))], round.rewinds) {
+			copies = append(copies[max(0, len(copies)-2*copiesAhead):], c.ZooKeeper.Copy())
+		}
 		if r.losesData() {
 			c.WaitHealthy()
 		}
 		s := newStage(t, c)
-		for _, step := range r.steps {
+		s.copies = copies
+		for n, step := range r.steps {
 			injected++
+			s.last = n == len(r.steps)-1
 			s.inject(injected, step)
 			select {
 			case <-time.After(step.hold):
@@ -70,6 +80,11 @@ type stage struct {
 	controller     *harness.Broker
 	leaders        []*harness.Broker
 	ensembleLeader int
+
+	// copies are what ZooKeeper may go back to.
+	copies []harness.ZooKeeperCopy
+	// last says that no later fault of this round needs a running broker.
+	last bool
 
 	struck   []*harness.Broker // each broker takes one fault a round
 	undo     []func()

@@ -52,6 +52,7 @@ func startLocked(t *testing.T) *locked {
 			"-Dzookeeper.authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
 			"-Dzookeeper.serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
 			"-Dzookeeper.ssl.keyStore.location=" + keepers.Issue("zookeeper"), "-Dzookeeper.ssl.trustStore.location=" + keepers.File,
+			"-Dzookeeper.ssl.enabledProtocols=TLSv1.2,TLSv1.3", // ZooKeeper 3.9 offers only the latter, and Kafka only the former
 		},
 		ZooKeeperSettings: []string{fmt.Sprint("secureClientPort=", securePort), "secureClientPortAddress=127.0.0.1"},
 		Settings: map[string]string{

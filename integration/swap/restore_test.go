@@ -19,7 +19,6 @@ import (
 
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/ledger"
-	"github.com/klamm/klamm/integration/internal/logfile"
 )
 
 // disaster is a cluster that loses its ZooKeeper, with what it must not lose.
@@ -105,7 +104,7 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 		t.Errorf("the config of orders is %s", config)
 	}
 
-	// A file that is an hour younger serves next, with no inventory. What it does not know is kept.
+	// A file that is an hour younger serves next, with no inventory. What it does not know comes back from the logs.
 	d.ageBackup(0)
 	idle.commit()
 	for _, b := range c.Brokers {
@@ -114,37 +113,13 @@ func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	c.ZooKeeper.Wipe()
 	cmd := d.command(restore, d.desk)
 	cmd.Args[2] = strings.TrimSuffix(cmd.Args[2], " broker-*.json")
-	wantText(t, harness.Run(t, cmd), "no inventory of the brokers [1 2 3]")
-	wantText(t, d.do(preflight, third), "set them aside", "moved-0", "newer-0")
+	harness.Run(t, cmd)
+	wantText(t, d.do(preflight, third), "kept but not served", "moved-0", "newer-0")
 	d.startAsKlamm()
-	d.verify("orders")
+	d.WaitForPartitions("newer", 1)
+	d.verify("orders", "moved", "grown", "newer")
 	idle.check()
-	for _, topic := range []string{"newer", "moved"} {
-		wantText(t, third.Log(), `"partition":"`+topic+`-0"`, "it is kept, but not served")
-		folders, err := filepath.Glob(third.PartitionDir(topic, 0) + ".*-stray")
-		if err != nil || len(folders) != 1 {
-			t.Fatalf("%s has the folders %q for %s: %v", third, folders, topic, err)
-		}
-		batches, err := logfile.Read(folders[0])
-		harness.Check(t, err)
-		if got, want := logfile.End(batches), len(d.written[topic][0]); got != int64(want) {
-			t.Errorf("%s ends at %d, not %d", folders[0], got, want)
-		}
-	}
-
-	// A topic that was set aside is served again.
 	d.do(backUp, d.desk)
-	for _, b := range c.Brokers {
-		b.Kill()
-		if folders, _ := filepath.Glob(b.PartitionDir("newer", 0) + ".*-stray"); len(folders) > 0 {
-			harness.Check(t, os.Rename(folders[0], b.PartitionDir("newer", 0)))
-		}
-	}
-	c.ZooKeeper.Wipe()
-	d.gatherInventories()
-	d.do(restore, d.desk)
-	d.startAsKlamm()
-	d.verify("orders", "newer")
 
 	// A scheduled backup meets a ZooKeeper in which another cluster was founded.
 	harness.Check(t, c.ZooKeeper.Do(func(conn *zk.Conn) error {

@@ -1,17 +1,21 @@
 package api
 
 import (
+	"context"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
 type describeLogDirs struct {
-	logs *log.Manager
+	logs            *log.Manager
+	zooKeeperHealth func(context.Context) rewind.Health
 }
 
-func (h describeLogDirs) serve(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
 	asked := map[log.TopicPartition]bool{}
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {
@@ -19,6 +23,9 @@ func (h describeLogDirs) serve(request *kmsg.DescribeLogDirsRequest) *kmsg.Descr
 		}
 	}
 	response := kmsg.NewPtrDescribeLogDirsResponse()
+	if rewind.HealthOf(&request.UnknownTags) != nil { // klamm status asks
+		rewind.SetHealth(&response.UnknownTags, h.zooKeeperHealth(ctx))
+	}
 	for _, dir := range h.logs.Dirs() {
 		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}
 		places := map[string]int{}

@@ -26,6 +26,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
@@ -40,22 +41,23 @@ const (
 
 // Parts are the parts of a broker that requests reach. Each handler is given only those it needs.
 type Parts struct {
-	ClusterID    string
-	Metadata     *metadata.Cache
-	Settings     *liveconfig.Store
-	Logs         *log.Manager
-	Replicas     *replica.Manager
-	Fetches      *fetch.Service
-	Groups       *consumergroup.Coordinator
-	Transactions *txn.Coordinator
-	Member       *coordinator.Member
-	Topics       *admin.Topics
-	Configs      *admin.Configs
-	ProducerIDs  *tocontroller.ProducerIDs
-	ACLs         *acl.Authorizer // nil if there is no authorizer
-	Quotas       *quota.Quotas
-	Users        *authn.Users
-	Logger       zerolog.Logger
+	ClusterID       string
+	Metadata        *metadata.Cache
+	Settings        *liveconfig.Store
+	Logs            *log.Manager
+	Replicas        *replica.Manager
+	Fetches         *fetch.Service
+	Groups          *consumergroup.Coordinator
+	Transactions    *txn.Coordinator
+	Member          *coordinator.Member
+	Topics          *admin.Topics
+	Configs         *admin.Configs
+	ProducerIDs     *tocontroller.ProducerIDs
+	ACLs            *acl.Authorizer // nil if there is no authorizer
+	Quotas          *quota.Quotas
+	Users           *authn.Users
+	ZooKeeperHealth func(context.Context) rewind.Health
+	Logger          zerolog.Logger
 }
 
 type handler = func(context.Context, *server.Call) server.Reply
@@ -106,7 +108,7 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.DescribeConfigs, 0, 4, ordinary, answer(describeConfigs{p.Configs}.serve))
 	add(kmsg.AlterConfigs, 0, 2, ordinary, answer(alterConfigs{p.Configs}.replace))
 	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs, p.Metadata}.serve))
-	add(kmsg.DescribeLogDirs, 0, 4, ordinary, atOnce(describeLogDirs{p.Logs}.serve))
+	add(kmsg.DescribeLogDirs, 0, 4, ordinary, answer(describeLogDirs{p.Logs, p.ZooKeeperHealth}.serve))
 	add(kmsg.CreatePartitions, 0, 3, ordinary, withCall(createPartitions{p.Member, p.Topics, p.Metadata, p.ACLs, p.Quotas}.serve))
 	add(kmsg.CreateDelegationToken, 0, 3, small, withCall(createDelegationToken))
 	add(kmsg.RenewDelegationToken, 0, 2, small, withCall(renewDelegationToken))

@@ -20,16 +20,17 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // Sources are the parts of a broker that have something to report.
 type Sources struct {
-	Survey             *survey.Survey
-	Requests           *Requests
-	Connections        func() server.Stats
-	IsController       func() bool
-	UncleanElections   func() int64
-	ZooKeeperConnected func(context.Context) bool
+	Survey           *survey.Survey
+	Requests         *Requests
+	Connections      func() server.Stats
+	IsController     func() bool
+	UncleanElections func() int64
+	ZooKeeperHealth  func(context.Context) rewind.Health
 }
 
 // Write writes every metric. It fails only if out does.
@@ -48,7 +49,9 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	topics := s.Survey.Topics(image)
 	p.gauge("kafka_controller_kafkacontroller_activecontrollercount", "1 if this broker is the controller.").int("", oneIf(controller))
 	p.counter("kafka_controller_controllerstats_uncleanleaderelections_total", "Leaders chosen here that may have lacked acknowledged writes.").int("", s.UncleanElections())
-	p.gauge("klamm_zookeeper_connected", "1 if this broker is connected to ZooKeeper.").int("", oneIf(s.ZooKeeperConnected(ctx)))
+	zooKeeper := s.ZooKeeperHealth(ctx)
+	p.gauge("klamm_zookeeper_connected", "1 if this broker is connected to ZooKeeper.").int("", oneIf(zooKeeper.Connected))
+	p.gauge("klamm_zookeeper_rewound", "1 from when ZooKeeper is found to have gone back in time until 'klamm zk dismiss'.").int("", oneIf(zooKeeper.Ahead || zooKeeper.Record.NeedsAttention()))
 	writeControllerTotals(p, image, topics, controller)
 	if controller {
 		s.writeCluster(p, image, topics)

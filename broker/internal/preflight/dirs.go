@@ -53,7 +53,7 @@ func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
 }
 
 // CheckAssignments holds the logs against what the cluster expects on this broker. It follows CheckCluster.
-func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Assigned, restored bool) {
+func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Assigned) {
 	r.checkMissing(dirs, assigned)
 	var orphans []string
 	for _, d := range dirs {
@@ -63,12 +63,8 @@ func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Ass
 			}
 		}
 	}
-	switch {
-	case len(orphans) == 0:
-	case restored:
-		r.Note(LogDirs, "the restored ZooKeeper does not assign these logs to this broker, which will set them aside and keep them: %s", some(orphans))
-	default:
-		r.Note(LogDirs, "ZooKeeper does not assign these logs to this broker, so they are not served: %s", some(orphans))
+	if len(orphans) > 0 {
+		r.Note(LogDirs, "ZooKeeper does not assign these logs to this broker, so they are kept but not served, unless it turns out to have gone back in time: %s", some(orphans))
 	}
 }
 

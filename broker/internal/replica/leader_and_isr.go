@@ -14,12 +14,16 @@ import (
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
 // LeaderAndISR gives replicas their roles, creating those that are new. After an
 // error nothing has changed, and the controller must send the request again.
 func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRequest) (*kmsg.LeaderAndISRResponse, error) {
+	if query := rewind.QueryOf(&request.UnknownTags); query != nil {
+		return m.answerQuery(ctx, request, *query)
+	}
 	topics := request.TopicStates
 	for _, state := range request.PartitionStates { // the flat list of versions 0 and 1
 		topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: state.Topic, PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{state}})
@@ -32,7 +36,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	m.control.Lock()
 	defer m.control.Unlock()
 	response := kmsg.NewPtrLeaderAndISRResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags); refusal != nil {
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, tellsOfMove(topics)); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response, nil
 	}
@@ -56,12 +60,19 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	return response, nil
 }
 
+func tellsOfMove(topics []kmsg.LeaderAndISRRequestTopicState) bool {
+	return slices.ContainsFunc(topics, func(topic kmsg.LeaderAndISRRequestTopicState) bool {
+		return slices.ContainsFunc(topic.PartitionStates, func(state kmsg.LeaderAndISRRequestTopicPartition) bool { return len(state.AddingReplicas) > 0 })
+	})
+}
+
 func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState) []string {
 	names := map[string]struct{}{}
 	for _, topic := range topics {
 		for _, state := range topic.PartitionStates {
-			l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition})
-			if (l == nil || l.TopicID() != topic.TopicID) && metadata.CheckTopicName(topic.Topic) == nil {
+			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
+			l := m.options.Logs.Get(id)
+			if (l == nil || l.TopicID() != topic.TopicID || m.awaitsRecovery(id)) && metadata.CheckTopicName(topic.Topic) == nil {
 				names[topic.Topic] = struct{}{}
 			}
 		}
@@ -77,10 +88,20 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 	if id.Partition < 0 || !slices.Contains(state.Replicas, m.options.Host.BrokerID) {
 		return errcode.New(kerr.UnknownTopicOrPartition, "this broker is not among the replicas %v", state.Replicas)
 	}
+	if rewind.IsUnchecked(&state.UnknownTags) {
+		if err := m.setAsideIfOlderThanRewind(id); err != nil {
+			return err
+		}
+	}
 	p, err := m.open(id, topicID, state.IsNew, changed)
 	m.setOffline(id, errors.Is(err, log.ErrStorage))
 	if err != nil {
 		return err
+	}
+	if latest := p.Log().LatestEpoch(); state.LeaderEpoch < latest {
+		// As leader it would reuse an epoch, and as follower drop what its leader has never seen.
+		m.options.LastSeen.Memory.Suspect(rewind.Suspicion{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
+		return kerr.StaleControllerEpoch
 	}
 	err = p.Apply(partition.State{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
@@ -89,6 +110,11 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		return err
 	}
 	*changed = append(*changed, p)
+	if state.Leader != partition.NoLeader {
+		m.mu.Lock()
+		m.inService[id] = true
+		m.mu.Unlock()
+	}
 	if !p.Leading() {
 		m.resigned(id)
 		if err == nil && state.Leader != partition.NoLeader {

@@ -15,9 +15,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
@@ -42,23 +44,32 @@ type Options struct {
 	Metadata    *metadata.Cache
 	Configs     *liveconfig.Store
 	Followers   Followers
-	Logger      zerolog.Logger
+	LastSeen    *lastseen.Store
+	// TrustsZooKeeper is coordinator.Member's.
+	TrustsZooKeeper func() bool
+	Logger          zerolog.Logger
 }
 
 // Manager holds the replicas.
 type Manager struct {
 	options Options
 
-	// control is held for a whole control request, and guards the next three.
+	// control is held for a whole control request, and guards the next four.
 	control         sync.Mutex
 	controllerEpoch int32
-	sequence        uint64
-	observers       []Observer
+	// orderedIn is the controller epoch of the last request that was no query.
+	orderedIn int32
+	sequence  uint64
+	observers []Observer
 
 	mu         sync.RWMutex
 	partitions map[log.TopicPartition]*partition.Partition
 	// offline holds the replicas whose storage has failed.
 	offline map[log.TopicPartition]struct{}
+	// inService holds the replicas that have had a leader since they were opened.
+	inService map[log.TopicPartition]bool
+	// reported says that this process has shown its logs after a rewind.
+	reported bool
 }
 
 // NewManager returns a manager that serves no replica until the controller names it.
@@ -67,6 +78,7 @@ func NewManager(options Options) *Manager {
 		options:    options,
 		partitions: map[log.TopicPartition]*partition.Partition{},
 		offline:    map[log.TopicPartition]struct{}{},
+		inService:  map[log.TopicPartition]bool{},
 	}
 }
 
@@ -98,6 +110,14 @@ func (m *Manager) All() []*partition.Partition {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return slices.Collect(maps.Values(m.partitions))
+}
+
+// InService reports whether a controller has given this broker a replica and named its leader.
+// Until then its topic may be one that ZooKeeper has forgotten, with the settings that kept its records.
+func (m *Manager) InService(id log.TopicPartition) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.inService[id]
 }
 
 // Tick has every leader check for lagging followers.
@@ -146,6 +166,7 @@ func (m *Manager) remove(id log.TopicPartition, cause error) *partition.Partitio
 	m.mu.Lock()
 	p := m.partitions[id]
 	delete(m.partitions, id)
+	delete(m.inService, id)
 	m.mu.Unlock()
 	if p != nil {
 		p.Close(cause)
@@ -160,15 +181,26 @@ func (m *Manager) resigned(id log.TopicPartition) {
 	}
 }
 
-// admit fences a control request. A broker epoch above ours passes: the controller
-// may have seen our new registration before we have.
-func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags) *kerr.Error {
+// admit fences an order, and remembers it. moves says that it tells of a reassignment.
+func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, moves bool) *kerr.Error {
+	refusal := m.fence(controller, controllerEpoch, brokerEpoch, tags, func() bool {
+		return m.options.LastSeen.Memory.Obey(controllerEpoch, rewind.OriginOf(tags), moves)
+	})
+	if refusal == nil {
+		m.orderedIn = controllerEpoch
+	}
+	return refusal
+}
+
+// fence refuses a request that is outdated, or whose ZooKeeper is. A broker epoch above
+// ours passes: the controller may have seen our new registration before we have.
+func (m *Manager) fence(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, fromCurrentZooKeeper func() bool) *kerr.Error {
 	sequence := sequenceOf(tags)
 	var refusal *kerr.Error
 	switch {
 	case brokerEpoch != -1 && brokerEpoch < m.options.BrokerEpoch():
 		refusal = kerr.StaleBrokerEpoch
-	case controllerEpoch < m.controllerEpoch, controllerEpoch == m.controllerEpoch && sequence != 0 && sequence < m.sequence:
+	case controllerEpoch < m.controllerEpoch, controllerEpoch == m.controllerEpoch && sequence != 0 && sequence < m.sequence, !fromCurrentZooKeeper():
 		refusal = kerr.StaleControllerEpoch
 	default:
 		m.controllerEpoch, m.sequence = controllerEpoch, sequence

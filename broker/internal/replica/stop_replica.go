@@ -14,7 +14,7 @@ func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplic
 	m.control.Lock()
 	defer m.control.Unlock()
 	response := kmsg.NewPtrStopReplicaResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags); refusal != nil {
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response
 	}

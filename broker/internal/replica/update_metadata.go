@@ -7,7 +7,7 @@ func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.Upda
 	m.control.Lock()
 	defer m.control.Unlock()
 	response := kmsg.NewPtrUpdateMetadataResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags); refusal != nil {
+	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response
 	}

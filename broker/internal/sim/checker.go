@@ -39,6 +39,8 @@ type checker struct {
 	resting map[int32]map[int32][]record
 	// damaged machines have lost data and have not registered since.
 	damaged map[int32]bool
+	// After a rewind, epochs below doubtfulBelow may be given twice, and to leaders that lack records. Those must commit nothing.
+	doubtfulBelow, highestEpoch int32
 }
 
 // record tells a value from a retry of it that another leader wrote at the same offset.
@@ -119,7 +121,7 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 		w.violate(OffsetsInOrder, "broker %d has %d, %d, %d in partition %d", p.id, start, mark, end, index)
 	}
 	_, epoch := r.Leader()
-	if r.Leading() && v.ledIn != epoch {
+	if r.Leading() && v.ledIn != epoch && epoch >= c.doubtfulBelow {
 		v.ledIn = epoch
 		w.tracef("broker %d leads partition %d in epoch %d from offset %d", p.id, index, epoch, end)
 		w.report["leaderships taken"]++
@@ -156,6 +158,10 @@ func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
 	w, h := c.w, &c.histories[index]
 	if next.ControllerEpoch != w.zooKeeper.controllerEpoch {
 		w.violate(DeposedIsPowerless, "controller %d wrote partition %d under controller %d", next.ControllerEpoch, index, w.zooKeeper.controllerEpoch)
+	}
+	c.highestEpoch = max(c.highestEpoch, next.LeaderEpoch)
+	if next.LeaderEpoch < c.doubtfulBelow {
+		return
 	}
 	if leader, known := h.leaders[next.LeaderEpoch]; (known && leader != next.Leader) || (next.Leader >= 0 && !slices.Contains(next.ISR, next.Leader)) {
 		w.violate(OneLeaderPerEpoch, "partition %d goes from %+v to %+v", index, old, next)
@@ -202,6 +208,9 @@ func (c *checker) registered(p *process) { delete(c.damaged, p.id) }
 // ISR of 2, no other loss since the ISR was last full, and no move under way.
 func (c *checker) survivable(broker int32) bool {
 	for index, a := range c.w.zooKeeper.assignments {
+		if state := c.w.zooKeeper.states[int32(index)]; c.doubtfulBelow > 0 && (state.Restored || state.LeaderEpoch < c.doubtfulBelow) {
+			return false // what it remembers may be all that tells of a rewind
+		}
 		h := &c.histories[index]
 		if last := len(h.records) - 1; last >= 0 && h.records[last].writtenIn != h.committedIn[last] &&
 			(c.w.shape.minISR < 2 || h.scarred || a.Reassigning()) {

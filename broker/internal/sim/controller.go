@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // controller is the loop around the real planner: decide, write, and only then send.
@@ -17,6 +18,7 @@ type controller struct {
 	planner *coordinator.SimPlanner
 	// seen is the zxid of the last observation, or -1 if the planner has had none.
 	seen     int64
+	history  rewind.History
 	tasks    []task
 	busy     bool
 	outboxes map[int32][]coordinator.SimMessage
@@ -34,6 +36,7 @@ func startController(p *process, term int32) *controller {
 	c := &controller{process: p, term: term, owner: p.session, seen: -1, outboxes: map[int32][]coordinator.SimMessage{}}
 	c.planner = coordinator.NewSimPlanner(coordinator.SimConfig{
 		ControllerID: p.id, ControllerEpoch: term, UncleanElection: func(string) bool { return false },
+		MinISR:            func(string) int { return w.shape.minISR },
 		RebalanceInterval: pick(w, 0, 700*time.Millisecond, 3*time.Second),
 	}, w.clock())
 	p.after(0, c.poll)
@@ -49,12 +52,29 @@ func (c *controller) poll() {
 	}
 	w := c.w
 	if z := w.zooKeeper; c.seen != z.zxid {
+		if c.seen < 0 && !c.resumeHistory() {
+			return
+		}
 		c.seen = z.zxid
 		o := c.observation()
 		c.perform(task{decide: func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Observe(w.clock(), o) }})
 	} else if due := c.planner.NextTick(); !due.IsZero() && !due.After(w.clock()) {
 		c.perform(task{decide: func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Tick(w.clock()) }})
 	}
+}
+
+// resumeHistory reports false if the controller is deposed.
+func (c *controller) resumeHistory() bool {
+	z, own := c.w.zooKeeper, c.history.Latest()
+	if c.owner.expired || z.controllerEpoch != c.term {
+		c.controller = nil
+		return false
+	}
+	if own.Term == 0 || z.history.Latest().Term != own.Term || !z.history.Covers(own) {
+		z.history = z.history.Begin(c.w.random.Uint64() | 1)
+	}
+	c.history = z.history
+	return true
 }
 
 func (c *controller) observation() coordinator.SimObservation {
@@ -107,6 +127,17 @@ func (c *controller) perform(t task) {
 		c.w.tracef("controller %d: %s", c.term, warning)
 	}
 	writes := c.w.zooKeeper.writesOf(effects)
+	for i, do := range writes {
+		writes[i] = func() bool {
+			z := c.w.zooKeeper
+			if z.history.Count != c.history.Count && c.w.Bug != UnfencedWrites || !do() {
+				return false
+			}
+			z.history.Count++
+			c.history.Count++
+			return true
+		}
+	}
 	if len(writes) == 0 && t.done != nil {
 		writes = []write{func() bool { return true }}
 	}
@@ -155,6 +186,7 @@ func (c *controller) commit(writes []write, done func(committed bool)) {
 }
 
 func (c *controller) send(messages []coordinator.SimMessage) {
+	c.planner.Stamp(messages, c.history)
 	for _, m := range messages {
 		if c.outboxes[m.Broker] = append(c.outboxes[m.Broker], m); len(c.outboxes[m.Broker]) == 1 {
 			c.deliver(m.Broker)

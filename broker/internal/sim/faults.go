@@ -34,6 +34,7 @@ var faults = []fault{
 	{"mistaken eviction", (*world).evictLive},
 	{"preferred election", (*world).electPreferred},
 	{"reassignment", (*world).reassign},
+	{"copy of ZooKeeper", (*world).copyZooKeeper},
 }
 
 // injectFaults draws this run's kinds of fault and their pace, since a mix of everything hides what a few would find.
@@ -41,6 +42,9 @@ func (w *world) injectFaults() {
 	menu := make([]fault, 2+w.random.IntN(7))
 	for i := range menu {
 		menu[i] = pick(w, faults...)
+	}
+	if w.chance(0.3) {
+		menu = append(menu, faults[len(faults)-1])
 	}
 	pace := pick(w, 300*time.Millisecond, 800*time.Millisecond, 2*time.Second)
 	for at := w.between(0, time.Second); at < faultyPeriod; at += w.between(0, pace) {

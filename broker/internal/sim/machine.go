@@ -10,12 +10,14 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
@@ -25,6 +27,8 @@ type machine struct {
 	id      int32
 	disk    *log.SimDisk
 	process *process
+	// memory is that of the last process, or nil if a crash may have taken it.
+	memory *rewind.Memory
 	// offlineUntil is when it can reach ZooKeeper again.
 	offlineUntil time.Duration
 }
@@ -67,9 +71,14 @@ func (m *machine) boot() {
 	}
 	configs, err := configsByMinISR[w.shape.minISR]()
 	w.must(err)
+	p.lastSeen = lastseen.Open(logs, zerolog.Nop())
+	if w.Bug == TrustZooKeeper {
+		p.lastSeen.Memory = rewind.NoMemory()
+	}
+	m.memory = p.lastSeen.Memory
 	p.replicas = replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: func() int64 { return p.epoch }, Logs: logs, Metadata: p.metadata,
-		Configs: configs, Followers: p, Logger: zerolog.Nop(),
+		Configs: configs, Followers: p, LastSeen: p.lastSeen, TrustsZooKeeper: m.memory.Verified, Logger: zerolog.Nop(),
 	})
 	m.process = p
 	w.tracef("broker %d boots", m.id)
@@ -82,6 +91,9 @@ func (m *machine) crash(lost damage) {
 	}
 	m.w.checker.stopping(m.process, lost)
 	m.process = nil
+	if lost != nothingLost {
+		m.memory = nil
+	}
 	if m.disk.Crash(lost != nothingLost); lost == diskLost {
 		m.disk = log.NewSimDisk(m.w.random.Uint64(), m.w.clock)
 	}

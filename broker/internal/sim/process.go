@@ -10,10 +10,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
@@ -23,6 +25,7 @@ type process struct {
 	logs      *log.Manager
 	metadata  *metadata.Cache
 	replicas  *replica.Manager
+	lastSeen  *lastseen.Store
 	following map[*partition.Partition]bool
 	// waiting are the acks=all writes that have no answer yet. Each reports whether it is done.
 	waiting []func() bool
@@ -65,11 +68,17 @@ func (p *process) start() {
 		}
 		p.changed()
 	})
+	p.every(500*time.Millisecond, time.Second, func() {
+		if p.memory.Verified() {
+			p.lastSeen.RememberCluster(p.metadata.Image(), nil)
+		}
+	})
 	p.every(200*time.Millisecond, 4*time.Second, func() {
 		if logs := p.logs.Logs(); len(logs) > 0 && p.w.chance(0.3) {
 			p.w.must(pick(p.w, logs...).Flush())
 		}
 		p.logs.Tick()
+		p.lastSeen.Sync()
 	})
 }
 
@@ -114,7 +123,10 @@ func (p *process) visitZooKeeper() {
 	if p.controller != nil {
 		p.controller.poll() // its loop may well be quicker than the news that it is deposed
 	}
-	if z.registrations[p.id].owner != p.session {
+	p.checkForRewind()
+	if r := z.registrations[p.id]; r.owner == p.session {
+		p.epoch = r.epoch
+	} else {
 		p.epoch = z.register(p.session, p.logs.MayHaveLostWrites() && p.w.Bug != TrustLastReplica)
 		p.w.must(p.logs.Vouch())
 		p.w.checker.registered(p)
@@ -185,7 +197,8 @@ func askController[Response any](p *process, decide func(*coordinator.SimPlanner
 	}
 	p.w.network.call(p, to, func(at *process, reply func(func())) {
 		var response *Response
-		at.controller.submit(task{
+		c := at.controller
+		c.submit(task{
 			decide: func(planner *coordinator.SimPlanner) (effects coordinator.SimEffects) {
 				response, effects = decide(planner, p.w.clock())
 				return effects
@@ -193,6 +206,8 @@ func askController[Response any](p *process, decide func(*coordinator.SimPlanner
 			done: func(committed bool) {
 				if !committed {
 					response = nil
+				} else if answer, ok := any(response).(*kmsg.AlterPartitionResponse); ok {
+					rewind.SetOrigin(&answer.UnknownTags, c.planner.Origin(c.history))
 				}
 				reply(func() { handle(response) })
 			},
@@ -207,6 +222,7 @@ func (p *process) shutDown(stopped func()) {
 		return planner.ControlledShutdown(now, request)
 	}, func(*kmsg.ControlledShutdownResponse) {
 		p.w.checker.stopping(p, nothingLost)
+		p.lastSeen.Sync()
 		p.w.must(p.logs.Close())
 		if p.process = nil; p.online() && p.session != nil {
 			p.w.zooKeeper.expire(p.session)

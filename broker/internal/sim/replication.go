@@ -109,7 +109,7 @@ func (p *process) propose(r *partition.Partition, proposal *isr.Proposal) {
 	askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
 		return planner.AlterPartition(now, request)
 	}, func(response *kmsg.AlterPartitionResponse) {
-		if response != nil && response.ErrorCode == 0 {
+		if response != nil && response.ErrorCode == 0 && p.lastSeen.Memory.ObeyAnswer(response) {
 			result := response.Topics[0].Partitions[0]
 			p.w.tracef("broker %d proposed %+v for partition %d: error %d", p.id, *proposal, result.Partition, result.ErrorCode)
 			if result.ErrorCode == kerr.IneligibleReplica.Code {

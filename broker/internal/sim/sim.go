@@ -50,6 +50,8 @@ const (
 	TrustLastReplica
 	// TrustLatestEpoch hides from the controller which replicas were the last to leave the ISR.
 	TrustLatestEpoch
+	// TrustZooKeeper has brokers forget what they have seen when they restart, and never compare.
+	TrustZooKeeper
 )
 
 // Options describes one run.

@@ -30,7 +30,7 @@ func TestSeeds(t *testing.T) {
 		report, err := Run(options)
 		if err != nil {
 			failures++
-			t.Errorf("seed %d: %v\nreplay: go test -tags sim ./broker/internal/sim -run TestSeeds -v -seed %[1]d -seeds 1 -trace", seed, err)
+			t.Errorf("seed %d: %v\nreplay: go test -tags sim ./broker/internal/sim -run TestSeeds -v -args -seed %[1]d -seeds 1 -trace", seed, err)
 		}
 		for name, count := range report {
 			total[name] += count
@@ -47,6 +47,7 @@ func TestSeeds(t *testing.T) {
 	hardships := []string{
 		"records acknowledged", "retries recognised", "messages lost", "truncations", "controller reloads", "assignments written",
 		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
+		"rewinds", "rewinds noticed",
 	}
 	for _, f := range faults {
 		hardships = append(hardships, f.name)
@@ -80,6 +81,7 @@ func TestDeliberateBugsAreCaught(t *testing.T) {
 		"a deposed controller being obeyed":           {UnfencedCommands, DeposedIsPowerless},
 		"trusting the last replica standing":          {TrustLastReplica, LeaderHasAll},
 		"trusting the latest epoch after a loss":      {TrustLatestEpoch, JoinerHasAll},
+		"trusting a ZooKeeper that went back in time": {TrustZooKeeper, OneValuePerOffset},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(5000) {

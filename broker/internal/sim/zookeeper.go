@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // zooKeeper models the znodes that replication depends on, their versions, and the sessions that own some of them.
@@ -23,12 +24,14 @@ type zooKeeper struct {
 	topicVersion    int32
 	dropped         map[int32]map[int32]int32
 	states          map[int32]coordinator.SimState
+	history         rewind.History
+	rewind          coordinator.SimRewind
 }
 
 type session struct {
-	broker  int32
-	heard   time.Duration
-	expired bool
+	broker        int32
+	opened, heard time.Duration
+	expired       bool
 }
 
 type registration struct {
@@ -52,7 +55,7 @@ func (z *zooKeeper) drawReplicas() (replicas []int32) {
 }
 
 func (z *zooKeeper) open(broker int32) *session {
-	s := &session{broker: broker, heard: z.w.now}
+	s := &session{broker: broker, opened: z.w.now, heard: z.w.now}
 	var watch func()
 	watch = func() {
 		if left := s.heard + sessionTimeout - z.w.now; left > 0 && !s.expired {
@@ -97,9 +100,9 @@ func (z *zooKeeper) register(s *session, lost bool) int64 {
 }
 
 func (z *zooKeeper) observe() coordinator.SimObservation {
-	o := coordinator.SimObservation{BrokersRead: true}
+	o := coordinator.SimObservation{BrokersRead: true, Rewind: new(z.rewind)}
 	for _, id := range slices.Sorted(maps.Keys(z.registrations)) {
-		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true})
+		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true, Reports: true})
 	}
 	for _, id := range slices.Sorted(maps.Keys(z.losses)) {
 		o.Losses = append(o.Losses, coordinator.SimLoss{Broker: id, Version: z.losses[id]})
@@ -154,6 +157,15 @@ func (z *zooKeeper) writesOf(effects coordinator.SimEffects) (writes []write) {
 				return false
 			}
 			delete(z.losses, loss.Broker)
+			return true
+		})
+	}
+	if w := effects.Writes.Rewind; w != nil {
+		writes = append(writes, func() bool {
+			if z.rewind.Version != w.Version || z.rewind.Generation != w.Generation {
+				return false
+			}
+			z.rewind = coordinator.SimRewind{Record: w.Record, Version: w.Version + 1}
 			return true
 		})
 	}

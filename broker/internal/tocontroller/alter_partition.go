@@ -12,6 +12,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 const (
@@ -23,18 +24,20 @@ const (
 // ISRChanges sends leaders' proposals to the controller, many to a request, until each is answered.
 type ISRChanges struct {
 	link
-	wake chan struct{}
+	memory *rewind.Memory
+	wake   chan struct{}
 
 	queueMu sync.Mutex
 	queue   map[*partition.Partition]struct{}
 }
 
 // NewISRChanges returns a sender that does nothing until Run.
-func NewISRChanges(config Config) *ISRChanges {
+func NewISRChanges(config Config, memory *rewind.Memory) *ISRChanges {
 	return &ISRChanges{
-		link:  newLink(config, "isr"),
-		wake:  make(chan struct{}, 1),
-		queue: map[*partition.Partition]struct{}{},
+		memory: memory,
+		link:   newLink(config, "isr"),
+		wake:   make(chan struct{}, 1),
+		queue:  map[*partition.Partition]struct{}{},
 	}
 }
 
@@ -102,6 +105,9 @@ func (s *ISRChanges) send(ctx context.Context, partitions []*partition.Partition
 	}
 	if err != nil {
 		s.Logger.Debug().Err(err).Msg("the controller did not take ISR changes; retrying")
+		return false
+	}
+	if !s.memory.ObeyAnswer(reply.(*kmsg.AlterPartitionResponse)) {
 		return false
 	}
 	accepted = true

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,24 +10,11 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
-// Counters leap to the reading of a clock that ticks faster than any cluster counts.
-// A margin on top of the file's values would not do: brokers may have seen the epochs
-// of an earlier restore, from this file or another.
-const (
-	// The clock starts in 2026 and reaches maxEpoch in 2058. Neither may ever change.
-	clockOrigin    = 1_767_225_600
-	ticksPerSecond = 2
-	// An epoch rises by one for each tick.
-	producerIDsPerTick = 100_000
-	// maxEpoch leaves the cluster room to go on counting.
-	maxEpoch = math.MaxInt32 - 100_000_000
-
-	brokerIDMargin = 1000
-	// maxBrokerSequence bounds the writes that it takes to give a znode its version.
-	maxBrokerSequence = 1_000_000
-)
+// maxBrokerSequence bounds the writes that it takes to give a znode its version.
+const maxBrokerSequence = 1_000_000
 
 // Nothing below these survives a restore: they are notices and requests, or
 // statements about brokers and logs that time has overtaken.
@@ -36,6 +22,7 @@ var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
 	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
 	znode.LossesPath, znode.WitnessesPath, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
+	znode.HistoryPath,
 	znode.DroppedRoot, // those replicas may have been given back since
 }
 
@@ -52,7 +39,7 @@ type Plan struct {
 
 // Advance makes a backup fit for brokers that have lived on until now.
 func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
-	if now.Unix() < clockOrigin {
+	if rewind.Ticks(now) < 0 {
 		return nil, fmt.Errorf("this machine's clock says %s, and a restore needs the right time", now.Format(time.RFC3339))
 	}
 	if b.Taken.After(now.Add(time.Minute)) {
@@ -62,8 +49,8 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 		return nil, fmt.Errorf("the backup claims %d generated broker ids", b.BrokerSequence)
 	}
 	p := &Plan{
-		Summary: b.Summary(), protected: b.Protected, nodes: map[string][]byte{}, brokerSequence: b.BrokerSequence + brokerIDMargin,
-		clock: ticks(now), age: 1 + max(0, ticks(now)-ticks(b.Taken)),
+		Summary: b.Summary(), protected: b.Protected, nodes: map[string][]byte{}, brokerSequence: b.BrokerSequence + rewind.BrokerIDMargin,
+		clock: rewind.Ticks(now), age: 1 + max(0, rewind.Ticks(now)-rewind.Ticks(b.Taken)),
 	}
 	for _, n := range b.Nodes {
 		p.keep(n)
@@ -81,11 +68,12 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 	for _, base := range znode.BasePaths() {
 		p.put(base, p.nodes[base])
 	}
+	record := rewind.Record{}.Next(p.controllerEpoch, now, "ZooKeeper was restored from a backup of "+b.Taken.UTC().Format(time.RFC3339))
+	record.Dismissed = true // whoever restores knows, until the controller finds more to tell
+	p.put(znode.RewindPath, znode.EncodeRewind(record))
 	p.put(znode.RestoredPath, znode.EncodeRestored(b.Taken, now))
 	return p, nil
 }
-
-func ticks(at time.Time) int64 { return (at.UnixMilli() - clockOrigin*1000) * ticksPerSecond / 1000 }
 
 func (p *Plan) keep(n Node) {
 	switch {
@@ -93,7 +81,7 @@ func (p *Plan) keep(n Node) {
 		p.note("%s was being deleted. The order is dropped, since it could strike a newer topic of that name; delete it again.", path.Base(n.Path))
 	case n.Path == znode.ReassignmentPath, n.Path == znode.PreferredElectionPath:
 		p.note("The request in %s is dropped.", n.Path)
-	case n.Path == znode.ControllerPath, n.Path == znode.RestoringPath:
+	case n.Path == znode.ControllerPath, n.Path == znode.RestoringPath, n.Path == znode.HistoryPath, n.Path == znode.RewindPath:
 	case !slices.ContainsFunc(transient, func(ancestor string) bool { return below(n.Path, ancestor) }):
 		p.nodes[n.Path] = n.data()
 	}
@@ -118,7 +106,7 @@ func (p *Plan) paths() []string { return slices.Sorted(maps.Keys(p.nodes)) }
 // advanced is the clock's reading, unless the epoch in the file or on a disk is ahead even of that.
 func (p *Plan) advanced(saved, onDisk int32) (int32, error) {
 	next := max(p.clock, int64(saved)+p.age, int64(onDisk)+1)
-	if next > maxEpoch {
+	if next > rewind.MaxEpoch {
 		return 0, fmt.Errorf("epoch %d has no room to rise to %d", max(saved, onDisk), next)
 	}
 	return int32(next), nil
@@ -140,17 +128,15 @@ func (p *Plan) advanceController() (err error) {
 }
 
 func (p *Plan) advanceProducerIDs() error {
-	next, _, err := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0)
-	var block []byte
-	if err == nil {
-		skip := p.age * producerIDsPerTick
-		end := max(p.clock*producerIDsPerTick, min(next, math.MaxInt64-skip)+skip) // the very end is refused
-		skipped, _ := json.Marshal(map[string]string{"block_end": fmt.Sprint(end)})
-		_, block, err = znode.NextProducerIDBlock(skipped, 0)
+	next, _, err := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0, 0)
+	skip := p.age * rewind.ProducerIDsPerTick
+	if err == nil && next > math.MaxInt64-2*znode.ProducerIDBlockSize-skip {
+		err = fmt.Errorf("producer id %d has no room to rise", next)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", znode.ProducerIDBlockPath, err)
 	}
+	_, block, err := znode.NextProducerIDBlock(nil, 0, max(p.clock*rewind.ProducerIDsPerTick, next+skip)+1)
 	p.put(znode.ProducerIDBlockPath, block)
-	return nil
+	return err
 }

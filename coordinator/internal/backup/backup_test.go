@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 var (
@@ -99,8 +100,8 @@ func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
 		age += time.Minute
 		p := advance(t, files[i], age)
 		state, err := znode.DecodeState(p.nodes[znode.StatePath("t", 0)], 0)
-		id, _, idErr := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0)
-		now := [3]int64{int64(p.controllerEpoch), int64(state.LeaderEpoch), id / producerIDsPerTick}
+		id, _, idErr := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0, 0)
+		now := [3]int64{int64(p.controllerEpoch), int64(state.LeaderEpoch), id / rewind.ProducerIDsPerTick}
 		for j := range now {
 			if err != nil || idErr != nil || now[j] < before[j]+100 {
 				t.Fatalf("file %d takes the counters from %v to %v (%v, %v)", i, before, now, err, idErr)
@@ -117,7 +118,7 @@ func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
 func TestOrdersAndNoticesAreDropped(t *testing.T) {
 	dropped := []string{
 		znode.DeletionPath("t"), znode.ReassignmentPath, znode.PreferredElectionPath, znode.ConfigChangePrefix + "0000000007",
-		"/kafka-acl-changes/acl_changes_0000000003", znode.WitnessPath("t", 0), znode.LossPath(1), znode.SettledPath(1),
+		"/kafka-acl-changes/acl_changes_0000000003", znode.WitnessPath("t", 0), znode.LossPath(1), znode.RestoredPath + "/1", znode.MarkPath(1), znode.HistoryPath,
 		znode.DroppedPath("t"),
 	}
 	for _, at := range dropped {
@@ -139,10 +140,10 @@ func TestAssignmentsFollowTheLogs(t *testing.T) {
 		inventories []Inventory
 		want, note  string
 	}{
-		"no inventory":          {nil, "[[1 2]]", "no inventory of the brokers [1 2]"},
+		"no inventory":          {nil, "[[1 2]]", ""},
 		"a lost disk":           {[]Inventory{holds(1, topicID), holds(2, topicID, 0)}, "[[1 2]]", ""},
 		"a move":                {[]Inventory{holds(1, topicID), holds(2, topicID, 0), holds(3, topicID, 0)}, "[[3 2]]", "moved"},
-		"a move, maybe":         {[]Inventory{holds(2, topicID, 0), holds(3, topicID, 0)}, "[[1 2 3]]", "no inventory of the brokers [1]"},
+		"a move, maybe":         {[]Inventory{holds(2, topicID, 0), holds(3, topicID, 0)}, "[[1 2 3]]", "moved"},
 		"growth with a gap":     {[]Inventory{holds(1, topicID, 0), holds(2, topicID, 0, 2)}, "[[1 2] [2] [2]]", "lists t-1"},
 		"a namesake, not a log": {[]Inventory{holds(1, topicID), holds(2, topicID), holds(3, [16]byte{2}, 0, 1)}, "[[1 2]]", "another topic named t"},
 	} {

@@ -8,10 +8,11 @@ import (
 	"slices"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 func (p *Plan) advanceTopics(d disks) error {
-	known, unseen := map[string]bool{}, map[int32]bool{}
+	known := map[string]bool{}
 	for _, at := range p.paths() {
 		if path.Dir(at) != znode.TopicsPath {
 			continue
@@ -22,11 +23,6 @@ func (p *Plan) advanceTopics(d disks) error {
 		if err != nil {
 			p.note("%s is malformed (%v), and is restored as it was.", at, err)
 			continue
-		}
-		for _, a := range topic.Partitions {
-			for _, id := range a.Replicas {
-				unseen[id] = true
-			}
 		}
 		if err := p.advanceKnown(name, topic, d); err != nil {
 			return err
@@ -39,17 +35,13 @@ func (p *Plan) advanceTopics(d disks) error {
 			}
 		}
 	}
-	if maps.DeleteFunc(unseen, func(id int32, _ bool) bool { return slices.Contains(d.brokers, id) }); len(unseen) > 0 {
-		p.note("There is no inventory of the brokers %v. What they hold beyond the backup's assignments is not served: each sets it aside, and logs that, when it starts as klamm.",
-			slices.Sorted(maps.Keys(unseen)))
-	}
 	return nil
 }
 
 func (p *Plan) advanceKnown(name string, topic znode.Topic, d disks) error {
 	id := znode.FormatID(topic.ID)
 	if slices.ContainsFunc(d.ids(name), func(other string) bool { return other != id }) {
-		p.note("The disks hold another topic named %s than the backup's. Its logs are set aside, and not served.", name)
+		p.note("The disks hold another topic named %s than the backup's. The controller serves the later of the two.", name)
 	}
 	seen, had, moved := d.sightings(name, id), len(topic.Partitions), 0
 	for i := range min(had, len(seen)) {
@@ -71,7 +63,7 @@ func (p *Plan) advanceKnown(name string, topic znode.Topic, d disks) error {
 func (p *Plan) adopt(name string, d disks) error {
 	ids := d.ids(name)
 	if len(ids) != 1 {
-		p.note("%s is not in the backup, and its logs name no single topic id. They are set aside, and not served.", name)
+		p.note("%s is not in the backup, and its logs name no single topic id. The controller brings back the latest that has one.", name)
 		return nil
 	}
 	var topic znode.Topic
@@ -80,15 +72,12 @@ func (p *Plan) adopt(name string, d disks) error {
 		return fmt.Errorf("an inventory gives %s the topic id %.60q, which is not one", name, ids[0])
 	}
 	topic.ID = [16]byte(id)
-	// Any default could delete what its lost settings kept.
-	config := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-	if name == "__consumer_offsets" || name == "__transaction_state" {
-		config = map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600"}
+	if rewind.IsInternal(name) {
 		p.note("%s is newer than the backup, and is brought back.", name)
 	} else {
 		p.note("%s is newer than the backup. It is brought back with no retention or compaction; give it its settings and ACLs again.", name)
 	}
-	p.put(znode.ConfigPath("topics", name), znode.EncodeConfig(config))
+	p.put(znode.ConfigPath("topics", name), znode.EncodeConfig(rewind.KeepAllConfig(name)))
 	p.Topics++
 	return p.putTopic(name, topic, d.sightings(name, ids[0]))
 }

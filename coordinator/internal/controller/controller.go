@@ -20,6 +20,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // maxWarnings is how many of one step's warnings are logged in full.
@@ -71,6 +72,7 @@ type event struct {
 
 type outcome struct {
 	committed bool
+	origin    rewind.Origin
 	// delivered are closed as the event's messages reach their brokers.
 	delivered []<-chan struct{}
 }
@@ -79,7 +81,7 @@ type outcome struct {
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
-	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), logger: c.logger}
+	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), counter: &writeCounter{}, logger: c.logger}
 	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
 	go func() {
 		defer close(c.done)
@@ -193,7 +195,7 @@ func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *
 		return err
 	}
 	result.delivered, err = c.apply(ctx, planner, effects, isRequest)
-	result.committed = err == nil
+	result.committed, result.origin = err == nil, planner.Origin(c.store.counter.current())
 	return err
 }
 
@@ -211,7 +213,7 @@ func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects p
 		return nil, err
 	}
 	c.report(effects)
-	return c.post.send(ctx, planner, effects.Messages), nil
+	return c.post.send(ctx, planner, effects.Messages, c.store.counter.current()), nil
 }
 
 func (c *Controller) report(effects plan.Effects) {

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 const (
@@ -46,7 +47,8 @@ type parcel struct {
 }
 
 // send never blocks. It returns channels that are closed as the parcels are delivered or dropped.
-func (p *post) send(ctx context.Context, planner *plan.Planner, messages []plan.Message) []<-chan struct{} {
+func (p *post) send(ctx context.Context, planner *plan.Planner, messages []plan.Message, history rewind.History) []<-chan struct{} {
+	planner.Stamp(messages, history)
 	for id, o := range p.outboxes {
 		b, _ := planner.Broker(id)
 		if b.Epoch != o.broker.Epoch || p.endpointOf(b) != o.endpoint {
@@ -68,6 +70,7 @@ func (p *post) send(ctx context.Context, planner *plan.Planner, messages []plan.
 			p.logger.Warn().Int32("to", id).Msg("a broker is far behind the controller's messages; it will be sent the whole state instead")
 			p.drop(id)
 			next.messages = planner.Resend(time.Now(), id)
+			planner.Stamp(next.messages, history)
 			p.outbox(ctx, planner, id).queue <- next
 		}
 		delivered = append(delivered, next.done)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // slowPeer answers only as fast as the test takes its requests.
@@ -35,7 +36,7 @@ func TestBacklogIsReplacedByTheWholeState(t *testing.T) {
 	}}
 	defer p.close()
 	planner := plan.New(plan.Config{}, time.Now())
-	p.send(t.Context(), planner, planner.Observe(time.Now(), plan.Observation{BrokersRead: true, Brokers: []plan.Broker{{ID: 1}}}).Messages)
+	p.send(t.Context(), planner, planner.Observe(time.Now(), plan.Observation{BrokersRead: true, Brokers: []plan.Broker{{ID: 1}}}).Messages, rewind.History{})
 	<-peers
 
 	topics := 0
@@ -45,7 +46,7 @@ func TestBacklogIsReplacedByTheWholeState(t *testing.T) {
 		}
 		topic := plan.Topic{Name: fmt.Sprint(topics)}
 		topic.ID, topic.Partitions = [16]byte{byte(topics), byte(topics >> 8)}, []znode.Assignment{{Replicas: []int32{1}}}
-		p.send(t.Context(), planner, planner.Observe(time.Now(), plan.Observation{Topics: []plan.Topic{topic}}).Messages)
+		p.send(t.Context(), planner, planner.Observe(time.Now(), plan.Observation{Topics: []plan.Topic{topic}}).Messages, rewind.History{})
 	}
 	peer := <-peers
 	metadata, leadership := (<-peer).(*kmsg.UpdateMetadataRequest), (<-peer).(*kmsg.LeaderAndISRRequest)

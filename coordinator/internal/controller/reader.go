@@ -48,6 +48,7 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 		func(ctx context.Context) error { return r.readReassignment(ctx, &o) },
 		func(ctx context.Context) (err error) { elections, err = r.readPreferredElection(ctx, &o); return err },
 		func(ctx context.Context) (err error) { dirEvents, err = r.readLogDirEvents(ctx, &o); return err },
+		func(ctx context.Context) error { return r.readRewind(ctx, &o) },
 		r.readISRChanges,
 	)
 	if err == nil {
@@ -146,11 +147,13 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 		r.reportMalformed(znode.BrokerPath(id), malformed)
 		return nil, nil
 	}
-	incarnation, err := r.session.Stat(ctx, znode.IncarnationPath(id))
+	mark, err := r.session.Get(ctx, znode.IncarnationPath(id))
 	if err != nil && !errors.Is(err, session.ErrNoNode) {
 		return nil, err
 	}
-	return &plan.Broker{Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: incarnation.Czxid == node.Stat.Czxid}, nil
+	incarnation, _ := znode.DecodeIncarnation(mark.Data) // a malformed one promises nothing
+	klamm := mark.Stat.Czxid == node.Stat.Czxid
+	return &plan.Broker{Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, Reports: klamm && incarnation.KnowsRewinds()}, nil
 }
 
 func (r *reader) readLosses(ctx context.Context, o *plan.Observation) error {

@@ -14,7 +14,7 @@ import (
 
 type topicReading struct {
 	plan.Topic
-	exists, readable bool
+	exists, readable, unidentified bool
 }
 
 func (r *reader) readTopics(ctx context.Context, planner *plan.Planner, o *plan.Observation) error {
@@ -38,6 +38,8 @@ func (r *reader) readTopics(ctx context.Context, planner *plan.Planner, o *plan.
 			o.Vanished = append(o.Vanished, names[i])
 		case !reading.readable:
 			o.Unreadable = append(o.Unreadable, names[i])
+		case reading.unidentified:
+			o.Unidentified = append(o.Unidentified, reading.Topic)
 		default:
 			o.Topics = append(o.Topics, reading.Topic)
 		}
@@ -86,8 +88,9 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 		return topicReading{exists: true}, nil
 	}
 	t := plan.Topic{Topic: content, Name: name, Version: node.Stat.Version}
+	unidentified := false
 	if t.ID == [16]byte{} {
-		if err := r.identify(ctx, planner, &t, node.Stat.Version > 0); session.IsPermanent(err) {
+		if unidentified, err = r.identify(ctx, planner, &t); session.IsPermanent(err) {
 			r.reportMalformed(path, err)
 			return topicReading{exists: true}, nil
 		} else if err != nil {
@@ -101,23 +104,24 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 	if known < len(t.Partitions) && node.Stat.NumChildren > 0 {
 		t.States, err = r.readStates(ctx, name, known, len(t.Partitions))
 	}
-	return topicReading{Topic: t, exists: true, readable: true}, err
+	return topicReading{Topic: t, exists: true, readable: true, unidentified: unidentified}, err
 }
 
-// identify writes an id into a topic's znode. An old tool that adds partitions drops the id, and then the topic gets its own back.
-func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.Topic, rewritten bool) (err error) {
-	id, known := planner.LastID(t.Name)
-	if !known && rewritten && r.topicID != nil { // it was dropped before this term
-		id = r.topicID(t.Name, len(t.Partitions))
-		known = id != [16]byte{}
+// identify gives a topic its id back: an old tool that adds partitions drops it. If this broker
+// does not know the id, it draws one, which the planner uses only if no replica knows any either.
+func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.Topic) (drawn bool, err error) {
+	if t.Version > 0 {
+		var known bool
+		if t.ID, known = planner.LastID(t.Name); !known && r.topicID != nil { // it was dropped before this term
+			t.ID = r.topicID(t.Name, len(t.Partitions))
+		}
 	}
-	if known && rewritten {
-		t.ID = id
-	} else if t.ID, err = znode.NewID(rand.Reader); err != nil {
-		return err
+	if t.ID == [16]byte{} {
+		t.ID, err = znode.NewID(rand.Reader)
+		return true, err
 	}
 	t.Version++
-	return r.commit(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
+	return false, r.commit(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
 }
 
 func (r *reader) readStates(ctx context.Context, topic string, from, to int) (map[int32]*znode.State, error) {

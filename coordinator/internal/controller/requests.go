@@ -12,6 +12,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // deliveryPatience bounds how long a reply waits for brokers to hear of its effects.
@@ -23,29 +24,36 @@ const deliveryPatience = time.Second
 
 // AlterPartition changes ISRs at their leader's request.
 func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
-	response, _ := serve(ctx, c, planned((*plan.Planner).AlterPartition, request))
+	var leader plan.Broker
+	response, result := serve(ctx, c, func(ctx context.Context, p *plan.Planner, now time.Time) (*kmsg.AlterPartitionResponse, plan.Effects, error) {
+		leader, _ = p.Broker(request.BrokerID)
+		return planned((*plan.Planner).AlterPartition, request)(ctx, p, now)
+	})
+	if response != nil && leader.Reports {
+		rewind.SetOrigin(&response.UnknownTags, result.origin)
+	}
 	return response
 }
 
 // ControlledShutdown answers once the other brokers have taken over, since the
 // one that is leaving may be the controller's own.
 func (c *Controller) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
-	response, delivered := serve(ctx, c, planned((*plan.Planner).ControlledShutdown, request))
-	awaitDelivery(ctx, delivered)
+	response, result := serve(ctx, c, planned((*plan.Planner).ControlledShutdown, request))
+	awaitDelivery(ctx, result.delivered)
 	return response
 }
 
 // ElectLeaders answers once the brokers know the new leaders.
 func (c *Controller) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
-	response, delivered := serve(ctx, c, planned((*plan.Planner).ElectLeaders, request))
-	awaitDelivery(ctx, delivered)
+	response, result := serve(ctx, c, planned((*plan.Planner).ElectLeaders, request))
+	awaitDelivery(ctx, result.delivered)
 	return response
 }
 
 // AlterReassignments starts or cancels the moves of partitions.
 func (c *Controller) AlterReassignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	response, delivered := serve(ctx, c, planned((*plan.Planner).AlterReassignments, request))
-	awaitDelivery(ctx, delivered)
+	response, result := serve(ctx, c, planned((*plan.Planner).AlterReassignments, request))
+	awaitDelivery(ctx, result.delivered)
 	return response
 }
 
@@ -93,7 +101,7 @@ func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (start 
 	if err != nil {
 		return 0, err
 	}
-	start, record, err := znode.NextProducerIDBlock(node.Data, broker)
+	start, record, err := znode.NextProducerIDBlock(node.Data, broker, rewind.FirstProducerID(time.Now()))
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", errMalformed, err)
 	}
@@ -109,9 +117,9 @@ func planned[Request, Response any](method func(*plan.Planner, time.Time, Reques
 	}
 }
 
-func serve[Response any](ctx context.Context, c *Controller, handle handler[Response]) (*Response, []<-chan struct{}) {
+func serve[Response any](ctx context.Context, c *Controller, handle handler[Response]) (*Response, outcome) {
 	if c == nil {
-		return nil, nil
+		return nil, outcome{}
 	}
 	var response *Response
 	e := event{outcome: make(chan outcome, 1)}
@@ -122,18 +130,18 @@ func serve[Response any](ctx context.Context, c *Controller, handle handler[Resp
 	select {
 	case c.events <- e:
 	case <-c.done:
-		return nil, nil
+		return nil, outcome{}
 	case <-ctx.Done():
-		return nil, nil
+		return nil, outcome{}
 	}
 	select {
 	case result := <-e.outcome:
 		if result.committed {
-			return response, result.delivered
+			return response, result
 		}
 	case <-ctx.Done():
 	}
-	return nil, nil
+	return nil, outcome{}
 }
 
 func awaitDelivery(ctx context.Context, delivered []<-chan struct{}) {

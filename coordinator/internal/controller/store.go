@@ -16,6 +16,7 @@ import (
 type store struct {
 	session *session.Session
 	fence   session.Op
+	counter *writeCounter
 	logger  zerolog.Logger
 }
 
@@ -24,20 +25,18 @@ type store struct {
 func (s store) commit(ctx context.Context, groups [][]session.Op) error {
 	for len(groups) > 0 {
 		n := s.session.Fit(groups)
-		_, err := s.session.Multi(ctx, slices.Concat([]session.Op{s.fence}, slices.Concat(groups[:n]...))...)
+		err := s.multi(ctx, slices.Concat(groups[:n]...))
 		failed, blamed := errors.AsType[*session.OpError](err)
 		switch {
 		case err == nil:
 			groups = groups[n:]
 			continue
-		case blamed && failed.Index == 0 && session.IsConflict(err):
-			return errDeposed
-		case blamed && failed.Index == 0, !isPermanent(err):
+		case blamed && failed.Index < guardOps, !isPermanent(err):
 			return err
 		}
 		culprit := 0 // only a group that is alone makes a multi too large
 		if blamed {
-			culprit = groupOf(groups, failed.Index-1)
+			culprit = groupOf(groups, failed.Index-guardOps)
 		}
 		if !onlyTidies(groups[culprit]) {
 			return &refusal{cause: err, groups: groups[culprit:]}
@@ -51,6 +50,9 @@ func (s store) commit(ctx context.Context, groups [][]session.Op) error {
 // prepare makes sure that what is read next is current, and that this is still the controller.
 func (s store) prepare(ctx context.Context) error {
 	if err := s.session.Sync(ctx); err != nil {
+		return err
+	}
+	if err := s.resumeHistory(ctx); err != nil {
 		return err
 	}
 	var ops []session.Op
@@ -67,7 +69,15 @@ func (s store) reportMalformed(path string, err error) {
 }
 
 func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, error) {
-	groups, err := s.translateStates(ctx, w.States)
+	configs, err := s.translateKeepAll(ctx, w.KeepAll)
+	if err != nil {
+		return nil, err
+	}
+	adoptions, err := s.translateAdoptions(ctx, w.Adopted)
+	if err != nil {
+		return nil, err
+	}
+	states, err := s.translateStates(ctx, w.States)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +85,7 @@ func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, er
 	if err != nil {
 		return nil, err
 	}
-	groups = append(groups, dropped...)
+	groups := slices.Concat(configs, adoptions, states, dropped)
 	add := func(op session.Op) { groups = append(groups, []session.Op{op}) }
 	for _, t := range w.Topics {
 		add(session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version))
@@ -96,7 +106,11 @@ func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, er
 		groups = append(groups, removal...)
 	}
 	removals, err := s.translateDeletions(ctx, w.DeletedTopics)
-	return append(groups, removals...), err
+	groups = append(groups, removals...)
+	if w.Rewind != nil {
+		add(session.Set(znode.RewindPath, znode.EncodeRewind(w.Rewind.Record), w.Rewind.Version))
+	}
+	return groups, err
 }
 
 func (s store) translateDeletions(ctx context.Context, topics []string) ([][]session.Op, error) {

@@ -60,15 +60,22 @@ func (seat Seat) vacate() []session.Op {
 
 // Stand takes the seat if it is free, and returns it once someone has it. The
 // broker must be registered. A seat in its name that it does not hold is its
-// dead predecessor's or an ended session's, and is vacated first.
-func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher) (Seat, error) {
+// dead predecessor's or an ended session's, and is vacated first. For a recovery
+// from a rewind, the seat is taken from a broker that could not make one.
+func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery bool) (Seat, error) {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		seat, err := readSeat(ctx, s, w.Get)
 		var ops []session.Op
+		if err == nil && seat.Taken && forRecovery {
+			var h holder
+			if h, err = readHolder(ctx, seat.Broker, getter(s)); !h.klamm || !h.incarnation.KnowsRewinds() {
+				ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))
+			}
+		}
 		switch {
 		case err != nil:
 			return seat, err
-		case !seat.Taken:
+		case !seat.Taken, len(ops) > 0:
 			if !seat.epoch.Exists {
 				ops = append(ops, session.Create(znode.ControllerEpochPath, znode.EncodeControllerEpoch(0)))
 			}

@@ -75,7 +75,7 @@ func (p *Planner) elect(r *partition, kind int8) *kerr.Error {
 		return kerr.ElectionNotNeeded
 	default:
 		p.reconcile(r, cause{unclean: true})
-		if !r.started || r.state.Leader == znode.NoLeader {
+		if !r.started || r.state.Leader == znode.NoLeader && !r.forced {
 			return kerr.EligibleLeadersNotAvailable
 		}
 	}

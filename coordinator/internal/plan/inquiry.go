@@ -37,6 +37,7 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 			r.inquiry[id] = &answer{}
 			news := p.note(r)
 			news.probed = append(news.probed, id)
+			news.leadership = news.leadership || r.state.Restored // so far it may have been left to inventories
 		}
 		if r.inquiry[id].end.Known {
 			heard++
@@ -45,7 +46,7 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 	best := slices.MaxFunc(candidates, func(a, b int32) int { return r.worth(a).compare(r.worth(b)) })
 	next := r.state
 	next.Leader, next.ISR, next.Recovering = best, []int32{best}, heard < len(r.Replicas)
-	next.Restored = false
+	next.Restored, next.Searching = false, false
 	switch {
 	case !next.Recovering:
 		p.warn("broker %d has the most complete log of %s, ending at offset %d, and leads it", best, r, r.inquiry[best].end.Offset)
@@ -85,7 +86,7 @@ func (p *Planner) witnesses(r *partition, next znode.State) znode.Witnesses {
 	}
 	w.Brokers = within(without(w.Brokers, slices.Concat(next.ISR, p.step.lost)), r.Replicas)
 	// With two replicas there is no third log to be misled by.
-	if len(next.ISR) > 1 || next.Recovering || len(r.Replicas) < 3 || !w.Exist() {
+	if len(next.ISR) > 1 || next.Recovering || next.Restored || len(r.Replicas) < 3 || !w.Exist() {
 		return znode.Witnesses{}
 	}
 	return w

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 const (
@@ -139,6 +140,9 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 		if !wanted || !r.active() || !slices.Contains(r.Replicas, b.ID) {
 			continue
 		}
+		if p.electsByInventory(r) {
+			continue // the order would have it make an empty log, or set another topic's aside
+		}
 		if p.isStopping(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.news.formerLeaders, b.ID) && !l.full {
 			continue // it would start fetching again
 		}
@@ -152,6 +156,9 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 			Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
 			IsNew: r.news.created || slices.Contains(r.news.added, b.ID),
 		})
+		if b.Reports && slices.Contains(r.state.Unchecked, b.ID) {
+			rewind.SetUnchecked(&last.PartitionStates[len(last.PartitionStates)-1].UnknownTags)
+		}
 		leaders[r.state.Leader] = true
 	}
 	if len(topics) == 0 {

@@ -16,11 +16,15 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	if o.BrokersRead {
 		moved, why.bounced = p.observeBrokers(o.Brokers)
 	}
+	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
 		p.step.lost = append(p.step.lost, loss.Broker)
 	}
 	p.step.Writes.SettledLosses = o.Losses
 	changed := p.observeTopics(o)
+	if p.rewind.Pending {
+		p.beginRecovery(now)
+	}
 	for _, name := range o.Deletions {
 		p.beginDeletion(name)
 	}
@@ -35,6 +39,9 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 			why.fence = fence
 			p.reconcile(r, why)
 		}
+	}
+	if len(moved)+len(o.Unidentified) > 0 || o.Rewind != nil {
+		p.useInventories(now)
 	}
 	for _, id := range o.FailedDirs {
 		if p.brokers[id] != nil { // its answers will show which replicas it lost
@@ -78,6 +85,9 @@ func (p *Planner) observeBrokers(registered []Broker) (moved, bounced []int32) {
 			p.step.brokersChanged = true
 		}
 	}
+	for _, id := range moved {
+		delete(p.inventories, id)
+	}
 	maps.DeleteFunc(p.stopping, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
 	return moved, bounced
 }
@@ -95,15 +105,21 @@ func (p *Planner) replicasMoved(r *partition, brokers []int32) {
 func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 	for _, name := range o.Vanished {
 		delete(p.unreadable, name)
+		delete(p.unidentified, name)
 		if t := p.topics[name]; t != nil {
 			p.abandon(t)
 		}
 	}
 	for _, name := range o.Unreadable {
 		p.unreadable[name] = true
+		delete(p.unidentified, name)
+	}
+	for _, seen := range o.Unidentified {
+		p.awaitID(seen)
 	}
 	changed := map[*partition]bool{}
 	for _, seen := range o.Topics {
+		delete(p.unidentified, seen.Name)
 		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID {
 			p.abandon(t)
 		}
@@ -147,7 +163,9 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
 		changed[r] = assignment.Reassigning()
 	}
-	if !known {
+	if !known && p.rewind.Pending {
+		t.dropped = seen.Dropped // those replicas may have been given back since
+	} else if !known {
 		t.inheritDropped(seen.Dropped)
 	}
 	p.reviewDropped(t)
@@ -163,4 +181,7 @@ func (p *Planner) abandon(t *topic) {
 func (p *Planner) forget(t *topic) {
 	delete(p.topics, t.name)
 	delete(p.topicsByID, t.id)
+	for _, i := range p.inventories {
+		delete(i.logs, t.name) // or it would be brought back
+	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // Config is fixed for a controller's term.
@@ -26,6 +27,8 @@ type Config struct {
 	// Listener is the one that brokers reach each other on.
 	Listener        string
 	UncleanElection func(topic string) bool
+	// MinISR, if not nil, returns a topic's min.insync.replicas.
+	MinISR func(topic string) int
 	// Locked, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
 	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
 	Locked       func(topic string, partition int32) bool
@@ -41,6 +44,8 @@ type Broker struct {
 	ID    int32
 	Epoch int64
 	Klamm bool
+	// Reports says that it answers a rewind.Query.
+	Reports bool
 }
 
 // Loss is the record that a broker came back with less than it may once have held.
@@ -56,6 +61,12 @@ type Topic struct {
 	States map[int32]*znode.State
 	// Dropped is the Brokers of the last DroppedWrite. It is needed only the first time.
 	Dropped znode.Drops
+}
+
+// Rewind is the record of the last rewind, with its znode's version.
+type Rewind struct {
+	rewind.Record
+	Version int32
 }
 
 // Reassignment is the znode through which old tools move partitions.
@@ -74,12 +85,16 @@ type Observation struct {
 	// Topics are new or changed ones, and must be read after Deletions.
 	Topics    []Topic
 	Deletions []string
+	// Unidentified topics have no id in their znode. Each comes with a new one, in case no replica knows any.
+	Unidentified []Topic
 	// Vanished topics lost their znode. Unreadable ones have one that makes no sense.
 	Vanished, Unreadable []string
 	// FailedDirs lists brokers that reported a log dir failure.
 	FailedDirs        []int32
 	Reassignment      *Reassignment
 	PreferredElection []znode.PartitionRequest
+	// Rewind is set if that znode is new or has changed.
+	Rewind *Rewind
 }
 
 // Effects is what one step asks for.
@@ -94,7 +109,11 @@ type Effects struct {
 
 // Writes go to ZooKeeper in the order of the fields. A crash between any two leaves a state that the next controller can finish.
 type Writes struct {
-	States []StateWrite
+	// KeepAll names topics whose config is to take rewind.KeepAllConfig.
+	KeepAll []string
+	// Adopted topics are written as the logs show them.
+	Adopted []Adoption
+	States  []StateWrite
 	// Dropped come before Topics, after which nothing else tells of those replicas.
 	Dropped []DroppedWrite
 	// Topics replace znodes that have the given Version.
@@ -104,7 +123,19 @@ type Writes struct {
 	Reassignment *Reassignment
 	// RefusedDeletions lose their marker. DeletedTopics lose all their znodes, the marker last.
 	RefusedDeletions, DeletedTopics []string
+	// Rewind replaces the record that has the given Version.
+	Rewind *Rewind
 }
+
+// Adoption creates a topic's znode if Version is NoVersion, and otherwise replaces that version.
+type Adoption struct {
+	Topic
+	// Surplus is how many partitions the znode had beyond those it has now. Their znodes go.
+	Surplus int
+}
+
+// NoVersion is the version before a znode's first.
+const NoVersion = -1
 
 // StateWrite creates a state znode if State.PartitionEpoch is 0, and otherwise replaces the version before it.
 type StateWrite struct {

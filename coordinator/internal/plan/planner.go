@@ -32,6 +32,10 @@ type Planner struct {
 	rebalanceAt  time.Time
 	retryAt      time.Time
 	sequence     uint64
+	rewind       Rewind
+	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
+	inventories  map[int32]*inventory
+	unidentified map[string]Topic
 	step         step
 }
 
@@ -64,7 +68,9 @@ type partition struct {
 	// inherited are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
 	inherited []int32
 	inquiry   map[int32]*answer
-	news      news
+	// forced says that an operator has ordered the election that follows a rewind.
+	forced bool
+	news   news
 }
 
 func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }
@@ -77,6 +83,7 @@ func New(config Config, now time.Time) *Planner {
 	p := &Planner{
 		config: config, brokers: map[int32]*Broker{}, stopping: map[int32]int64{},
 		topics: map[string]*topic{}, topicsByID: map[[16]byte]*topic{}, unreadable: map[string]bool{},
+		inventories: map[int32]*inventory{}, unidentified: map[string]Topic{},
 	}
 	if config.RebalanceInterval > 0 {
 		p.rebalanceAt = now.Add(min(firstRebalance, config.RebalanceInterval))
@@ -132,7 +139,7 @@ func (p *Planner) NextTick() time.Time {
 // Tick does what has fallen due.
 func (p *Planner) Tick(now time.Time) Effects {
 	if !p.retryAt.IsZero() && !now.Before(p.retryAt) {
-		p.retryAt = time.Time{}
+		p.retryAt, p.step.reviewInventories = time.Time{}, true
 		for r := range p.partitions() {
 			if r.active() && r.state.Leader == znode.NoLeader {
 				maps.DeleteFunc(r.inquiry, func(_ int32, a *answer) bool { return a.failed })
@@ -156,6 +163,10 @@ func (p *Planner) Resend(now time.Time, broker int32) []Message {
 // briefAgain makes up for messages that may never arrive, probes among them.
 func (p *Planner) briefAgain(broker int32) {
 	p.step.briefed = append(p.step.briefed, broker)
+	if p.inventoryOf(broker) == nil {
+		delete(p.inventories, broker)
+		p.step.reviewInventories = true
+	}
 	for r := range p.partitions() {
 		if a := r.inquiry[broker]; a != nil && !a.end.Known {
 			a.failed, p.step.retry = true, true
@@ -174,6 +185,15 @@ func (p *Planner) partitions() iter.Seq[*partition] {
 			}
 		}
 	}
+}
+
+// describe returns what the topic's znode is to hold, with the version that it has now.
+func (t *topic) describe() Topic {
+	described := Topic{Name: t.name, Version: t.version, Topic: znode.Topic{ID: t.id}}
+	for _, r := range t.partitions {
+		described.Partitions = append(described.Partitions, r.Assignment)
+	}
+	return described
 }
 
 func (t *topic) partition(index int32) *partition {

@@ -60,14 +60,16 @@ func (p *Planner) reconcile(r *partition, why cause) {
 		}
 		p.appoint(r, next)
 	}
-	if len(r.state.ISR) == 0 {
+	if p.electsByInventory(r) {
+		p.electAfterRewind(r, why.unclean)
+	} else if len(r.state.ISR) == 0 {
 		p.electMostComplete(r, why.unclean)
 	}
 }
 
 func (p *Planner) start(r *partition) {
 	isr := p.eligible(r, r.Replicas)
-	if len(isr) == 0 {
+	if len(isr) == 0 || p.mayBeForgotten(r) {
 		return
 	}
 	r.started = true
@@ -105,6 +107,9 @@ func (p *Planner) appoint(r *partition, next znode.State) {
 func (p *Planner) record(r *partition, next znode.State) {
 	next.ControllerEpoch, next.PartitionEpoch = p.config.ControllerEpoch, r.state.PartitionEpoch+1
 	next.Witnesses = p.witnesses(r, next)
+	if next.Unchecked = within(without(next.Unchecked, next.ISR), r.Replicas); len(next.Unchecked) == 0 {
+		next.Unchecked = nil
+	}
 	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.Witnesses.Exist()})
 	r.state = next
 	p.note(r).metadata = true

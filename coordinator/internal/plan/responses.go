@@ -15,6 +15,9 @@ func (p *Planner) Answered(now time.Time, m Message, response kmsg.Response) Eff
 	}
 	switch response := response.(type) {
 	case *kmsg.LeaderAndISRResponse:
+		if request, ok := m.Request.(*kmsg.LeaderAndISRRequest); ok && len(request.TopicStates) == 0 {
+			p.inventoryAnswered(now, m.Broker, response)
+		}
 		p.leadershipAnswered(m.Broker, response)
 	case *kmsg.StopReplicaResponse:
 		if request, ok := m.Request.(*kmsg.StopReplicaRequest); ok && response.ErrorCode == 0 {

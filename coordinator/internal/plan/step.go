@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // step gathers what one call has changed, for finish to turn into Effects.
@@ -22,6 +22,13 @@ type step struct {
 	briefed                       []int32
 	brokersChanged, brokerArrived bool
 	retry                         bool
+	// reviewInventories says that others may be needed now than before.
+	reviewInventories bool
+	rewindChanged     bool
+	// cuts are by broker.
+	cuts map[int32][]rewind.Cut
+	// rivals caches the id that each topic's logs favour.
+	rivals map[*topic][16]byte
 }
 
 // news is who must hear what about one partition at the end of the step.
@@ -42,11 +49,7 @@ func (p *Planner) note(r *partition) *news {
 
 func (p *Planner) finish(now time.Time) Effects {
 	for _, t := range p.step.reassigned {
-		write := Topic{Name: t.name, Version: t.version, Topic: znode.Topic{ID: t.id}}
-		for _, r := range t.partitions {
-			write.Partitions = append(write.Partitions, r.Assignment)
-		}
-		p.step.Writes.Topics = append(p.step.Writes.Topics, write)
+		p.step.Writes.Topics = append(p.step.Writes.Topics, t.describe())
 		t.version++
 	}
 	p.recordDropped()
@@ -54,7 +57,12 @@ func (p *Planner) finish(now time.Time) Effects {
 	if p.step.retry && p.retryAt.IsZero() {
 		p.retryAt = now.Add(retryInterval)
 	}
+	if p.step.rewindChanged {
+		p.step.Writes.Rewind = &Rewind{p.rewind.Record, p.rewind.Version}
+		p.rewind.Version++
+	}
 	p.publish()
+	p.askForInventories()
 	for _, r := range p.step.noted {
 		r.news = news{}
 	}
@@ -81,6 +89,9 @@ func (p *Planner) publish() {
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
 		b, l := p.brokers[id], changes
+		if p.owesInventory(b) {
+			continue // it is told everything once that is in
+		}
 		if slices.Contains(p.step.briefed, id) {
 			l = everything
 		}

@@ -20,6 +20,8 @@ type outageMonitor struct {
 	// waiting counts the calls inside the library.
 	waiting int
 	offline bool
+	// connections counts the times that a session came online.
+	connections uint64
 	// silentSince is the last answer, or when the wait for one began.
 	silentSince time.Time
 	timing      bool
@@ -56,6 +58,7 @@ func (m *outageMonitor) setOffline(offline bool) {
 	if offline {
 		m.expectAnswer()
 	} else {
+		m.connections++
 		m.heard()
 	}
 	m.offline = offline
@@ -115,4 +118,11 @@ func (k *Keeper) UntilAway(ctx context.Context) (context.Context, context.Cancel
 		cancel(errAway)
 	}
 	return ctx, func() { unbind(); cancel(nil) }
+}
+
+// Connections rises with each connection, before anything is read through it. ZooKeeper can go back in time only between two.
+func (k *Keeper) Connections() uint64 {
+	k.monitor.mu.Lock()
+	defer k.monitor.mu.Unlock()
+	return k.monitor.connections
 }

@@ -121,6 +121,9 @@ type Incarnation struct {
 	Challenged bool `json:"challenged"`
 }
 
+// KnowsRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.
+func (i Incarnation) KnowsRewinds() bool { return i.Format >= 2 }
+
 // Encode spells the incarnation.
 func (i Incarnation) Encode() []byte {
 	i.Version = 1

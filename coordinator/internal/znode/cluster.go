@@ -94,8 +94,8 @@ func DecodeControllerEpoch(data []byte) (int32, error) {
 // EncodeFeatures spells /feature: versioning is on, and a ZooKeeper cluster has no feature.
 func EncodeFeatures() []byte { return encode(object{"version": 2, "status": 1, "features": object{}}) }
 
-// NextProducerIDBlock returns the first id after the block in previous, and the record of a block that starts there.
-func NextProducerIDBlock(previous []byte, broker int32) (start int64, record []byte, err error) {
+// NextProducerIDBlock returns the first id after the block in previous, but no lower than atLeast, and the record of a block that starts there.
+func NextProducerIDBlock(previous []byte, broker int32, atLeast int64) (start int64, record []byte, err error) {
 	if len(previous) > 0 {
 		var j struct {
 			End *int64 `json:"block_end,string"`
@@ -108,6 +108,7 @@ func NextProducerIDBlock(previous []byte, broker int32) (start int64, record []b
 		}
 		start = *j.End + 1
 	}
+	start = max(start, atLeast)
 	return start, encode(object{
 		"version": 1, "broker": broker,
 		"block_start": strconv.FormatInt(start, 10), "block_end": strconv.FormatInt(start+ProducerIDBlockSize-1, 10),

@@ -51,8 +51,8 @@ func FuzzZnodes(f *testing.F) {
 		settles(t, data, DecodeDropped, Dropped.Encode)
 		settles(t, data, DecodeWitnesses, Witnesses.Encode)
 		settles(t, data, func(data []byte) (State, error) { return DecodeState(data, 0) }, State.Encode)
-		if start, record, err := NextProducerIDBlock(data, 1); err == nil {
-			if next, _, err := NextProducerIDBlock(record, 1); start < 0 || err == nil && next <= start {
+		if start, record, err := NextProducerIDBlock(data, 1, 0); err == nil {
+			if next, _, err := NextProducerIDBlock(record, 1, 0); start < 0 || err == nil && next <= start {
 				t.Errorf("a block from %d is followed by one from %d", start, next)
 			}
 		}

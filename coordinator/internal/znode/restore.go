@@ -7,13 +7,9 @@ const (
 	KlammPath = "/klamm"
 	// RestoringPath exists from the first write of a restore to its last.
 	RestoringPath = "/klamm/restoring"
-	// RestoredPath says that the tree came from a backup. It has a child for each
-	// broker that has since put its log dirs in order.
+	// RestoredPath says that the tree came from a backup.
 	RestoredPath = "/klamm/restored"
 )
-
-// SettledPath records that a broker has started since the restore.
-func SettledPath(id int32) string { return child(RestoredPath, id) }
 
 // EncodeRestored spells RestoredPath.
 func EncodeRestored(backup, now time.Time) []byte {

@@ -143,8 +143,12 @@ type State struct {
 	ISR                                  []int32
 	// Recovering is set from an unclean election until the leader reports back.
 	Recovering bool
-	// Restored is set from a restore of ZooKeeper until the first election.
+	// Restored is set from a rewind or restore of ZooKeeper until the first election.
 	Restored bool
+	// Searching says that this election must wait for every broker, since the log may have moved.
+	Searching bool
+	// Unchecked replicas had not shown their logs at that election, and have not been in sync since.
+	Unchecked []int32
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
 	// Witnesses are in a znode of their own.
@@ -181,6 +185,8 @@ type stateJSON struct {
 	ISR             []int32 `json:"isr"`
 	Recovery        int8    `json:"leader_recovery_state,omitempty"`
 	Restored        bool    `json:"klamm_restored,omitempty"`
+	Searching       bool    `json:"klamm_searching,omitempty"`
+	Unchecked       []int32 `json:"klamm_unchecked,omitempty"`
 }
 
 // RecoveryState is Recovering as Kafka numbers it.
@@ -193,7 +199,7 @@ func (s State) RecoveryState() int8 {
 
 // Encode spells the state.
 func (s State) Encode() []byte {
-	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(), s.Restored})
+	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(), s.Restored, s.Searching, s.Unchecked})
 }
 
 // DecodeState reads a state znode that has the given version.
@@ -207,7 +213,7 @@ func DecodeState(data []byte, version int32) (State, error) {
 	}
 	return State{
 		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
-		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, PartitionEpoch: version,
+		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, Searching: j.Searching, Unchecked: j.Unchecked, PartitionEpoch: version,
 	}, nil
 }
 

@@ -29,7 +29,7 @@ func TestDecode(t *testing.T) {
 	}
 	state := func(data []byte) (any, error) { return DecodeState(data, 9) }
 	block := func(data []byte) (any, error) {
-		start, _, err := NextProducerIDBlock(data, 1)
+		start, _, err := NextProducerIDBlock(data, 1, 0)
 		return start, err
 	}
 	for _, c := range []struct {
@@ -48,8 +48,8 @@ func TestDecode(t *testing.T) {
 		{topic, `{"partitions":{"0":[1,1]}}`, "error: partition 0: a broker is listed twice"},
 		{topic, `{"partitions":{"0":[1]},"removing_replicas":{"0":[1]}}`, "error: partition 0: every replica is being removed"},
 		{topic, `{"topic_id":"AQ","partitions":{"0":[1]}}`, `error: topic_id "AQ" is not 16 bytes in base64`},
-		{state, `{"controller_epoch":3,"leader":1,"version":1,"leader_epoch":2,"isr":[1],"leader_recovery_state":1}`, "{1 2 3 [1] true false 9 {[] 0}}"},
-		{state, string(State{Leader: NoLeader}.Encode()), "{-1 0 0 [] false false 9 {[] 0}}"},
+		{state, `{"controller_epoch":3,"leader":1,"version":1,"leader_epoch":2,"isr":[1],"leader_recovery_state":1}`, "{1 2 3 [1] true false false [] 9 {[] 0}}"},
+		{state, string(State{Leader: NoLeader}.Encode()), "{-1 0 0 [] false false false [] 9 {[] 0}}"},
 		{state, `{"leader":1,"leader_epoch":2}`, "error: leader, leader_epoch or isr is missing"},
 		{block, ``, "0"},
 		{block, `{"version":1,"broker":1,"block_start":"0","block_end":"999"}`, "1000"},

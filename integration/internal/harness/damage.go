@@ -2,11 +2,13 @@ package harness
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/klamm/klamm/integration/internal/logfile"
 )
@@ -27,6 +29,42 @@ func (z *ZooKeeper) Wipe() {
 		Check(z.t, os.RemoveAll(filepath.Join(config.Dir, "data")))
 	}
 	z.StartAll()
+}
+
+// ZooKeeperCopy is every node's data at one moment.
+type ZooKeeperCopy struct{ dir string }
+
+// Copy saves the data of every node, as a snapshot of their disks would.
+func (z *ZooKeeper) Copy() ZooKeeperCopy {
+	z.t.Helper()
+	dir, err := os.MkdirTemp(filepath.Dir(z.configs[0].Dir), "zookeeper-copy-")
+	Check(z.t, err)
+	for node := range z.configs {
+		z.Signal(node, syscall.SIGSTOP)
+		defer z.Signal(node, syscall.SIGCONT)
+	}
+	for node, config := range z.configs {
+		copySparse(z.t, filepath.Join(config.Dir, "data"), filepath.Join(dir, fmt.Sprint(node)))
+	}
+	return ZooKeeperCopy{dir}
+}
+
+// Rewind restarts every node with the data of a Copy.
+func (z *ZooKeeper) Rewind(to ZooKeeperCopy) {
+	z.t.Helper()
+	z.reader.close()
+	z.KillAll()
+	for node, config := range z.configs {
+		Check(z.t, os.RemoveAll(filepath.Join(config.Dir, "data")))
+		copySparse(z.t, filepath.Join(to.dir, fmt.Sprint(node)), filepath.Join(config.Dir, "data"))
+	}
+	z.StartAll()
+}
+
+// copySparse keeps the holes of ZooKeeper's preallocated logs.
+func copySparse(t T, from, to string) {
+	t.Helper()
+	Run(t, exec.Command("cp", "-R", from, to))
 }
 
 // LosePower turns the files of a killed broker into what a power cut could have

@@ -6,6 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // Dir is a log dir. Total and Free are those of its volume, and negative if unknown.
@@ -27,6 +29,8 @@ func (d Dir) UsedPercent() int {
 type Disk struct {
 	Dirs  []Dir
 	Sizes map[ID]int64
+	// ZooKeeper comes with the same answer. It is nil from a broker that does not tell.
+	ZooKeeper *rewind.Health
 }
 
 // Disks are by broker.
@@ -35,11 +39,13 @@ type Disks map[int32]Disk
 // ReadDisks asks those brokers, and says why any did not answer.
 func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks, map[int32]error) {
 	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) {
-		response, err := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, broker)
+		request := kmsg.NewPtrDescribeLogDirsRequest()
+		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
+		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
 			return Disk{}, err
 		}
-		disk := Disk{Sizes: map[ID]int64{}}
+		disk := Disk{Sizes: map[ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
 		for _, dir := range response.Dirs {
 			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0})
 			for _, t := range dir.Topics {

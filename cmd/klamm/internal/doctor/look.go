@@ -16,6 +16,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // longAgo is the start of a fault that needs no watching.
@@ -35,6 +36,7 @@ type evidence struct {
 	diskErrs     map[int32]error
 	groups       []cluster.Group
 	advice       []string
+	lastRewind   rewind.Record
 }
 
 // checks are in the order of the report: causes before their effects.

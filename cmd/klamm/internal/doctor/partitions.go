@@ -79,6 +79,10 @@ func (e *evidence) offline(holders string, ps partitions) Finding {
 	case len(p.ISR) == 0 && len(down) > 0:
 		f.Cause = "No replica is known to be complete, and a leader is chosen only once all are there: " + areDown(down) + "."
 		f.Cure = "Start " + brokerNames(down) + "."
+	case len(p.ISR) == 0 && len(e.down(e.lastRewind.Expected)) > 0:
+		down = e.down(e.lastRewind.Expected)
+		f.Cause = "ZooKeeper went back in time, and these logs may have been moved to any broker: " + areDown(down) + "."
+		f.Cure = "Start " + brokerNames(down) + "."
 	default:
 		up := cluster.Without(p.Replicas, down)
 		if len(p.ISR) > 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator/ensemble"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 func (e *evidence) checkZooKeeper(ctx context.Context) (found []Finding, _ error) {
@@ -31,6 +32,17 @@ func (e *evidence) checkZooKeeper(ctx context.Context) (found []Finding, _ error
 	}
 	if e.topologyErr != nil {
 		return found, e.topologyErr
+	}
+	record, err := e.ZooKeeper.LastRewind(ctx)
+	if err != nil {
+		return found, err
+	}
+	e.lastRewind = record
+	if record.NeedsAttention() {
+		found = append(found, Finding{
+			Kind: "zookeeper-rewound", since: longAgo, Cause: record.Describe(), Cure: rewind.Advice + ".",
+			Problem: "ZooKeeper went back in time, as after a restored data folder or a forgotten commit",
+		})
 	}
 	oversized, err := e.ZooKeeper.OversizedSessions(ctx)
 	for _, s := range oversized {

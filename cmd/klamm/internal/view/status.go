@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // statusRows keeps the status on one screen; its JSON has everything.
@@ -34,6 +35,8 @@ type Status struct {
 	Unhealthy  []Unhealthy    `json:"unhealthy_partitions"`
 	Groups     Groups         `json:"groups"`
 	Problems   []string       `json:"problems"`
+	// Rewind is set if ZooKeeper went back in time and no operator has seen to it.
+	Rewind *rewind.Record `json:"zookeeper_rewind,omitempty"`
 }
 
 // BrokerStatus is a broker that is live or has replicas. Numbers that are unknown are -1.
@@ -119,6 +122,7 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		} else {
 			s.Problems = append(s.Problems, fmt.Sprintf("broker %d is %s", id, b.State))
 		}
+		s.addZooKeeper(id, disks[id].ZooKeeper)
 		for _, dir := range disks[id].Dirs {
 			if b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent()); dir.Offline {
 				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id))
@@ -130,6 +134,21 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		s.Brokers = append(s.Brokers, *b)
 	}
 	return up
+}
+
+func (s *Status) addZooKeeper(broker int32, health *rewind.Health) {
+	if health == nil {
+		return
+	}
+	if !health.Connected {
+		s.Problems = append(s.Problems, fmt.Sprintf("broker %d cannot reach ZooKeeper", broker))
+	}
+	if health.Ahead {
+		s.Problems = append(s.Problems, fmt.Sprintf("broker %d has seen what ZooKeeper has forgotten, and waits for the controller", broker))
+	}
+	if health.Record.NeedsAttention() && (s.Rewind == nil || health.Record.Generation > s.Rewind.Generation) {
+		s.Rewind = &health.Record
+	}
 }
 
 // problems are a partition's, the worst first.
@@ -199,6 +218,9 @@ func (s Status) Print(out io.Writer) {
 		fmt.Fprintln(out)
 		Groups(groups[:min(len(groups), statusRows)]).Print(out)
 		printRest(out, len(groups), "'klamm group list' lists them")
+	}
+	if s.Rewind != nil {
+		fmt.Fprintf(out, "\nZooKeeper went back in time. %s\n%s.\n", show.Text(s.Rewind.Describe()), rewind.Advice)
 	}
 	if s.Healthy {
 		fmt.Fprintln(out, "\nHealthy.")

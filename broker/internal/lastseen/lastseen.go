@@ -1,0 +1,162 @@
+// Package lastseen keeps on a broker's disks what it last saw in ZooKeeper, so that it
+// can tell after a restart that ZooKeeper has gone back in time, and what was lost.
+//
+// There are two notes in each log dir. Each has a serial number, and the highest one
+// counts. A note that cannot be read is as good as none. A Store is safe for concurrent use.
+package lastseen
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/log"
+)
+
+const (
+	// historyFile is written with every new stamp, so it fits one sector and is overwritten in place.
+	historyFile = "klamm.history"
+	historySize = 512
+	clusterFile = "klamm.cluster"
+)
+
+type historyNote struct {
+	Serial int64
+	rewind.Seen
+}
+
+type clusterNote struct {
+	Serial int64
+	// Brokers had replicas.
+	Brokers []int32
+	// Topics are those with a log here.
+	Topics map[string]cleanup
+}
+
+// Store holds one broker's notes.
+type Store struct {
+	Memory *rewind.Memory
+
+	logs     *log.Manager
+	logger   zerolog.Logger
+	serial   int64 // guarded by Memory's lock
+	unsynced atomic.Bool
+
+	mu      sync.Mutex
+	cluster clusterNote
+}
+
+// Open reads the notes.
+func Open(logs *log.Manager, logger zerolog.Logger) *Store {
+	history := latest(logs.ReadNotes(historyFile), func(n historyNote) int64 { return n.Serial })
+	s := &Store{logs: logs, logger: logger, serial: history.Serial}
+	s.cluster = latest(logs.ReadNotes(clusterFile), func(n clusterNote) int64 { return n.Serial })
+	s.Memory = rewind.NewMemory(history.Seen, s.saveHistory)
+	return s
+}
+
+func latest[Note any](contents [][]byte, serial func(Note) int64) (best Note) {
+	for _, content := range contents {
+		var note Note
+		if json.Unmarshal(content, &note) == nil && serial(note) > serial(best) {
+			best = note
+		}
+	}
+	return best
+}
+
+func (s *Store) saveHistory(seen rewind.Seen) {
+	s.serial++
+	content, _ := json.Marshal(historyNote{s.serial, seen}) // it holds only numbers
+	s.report(s.logs.OverwriteNote(historyFile, fmt.Appendf(nil, "%-*s\n", historySize-1, content)))
+	s.unsynced.Store(true)
+}
+
+// Sync makes the Memory survive a loss of power.
+func (s *Store) Sync() {
+	if s.unsynced.Swap(false) {
+		s.report(s.logs.SyncNote(historyFile))
+	}
+}
+
+func (s *Store) report(err error) {
+	if err != nil {
+		s.logger.Warn().Err(err).Msg("cannot note how far ZooKeeper has been seen; after a restart this broker may not notice a rewind")
+	}
+}
+
+// cleanup is the settings that say which records go. A limit that is not in force is the largest there is.
+type cleanup struct {
+	RetentionMs, RetentionBytes, CompactionLagMs, TombstoneMs int64
+}
+
+func cleanupOf(config log.Config) cleanup {
+	limit := func(inForce bool, value int64) int64 {
+		if !inForce || value < 0 {
+			return math.MaxInt64
+		}
+		return value
+	}
+	return cleanup{
+		limit(config.Delete, config.RetentionMs), limit(config.Delete, config.RetentionBytes),
+		limit(config.Compact, config.MinCompactionLagMs), limit(config.Compact, config.DeleteRetentionMs),
+	}
+}
+
+func (c cleanup) discardsMoreThan(other cleanup) bool {
+	return c.RetentionMs < other.RetentionMs || c.RetentionBytes < other.RetentionBytes ||
+		c.CompactionLagMs < other.CompactionLagMs || c.TombstoneMs < other.TombstoneMs
+}
+
+// RememberCluster notes which brokers have replicas, and the settings of the topics held here.
+func (s *Store) RememberCluster(image *metadata.Image, topics map[string]log.Config) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	brokers, searching := map[int32]bool{}, false
+	for _, t := range image.Topics() {
+		for _, p := range t.Partitions {
+			searching = searching || len(p.ISR) == 0
+			for _, id := range p.Replicas {
+				brokers[id] = true
+			}
+		}
+	}
+	if searching || len(image.Brokers) == 0 { // the assignments may be ZooKeeper's old ones, or not known yet
+		for _, id := range s.cluster.Brokers {
+			brokers[id] = true
+		}
+	}
+	next := clusterNote{Serial: s.cluster.Serial + 1, Brokers: slices.Sorted(maps.Keys(brokers)), Topics: make(map[string]cleanup, len(topics))}
+	for name, config := range topics {
+		next.Topics[name] = cleanupOf(config)
+	}
+	if slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
+		return
+	}
+	s.cluster = next
+	content, _ := json.Marshal(next) // it holds only numbers and names
+	s.report(s.logs.ReplaceNote(clusterFile, content))
+}
+
+// Brokers returns those that last had replicas.
+func (s *Store) Brokers() []int32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cluster.Brokers
+}
+
+// DiscardsMore reports whether a config would delete records that a topic's remembered one keeps.
+func (s *Store) DiscardsMore(topic string, config log.Config) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	remembered, known := s.cluster.Topics[topic]
+	return known && !rewind.IsInternal(topic) && cleanupOf(config).discardsMoreThan(remembered)
+}

@@ -1,0 +1,136 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/liveconfig"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/log"
+)
+
+// maxEpochsShown bounds what an inventory says of one log, and reads of it.
+const maxEpochsShown = 256
+
+// answerQuery shows the controller every log. After a rewind it first ends every
+// role that an earlier controller gave, so that the logs stay as they are shown.
+func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
+	reverted, err := m.revertedTopics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.control.Lock()
+	defer m.control.Unlock()
+	response, origin := kmsg.NewPtrLeaderAndISRResponse(), rewind.OriginOf(&request.UnknownTags)
+	inventory := rewind.Inventory{Reverted: reverted, Brokers: m.options.LastSeen.Brokers()}
+	refusal := m.fence(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
+		if origin != nil {
+			allowed, inventory.Ahead, inventory.Moved = m.options.LastSeen.Memory.MayReport(*origin)
+		}
+		return allowed
+	})
+	if refusal != nil {
+		response.ErrorCode = refusal.Code
+		return response, nil
+	}
+	if m.orderedIn < origin.Generation {
+		m.closeAll()
+	}
+	for _, cut := range query.Cuts {
+		if err := m.cut(log.TopicPartition{Topic: cut.Topic, Partition: cut.Partition}, cut.Offset); err != nil {
+			return nil, err
+		}
+	}
+	for _, l := range m.options.Logs.Logs() {
+		inventory.Logs = append(inventory.Logs, m.describe(l))
+	}
+	inventory.Incomplete = m.options.Logs.HasOfflineDir()
+	rewind.SetInventory(&response.UnknownTags, inventory)
+	return response, nil
+}
+
+// revertedTopics returns those whose settings in ZooKeeper would delete records that the remembered ones keep.
+func (m *Manager) revertedTopics(ctx context.Context) ([]string, error) {
+	if m.options.TrustsZooKeeper() {
+		return nil, nil
+	}
+	var names []string
+	for _, l := range m.options.Logs.Logs() {
+		names = append(names, l.TopicPartition().Topic)
+	}
+	names = slices.Compact(names)
+	err := errors.Join(
+		m.options.Configs.Refresh(ctx, liveconfig.Brokers, liveconfig.DefaultEntity, strconv.Itoa(int(m.options.Host.BrokerID))),
+		m.options.Configs.Refresh(ctx, liveconfig.Topics, names...))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the topics' settings: %w", err)
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		return !m.options.LastSeen.DiscardsMore(name, m.options.Configs.Topic(name).Log)
+	}), nil
+}
+
+func (m *Manager) closeAll() {
+	var closed []*partition.Partition
+	for _, l := range m.options.Logs.Logs() {
+		if p := m.remove(l.TopicPartition(), kerr.NotLeaderForPartition); p != nil {
+			closed = append(closed, p)
+		}
+	}
+	m.options.Followers.Update(closed)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reported = true
+}
+
+// awaitsRecovery reports whether the controller may have changed the settings of a log's topic since it was shown.
+func (m *Manager) awaitsRecovery(id log.TopicPartition) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.reported && !m.inService[id]
+}
+
+func (m *Manager) cut(id log.TopicPartition, offset int64) error {
+	if m.InService(id) {
+		return nil
+	}
+	err := m.options.Logs.SetTailAside(id, offset)
+	if err != nil {
+		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("cannot copy the end of a log, so all of it is set aside")
+		m.remove(id, kerr.NotLeaderForPartition)
+		err = m.options.Logs.SetAside(id)
+	}
+	return err
+}
+
+func (m *Manager) describe(l *log.Log) rewind.Log {
+	id := l.TopicPartition()
+	described := rewind.Log{
+		Topic: id.Topic, Partition: id.Partition, TopicID: l.TopicID(),
+		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: l.LatestEpoch(),
+	}
+	if !m.InService(id) {
+		for _, start := range l.EpochStarts(maxEpochsShown) {
+			described.Epochs = append(described.Epochs, rewind.Epoch{Number: start.Epoch, Offset: start.Offset, Checksum: start.Checksum})
+		}
+	}
+	return described
+}
+
+// setAsideIfOlderThanRewind keeps a log that was not compared with its leader's. It may hold
+// the only copy of records, and its epochs cannot be trusted to show where the two diverge.
+func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
+	l := m.options.Logs.Get(id)
+	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Memory.Seen().Generation {
+		return nil
+	}
+	m.remove(id, kerr.NotLeaderForPartition)
+	return m.options.Logs.SetAside(id)
+}

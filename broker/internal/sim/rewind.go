@@ -1,0 +1,113 @@
+//go:build sim
+
+package sim
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/rewind"
+)
+
+// copyZooKeeper puts ZooKeeper back to this moment later on: at once, as when it forgets a commit, or seconds later.
+func (w *world) copyZooKeeper(*machine) bool {
+	taken, then := w.now, *w.zooKeeper
+	then.registrations, then.losses, then.states = maps.Clone(then.registrations), maps.Clone(then.losses), maps.Clone(then.states)
+	var look func()
+	look = func() {
+		switch {
+		case w.now >= faultyPeriod:
+		case w.rewindIsSurvivable(then.history):
+			w.rewindTo(then, taken)
+		default:
+			w.after(w.between(0, 100*time.Millisecond), look)
+		}
+	}
+	w.after(w.between(0, pick(w, 10*time.Millisecond, time.Second, 6*time.Second)), look)
+	return true
+}
+
+// rewindIsSurvivable reports whether the cluster promises to lose nothing. The brokers that saw
+// none of what is forgotten cannot know better, so they must be too few to commit a record.
+// And a rewind takes with it what the controller needs after the loss of a disk.
+func (w *world) rewindIsSurvivable(then rewind.History) bool {
+	if slices.ContainsFunc(w.checker.histories, func(h history) bool { return h.scarred }) {
+		return false
+	}
+	if w.shape.minISR < 2 && w.checker.logsDiverge() {
+		return false // after a kill, nothing may show which of them a lone leader committed
+	}
+	unaware := 0
+	for _, m := range w.machines {
+		if m.memory == nil || then.Covers(m.memory.Seen().Stamp) {
+			unaware++
+		}
+	}
+	return unaware < w.shape.minISR
+}
+
+func (w *world) rewindTo(then zooKeeper, taken time.Duration) {
+	w.tracef("FAULT ZooKeeper goes back to %v", taken)
+	w.report["rewinds"]++
+	sessionsSurvive := w.chance(0.5)
+	if sessionsSurvive && w.chance(0.3) {
+		w.killAll(nil)
+	}
+	z := w.zooKeeper
+	*z = then
+	for _, m := range w.machines {
+		if p := m.process; p != nil && p.session != nil && (!sessionsSurvive || p.session.opened > taken) {
+			p.session.expired = true
+		}
+		if r, registered := z.registrations[m.id]; registered && r.owner.expired {
+			z.evict(r.owner)
+		}
+	}
+	if z.seat != nil && z.seat.expired {
+		z.seat = nil
+	}
+	w.checker.doubtfulBelow = math.MaxInt32
+}
+
+// checkForRewind stands for the broker's RewindDetector.
+func (p *process) checkForRewind() {
+	w, z, memory := p.w, p.w.zooKeeper, p.lastSeen.Memory
+	if w.Bug == TrustZooKeeper {
+		return
+	}
+	seen := memory.Seen()
+	reason, known := memory.Verify(seen, rewind.Reading{History: z.history, Record: z.rewind.Record}), seen.HighestGeneration()
+	if s := memory.TakeSuspicion(); s != nil && z.states[s.Partition].LeaderEpoch < s.LogEpoch && !z.rewind.Pending {
+		reason, known = "a log is ahead of its state", max(known, s.LogEpoch)
+	}
+	if reason == "" {
+		return
+	}
+	generation, err := rewind.NextGeneration(w.clock(), max(known, z.rewind.Generation, z.controllerEpoch))
+	w.must(err)
+	w.tracef("broker %d starts generation %d: %s", p.id, generation, reason)
+	w.report["rewinds noticed"]++
+	z.rewind = coordinator.SimRewind{Record: z.rewind.Next(generation, w.clock(), reason)}
+	z.controllerEpoch, z.seat = generation, nil
+	z.zxid++
+	w.checker.doubtfulBelow = max(generation, w.checker.highestEpoch+1)
+}
+
+func (c *checker) logsDiverge() bool {
+	for index := range int32(len(c.histories)) {
+		var longest []record
+		for _, m := range c.w.machines {
+			records := c.contents(m.id, index)
+			if len(records) > len(longest) {
+				records, longest = longest, records
+			}
+			if !slices.Equal(records, longest[:len(records)]) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,61 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// A topic's znode has no id if an old tool wrote it. Under a new id every replica would set its
+// log aside, and the topic be served empty. So the replicas are asked first.
+
+func (p *Planner) awaitID(seen Topic) {
+	if t := p.topics[seen.Name]; t != nil {
+		p.abandon(t)
+	}
+	if _, waiting := p.unidentified[seen.Name]; !waiting {
+		maps.DeleteFunc(p.inventories, func(_ int32, i *inventory) bool { return i.answered }) // they may be older than the logs
+	}
+	p.unidentified[seen.Name], p.unreadable[seen.Name] = seen, true
+}
+
+func (p *Planner) identifyTopics(now time.Time) {
+	for _, name := range slices.Sorted(maps.Keys(p.unidentified)) {
+		seen := p.unidentified[name]
+		var replicas []int32
+		for _, a := range seen.Partitions {
+			replicas = union(replicas, a.Replicas)
+		}
+		logs := slices.DeleteFunc(p.holdings(name), func(h holding) bool { return !slices.Contains(replicas, h.broker) })
+		awaited := filter(replicas, p.awaits)
+		id := p.likeliestID(name, [16]byte{})
+		switch {
+		case slices.ContainsFunc(awaited, func(id int32) bool { return p.brokers[id] != nil }):
+			continue
+		case slices.ContainsFunc(logs, func(h holding) bool { return h.TopicID == id }) && id != [16]byte{}:
+			p.warn("%s has no topic_id, and gets back the one in its replicas' logs", znode.TopicPath(name))
+			seen.ID = id
+		case len(logs) == 0 && len(awaited) > 0 && (len(seen.States) > 0 || len(awaited) == len(replicas)):
+			p.warn("%s has no topic_id; the topic is offline until one of brokers %v shows its logs", znode.TopicPath(name), awaited)
+			continue
+		}
+		p.identify(now, seen, len(logs) > 0)
+	}
+}
+
+func (p *Planner) identify(now time.Time, seen Topic, hasLogs bool) {
+	delete(p.unidentified, seen.Name)
+	delete(p.unreadable, seen.Name)
+	changed := map[*partition]bool{}
+	p.observeTopic(seen, changed)
+	t := p.topics[seen.Name]
+	p.writeAdoption(t, len(t.partitions))
+	for _, r := range t.partitions {
+		if hasLogs && len(seen.States) == 0 { // nothing says which replica was in sync
+			p.takeLeaderAway(now, r, false)
+		}
+		p.reconcile(r, cause{fence: changed[r]})
+	}
+}

@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/rewind"
+)
+
+// inventory is what one registration of a broker has said that it holds.
+type inventory struct {
+	// answered is false while a query is on its way.
+	answered          bool
+	moved, incomplete bool
+	logs              map[string]map[int32]rewind.Log
+}
+
+// owesInventory reports whether a broker has yet to show its logs since the last rewind.
+func (p *Planner) owesInventory(b *Broker) bool {
+	return p.rewind.Generation > 0 && b.Reports && !slices.Contains(p.rewind.Reported, b.ID)
+}
+
+// inventoryOf is nil unless the broker is live and its answer is current.
+func (p *Planner) inventoryOf(broker int32) *inventory {
+	if i := p.inventories[broker]; i != nil && i.answered {
+		return i
+	}
+	return nil
+}
+
+// awaits reports whether a broker is down or has yet to answer. Nothing is to be learned from one that does not report.
+func (p *Planner) awaits(broker int32) bool {
+	b := p.brokers[broker]
+	return b == nil || b.Reports && p.inventoryOf(broker) == nil
+}
+
+// askForInventories sends the queries that are needed, and forgets the answers once none is.
+func (p *Planner) askForInventories() {
+	if !p.step.reviewInventories && len(p.step.cuts) == 0 {
+		return
+	}
+	all := len(p.unidentified) > 0 || p.recovering()
+	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
+		b, i, cuts := p.brokers[id], p.inventories[id], p.step.cuts[id]
+		switch {
+		case !b.Reports, i != nil && !i.answered:
+		case !all && !p.owesInventory(b):
+			delete(p.inventories, id)
+		case i == nil, len(cuts) > 0:
+			p.inventories[id] = &inventory{}
+			request := &kmsg.LeaderAndISRRequest{
+				Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch, BrokerEpoch: b.Epoch,
+			}
+			rewind.SetQuery(&request.UnknownTags, rewind.Query{Cuts: cuts})
+			p.send(b, request, &request.UnknownTags)
+		}
+	}
+}
+
+func (p *Planner) inventoryAnswered(now time.Time, broker int32, response *kmsg.LeaderAndISRResponse) {
+	if p.inventories[broker] == nil {
+		return
+	}
+	if response.ErrorCode != 0 { // it may have yet to find its registration in the ZooKeeper that is there now
+		delete(p.inventories, broker)
+		p.step.retry = true
+		return
+	}
+	var answer rewind.Inventory
+	if found := rewind.InventoryOf(&response.UnknownTags); found != nil {
+		answer = *found
+	}
+	i := &inventory{answered: true, moved: answer.Moved, incomplete: answer.Incomplete, logs: map[string]map[int32]rewind.Log{}}
+	for _, l := range answer.Logs {
+		if i.logs[l.Topic] == nil {
+			i.logs[l.Topic] = map[int32]rewind.Log{}
+		}
+		i.logs[l.Topic][l.Partition] = l
+	}
+	p.inventories[broker] = i
+	if p.owesInventory(p.brokers[broker]) {
+		p.noteReport(broker, answer)
+		p.adoptTopics(now) // even if the recovery was over without this broker
+	}
+	p.useInventories(now)
+}
+
+// useInventories does whatever was waiting for a broker's answer, or for its going.
+func (p *Planner) useInventories(now time.Time) {
+	p.step.reviewInventories, p.step.rivals = true, nil
+	p.identifyTopics(now)
+	if p.rewind.Generation == 0 {
+		return
+	}
+	if p.recovering() {
+		p.adoptTopics(now)
+	}
+	for r := range p.partitions() {
+		if !r.started || r.state.Restored {
+			p.reconcile(r, cause{})
+		}
+	}
+}
+
+// holding is one broker's log.
+type holding struct {
+	rewind.Log
+	broker int32
+}
+
+// holdings returns the logs of a topic's name that brokers have shown, by partition and then by broker.
+func (p *Planner) holdings(name string) (found []holding) {
+	for _, id := range slices.Sorted(maps.Keys(p.inventories)) {
+		for _, l := range p.inventories[id].logs[name] {
+			found = append(found, holding{l, id})
+		}
+	}
+	slices.SortStableFunc(found, func(a, b holding) int { return cmp.Compare(a.Partition, b.Partition) })
+	return found
+}
+
+// isOf includes a log from before Kafka 2.8, which names no topic id.
+func (h holding) isOf(id [16]byte) bool { return h.TopicID == id || h.TopicID == [16]byte{} }

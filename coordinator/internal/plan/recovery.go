@@ -1,0 +1,143 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
+)
+
+// After a rewind nothing in ZooKeeper says who holds what. Every partition loses its leader
+// and ISR, and its leader epoch leaps to the new generation. A broker is told nothing until
+// it has shown its logs. Topics and partitions that only the logs know are written back, and
+// each partition then goes to its most complete log. All that a later controller needs in
+// order to go on is in ZooKeeper, or can be asked of the brokers again.
+
+// observeRewind returns the observation without the requests that a pending rewind has made doubtful.
+func (p *Planner) observeRewind(o Observation) Observation {
+	if o.Rewind != nil {
+		p.rewind = *o.Rewind
+	}
+	if !p.rewind.Pending {
+		return o
+	}
+	for _, name := range o.Deletions {
+		p.warn("the order to delete %s is dropped, since it could strike a newer topic of that name", name)
+	}
+	p.step.Writes.RefusedDeletions = append(p.step.Writes.RefusedDeletions, o.Deletions...)
+	if o.Reassignment != nil {
+		o.Reassignment = &Reassignment{Version: o.Reassignment.Version}
+	}
+	o.Deletions, o.PreferredElection = nil, nil
+	return o
+}
+
+func (p *Planner) beginRecovery(now time.Time) {
+	p.warn("ZooKeeper has gone back in time (%s); each partition is offline until its replicas have shown their logs", p.rewind.Reason)
+	for r := range p.partitions() {
+		p.rewind.Expected = union(p.rewind.Expected, r.Replicas)
+		if !r.state.Restored || r.state.LeaderEpoch < p.rewind.Generation {
+			p.takeLeaderAway(now, r, r.state.Searching)
+		}
+	}
+	p.rewind.Pending, p.step.rewindChanged = false, true
+}
+
+// takeLeaderAway has a partition, which need not have started, wait for its most complete log.
+func (p *Planner) takeLeaderAway(now time.Time, r *partition, searching bool) {
+	if r.unreadable || p.locked(r.topic, r.index) {
+		return
+	}
+	if !r.started {
+		r.started, r.state.PartitionEpoch = true, -1
+	}
+	epoch := max(p.rewind.Generation, r.state.LeaderEpoch+1)
+	if clock := rewind.Ticks(now); clock <= rewind.MaxEpoch {
+		epoch = max(epoch, int32(clock))
+	}
+	r.inquiry = nil
+	p.note(r).leadership = true
+	p.record(r, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
+}
+
+// noteReport takes what only a broker's first inventory tells: its next order replaces its memory.
+func (p *Planner) noteReport(broker int32, answer rewind.Inventory) {
+	record := &p.rewind.Record
+	record.Reported, record.Expected = union(record.Reported, []int32{broker}), union(record.Expected, answer.Brokers)
+	if answer.Ahead {
+		record.Ahead = union(record.Ahead, []int32{broker})
+	}
+	for _, name := range answer.Reverted {
+		if t := p.topics[name]; t != nil && !t.deleting {
+			p.warn("ZooKeeper has forgotten a change to the retention or compaction of %s, which now has neither; give it its settings again", name)
+			p.keepAll(name)
+		}
+	}
+	p.step.rewindChanged = true
+	p.briefAgain(broker)
+}
+
+func (p *Planner) keepAll(name string) {
+	p.step.Writes.KeepAll = append(p.step.Writes.KeepAll, name)
+	if !rewind.IsInternal(name) {
+		p.rewind.AddTopic(name)
+		p.step.rewindChanged = true
+	}
+}
+
+// mayBeForgotten reports whether a new partition must wait, since a broker may be about to show a log of its name.
+func (p *Planner) mayBeForgotten(r *partition) bool {
+	for id, b := range p.brokers {
+		if p.owesInventory(b) && (slices.Contains(p.rewind.Expected, id) || slices.Contains(r.Replicas, id)) {
+			return true
+		}
+	}
+	return false
+}
+
+// electsByInventory is false where a replica is on a broker that does not report. Then all are probed instead.
+func (p *Planner) electsByInventory(r *partition) bool {
+	return r.active() && r.state.Restored && p.rewind.Generation > 0 &&
+		!slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].Reports })
+}
+
+// recovering reports whether any partition has yet to be elected after a rewind.
+func (p *Planner) recovering() bool {
+	if p.rewind.Generation > 0 {
+		for r := range p.partitions() {
+			if r.active() && r.state.Restored {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Origin is what orders are stamped with once the writes behind them are part of that history.
+func (p *Planner) Origin(h rewind.History) rewind.Origin {
+	return rewind.Origin{Generation: p.rewind.Generation, History: h.Recent()}
+}
+
+// Stamp readies messages for sending, once the writes behind them are part of that history.
+func (p *Planner) Stamp(messages []Message, h rewind.History) {
+	for _, m := range messages {
+		if b := p.brokers[m.Broker]; b == nil || !b.Reports {
+			continue
+		}
+		origin := p.Origin(h)
+		switch request := m.Request.(type) {
+		case *kmsg.LeaderAndISRRequest:
+			if len(request.TopicStates) == 0 {
+				origin.History = h // a broker that is late tells by the whole what was forgotten
+			}
+			rewind.SetOrigin(&request.UnknownTags, origin)
+		case *kmsg.UpdateMetadataRequest:
+			rewind.SetOrigin(&request.UnknownTags, origin)
+		case *kmsg.StopReplicaRequest:
+			rewind.SetOrigin(&request.UnknownTags, origin)
+		}
+	}
+}

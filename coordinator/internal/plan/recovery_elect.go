@@ -1,0 +1,178 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/rewind"
+)
+
+// electAfterRewind gives a partition to its most complete log once all who may hold one have
+// shown it, or when ordered to, of those who have. First every other log is made a prefix of
+// that one: two leaders may have had the same epoch, so followers could not find where they diverge.
+func (p *Planner) electAfterRewind(r *partition, ordered bool) {
+	logs := p.logsOf(r)
+	if !r.state.Searching && p.mayHaveMoved(r, logs) {
+		next := r.state
+		next.Searching = true
+		p.record(r, next)
+	}
+	missing := p.missingReports(r, logs)
+	if ordered {
+		r.forced = true // cuts and a new assignment each take another step
+	}
+	if !r.forced && (len(missing) > 0 || p.rival(r.topic) != nil) {
+		return
+	}
+	if slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.awaits(id) }) {
+		return
+	}
+	if len(logs) == 0 {
+		for _, id := range r.Replicas {
+			if p.inventoryOf(id) != nil {
+				logs = append(logs, holding{rewind.Log{LatestEpoch: -1}, id})
+			}
+		}
+	}
+	if len(logs) == 0 {
+		r.forced = false
+		return
+	}
+	best := p.mostComplete(r, logs)
+	if p.isStopping(best.broker) || p.followLogs(r, logs) || p.cutToMatch(r, logs, best) {
+		return
+	}
+	for _, l := range logs {
+		r.state.LeaderEpoch = max(r.state.LeaderEpoch, l.LatestEpoch)
+	}
+	if len(missing) > 0 {
+		p.warn("unclean election: broker %d leads %s although brokers %v have not shown their logs; acknowledged writes may be lost", best.broker, r, missing)
+		p.step.UncleanElections++
+	}
+	r.forced, p.step.reviewInventories = false, true
+	p.appoint(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: missing})
+}
+
+// logsOf returns a partition's logs, on whichever broker, those of its replicas first.
+func (p *Planner) logsOf(r *partition) (logs []holding) {
+	for _, id := range union(r.Replicas, slices.Sorted(maps.Keys(p.inventories))) {
+		if i := p.inventoryOf(id); i != nil {
+			if l, held := i.logs[r.topic.name][r.index]; held && (holding{Log: l}).isOf(r.topic.id) {
+				logs = append(logs, holding{l, id})
+			}
+		}
+	}
+	return logs
+}
+
+func holders(logs []holding) (brokers []int32) {
+	for _, l := range logs {
+		brokers = append(brokers, l.broker)
+	}
+	return brokers
+}
+
+// mayHaveMoved reports whether a replica lacks its log, or has heard of a reassignment that ZooKeeper forgot.
+func (p *Planner) mayHaveMoved(r *partition, logs []holding) bool {
+	return slices.ContainsFunc(r.Replicas, func(id int32) bool {
+		i := p.inventoryOf(id)
+		return i != nil && (i.moved || !slices.Contains(holders(logs), id))
+	})
+}
+
+func (p *Planner) missingReports(r *partition, logs []holding) []int32 {
+	needed := r.Replicas
+	if r.state.Searching {
+		needed = union(union(needed, p.rewind.Expected), slices.Sorted(maps.Keys(p.brokers)))
+	}
+	return filter(needed, func(id int32) bool {
+		i := p.inventoryOf(id)
+		return p.awaits(id) || i != nil && i.incomplete && !slices.Contains(holders(logs), id)
+	})
+}
+
+// mostComplete prefers a log that holds all of another. Among equals it takes one that saw what ZooKeeper
+// forgot, since a broker that did not may have applied an old retention, and then the first.
+func (p *Planner) mostComplete(r *partition, logs []holding) holding {
+	return slices.MaxFunc(logs, func(a, b holding) int {
+		ahead := func(h holding) bool { return slices.Contains(p.rewind.Ahead, h.broker) }
+		fork := rewind.Fork(a.Log, b.Log)
+		if fork == min(a.End, b.End) {
+			return cmp.Or(cmp.Compare(a.End, b.End), compareBools(ahead(a), ahead(b)))
+		}
+		x, y := p.branchOf(r, logs, a, fork), p.branchOf(r, logs, b, fork)
+		if x.committed && y.committed { // a broker that knew nothing has led meanwhile
+			return cmp.Compare(x.end, y.end)
+		}
+		return cmp.Or(compareBools(x.committed, y.committed), compareBools(x.replicated, y.replicated),
+			cmp.Compare(x.epoch, y.epoch), compareBools(ahead(a), ahead(b)), cmp.Compare(x.end, y.end))
+	})
+}
+
+// branch describes the logs that go the same way from where two diverge.
+type branch struct {
+	// committed: a high watermark has passed that point. replicated: min.insync.replicas hold what follows it.
+	committed, replicated bool
+	epoch                 int32
+	end                   int64
+}
+
+func (p *Planner) branchOf(r *partition, logs []holding, of holding, fork int64) (b branch) {
+	copies := 0
+	for _, l := range logs {
+		if rewind.Fork(l.Log, of.Log) > fork {
+			copies++
+			b.committed, b.epoch, b.end = b.committed || l.HighWatermark > fork, max(b.epoch, l.LatestEpoch), max(b.end, l.End)
+		}
+	}
+	b.replicated = p.config.MinISR != nil && copies >= p.config.MinISR(r.topic.name)
+	return b
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}
+
+// followLogs assigns a partition to every broker that holds it, in place of those that do not, and reports whether that changed anything.
+func (p *Planner) followLogs(r *partition, logs []holding) bool {
+	strangers := without(holders(logs), r.Replicas)
+	if len(strangers) == 0 {
+		return false
+	}
+	next := znode.Assignment{Replicas: slices.Clone(r.Replicas)}
+	for at, id := range r.Replicas {
+		if i := p.inventoryOf(id); len(strangers) > 0 && i != nil && !i.incomplete && !slices.Contains(holders(logs), id) {
+			next.Replicas[at], strangers = strangers[0], strangers[1:]
+		}
+	}
+	if len(strangers) > 0 {
+		next = spread(union(next.Replicas, strangers), r.index)
+	}
+	if !p.locked(r.topic, znode.WholeTopic) {
+		p.assign(r, next)
+		p.step.retry = true // a state is written before an assignment, and must not name a leader outside it
+	}
+	return true
+}
+
+// cutToMatch has every log set aside what the best does not hold, and reports whether any must.
+func (p *Planner) cutToMatch(r *partition, logs []holding, best holding) (cutting bool) {
+	for _, l := range logs {
+		if fork := rewind.Fork(l.Log, best.Log); fork < l.End {
+			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", r, l.broker, best.broker, fork, l.End-1)
+			if p.step.cuts == nil {
+				p.step.cuts = map[int32][]rewind.Cut{}
+			}
+			p.step.cuts[l.broker], cutting = append(p.step.cuts[l.broker], rewind.Cut{Topic: r.topic.name, Partition: r.index, Offset: fork}), true
+		}
+	}
+	return cutting
+}

@@ -1,0 +1,121 @@
+package rewind
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// After a rewind or a restore, counters leap to the reading of a clock that ticks faster than
+// any cluster counts. A margin on top of ZooKeeper's values would not do: a broker that is down
+// may have seen the epochs of an earlier leap.
+const (
+	// The clock starts in 2026 and reaches MaxEpoch in 2058. Neither may ever change.
+	clockOrigin    = 1_767_225_600
+	ticksPerSecond = 2
+	// ProducerIDsPerTick is how many producer ids the clock passes while an epoch rises by one.
+	ProducerIDsPerTick = 100_000
+	// MaxEpoch leaves the cluster room to go on counting.
+	MaxEpoch = math.MaxInt32 - 100_000_000
+	// BrokerIDMargin is how many generated broker ids a leap passes over.
+	BrokerIDMargin = 1000
+	// epochMargin is more than any epoch rises between two leaps that the clock does not keep apart.
+	epochMargin = 10_000
+	// maxTopics bounds the names in a Record.
+	maxTopics = 100
+)
+
+// Ticks reads the clock. It is negative before 2026.
+func Ticks(at time.Time) int64 { return (at.UnixMilli() - clockOrigin*1000) * ticksPerSecond / 1000 }
+
+// FirstProducerID is the lowest id to hand out at a time. Ids that follow the clock are
+// never handed out twice, even by a controller that knows nothing of a rewind.
+func FirstProducerID(at time.Time) int64 {
+	return max(0, at.UnixMilli()-clockOrigin*1000) * (ticksPerSecond * ProducerIDsPerTick / 1000)
+}
+
+// NextGeneration returns an epoch above all that the cluster can have used, of which known is the highest seen.
+func NextGeneration(now time.Time, known int32) (int32, error) {
+	next := int64(known) + epochMargin
+	if clock := Ticks(now); clock <= MaxEpoch { // a later one is wrong
+		next = max(next, clock)
+	}
+	if next > MaxEpoch {
+		return 0, fmt.Errorf("epoch %d has no room to rise to %d", known, next)
+	}
+	return int32(next), nil
+}
+
+// Record is what ZooKeeper holds of the last rewind. The zero Record says that there was none.
+type Record struct {
+	// Generation is above every earlier controller epoch and leader epoch.
+	Generation int32     `json:"generation"`
+	NoticedAt  time.Time `json:"noticed_at"`
+	Reason     string    `json:"reason"`
+	// Pending is set until the controller has taken every leader away and dropped every old request.
+	Pending bool `json:"pending"`
+	// Expected brokers may hold logs. Reported ones have shown them. Ahead ones had seen what ZooKeeper forgot.
+	Expected []int32 `json:"expected,omitempty"`
+	Reported []int32 `json:"reported,omitempty"`
+	Ahead    []int32 `json:"ahead,omitempty"`
+	// Topics were left without retention, since their settings were lost. MoreTopics says that some are not named.
+	Topics     []string `json:"topics_without_retention,omitempty"`
+	MoreTopics bool     `json:"more_topics,omitempty"`
+	// Dismissed is set once an operator has seen to it.
+	Dismissed bool `json:"dismissed"`
+}
+
+// Advice tells an operator what no recovery can bring back.
+const Advice = "Records and committed offsets are recovered from the brokers' logs, but changes to configs, ACLs, users and quotas are lost: check them, then run 'klamm zk dismiss'"
+
+// Next returns the record of another rewind. It keeps what an operator has yet to see to.
+func (r Record) Next(generation int32, now time.Time, reason string) Record {
+	next := Record{Generation: generation, NoticedAt: now.UTC().Truncate(time.Second), Reason: reason, Pending: true}
+	if !r.Dismissed {
+		next.Expected, next.Topics, next.MoreTopics = r.Expected, r.Topics, r.MoreTopics
+	}
+	return next
+}
+
+// NeedsAttention reports whether there was a rewind that no operator has seen to.
+func (r Record) NeedsAttention() bool { return r.Generation > 0 && !r.Dismissed }
+
+// Describe says when and how it was noticed, and which topics need their settings again.
+func (r Record) Describe() string {
+	text := fmt.Sprintf("At %s, %s.", r.NoticedAt.Format(time.RFC3339), r.Reason)
+	if len(r.Topics) > 0 {
+		text += " These topics have no retention or compaction until they are given their settings again: " + strings.Join(r.Topics, ", ")
+		if r.MoreTopics {
+			text += ", and more that the controller's log names"
+		}
+		text += "."
+	}
+	return text
+}
+
+// AddTopic notes a topic that was left without retention.
+func (r *Record) AddTopic(name string) {
+	r.Dismissed = false
+	switch {
+	case slices.Contains(r.Topics, name):
+	case len(r.Topics) < maxTopics:
+		r.Topics = append(slices.Clip(r.Topics), name)
+	default:
+		r.MoreTopics = true
+	}
+}
+
+// KeepAllConfig is the part of a topic's config that keeps any default from deleting what its lost settings kept.
+func KeepAllConfig(topic string) map[string]string {
+	if IsInternal(topic) {
+		return map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600"}
+	}
+	return map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+}
+
+// IsInternal reports whether a topic's settings are the same in every cluster.
+func IsInternal(topic string) bool {
+	return topic == "__consumer_offsets" || topic == "__transaction_state"
+}

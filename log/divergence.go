@@ -1,0 +1,105 @@
+package log
+
+import (
+	"errors"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"github.com/klamm/klamm/log/internal/batch"
+	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/vfs"
+)
+
+// EpochStart is where a leader epoch's records begin.
+type EpochStart struct {
+	Epoch  int32
+	Offset int64
+	// Checksum is that of the first batch, or zero if that may not be as its leader wrote it.
+	Checksum uint32
+}
+
+// EpochStarts returns the last few epochs that have records, in order. It reads one batch of each.
+func (l *Log) EpochStarts(most int) (starts []EpochStart) {
+	l.view.Lock()
+	entries, end := l.epochs.Entries(), l.end.Load()
+	l.view.Unlock()
+	var buf []byte
+	for i, entry := range entries {
+		if entry.StartOffset >= end || i < len(entries)-most {
+			continue
+		}
+		start := EpochStart{Epoch: entry.Epoch, Offset: entry.StartOffset}
+		// Retention moves the first entry's offset. A batch that cannot be read leaves the checksum unknown.
+		if f, err := l.Read(start.Offset, 1, ToLogEnd, true); err == nil && f.Span.Len() > 0 {
+			buf, _ = eachBatch(f.Span, buf, func(h *batch.Header, _ []byte) error {
+				whole := h.BaseOffset == start.Offset && int64(h.Count) == h.LastOffset-h.BaseOffset+1 && !h.Has(batch.FlagDeleteHorizon)
+				if whole && (i > 0 || start.Offset == 0) {
+					start.Checksum = h.CRC
+				}
+				return nil
+			})
+		}
+		starts = append(starts, start)
+	}
+	return starts
+}
+
+// SetTailAside truncates a log that nobody appends to, after copying what that
+// drops to a -stray folder, where it stays until an operator removes it.
+func (m *Manager) SetTailAside(tp TopicPartition, offset int64) error {
+	l, err := m.find(tp)
+	if l == nil || err != nil || offset >= l.EndOffset() {
+		return err
+	}
+	d := l.home.Load()
+	m.changing.Lock()
+	m.serial++
+	stray := d.folder(stagedName(tp, strayStage, m.env.now(), m.serial))
+	m.changing.Unlock()
+	if err := l.copyTail(max(offset, l.StartOffset()), stray); err != nil {
+		return errors.Join(l.failure(err), m.env.files.Remove(stray.Path))
+	}
+	m.env.logger.Warn().Stringer("partition", tp).Int64("from", offset).Int64("end", l.EndOffset()).Str("folder", stray.Path).
+		Msg("set the end of a replica aside; 'klamm dump' shows its records, and the folder can be removed once they are not needed")
+	return l.TruncateTo(offset)
+}
+
+// copyTail durably writes the batches from an offset on into a new folder, as segments of 1 GiB at most.
+func (l *Log) copyTail(from int64, to *segment.Folder) error {
+	if err := l.env.files.Mkdir(to.Path); err != nil {
+		return err
+	}
+	for from < l.EndOffset() {
+		file, err := l.env.files.Create(to.File(from, segment.LogSuffix))
+		if err != nil {
+			return err
+		}
+		from, err = l.copyBatches(from, file)
+		if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return errors.Join(l.env.files.SyncDir(to.Path), l.env.files.SyncDir(filepath.Dir(to.Path)))
+}
+
+func (l *Log) copyBatches(from int64, to vfs.File) (next int64, err error) {
+	var buf []byte
+	for position := int64(0); position < 1<<30; {
+		f, err := l.Read(from, scanBytes, ToLogEnd, true)
+		if err != nil || f.Span.Len() == 0 {
+			return math.MaxInt64, err
+		}
+		buf = slices.Grow(buf[:0], f.Span.Len())[:f.Span.Len()]
+		err = f.Span.ReadInto(buf)
+		f.Span.Release()
+		if err == nil {
+			err = to.WriteAt(buf, position)
+		}
+		if err != nil {
+			return from, err
+		}
+		from, position = f.Span.run.Next, position+int64(len(buf))
+	}
+	return from, nil
+}

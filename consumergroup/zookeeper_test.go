@@ -205,3 +205,15 @@ func TestOffsetsThatZooKeeperForgetsUnderARunningCoordinatorComeBack(t *testing.
 		})
 	}
 }
+
+func TestACoordinatorThatMayHaveBeenReplacedDoesNotAnswerFromItsJournal(t *testing.T) {
+	r := newRig(t, 1)
+	b := r.leader(1)
+	b.commit("g", 1)
+	b.link.cut()
+	b.expect("g", 1)
+	resume := r.journal.stopReplication()
+	equal(t, "with no follower", b.fetch(7, "g", 0).ErrorCode, kerr.CoordinatorLoadInProgress.Code)
+	resume()
+	b.expect("g", 1)
+}

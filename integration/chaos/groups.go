@@ -27,8 +27,9 @@ const (
 )
 
 // groups commits ever higher offsets for several groups. Meanwhile it reads them
-// back from every broker, deposed or not, and from the znodes. No reading may be
-// below what was acknowledged before it began, or above what was ever sent.
+// back from every broker, deposed or not. No reading may be below what was
+// acknowledged before it began, or above what was ever sent. The znodes may trail
+// while ZooKeeper is away or after a rewind, and must catch up once faults are healed.
 type groups struct {
 	t       harness.T
 	cluster *harness.Cluster
@@ -64,7 +65,7 @@ func startGroups(t harness.T, c *harness.Cluster) workload {
 	var running sync.WaitGroup
 	ctx, cancel := context.WithCancel(t.Context())
 	w := &groups{t: t, cluster: c, ctx: ctx, stop: func() { cancel(); running.Wait() }}
-	w.znodes = !slices.ContainsFunc(c.Brokers, func(b *harness.Broker) bool { return b.Kind != harness.Klamm })
+	w.znodes = !slices.ContainsFunc(c.Brokers, func(b *harness.Broker) bool { return b.Kind == harness.Java })
 	t.Cleanup(w.stop)
 	for i := range groupCount {
 		w.groups = append(w.groups, &committer{id: fmt.Sprint("chaos-", i)})
@@ -76,7 +77,6 @@ func startGroups(t harness.T, c *harness.Cluster) workload {
 		for _, b := range c.Brokers {
 			running.Go(func() { w.keepFetching(b.String(), b.Addr()) })
 		}
-		running.Go(w.keepReadingZnodes)
 	}
 	w.WaitForProgress()
 	return w
@@ -201,27 +201,18 @@ func (g *committer) fetchOffsets(conn *wire.Conn) (offsets []int64, err error) {
 	return offsets, err
 }
 
-func (w *groups) keepReadingZnodes() {
-	for turn := 0; w.pause(); turn++ {
-		_ = w.checkZnodes(w.groups[turn%groupCount])
-	}
-}
-
-func (w *groups) checkZnodes(g *committer) error {
-	return w.check(g, "ZooKeeper", func() (offsets []int64, err error) {
-		for p := range groupPartitions {
-			text, err := w.cluster.ZooKeeper.Get(fmt.Sprintf("/consumers/%s/offsets/%s/%d", g.id, groupsTopic, p))
-			if err != nil && !errors.Is(err, harness.ErrNoNode) {
-				return nil, err
-			}
-			offset, err := strconv.ParseInt(text, 10, 64)
-			if err != nil {
-				offset = -1
-			}
-			offsets = append(offsets, offset)
+// znodesCaughtUp fails while a znode is below an offset.
+func (w *groups) znodesCaughtUp(g *committer, floor int64) error {
+	for p := range groupPartitions {
+		text, err := w.cluster.ZooKeeper.Get(fmt.Sprintf("/consumers/%s/offsets/%s/%d", g.id, groupsTopic, p))
+		if err != nil {
+			return err
 		}
-		return offsets, nil
-	})
+		if offset, err := strconv.ParseInt(text, 10, 64); err != nil || offset < floor || offset > g.sent.Load() {
+			return fmt.Errorf("ZooKeeper has %q for partition %d of %s, with %d acknowledged and %d sent", text, p, g.id, floor, g.sent.Load())
+		}
+	}
+	return nil
 }
 
 func (w *groups) WaitForProgress() {
@@ -233,6 +224,11 @@ func (w *groups) WaitForProgress() {
 		for i, g := range w.groups {
 			if g.acknowledged.Load() <= before[i] {
 				return fmt.Errorf("%s has had no commit acknowledged since %d", g.id, g.acknowledged.Load())
+			}
+			if w.znodes {
+				if err := w.znodesCaughtUp(g, before[i]+1); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -249,7 +245,7 @@ func (w *groups) Verify() {
 				conn := wire.New(b.Addr(), groupTimeout)
 				err = w.check(g, b.String(), func() ([]int64, error) { return g.fetchOffsets(conn) })
 				if conn.Close(); err == nil && b.Kind == harness.Klamm {
-					return w.checkZnodes(g)
+					return w.znodesCaughtUp(g, g.acknowledged.Load())
 				} else if err == nil {
 					break
 				}

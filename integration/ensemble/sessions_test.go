@@ -20,7 +20,7 @@ const (
 // assignments is one broker that coordinates many groups, each of which owns all of a wide topic.
 type assignments struct {
 	*harness.Cluster
-	t      *testing.T
+	t      testing.TB
 	groups []string
 }
 

@@ -27,7 +27,7 @@ func klamm(t *testing.T, c *harness.Cluster, args ...string) (string, int) {
 
 // joinAlone makes a group of one member that owns the first partitions of a topic, and
 // that needs no heartbeat. It returns the member's id.
-func joinAlone(t *testing.T, client *kgo.Client, group, topic string, partitions int) string {
+func joinAlone(t testing.TB, client *kgo.Client, group, topic string, partitions int) string {
 	t.Helper()
 	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{topic}}
 	join := &kmsg.JoinGroupRequest{

@@ -2,6 +2,7 @@ package offsets
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -52,14 +53,23 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 	return answers, nil
 }
 
-// FetchOrRecall is Fetch, but answers from the journal while ZooKeeper is away.
+// noGroup names a group that nobody has, so that its tombstone changes nothing, for Kafka either.
+var noGroup = "klamm.leader.check." + rand.Text()
+
+// FetchOrRecall is Fetch, but answers from the journal while ZooKeeper is away. This broker may then have
+// been replaced without hearing of it, so it first has a record replicated, which only a leader can.
 func (s *Store) FetchOrRecall(ctx context.Context, group string, only map[string][]int32, joined bool) (answers reconcile.Answers, err error) {
-	if answers, err = s.Fetch(ctx, group, only, joined); errors.Is(err, coordinator.ErrUnavailable) && s.options.Znodes.Away() {
-		s.with(func(state *reconcile.State) {
-			read := state.BeginRead(group, only)
-			defer state.EndRead(read)
-			answers, err = state.AnswerFromJournal(read)
-		})
+	answers, err = s.Fetch(ctx, group, only, joined)
+	if !errors.Is(err, coordinator.ErrUnavailable) || !s.options.Znodes.Away() {
+		return answers, err
 	}
+	if err := s.StoreGroup(noGroup, nil).Wait(ctx); err != nil {
+		return nil, err
+	}
+	s.with(func(state *reconcile.State) {
+		read := state.BeginRead(group, only)
+		defer state.EndRead(read)
+		answers, err = state.AnswerFromJournal(read)
+	})
 	return answers, err
 }

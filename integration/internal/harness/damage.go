@@ -25,8 +25,8 @@ func (z *ZooKeeper) Wipe() {
 	z.t.Helper()
 	z.reader.close() // a server turns away a client that has seen more than it has
 	z.KillAll()
-	for _, config := range z.configs {
-		Check(z.t, os.RemoveAll(filepath.Join(config.Dir, "data")))
+	for node := range z.configs {
+		Check(z.t, os.RemoveAll(z.DataDir(node)))
 	}
 	z.StartAll()
 }
@@ -43,8 +43,8 @@ func (z *ZooKeeper) Copy() ZooKeeperCopy {
 		z.Signal(node, syscall.SIGSTOP)
 		defer z.Signal(node, syscall.SIGCONT)
 	}
-	for node, config := range z.configs {
-		copySparse(z.t, filepath.Join(config.Dir, "data"), filepath.Join(dir, fmt.Sprint(node)))
+	for node := range z.configs {
+		copySparse(z.t, z.DataDir(node), filepath.Join(dir, fmt.Sprint(node)))
 	}
 	return ZooKeeperCopy{dir}
 }
@@ -54,14 +54,14 @@ func (z *ZooKeeper) Rewind(to ZooKeeperCopy) {
 	z.t.Helper()
 	z.reader.close()
 	z.KillAll()
-	for node, config := range z.configs {
-		Check(z.t, os.RemoveAll(filepath.Join(config.Dir, "data")))
-		copySparse(z.t, filepath.Join(to.dir, fmt.Sprint(node)), filepath.Join(config.Dir, "data"))
+	for node := range z.configs {
+		Check(z.t, os.RemoveAll(z.DataDir(node)))
+		copySparse(z.t, filepath.Join(to.dir, fmt.Sprint(node)), z.DataDir(node))
 	}
 	z.StartAll()
 }
 
-// copySparse keeps the holes of ZooKeeper's preallocated logs.
+// copySparse keeps the holes of ZooKeeper's preallocated logs, which os.CopyFS would fill.
 func copySparse(t T, from, to string) {
 	t.Helper()
 	Run(t, exec.Command("cp", "-R", from, to))

@@ -120,6 +120,9 @@ func (z *ZooKeeper) KillAll() {
 	}
 }
 
+// DataDir holds a node's snapshots and transaction logs.
+func (z *ZooKeeper) DataDir(node int) string { return filepath.Join(z.configs[node].Dir, "data") }
+
 // Log is what a node's processes have printed.
 func (z *ZooKeeper) Log(node int) string {
 	text, _ := os.ReadFile(filepath.Join(z.configs[node].Dir, "zookeeper.log"))

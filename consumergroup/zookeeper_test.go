@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -209,11 +210,12 @@ func TestOffsetsThatZooKeeperForgetsUnderARunningCoordinatorComeBack(t *testing.
 func TestACoordinatorThatMayHaveBeenReplacedDoesNotAnswerFromItsJournal(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)
-	b.commit("g", 1)
 	b.link.cut()
-	b.expect("g", 1)
+	b.commit("g", 1) // it returns once ZooKeeper counts as away
 	resume := r.journal.stopReplication()
-	equal(t, "with no follower", b.fetch(7, "g", 0).ErrorCode, kerr.CoordinatorLoadInProgress.Code)
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	equal(t, "with no follower", b.OffsetFetch(ctx, &kmsg.OffsetFetchRequest{Version: 7, Group: "g"}).ErrorCode, kerr.CoordinatorLoadInProgress.Code)
 	resume()
 	b.expect("g", 1)
 }

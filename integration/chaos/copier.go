@@ -23,6 +23,10 @@ func init() {
 	}
 }
 
+// neverGoBack is needed because franz-go, unlike Java, comes to believe a cut-off broker's old leader
+// epoch. That broker finds the position out of range, and the client would then read a minute again.
+var neverGoBack = kgo.ConsumeResetOffset(kgo.NoResetOffset())
+
 // copyForever writes the offset of each input record to the same partition of the
 // output, in transactions. One in ten writes nonsense instead and aborts.
 func copyForever(name, bootstrap string) error {
@@ -31,7 +35,7 @@ func copyForever(name, bootstrap string) error {
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
 		kgo.TransactionalID(name), kgo.TransactionTimeout(copyTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ConsumerGroup(copyGroup), kgo.InstanceID(name), kgo.Balancers(kgo.RangeBalancer()), kgo.HeartbeatInterval(300*time.Millisecond),
-		kgo.ConsumeTopics(copyInput), kgo.FetchMaxWait(200*time.Millisecond),
+		kgo.ConsumeTopics(copyInput), kgo.FetchMaxWait(200*time.Millisecond), neverGoBack,
 	)
 	if err != nil {
 		return err

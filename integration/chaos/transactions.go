@@ -62,7 +62,7 @@ func startTransactions(t harness.T, c *harness.Cluster) workload {
 	c.CreateTopic(copyInput, copyPartitions, 3)
 	c.CreateTopic(copyOutput, copyPartitions, 3, "segment.bytes=262144")
 	w := &transactions{t: t, cluster: c, feeder: c.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.UnknownTopicRetries(-1))}
-	checker := c.Client(kgo.ConsumeTopics(copyOutput), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(200*time.Millisecond))
+	checker := c.Client(kgo.ConsumeTopics(copyOutput), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(200*time.Millisecond), neverGoBack)
 	spawn(t, func(ctx context.Context) { w.check(ctx, checker) })
 	w.stopFeeding = spawn(t, w.keepFeeding)
 	w.stopCopying = spawn(t,

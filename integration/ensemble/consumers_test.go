@@ -38,11 +38,12 @@ type flow struct {
 
 // progress is what one group has committed, by partition.
 type progress struct {
-	offsets      [flowPartitions]int64
-	at           [flowPartitions]time.Time
-	by           [flowPartitions]int
-	members      int
-	longestPause time.Duration
+	offsets [flowPartitions]int64
+	at      [flowPartitions]time.Time
+	by      [flowPartitions]int
+	members int
+	// longestPause is between two commits of a partition, and longestCommit the time that one took.
+	longestPause, longestCommit time.Duration
 }
 
 func startFlow(t testing.TB, options harness.Options) *flow {
@@ -74,8 +75,9 @@ func (f *flow) join(group string, options ...kgo.Opt) {
 	f.running.Go(func() {
 		for f.ctx.Err() == nil {
 			// A commit that is under way at the end must have a known outcome.
-			if records := client.PollFetches(f.ctx).Records(); len(records) > 0 && client.CommitRecords(f.t.Context(), records...) == nil {
-				f.committed(p, member, records)
+			records := client.PollFetches(f.ctx).Records()
+			if began := time.Now(); len(records) > 0 && client.CommitRecords(f.t.Context(), records...) == nil {
+				f.committed(p, member, records, time.Since(began))
 			}
 			client.AllowRebalance()
 		}
@@ -83,9 +85,10 @@ func (f *flow) join(group string, options ...kgo.Opt) {
 	f.await(fmt.Sprintf("member %d of %s commits", member, group), func() bool { return slices.Contains(p.by[:], member) })
 }
 
-func (f *flow) committed(p *progress, member int, records []*kgo.Record) {
+func (f *flow) committed(p *progress, member int, records []*kgo.Record, took time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	p.longestCommit = max(p.longestCommit, took)
 	for _, r := range records {
 		if r.Offset != p.offsets[r.Partition] {
 			f.t.Errorf("partition %d is read at %d, after a commit of %d", r.Partition, r.Offset, p.offsets[r.Partition])
@@ -215,7 +218,7 @@ func BenchmarkDeletion(b *testing.B) {
 	f.awaitCommits()
 	f.mu.Lock()
 	for _, p := range f.groups {
-		p.longestPause = 0
+		p.longestPause, p.longestCommit = 0, 0
 	}
 	f.mu.Unlock()
 	began := time.Now()
@@ -225,12 +228,13 @@ func BenchmarkDeletion(b *testing.B) {
 	took := time.Since(began)
 	f.awaitCommits()
 	f.checkZnodes()
-	var longest time.Duration
+	var pause, commit time.Duration
 	for _, p := range f.groups {
-		longest = max(longest, p.longestPause)
+		pause, commit = max(pause, p.longestPause), max(commit, p.longestCommit)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(longest.Seconds(), "s/longest-pause")
+	b.ReportMetric(pause.Seconds(), "s/longest-pause")
+	b.ReportMetric(commit.Seconds(), "s/longest-commit")
 	b.ReportMetric(took.Seconds(), "s/clean-up")
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/klamm/klamm/integration/internal/harness"
@@ -17,6 +18,9 @@ import (
 
 // liveHeap is what ZooKeeper holds after a full collection.
 func liveHeap(t testing.TB, c *harness.Cluster) float64 {
+	for range 600 { // it also keeps its last 500 transactions, which may be large
+		harness.Check(t, c.ZooKeeper.Do(func(conn *zk.Conn) error { _, err := conn.Set("/", nil, -1); return err }))
+	}
 	words := strings.Fields(harness.Run(t, exec.Command(harness.Program(t, "jcmd"), fmt.Sprint(c.ZooKeeper.Server(0).Pid()), "GC.class_histogram")))
 	total, err := strconv.ParseFloat(words[len(words)-1], 64)
 	harness.Check(t, err)

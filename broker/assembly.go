@@ -298,7 +298,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.replicas.Store(replicas)
 	reconfigured := a.keepNotes()
 	a.live.OnChange(func(topic string) {
-		reconfigured()
+		reconfigured(topic)
 		replicas.Reconfigure(topic)
 		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))

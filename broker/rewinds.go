@@ -2,6 +2,8 @@ package broker
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,13 +22,16 @@ func (a *assembly) mayDiscard(id log.TopicPartition) bool {
 }
 
 // keepNotes keeps the broker's notes current until it closes. It returns a function to call when settings have changed.
-func (a *assembly) keepNotes() (reconfigured func()) {
-	var noted atomic.Pointer[metadata.Image]
+func (a *assembly) keepNotes() (reconfigured func(topic string)) {
+	var noting sync.Mutex
+	var noted *metadata.Image
 	var stale atomic.Bool
 	note := func() {
+		noting.Lock()
+		defer noting.Unlock()
 		a.lastSeen.Sync()
 		image := a.metadata.Image()
-		if !stale.Swap(false) && image == noted.Load() {
+		if !stale.Swap(false) && image == noted {
 			return
 		}
 		topics := map[string]log.Config{}
@@ -37,12 +42,29 @@ func (a *assembly) keepNotes() (reconfigured func()) {
 			stale.Store(true)
 			return
 		}
-		a.lastSeen.RememberCluster(image, topics)
-		noted.Store(image)
+		a.lastSeen.RememberCluster(a.metadata, topics)
+		noted = image
 	}
 	a.onClose(note)
 	a.every(noteInterval, note)
-	return func() { stale.Store(true) }
+	return func(topic string) {
+		stale.Store(true)
+		// Records that only a longer retention keeps may be acknowledged at once.
+		t := a.metadata.Image().Topic(topic)
+		if topic == "" || t != nil && a.holds(t) && !a.lastSeen.Remembers(topic, a.live.Topic(topic).Log) {
+			note()
+		}
+	}
+}
+
+func (a *assembly) holds(t *metadata.Topic) bool {
+	return slices.ContainsFunc(t.Partitions, func(p metadata.Partition) bool { return slices.Contains(p.Replicas, a.id) })
+}
+
+// mayLackTopics reports whether a topic that is missing from the metadata may yet come back from a broker's logs.
+func (a *assembly) mayLackTopics() bool {
+	record := a.lastSeen.Memory.Record()
+	return record.Pending || len(record.Awaited()) > 0 || a.lastSeen.Memory.Ahead()
 }
 
 func (a *assembly) zooKeeperHealth(ctx context.Context) rewind.Health {

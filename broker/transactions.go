@@ -11,10 +11,11 @@ func (a *assembly) coordinateTransactions(replicas *replica.Manager, producerIDs
 	s := a.settings
 	transactions := txn.New(txn.Options{
 		BrokerID: a.id, Metadata: a.metadata, Listener: s.InterBrokerListener(), NextProducerID: producerIDs.Next, Logger: a.logger,
-		Credentials:  a.secured.credentials(s.InterBrokerListener()),
-		Journal:      replica.Journal{Topic: metadata.TransactionsTopic, Replicas: replicas},
-		MaxTimeout:   s.Millis("transaction.max.timeout.ms"),
-		IDExpiration: s.Millis("transactional.id.expiration.ms"),
+		MayLackTopics: a.mayLackTopics,
+		Credentials:   a.secured.credentials(s.InterBrokerListener()),
+		Journal:       replica.Journal{Topic: metadata.TransactionsTopic, Replicas: replicas},
+		MaxTimeout:    s.Millis("transaction.max.timeout.ms"),
+		IDExpiration:  s.Millis("transactional.id.expiration.ms"),
 	})
 	a.onClose(transactions.Close)
 	a.every(s.Millis("transaction.abort.timed.out.transaction.cleanup.interval.ms"), transactions.AbortTimedOut)

@@ -19,7 +19,7 @@ type EpochStart struct {
 	Checksum uint32
 }
 
-// EpochStarts returns the last few epochs that have records, in order. It reads one batch of each.
+// EpochStarts returns the last few epochs that have records, in order. It reads two batches for each.
 func (l *Log) EpochStarts(most int) (starts []EpochStart) {
 	l.view.Lock()
 	entries, end := l.epochs.Entries(), l.end.Load()
@@ -30,11 +30,16 @@ func (l *Log) EpochStarts(most int) (starts []EpochStart) {
 			continue
 		}
 		start := EpochStart{Epoch: entry.Epoch, Offset: entry.StartOffset}
-		// Retention moves the first entry's offset. A batch that cannot be read leaves the checksum unknown.
+		// Retention moves the first entry's offset, and a follower's epoch begins at whatever its leader's compaction
+		// has left. A batch that cannot be read leaves the checksum unknown.
+		if start.Offset > 0 && (i == 0 || !l.holds(start.Offset-1)) {
+			starts = append(starts, start)
+			continue
+		}
 		if f, err := l.Read(start.Offset, 1, ToLogEnd, true); err == nil && f.Span.Len() > 0 {
 			buf, _ = eachBatch(f.Span, buf, func(h *batch.Header, _ []byte) error {
 				whole := h.BaseOffset == start.Offset && int64(h.Count) == h.LastOffset-h.BaseOffset+1 && !h.Has(batch.FlagDeleteHorizon)
-				if whole && (i > 0 || start.Offset == 0) {
+				if whole {
 					start.Checksum = h.CRC
 				}
 				return nil
@@ -43,6 +48,13 @@ func (l *Log) EpochStarts(most int) (starts []EpochStart) {
 		starts = append(starts, start)
 	}
 	return starts
+}
+
+// holds reports whether a batch ends at an offset.
+func (l *Log) holds(offset int64) bool {
+	f, err := l.Read(offset, 1, ToLogEnd, true)
+	defer f.Span.Release()
+	return err == nil && f.Span.Len() > 0 && f.Span.run.Next == offset+1
 }
 
 // SetTailAside truncates a log that nobody appends to, after copying what that

@@ -22,8 +22,9 @@ type Inventory struct {
 	Moved bool `json:"moved,omitempty"`
 	// Incomplete says that a log dir is offline.
 	Incomplete bool `json:"incomplete,omitempty"`
-	// Brokers are those that it last knew to have replicas.
-	Brokers []int32 `json:"brokers,omitempty"`
+	// Brokers are those that it last knew to have replicas. BrokersAhead says that it knew so later than ZooKeeper does.
+	BrokersAhead bool    `json:"brokers_ahead,omitempty"`
+	Brokers      []int32 `json:"brokers,omitempty"`
 	// Reverted topics have other retention or compaction settings in ZooKeeper than it remembers.
 	Reverted []string `json:"reverted,omitempty"`
 	Logs     []Log    `json:"logs"`

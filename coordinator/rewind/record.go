@@ -60,6 +60,12 @@ type Record struct {
 	Expected []int32 `json:"expected,omitempty"`
 	Reported []int32 `json:"reported,omitempty"`
 	Ahead    []int32 `json:"ahead,omitempty"`
+	// Unheard brokers were expected, and cannot report or have been given up on.
+	Unheard []int32 `json:"unheard,omitempty"`
+	// Remembered says that Expected is as brokers last knew it, and no longer as ZooKeeper's assignments say.
+	Remembered bool `json:"remembered,omitempty"`
+	// SetAside says that some replica has set records aside.
+	SetAside bool `json:"set_aside,omitempty"`
 	// Topics were left without retention, since their settings were lost. MoreTopics says that some are not named.
 	Topics     []string `json:"topics_without_retention,omitempty"`
 	MoreTopics bool     `json:"more_topics,omitempty"`
@@ -74,23 +80,36 @@ const Advice = "Records and committed offsets are recovered from the brokers' lo
 func (r Record) Next(generation int32, now time.Time, reason string) Record {
 	next := Record{Generation: generation, NoticedAt: now.UTC().Truncate(time.Second), Reason: reason, Pending: true}
 	if !r.Dismissed {
-		next.Expected, next.Topics, next.MoreTopics = r.Expected, r.Topics, r.MoreTopics
+		next.Expected, next.Topics, next.MoreTopics, next.SetAside = r.Expected, r.Topics, r.MoreTopics, r.SetAside
 	}
 	return next
 }
 
 // NeedsAttention reports whether there was a rewind that no operator has seen to.
-func (r Record) NeedsAttention() bool { return r.Generation > 0 && !r.Dismissed }
+func (r Record) NeedsAttention() bool {
+	return r.Generation > 0 && (!r.Dismissed || len(r.Awaited()) > 0)
+}
+
+// Awaited returns the brokers that may hold forgotten topics, and have yet to show them.
+func (r Record) Awaited() []int32 {
+	return slices.DeleteFunc(slices.Clone(r.Expected), func(id int32) bool { return slices.Contains(r.Reported, id) })
+}
 
 // Describe says when and how it was noticed, and which topics need their settings again.
 func (r Record) Describe() string {
 	text := fmt.Sprintf("At %s, %s.", r.NoticedAt.Format(time.RFC3339), r.Reason)
 	if len(r.Topics) > 0 {
-		text += " These topics have no retention or compaction until they are given their settings again: " + strings.Join(r.Topics, ", ")
+		text += " These topics were left with no retention or compaction, and need their settings again: " + strings.Join(r.Topics, ", ")
 		if r.MoreTopics {
 			text += ", and more that the controller's log names"
 		}
 		text += "."
+	}
+	if r.SetAside {
+		text += " Some replicas differed from the most complete, and have set records aside in -stray folders, which their brokers' logs name."
+	}
+	if awaited := r.Awaited(); len(awaited) > 0 {
+		text += fmt.Sprintf(" Brokers %v may hold forgotten topics, so no new topic starts until they do; if they never will, run 'klamm zk dismiss --give-up'.", awaited)
 	}
 	return text
 }

@@ -35,8 +35,9 @@ type historyNote struct {
 
 type clusterNote struct {
 	Serial int64
-	// Brokers had replicas.
+	// Brokers had replicas, no earlier than Stamp.
 	Brokers []int32
+	Stamp   rewind.Stamp
 	// Topics are those with a log here.
 	Topics map[string]cleanup
 }
@@ -117,7 +118,9 @@ func (c cleanup) discardsMoreThan(other cleanup) bool {
 }
 
 // RememberCluster notes which brokers have replicas, and the settings of the topics held here.
-func (s *Store) RememberCluster(image *metadata.Image, topics map[string]log.Config) {
+func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Config) {
+	stamp := s.Memory.Seen().Stamp
+	image := cache.Image()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	brokers, searching := map[int32]bool{}, false
@@ -141,16 +144,26 @@ func (s *Store) RememberCluster(image *metadata.Image, topics map[string]log.Con
 	if slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
 		return
 	}
+	if next.Stamp = stamp; searching || len(image.Brokers) == 0 {
+		next.Stamp = s.cluster.Stamp
+	}
 	s.cluster = next
 	content, _ := json.Marshal(next) // it holds only numbers and names
 	s.report(s.logs.ReplaceNote(clusterFile, content))
 }
 
-// Brokers returns those that last had replicas.
-func (s *Store) Brokers() []int32 {
+// Brokers returns those that last had replicas, and since when that was so.
+func (s *Store) Brokers() ([]int32, rewind.Stamp) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.cluster.Brokers
+	return s.cluster.Brokers, s.cluster.Stamp
+}
+
+// Remembers reports whether a topic's settings are noted as they are in a config.
+func (s *Store) Remembers(topic string, config log.Config) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cluster.Topics[topic] == cleanupOf(config)
 }
 
 // DiscardsMore reports whether a config would delete records that a topic's remembered one keeps.

@@ -29,7 +29,7 @@ func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRReq
 	m.control.Lock()
 	defer m.control.Unlock()
 	response, origin := kmsg.NewPtrLeaderAndISRResponse(), rewind.OriginOf(&request.UnknownTags)
-	inventory := rewind.Inventory{Reverted: reverted, Brokers: m.options.LastSeen.Brokers()}
+	inventory := rewind.Inventory{Reverted: reverted}
 	refusal := m.fence(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
 		if origin != nil {
 			allowed, inventory.Ahead, inventory.Moved = m.options.LastSeen.Memory.MayReport(*origin)
@@ -51,6 +51,8 @@ func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRReq
 	for _, l := range m.options.Logs.Logs() {
 		inventory.Logs = append(inventory.Logs, m.describe(l))
 	}
+	brokers, since := m.options.LastSeen.Brokers()
+	inventory.Brokers, inventory.BrokersAhead = brokers, inventory.Ahead && !origin.History.Covers(since)
 	inventory.Incomplete = m.options.Logs.HasOfflineDir()
 	rewind.SetInventory(&response.UnknownTags, inventory)
 	return response, nil

@@ -70,7 +70,7 @@ func (p *process) start() {
 	})
 	p.every(500*time.Millisecond, time.Second, func() {
 		if p.memory.Verified() {
-			p.lastSeen.RememberCluster(p.metadata.Image(), nil)
+			p.lastSeen.RememberCluster(p.metadata, nil)
 		}
 	})
 	p.every(200*time.Millisecond, 4*time.Second, func() {

@@ -42,6 +42,8 @@ type Options struct {
 	BrokerID int32
 	Journal  consumergroup.Journal
 	Metadata *metadata.Cache
+	// MayLackTopics, if not nil, reports whether a topic that is missing from Metadata may come back, as after a rewind of ZooKeeper.
+	MayLackTopics func() bool
 	// Listener is the inter-broker listener's name.
 	Listener       string
 	Credentials    wire.Credentials

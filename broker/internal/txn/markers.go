@@ -31,11 +31,12 @@ const (
 // markerSender writes markers through the partitions' leaders. Those for one broker
 // share a request while an earlier one is in flight.
 type markerSender struct {
-	ctx      context.Context
-	metadata *metadata.Cache
-	peers    transport
-	logger   zerolog.Logger
-	running  *sync.WaitGroup
+	ctx           context.Context
+	metadata      *metadata.Cache
+	peers         transport
+	logger        zerolog.Logger
+	running       *sync.WaitGroup
+	mayLackTopics func() bool
 
 	mu sync.Mutex
 	// queues has an entry, perhaps empty, for each broker that a goroutine is sending to.
@@ -60,7 +61,7 @@ type delivery struct {
 func newMarkerSender(ctx context.Context, options Options, running *sync.WaitGroup) *markerSender {
 	return &markerSender{
 		ctx: ctx, metadata: options.Metadata, peers: newPeers(options, "txn-marker-sender"), logger: options.Logger,
-		running: running, queues: map[int32][]*delivery{},
+		running: running, mayLackTopics: options.MayLackTopics, queues: map[int32][]*delivery{},
 	}
 }
 
@@ -117,7 +118,7 @@ func (m *markerSender) byLeader(partitions []log.TopicPartition, due map[log.Top
 		p := image.Partition(id.Topic, id.Partition)
 		switch {
 		case !unmarked:
-		case p != nil || image.Topic(metadata.TransactionsTopic) == nil:
+		case p != nil || image.Topic(metadata.TransactionsTopic) == nil || m.mayLackTopics != nil && m.mayLackTopics():
 			due[id] = now
 			if p != nil && p.Leader >= 0 {
 				groups[p.Leader] = append(groups[p.Leader], id)

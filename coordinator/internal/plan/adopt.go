@@ -57,6 +57,11 @@ func (p *Planner) likeliestID(name string, known [16]byte) (id [16]byte) {
 	return id
 }
 
+// awaitsElection reports whether no partition of a topic has served since the rewind.
+func (*Planner) awaitsElection(t *topic) bool {
+	return !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.started && !r.state.Restored })
+}
+
 // rival returns the id of another topic of the same name, if that should take the place of one that has not served since the rewind.
 func (p *Planner) rival(t *topic) *[16]byte {
 	if p.rewind.Generation == 0 || len(p.inventories) == 0 {
@@ -64,7 +69,7 @@ func (p *Planner) rival(t *topic) *[16]byte {
 	}
 	id, known := p.step.rivals[t]
 	if !known {
-		if id = t.id; !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.started && !r.state.Restored }) {
+		if id = t.id; p.awaitsElection(t) {
 			id = p.likeliestID(t.name, t.id)
 		}
 		if p.step.rivals == nil {

@@ -96,6 +96,7 @@ func (p *Planner) useInventories(now time.Time) {
 	if p.rewind.Generation == 0 {
 		return
 	}
+	p.stopExpectingSilentBrokers()
 	if p.recovering() {
 		p.adoptTopics(now)
 	}

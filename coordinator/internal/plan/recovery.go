@@ -66,7 +66,18 @@ func (p *Planner) takeLeaderAway(now time.Time, r *partition, searching bool) {
 // noteReport takes what only a broker's first inventory tells: its next order replaces its memory.
 func (p *Planner) noteReport(broker int32, answer rewind.Inventory) {
 	record := &p.rewind.Record
-	record.Reported, record.Expected = union(record.Reported, []int32{broker}), union(record.Expected, answer.Brokers)
+	if answer.BrokersAhead && !record.Remembered { // the others have been drained since, and may be gone for good
+		record.Expected, record.Remembered = record.Reported, true
+	}
+	if record.Reported = union(record.Reported, []int32{broker}); answer.BrokersAhead || !record.Remembered {
+		record.Expected = union(record.Expected, without(answer.Brokers, record.Unheard))
+	}
+	for _, l := range answer.Logs {
+		if t := p.topics[l.Topic]; t != nil && !(holding{Log: l}).isOf(t.id) && !p.awaitsElection(t) {
+			p.warn("broker %d holds %s-%d of another topic of that name than the one in use; it is kept, but not served", broker, l.Topic, l.Partition)
+			record.SetAside, record.Dismissed = true, false
+		}
+	}
 	if answer.Ahead {
 		record.Ahead = union(record.Ahead, []int32{broker})
 	}
@@ -88,14 +99,25 @@ func (p *Planner) keepAll(name string) {
 	}
 }
 
-// mayBeForgotten reports whether a new partition must wait, since a broker may be about to show a log of its name.
-func (p *Planner) mayBeForgotten(r *partition) bool {
-	for id, b := range p.brokers {
-		if p.owesInventory(b) && (slices.Contains(p.rewind.Expected, id) || slices.Contains(r.Replicas, id)) {
-			return true
-		}
+// stopExpectingSilentBrokers does not wait for the live brokers that have no inventory to show.
+func (p *Planner) stopExpectingSilentBrokers() {
+	expected := filter(p.rewind.Expected, func(id int32) bool { return p.brokers[id] == nil || p.brokers[id].Reports })
+	if len(expected) < len(p.rewind.Expected) {
+		p.rewind.Unheard = union(p.rewind.Unheard, without(p.rewind.Expected, expected))
+		p.rewind.Expected, p.step.rewindChanged = expected, true
 	}
-	return false
+}
+
+// mayBeForgotten reports whether a new partition must wait, since a broker may yet show a log of its name.
+func (p *Planner) mayBeForgotten(r *partition) bool {
+	return len(p.rewind.Awaited()) > 0 ||
+		slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.owesInventory(p.brokers[id]) })
+}
+
+// drained reports whether a broker is down, and was last known to have no replicas, whatever ZooKeeper says.
+func (p *Planner) drained(broker int32) bool {
+	return p.rewind.Remembered && p.brokers[broker] == nil && !slices.Contains(p.rewind.Expected, broker) &&
+		!slices.Contains(p.rewind.Reported, broker) && !slices.Contains(p.rewind.Unheard, broker)
 }
 
 // electsByInventory is false where a replica is on a broker that does not report. Then all are probed instead.

@@ -52,7 +52,7 @@ func (p *Planner) electAfterRewind(r *partition, ordered bool) {
 		p.step.UncleanElections++
 	}
 	r.forced, p.step.reviewInventories = false, true
-	p.appoint(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: missing})
+	p.appoint(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: union(missing, filter(r.Replicas, p.drained))})
 }
 
 // logsOf returns a partition's logs, on whichever broker, those of its replicas first.
@@ -78,7 +78,7 @@ func holders(logs []holding) (brokers []int32) {
 func (p *Planner) mayHaveMoved(r *partition, logs []holding) bool {
 	return slices.ContainsFunc(r.Replicas, func(id int32) bool {
 		i := p.inventoryOf(id)
-		return i != nil && (i.moved || !slices.Contains(holders(logs), id))
+		return p.drained(id) || i != nil && (i.moved || !slices.Contains(holders(logs), id))
 	})
 }
 
@@ -89,7 +89,7 @@ func (p *Planner) missingReports(r *partition, logs []holding) []int32 {
 	}
 	return filter(needed, func(id int32) bool {
 		i := p.inventoryOf(id)
-		return p.awaits(id) || i != nil && i.incomplete && !slices.Contains(holders(logs), id)
+		return p.awaits(id) && !p.drained(id) || i != nil && i.incomplete && !slices.Contains(holders(logs), id)
 	})
 }
 
@@ -102,21 +102,18 @@ func (p *Planner) mostComplete(r *partition, logs []holding) holding {
 		if fork == min(a.End, b.End) {
 			return cmp.Or(cmp.Compare(a.End, b.End), compareBools(ahead(a), ahead(b)))
 		}
-		x, y := p.branchOf(r, logs, a, fork), p.branchOf(r, logs, b, fork)
-		if x.committed && y.committed { // a broker that knew nothing has led meanwhile
-			return cmp.Compare(x.end, y.end)
-		}
-		return cmp.Or(compareBools(x.committed, y.committed), compareBools(x.replicated, y.replicated),
-			cmp.Compare(x.epoch, y.epoch), compareBools(ahead(a), ahead(b)), cmp.Compare(x.end, y.end))
+		return p.branchOf(r, logs, a, fork).compare(p.branchOf(r, logs, b, fork))
 	})
 }
 
 // branch describes the logs that go the same way from where two diverge.
 type branch struct {
-	// committed: a high watermark has passed that point. replicated: min.insync.replicas hold what follows it.
-	committed, replicated bool
-	epoch                 int32
-	end                   int64
+	// acknowledged: a high watermark has passed that point, or min.insync.replicas of two or more hold what follows it.
+	acknowledged bool
+	// ahead: one of them is on a broker that saw what ZooKeeper forgot.
+	ahead bool
+	epoch int32
+	end   int64
 }
 
 func (p *Planner) branchOf(r *partition, logs []holding, of holding, fork int64) (b branch) {
@@ -124,11 +121,26 @@ func (p *Planner) branchOf(r *partition, logs []holding, of holding, fork int64)
 	for _, l := range logs {
 		if rewind.Fork(l.Log, of.Log) > fork {
 			copies++
-			b.committed, b.epoch, b.end = b.committed || l.HighWatermark > fork, max(b.epoch, l.LatestEpoch), max(b.end, l.End)
+			b.acknowledged, b.ahead = b.acknowledged || l.HighWatermark > fork, b.ahead || slices.Contains(p.rewind.Ahead, l.broker)
+			b.epoch, b.end = max(b.epoch, l.LatestEpoch), max(b.end, l.End)
 		}
 	}
-	b.replicated = p.config.MinISR != nil && copies >= p.config.MinISR(r.topic.name)
+	if p.config.MinISR != nil {
+		minimum := p.config.MinISR(r.topic.name)
+		b.acknowledged = b.acknowledged || minimum >= 2 && copies >= minimum
+	}
 	return b
+}
+
+// compare puts the later epoch first, as any election does. But both branches hold acknowledged records after
+// an unclean election, or when a broker has led unaware of the rewind, with epochs that mean nothing to the others.
+// Then the branch that was in use before the rewind wins, unless the other is both later and longer.
+func (b branch) compare(other branch) int {
+	later, longer, ahead := cmp.Compare(b.epoch, other.epoch), cmp.Compare(b.end, other.end), compareBools(b.ahead, other.ahead)
+	if b.acknowledged && other.acknowledged && ahead != 0 && (later != -ahead || longer != -ahead) {
+		return ahead
+	}
+	return cmp.Or(compareBools(b.acknowledged, other.acknowledged), later, ahead, longer)
 }
 
 func compareBools(a, b bool) int {
@@ -149,7 +161,7 @@ func (p *Planner) followLogs(r *partition, logs []holding) bool {
 	}
 	next := znode.Assignment{Replicas: slices.Clone(r.Replicas)}
 	for at, id := range r.Replicas {
-		if i := p.inventoryOf(id); len(strangers) > 0 && i != nil && !i.incomplete && !slices.Contains(holders(logs), id) {
+		if i := p.inventoryOf(id); len(strangers) > 0 && (p.drained(id) || i != nil && !i.incomplete && !slices.Contains(holders(logs), id)) {
 			next.Replicas[at], strangers = strangers[0], strangers[1:]
 		}
 	}
@@ -168,6 +180,9 @@ func (p *Planner) cutToMatch(r *partition, logs []holding, best holding) (cuttin
 	for _, l := range logs {
 		if fork := rewind.Fork(l.Log, best.Log); fork < l.End {
 			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", r, l.broker, best.broker, fork, l.End-1)
+			if l.HighWatermark > fork && !p.rewind.SetAside {
+				p.rewind.SetAside, p.rewind.Dismissed, p.step.rewindChanged = true, false, true
+			}
 			if p.step.cuts == nil {
 				p.step.cuts = map[int32][]rewind.Cut{}
 			}

@@ -83,6 +83,9 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 			s.Problems = append(s.Problems, show.Count(counts[problem], "partition")+" "+problem)
 		}
 	}
+	if s.Rewind != nil && len(s.Rewind.Awaited()) > 0 {
+		s.Problems = append(s.Problems, "the recovery from a rewind waits for brokers "+show.IDs(s.Rewind.Awaited()))
+	}
 	names, err := cluster.GroupNames(ctx, client, up)
 	if err != nil {
 		s.Problems = append(s.Problems, err.Error())

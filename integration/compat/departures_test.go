@@ -13,6 +13,8 @@ var deliberate = []departure{
 	departs("| A group that exists only as offset znodes |", `^ListGroups .*Groups\[committer-0(-new)?\]: Kafka absent`),
 	departs("| A refused first JoinGroup |", `^ListGroups .*Groups\[unjoined\]: Kafka present`),
 	departs("| The znode `/klamm` |", `^ZooKeeper .*: /klamm: Kafka absent`),
+	departs("| Producer ids |", `^ZooKeeper .*: /latest_producer_id_block \.block_(start|end): `),
+	departs("| ZooKeeper goes back in time |", `^AlterPartition .*: \.UnknownTags\[27503\]: Kafka absent`),
 	departs("| Commits |", `^ZooKeeper .*: /consumers/[^/ ]+: Kafka absent`),
 	departs("| AddPartitionsToTxn v4", `^AddPartitionsToTxn v4: verifying: .*Kafka 120, klamm 48`),
 	departs("| ListTransactions by duration |", `^ListTransactions v1: by duration: .*\[writer-\d\]: Kafka absent`),

@@ -162,7 +162,7 @@ func TestPreflight(t *testing.T) {
 				t.Fatalf("preflight ends with %v, and prints:\n%s", err, output)
 			}
 			if c.refusal == "" {
-				wantText(t, output, "Broker 7 of cluster ours, with 1 replica, can be swapped", "does not assign these logs to this broker, so they are not served: orders-0")
+				wantText(t, output, "Broker 7 of cluster ours, with 1 replica, can be swapped", "does not assign these logs to this broker, so they are kept but not served")
 			} else {
 				wantText(t, output, c.refusal, "cannot be swapped: 1 obstacle")
 				if output, err = s.klamm("broker"); err == nil {

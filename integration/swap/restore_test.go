@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/ledger"
 )
@@ -202,7 +203,14 @@ func (d *disaster) ageBackup(by time.Duration) {
 	harness.Check(d.t, err)
 	var backup map[string]any
 	harness.Check(d.t, json.NewDecoder(unzipper).Decode(&backup))
-	backup["taken"] = time.Now().Add(-by)
+	taken := time.Now().Add(-by)
+	backup["taken"] = taken
+	for _, node := range backup["znodes"].([]any) {
+		// Producer ids follow the clock.
+		if node := node.(map[string]any); node["path"] == "/latest_producer_id_block" {
+			node["text"] = fmt.Sprintf(`{"version":1,"broker":1,"block_start":"%d","block_end":"%d"}`, rewind.FirstProducerID(taken)-999, rewind.FirstProducerID(taken))
+		}
+	}
 	out, err := os.Create(path)
 	harness.Check(d.t, err)
 	zipper := gzip.NewWriter(out)

@@ -204,7 +204,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
-		MinISR:                       func(topic string) int { return a.live.Topic(topic).MinInsyncReplicas },
+		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
 		Memory:                       a.lastSeen.Memory,
 		TopicID:                      a.topicID,
 		DeleteTopicEnable:            s.Bool("delete.topic.enable"),

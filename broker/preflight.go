@@ -36,6 +36,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	for _, warning := range warnings {
 		r.Note(preflight.Settings, "%s", warning)
 	}
+	r.NoteDefaults(s)
 	dirs := r.CheckDirs(s)
 	if !s.IsSet("zookeeper.connect") {
 		return r, nil

@@ -54,8 +54,8 @@ type MemberOptions struct {
 	MayHaveLostWrites bool
 	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
 	UncleanElection func(topic string) bool
-	// MinISR returns a topic's min.insync.replicas. It may be nil, and must not block.
-	MinISR func(topic string) int
+	// MinISR returns min.insync.replicas for a partition of so many. It may be nil, and must not block.
+	MinISR func(topic string, replicas int) int
 	// Memory is how far the broker has seen ZooKeeper. Nil means that it remembers nothing from before Join.
 	Memory *rewind.Memory
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.

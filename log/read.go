@@ -89,19 +89,33 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 	if offset >= q.Limit {
 		return f, nil
 	}
-	for segments = segments[segmentFor(segments, offset):]; len(segments) > 0 && segments[0].Base < q.Limit; segments = segments[1:] {
+	segments = segments[segmentFor(segments, offset):]
+	// Some clients, kafka-go among them, never get past an answer that begins with an empty batch.
+	// Others need one at the very end, to learn that nothing is left before it.
+	q.SkipEmpty = upTo != ToLogEnd
+	err := l.readSegments(&f, segments, q, upTo)
+	if err == nil && q.SkipEmpty && f.Span.Len() == 0 && !f.More {
+		q.SkipEmpty = false
+		err = l.readSegments(&f, segments, q, upTo)
+	}
+	return f, l.failure(err)
+}
+
+// readSegments fills f from the first of the segments that has an answer.
+func (l *Log) readSegments(f *Fetched, segments []*segment.Segment, q segment.Request, upTo Isolation) error {
+	for offset := q.Offset; len(segments) > 0 && segments[0].Base < q.Limit; segments = segments[1:] {
 		q.Offset = max(offset, segments[0].Base)
 		run, outcome, err := segments[0].Read(q)
 		if err != nil {
-			return f, l.failure(err)
+			return err
 		}
 		if run.Length == 0 && outcome == segment.AtSegmentEnd {
 			continue
 		}
 		if run.Length > 0 && upTo == ToLastStable {
-			if f.Aborted, err = abortedBetween(segments, offset, run.Next); err != nil {
+			if f.Aborted, err = abortedBetween(segments, q.Offset, run.Next); err != nil {
 				run.Release()
-				return f, l.failure(err)
+				return err
 			}
 		}
 		if run.Length > 0 {
@@ -110,7 +124,7 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 		f.More = outcome == segment.AtMaxBytes || outcome == segment.AtSegmentEnd && run.Next < q.Limit
 		break
 	}
-	return f, nil
+	return nil
 }
 
 func abortedBetween(segments []*segment.Segment, from, to int64) (aborted []AbortedTransaction, err error) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -34,6 +36,47 @@ func place(image *metadata.Image, first, count int32, replicationFactor int, sta
 		}
 	}
 	return coordinator.PlaceReplicas(brokers, first, count, replicationFactor, start(brokers))
+}
+
+// downBrokers returns those that have replicas and are not live.
+func downBrokers(image *metadata.Image) []int32 {
+	down := map[int32]bool{}
+	for _, t := range image.Topics() {
+		for _, p := range t.Partitions {
+			for _, id := range p.Offline {
+				if image.Broker(id) == nil {
+					down[id] = true
+				}
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(down))
+}
+
+// defaultReplicationFactor is what an unset default.replication.factor comes to. A broker that is down counts.
+func defaultReplicationFactor(image *metadata.Image, defaults *settings.Settings) int {
+	wanted := defaults.Int("default.replication.factor")
+	if len(image.Brokers) >= wanted {
+		return wanted
+	}
+	return max(1, min(wanted, len(image.Brokers)+len(downBrokers(image))))
+}
+
+// placeByDefault uses brokers that are down if too few are live. A topic made during
+// a restart must not keep fewer replicas for good, nor be refused for a count that nobody asked for.
+func placeByDefault(image *metadata.Image, count int32, replicationFactor int) ([][]int32, error) {
+	live := max(1, min(replicationFactor, len(image.Brokers)))
+	assignment, err := place(image, 0, count, live, randomStart)
+	if err != nil || live == replicationFactor {
+		return assignment, err
+	}
+	down := downBrokers(image)
+	for i := range assignment {
+		for n := range replicationFactor - live {
+			assignment[i] = append(assignment[i], down[(i+n)%len(down)])
+		}
+	}
+	return assignment, nil
 }
 
 // checkAssignment checks replicas given by hand for the partitions from first on.

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -95,13 +96,35 @@ func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, e
 	}
 	// A change made through another broker a moment ago should show; without ZooKeeper, what we have will do.
 	_ = c.Store.Refresh(ctx, kind, name)
+	image, broker := c.Metadata.Image(), c.Store.Broker()
 	switch {
 	case kind == liveconfig.Topics:
-		return c.Store.Broker().DescribeTopic(c.Store.Overrides(name)), nil
+		entries := broker.DescribeTopic(c.Store.Overrides(name))
+		if t := image.Topic(name); t != nil {
+			entries = withDefault(entries, "min.insync.replicas", isr.DefaultMinimum.For(fewestReplicas(t), 0))
+		}
+		return entries, nil
 	case name == liveconfig.DefaultEntity:
-		return c.Store.Broker().DescribeClusterDefaults(), nil
+		return broker.DescribeClusterDefaults(), nil
 	}
-	return c.Store.Broker().DescribeBroker(), nil
+	return withDefault(broker.DescribeBroker(), "default.replication.factor", defaultReplicationFactor(image, broker)), nil
+}
+
+func fewestReplicas(t *metadata.Topic) int {
+	return len(slices.MinFunc(t.Partitions, func(a, b metadata.Partition) int { return len(a.Replicas) - len(b.Replicas) }).Replicas)
+}
+
+// withDefault shows what a default comes to in this cluster, if the setting is left to it.
+func withDefault(entries []settings.Entry, name string, value int) []settings.Entry {
+	for i, e := range entries {
+		if e.Name == name && e.Source == kmsg.ConfigSourceDefaultConfig {
+			entries[i].Value = new(strconv.Itoa(value))
+			for j := range e.Synonyms {
+				e.Synonyms[j].Value = entries[i].Value
+			}
+		}
+	}
+	return entries
 }
 
 // Alter applies changes to a resource's dynamic settings, or with replace to none.

@@ -80,6 +80,9 @@ func assign(image *metadata.Image, defaults *settings.Settings, topic NewTopic) 
 	if topic.Partitions == Default {
 		topic.Partitions = int32(defaults.Int("num.partitions"))
 	}
+	if topic.ReplicationFactor == Default && !defaults.IsSet("default.replication.factor") {
+		return placeByDefault(image, topic.Partitions, defaultReplicationFactor(image, defaults))
+	}
 	if topic.ReplicationFactor == Default {
 		topic.ReplicationFactor = defaults.Int("default.replication.factor")
 	}

@@ -37,6 +37,8 @@ type Term struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Replicas, ISR  []int32
+	// Adding counts the replicas that a reassignment is filling.
+	Adding int
 	// StartOffset is the leader's log end when the epoch began.
 	StartOffset int64
 }
@@ -140,16 +142,16 @@ func (t *Tracker) Fetched(now time.Duration, fetch Fetch, leaderEnd int64) bool 
 	return true
 }
 
-// UnderMinimum reports whether the ISR is smaller than min.insync.replicas, which
-// is capped at the number of replicas.
-func (t *Tracker) UnderMinimum(minISR int) bool {
-	return len(t.term.ISR) < min(minISR, len(t.term.Replicas))
-}
+// Minimum returns what min.insync.replicas comes to for this partition.
+func (t *Tracker) Minimum(minISR Minimum) int { return minISR.For(len(t.term.Replicas), t.term.Adding) }
+
+// UnderMinimum reports whether the ISR is smaller than that.
+func (t *Tracker) UnderMinimum(minISR Minimum) bool { return len(t.term.ISR) < t.Minimum(minISR) }
 
 // HighWatermark returns the offset below which everything is committed, or Unknown
 // if it must stay. It also waits for live followers that are about to join, or they
 // could chase it for ever.
-func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR int, alive func(int32) bool) int64 {
+func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR Minimum, alive func(int32) bool) int64 {
 	if t.UnderMinimum(minISR) {
 		return Unknown
 	}

@@ -20,7 +20,7 @@ func at(replica int32, offset int64) Fetch {
 	return Fetch{Replica: replica, BrokerEpoch: int64(replica) * 10, EndOffset: offset}
 }
 
-func wantMark(t *testing.T, tr *Tracker, now time.Duration, leaderEnd int64, minISR int, want int64) {
+func wantMark(t *testing.T, tr *Tracker, now time.Duration, leaderEnd int64, minISR Minimum, want int64) {
 	t.Helper()
 	if got := tr.HighWatermark(now, leaderEnd, minISR, everyone); got != want {
 		t.Fatalf("high watermark %d, want %d", got, want)
@@ -145,5 +145,16 @@ func TestCommitIgnoresAnOlderPartitionEpoch(t *testing.T) {
 	tr.Commit([]int32{1}, 7)
 	if len(tr.ISR()) != 3 {
 		t.Fatalf("ISR %v", tr.ISR())
+	}
+}
+
+func TestMinimum(t *testing.T) {
+	for _, c := range []struct {
+		setting                Minimum
+		replicas, adding, want int
+	}{{DefaultMinimum, 1, 0, 1}, {DefaultMinimum, 2, 0, 1}, {DefaultMinimum, 3, 0, 2}, {DefaultMinimum, 3, 2, 1}, {DefaultMinimum, 6, 3, 2}, {1, 3, 0, 1}, {3, 2, 0, 2}} {
+		if got := c.setting.For(c.replicas, c.adding); got != c.want {
+			t.Errorf("%+v: %d", c, got)
+		}
 	}
 }

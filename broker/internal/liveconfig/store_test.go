@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 )
@@ -31,7 +32,7 @@ func (s *scripted) WatchEntities(_ context.Context, _ []string, apply func(coord
 }
 
 func open(t *testing.T) (*Store, *scripted) {
-	static, _, err := settings.Load("", nil, []string{"zookeeper.connect=127.0.0.1:1", "listeners=PLAINTEXT://127.0.0.1:0"})
+	static, _, err := settings.Load("", nil, []string{"zookeeper.connect=127.0.0.1:1", "log.dirs=/data", "listeners=PLAINTEXT://127.0.0.1:0"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,7 +57,7 @@ func TestLayersAndCallbacks(t *testing.T) {
 	zooKeeper.watch(Brokers, "2", minISR("4"))
 	zooKeeper.watch(Topics, "own", minISR("5"))
 	for topic, want := range map[string]int{"own": 5, "other": 3, "plain": 3} {
-		if got := store.Topic(topic).MinInsyncReplicas; got != want {
+		if got := store.Topic(topic).MinInsyncReplicas; int(got) != want {
 			t.Errorf("%s has a minimum of %d, want %d", topic, got, want)
 		}
 	}
@@ -75,7 +76,7 @@ func TestASlowReadDoesNotUndoALaterChange(t *testing.T) {
 		zooKeeper.watch(Topics, "t", nil)
 		return minISR("2")
 	}
-	if err := store.Refresh(t.Context(), Topics, "t"); err != nil || store.Topic("t").MinInsyncReplicas != 1 {
+	if err := store.Refresh(t.Context(), Topics, "t"); err != nil || store.Topic("t").MinInsyncReplicas != isr.DefaultMinimum {
 		t.Fatalf("the stale read won: %v", err)
 	}
 	if len(store.entities)+len(store.topics)+len(store.reads) != 0 {

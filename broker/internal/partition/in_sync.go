@@ -26,6 +26,16 @@ func (p *Partition) ISR() []int32 {
 	return p.tracker.ISR()
 }
 
+// MinISR returns what min.insync.replicas comes to for the leader, and 0 on a follower.
+func (p *Partition) MinISR() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return 0
+	}
+	return p.tracker.Minimum(p.minISR)
+}
+
 // InSyncHolders returns the in-sync followers whose logs reach back to offset, and nil on a follower.
 func (p *Partition) InSyncHolders(offset int64) []int32 {
 	p.mu.Lock()

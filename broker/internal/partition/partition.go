@@ -48,6 +48,8 @@ type State struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Replicas, ISR  []int32
+	// Adding counts the replicas that a reassignment is filling.
+	Adding int
 }
 
 // role is immutable, so that readers need no lock.
@@ -73,13 +75,13 @@ type Partition struct {
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
-	minISR   int
+	minISR   isr.Minimum
 	watchers []Watcher
 	guards   []*guard
 }
 
 // New returns a replica that neither leads nor follows yet.
-func New(host *Host, l *log.Log, minISR int) *Partition {
+func New(host *Host, l *log.Log, minISR isr.Minimum) *Partition {
 	p := &Partition{host: host, log: l, minISR: minISR}
 	if host.CountTraffic {
 		p.traffic = new(traffic)
@@ -151,7 +153,7 @@ func (p *Partition) lead(state State, old, next *role) error {
 	}
 	p.tracker = isr.New(p.host.Now(), isr.Term{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,
-		Replicas: state.Replicas, ISR: state.ISR, StartOffset: next.epochStart,
+		Replicas: state.Replicas, ISR: state.ISR, Adding: state.Adding, StartOffset: next.epochStart,
 	}, p.host.MaxLag)
 	return nil
 }
@@ -170,7 +172,7 @@ func (p *Partition) Close(cause error) {
 }
 
 // SetMinISR applies a new min.insync.replicas.
-func (p *Partition) SetMinISR(minISR int) {
+func (p *Partition) SetMinISR(minISR isr.Minimum) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.minISR = minISR

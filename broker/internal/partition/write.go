@@ -64,7 +64,7 @@ func (p *Partition) appendLocked(w Write, validated log.Validated) (Written, err
 	}
 	if w.AllAcks && p.tracker.UnderMinimum(p.minISR) {
 		return Written{}, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
-			p.ID(), p.tracker.ISR(), p.minISR)
+			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
 	}
 	if p.tracker.HasFollowers() {
 		p.tracker.Appending(p.host.Now(), p.log.EndOffset())

@@ -105,6 +105,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 	}
 	err = p.Apply(partition.State{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
+		Adding: len(state.AddingReplicas),
 	})
 	if errors.Is(err, kerr.StaleControllerEpoch) {
 		return err

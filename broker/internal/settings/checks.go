@@ -77,7 +77,8 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 		r.fail("", "zookeeper.connect is not set; give ZooKeeper's address in the file, in KAFKA_ZOOKEEPER_CONNECT or as --override zookeeper.connect=localhost:2181")
 	}
 	if !c.IsSet("log.dirs") && !c.IsSet("log.dir") && !c.anyRejected("log.dirs", "log.dir") {
-		r.warn("", "log.dirs is not set, so records go to %s, which the system may empty", c.String("log.dir"))
+		r.fail("", "log.dirs is not set; give it a folder for the records. Kafka's default is /tmp/kafka-logs, which the system may empty: "+
+			"to keep records that are there, move that folder and name its new place, or set log.dirs=/tmp/kafka-logs")
 	}
 	c.identity()
 	c.listeners()

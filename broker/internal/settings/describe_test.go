@@ -62,7 +62,7 @@ func TestDescribe(t *testing.T) {
 
 func TestTopicDefaultsAreKafkas(t *testing.T) {
 	got, warnings := mustLoad(t).Topic(nil)
-	if want := (Topic{Log: log.DefaultConfig(), MinInsyncReplicas: 1, DownConversion: true}); got != want || len(warnings) > 0 {
+	if want := (Topic{Log: log.DefaultConfig(), DownConversion: true}); got != want || len(warnings) > 0 {
 		t.Errorf("got %+v, want %+v; warnings %v", got, want, warnings)
 	}
 }

@@ -54,7 +54,7 @@ var coreSections = []section{
 	{"New topics", honoured, "", []row{
 		{"auto.create.topics.enable", boolean, "true", anything, static, "Whether a client's question about an unknown topic may create it."},
 		{"num.partitions", integer, "1", atLeast(1), static, "Partitions of a topic created without a count."},
-		{"default.replication.factor", integer, "1", between(1, 32767), static, "Replicas of a topic created without a count."},
+		{"default.replication.factor", integer, "3", between(1, 32767), static, "Replicas of a topic created without a count. Unset, it is the number of brokers if that is less."},
 		{"delete.topic.enable", boolean, "true", anything, static, "Whether topics can be deleted."},
 	}},
 	{"Defaults for topics", honoured, "Each applies to every topic that lacks the matching [topic setting](#topic-settings).", []row{
@@ -89,12 +89,12 @@ var coreSections = []section{
 		{"log.cleaner.min.compaction.lag.ms", long, "0", atLeast(0), dynamic, "Records younger than this are not compacted."},
 		{"log.cleaner.max.compaction.lag.ms", long, maxLong, atLeast(1), dynamic, "A record this old makes its partition due for compaction, whatever the ratio."},
 		{"log.cleaner.min.cleanable.ratio", double, "0.5", fraction, dynamic, "The share of a partition that must be uncompacted before compaction is due."},
-		{"min.insync.replicas", integer, "1", atLeast(1), dynamic, "The fewest in-sync replicas with which acks=all writes are taken and new records become readable."},
+		{"min.insync.replicas", integer, "2", atLeast(1), dynamic, "The fewest in-sync replicas with which acks=all writes are taken and new records become readable. Unset, it is 1 for a partition of fewer than three replicas."},
 		{"unclean.leader.election.enable", boolean, "false", anything, dynamic, "Whether a replica outside the ISR may lead when no other can. That loses acknowledged records."},
 	}},
 	{"Storage", honoured, "", []row{
 		{"log.dirs", text, none, folderList, static, "The folders that hold partitions, usually one for each disk."},
-		{"log.dir", text, "/tmp/kafka-logs", folderList, static, "Used when `log.dirs` is unset."},
+		{"log.dir", text, none, folderList, static, "Used when `log.dirs` is unset. One of the two is required."},
 		{"log.retention.check.interval.ms", long, "300000", atLeast(1), static, "How often retention looks for segments to delete."},
 		{"log.flush.offset.checkpoint.interval.ms", integer, "60000", atLeast(0), static, "How often each partition's recovery point is written down."},
 		{"replica.high.watermark.checkpoint.interval.ms", long, "5000", atLeast(1), static, "How often high watermarks are written down."},

@@ -16,7 +16,7 @@ func TestHTTPSettings(t *testing.T) {
 		"klamm.http.username=a:b":                  "without a colon",
 		"klamm.http.password=":                     "not empty",
 	} {
-		_, _, err := Load("", nil, []string{"zookeeper.connect=zk:2181", override})
+		_, _, err := Load("", nil, []string{"zookeeper.connect=zk:2181", "log.dirs=/data", override})
 		if (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
 			t.Errorf("%s gave %v, want %q", override, err, refusal)
 		}

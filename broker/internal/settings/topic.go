@@ -6,13 +6,14 @@ import (
 	"math"
 	"slices"
 
+	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/log"
 )
 
 // Topic is what governs one topic on this broker.
 type Topic struct {
 	Log               log.Config
-	MinInsyncReplicas int
+	MinInsyncReplicas isr.Minimum
 	UncleanElection   bool
 	DownConversion    bool
 	// The replicas that the two replication throttles apply to.
@@ -175,13 +176,17 @@ func checkCompactionLags(values map[string]value) error {
 // Topic lays a topic's own settings over the broker's defaults. A value that
 // cannot be used is skipped with a warning.
 func (s *Settings) Topic(overrides map[string]string) (t Topic, warnings []string) {
-	v, _, problems := s.topicValues(overrides)
+	v, used, problems := s.topicValues(overrides)
 	for _, problem := range problems {
 		warnings = append(warnings, problem+". The value is skipped")
 	}
 	policy := v["cleanup.policy"].items()
+	minimum := isr.DefaultMinimum
+	if s.IsSet("min.insync.replicas") || slices.Contains(used, "min.insync.replicas") {
+		minimum = isr.Minimum(v["min.insync.replicas"].number)
+	}
 	return Topic{
-		MinInsyncReplicas: int(v["min.insync.replicas"].number),
+		MinInsyncReplicas: minimum,
 		UncleanElection:   v["unclean.leader.election.enable"].isTrue(),
 		DownConversion:    v["message.downconversion.enable"].isTrue(),
 		LeaderThrottled:   replicasIn(v["leader.replication.throttled.replicas"]),

@@ -36,7 +36,7 @@ func startController(p *process, term int32) *controller {
 	c := &controller{process: p, term: term, owner: p.session, seen: -1, outboxes: map[int32][]coordinator.SimMessage{}}
 	c.planner = coordinator.NewSimPlanner(coordinator.SimConfig{
 		ControllerID: p.id, ControllerEpoch: term, UncleanElection: func(string) bool { return false },
-		MinISR:            func(string) int { return w.shape.minISR },
+		MinISR:            func(string, int) int { return w.shape.minISR },
 		RebalanceInterval: pick(w, 0, 700*time.Millisecond, 3*time.Second),
 	}, w.clock())
 	p.after(0, c.poll)

@@ -104,7 +104,7 @@ var configsByMinISR = map[int]func() (*liveconfig.Store, error){1: fixedConfigs(
 
 func fixedConfigs(minISR int) func() (*liveconfig.Store, error) {
 	return sync.OnceValues(func() (*liveconfig.Store, error) {
-		static, _, err := settings.Load("", nil, []string{"zookeeper.connect=simulated:2181", "min.insync.replicas=" + strconv.Itoa(minISR)})
+		static, _, err := settings.Load("", nil, []string{"zookeeper.connect=simulated:2181", "log.dirs=/data", "min.insync.replicas=" + strconv.Itoa(minISR)})
 		if err != nil {
 			return nil, err
 		}

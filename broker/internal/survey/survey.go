@@ -7,6 +7,7 @@
 package survey
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -73,7 +74,7 @@ func (s *Survey) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 	topic := Topic{Name: t.Name, Partitions: make([]Partition, len(t.Partitions))}
 	minISR := s.Settings.Topic(t.Name).MinInsyncReplicas
 	for i, state := range t.Partitions {
-		p := Partition{Partition: state, MinISR: min(minISR, len(state.Replicas))}
+		p := Partition{Partition: state, MinISR: minISR.For(len(state.Replicas), 0)}
 		if image.Broker(p.Leader) == nil {
 			p.Leader = metadata.NoBroker
 		}
@@ -83,7 +84,7 @@ func (s *Survey) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 		// A leader knows of a change to its ISR before the image does.
 		if p.Local != nil && p.Leader == s.BrokerID {
 			if isr := p.Local.ISR(); isr != nil {
-				p.ISR = isr
+				p.ISR, p.MinISR = isr, cmp.Or(p.Local.MinISR(), p.MinISR)
 			}
 		}
 		topic.Partitions[i] = p

@@ -27,8 +27,8 @@ type Config struct {
 	// Listener is the one that brokers reach each other on.
 	Listener        string
 	UncleanElection func(topic string) bool
-	// MinISR, if not nil, returns a topic's min.insync.replicas.
-	MinISR func(topic string) int
+	// MinISR, if not nil, returns min.insync.replicas for a partition of so many.
+	MinISR func(topic string, replicas int) int
 	// Locked, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
 	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
 	Locked       func(topic string, partition int32) bool

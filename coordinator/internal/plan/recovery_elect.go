@@ -126,7 +126,7 @@ func (p *Planner) branchOf(r *partition, logs []holding, of holding, fork int64)
 		}
 	}
 	if p.config.MinISR != nil {
-		minimum := p.config.MinISR(r.topic.name)
+		minimum := p.config.MinISR(r.topic.name, len(r.Replicas))
 		b.acknowledged = b.acknowledged || minimum >= 2 && copies >= minimum
 	}
 	return b

@@ -93,6 +93,9 @@ func (c *Cluster) Add(kind Kind) *Broker {
 	return b
 }
 
+// kafkasDefaults are set where klamm's differ, so that both kinds of broker behave alike.
+var kafkasDefaults = map[string]string{"default.replication.factor": "1", "min.insync.replicas": "1"}
+
 // sharedSettings are the settings that all brokers have in common.
 func (c *Cluster) sharedSettings() map[string]string {
 	replicas := max(1, min(3, len(c.options.Brokers)))
@@ -103,6 +106,7 @@ func (c *Cluster) sharedSettings() map[string]string {
 	}
 	if !c.options.Stock {
 		maps.Copy(settings, quickSettings)
+		maps.Copy(settings, kafkasDefaults)
 	}
 	maps.Copy(settings, c.options.Settings)
 	return settings

@@ -28,6 +28,8 @@ type Request struct {
 	MaxBytes      int64
 	// AtLeastOne lets the first batch exceed MaxBytes.
 	AtLeastOne bool
+	// SkipEmpty passes over the batches at the start that compaction has left without records.
+	SkipEmpty bool
 }
 
 // Outcome says why a range ends where it does.
@@ -56,7 +58,7 @@ func (s *Segment) readTail(q Request) (r Range, outcome Outcome, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first := s.tail.last(q.Offset-s.Base, math.MaxInt64)
-	if first < 0 || int64(s.tail.boundaries[first].position) < s.trust.fresh {
+	if first < 0 || int64(s.tail.boundaries[first].position) < s.trust.fresh || q.SkipEmpty && s.tail.hasEmpty {
 		return r, outcome, false
 	}
 	position := int64(s.tail.boundaries[first].position)
@@ -81,6 +83,11 @@ func (s *Segment) readFile(q Request) (Range, Outcome, error) {
 		return Range{}, AtSegmentEnd, err
 	}
 	defer c.Close()
+	for q.SkipEmpty && c.Magic == 2 && c.Count == 0 && c.LastOffset < q.Limit {
+		if ok, err := c.NextChecked(); !ok {
+			return Range{}, AtSegmentEnd, err
+		}
+	}
 	start, bound := c.Position, c.Position+q.MaxBytes
 	if q.AtLeastOne {
 		bound = max(bound, start+int64(c.Size))

@@ -170,6 +170,7 @@ func (s *Segment) Append(batches []byte, now int64) error {
 			return vfs.Fatal(err)
 		}
 		s.note(&h, position, false)
+		s.tail.hasEmpty = s.tail.hasEmpty || h.Magic == 2 && h.Count == 0
 		position += int64(h.Size)
 		s.tail.add(s.next-s.Base, position)
 	}

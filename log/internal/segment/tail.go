@@ -14,6 +14,8 @@ type boundary struct{ next, position uint32 }
 type tail struct {
 	boundaries []boundary
 	busy       bool
+	// hasEmpty says that a batch has no records, as when a follower copies a compacted log.
+	hasEmpty bool
 }
 
 func (t *tail) begin(next, position int64) {

@@ -28,7 +28,6 @@ var reserved = map[string]string{
 // replicaCounts are settings that would make a small cluster wait for brokers it
 // will never have.
 var replicaCounts = map[string]int{
-	"default.replication.factor":               3, // so that a topic outlives a killed broker
 	"offsets.topic.replication.factor":         3,
 	"transaction.state.log.replication.factor": 3,
 	"transaction.state.log.min.isr":            2,

@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-scrape bench-quota sim fuzz chaos swap clean
+.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -64,6 +64,9 @@ bench-commits: zookeeper-3.9 ## Measure offset commits beside Apache Kafka 3.9
 bench-zookeeper: zookeeper-3.9 ## Measure ZooKeeper's heap and log, and consumers' pauses in a freeze and a clean-up
 	@$(INSTALL)-programs.sh javac
 	go test ./integration/ensemble -run '^$$' -bench . -benchtime 1x -timeout 30m $(ARGS)
+
+bench-repair: zookeeper-3.9 ## Measure the pause at a damaged batch, what its repair copies, and the cost of scrubbing
+	go test ./integration/repair -run '^$$' -bench . -benchtime 1x -timeout 30m $(ARGS)
 
 bench-scrape: zookeeper-3.9 ## Measure a scrape of one broker with 10,000 partitions
 	go test ./integration/observe -run '^$$' -bench Scrape -benchtime 10x $(ARGS)

@@ -14,8 +14,11 @@ import (
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/authn"
+	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/follower"
+	"github.com/klamm/klamm/broker/internal/heal"
+	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
@@ -46,6 +49,11 @@ type assembly struct {
 	secured   securedListeners
 	logs      *log.Manager
 	lastSeen  *lastseen.Store
+	caughtUp  *caughtup.Store
+	incidents *incident.Store
+	alarms    *heal.Alarms
+	// mayHaveLostWrites is what the broker registered with.
+	mayHaveLostWrites bool
 	// replicas is set once the broker has joined.
 	replicas atomic.Pointer[replica.Manager]
 	// dirFailures has room for every dir, so that the log never waits to report one.
@@ -102,9 +110,12 @@ func (a *assembly) brokerID(ctx context.Context) (int32, error) {
 func (a *assembly) openLogs(context.Context) (err error) {
 	s, dirs := a.live.Broker(), a.settings.LogDirs()
 	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
+	a.alarms = heal.NewAlarms()
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
-		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard,
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.alarms.Damage,
+		ScrubInterval:                   s.Millis("klamm.scrub.interval.ms"),
+		ScrubBytesPerSecond:             float64(s.Int64("klamm.scrub.max.bytes.per.second")),
 		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
 		RetentionCheckInterval:          s.Millis("log.retention.check.interval.ms"),
 		RecoveryCheckpointInterval:      s.Millis("log.flush.offset.checkpoint.interval.ms"),
@@ -129,6 +140,8 @@ func (a *assembly) openLogs(context.Context) (err error) {
 		a.closers = append(a.closers, a.logs.Close)
 		a.lastSeen = lastseen.Open(a.logs, a.logger)
 		a.onClose(a.lastSeen.Sync)
+		a.caughtUp, a.incidents = caughtup.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
+		a.onClose(a.caughtUp.Flush)
 	}
 	return err
 }
@@ -203,6 +216,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 				With(a.secured.credentials(strings.ToUpper(e.Listener)))
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
+		Runs:                         a.lastSeen,
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
 		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
 		Memory:                       a.lastSeen.Memory,
@@ -215,6 +229,11 @@ func (a *assembly) join(ctx context.Context) (err error) {
 	})
 	if err != nil {
 		return err
+	}
+	a.mayHaveLostWrites = a.logs.MayHaveLostWrites()
+	if a.member.FoundOlderCopy() && !a.mayHaveLostWrites {
+		a.mayHaveLostWrites = true
+		a.logger.Error().Msg("the log dirs are an older copy, from before this broker last ran; it leads nothing until it has been compared with the other replicas")
 	}
 	if err := a.logs.Vouch(); err != nil {
 		a.logger.Warn().Err(err).Msg("cannot note that the cluster knows of this start; the next start will report possible loss again")
@@ -248,6 +267,8 @@ func (a *assembly) serve(context.Context) error {
 
 	throttles := a.newThrottles()
 	replicas := a.replicate(link, throttles)
+	healer := heal.New(heal.Options{Link: link, Logs: a.logs, Replicas: replicas, Incidents: a.incidents, Alarms: a.alarms})
+	a.background(healer.Run)
 	fetches := fetch.New(fetch.Options{
 		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic, Throttle: throttles.leader, ByRack: a.fetchByRack(),
 		MaxBytes:     a.settings.Int("fetch.max.bytes"),
@@ -259,6 +280,7 @@ func (a *assembly) serve(context.Context) error {
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
+		Healer:  healer,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Usable: a.secured.check, Logger: a.logger},
 	}
@@ -277,6 +299,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	followers := follower.NewManager(follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
 		Credentials:       link.Credentials,
+		CaughtUp:          a.caughtUp,
 		Throttle:          throttles.follower,
 		Fetchers:          s.Int("num.replica.fetchers"),
 		MaxWait:           s.Millis("replica.fetch.wait.max.ms"),
@@ -290,10 +313,11 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	host := &partition.Host{
 		BrokerID: a.id, MaxLag: s.Millis("replica.lag.time.max.ms"), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
 		Now: func() time.Duration { return time.Since(began) }, CountTraffic: a.web != nil,
+		CaughtUp: a.caughtUp, Refused: func(*partition.Partition) { a.alarms.Refusal() },
 	}
 	replicas := replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
-		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper,
+		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper, Incidents: a.incidents, MayHaveLostWrites: a.mayHaveLostWrites,
 	})
 	a.replicas.Store(replicas)
 	reconfigured := a.keepNotes()
@@ -303,6 +327,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
 	})
+	a.every(noteInterval, a.caughtUp.Flush)
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
 	return replicas

@@ -85,7 +85,7 @@ func (a *assembly) observed(parts api.Parts, routes []server.Route) []server.Rou
 	listener := a.settings.InterBrokerListener()
 	cluster := &survey.Survey{
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
-		Listener: listener,
+		Damage: parts.Healer.Report, Listener: listener,
 		Dial: func(address string) survey.Peer {
 			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), survey.Patience).With(a.secured.credentials(listener))
 		},

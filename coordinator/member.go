@@ -52,6 +52,8 @@ type MemberOptions struct {
 	// MayHaveLostWrites says that the broker cannot vouch for all it once held.
 	// Join records that, and a klamm controller then takes it out of every ISR.
 	MayHaveLostWrites bool
+	// Runs may be nil. An older copy of the log dirs counts as MayHaveLostWrites.
+	Runs RunCounter
 	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
 	UncleanElection func(topic string) bool
 	// MinISR returns min.insync.replicas for a partition of so many. It may be nil, and must not block.
@@ -78,6 +80,7 @@ type Member struct {
 	stop      context.CancelFunc
 	done      chan struct{}
 	leave     sync.Once
+	olderCopy bool
 }
 
 // Join registers a broker and keeps it registered, across sessions, until Leave
@@ -93,16 +96,20 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 	}
 	self.Logger = c.logger
 	m := &Member{client: c, options: options, done: make(chan struct{})}
-	m.registrar, m.sentry = membership.NewRegistrar(self, options.MayHaveLostWrites), membership.NewSentry(self)
+	if m.olderCopy, err = m.hasOlderCopy(ctx); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", znode.RunPath(self.ID), err)
+	}
+	m.registrar, m.sentry = membership.NewRegistrar(self, options.MayHaveLostWrites || m.olderCopy), membership.NewSentry(self)
 	memory := cmp.Or(options.Memory, rewind.NoMemory())
 	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
 	c.memory.Store(memory)
 	memory.SawChange() // the configs that it has loaded
 	m.office = office{options: options, logger: c.logger}
 	if err := m.register(ctx); err != nil {
-		m.withdraw() // the write may have been applied
+		m.withdraw(false) // the write may have been applied
 		return nil, fmt.Errorf("registering broker %d: %w", self.ID, err)
 	}
+	m.warnOfUncountedRun(c.retry(ctx, func(s *session.Session) error { return m.countRun(ctx, s) }))
 	life, stop := context.WithCancel(c.life)
 	m.stop = stop
 	c.loops.Go(func() {
@@ -229,21 +236,27 @@ func (m *Member) TrustsZooKeeper() bool { return m.rewinds.Trusted() }
 // IsController reports whether this broker is the controller, as far as it can tell.
 func (m *Member) IsController() bool { return m.office.incumbent() != nil }
 
+// FoundOlderCopy reports whether the log dirs were from before the broker's last start or stop.
+func (m *Member) FoundOlderCopy() bool { return m.olderCopy }
+
 // Leave stops the controller if it runs here, and removes the broker's znodes. It returns within about two seconds.
 func (m *Member) Leave() {
 	m.leave.Do(func() {
 		m.stop()
 		<-m.done
-		m.withdraw()
+		m.withdraw(true)
 	})
 }
 
-func (m *Member) withdraw() {
+func (m *Member) withdraw(hasRun bool) {
 	ctx, cancel := context.WithTimeout(m.client.life, leavePatience)
 	defer cancel()
 	s, err := m.client.keeper.Session(ctx)
 	if err == nil {
 		err = m.registrar.Withdraw(ctx, s)
+	}
+	if err == nil && hasRun {
+		m.warnOfUncountedRun(m.countRun(ctx, s))
 	}
 	if err != nil && m.client.life.Err() == nil {
 		m.client.logger.Warn().Err(err).Msg("cannot remove this broker's registration; it will go when its session expires")

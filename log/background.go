@@ -90,6 +90,7 @@ func (m *Manager) schedule() {
 	if o.CleanerEnabled {
 		w.every(cmp.Or(o.CleanerBackoff, 15*time.Second), newCleaner(m).run)
 	}
+	m.scheduleScrubs()
 	follow(w, m.env, &m.mover.agenda, m.move)
 	w.every(cmp.Or(o.HighWatermarkCheckpointInterval, 5*time.Second), func() {
 		m.checkpoint(highWatermarks, startOffsets)
@@ -101,7 +102,7 @@ func (m *Manager) schedule() {
 			if err := l.usable(); err != nil {
 				return err
 			}
-			return l.saveMetadata()
+			return errors.Join(l.saveMetadata(), l.claims.save(false))
 		})
 	})
 	w.every(cmp.Or(o.RecoveryCheckpointInterval, time.Minute), func() { m.checkpoint(recoveryPoints, cleanedOffsets) })

@@ -42,12 +42,13 @@ func (l *Log) checkpointed(kind checkpointKind) (offset int64, listed bool) {
 	}
 }
 
-func compareNames(a, b TopicPartition) int {
+// CompareNames orders by topic, and then by partition.
+func CompareNames(a, b TopicPartition) int {
 	return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }
 
 func compareLine(line checkpoint.Offset, tp TopicPartition) int {
-	return compareNames(TopicPartition{line.Topic, line.Partition}, tp)
+	return CompareNames(TopicPartition{line.Topic, line.Partition}, tp)
 }
 
 // savedCheckpoint mirrors one checkpoint file.

@@ -93,7 +93,7 @@ func (c *cleaner) clean(job *compaction) (unfinished bool) {
 // planCompaction returns a pass over the log, or nil if it is neither due nor dirty enough.
 func (l *Log) planCompaction(due bool) (*compaction, error) {
 	config, now := l.config.Load(), l.env.nowMs()
-	if !config.Compact || !l.mayDiscard() {
+	if !config.Compact || !l.mayDiscard() || l.claims.faulty.Load() {
 		return nil, nil
 	}
 	if err := l.rollForCompaction(config, now); err != nil {

@@ -35,16 +35,18 @@ type compaction struct {
 	pace pacer
 }
 
-// overtaken reports whether the log was closed, cut, moved or shortened since the plan.
+// overtaken reports whether the log was closed, cut, moved, shortened or found damaged since the plan.
 func (c *compaction) overtaken() bool {
 	l := c.log
 	l.shape.RLock()
 	defer l.shape.RUnlock()
-	return l.closed.Load() || l.cuts != c.cuts || l.folder != c.folder || l.firstBase.Load() != c.segments[0].Base
+	return l.closed.Load() || l.claims.faulty.Load() || l.cuts != c.cuts || l.folder != c.folder || l.firstBase.Load() != c.segments[0].Base
 }
 
 func (c *compaction) run(bufferBytes int64) error {
 	l := c.log
+	l.claims.rewriting.Lock()
+	defer l.claims.rewriting.Unlock()
 	// Recovery must never scan a compacted segment as if it were unflushed, nor
 	// lose a marker in the active segment that the pass has acted on.
 	if err := l.Flush(); err != nil {
@@ -78,6 +80,9 @@ func (c *compaction) run(bufferBytes int64) error {
 			return errOvertaken
 		}
 		l.cleanedTo.Store(c.pass.End)
+		if err := l.claims.save(false); err != nil {
+			return err
+		}
 		return l.home.Load().checkpoint(cleanedOffsets)
 	})
 }
@@ -93,6 +98,9 @@ func (c *compaction) walk(i int, from int64, visit func(*batch.Header, []byte) (
 		return err
 	}
 	return s.Walk(from, func(cursor *segment.Cursor) (bool, error) {
+		if c.log.claims.faulty.Load() { // a repair is waiting
+			return false, errOvertaken
+		}
 		b, err := cursor.Bytes()
 		if err == nil {
 			err = c.pace.spend(len(b))
@@ -150,7 +158,7 @@ func (c *compaction) rewrite(first, end int) (err error) {
 	}
 	defer func() {
 		if output.Retire(); err != nil {
-			c.abandon(output)
+			abandonRewrite(l, c.folder, output)
 		}
 	}()
 	changed, err := c.filter(first, end, output)
@@ -158,33 +166,44 @@ func (c *compaction) rewrite(first, end int) (err error) {
 		return err
 	}
 	if !changed && len(old) == 1 {
-		c.abandon(output)
+		abandonRewrite(l, c.folder, output)
 		return nil
 	}
-	output.Seal(c.segments[end].Base)
-	if err := output.WriteIndexes(); err != nil {
-		return err
-	}
-	if err := output.Sync(true); err != nil {
-		return err
-	}
-	// Retention falls back on this time for records that have none.
-	files := output.Files()
-	files.Modified = old[len(old)-1].Files().Modified
-	if err := l.env.files.SetModTime(c.folder.File(files.Base, segment.LogSuffix+segment.Cleaned), time.UnixMilli(files.Modified)); err != nil {
+	files, err := finishRewrite(l, c.folder, output, c.segments[end].Base, old[len(old)-1].Files().Modified)
+	if err != nil {
 		return err
 	}
 	return l.maintain(func() error {
 		if c.overtaken() {
 			return errOvertaken
 		}
-		return vfs.Fatal(l.swap(old, files, c.segments[end].Base))
+		if err := l.claims.beforeCompaction(files.Base, c.segments[end].Base, c.pass.Purged); err != nil {
+			return err
+		}
+		return vfs.Fatal(l.swap(old, output, files, c.segments[end].Base))
 	})
 }
 
-// abandon removes an unused result. What it cannot remove, the next start does.
-func (c *compaction) abandon(output *segment.Segment) {
-	l := c.log
+// finishRewrite makes a .cleaned segment durable. Retention falls back on the time modified for records that have none.
+func finishRewrite(l *Log, folder *segment.Folder, output *segment.Segment, limit, modified int64) (segment.Files, error) {
+	output.Seal(limit)
+	err := output.WriteIndexes()
+	if err == nil {
+		err = output.Sync(true)
+	}
+	if err == nil {
+		_, _, err = output.Claim(true)
+	}
+	if err == nil {
+		err = l.env.files.SetModTime(folder.File(output.Base, segment.LogSuffix+segment.Cleaned), time.UnixMilli(modified))
+	}
+	files := output.Files()
+	files.Modified = modified
+	return files, err
+}
+
+// abandonRewrite removes an unused result. What it cannot remove, the next start does.
+func abandonRewrite(l *Log, folder *segment.Folder, output *segment.Segment) {
 	l.upkeep.Lock()
 	defer l.upkeep.Unlock()
 	// In a failed dir the files may be half swapped, and then they mark the swap as incomplete.
@@ -192,7 +211,7 @@ func (c *compaction) abandon(output *segment.Segment) {
 		return
 	}
 	for _, suffix := range output.Files().Suffixes() {
-		_ = l.failure(l.env.files.Remove(c.folder.File(output.Base, suffix+segment.Cleaned)))
+		_ = l.failure(l.env.files.Remove(folder.File(output.Base, suffix+segment.Cleaned)))
 	}
 }
 
@@ -222,6 +241,8 @@ func (c *compaction) filter(first, end int, output *segment.Segment) (changed bo
 			}
 			if entry, isAbort := aborts[h.LastOffset]; isAbort && needed {
 				output.AddAbort(entry)
+			} else if isAbort {
+				c.pass.Purged = max(c.pass.Purged, h.LastOffset+1)
 			}
 			changed = changed || placeholder != nil
 			if placeholder = nil; kept == nil {
@@ -245,7 +266,13 @@ func (c *compaction) filter(first, end int, output *segment.Segment) (changed bo
 
 // swap puts a finished .cleaned segment in the place of old ones, by the steps
 // that Kafka's recovery expects. The caller holds upkeep.
-func (l *Log) swap(old []*segment.Segment, files segment.Files, limit int64) error {
+func (l *Log) swap(old []*segment.Segment, output *segment.Segment, files segment.Files, limit int64) error {
+	claim, _, err := output.Claim(true)
+	if err != nil {
+		return err
+	}
+	fresh := l.folder.Open(files, limit)
+	fresh.Adopt(claim, false)
 	rename := func(from, to string) error {
 		for _, suffix := range files.Suffixes() {
 			if err := l.env.files.Rename(l.folder.File(files.Base, suffix+from), l.folder.File(files.Base, suffix+to)); err != nil {
@@ -262,7 +289,7 @@ func (l *Log) swap(old []*segment.Segment, files segment.Files, limit int64) err
 		return err
 	}
 	delayMs := max(l.config.Load().FileDeleteDelayMs, 1) // Unlinking is slow, and appends are waiting.
-	err := l.exclusively(func() error {
+	err = l.exclusively(func() error {
 		for _, s := range old {
 			if err := l.discard(s, delayMs); err != nil {
 				return vfs.Fatal(err)
@@ -273,12 +300,15 @@ func (l *Log) swap(old []*segment.Segment, files segment.Files, limit int64) err
 		}
 		first := segmentFor(l.segments, files.Base)
 		l.view.Lock()
-		l.setSegments(slices.Concat(l.segments[:first], []*segment.Segment{l.folder.Open(files, limit)}, l.segments[first+len(old):]))
+		l.setSegments(slices.Concat(l.segments[:first], []*segment.Segment{fresh}, l.segments[first+len(old):]))
 		l.view.Unlock()
 		return vfs.Fatal(l.dropSnapshots(func(at int64) bool { return at > files.Base && at < limit }))
 	})
+	if err == nil {
+		err = l.syncNames()
+	}
 	if err != nil {
 		return err
 	}
-	return l.syncNames()
+	return l.claims.save(false)
 }

@@ -63,6 +63,10 @@ type Options struct {
 	ProducerIDExpiration            time.Duration
 	CleanerBackoff                  time.Duration
 
+	// ScrubInterval is how often each segment is read back; zero is never. ScrubBytesPerSecond bounds that; zero is no bound.
+	ScrubInterval       time.Duration
+	ScrubBytesPerSecond float64
+
 	CleanerEnabled bool
 	// CleanerBufferBytes bounds the key map of one compaction pass.
 	CleanerBufferBytes int64
@@ -75,6 +79,8 @@ type Options struct {
 	// retention nor compaction touches a log. It is asked after ConfigFor's answer is read.
 	MayDiscard func(TopicPartition) bool
 
+	// OnDamage, if set, says that Manager.Damaged has more. It must neither block nor call back.
+	OnDamage func()
 	// OnDirFailure is called once for each dir that goes offline after Open,
 	// from a goroutine that holds no lock of this package.
 	OnDirFailure func(dir string, offline []TopicPartition, cause error)

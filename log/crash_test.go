@@ -85,6 +85,7 @@ var operations = []struct {
 			w.fill()
 			w.commit(w.end)
 			w.reconfigure(func(c *Config) { c.RetentionBytes, c.RetentionMs = 500, 60_000 })
+			w.start = w.end // a deletion counts once the manifest has it, which a failed call may not show
 		},
 		func(w *world) error {
 			return steps(w.tick, func() error { w.advance(time.Hour); return nil }, w.tick)

@@ -208,10 +208,6 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 	for _, clean := range []bool{true, false} {
 		for _, suffix := range []string{".index", ".timeindex", ".txnindex", ".snapshot", "-checkpoint", topicIDFile} {
 			for harm, apply := range harms {
-				// Nothing distinguishes these from a segment without aborts.
-				if suffix == ".txnindex" && (harm == "removed" || harm == "emptied") {
-					continue
-				}
 				t.Run(fmt.Sprint(clean, " ", suffix, " ", harm), func(t *testing.T) {
 					w := stopped(t, clean)
 					names := slices.Concat(w.names(testFolder, suffix), w.names("/a/", suffix))
@@ -226,6 +222,7 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 						}
 					}
 					w.must(w.open())
+					w.repair()
 					w.commit(w.end)
 					w.check()
 					w.must(w.produce(3))
@@ -238,15 +235,6 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestRemovingAnIndexRebuildsTheTransactionIndexToo(t *testing.T) {
-	w := stopped(t, true)
-	name := w.names(testFolder, ".txnindex")[0]
-	want := w.file(name)
-	w.must(errors.Join(w.disk.Mount().Remove(name), w.disk.Mount().Remove(strings.TrimSuffix(name, "txnindex")+"index")))
-	w.must(w.open())
-	w.wantEqual("the transaction index", w.file(name), want)
 }
 
 func TestAFlippedBitInAnIndexChangesNoAnswer(t *testing.T) {

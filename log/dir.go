@@ -26,6 +26,8 @@ type environment struct {
 	configFor func(topic string) Config
 	// mayDiscard may be nil.
 	mayDiscard func(TopicPartition) bool
+	// onDamage may be nil.
+	onDamage func()
 
 	flushes  agenda[flushTask]
 	trash    agenda[trashTask]
@@ -99,7 +101,7 @@ func (d *dir) remove(l *Log) {
 	}
 }
 
-func compareLogs(a, b *Log) int { return compareNames(a.tp, b.tp) }
+func compareLogs(a, b *Log) int { return CompareNames(a.tp, b.tp) }
 
 // failed returns why the dir is offline, or nil.
 func (d *dir) failed() error {

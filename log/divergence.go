@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"path/filepath"
@@ -57,24 +58,20 @@ func (l *Log) holds(offset int64) bool {
 	return err == nil && f.Span.Len() > 0 && f.Span.run.Next == offset+1
 }
 
-// SetTailAside truncates a log that nobody appends to, after copying what that
-// drops to a -stray folder, where it stays until an operator removes it.
-func (m *Manager) SetTailAside(tp TopicPartition, offset int64) error {
+// CopyTail copies a log's records from an offset on to a -stray folder, where they stay until an operator removes it.
+func (m *Manager) CopyTail(tp TopicPartition, offset int64) (folder string, err error) {
 	l, err := m.find(tp)
-	if l == nil || err != nil || offset >= l.EndOffset() {
-		return err
+	if l == nil || err != nil {
+		return "", cmp.Or(err, ErrClosed)
 	}
-	d := l.home.Load()
 	m.changing.Lock()
 	m.serial++
-	stray := d.folder(stagedName(tp, strayStage, m.env.now(), m.serial))
+	stray := l.home.Load().folder(stagedName(tp, strayStage, m.env.now(), m.serial))
 	m.changing.Unlock()
 	if err := l.copyTail(max(offset, l.StartOffset()), stray); err != nil {
-		return errors.Join(l.failure(err), m.env.files.Remove(stray.Path))
+		return "", errors.Join(l.failure(err), m.env.files.Remove(stray.Path))
 	}
-	m.env.logger.Warn().Stringer("partition", tp).Int64("from", offset).Int64("end", l.EndOffset()).Str("folder", stray.Path).
-		Msg("set the end of a replica aside; 'klamm dump' shows its records, and the folder can be removed once they are not needed")
-	return l.TruncateTo(offset)
+	return stray.Path, nil
 }
 
 // copyTail durably writes the batches from an offset on into a new folder, as segments of 1 GiB at most.
@@ -99,6 +96,10 @@ func (l *Log) copyBatches(from int64, to vfs.File) (next int64, err error) {
 	var buf []byte
 	for position := int64(0); position < 1<<30; {
 		f, err := l.Read(from, scanBytes, ToLogEnd, true)
+		if errors.Is(err, ErrCorruptBatch) {
+			from++ // what is damaged cannot be kept
+			continue
+		}
 		if err != nil || f.Span.Len() == 0 {
 			return math.MaxInt64, err
 		}

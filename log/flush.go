@@ -47,7 +47,8 @@ func (l *Log) flush(all bool) error {
 		point, l.flushDue = l.end.Load(), false
 	}
 	l.writer.Unlock()
-	for _, s := range segments[segmentFor(segments, l.unsyncedFrom) : len(segments)-1] {
+	sealed := segments[segmentFor(segments, l.unsyncedFrom) : len(segments)-1]
+	for _, s := range sealed {
 		if err := s.WriteIndexes(); err != nil {
 			return err
 		}
@@ -69,7 +70,10 @@ func (l *Log) flush(all bool) error {
 		return err
 	}
 	l.recoveryPoint.Store(max(l.recoveryPoint.Load(), point))
-	return nil
+	if !l.claims.unsaved.Load() && len(sealed) == 0 {
+		return nil
+	}
+	return l.claims.save(false)
 }
 
 // saveMetadata makes the epochs, the topic id and the files' names durable. The caller holds upkeep.
@@ -130,7 +134,7 @@ func (l *Log) saveEpochs() error {
 func (l *Log) metadataUnsaved() bool {
 	l.view.Lock()
 	defer l.view.Unlock()
-	return l.end.Load() > 0 && (l.epochs.Changed || l.idUnsynced.Load())
+	return l.end.Load() > 0 && (l.epochs.Changed || l.idUnsynced.Load() || l.claims.unsaved.Load())
 }
 
 // claim checks the log against a topic id, which it takes if it has none.
@@ -191,7 +195,11 @@ func (l *Log) flushCompletely() error {
 	l.writer.Lock()
 	l.takeSnapshot(end)
 	l.writer.Unlock()
+	l.claims.unsaved.Store(false) // one save will do
 	if err := l.flush(true); err != nil {
+		return err
+	}
+	if err := l.claims.save(true); err != nil {
 		return err
 	}
 	l.writer.Lock()

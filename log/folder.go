@@ -79,7 +79,7 @@ func takeInventory(folder *segment.Folder, compacted bool) (inventory, error) {
 func inTransit(e vfs.Entry) bool {
 	_, suffix, ok := segment.SplitName(e.Name)
 	stage := filepath.Ext(suffix)
-	return ok && (stage == segment.Cleaned || stage == segment.Swap || stage == segment.Deleted)
+	return ok && e.Name != segment.ManifestName && (stage == segment.Cleaned || stage == segment.Swap || stage == segment.Deleted)
 }
 
 // finishTransit follows Kafka's rule, since either broker may have left the

@@ -68,6 +68,9 @@ type Log struct {
 
 	// recoveryPoint is the first offset not known to be durable, and cleanedTo the first not compacted.
 	recoveryPoint, cleanedTo atomic.Int64
+	claims                   claims
+	// lostTail is set while the log is opened.
+	lostTail Extent
 }
 
 // TopicPartition returns the log's name.

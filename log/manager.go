@@ -7,18 +7,22 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
 // Manager holds a broker's log dirs and the logs in them.
 type Manager struct {
-	options Options
-	env     *environment
-	dirs    []*dir
-	manual  bool
-	worker  worker
-	mover   mover
+	options  Options
+	env      *environment
+	dirs     []*dir
+	manual   bool
+	worker   worker
+	mover    mover
+	scrubbed atomic.Int64
+	// shortfalls is filled by Open.
+	shortfalls map[TopicPartition]Extent
 
 	// changing admits one creation, deletion or change of dir at a time. It is taken before any lock of a log.
 	changing sync.Mutex
@@ -133,16 +137,17 @@ func (m *Manager) Delete(tp TopicPartition) error { return m.forget(tp, m.discar
 
 // SetAside closes a log and renames its folder to -stray, where it stays until
 // an operator removes it. An absent log is no error.
-func (m *Manager) SetAside(tp TopicPartition) error {
-	return m.forget(tp, func(d *dir, _ *Log, path string) error {
+func (m *Manager) SetAside(tp TopicPartition) (stray string, err error) {
+	err = m.forget(tp, func(d *dir, _ *Log, path string) error {
 		m.serial++
-		stray := filepath.Join(d.path, stagedName(tp, strayStage, m.env.now(), m.serial))
+		stray = filepath.Join(d.path, stagedName(tp, strayStage, m.env.now(), m.serial))
 		if err := m.env.files.Rename(path, stray); err != nil {
 			return err
 		}
 		m.env.logger.Warn().Stringer("partition", tp).Str("folder", stray).Msg("set a replica aside; remove the folder once it is not needed")
 		return nil
 	})
+	return stray, err
 }
 
 func (m *Manager) forget(tp TopicPartition, dispose func(d *dir, l *Log, path string) error) error {

@@ -196,7 +196,8 @@ func TestASpanFailsOnceItsBytesAreOverwritten(t *testing.T) {
 func TestAStrayReplicaIsKept(t *testing.T) {
 	w := newWorld(t, 1, nil)
 	w.fill()
-	w.must(w.m.SetAside(testPartition))
+	_, asideErr := w.m.SetAside(testPartition)
+	w.must(asideErr)
 	w.advance(time.Hour)
 	w.must(steps(w.reopen, w.tick))
 	w.wantEqual("stray folders", len(w.names("/a/", "-stray")), 1)

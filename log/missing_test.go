@@ -15,7 +15,7 @@ func TestAFolderRemovedAfterAKillCountsAsLostUnlessTheBrokerDroppedIt(t *testing
 	}{
 		"by hand":   {func(w *world) error { return w.disk.Mount().Remove("/a/orders-0") }, true},
 		"deleted":   {func(w *world) error { return w.m.Delete(testPartition) }, false},
-		"set aside": {func(w *world) error { return w.m.SetAside(testPartition) }, false},
+		"set aside": {func(w *world) error { _, err := w.m.SetAside(testPartition); return err }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, 1, nil)
@@ -63,6 +63,10 @@ func TestAnUnflushedSegmentThatLostItsEndLeavesNoHoleAfterAKill(t *testing.T) {
 		}
 		w.setFile(name, content)
 		w.must(w.open())
+		if zeroed {
+			w.wantEqual("the first offset that is refused", w.served(true)[0], h.LastOffset+1)
+			continue
+		}
 		w.wantEqual("end", w.l.EndOffset(), h.LastOffset+1)
 		if len(w.names(testFolder, ".damaged")) == 0 || !w.m.MayHaveLostWrites() {
 			w.fatalf("the later segments were not set aside, or the loss is not reported")

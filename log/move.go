@@ -87,7 +87,7 @@ func (v *mover) describe(d *dir) (futures []ReplicaInfo) {
 			futures = append(futures, ReplicaInfo{tp, mv.bytes.Load(), true, max(mv.log.EndOffset()-mv.reached.Load(), 0)})
 		}
 	}
-	slices.SortFunc(futures, func(a, b ReplicaInfo) int { return compareNames(a.TopicPartition, b.TopicPartition) })
+	slices.SortFunc(futures, func(a, b ReplicaInfo) int { return CompareNames(a.TopicPartition, b.TopicPartition) })
 	return futures
 }
 
@@ -249,6 +249,7 @@ func (mv *move) adopt() error {
 		return err
 	}
 	folder.IndexInterval.Store(l.folder.IndexInterval.Load())
+	folder.OnFault = l.folder.OnFault
 	segments, end := make([]*segment.Segment, len(l.segments)), l.end.Load()
 	for i := range segments {
 		limit := int64(segment.Unsealed)
@@ -256,6 +257,10 @@ func (mv *move) adopt() error {
 			limit = l.segments[i+1].Base
 		}
 		segments[i] = folder.Open(mv.copies[l.segments[i].Base].files, limit)
+		if claim, known, _ := l.segments[i].Claim(false); known {
+			segments[i].Adopt(claim, l.claims.compacted())
+		}
+		segments[i].AddFaults(l.segments[i].Faults())
 	}
 	l.folder = folder
 	l.view.Lock()

@@ -59,7 +59,7 @@ func newManager(options Options, on machine) (*Manager, error) {
 	}
 	m := &Manager{
 		options: options, manual: on.manual, logs: map[TopicPartition]*Log{}, offline: map[TopicPartition]*dir{},
-		env: &environment{files: vfs.NewPool(on.fs, on.maxFiles), now: on.now, logger: options.Logger, configFor: options.ConfigFor, mayDiscard: options.MayDiscard},
+		env: &environment{files: vfs.NewPool(on.fs, on.maxFiles), now: on.now, logger: options.Logger, configFor: options.ConfigFor, mayDiscard: options.MayDiscard, onDamage: options.OnDamage},
 	}
 	m.worker.manual = on.manual
 	m.worker.ctx, m.worker.cancel = context.WithCancel(context.Background())
@@ -118,7 +118,8 @@ func (m *Manager) load() error {
 	if err := m.eachDir((*dir).acquire); err != nil {
 		return err
 	}
-	found := survey{homes: map[TopicPartition]*dir{}, dropped: map[TopicPartition]bool{}}
+	m.shortfalls = map[TopicPartition]Extent{}
+	found := survey{homes: map[TopicPartition]*dir{}, dropped: map[TopicPartition]bool{}, vanished: m.shortfalls}
 	if err := m.eachDir(found.add); err != nil {
 		return err
 	}
@@ -140,7 +141,7 @@ func (m *Manager) load() error {
 		}
 		tasks = append(tasks, loadTask{d, tp, run})
 	}
-	slices.SortFunc(tasks, func(a, b loadTask) int { return compareNames(a.tp, b.tp) })
+	slices.SortFunc(tasks, func(a, b loadTask) int { return CompareNames(a.tp, b.tp) })
 	m.loadLogs(tasks)
 
 	err = m.eachDir(func(d *dir) error {
@@ -175,6 +176,8 @@ type survey struct {
 	futures []future
 	// dropped holds the replicas that were deleted or set aside, and whose folders remain.
 	dropped map[TopicPartition]bool
+	// vanished holds what the checkpoints say of replicas that have no folder.
+	vanished map[TopicPartition]Extent
 }
 
 // future is the copy that a move between dirs left behind.
@@ -244,6 +247,7 @@ func (d *dir) begin(identity checkpoint.Meta, found *survey) (run lastRun, err e
 		if tp := (TopicPartition{line.Topic, line.Partition}); line.Offset > 0 && found.homes[tp] == nil && (run.clean || !found.dropped[tp]) {
 			d.env.logger.Warn().Stringer("partition", tp).Str("dir", d.path).Msg("a replica's folder has disappeared")
 			d.lost = true
+			found.vanished[tp] = Extent{From: d.saved[startOffsets].offset(tp), To: d.saved[highWatermarks].offset(tp)}
 		}
 	}
 
@@ -299,6 +303,9 @@ func (m *Manager) loadLogs(tasks []loadTask) {
 	})
 	for i, l := range loaded {
 		if l != nil {
+			if l.lostTail != (Extent{}) {
+				m.shortfalls[l.tp] = l.lostTail
+			}
 			m.logs[l.tp] = l
 			tasks[i].dir.logs = append(tasks[i].dir.logs, l)
 		}

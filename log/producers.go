@@ -3,6 +3,7 @@ package log
 import (
 	"errors"
 	"math"
+	"path/filepath"
 	"slices"
 
 	"github.com/klamm/klamm/log/internal/index"
@@ -37,6 +38,11 @@ func (l *Log) InTransaction(producerID int64, epoch int16) bool {
 	l.writer.Lock()
 	defer l.writer.Unlock()
 	return l.producers.InTransaction(producerID, epoch)
+}
+
+// ProducersIncomplete reports whether the producer state was derived past damage that is yet to be repaired.
+func (l *Log) ProducersIncomplete() bool {
+	return l.claims.faulty.Load() && slices.ContainsFunc(l.currentSegments(), func(s *segment.Segment) bool { return s.Faults()&segment.Unreplayed != 0 })
 }
 
 // unstable holds the transactions that keep the last stable offset back.
@@ -84,7 +90,12 @@ type snapshot struct {
 	offset int64
 	// unsaved is its content until the next flush writes it.
 	unsaved []byte
+	// recent goes into recentFile at the same time.
+	recent []byte
 }
+
+// recentFile holds producer.State.Recent as of the newest snapshot. Kafka ignores it.
+const recentFile = "klamm.producers"
 
 // maxUnsaved bounds the snapshots in memory when rolls outpace flushes. Only the newest is essential.
 const maxUnsaved = 8
@@ -98,7 +109,7 @@ func (l *Log) takeSnapshot(offset int64) {
 	if n >= maxUnsaved && l.snapshots[n-maxUnsaved].unsaved != nil {
 		l.snapshots = slices.Delete(l.snapshots, n-maxUnsaved, n-maxUnsaved+1)
 	}
-	l.snapshots = append(l.snapshots, snapshot{offset, l.producers.Snapshot()})
+	l.snapshots = append(l.snapshots, snapshot{offset, l.producers.Snapshot(), l.producers.Recent()})
 }
 
 func (l *Log) hasSnapshotAt(offset int64) bool {
@@ -125,10 +136,15 @@ func (l *Log) saveSnapshots(offset int64) error {
 		if err := vfs.WriteFile(l.env.files, path, s.unsaved, true); err != nil {
 			return errors.Join(err, l.env.files.Remove(path))
 		}
+		if s.recent != nil {
+			if err := vfs.ReplaceFile(l.env.files, filepath.Join(l.folder.Path, recentFile), s.recent); err != nil && !vfs.IsFull(err) {
+				return err
+			}
+		}
 		l.writer.Lock()
 		i, found := slices.BinarySearchFunc(l.snapshots, s.offset, func(s snapshot, offset int64) int { return int(s.offset - offset) })
 		if found {
-			l.snapshots[i].unsaved = nil
+			l.snapshots[i] = snapshot{offset: s.offset}
 		} else {
 			l.snapshots = slices.Insert(l.snapshots, i, snapshot{offset: s.offset})
 		}
@@ -172,6 +188,11 @@ func (l *Log) restoreProducers(offset int64) (from int64, err error) {
 			}
 		}
 		if l.producers, err = producer.Restore(content, newest.offset); err == nil {
+			recent := newest.recent
+			if recent == nil {
+				recent, _ = vfs.ReadFile(l.env.files, filepath.Join(l.folder.Path, recentFile)) // often there is none
+			}
+			l.producers.RestoreRecent(recent)
 			return newest.offset, nil
 		}
 		l.env.logger.Warn().Str("file", path).Msg("a producer snapshot is damaged; rebuilding it from the log")
@@ -191,30 +212,44 @@ func (l *Log) replay(c *segment.Cursor, into *unstable) (ended producer.Ended, i
 	return ended, isEnd, nil
 }
 
-// rewindProducers returns the producer state to what it was at the log's new
-// end, after a truncation. The caller holds all locks but view.
-func (l *Log) rewindProducers(end int64) (unstable, error) {
+// replayProducers derives the producer state anew, from the last snapshot at or below an offset. The segments
+// that begin above that offset get new transaction indexes. The caller holds all locks but view.
+func (l *Log) replayProducers(trusted int64) error {
 	rewound := unstable{open: math.MaxInt64}
-	from, err := l.restoreProducers(end)
+	from, err := l.restoreProducers(trusted)
 	if err != nil {
-		return rewound, err
+		return err
 	}
 	for _, s := range l.segments[segmentFor(l.segments, from):] {
 		if s.Base > from {
 			l.takeSnapshot(s.Base)
 		}
-		err := s.Survey(func(c *segment.Cursor) (err error) {
-			if c.LastOffset >= from {
-				_, _, err = l.replay(c, &rewound)
+		if s.Base > trusted {
+			if err := s.DropAborts(); err != nil {
+				return err
+			}
+		}
+		err := s.Survey(func(c *segment.Cursor) error {
+			if c.LastOffset < from {
+				return nil
+			}
+			ended, isEnd, err := l.replay(c, &rewound)
+			if isEnd && ended.Aborted && s.Base > trusted {
+				s.AddAbort(abortEntry(ended))
 			}
 			return err
 		})
 		if err != nil {
-			return rewound, err
+			return err
 		}
+		s.NoteReplay()
 	}
 	rewound.open = l.producers.FirstOpen()
-	return rewound, nil
+	l.view.Lock()
+	defer l.view.Unlock()
+	l.unstable = rewound
+	l.settle(l.highWatermark.Load())
+	return nil
 }
 
 func (l *Log) expireProducers(timestamp int64) {

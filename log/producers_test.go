@@ -43,6 +43,19 @@ func TestSequenceRules(t *testing.T) {
 	}
 }
 
+func TestARestartRemembersAProducersLastFiveBatches(t *testing.T) {
+	w := newWorld(t, 1, roomy)
+	for _, again := range []bool{false, true} {
+		for sequence := range int32(5) {
+			info, err := appendTo(w.l, sequenced(7, 0, sequence, 1, false), FromClient)
+			w.must(err)
+			w.wantEqual("the append", info, AppendInfo{int64(sequence), int64(sequence), -1, again})
+		}
+		w.must(w.m.Close())
+		w.must(w.open())
+	}
+}
+
 func TestTransactionRules(t *testing.T) {
 	w := newWorld(t, 1, roomy)
 	send := func(b []byte, origin Origin, want error) {

@@ -89,6 +89,9 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 	if offset >= q.Limit {
 		return f, nil
 	}
+	if upTo == ToLastStable && l.ProducersIncomplete() {
+		return f, fmt.Errorf("%w: which transactions of %s were aborted is not known until it is repaired", ErrCorruptBatch, l.tp)
+	}
 	segments = segments[segmentFor(segments, offset):]
 	// Some clients, kafka-go among them, never get past an answer that begins with an empty batch.
 	// Others need one at the very end, to learn that nothing is left before it.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/checkpoint"
 	"github.com/klamm/klamm/log/internal/epoch"
 	"github.com/klamm/klamm/log/internal/segment"
@@ -26,6 +27,7 @@ type lastRun struct {
 
 func newLog(d *dir, tp TopicPartition) *Log {
 	l := &Log{tp: tp, env: d.env, folder: d.folder(tp.String()), unstable: unstable{open: math.MaxInt64}}
+	l.claims.log, l.folder.OnFault = l, l.claims.noteFault
 	l.home.Store(d)
 	l.reconfigure()
 	return l
@@ -60,10 +62,28 @@ type recovery struct {
 	*Log
 	lastRun
 	flushed int64
+	// claimed says that the log has a manifest.
+	claimed bool
+	// leaveDamage says that damage above the recovery point is no work of the crash, and stays in place for a repair.
+	leaveDamage bool
+	// savedEpochs is the whole epoch checkpoint, and scanned the offset after the last batch that the scan has seen.
+	savedEpochs []checkpoint.Epoch
+	scanned     int64
 }
 
+// errEpochUnknown means that damage hides where a leader epoch begins. Followers could not be told where they diverge.
+var errEpochUnknown = errors.New("damage hides the start of a leader epoch")
+
 func loadLog(d *dir, tp TopicPartition, run lastRun) (*Log, error) {
-	r := recovery{Log: newLog(d, tp), lastRun: run, flushed: run.checkpoints[recoveryPoints]}
+	l, err := recoverLog(d, tp, run, run.crashed && !run.powerLost)
+	if errors.Is(err, errEpochUnknown) {
+		return recoverLog(d, tp, run, false)
+	}
+	return l, err
+}
+
+func recoverLog(d *dir, tp TopicPartition, run lastRun, leaveDamage bool) (*Log, error) {
+	r := recovery{Log: newLog(d, tp), lastRun: run, flushed: run.checkpoints[recoveryPoints], leaveDamage: leaveDamage}
 	if run.clean {
 		r.flushed = math.MaxInt64
 	}
@@ -76,6 +96,9 @@ func loadLog(d *dir, tp TopicPartition, run lastRun) (*Log, error) {
 
 func (r *recovery) run() error {
 	if err := r.loadTopicID(); err != nil {
+		return err
+	}
+	if err := r.loadManifest(); err != nil {
 		return err
 	}
 	epochsIntact, err := r.loadEpochs()
@@ -104,7 +127,7 @@ func (r *recovery) run() error {
 			break
 		}
 	}
-	if err := r.adoptCheckpoints(); err != nil {
+	if err := errors.Join(r.checkClaims(), r.adoptCheckpoints()); err != nil {
 		return err
 	}
 	return r.checkEpochs(epochsIntact)
@@ -134,7 +157,7 @@ func (r *recovery) loadEpochs() (intact bool, err error) {
 		return false, err
 	}
 	entries, malformed := checkpoint.ParseEpochs(content)
-	r.epochs = epoch.From(entries)
+	r.epochs, r.savedEpochs = epoch.From(entries), slices.Clone(entries)
 	r.epochs.DropFrom(r.flushed)
 	return malformed == nil, nil
 }
@@ -144,6 +167,9 @@ func (r *recovery) openSegments() (limit int64, err error) {
 	found, err := takeInventory(r.folder, r.config.Load().Compact)
 	if err == nil {
 		err = r.markVanished(found.vanished)
+	}
+	if err == nil {
+		found.segments, err = r.replaceVanished(found.segments)
 	}
 	if err != nil {
 		return 0, err
@@ -165,12 +191,22 @@ func (r *recovery) openSegments() (limit int64, err error) {
 		}
 		s := r.folder.Open(files, next)
 		r.segments = append(r.segments, s)
-		if files.Base >= limit {
+		whole, err := r.adoptClaim(s, next == segment.Unsealed)
+		if err != nil {
+			return 0, err
+		}
+		if slices.Contains(found.vanished, s.Base) {
+			s.AddFaults(segment.Shortened)
+		}
+		if whole || files.Base >= limit {
 			continue
 		}
 		// A transaction index can only be rebuilt by replaying the producers. As in
 		// Kafka, a missing offset index casts doubt on it too.
 		plausible, err := s.AbortsPlausible(next)
+		if err == nil && plausible {
+			plausible, err = s.AbortsAsClaimed()
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -199,7 +235,7 @@ func (r *recovery) markVanished(bases []int64) error {
 
 // scan checks and indexes the log from an offset on, and ends it at the first break.
 func (r *recovery) scan(from int64) error {
-	r.unstable = unstable{}
+	r.unstable, r.scanned = unstable{}, from
 	for i := segmentFor(r.segments, from); i < len(r.segments); i++ {
 		s, limit, last := r.segments[i], int64(segment.Unsealed), i == len(r.segments)-1
 		if !last {
@@ -209,6 +245,7 @@ func (r *recovery) scan(from int64) error {
 			r.takeSnapshot(s.Base)
 		}
 		scan := segment.Recovery{From: from, Flushed: r.flushed, Limit: limit, Killed: !r.clean}
+		scan.NoHoles, scan.Committed = r.leaveDamage, r.checkpoints[highWatermarks]
 		scan.Visit = func(c *segment.Cursor) error { return r.visit(s, c) }
 		if last {
 			scan.MayLeap = r.mayLeap
@@ -217,8 +254,11 @@ func (r *recovery) scan(from int64) error {
 		if err != nil {
 			return err
 		}
+		if !last || s.Next() > from {
+			s.NoteReplay()
+		}
 		// A segment that klamm rolled begins where the last ended, unless an offset leapt by billions.
-		suspect := r.powerLost || r.crashed && !r.config.Load().Compact
+		suspect := r.powerLost || r.crashed && !r.config.Load().Compact && s.Faults() == 0
 		gap := !last && suspect && limit > r.flushed && s.Next() < limit && limit-s.Next() < 1<<30
 		if gap || broken != nil && !broken.Blank {
 			return r.endAt(i, broken)
@@ -241,13 +281,33 @@ func (r *recovery) scan(from int64) error {
 // visit derives from one batch what its append would have.
 func (r *recovery) visit(s *segment.Segment, c *segment.Cursor) error {
 	if c.BaseOffset >= r.flushed && c.LeaderEpoch != r.epochs.Latest() {
-		r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
+		if err := r.beginEpoch(&c.Header); err != nil {
+			return err
+		}
 	}
+	r.scanned = c.LastOffset + 1
 	ended, isEnd, err := r.replay(c, &r.unstable)
 	if isEnd && ended.Aborted {
 		s.AddAbort(abortEntry(ended))
 	}
 	return err
+}
+
+// beginEpoch takes the epochs of batches that the scan has had to step over from the checkpoint.
+func (r *recovery) beginEpoch(h *batch.Header) error {
+	if from := max(r.scanned, r.flushed); r.leaveDamage && h.BaseOffset > from && r.claims.faulty.Load() {
+		for _, e := range r.savedEpochs {
+			if e.StartOffset >= from && e.StartOffset <= h.BaseOffset {
+				r.epochs.Assign(e.Epoch, e.StartOffset)
+			}
+		}
+		if r.epochs.Latest() != h.LeaderEpoch {
+			return errEpochUnknown
+		}
+		return nil
+	}
+	r.epochs.Assign(h.LeaderEpoch, h.BaseOffset)
+	return nil
 }
 
 // mayLeap allows a gap before the last batch where a checkpoint confirms it, or a leader's compaction explains it.
@@ -263,6 +323,9 @@ func (r *recovery) endAt(i int, broken *segment.Break) error {
 		return err
 	}
 	s, later := r.segments[i], r.segments[i+1:]
+	if err := r.claims.beforeCut(s.Base, r.checkpoints[startOffsets]); err != nil {
+		return err
+	}
 	position, end := s.Size(), s.Next()
 	cause := errors.New("the next segment does not follow on")
 	var kept []string
@@ -307,6 +370,10 @@ func (r *recovery) adoptCheckpoints() error {
 	}
 	if end < promised {
 		r.env.logger.Warn().Stringer("partition", r.tp).Int64("end", end).Int64("checkpoint", promised).Msg("the log ends below its checkpoints, so records were lost")
+		// After a clean stop the two agree. If they do not, it is one of them that is damaged.
+		if committed := r.checkpoints[highWatermarks]; end < committed && (!r.clean || end < r.checkpoints[recoveryPoints]) {
+			r.lostTail = Extent{From: end, To: committed}
+		}
 		if err := r.lost(); err != nil {
 			return err
 		}
@@ -352,17 +419,9 @@ func (r *recovery) checkEpochs(intact bool) error {
 	if intact {
 		return nil
 	}
-	r.epochs = epoch.History{Changed: true}
-	for _, s := range r.segments {
-		err := s.Survey(func(c *segment.Cursor) error {
-			if c.LeaderEpoch != r.epochs.Latest() {
-				r.epochs.Assign(c.LeaderEpoch, c.BaseOffset)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	var err error
+	if r.epochs, err = epochsOf(r.segments, math.MaxInt64); err != nil {
+		return err
 	}
 	// A log in the old message formats has no epochs, and Java writes no file for it.
 	if r.epochs.DropBefore(r.start.Load()); r.epochs.Latest() >= 0 {

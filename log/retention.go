@@ -76,6 +76,9 @@ func (l *Log) applyRetention() error {
 		_ = l.home.Load().failure(err) // Notes that the disk is full, so that files go without delay.
 		err = l.syncNames()
 	}
+	if err == nil {
+		err = l.claims.beforeRetention(l.currentSegments()[n].Base)
+	}
 	if err != nil {
 		return err
 	}

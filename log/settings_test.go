@@ -96,7 +96,7 @@ func TestRetention(t *testing.T) {
 	w.advance(time.Hour)
 	w.reconfigure(func(c *Config) { c.Delete = false })
 	expect("without cleanup.policy=delete", 20)
-	w.wantEqual("files awaiting removal", len(w.names(testFolder, ".deleted")), 0)
+	w.wantEqual("files awaiting removal", len(w.names(testFolder, ".log.deleted")), 0)
 	w.reconfigure(func(c *Config) { c.Delete = true })
 	w.l.SetHighWatermark(39)
 	expect("never past the high watermark", 30)
@@ -319,7 +319,7 @@ func TestOneBadLogDoesNotStopTheCleaner(t *testing.T) {
 	w.addAll("a=1 a=2 a=3 a=4 a=5")
 	w.wantAfterCleaning("a=4 a=5")
 	w.m.tick()
-	w.wantEqual("complaints", strings.Count(w.logged.String(), "cannot compact"), 1)
+	w.wantEqual("segments that await repair", len(w.m.Damaged()), 1)
 	w.wantEqual("the damaged segment", w.file(name), damaged)
 	w.wantEqual("leftovers", w.names(testFolder, ".cleaned"), []string(nil))
 }

@@ -3,8 +3,11 @@
 package log
 
 import (
+	"errors"
+	"path/filepath"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/vfs"
 	"github.com/klamm/klamm/log/internal/vfs/memfs"
 )
 
@@ -29,6 +32,30 @@ func (d *SimDisk) Open(options Options) (*Manager, error) {
 // that is a SIGKILL and loses nothing. With it the boot id changes, and any
 // unsynced write may vanish or be torn.
 func (d *SimDisk) Crash(powerLoss bool) { d.disk.Crash(powerLoss) }
+
+// Copy returns the disk as a snapshot of it now would bring it back.
+func (d *SimDisk) Copy() *SimDisk { return &SimDisk{d.disk.Copy(), d.now} }
+
+// Edit durably replaces a file's content with what change returns, or removes the file if that is nil.
+func (d *SimDisk) Edit(path string, change func([]byte) []byte) error {
+	files := d.disk.Mount()
+	content, err := vfs.ReadFile(files, path)
+	if err != nil {
+		return err
+	}
+	if content = change(content); content != nil {
+		return vfs.ReplaceFile(files, path, content)
+	}
+	return errors.Join(files.Remove(path), files.SyncDir(filepath.Dir(path)))
+}
+
+// SegmentBases returns the first offset of each of a log's segments.
+func (l *Log) SegmentBases() (bases []int64) {
+	for _, s := range l.currentSegments() {
+		bases = append(bases, s.Base)
+	}
+	return bases
+}
 
 // SetCapacity makes writes fail as on a full disk beyond that many bytes. Zero is no limit.
 func (d *SimDisk) SetCapacity(bytes int64) { d.disk.SetCapacity(bytes) }

@@ -75,14 +75,9 @@ func (l *Log) truncate(offset int64) error {
 		return vfs.Fatal(err)
 	}
 	if l.producers.DependsOn(end) {
-		rewound, err := l.rewindProducers(end)
-		if err != nil {
+		if err := l.replayProducers(end); err != nil {
 			return vfs.Fatal(err)
 		}
-		l.view.Lock()
-		l.unstable = rewound
-		l.settle(l.highWatermark.Load())
-		l.view.Unlock()
 	}
 	l.env.logger.Info().Stringer("partition", l.tp).Int64("from", oldEnd).Int64("to", end).Msg("log truncated")
 	return l.saveTruncation()
@@ -100,6 +95,9 @@ func (l *Log) retreat(base, highWatermark int64) error {
 	l.view.Lock()
 	l.settle(min(l.highWatermark.Load(), highWatermark))
 	l.view.Unlock()
+	if err := l.claims.beforeCut(base, highWatermark); err != nil {
+		return err
+	}
 	return l.home.Load().retract(l)
 }
 
@@ -182,6 +180,7 @@ func (l *Log) reset(start int64) error {
 	if err := l.saveMetadata(); err != nil && !vfs.IsFull(err) {
 		return err
 	}
+	l.claims.purged.Store(0)
 	l.recoveryPoint.Store(start)
 	return nil
 }
@@ -190,7 +189,7 @@ func (l *Log) reset(start int64) error {
 // the high watermark. A lower offset changes nothing. It does no I/O: the next
 // checkpoint records it, and retention removes the segments.
 func (l *Log) AdvanceStartOffset(offset int64) error {
-	if err := l.usable(); err != nil || offset <= l.start.Load() {
+	if err := l.usable(); err != nil || offset <= min(l.start.Load(), l.DeletedBefore()) {
 		return err
 	}
 	l.view.Lock()
@@ -204,6 +203,8 @@ func (l *Log) AdvanceStartOffset(offset int64) error {
 
 // advanceStart raises the start offset. The caller holds view.
 func (l *Log) advanceStart(offset int64) {
+	l.claims.deleted.Store(max(l.claims.deleted.Load(), offset))
+	l.claims.unsaved.Store(true)
 	if offset > l.start.Load() {
 		l.start.Store(offset)
 		l.epochs.DropBefore(offset)
@@ -218,6 +219,9 @@ func (l *Log) DeleteRecordsBefore(offset int64) error {
 		return err
 	}
 	return l.maintain(func() error {
+		if err := l.claims.save(false); err != nil {
+			return err
+		}
 		d := l.home.Load()
 		err := d.checkpoint(highWatermarks, startOffsets)
 		if vfs.IsFull(err) {

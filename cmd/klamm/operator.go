@@ -32,14 +32,14 @@ var helpSections = []struct {
 }{
 	{"Run:", []string{"broker", "dev"}},
 	{"Use:", []string{"topic", "group", "produce", "consume"}},
-	{"Examine:", []string{"status", "doctor", "zk", "dump"}},
+	{"Examine:", []string{"status", "doctor", "verify", "damage", "zk", "dump"}},
 	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "inventory"}},
 }
 
 // addOperatorCommands comes last, as it also sorts the help into sections.
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
-		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand())
+		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand(), newVerifyCommand(), newDamageCommand())
 	for _, section := range helpSections {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range root.Commands() {
@@ -79,8 +79,8 @@ func (o *operator) print(cmd *cobra.Command, result printable) error {
 }
 
 // ask connects, prints what work returns, and then fails if the result has an Err.
-func ask[T printable](cmd *cobra.Command, o *operator, work func(context.Context, *kgo.Client) (T, error)) (result T, _ error) {
-	client, err := o.Kafka(cmd.Context())
+func ask[T printable](cmd *cobra.Command, o *operator, work func(context.Context, *kgo.Client) (T, error), options ...kgo.Opt) (result T, _ error) {
+	client, err := o.Kafka(cmd.Context(), options...)
 	if err != nil {
 		return result, err
 	}

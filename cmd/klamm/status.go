@@ -12,8 +12,8 @@ func newStatusCommand() *cobra.Command {
 		Short: "Show brokers, unhealthy partitions and group lag",
 		Long: `Show the brokers, the controller, the unhealthy partitions and each group's lag.
 
-It exits with 3 while a broker is down or unreachable, or a partition is offline or
-lacks a replica. Lag alone is not trouble.`,
+It exits with 3 while a broker is down or unreachable, a partition is offline or
+lacks a replica, or records are damaged or lost. Lag alone is not trouble.`,
 		Example: `  klamm status
   klamm status -b kafka1:9092,kafka2:9092 --json
   until klamm status; do sleep 1; done`,

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 func TestAHistoryCoversOnlyItsOwnWrites(t *testing.T) {
@@ -126,11 +128,11 @@ func TestAWrongClockDoesNotUseUpTheEpochs(t *testing.T) {
 func FuzzOrigin(f *testing.F) {
 	var tags kmsg.Tags
 	SetOrigin(&tags, Origin{7, History{Terms: []Term{{1, 2}, {3, 4}}, Partial: true, Count: 5}})
-	f.Add(tagged(&tags, originTag))
+	f.Add(tagged.Origin.Bytes(&tags))
 	f.Add([]byte{1})
 	f.Fuzz(func(t *testing.T, value []byte) {
 		var in, out kmsg.Tags
-		in.Set(originTag, value)
+		tagged.Origin.SetBytes(&in, value)
 		if origin := OriginOf(&in); origin != nil {
 			if SetOrigin(&out, *origin); !reflect.DeepEqual(OriginOf(&out), origin) {
 				t.Errorf("%+v comes back as %+v", origin, OriginOf(&out))

@@ -2,17 +2,10 @@ package rewind
 
 import (
 	"encoding/binary"
-	"encoding/json"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-)
 
-// These tagged fields (KIP-482) are klamm's own, far above any of Kafka's.
-const (
-	originTag    = 0x6b6f // on the controller's requests, and its answer to AlterPartition
-	inventoryTag = 0x6b70 // on a LeaderAndIsr without partitions, and its answer
-	uncheckedTag = 0x6b71 // on a partition of a LeaderAndIsr
-	healthTag    = 0x6b72 // on a DescribeLogDirs, and its answer
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // Origin says from which ZooKeeper, in which state, an order comes.
@@ -30,12 +23,12 @@ type originHeader struct {
 func SetOrigin(tags *kmsg.Tags, o Origin) {
 	value, _ := binary.Append(nil, binary.BigEndian, originHeader{o.Generation, o.History.Count, o.History.Partial})
 	value, _ = binary.Append(value, binary.BigEndian, o.History.Terms)
-	tags.Set(originTag, value)
+	tagged.Origin.SetBytes(tags, value)
 }
 
 // OriginOf returns nil for the order of a controller that keeps no History.
 func OriginOf(tags *kmsg.Tags) *Origin {
-	value := tagged(tags, originTag)
+	value := tagged.Origin.Bytes(tags)
 	var header originHeader
 	n, err := binary.Decode(value, binary.BigEndian, &header)
 	terms := make([]Term, (len(value)-n)/binary.Size(Term{}))
@@ -49,22 +42,22 @@ func OriginOf(tags *kmsg.Tags) *Origin {
 }
 
 // SetQuery turns a LeaderAndIsr into a request for an Inventory.
-func SetQuery(tags *kmsg.Tags, q Query) { setJSON(tags, inventoryTag, q) }
+func SetQuery(tags *kmsg.Tags, q Query) { tagged.Inventory.SetJSON(tags, q) }
 
 // QueryOf returns nil for an ordinary LeaderAndIsr.
-func QueryOf(tags *kmsg.Tags) *Query { return getJSON[Query](tags, inventoryTag) }
+func QueryOf(tags *kmsg.Tags) *Query { return tagged.JSON[Query](tagged.Inventory, tags) }
 
 // SetInventory answers a Query.
-func SetInventory(tags *kmsg.Tags, i Inventory) { setJSON(tags, inventoryTag, i) }
+func SetInventory(tags *kmsg.Tags, i Inventory) { tagged.Inventory.SetJSON(tags, i) }
 
 // InventoryOf returns nil if there is none.
-func InventoryOf(tags *kmsg.Tags) *Inventory { return getJSON[Inventory](tags, inventoryTag) }
+func InventoryOf(tags *kmsg.Tags) *Inventory { return tagged.JSON[Inventory](tagged.Inventory, tags) }
 
 // SetUnchecked tells a replica that its leader was elected without a look at its log.
-func SetUnchecked(tags *kmsg.Tags) { tags.Set(uncheckedTag, []byte{1}) }
+func SetUnchecked(tags *kmsg.Tags) { tagged.Unchecked.Set(tags) }
 
 // IsUnchecked reads SetUnchecked.
-func IsUnchecked(tags *kmsg.Tags) bool { return tagged(tags, uncheckedTag) != nil }
+func IsUnchecked(tags *kmsg.Tags) bool { return tagged.Unchecked.IsSet(tags) }
 
 // Health is what a broker knows of ZooKeeper.
 type Health struct {
@@ -75,33 +68,7 @@ type Health struct {
 }
 
 // SetHealth asks for it in a request, and gives it in an answer.
-func SetHealth(tags *kmsg.Tags, h Health) { setJSON(tags, healthTag, h) }
+func SetHealth(tags *kmsg.Tags, h Health) { tagged.ZooKeeperHealth.SetJSON(tags, h) }
 
 // HealthOf returns nil if there is none.
-func HealthOf(tags *kmsg.Tags) *Health { return getJSON[Health](tags, healthTag) }
-
-func setJSON(tags *kmsg.Tags, tag uint32, value any) {
-	encoded, _ := json.Marshal(value) // none of these types can fail
-	tags.Set(tag, encoded)
-}
-
-func getJSON[T any](tags *kmsg.Tags, tag uint32) *T {
-	encoded := tagged(tags, tag)
-	if encoded == nil {
-		return nil
-	}
-	value := new(T)
-	if json.Unmarshal(encoded, value) != nil {
-		return nil
-	}
-	return value
-}
-
-func tagged(tags *kmsg.Tags, wanted uint32) (found []byte) {
-	tags.Each(func(tag uint32, value []byte) {
-		if tag == wanted {
-			found = value
-		}
-	})
-	return found
-}
+func HealthOf(tags *kmsg.Tags) *Health { return tagged.JSON[Health](tagged.ZooKeeperHealth, tags) }

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/klamm/klamm/integration/internal/harness"
+	"github.com/klamm/klamm/integration/internal/logfile"
 	"github.com/klamm/klamm/integration/internal/netfault"
 )
 
@@ -47,6 +49,22 @@ var faults = []*fault{
 	{name: "lose-disk", losesData: true, inject: func(_ *stage, b *harness.Broker, _ int) {
 		b.Kill()
 		b.LoseDisk()
+	}},
+	{name: "damage-segment", losesData: true, inject: func(s *stage, b *harness.Broker, choice int) {
+		if choice%2 == 0 {
+			b.Kill()
+		} else {
+			b.Stop()
+		}
+		damageSegment(s, b.PartitionDir(ledgerTopic, int32(choice/2%ledgerPartitions)), choice/16)
+	}},
+	{name: "older-copy", losesData: true, inject: func(s *stage, b *harness.Broker, _ int) {
+		older := b.CopyDisk()
+		s.later = append(s.later, func() {
+			b.Stop()
+			b.RestoreDisk(older)
+			harness.Check(s.t, os.RemoveAll(older))
+		})
 	}},
 
 	// Clients still reach an isolated broker, which is the dangerous case.
@@ -106,4 +124,29 @@ var faults = []*fault{
 		}
 		s.ZooKeeper.Rewind(s.copies[choice/2%len(s.copies)])
 	}},
+}
+
+// damageSegment flips a bit in the older half of a replica's first segment, cuts it there, or removes it.
+func damageSegment(s *stage, dir string, choice int) {
+	segments, err := logfile.Files(dir, ".log")
+	harness.Check(s.t, err)
+	content, err := os.ReadFile(segments[0])
+	harness.Check(s.t, err)
+	batches := logfile.Split(content)
+	if len(batches) < 2 {
+		return
+	}
+	position := -1
+	for _, batch := range batches[:1+choice/4%(len(batches)/2)] {
+		position += len(batch)
+	}
+	switch choice % 4 {
+	case 0:
+		harness.Check(s.t, os.Remove(segments[0]))
+	case 1:
+		harness.Check(s.t, os.Truncate(segments[0], int64(position)))
+	default:
+		harness.FlipBit(s.t, segments[0], position)
+	}
+	s.damaged = true
 }

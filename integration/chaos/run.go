@@ -56,7 +56,9 @@ func run(t harness.T, o options) {
 		}
 		s.heal()
 		if r.settle {
-			c.WaitHealthy()
+			if c.WaitHealthy(); s.damaged {
+				c.WaitVerified(ledgerTopic)
+			}
 			for _, w := range running {
 				w.WaitForProgress()
 			}
@@ -86,10 +88,13 @@ type stage struct {
 	// last says that no later fault of this round needs a running broker.
 	last bool
 
-	struck   []*harness.Broker // each broker takes one fault a round
-	undo     []func()
-	stopping []*harness.Broker
-	starting []*harness.Broker
+	struck []*harness.Broker // each broker takes one fault a round
+	// damaged says that a file has damage which may be yet to be found.
+	damaged bool
+	// undo ends faults. later completes those that need ZooKeeper and the network to work.
+	undo, later []func()
+	stopping    []*harness.Broker
+	starting    []*harness.Broker
 }
 
 func newStage(t harness.T, c *harness.Cluster) *stage {
@@ -143,6 +148,9 @@ func (s *stage) heal() {
 	}
 	s.Network.HealAll()
 	s.ZooKeeper.StartAll()
+	for _, complete := range s.later {
+		complete()
+	}
 	for _, b := range s.stopping {
 		b.WaitStopped()
 	}

@@ -154,7 +154,7 @@ func TestConsumersGoOnWhileZooKeeperIsFrozen(t *testing.T) {
 	f.join("growing", eager)
 	f.join("new", eager)
 	f.awaitCommits()
-	if status, code := klamm(t, f.Cluster, "status"); code == 0 || !strings.Contains(status, "cannot reach ZooKeeper") {
+	if status, code := f.Klamm("status"); code == 0 || !strings.Contains(status, "cannot reach ZooKeeper") {
 		t.Errorf("status exits with %d:\n%s", code, status)
 	}
 	f.ZooKeeper.Signal(0, syscall.SIGCONT)

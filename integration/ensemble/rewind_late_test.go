@@ -37,11 +37,11 @@ func TestANewTopicDoesNotTakeTheNameOfOneThatARewindForgot(t *testing.T) {
 	w.start(1, 2)
 	w.write("t", 0, 1)
 	w.autoCreate(w.Broker(1), "newer")
-	status, code := klamm(t, w.Cluster, "status")
+	status, code := w.Klamm("status")
 	if wantAll(t, "status", status, "waits for brokers 3,4"); code == 0 {
 		t.Error("status finds the cluster healthy")
 	}
-	if said, code := klamm(t, w.Cluster, "zk", "dismiss"); code == 0 {
+	if said, code := w.Klamm("zk", "dismiss"); code == 0 {
 		t.Errorf("dismiss says %s", said)
 	}
 	w.start(3, 4)
@@ -57,7 +57,7 @@ func TestGivingUpOnABrokerAfterARewindLetsNewTopicsStart(t *testing.T) {
 	w.ZooKeeper.Rewind(before)
 	w.start(1, 2, 3)
 	w.autoCreate(w.Broker(1), "other")
-	if said, code := klamm(t, w.Cluster, "zk", "dismiss", "--give-up"); code != 0 {
+	if said, code := w.Klamm("zk", "dismiss", "--give-up"); code != 0 {
 		t.Fatalf("dismiss says %s", said)
 	}
 	w.write("other", 0, 1)
@@ -102,7 +102,7 @@ func TestARewindDoesNotUndoAnEarlierUncleanElection(t *testing.T) {
 	w.ZooKeeper.Rewind(before)
 	w.start(1, 2, 3)
 	w.verify()
-	status, _ := klamm(t, w.Cluster, "status")
+	status, _ := w.Klamm("status")
 	wantAll(t, "status", status, "set records aside")
 }
 

@@ -241,7 +241,7 @@ func TestWhatZooKeeperForgotIsServedAgainAndNothingIsDeleted(t *testing.T) {
 		}
 		return nil
 	})
-	status, _ := klamm(t, w.Cluster, "status")
+	status, _ := w.Klamm("status")
 	wantAll(t, "status", status, "no retention or compaction", "again", "longer", "newer")
 
 	// Retention is back once it is set.
@@ -279,23 +279,23 @@ func TestRunningBrokersRecoverFromARewindAndSaySo(t *testing.T) {
 	w.verify()
 	load.Verify()
 	wantAll(t, "the metrics", metrics(), "\nklamm_zookeeper_rewound 1\n")
-	status, _ := klamm(t, w.Cluster, "status")
+	status, _ := w.Klamm("status")
 	wantAll(t, "status", status, "ZooKeeper went back in time", "configs, ACLs, users", "newer")
-	report, code := klamm(t, w.Cluster, "doctor")
+	report, code := w.Klamm("doctor")
 	if wantAll(t, "the doctor", report, "zookeeper-rewound", "configs, ACLs, users", "klamm zk dismiss"); code == 0 {
 		t.Error("the doctor finds no fault")
 	}
 
-	dismissed, _ := klamm(t, w.Cluster, "zk", "dismiss")
+	dismissed, _ := w.Klamm("zk", "dismiss")
 	wantAll(t, "dismiss", dismissed, "Dismissed")
 	harness.Eventually(t, "nothing reports it any more", func() error {
-		status, _ := klamm(t, w.Cluster, "status")
+		status, _ := w.Klamm("status")
 		if strings.Contains(status, "back in time") || !strings.Contains(metrics(), "\nklamm_zookeeper_rewound 0\n") {
 			return errors.New(status)
 		}
 		return nil
 	})
-	if report, code := klamm(t, w.Cluster, "doctor"); code != 0 {
+	if report, code := w.Klamm("doctor"); code != 0 {
 		t.Errorf("the doctor says:\n%s", report)
 	}
 }
@@ -338,7 +338,7 @@ func TestAnOperatorCanEndTheWaitForABrokerAfterARewind(t *testing.T) {
 	w.ZooKeeper.Rewind(before)
 	w.start(1, 2)
 	w.write("elsewhere", 0, 1)
-	report, _ := klamm(t, w.Cluster, "doctor", "--grace", "0s")
+	report, _ := w.Klamm("doctor", "--grace", "0s")
 	wantAll(t, "the doctor", report, "offline-partition", "Start broker 3", "--election-type unclean")
 
 	_, err := w.Admin().ElectLeaders(harness.Context(t), kadm.ElectLiveReplica, kadm.TopicsSet{"t": {0: {}}})

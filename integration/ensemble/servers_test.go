@@ -41,11 +41,11 @@ func TestWhatZooKeeperTellsOfItselfIsReported(t *testing.T) {
 	harness.Check(t, errors.Join(os.WriteFile(oldLog, nil, 0o644), os.Truncate(oldLog, 22<<30))) // sparse
 
 	faults := []string{"version 3.8.4, which is unsafe", "too little heap", "autopurge.purgeInterval=1"}
-	out, status := klamm(t, c, "doctor")
+	out, status := c.Klamm("doctor")
 	if wantAll(t, "the doctor", out, faults...); status != 3 {
 		t.Errorf("the doctor exits %d", status)
 	}
-	out, status = klamm(t, c, "preflight", settingsFile(c.Brokers[0]))
+	out, status = c.Klamm("preflight", settingsFile(c.Brokers[0]))
 	if wantAll(t, "preflight", out, faults...); status != 0 {
 		t.Errorf("preflight exits %d", status)
 	}
@@ -56,7 +56,7 @@ func TestWhatZooKeeperDoesNotTellIsLeftToCheck(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(1, harness.Klamm), ZooKeeperSettings: []string{"4lw.commands.whitelist=srvr"}})
 	for _, command := range [][]string{{"doctor"}, {"preflight", settingsFile(c.Brokers[0])}} {
-		out, status := klamm(t, c, command...)
+		out, status := c.Klamm(command...)
 		if wantAll(t, command[0], out, "check that -Xmx", "check that zoo.cfg sets autopurge"); status != 0 || strings.Contains(out, "unsafe") {
 			t.Errorf("%s exits %d:\n%s", command[0], status, out)
 		}

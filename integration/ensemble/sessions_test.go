@@ -93,11 +93,11 @@ func TestTrimMakesAReleasedBrokerSafeToUpgrade(t *testing.T) {
 	a := startAssignments(t, harness.Released, 1, 150)
 	b := a.Brokers[0]
 	for _, check := range [][]string{{"preflight", settingsFile(b)}, {"doctor", "--timeout", "1m"}} {
-		if out, status := klamm(t, a.Cluster, check...); status == 0 || !strings.Contains(out, "klamm zk trim") {
+		if out, status := a.Klamm(check...); status == 0 || !strings.Contains(out, "klamm zk trim") {
 			t.Errorf("%s exits %d and says:\n%s", check[0], status, out)
 		}
 	}
-	if out, status := klamm(t, a.Cluster, "zk", "trim"); status != 0 || !strings.Contains(out, "broker 1, which held 30150") {
+	if out, status := a.Klamm("zk", "trim"); status != 0 || !strings.Contains(out, "broker 1, which held 30150") {
 		t.Fatalf("trim exits %d and says:\n%s", status, out)
 	}
 	b.Stop()

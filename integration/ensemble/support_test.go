@@ -1,8 +1,6 @@
 package ensemble
 
 import (
-	"errors"
-	"os/exec"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,19 +9,6 @@ import (
 
 	"github.com/klamm/klamm/integration/internal/harness"
 )
-
-// klamm runs a command against the cluster, and returns all it printed and its exit status.
-func klamm(t *testing.T, c *harness.Cluster, args ...string) (string, int) {
-	t.Helper()
-	cmd := exec.Command(harness.Binary(t), args...)
-	cmd.Env = []string{"KLAMM_BOOTSTRAP_SERVER=" + c.Bootstrap(), "KLAMM_ZOOKEEPER=" + c.ZooKeeper.Connect()}
-	p := harness.Spawn(t, cmd)
-	status := 0
-	if exit, failed := errors.AsType[*exec.ExitError](p.Exit()); failed {
-		status = exit.ExitCode()
-	}
-	return p.Stdout() + p.Stderr(), status
-}
 
 // joinAlone makes a group of one member that owns the first partitions of a topic, and
 // that needs no heartbeat. It returns the member's id.

@@ -1,11 +1,15 @@
 package api
 
 import (
+	"context"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -13,10 +17,14 @@ import (
 type alterReplicaLogDirs struct {
 	logs     *log.Manager
 	metadata *metadata.Cache
+	obey     func(context.Context, damage.Order) damage.Outcome
 }
 
-func (h alterReplicaLogDirs) serve(request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
+func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	if order := tagged.JSON[damage.Order](tagged.DamageOrder, &request.UnknownTags); order != nil {
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, h.obey(ctx, *order))
+	}
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: topic.Topic}

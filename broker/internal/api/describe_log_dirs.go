@@ -5,14 +5,17 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
 type describeLogDirs struct {
 	logs            *log.Manager
 	zooKeeperHealth func(context.Context) rewind.Health
+	damage          func() damage.Report
 }
 
 func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
@@ -25,6 +28,9 @@ func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDir
 	response := kmsg.NewPtrDescribeLogDirsResponse()
 	if rewind.HealthOf(&request.UnknownTags) != nil { // klamm status asks
 		rewind.SetHealth(&response.UnknownTags, h.zooKeeperHealth(ctx))
+	}
+	if tagged.DamageReport.IsSet(&request.UnknownTags) {
+		tagged.DamageReport.SetJSON(&response.UnknownTags, h.damage())
 	}
 	for _, dir := range h.logs.Dirs() {
 		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}

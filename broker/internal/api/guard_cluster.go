@@ -5,8 +5,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // operationsOnCluster shows none to a caller who may not describe the cluster.
@@ -67,6 +69,9 @@ func refuseDescribeLogDirs(_ *kmsg.DescribeLogDirsRequest, err error) *kmsg.Desc
 
 func refuseAlterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest, err error) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	if tagged.DamageOrder.IsSet(&request.UnknownTags) {
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, damage.Outcome{Error: "this needs Alter on the cluster (" + errcode.Kafka(err).Message + ")"})
+	}
 	for _, dir := range request.Dirs {
 		for _, t := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic}

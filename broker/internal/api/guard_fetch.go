@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 const (
@@ -25,7 +26,11 @@ type fetchGuard struct {
 	metadata *metadata.Cache
 }
 
+// isFollower includes a broker that repairs its replica.
 func isFollower(request *kmsg.FetchRequest) bool {
+	if tagged.Repair.IsSet(&request.UnknownTags) {
+		return true
+	}
 	if request.Version >= fetchReplicaStateVersion {
 		return request.ReplicaState.ID >= 0
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -65,6 +66,9 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 		return err
 	}
 	found, err := p.LookUp(reader, query.CurrentLeaderEpoch, query.Timestamp)
+	if reader.IsFollower() && query.Timestamp == partition.Earliest {
+		tagged.DeletedBefore.SetInt64(&out.UnknownTags, p.Log().DeletedBefore())
+	}
 	out.Timestamp, out.Offset, out.LeaderEpoch = found.Timestamp, found.Offset, found.LeaderEpoch
 	return err
 }

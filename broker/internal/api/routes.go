@@ -17,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/fetch"
+	"github.com/klamm/klamm/broker/internal/heal"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/quota"
@@ -57,6 +58,7 @@ type Parts struct {
 	Quotas          *quota.Quotas
 	Users           *authn.Users
 	ZooKeeperHealth func(context.Context) rewind.Health
+	Healer          *heal.Healer
 	Logger          zerolog.Logger
 }
 
@@ -107,8 +109,8 @@ func Routes(p Parts) []server.Route {
 	add(kmsg.DeleteACLs, 0, 3, ordinary, withCall(manageACLs{p.ACLs}.delete))
 	add(kmsg.DescribeConfigs, 0, 4, ordinary, answer(describeConfigs{p.Configs}.serve))
 	add(kmsg.AlterConfigs, 0, 2, ordinary, answer(alterConfigs{p.Configs}.replace))
-	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, atOnce(alterReplicaLogDirs{p.Logs, p.Metadata}.serve))
-	add(kmsg.DescribeLogDirs, 0, 4, ordinary, answer(describeLogDirs{p.Logs, p.ZooKeeperHealth}.serve))
+	add(kmsg.AlterReplicaLogDirs, 0, 2, ordinary, answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Obey}.serve))
+	add(kmsg.DescribeLogDirs, 0, 4, ordinary, answer(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report}.serve))
 	add(kmsg.CreatePartitions, 0, 3, ordinary, withCall(createPartitions{p.Member, p.Topics, p.Metadata, p.ACLs, p.Quotas}.serve))
 	add(kmsg.CreateDelegationToken, 0, 3, small, withCall(createDelegationToken))
 	add(kmsg.RenewDelegationToken, 0, 2, small, withCall(renewDelegationToken))

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/survey"
@@ -30,6 +31,7 @@ type brokerView struct {
 	Rack      *string           `json:"rack"`
 	Listeners map[string]string `json:"listeners"`
 	Dirs      []dirView         `json:"dirs,omitempty"`
+	Incidents []damage.Incident `json:"incidents,omitempty"`
 }
 
 type dirView struct {
@@ -68,7 +70,7 @@ func (c *console) findCluster(ctx context.Context) clusterView {
 	view := clusterView{ID: c.clusterID, Self: c.survey.BrokerID, Controller: image.Controller, At: time.Now().UnixMilli()}
 	traffic := c.survey.Traffic()
 
-	var disks [][]log.DirInfo
+	var disks []survey.Disk
 	var diskErr error
 	var asking sync.WaitGroup
 	asking.Go(func() { disks, diskErr = c.survey.Disks(ctx, live) })
@@ -106,12 +108,12 @@ func (c *console) findCluster(ctx context.Context) clusterView {
 }
 
 // describeBroker also raises sizes to those of the broker's replicas.
-func describeBroker(b metadata.Broker, dirs []log.DirInfo, sizes map[log.TopicPartition]int64) brokerView {
-	view := brokerView{ID: b.ID, Live: true, Rack: b.Rack, Listeners: map[string]string{}}
+func describeBroker(b metadata.Broker, disk survey.Disk, sizes map[log.TopicPartition]int64) brokerView {
+	view := brokerView{ID: b.ID, Live: true, Rack: b.Rack, Incidents: disk.Damage.Incidents, Listeners: map[string]string{}}
 	for name, endpoint := range b.Endpoints {
 		view.Listeners[name] = endpoint.Address()
 	}
-	for _, dir := range dirs {
+	for _, dir := range disk.Dirs {
 		d := dirView{Path: dir.Path, Failed: dir.Err != nil, Total: dir.TotalBytes, Free: dir.UsableBytes}
 		for _, replica := range dir.Replicas {
 			d.Logs += replica.Size

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/throttle"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -117,6 +118,9 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 		reader.OldFormat = new(int8(1))
 	}
 	reader.Replica = max(reader.Replica, partition.Consumer) // to Fetch, a debugger is a consumer
+	if tagged.Repair.IsSet(&request.UnknownTags) {
+		reader.Replica = partition.Debugger
+	}
 	return reader
 }
 
@@ -184,7 +188,7 @@ func (f *poll) read() (answer bool) {
 		total += e.result.Len()
 		answer = answer || (f.session.eager && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
 		// Waiting cannot add to a span that ends before the log does.
-		answer = answer || e.err != nil || e.result.Diverged != nil || (e.result.More && e.result.Len() > 0)
+		answer = answer || e.err != nil || e.result.Diverged != nil || e.result.EpochStart != nil || (e.result.More && e.result.Len() > 0)
 	}
 	return answer || total >= int(f.request.MinBytes)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // respond fills in the response and hands the spans over to the returned records.
@@ -21,7 +22,7 @@ func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.
 		}
 		out, data := f.describe(e)
 		now := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
-		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && e.preferred == metadata.NoBroker && now == e.sent {
+		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && e.result.EpochStart == nil && e.preferred == metadata.NoBroker && now == e.sent {
 			continue
 		}
 		e.sent = now
@@ -56,6 +57,9 @@ func (f *poll) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Reco
 	out.PreferredReadReplica = e.preferred
 	if result.Diverged != nil {
 		out.DivergingEpoch.Epoch, out.DivergingEpoch.EndOffset = result.Diverged.Epoch, result.Diverged.EndOffset
+	}
+	if result.EpochStart != nil {
+		tagged.EpochStart.SetInt64(&out.UnknownTags, *result.EpochStart)
 	}
 	if f.reader.ReadCommitted {
 		out.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(result.Aborted))

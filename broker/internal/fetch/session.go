@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // key names a partition by topic name or by topic id, as the session's version does.
@@ -129,6 +130,7 @@ func (s *session) merge(request *kmsg.FetchRequest) {
 			e.maxBytes = p.PartitionMaxBytes
 			e.position = partition.Position{
 				LeaderEpoch: max(p.CurrentLeaderEpoch, partition.NoEpoch), Offset: p.FetchOffset, LastEpoch: p.LastFetchedEpoch, StartOffset: p.LogStartOffset,
+				CatchingUp: tagged.EpochStart.IsSet(&p.UnknownTags),
 			}
 			e.enqueue()
 		}
@@ -178,7 +180,7 @@ func (s *session) finish() {
 		case s.id == 0:
 		case e.result.More && !served:
 			starved = append(starved, e)
-		case served || e.err != nil || e.result.Diverged != nil || e.result.OutOfSync:
+		case served || e.err != nil || e.result.Diverged != nil || e.result.OutOfSync || e.result.EpochStart != nil:
 			e.enqueue()
 		}
 		e.working, e.result, e.err = false, partition.Fetched{}, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 const (
@@ -185,6 +186,7 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 		f.settle(c, f.realign(ctx, client, c))
 	}
 	f.outOfRange = nil
+	f.config.CaughtUp.Sync()
 	return errors.Join(err, refusal)
 }
 
@@ -201,6 +203,9 @@ func (f *fetcher) apply(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 	replication := partition.Replication{Records: answer.RecordBatches, HighWatermark: answer.HighWatermark, StartOffset: answer.LogStartOffset}
 	if answer.DivergingEpoch.Epoch >= 0 {
 		replication.Diverged = &partition.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}
+	}
+	if start, found := tagged.EpochStart.Int64(&answer.UnknownTags); found {
+		replication.EpochStart = new(start)
 	}
 	err := c.partition.Replicate(c.asked, replication)
 	if end := c.partition.Log().EndOffset(); end < c.asked.Offset {

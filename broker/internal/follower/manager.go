@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/throttle"
@@ -26,6 +27,7 @@ type Config struct {
 	BrokerID    int32
 	BrokerEpoch func() int64
 	Metadata    *metadata.Cache
+	CaughtUp    *caughtup.Store
 	// Listener is the inter-broker listener's name.
 	Listener    string
 	Credentials wire.Credentials

@@ -9,29 +9,35 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 const listOffsetsVersion = 9
 
 // realign asks where the leader's log lies, which an OFFSET_OUT_OF_RANGE does not say.
 func (f *fetcher) realign(ctx context.Context, client *wire.Client, c *cursor) error {
-	end, err := f.leaderOffset(ctx, client, c, partition.Latest)
+	latest, err := f.leaderOffset(ctx, client, c, partition.Latest)
 	if err != nil {
 		return err
 	}
-	start, err := f.leaderOffset(ctx, client, c, partition.Earliest)
+	earliest, err := f.leaderOffset(ctx, client, c, partition.Earliest)
 	if err != nil {
 		return err
 	}
+	start, end := earliest.Offset, latest.Offset
 	if start <= c.asked.Offset && c.asked.Offset <= end {
 		return kerr.OffsetOutOfRange // no longer, so ask again in a moment
 	}
 	f.logger.Warn().Stringer("partition", c.partition.ID()).Int64("offset", c.asked.Offset).
 		Int64("leader_start", start).Int64("leader_end", end).Msg("this replica lies outside the leader's log; realigning it")
-	return c.partition.Realign(c.asked, start, end)
+	deletedBefore, told := tagged.DeletedBefore.Int64(&earliest.UnknownTags)
+	if !told {
+		deletedBefore = start
+	}
+	return c.partition.Realign(c.asked, partition.Bounds{DeletedBefore: deletedBefore, Start: start, End: end})
 }
 
-func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *cursor, timestamp int64) (int64, error) {
+func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *cursor, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
 	id := c.partition.ID()
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version, request.ReplicaID = listOffsetsVersion, f.config.BrokerID
@@ -41,15 +47,15 @@ func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *curs
 	}}
 	reply, err := client.Request(ctx, request)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	topics := reply.(*kmsg.ListOffsetsResponse).Topics
 	if len(topics) != 1 || len(topics[0].Partitions) != 1 {
-		return 0, fmt.Errorf("the leader's ListOffsets reply does not hold just %s", id)
+		return nil, fmt.Errorf("the leader's ListOffsets reply does not hold just %s", id)
 	}
-	answer := topics[0].Partitions[0]
+	answer := &topics[0].Partitions[0]
 	if answer.ErrorCode == 0 && answer.Offset < 0 {
-		return 0, fmt.Errorf("the leader gave no offset for %s", id)
+		return nil, fmt.Errorf("the leader gave no offset for %s", id)
 	}
-	return answer.Offset, kerr.ErrorForCode(answer.ErrorCode)
+	return answer, kerr.ErrorForCode(answer.ErrorCode)
 }

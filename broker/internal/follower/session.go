@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -158,6 +159,9 @@ func ask(request *kmsg.FetchRequest, c *cursor, maxBytes int32) {
 	p.Partition, p.PartitionMaxBytes = c.id.Partition, maxBytes
 	p.CurrentLeaderEpoch, p.LastFetchedEpoch = c.asked.LeaderEpoch, c.asked.LastEpoch
 	p.FetchOffset, p.LogStartOffset = c.asked.Offset, c.asked.StartOffset
+	if c.asked.CatchingUp {
+		tagged.EpochStart.Set(&p.UnknownTags)
+	}
 	last := len(request.Topics) - 1
 	if last < 0 || request.Topics[last].Topic != c.id.Topic {
 		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: c.id.Topic, TopicID: c.topicID})

@@ -1,7 +1,7 @@
 // Package lastseen keeps on a broker's disks what it last saw in ZooKeeper, so that it
 // can tell after a restart that ZooKeeper has gone back in time, and what was lost.
 //
-// There are two notes in each log dir. Each has a serial number, and the highest one
+// The notes are in each log dir. Those of ZooKeeper have a serial number, and the highest one
 // counts. A note that cannot be read is as good as none. A Store is safe for concurrent use.
 package lastseen
 

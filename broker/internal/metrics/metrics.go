@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
@@ -59,6 +60,7 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	writePartitions(p, topics, s.Survey.BrokerID, controller)
 	writeTraffic(p, s.Survey.Traffic())
 	s.writeLogDirs(p)
+	s.writeDamage(p)
 	writeConnections(p, s.Connections())
 	s.Requests.write(p)
 	writeProcess(p)
@@ -138,6 +140,15 @@ func (s Sources) writeLogDirs(p *page) {
 		}
 	}
 	p.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log dirs that have failed.").int("", offline)
+}
+
+func (s Sources) writeDamage(p *page) {
+	report := s.Survey.Damage()
+	p.gauge("klamm_damage_incidents", "What 'klamm damage' lists for this broker.")
+	for _, kind := range damage.Kinds {
+		p.int(label("kind", string(kind)), int64(report.Count(kind)))
+	}
+	p.counter("klamm_scrubbed_bytes_total", "Bytes that the background scrub has read.").int("", s.Survey.Logs.ScrubbedBytes())
 }
 
 func writeConnections(p *page, stats server.Stats) {

@@ -12,6 +12,8 @@ type Replication struct {
 	HighWatermark int64
 	StartOffset   int64
 	Diverged      *EpochEnd
+	// EpochStart is as in Fetched.
+	EpochStart *int64
 }
 
 // Position returns where this replica stands as a follower.
@@ -22,8 +24,10 @@ func (p *Partition) Position() Position {
 }
 
 func (p *Partition) position() Position {
+	leaderEpoch := p.role.Load().leaderEpoch
 	return Position{
-		LeaderEpoch: p.role.Load().leaderEpoch,
+		LeaderEpoch: leaderEpoch,
+		CatchingUp:  p.caughtUpIn < leaderEpoch,
 		Offset:      p.log.EndOffset(),
 		LastEpoch:   p.log.LatestEpoch(),
 		StartOffset: p.log.StartOffset(),
@@ -44,6 +48,7 @@ func (p *Partition) standsAt(asked Position) error {
 }
 
 // Replicate applies the leader's answer to a fetch from the given position.
+// The caller must sync the host's CaughtUp before the next fetch.
 func (p *Partition) Replicate(asked Position, answer Replication) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,7 +57,10 @@ func (p *Partition) Replicate(asked Position, answer Replication) error {
 	}
 	if answer.Diverged != nil {
 		// The high watermark stays: what is left may still diverge in an earlier epoch.
-		return p.log.TruncateTo(p.truncationPoint(*answer.Diverged))
+		return p.truncate(asked, p.truncationPoint(*answer.Diverged), answer.HighWatermark)
+	}
+	if answer.EpochStart != nil {
+		p.noteCaughtUp(asked.LeaderEpoch, *answer.EpochStart)
 	}
 	// A deposed leader may have refilled its file before the bytes left it.
 	if records := wire.BatchesThroughEpoch(answer.Records, asked.LeaderEpoch); len(records) > 0 {
@@ -65,10 +73,22 @@ func (p *Partition) Replicate(asked Position, answer Replication) error {
 		p.log.SetHighWatermark(mark)
 		p.notify(Committed)
 	}
-	if start := min(answer.StartOffset, p.log.HighWatermark()); start > p.log.StartOffset() {
+	if start := min(answer.StartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
 		return p.log.AdvanceStartOffset(start)
 	}
 	return nil
+}
+
+func (p *Partition) noteCaughtUp(leaderEpoch int32, start int64) {
+	p.host.CaughtUp.Set(p.log, leaderEpoch, start)
+	p.caughtUpIn = max(p.caughtUpIn, leaderEpoch)
+}
+
+// CompleteThrough returns the last epoch in which this replica has caught up, led or been given a record, or -1.
+func (p *Partition) CompleteThrough() int32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return max(p.caughtUpIn, p.log.LatestEpoch())
 }
 
 // truncationPoint is where the leader's epoch ends, in its log or in ours, whichever
@@ -81,20 +101,25 @@ func (p *Partition) truncationPoint(leader EpochEnd) int64 {
 	return point
 }
 
+// Bounds is where a leader's log lies. Its records below DeletedBefore went by retention or DeleteRecords.
+type Bounds struct{ DeletedBefore, Start, End int64 }
+
 // Realign brings a follower whose position was out of range back within the leader's log.
-func (p *Partition) Realign(asked Position, leaderStart, leaderEnd int64) error {
+func (p *Partition) Realign(asked Position, leader Bounds) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.standsAt(asked); err != nil {
 		return err
 	}
-	switch {
-	case leaderEnd < asked.Offset:
-		return p.log.TruncateTo(leaderEnd)
-	case leaderStart > asked.Offset:
-		return p.log.Reset(leaderStart)
+	switch from := max(leader.DeletedBefore, p.log.StartOffset()); {
+	case leader.End < asked.Offset:
+		return p.truncate(asked, leader.End, 0)
+	case leader.Start <= asked.Offset:
+		return nil
+	case from < p.log.HighWatermark():
+		return p.refuse(Refusal{Asked: asked, From: from, RestartAt: leader.Start, TooLate: true})
 	}
-	return nil
+	return p.log.Reset(leader.Start)
 }
 
 // DropUncommitted truncates a follower to its high watermark if its log is too old

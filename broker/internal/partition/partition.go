@@ -4,7 +4,7 @@
 // A Partition is passive: it starts no goroutine, reads no clock and makes no
 // network call of its own, so a simulator can drive it. Only the leader of an epoch appends in
 // that epoch, and a follower changes its log only on the word of its current
-// leader. Every method is safe for concurrent use.
+// leader, and drops no committed record on that word alone. Every method is safe for concurrent use.
 package partition
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/log"
 )
@@ -38,6 +39,9 @@ type Host struct {
 	Alive func(broker int32) bool
 	// Proposed says that the partition has a Proposal to be sent to the controller.
 	Proposed func(*Partition)
+	// Refused says that the partition has a Refusal to be dealt with.
+	Refused  func(*Partition)
+	CaughtUp *caughtup.Store
 	// CountTraffic has each partition count what it carries.
 	CountTraffic bool
 }
@@ -61,6 +65,8 @@ type role struct {
 	// leadingSince is the first epoch of this unbroken leadership. The log has not
 	// been truncated since.
 	leadingSince int32
+	// replicated says that the partition has other replicas.
+	replicated bool
 	// closed is the answer to everything once the replica is gone.
 	closed error
 }
@@ -72,17 +78,22 @@ type Partition struct {
 	role atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
+	// noCopy says that the log has damage which no other replica can repair.
+	noCopy atomic.Bool
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
 	guards   []*guard
+	// caughtUpIn is the epoch that host.CaughtUp has for the log.
+	caughtUpIn int32
+	refusal    *Refusal
 }
 
 // New returns a replica that neither leads nor follows yet.
 func New(host *Host, l *log.Log, minISR isr.Minimum) *Partition {
-	p := &Partition{host: host, log: l, minISR: minISR}
+	p := &Partition{host: host, log: l, minISR: minISR, caughtUpIn: host.CaughtUp.Epoch(l)}
 	if host.CountTraffic {
 		p.traffic = new(traffic)
 	}
@@ -127,8 +138,8 @@ func (p *Partition) Apply(state State) error {
 		return kerr.StaleControllerEpoch
 	}
 
-	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch}
-	p.tracker = nil
+	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, replicated: len(state.Replicas) > 1}
+	p.tracker, p.refusal = nil, nil
 	var err error
 	if state.Leader == p.host.BrokerID {
 		err = p.lead(state, old, next)
@@ -146,6 +157,9 @@ func (p *Partition) lead(state State, old, next *role) error {
 		// Keeping the old epoch lets the controller send this state again.
 		next.leader, next.leaderEpoch = NoLeader, old.leaderEpoch
 		return err
+	}
+	if next.replicated {
+		p.noteCaughtUp(state.LeaderEpoch, next.epochStart)
 	}
 	next.leading, next.leadingSince = true, state.LeaderEpoch
 	if old.leading {
@@ -166,7 +180,7 @@ func (p *Partition) Close(cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.role.Load()
-	p.tracker = nil
+	p.tracker, p.refusal = nil, nil
 	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, closed: cmp.Or(old.closed, cause)})
 	p.notify(RoleChanged)
 }

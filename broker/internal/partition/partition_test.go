@@ -27,7 +27,7 @@ func ask(leader, follower *partition.Partition, id int32) (partition.Position, p
 	at := follower.Position()
 	fetched, err := leader.Fetch(partition.Reader{Replica: id, BrokerEpoch: 1}, at, 1<<20, true)
 	defer fetched.Span.Release()
-	answer := partition.Replication{HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged}
+	answer := partition.Replication{HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged, EpochStart: fetched.EpochStart}
 	if n := fetched.Span.Len(); n > 0 {
 		answer.Records = make([]byte, n)
 		err = fetched.Span.ReadInto(answer.Records)
@@ -40,7 +40,11 @@ func replicate(t *testing.T, leader, follower *partition.Partition, id int32, ro
 	for range rounds {
 		at, answer, err := ask(leader, follower, id)
 		pt.Must(t, err)
-		pt.Must(t, follower.Replicate(at, answer))
+		// As after an unclean election.
+		if err = follower.Replicate(at, answer); errors.Is(err, partition.ErrRefused) {
+			err = follower.Yield(follower.Refusal())
+		}
+		pt.Must(t, err)
 	}
 }
 
@@ -130,7 +134,7 @@ func TestALateAnswerChangesNothing(t *testing.T) {
 	pt.Must(t, err)
 	pt.Elect(t, 3, 1, []int32{2, 3}, b)
 	wantCode(t, b.Replicate(at, answer), kerr.FencedLeaderEpoch)
-	wantCode(t, b.Realign(at, 50, 60), kerr.FencedLeaderEpoch)
+	wantCode(t, b.Realign(at, partition.Bounds{DeletedBefore: 50, Start: 50, End: 60}), kerr.FencedLeaderEpoch)
 	want(t, "log end", b.Log().EndOffset(), 0)
 }
 
@@ -142,7 +146,7 @@ func TestAFollowerBehindTheLogStartBeginsAgainThere(t *testing.T) {
 	pt.Must(t, err)
 	at, _, err := ask(a, b, 2)
 	wantCode(t, err, kerr.OffsetOutOfRange)
-	pt.Must(t, b.Realign(at, 2, 3))
+	pt.Must(t, b.Realign(at, partition.Bounds{DeletedBefore: 2, Start: 2, End: 3}))
 	want(t, "high watermark", b.Log().HighWatermark(), 2)
 	replicate(t, a, b, 2, 1)
 	want(t, "log", pt.Values(t, b), "c")
@@ -221,7 +225,45 @@ func TestANewLeaderShowsNoEndBelowWhatItsPredecessorShowed(t *testing.T) {
 	_, err := b.LookUp(consumer, partition.NoEpoch, partition.Latest)
 	wantCode(t, err, kerr.OffsetNotAvailable)
 	replicate(t, b, a, 1, 1)
+	want(t, "the high watermark before the follower has noted the epoch", b.Log().HighWatermark(), 0)
+	replicate(t, b, a, 1, 1)
 	found, err := b.LookUp(consumer, partition.NoEpoch, partition.Latest)
 	pt.Must(t, err)
 	want(t, "latest", found.Offset, 1)
+}
+
+func TestAFollowerKeepsCommittedRecordsThatItsLeaderLacks(t *testing.T) {
+	a, b, _ := pair(t)
+	pt.Append(t, a, "x", "y")
+	replicate(t, a, b, 2, 2)
+	emptied := pt.NewBroker(t, 1).Replica(0)
+	pt.Elect(t, 1, 1, []int32{1}, emptied, b)
+	for _, tooLate := range []bool{false, true} {
+		at, answer, err := ask(emptied, b, 2)
+		pt.Must(t, err)
+		want(t, "refused", errors.Is(b.Replicate(at, answer), partition.ErrRefused), true)
+		want(t, "log", pt.Values(t, b), "xy")
+		want(t, "refusal", *b.Refusal(), partition.Refusal{Asked: at, TooLate: tooLate})
+		pt.Append(t, emptied, "z")
+	}
+}
+
+func TestAFollowerDeletesOnlyWhatItsLeaderKnowsToBeDeleted(t *testing.T) {
+	a, b, _ := pair(t)
+	pt.Append(t, a, "x", "y", "z")
+	replicate(t, a, b, 2, 2)
+	// A log that starts where its first file does, for no reason that it knows.
+	late := pt.NewBroker(t, 1).Replica(0)
+	pt.Must(t, late.Log().Reset(3))
+	pt.Elect(t, 1, 1, []int32{1, 2}, late, b)
+	at := b.Position()
+	at.LastEpoch = partition.NoEpoch
+	fetched, err := late.Fetch(partition.Reader{Replica: 2}, at, 1, true)
+	pt.Must(t, err)
+	want(t, "the start that it is told", fetched.StartOffset, 0)
+
+	want(t, "refused", errors.Is(b.Realign(b.Position(), partition.Bounds{DeletedBefore: 1, Start: 9, End: 9}), partition.ErrRefused), true)
+	want(t, "the first offset to set aside", b.Refusal().From, 1)
+	pt.Must(t, b.Realign(b.Position(), partition.Bounds{DeletedBefore: 3, Start: 9, End: 9}))
+	want(t, "start", b.Log().StartOffset(), 9)
 }

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"errors"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -68,6 +69,8 @@ type Position struct {
 	LastEpoch int32
 	// StartOffset is where a follower's log starts.
 	StartOffset int64
+	// CatchingUp says that a follower has yet to note that it holds all that the leader began its epoch with.
+	CatchingUp bool
 }
 
 // EpochEnd is the offset at which a leader epoch ends.
@@ -85,6 +88,8 @@ type Fetched struct {
 	Diverged *EpochEnd
 	// OutOfSync marks a follower whose next fetch must be looked at even if nothing changes.
 	OutOfSync bool
+	// EpochStart, if set, tells a follower that was CatchingUp that it has reached that offset.
+	EpochStart *int64
 }
 
 // Len returns how many bytes of records were fetched.
@@ -98,7 +103,9 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 		return Fetched{}, err
 	}
 	diverged, err := p.divergence(at)
-	if err != nil {
+	if reader.Replica == Debugger && errors.Is(err, kerr.OffsetOutOfRange) {
+		return Fetched{Fetched: log.Fetched{StartOffset: p.log.StartOffset(), HighWatermark: p.log.HighWatermark()}}, nil
+	} else if err != nil {
 		return Fetched{}, err
 	}
 	fetched := Fetched{Diverged: diverged}
@@ -107,13 +114,9 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 		fetched.HighWatermark, fetched.LastStableOffset = p.log.Marks()
 	} else {
 		if reader.IsFollower() {
-			inSync, err := p.followerFetched(r, isr.Fetch{
-				Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset,
-			})
-			if err != nil {
+			if err := p.countFollower(r, reader, at, &fetched); err != nil {
 				return Fetched{}, err
 			}
-			fetched.OutOfSync = !inSync
 		}
 		if reader.OldFormat == nil {
 			fetched.Fetched, err = p.log.Read(at.Offset, maxBytes, reader.isolation(), atLeastOneBatch)
@@ -121,13 +124,42 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 			fetched.Converted, fetched.Fetched, err = p.log.ReadConverted(at.Offset, maxBytes, reader.isolation(), atLeastOneBatch, *reader.OldFormat)
 		}
 	}
+	if reader.IsFollower() {
+		// It deletes what lies below, and our files alone are no grounds for that.
+		fetched.StartOffset = min(fetched.StartOffset, p.log.DeletedBefore())
+	}
 	if p.role.Load() != r {
 		// The log may have been truncated and refilled under the read.
 		fetched.Span.Release()
 		return Fetched{}, kerr.NotLeaderForPartition
 	}
-	return fetched, err
+	return fetched, p.retriableWhileRepaired(r, reader, err)
 }
+
+// countFollower leaves out the offset of one that is CatchingUp, for the reason that package caughtup gives.
+func (p *Partition) countFollower(r *role, reader Reader, at Position, fetched *Fetched) error {
+	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset}
+	if at.CatchingUp && at.Offset >= r.epochStart {
+		fetched.EpochStart = &r.epochStart
+	}
+	if at.CatchingUp && r.epochStart > 0 {
+		fetch.EndOffset = isr.Unknown
+	}
+	inSync, err := p.followerFetched(r, fetch)
+	fetched.OutOfSync = !inSync
+	return err
+}
+
+// retriableWhileRepaired hides damage behind an error that clients retry. They give up at CORRUPT_MESSAGE.
+func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) error {
+	if errors.Is(err, log.ErrCorruptBatch) && r.replicated && !p.noCopy.Load() && reader.Replica != Debugger {
+		return kerr.KafkaStorageError
+	}
+	return err
+}
+
+// SetNoCopy says whether the log has damage that no other replica can repair.
+func (p *Partition) SetNoCopy(noCopy bool) { p.noCopy.Store(noCopy) }
 
 // divergence returns nil, nil if the position lies on our log.
 func (p *Partition) divergence(at Position) (*EpochEnd, error) {
@@ -158,8 +190,7 @@ func (p *Partition) EndOfEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, err
 		return EpochEnd{NoEpoch, -1}, err
 	}
 	if probe {
-		at := p.Position()
-		return EpochEnd{at.LastEpoch, at.Offset}, nil
+		return EpochEnd{p.CompleteThrough(), p.log.EndOffset()}, nil
 	}
 	found, end := p.log.EndOffsetForEpoch(epoch)
 	return EpochEnd{found, end}, nil
@@ -196,7 +227,7 @@ func (p *Partition) LookUp(reader Reader, leaderEpoch int32, timestamp int64) (l
 	}
 	switch {
 	case err != nil:
-		return NotFound, err
+		return NotFound, p.retriableWhileRepaired(r, reader, err)
 	case ok && found.Offset < limit:
 		return found, nil
 	case behind:

@@ -36,7 +36,7 @@ func TestALookUpThatRacesWithCatchingUpShowsNoOldEnd(t *testing.T) {
 					answer <- found.Offset
 				}()
 				<-asking
-				replicate(t, a, b, 2, 1)
+				replicate(t, a, b, 2, 2)
 				want(t, "the first answer", <-answer, int64(epoch))
 			}
 		})

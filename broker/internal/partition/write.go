@@ -66,6 +66,10 @@ func (p *Partition) appendLocked(w Write, validated log.Validated) (Written, err
 		return Written{}, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
 			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
 	}
+	if r.replicated && p.log.ProducersIncomplete() && !p.noCopy.Load() {
+		// It might be a retry of a batch that cannot be read.
+		return Written{}, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
+	}
 	if p.tracker.HasFollowers() {
 		p.tracker.Appending(p.host.Now(), p.log.EndOffset())
 	}

@@ -1,6 +1,10 @@
 package replica
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/tagged"
+)
 
 // holding is what a broker knows of a log that it is told to delete.
 type holding struct {
@@ -24,7 +28,7 @@ func doubtAbout(topicID [16]byte, order kmsg.StopReplicaRequestTopicPartitionSta
 		return "the order is for another topic of this name"
 	case order.LeaderEpoch >= 0 && h.latestEpoch > lastEpoch:
 		return "the log is newer than the order"
-	case tagged(&order.UnknownTags, inheritedTag) != nil && !h.served:
+	case tagged.Inherited.IsSet(&order.UnknownTags) && !h.served:
 		// Epochs date a log's records, not when the broker was last given it.
 		return "the order rests on a record in ZooKeeper, and this broker may have been given the replica again since"
 	}

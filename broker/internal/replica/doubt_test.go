@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 func TestWhichOrdersToDeleteAreDoubted(t *testing.T) {
@@ -28,7 +30,7 @@ func TestWhichOrdersToDeleteAreDoubted(t *testing.T) {
 	} {
 		order := kmsg.StopReplicaRequestTopicPartitionState{LeaderEpoch: c.epoch, Delete: true}
 		if c.inherited {
-			order.UnknownTags.Set(inheritedTag, []byte{1})
+			tagged.Inherited.Set(&order.UnknownTags)
 		}
 		if got := doubtAbout(c.topicID, order, c.holding); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("%s: the doubt is %q, want %q", name, got, c.want)

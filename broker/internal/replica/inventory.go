@@ -100,23 +100,29 @@ func (m *Manager) awaitsRecovery(id log.TopicPartition) bool {
 }
 
 func (m *Manager) cut(id log.TopicPartition, offset int64) error {
+	const afterRewind = "ZooKeeper went back in time, and another replica was more complete"
 	if m.InService(id) {
 		return nil
 	}
-	err := m.options.Logs.SetTailAside(id, offset)
+	l := m.options.Logs.Get(id)
+	if l == nil || offset >= l.EndOffset() {
+		return nil
+	}
+	folder, err := m.options.Logs.CopyTail(id, offset)
 	if err != nil {
 		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("cannot copy the end of a log, so all of it is set aside")
-		m.remove(id, kerr.NotLeaderForPartition)
-		err = m.options.Logs.SetAside(id)
+		return m.setAside(l, afterRewind)
 	}
-	return err
+	m.options.Incidents.SetAside(l, offset, folder, afterRewind)
+	m.options.Host.CaughtUp.Lower(l, offset)
+	return l.TruncateTo(offset)
 }
 
 func (m *Manager) describe(l *log.Log) rewind.Log {
 	id := l.TopicPartition()
 	described := rewind.Log{
 		Topic: id.Topic, Partition: id.Partition, TopicID: l.TopicID(),
-		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: l.LatestEpoch(),
+		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: max(l.LatestEpoch(), m.options.Host.CaughtUp.Epoch(l)),
 	}
 	if !m.InService(id) {
 		for _, start := range l.EpochStarts(maxEpochsShown) {
@@ -133,6 +139,14 @@ func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Memory.Seen().Generation {
 		return nil
 	}
-	m.remove(id, kerr.NotLeaderForPartition)
-	return m.options.Logs.SetAside(id)
+	return m.setAside(l, "ZooKeeper went back in time, and the leader was elected without a look at this replica")
+}
+
+func (m *Manager) setAside(l *log.Log, why string) error {
+	m.remove(l.TopicPartition(), kerr.NotLeaderForPartition)
+	folder, err := m.options.Logs.SetAside(l.TopicPartition())
+	if err == nil {
+		m.options.Incidents.SetAside(l, 0, folder, why)
+	}
+	return err
 }

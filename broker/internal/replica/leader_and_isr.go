@@ -40,6 +40,8 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 		response.ErrorCode = refusal.Code
 		return response, nil
 	}
+	m.noteLeaderships(topics)
+	defer m.options.Incidents.Sync()
 	var changed []*partition.Partition
 	for _, topic := range topics {
 		outcome := kmsg.LeaderAndISRResponseTopic{TopicID: topic.TopicID}
@@ -58,6 +60,22 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	m.options.Followers.Update(changed)
 	m.logRoles(request.ControllerID, changed)
 	return response, nil
+}
+
+// noteLeaderships does for all new leaders, in one write, what each must do before it commits a record.
+func (m *Manager) noteLeaderships(topics []kmsg.LeaderAndISRRequestTopicState) {
+	host := m.options.Host
+	for _, topic := range topics {
+		for _, state := range topic.PartitionStates {
+			if state.Leader != host.BrokerID || len(state.Replicas) < 2 {
+				continue
+			}
+			if l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}); l != nil && l.TopicID() == topic.TopicID {
+				host.CaughtUp.Set(l, state.LeaderEpoch, l.EndOffset())
+			}
+		}
+	}
+	host.CaughtUp.Sync()
 }
 
 func tellsOfMove(topics []kmsg.LeaderAndISRRequestTopicState) bool {
@@ -103,6 +121,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		m.options.LastSeen.Memory.Suspect(rewind.Suspicion{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
 		return kerr.StaleControllerEpoch
 	}
+	m.reportLoss(p.Log(), state)
 	err = p.Apply(partition.State{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
 		Adding: len(state.AddingReplicas),
@@ -140,7 +159,7 @@ func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, chan
 		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
 			*changed = append(*changed, old)
 		}
-		if err = m.options.Logs.SetAside(id); err == nil {
+		if _, err = m.options.Logs.SetAside(id); err == nil {
 			l, err = m.options.Logs.GetOrCreate(id, topicID)
 		}
 	}

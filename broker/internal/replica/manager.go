@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -45,6 +46,9 @@ type Options struct {
 	Configs     *liveconfig.Store
 	Followers   Followers
 	LastSeen    *lastseen.Store
+	Incidents   *incident.Store
+	// MayHaveLostWrites is what the broker registered with.
+	MayHaveLostWrites bool
 	// TrustsZooKeeper is coordinator.Member's.
 	TrustsZooKeeper func() bool
 	Logger          zerolog.Logger
@@ -54,13 +58,16 @@ type Options struct {
 type Manager struct {
 	options Options
 
-	// control is held for a whole control request, and guards the next four.
+	// control is held for a whole control request, and guards the rest of this group.
 	control         sync.Mutex
 	controllerEpoch int32
 	// orderedIn is the controller epoch of the last request that was no query.
 	orderedIn int32
 	sequence  uint64
 	observers []Observer
+	// lacking holds what replicas were found without at the start, until their partitions have leaders.
+	lacking     map[log.TopicPartition]log.Extent
+	hasMetadata bool
 
 	mu         sync.RWMutex
 	partitions map[log.TopicPartition]*partition.Partition
@@ -76,6 +83,7 @@ type Manager struct {
 func NewManager(options Options) *Manager {
 	return &Manager{
 		options:    options,
+		lacking:    options.Incidents.Missing(),
 		partitions: map[log.TopicPartition]*partition.Partition{},
 		offline:    map[log.TopicPartition]struct{}{},
 		inService:  map[log.TopicPartition]bool{},

@@ -69,7 +69,8 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 	if l := m.options.Logs.Get(id); l != nil {
 		if doubt := doubtAbout(topicID, state, holding{l.TopicID(), l.LatestEpoch(), p != nil}); doubt != "" {
 			m.options.Logger.Warn().Stringer("partition", id).Str("reason", doubt).Msg("keeping a log that the controller ordered deleted")
-			return p, m.options.Logs.SetAside(id)
+			_, err := m.options.Logs.SetAside(id)
+			return p, err
 		}
 		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica on the controller's order")
 	}

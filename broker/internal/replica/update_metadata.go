@@ -16,5 +16,9 @@ func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.Upda
 			o.Deleted(deleted)
 		}
 	}
+	if !m.hasMetadata && m.options.MayHaveLostWrites {
+		m.findAbsentLogs()
+	}
+	m.hasMetadata = true
 	return response
 }

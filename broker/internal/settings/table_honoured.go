@@ -153,6 +153,8 @@ var coreSections = []section{
 		{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."},
 		{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections is replaced at once, without waiting for its ZooKeeper session to end."},
 		{"klamm.zookeeper.max.list.bytes", integer, "1000000", atLeast(1000), unlisted, "How long the [list of groups, topics, users or ACL resources](zookeeper.md#limits) in ZooKeeper may grow. Raise it only with `jute.maxbuffer` on ZooKeeper's Java clients."},
+		{"klamm.scrub.interval.ms", long, "604800000", atLeast(0), unlisted, "How often each segment is [read back and checked](repair.md#scrubbing). 0 is never."},
+		{"klamm.scrub.max.bytes.per.second", long, "33554432", atLeast(1), unlisted, "How fast the background scrub may read."},
 		{"klamm.request.buffer.bytes", long, "268435456", atLeast(1), unlisted, "Sizes the [budgets for large and half-sent requests](security.md#limits). Under a memory cap the default is at most an eighth of that."},
 	}},
 }

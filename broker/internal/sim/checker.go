@@ -4,6 +4,7 @@ package sim
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -22,6 +23,7 @@ const (
 	OnceAndInOrder          Invariant = "a producer's records are committed once and in order"
 	LeaderHasAll            Invariant = "a new leader holds every committed record"
 	JoinerHasAll            Invariant = "a replica that joins the ISR holds every committed record"
+	CommittedIsKept         Invariant = "a replica drops no record that it knows to be committed"
 	OneLeaderPerEpoch       Invariant = "an epoch has one leader, which is in the ISR"
 	OffsetsInOrder          Invariant = "log start <= high watermark <= log end"
 	DeposedIsPowerless      Invariant = "a deposed controller changes nothing"
@@ -73,14 +75,23 @@ func newChecker(w *world) checker {
 	return c
 }
 
+// read stands in the committed record for one that is damaged, since a repair is to bring it back.
 func (c *checker) read(l *log.Log, from, to int64) (records []record) {
-	if l != nil && from < to {
-		c.w.must(l.Scan(from, func(r log.Record) error {
+	for next := from; l != nil && next < to; next = from + int64(len(records)) {
+		err := l.Scan(next, func(r log.Record) error {
 			if r.Offset < to {
 				records = append(records, record{decode(r), r.LeaderEpoch})
 			}
 			return nil
-		}))
+		})
+		committed, next := c.histories[l.TopicPartition().Partition].records, from+int64(len(records))
+		if !errors.Is(err, log.ErrCorruptBatch) || next >= int64(len(committed)) && next < to {
+			c.w.must(err)
+			break
+		}
+		if next < to {
+			records = append(records, committed[next])
+		}
 	}
 	return records
 }
@@ -120,6 +131,9 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 	if start > mark || mark > end {
 		w.violate(OffsetsInOrder, "broker %d has %d, %d, %d in partition %d", p.id, start, mark, end, index)
 	}
+	if end < v.verified {
+		w.violate(CommittedIsKept, "broker %d cuts partition %d from %d to %d", p.id, index, v.verified, end)
+	}
 	_, epoch := r.Leader()
 	if r.Leading() && v.ledIn != epoch && epoch >= c.doubtfulBelow {
 		v.ledIn = epoch
@@ -128,7 +142,7 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 		if leader := h.leaders[epoch]; leader != p.id {
 			w.violate(OneLeaderPerEpoch, "broker %d leads partition %d in epoch %d, which is broker %d's", p.id, index, epoch, leader)
 		}
-		if offset := h.lacks(c.contents(p.id, index), epoch); offset >= 0 {
+		if offset := h.lacks(c.contents(p.id, index), epoch); offset >= 0 && !p.stale {
 			w.violate(LeaderHasAll, "broker %d leads partition %d in epoch %d without offset %d, committed in epoch %d", p.id, index, epoch, offset, h.committedIn[offset])
 		}
 	}
@@ -175,7 +189,7 @@ func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
 	}
 	for _, id := range next.ISR {
 		// A loss that the controller has yet to act on will take the replica out again.
-		if slices.Contains(old.ISR, id) || c.damaged[id] || w.zooKeeper.losses[id] > 0 {
+		if slices.Contains(old.ISR, id) || c.damaged[id] || w.zooKeeper.losses[id] > 0 || w.machines[id].stale {
 			continue
 		}
 		if offset := h.lacks(c.contents(id, index), next.LeaderEpoch); offset >= 0 {
@@ -203,21 +217,22 @@ func (c *checker) registered(p *process) { delete(c.damaged, p.id) }
 
 // survivable reports whether the cluster promises to lose nothing if this
 // broker's disk goes now. Each partition needs another replica that holds every
-// committed record and is there to stay. If the last of those records was
-// committed by a later leader than wrote it, the promise also needs a minimum
-// ISR of 2, no other loss since the ISR was last full, and no move under way.
+// committed record and is there to stay. A leader that is alone in the ISR can commit
+// an earlier leader's record unseen, so with a minimum ISR of 1 such a copy does not count.
 func (c *checker) survivable(broker int32) bool {
+	if c.w.hasStaleCopy() {
+		return false
+	}
 	for index, a := range c.w.zooKeeper.assignments {
 		if state := c.w.zooKeeper.states[int32(index)]; c.doubtfulBelow > 0 && (state.Restored || state.LeaderEpoch < c.doubtfulBelow) {
 			return false // what it remembers may be all that tells of a rewind
 		}
 		h := &c.histories[index]
-		if last := len(h.records) - 1; last >= 0 && h.records[last].writtenIn != h.committedIn[last] &&
-			(c.w.shape.minISR < 2 || h.scarred || a.Reassigning()) {
+		if last := len(h.records) - 1; c.w.shape.minISR < 2 && last >= 0 && h.records[last].writtenIn != h.committedIn[last] {
 			return false
 		}
 		if !slices.ContainsFunc(a.Replicas, func(id int32) bool {
-			return id != broker && !slices.Contains(a.Adding, id) && !slices.Contains(a.Removing, id) &&
+			return id != broker && !c.w.machines[id].rotten && !slices.Contains(a.Adding, id) && !slices.Contains(a.Removing, id) &&
 				h.lacks(c.contents(id, int32(index)), partition.LastEpoch) < 0
 		}) {
 			return false
@@ -242,6 +257,9 @@ func (c *checker) unsettled() string {
 		for _, m := range w.machines {
 			if m.process == nil {
 				return fmt.Sprintf("broker %d is down", m.id)
+			}
+			if m.rotten {
+				return fmt.Sprintf("broker %d has a damaged file", m.id)
 			}
 			if seen := m.process.metadata.Image().Partition(topic, int32(index)); seen == nil || seen.LeaderEpoch != state.LeaderEpoch || len(seen.ISR) != len(state.ISR) {
 				return fmt.Sprintf("broker %d believes partition %d to be %+v, not %+v", m.id, index, seen, state)

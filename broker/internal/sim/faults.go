@@ -34,6 +34,8 @@ var faults = []fault{
 	{"mistaken eviction", (*world).evictLive},
 	{"preferred election", (*world).electPreferred},
 	{"reassignment", (*world).reassign},
+	{"damaged file", (*world).damageFile},
+	{"older copy of a disk", (*world).restoreOlderCopy},
 	{"copy of ZooKeeper", (*world).copyZooKeeper},
 }
 
@@ -157,6 +159,9 @@ func (w *world) electPreferred(m *machine) bool {
 
 // reassign starts, redirects or cancels a move.
 func (w *world) reassign(m *machine) bool {
+	if w.reassignments++; w.hasStaleCopy() {
+		return false // new replicas could commit with it before any other refuses
+	}
 	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: w.drawPartition()}
 	if w.chance(0.8) {
 		move.Replicas = w.zooKeeper.drawReplicas()

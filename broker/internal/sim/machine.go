@@ -10,6 +10,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/caughtup"
+	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -29,6 +31,10 @@ type machine struct {
 	process *process
 	// memory is that of the last process, or nil if a crash may have taken it.
 	memory *rewind.Memory
+	// rotten is set from damage to a file until that is repaired, and stale from an older copy until it has caught up.
+	rotten, stale bool
+	// staleBelow is how many records each partition had committed when the older copy was put back.
+	staleBelow map[int32]int
 	// offlineUntil is when it can reach ZooKeeper again.
 	offlineUntil time.Duration
 }
@@ -66,8 +72,10 @@ func (m *machine) boot() {
 		}
 	}
 	p := &process{machine: m, logs: logs, metadata: metadata.NewCache(), epoch: -1, following: map[*partition.Partition]bool{}}
+	p.caughtUp, p.incidents = caughtup.Open(logs, zerolog.Nop()), incident.Open(logs, w.clock, zerolog.Nop())
 	host := &partition.Host{
 		BrokerID: m.id, MaxLag: maxLag, Now: func() time.Duration { return w.now }, Alive: p.metadata.Alive, Proposed: p.proposed,
+		Refused: p.refused, CaughtUp: p.caughtUp,
 	}
 	configs, err := configsByMinISR[w.shape.minISR]()
 	w.must(err)
@@ -79,6 +87,7 @@ func (m *machine) boot() {
 	p.replicas = replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: func() int64 { return p.epoch }, Logs: logs, Metadata: p.metadata,
 		Configs: configs, Followers: p, LastSeen: p.lastSeen, TrustsZooKeeper: m.memory.Verified, Logger: zerolog.Nop(),
+		Incidents: p.incidents, MayHaveLostWrites: logs.MayHaveLostWrites(),
 	})
 	m.process = p
 	w.tracef("broker %d boots", m.id)

@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/caughtup"
+	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -26,6 +28,8 @@ type process struct {
 	metadata  *metadata.Cache
 	replicas  *replica.Manager
 	lastSeen  *lastseen.Store
+	caughtUp  *caughtup.Store
+	incidents *incident.Store
 	following map[*partition.Partition]bool
 	// waiting are the acks=all writes that have no answer yet. Each reports whether it is done.
 	waiting []func() bool
@@ -79,7 +83,9 @@ func (p *process) start() {
 		}
 		p.logs.Tick()
 		p.lastSeen.Sync()
+		p.caughtUp.Flush()
 	})
+	p.every(50*time.Millisecond, 500*time.Millisecond, p.heal)
 }
 
 func (p *process) replica(index int32) *partition.Partition {
@@ -180,6 +186,9 @@ func (p *process) showLogs(m coordinator.SimMessage) []coordinator.SimLogEnd {
 	for i, probe := range m.Probes {
 		if r := p.replica(probe.Partition); r != nil {
 			end, err := r.EndOfEpoch(partition.Debugger, probe.LeaderEpoch, partition.LastEpoch)
+			if p.w.Bug == TrustLatestEpoch {
+				end.Epoch = r.Log().LatestEpoch()
+			}
 			ends[i] = coordinator.SimLogEnd{Known: err == nil, Epoch: end.Epoch, Offset: end.EndOffset}
 			p.w.tracef("broker %d shows %+v of partition %d", p.id, ends[i], probe.Partition)
 		}
@@ -223,6 +232,7 @@ func (p *process) shutDown(stopped func()) {
 	}, func(*kmsg.ControlledShutdownResponse) {
 		p.w.checker.stopping(p, nothingLost)
 		p.lastSeen.Sync()
+		p.caughtUp.Flush()
 		p.w.must(p.logs.Close())
 		if p.process = nil; p.online() && p.session != nil {
 			p.w.zooKeeper.expire(p.session)

@@ -41,14 +41,15 @@ func (p *process) fetch(r *partition.Partition) {
 	w.network.call(p, leader, func(at *process, reply func(func())) {
 		apply, more := at.serveFetch(r.ID().Partition, reader, asked)
 		reply(func() {
-			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) {
+			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrRefused) {
 				w.must(err)
 			}
+			p.caughtUp.Sync()
 			if end := r.Log().EndOffset(); end < asked.Offset && !r.Closed() {
 				w.tracef("broker %d truncates partition %d from %d to %d", p.id, r.ID().Partition, asked.Offset, end)
 				w.report["truncations"]++
 			}
-			if p.changed(); more {
+			if p.changed(); more && r.Refusal() == nil {
 				p.fetch(r)
 			} else {
 				again()
@@ -67,18 +68,19 @@ func (p *process) serveFetch(index int32, reader partition.Reader, asked partiti
 	defer p.changed()
 	fetched, err := r.Fetch(reader, asked, pick(p.w, 1, 1<<10, 1<<20), true)
 	if errors.Is(err, kerr.OffsetOutOfRange) {
-		start, end := r.Log().StartOffset(), r.Log().EndOffset()
-		return func(follower *partition.Partition) error { return follower.Realign(asked, start, end) }, false
+		bounds := partition.Bounds{DeletedBefore: r.Log().DeletedBefore(), Start: r.Log().StartOffset(), End: r.Log().EndOffset()}
+		return func(follower *partition.Partition) error { return follower.Realign(asked, bounds) }, false
 	}
 	if err != nil {
 		return nothing, false
 	}
 	answer := partition.Replication{
 		Records: make([]byte, fetched.Span.Len()), HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged,
+		EpochStart: fetched.EpochStart,
 	}
 	p.w.must(fetched.Span.ReadInto(answer.Records))
 	fetched.Span.Release()
-	return func(follower *partition.Partition) error { return follower.Replicate(asked, answer) }, len(answer.Records) > 0 || answer.Diverged != nil
+	return func(follower *partition.Partition) error { return follower.Replicate(asked, answer) }, len(answer.Records) > 0 || answer.Diverged != nil || answer.EpochStart != nil
 }
 
 // proposed is called under the partition's lock.

@@ -48,10 +48,12 @@ const (
 	UnfencedCommands
 	// TrustLastReplica has brokers keep quiet about lost writes.
 	TrustLastReplica
-	// TrustLatestEpoch hides from the controller which replicas were the last to leave the ISR.
+	// TrustLatestEpoch hides from the controller which replicas were the last to leave the ISR, and in which epochs they caught up.
 	TrustLatestEpoch
 	// TrustZooKeeper has brokers forget what they have seen when they restart, and never compare.
 	TrustZooKeeper
+	// TrustLeader has a follower drop whatever its leader lacks.
+	TrustLeader
 )
 
 // Options describes one run.
@@ -111,6 +113,8 @@ type world struct {
 	producers []*producer
 	checker   checker
 	ambushed  *machine
+	// reassignments counts those that have been asked for.
+	reassignments int
 }
 
 // shape is the cluster that a seed has drawn.

@@ -47,7 +47,7 @@ func TestSeeds(t *testing.T) {
 	hardships := []string{
 		"records acknowledged", "retries recognised", "messages lost", "truncations", "controller reloads", "assignments written",
 		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
-		"rewinds", "rewinds noticed",
+		"rewinds", "rewinds noticed", "segments repaired", "older copies put back", "leaders deposed",
 	}
 	for _, f := range faults {
 		hardships = append(hardships, f.name)
@@ -82,6 +82,7 @@ func TestDeliberateBugsAreCaught(t *testing.T) {
 		"trusting the last replica standing":          {TrustLastReplica, LeaderHasAll},
 		"trusting the latest epoch after a loss":      {TrustLatestEpoch, JoinerHasAll},
 		"trusting a ZooKeeper that went back in time": {TrustZooKeeper, OneValuePerOffset},
+		"trusting the leader":                         {TrustLeader, CommittedIsKept},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(5000) {

@@ -6,20 +6,32 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
-// Disks returns the log dirs of each of the brokers, nil for one that did not answer.
-func (s *Survey) Disks(ctx context.Context, brokers []int32) ([][]log.DirInfo, error) {
-	return fromEach(ctx, brokers, func(ctx context.Context, broker int32) ([]log.DirInfo, error) {
+// Disk is what one broker stores.
+type Disk struct {
+	Dirs   []log.DirInfo
+	Damage damage.Report
+}
+
+// Disks returns that of each of the brokers, empty for one that did not answer.
+func (s *Survey) Disks(ctx context.Context, brokers []int32) ([]Disk, error) {
+	return fromEach(ctx, brokers, func(ctx context.Context, broker int32) (disk Disk, _ error) {
 		if broker == s.BrokerID {
-			return s.Logs.Dirs(), nil
+			return Disk{s.Logs.Dirs(), s.Damage()}, nil
 		}
-		response, err := ask[*kmsg.DescribeLogDirsResponse](ctx, s, broker, &kmsg.DescribeLogDirsRequest{Version: 4})
+		request := &kmsg.DescribeLogDirsRequest{Version: 4}
+		tagged.DamageReport.Set(&request.UnknownTags)
+		response, err := ask[*kmsg.DescribeLogDirsResponse](ctx, s, broker, request)
 		if err != nil {
-			return nil, err
+			return disk, err
 		}
-		var dirs []log.DirInfo
+		if report := tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags); report != nil {
+			disk.Damage = *report
+		}
 		for _, d := range response.Dirs {
 			dir := log.DirInfo{Path: d.Dir, Err: kerr.ErrorForCode(d.ErrorCode), TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes}
 			for _, topic := range d.Topics {
@@ -30,8 +42,8 @@ func (s *Survey) Disks(ctx context.Context, brokers []int32) ([][]log.DirInfo, e
 					})
 				}
 			}
-			dirs = append(dirs, dir)
+			disk.Dirs = append(disk.Dirs, dir)
 		}
-		return dirs, kerr.ErrorForCode(response.ErrorCode)
+		return disk, kerr.ErrorForCode(response.ErrorCode)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -26,6 +27,7 @@ type Survey struct {
 	Logs        *log.Manager
 	Replicas    *replica.Manager
 	Coordinator Coordinator
+	Damage      func() damage.Report
 	// Listener is the one on which Dial reaches other brokers.
 	Listener string
 	Dial     func(address string) Peer

@@ -1,4 +1,4 @@
-// Package tocontroller owns what a broker asks of the controller: ISR changes,
+// Package tocontroller owns what a broker asks of the controller: ISR changes, other leaders,
 // blocks of producer ids, and leave to shut down.
 //
 // Each kind of request has a connection of its own and follows the controller as it

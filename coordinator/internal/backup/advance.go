@@ -22,7 +22,7 @@ var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
 	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
 	znode.LossesPath, znode.WitnessesPath, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
-	znode.HistoryPath,
+	znode.HistoryPath, znode.RunsPath,
 	znode.DroppedRoot, // those replicas may have been given back since
 }
 

@@ -7,13 +7,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/coordinator/appeal"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
 // unknownBrokerEpoch is what Java leaders send for every member.
 const unknownBrokerEpoch = -1
 
-// AlterPartition serves a leader's proposals to change its ISR, versions 0 to 3.
+// AlterPartition serves a leader's proposals to change its ISR, versions 0 to 3, and any replica's appeals.
 func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, Effects) {
 	response := &kmsg.AlterPartitionResponse{Version: request.Version}
 	if b := p.brokers[request.BrokerID]; b == nil || b.Epoch != request.BrokerEpoch {
@@ -39,6 +40,13 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 			results.Partitions = append(results.Partitions, result)
 		}
 		response.Topics = append(response.Topics, results)
+	}
+	var rulings []appeal.Ruling
+	for _, a := range appeal.In(request) {
+		rulings = append(rulings, p.hear(request.BrokerID, a))
+	}
+	if rulings != nil {
+		appeal.Answer(response, rulings)
 	}
 	return response, p.finish(now)
 }

@@ -65,14 +65,15 @@ func (p *Planner) electMostComplete(r *partition, ordered bool) {
 //
 // A log misleads if it ends in an epoch that a witness has not reached although
 // it was in sync later. No record of that epoch was committed, and in their
-// place the witness may hold older ones that a later leader did commit.
+// place the witness may hold older ones that a later leader did commit. A log also
+// misleads if it has followed a leader that was deposed for what it lacked.
 func (r *partition) worth(id int32) LogEnd {
 	end, witnesses := r.inquiry[id].end, r.state.Witnesses
 	misleads := end.Epoch < witnesses.LeaderEpoch && slices.ContainsFunc(witnesses.Brokers, func(witness int32) bool {
 		a := r.inquiry[witness]
 		return a != nil && a.end.Known && a.end.Offset > 0 && a.end.Epoch < end.Epoch
 	})
-	if !end.Known || misleads {
+	if deposed := r.state.DeposedEpoch; !end.Known || misleads || deposed > 0 && end.Epoch >= deposed {
 		return LogEnd{Epoch: -1, Offset: -1}
 	}
 	return end
@@ -89,7 +90,20 @@ func (p *Planner) witnesses(r *partition, next znode.State) znode.Witnesses {
 	if len(next.ISR) > 1 || next.Recovering || next.Restored || len(r.Replicas) < 3 || !w.Exist() {
 		return znode.Witnesses{}
 	}
+	if !r.state.Witnesses.Exist() && p.witnessBytes > maxWitnessBytes {
+		return znode.Witnesses{}
+	}
 	return w
+}
+
+// maxWitnessBytes keeps their list within a reply of 1 MB. Only replicas that do not note when they catch up need witnesses.
+const maxWitnessBytes = 999_000
+
+func (r *partition) witnessBytes() int {
+	if !r.state.Witnesses.Exist() {
+		return 0
+	}
+	return 4 + len(r.String())
 }
 
 // compare puts the epoch first: a longer log of an older epoch ends in writes that a later leader never had.

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -9,6 +8,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 const (
@@ -23,12 +23,6 @@ const (
 	// UpdateMetadata's tagged field 0 says with the value 2 that no topic is left out.
 	metadataTypeTag  = 0
 	metadataTypeFull = 2
-	// sequenceTag is klamm's own, far above any of Kafka's. It holds a big-endian uint64.
-	sequenceTag = 0x6b6c
-	// topicIDTag is klamm's too, on each topic of a StopReplica.
-	topicIDTag = 0x6b6d
-	// inheritedTag, on a partition of a StopReplica, says that the order may be out of date.
-	inheritedTag = 0x6b6e
 )
 
 // letter is what a broker is to hear about: the step's changes, or everything.
@@ -44,7 +38,7 @@ type letter struct {
 func (p *Planner) send(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
 	if b.Klamm {
 		p.sequence++
-		tags.Set(sequenceTag, binary.BigEndian.AppendUint64(nil, p.sequence))
+		tagged.Sequence.SetInt64(tags, int64(p.sequence))
 	}
 	p.step.Messages = append(p.step.Messages, Message{Broker: b.ID, BrokerEpoch: b.Epoch, Request: request})
 }
@@ -193,7 +187,7 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 		}
 		if order.Delete && slices.Contains(r.inherited, b.ID) && !slices.Contains(r.Replicas, b.ID) {
 			if b.Klamm {
-				order.UnknownTags.Set(inheritedTag, []byte{1})
+				tagged.Inherited.Set(&order.UnknownTags)
 			} else {
 				order.Delete = false // Java would delete whatever it has under that name
 			}
@@ -201,7 +195,7 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
 			entry := kmsg.StopReplicaRequestTopic{Topic: r.topic.name}
 			if b.Klamm {
-				entry.UnknownTags.Set(topicIDTag, r.topic.id[:])
+				tagged.TopicID.SetBytes(&entry.UnknownTags, r.topic.id[:])
 			}
 			topics = append(topics, entry)
 		}

@@ -157,6 +157,7 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		state, exists := seen.States[r.index]
 		if r.unreadable = exists && state == nil; state != nil {
 			r.state, r.started = *state, true
+			p.witnessBytes += r.witnessBytes()
 			p.note(r).leadership = true
 		}
 		t.partitions = append(t.partitions, r)
@@ -181,6 +182,9 @@ func (p *Planner) abandon(t *topic) {
 func (p *Planner) forget(t *topic) {
 	delete(p.topics, t.name)
 	delete(p.topicsByID, t.id)
+	for _, r := range t.partitions {
+		p.witnessBytes -= r.witnessBytes()
+	}
 	for _, i := range p.inventories {
 		delete(i.logs, t.name) // or it would be brought back
 	}

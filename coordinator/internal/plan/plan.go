@@ -167,7 +167,7 @@ type Probe struct {
 	Partition, LeaderEpoch int32
 }
 
-// LogEnd answers a Probe. Epoch is that of the log's last entry, or -1 if it has none.
+// LogEnd answers a Probe. Epoch is the last in which the replica has caught up or holds a record, or -1.
 type LogEnd struct {
 	Known  bool
 	Epoch  int32

@@ -1,12 +1,16 @@
 package plan
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/coordinator/appeal"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
@@ -174,6 +178,46 @@ func TestWitnessOutweighsAnEpochThatCommittedNothing(t *testing.T) {
 		s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 1, 8}).show(3, LogEnd{true, 0, 6}).wrote(want)
 		s.propose(2, 3).equal(s.state().Witnesses.Exist(), false)
 	}
+}
+
+func TestTheListOfWitnessesIsBounded(t *testing.T) {
+	s, topic := newStory(t, 1, 2, 3), Topic{Name: strings.Repeat("x", 240)}
+	topic.ID, topic.Partitions = [16]byte{2}, slices.Repeat([]znode.Assignment{{Replicas: []int32{1, 2, 3}}}, 5000)
+	s.observe(Observation{Topics: []Topic{topic}}).die(2, 3)
+	bytes := 0
+	for r := range s.partitions() {
+		bytes += r.witnessBytes()
+	}
+	if bytes < 900_000 || bytes > 1_000_000 {
+		t.Errorf("the list takes %d bytes", bytes)
+	}
+}
+
+func TestAppeals(t *testing.T) {
+	hear := func(s *story, broker int32, a appeal.Appeal) appeal.Ruling {
+		a.TopicID, a.LeaderEpoch = s.topics["t"].id, cmp.Or(a.LeaderEpoch, s.state().LeaderEpoch)
+		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: broker, BrokerEpoch: s.epochs[broker]}
+		appeal.Attach(request, []appeal.Appeal{a})
+		response, effects := s.AlterPartition(s.now, request)
+		s.last = effects
+		return appeal.Rulings(response, 1)[0]
+	}
+	s := newStory(t, 1, 2, 3).propose(1, 2)
+	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3}}), appeal.Denied)
+	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3, 2}, LeaderEpoch: 9}), appeal.Outdated)
+	s.equal(hear(s, 4, appeal.Appeal{}), appeal.Outdated)
+	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3, 2}}), appeal.Granted)
+	s.wrote("leader 2 epoch 1 isr [1 2]")
+
+	// An in-sync follower holds everything, so it takes over. For another, all logs are compared.
+	s.equal(hear(s, 1, appeal.Appeal{}), appeal.Granted)
+	s.wrote("leader 1 epoch 2 isr [1]")
+	s.equal(hear(s, 3, appeal.Appeal{}), appeal.Granted)
+	s.show(1, LogEnd{true, 2, 9}).show(2, LogEnd{true, 1, 7}).show(3, LogEnd{true, 0, 6}).wrote("leader 2 epoch 4 isr [2]")
+
+	s.unclean = true
+	s.die(2).wrote("leader 1 epoch 5 isr [1] recovering")
+	s.equal(hear(s, 3, appeal.Appeal{RecordEpoch: 4}), appeal.Denied)
 }
 
 func TestUncleanElectionAfterALossTakesTheBestLiveLog(t *testing.T) {

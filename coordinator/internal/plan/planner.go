@@ -36,6 +36,8 @@ type Planner struct {
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
 	unidentified map[string]Topic
+	// witnessBytes is what the list of the witnesses' znodes takes in ZooKeeper.
+	witnessBytes int
 	step         step
 }
 
@@ -68,6 +70,8 @@ type partition struct {
 	// inherited are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
 	inherited []int32
 	inquiry   map[int32]*answer
+	// ledSince is the leader epoch in which this Planner made the leader, or 0.
+	ledSince int32
 	// forced says that an operator has ordered the election that follows a rewind.
 	forced bool
 	news   news

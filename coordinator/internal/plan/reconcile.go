@@ -97,6 +97,12 @@ func (p *Planner) electUnclean(r *partition, state znode.State, ordered bool) zn
 // appoint makes a change of the controller's own. Brokers heed one only under a higher leader epoch.
 func (p *Planner) appoint(r *partition, next znode.State) {
 	next.LeaderEpoch = r.state.LeaderEpoch + 1
+	if next.Leader != r.state.Leader && next.Leader != znode.NoLeader {
+		r.ledSince, next.DeposedEpoch = next.LeaderEpoch, 0
+		if next.Recovering {
+			next.UncleanEpoch = next.LeaderEpoch
+		}
+	}
 	news := p.note(r)
 	news.leadership = true
 	news.formerLeaders = append(news.formerLeaders, r.state.Leader)
@@ -110,8 +116,13 @@ func (p *Planner) record(r *partition, next znode.State) {
 	if next.Unchecked = within(without(next.Unchecked, next.ISR), r.Replicas); len(next.Unchecked) == 0 {
 		next.Unchecked = nil
 	}
+	if len(without(r.Replicas, next.ISR)) == 0 {
+		next.UncleanEpoch = 0
+	}
 	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.Witnesses.Exist()})
+	p.witnessBytes -= r.witnessBytes()
 	r.state = next
+	p.witnessBytes += r.witnessBytes()
 	p.note(r).metadata = true
 }
 

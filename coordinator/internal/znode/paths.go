@@ -32,6 +32,8 @@ const (
 	MigrationPath         = "/migration"
 	// LossesPath has a child for each broker that came back with less than it may once have held.
 	LossesPath = "/klamm/lost_writes"
+	// RunsPath has a child for each broker, with the number of times that it has started or stopped.
+	RunsPath = "/klamm/runs"
 	// WitnessesPath has a child for each partition that has Witnesses.
 	WitnessesPath = "/klamm/witnesses"
 	// IncarnationsPath has an ephemeral child for each registered klamm broker.
@@ -43,7 +45,7 @@ func BasePaths() []string {
 	return []string{
 		ConsumersPath, "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
 		"/config/topics", "/config/clients", "/config/users", "/config/brokers", "/config/ips",
-		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, WitnessesPath, IncarnationsPath,
+		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, RunsPath, WitnessesPath, IncarnationsPath,
 	}
 }
 
@@ -55,6 +57,9 @@ func IncarnationPath(id int32) string { return child(IncarnationsPath, id) }
 
 // LossPath records that a broker may have lost writes.
 func LossPath(id int32) string { return child(LossesPath, id) }
+
+// RunPath holds the number that a broker's log dirs had when it last started or stopped.
+func RunPath(id int32) string { return child(RunsPath, id) }
 
 // WitnessPath holds a partition's Witnesses.
 func WitnessPath(topic string, partition int32) string {

@@ -60,6 +60,7 @@ var meanings = []struct {
 	{"klamm/group_sessions/*", says("a session that holds groups' ids and owners")},
 	{"klamm/history/*", says("its version counts writes, so that brokers notice a ZooKeeper that went back in time")},
 	{"klamm/lost_writes/*", says("this broker may have lost writes")},
+	{"klamm/runs/*", says("counts the broker's starts and stops, to reveal an older copy of its log dirs")},
 	{"klamm/witnesses/*", fields("brokers %v left the ISR last, in leader epoch %v", "brokers", "leader_epoch")},
 	{"klamm/dropped/*", says("replicas that were moved away and are yet to be deleted")},
 	{"klamm/offsets/*", fields("offset znodes are current up to record %v", "offset")},

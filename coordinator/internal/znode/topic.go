@@ -149,6 +149,10 @@ type State struct {
 	Searching bool
 	// Unchecked replicas had not shown their logs at that election, and have not been in sync since.
 	Unchecked []int32
+	// UncleanEpoch is the leader epoch of the last unclean election, until every replica is in sync again, and then 0.
+	UncleanEpoch int32
+	// DeposedEpoch is the first of a leader that lacked committed records, until there is another, and then 0.
+	DeposedEpoch int32
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
 	// Witnesses are in a znode of their own.
@@ -187,6 +191,8 @@ type stateJSON struct {
 	Restored        bool    `json:"klamm_restored,omitempty"`
 	Searching       bool    `json:"klamm_searching,omitempty"`
 	Unchecked       []int32 `json:"klamm_unchecked,omitempty"`
+	UncleanEpoch    int32   `json:"klamm_unclean_epoch,omitempty"`
+	DeposedEpoch    int32   `json:"klamm_deposed_epoch,omitempty"`
 }
 
 // RecoveryState is Recovering as Kafka numbers it.
@@ -199,7 +205,10 @@ func (s State) RecoveryState() int8 {
 
 // Encode spells the state.
 func (s State) Encode() []byte {
-	return encode(stateJSON{s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(), s.Restored, s.Searching, s.Unchecked})
+	return encode(stateJSON{
+		s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(),
+		s.Restored, s.Searching, s.Unchecked, s.UncleanEpoch, s.DeposedEpoch,
+	})
 }
 
 // DecodeState reads a state znode that has the given version.
@@ -214,6 +223,7 @@ func DecodeState(data []byte, version int32) (State, error) {
 	return State{
 		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
 		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, Searching: j.Searching, Unchecked: j.Unchecked, PartitionEpoch: version,
+		UncleanEpoch: j.UncleanEpoch, DeposedEpoch: j.DeposedEpoch,
 	}, nil
 }
 

@@ -234,6 +234,22 @@ func (b *Broker) WaitStarted() {
 	b.WaitForLog(startedMessage[b.launched])
 }
 
+// TryStart is Start for a broker that may refuse to.
+func (b *Broker) TryStart() (started bool) {
+	b.t.Helper()
+	b.Launch()
+	Eventually(b.t, fmt.Sprintf("%s starts or exits", b), func() error {
+		if started = strings.Contains(b.Log(), startedMessage[b.launched]); !started && b.Running() {
+			return errors.New("it does neither")
+		}
+		return nil
+	})
+	if !started {
+		_ = b.WaitExit() // its log says why
+	}
+	return started
+}
+
 // WaitUnregistered waits until ZooKeeper has no registration for the broker.
 func (b *Broker) WaitUnregistered() {
 	b.t.Helper()

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -205,6 +206,30 @@ func (c *Cluster) Command(release Release, tool string, args ...string) *exec.Cm
 func (c *Cluster) Tool(release Release, tool string, args ...string) string {
 	c.t.Helper()
 	return Run(c.t, c.Command(release, tool, args...))
+}
+
+// Klamm runs one of klamm's commands against the cluster, and returns all it printed and its exit status.
+func (c *Cluster) Klamm(args ...string) (string, int) {
+	c.t.Helper()
+	cmd := exec.Command(Binary(c.t), args...)
+	cmd.Env = []string{"KLAMM_BOOTSTRAP_SERVER=" + c.Bootstrap(), "KLAMM_ZOOKEEPER=" + c.ZooKeeper.Connect()}
+	p := Spawn(c.t, cmd)
+	status := 0
+	if exit, failed := errors.AsType[*exec.ExitError](p.Exit()); failed {
+		status = exit.ExitCode()
+	}
+	return p.Stdout() + p.Stderr(), status
+}
+
+// WaitVerified returns once klamm verify finds every replica of the topics, or of all, sound and alike.
+func (c *Cluster) WaitVerified(topics ...string) {
+	c.t.Helper()
+	Eventually(c.t, "klamm verify finds nothing", func() error {
+		if output, status := c.Klamm(append([]string{"verify"}, topics...)...); status != 0 {
+			return errors.New(lastLines(output, 20))
+		}
+		return nil
+	})
 }
 
 // Kcat prepares kcat with -b filled in.

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,38 @@ func (b *Broker) LoseDisk() {
 	b.t.Helper()
 	b.mustBeDown()
 	Check(b.t, os.RemoveAll(b.DataDir))
+}
+
+// CopyDisk returns a folder that holds the log dir as it is now. A running broker is frozen meanwhile.
+func (b *Broker) CopyDisk() string {
+	b.t.Helper()
+	if b.Running() {
+		b.Freeze()
+		defer b.Thaw()
+	}
+	parent, err := os.MkdirTemp(b.dir, "copy-")
+	Check(b.t, err)
+	copySparse(b.t, b.DataDir, filepath.Join(parent, "data"))
+	return filepath.Join(parent, "data")
+}
+
+// RestoreDisk replaces the log dir of a broker that is down with what CopyDisk returned.
+func (b *Broker) RestoreDisk(copied string) {
+	b.t.Helper()
+	b.LoseDisk()
+	copySparse(b.t, copied, b.DataDir)
+}
+
+// FlipBit changes one bit of a file, in place.
+func FlipBit(t T, path string, position int) {
+	t.Helper()
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	Check(t, err)
+	b := []byte{0}
+	_, err = file.ReadAt(b, int64(position))
+	Check(t, err)
+	_, err = file.WriteAt([]byte{b[0] ^ 1}, int64(position))
+	Check(t, errors.Join(err, file.Close()))
 }
 
 // Wipe restarts every node of ZooKeeper with no data.

@@ -36,6 +36,8 @@ type Pass struct {
 	End int64
 	// NextHorizon is the earliest delete horizon among what Filter has kept.
 	NextHorizon int64
+	// Purged is above every tombstone and marker that Filter has dropped for its age.
+	Purged int64
 
 	// inTransaction holds the producers with a batch since their last marker.
 	inTransaction map[int64]bool
@@ -121,7 +123,9 @@ func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (kee
 	survivors, expiring, first := 0, false, int64(-1)
 	err := h.Each(b, func(r *batch.Record) error {
 		keep, expires := judge(r)
-		keep = keep && (!expires || !expired)
+		if keep && expires && expired {
+			keep, p.Purged = false, max(p.Purged, r.Offset+1)
+		}
 		if verdicts = append(verdicts, keep); keep {
 			survivors, expiring = survivors+1, expiring || expires
 		}

@@ -46,7 +46,10 @@ type Abort struct {
 
 func (Abort) width() int { return 34 }
 
-func (e Abort) appendTo(b []byte) []byte {
+func (e Abort) appendTo(b []byte) []byte { return e.AppendTo(b) }
+
+// AppendTo encodes the entry as the file holds it.
+func (e Abort) AppendTo(b []byte) []byte {
 	b = big.AppendUint16(b, uint16(e.Version))
 	for _, field := range [...]int64{e.ProducerID, e.FirstOffset, e.MarkerOffset, e.LastStableOffset} {
 		b = big.AppendUint64(b, uint64(field))

@@ -16,6 +16,9 @@ func (s *Segment) AddAbort(entry index.Abort) {
 func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (settled bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.faults&BadAborts != 0 {
+		return false, &Damage{s.file.Path(), 0, errBadAborts}
+	}
 	if s.aborts.Len() == 0 {
 		return false, nil
 	}
@@ -61,4 +64,14 @@ func (s *Segment) keepAborts(offset int64) error {
 		return err
 	}
 	return s.aborts.Truncate(n)
+}
+
+// DropAborts empties the transaction index, for a replay to fill it again.
+func (s *Segment) DropAborts() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.faults&(Shortened|Altered|BadAborts) == 0 {
+		s.claim.Sealed = false // so that it is claimed anew
+	}
+	return s.aborts.Truncate(0)
 }

@@ -91,15 +91,15 @@ func (s *Segment) CursorAt(offset int64) (*Cursor, error) {
 
 func (s *Segment) seek(offset int64, trusting bool) (*Cursor, error) {
 	s.mu.Lock()
-	size, limit, lost := s.size, s.readLimit(), s.cutShort && offset >= s.next
+	size, limit, refusal := s.size, s.readLimit(), s.refusal(offset)
 	entry, err := s.floor(offset)
 	var trusted int64
 	if trusting {
 		trusted = s.trust.until(entry.Position, size)
 	}
 	s.mu.Unlock()
-	if lost {
-		return nil, &Damage{s.file.Path(), size, errors.New("the file has lost its end")}
+	if refusal != nil {
+		return nil, refusal
 	}
 	if err != nil {
 		return nil, err
@@ -140,10 +140,7 @@ func (s *Segment) Walk(offset int64, visit func(*Cursor) (bool, error)) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cutShort {
-		return c.damage(errors.New("the file has lost its end"))
-	}
-	return nil
+	return s.refusal(s.next)
 }
 
 // Survey visits every intact batch and steps over damage, for state that is better incomplete than absent.

@@ -26,6 +26,10 @@ const (
 	Deleted = ".deleted"
 )
 
+// ManifestName is the file that holds the Claims. Kafka, like klamm's first release, removes a file of such
+// a name when it opens the log. So no claim outlives a broker that would change the files and not the claims.
+const ManifestName = "09223372036854775807.klamm" + Deleted
+
 const offsetDigits = 20
 
 // Folder is a partition's folder, and what its segments share.
@@ -33,6 +37,8 @@ type Folder struct {
 	Path   string
 	Pool   *vfs.Pool
 	Logger *zerolog.Logger
+	// OnFault, if not nil, is told that a segment has Faults. It is called under the segment's lock.
+	OnFault func()
 	// IndexInterval is index.interval.bytes.
 	IndexInterval atomic.Int64
 }

@@ -58,7 +58,7 @@ func (s *Segment) readTail(q Request) (r Range, outcome Outcome, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first := s.tail.last(q.Offset-s.Base, math.MaxInt64)
-	if first < 0 || int64(s.tail.boundaries[first].position) < s.trust.fresh || q.SkipEmpty && s.tail.hasEmpty {
+	if first < 0 || int64(s.tail.boundaries[first].position) < s.trust.fresh || q.SkipEmpty && s.tail.hasEmpty || s.faults&Altered != 0 {
 		return r, outcome, false
 	}
 	position := int64(s.tail.boundaries[first].position)

@@ -3,6 +3,7 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/vfs"
@@ -18,6 +19,10 @@ type Recovery struct {
 	Limit int64
 	// Killed means that the last process may have left changes that only the page cache holds.
 	Killed bool
+	// NoHoles means that the machine has not lost power. Then only a batch that the file ends in is the
+	// work of a crash, and not even that one if it begins below Committed.
+	NoHoles   bool
+	Committed int64
 	// MayLeap, if set, says whether the file's last batch may follow a gap and end at
 	// that offset. No later batch can show that its offset is damaged.
 	MayLeap func(lastOffset int64) bool
@@ -55,7 +60,11 @@ func (s *Segment) Recover(r Recovery) (*Break, error) {
 		var damage *Damage
 		if errors.As(err, &damage) {
 			var broken *Break
-			if ok, broken, err = s.judge(c, damage, r.Flushed); broken != nil {
+			written := r.Flushed
+			if r.NoHoles && (c.floor < r.Committed || !errors.Is(damage.Cause, batch.ErrShort)) {
+				written = math.MaxInt64
+			}
+			if ok, broken, err = s.judge(c, damage, written); broken != nil {
 				return broken, nil
 			}
 		}
@@ -130,6 +139,12 @@ func (s *Segment) Cut(position, first, limit int64) error {
 	s.cuts++
 	s.size, s.limit, s.tail, s.loaded, s.cutShort, s.padded = position, limit, tail{}, true, false, false
 	s.trust = trust{fresh: position, mark: position}
+	if s.claimed = false; position < s.digested {
+		s.digested, s.digest = 0, 0
+	}
+	if s.faults &^= Shortened; position <= s.firstDamage {
+		s.faults &^= BadBatch
+	}
 	// Without the sync, a crash could bring old batches back behind the new ones.
 	err := s.file.Use(func(f vfs.File) error {
 		if err := f.Truncate(position); err != nil {

@@ -48,10 +48,18 @@ func (s *Segment) report(err error) {
 
 func (s *Segment) reportLocked(err error) {
 	var d *Damage
-	if errors.As(err, &d) && s.reported != d.Position+1 {
+	if !errors.As(err, &d) {
+		return
+	}
+	if s.faults == 0 || s.faults == Outdated {
+		s.addFaults(BadBatch)
+		s.firstDamage = d.Position
+	}
+	s.firstDamage = min(s.firstDamage, d.Position)
+	if s.reported != d.Position+1 {
 		s.reported = d.Position + 1
 		s.folder.Logger.Error().Str("file", d.Path).Int64("position", d.Position).AnErr("cause", d.Cause).
-			Msg("a segment is damaged; the damaged records stay on disk and will not be served")
+			Msg("a segment is damaged; the damaged records are not served until they are repaired")
 	}
 }
 

@@ -35,6 +35,7 @@ type Segment struct {
 	times   index.Table[index.Time]
 	aborts  index.Table[index.Abort]
 	summary
+	integrity
 	modified int64
 	born     int64 // When this process first appended.
 	tail     tail
@@ -190,6 +191,9 @@ func (s *Segment) note(h *batch.Header, position int64, forceEntry bool) {
 		s.maxTime, s.maxTimeOffset = h.MaxTimestamp, h.LastOffset
 	}
 	s.next = h.LastOffset + 1
+	if position == s.digested {
+		s.digested, s.digest = position+int64(h.Size), s.digest+Fingerprint(h)
+	}
 	entry := index.Offset{Relative: h.LastOffset - s.Base, Position: position}
 	if (forceEntry || position-s.indexed.Position > s.folder.IndexInterval.Load()) && entry.Relative > s.indexed.Relative && position > 0 {
 		s.indexed = entry

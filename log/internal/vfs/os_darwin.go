@@ -23,3 +23,11 @@ func syncDescriptor(fd int) error {
 	}
 	return err
 }
+
+func openDirect(path string) (File, error) {
+	file, err := open(path, unix.O_RDONLY)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(file.(*osFile).fd), unix.F_NOCACHE, 1) // without it the reads are only cached
+	}
+	return file, err
+}

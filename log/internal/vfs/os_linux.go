@@ -17,3 +17,5 @@ func (OS) BootID() string {
 }
 
 func syncDescriptor(fd int) error { return unix.Fsync(fd) }
+
+func openDirect(path string) (File, error) { return open(path, unix.O_RDONLY|unix.O_DIRECT) }

@@ -4,6 +4,7 @@ import {group, groups} from './groups.js';
 import {noteCluster, noteGroups} from './history.js';
 import {overview} from './overview.js';
 import {partitions} from './partitions.js';
+import {incidents} from './damage.js';
 import {empty, pill, plural, verdict} from './parts.js';
 import {topic, topics} from './topics.js';
 import {znodes} from './znodes.js';
@@ -65,6 +66,8 @@ function health({cluster, lost}) {
   const down = cluster.brokers.filter(b => !b.live).length;
   if (tone === 'bad') return pill(tone, text);
   if (!cluster.zooKeeper) return pill('bad', 'no ZooKeeper');
+  const [worst] = incidents(cluster);
+  if (worst && worst.kind !== 'repaired') return pill('bad', `records: ${worst.kind}`);
   if (cluster.controller < 0) return pill('bad', 'no controller');
   if (down) return pill('warn', `${plural(down, 'broker')} down`);
   return pill(tone, tone === 'good' ? 'healthy' : text);

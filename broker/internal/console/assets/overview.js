@@ -1,4 +1,5 @@
 import {busiest, chart} from './chart.js';
+import {damageCard} from './damage.js';
 import {h} from './dom.js';
 import {rates, recordRate} from './history.js';
 import {partitionMap} from './partitions.js';
@@ -20,6 +21,7 @@ export function overview({cluster, groups}) {
       stat('Records in', rates.length ? `${short(sum(topics, t => recordRate(t.name)))}/s` : '–', `to ${plural(topics.length, 'topic')}`),
       stat('Group lag', short(sum(groups.groups, g => g.lag)), `in ${plural(groups.groups.length, 'group')}`),
       stat('On disk', bytes(sum(cluster.brokers, stored)), 'with all replicas')),
+    ...damageCard(cluster),
     h('div.pair',
       card('Records per second', 'whole cluster, busiest topics', chart(rates, busiest(rates, 'records', topics.map(t => t.name)), short)),
       card('Bytes per second', `broker ${cluster.self}`, chart(rates, [flow('produced', 'in'), consumed, flow('replicated', 'copied')], bytes))),

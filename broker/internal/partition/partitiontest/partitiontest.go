@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/log"
 )
@@ -47,6 +48,8 @@ func NewBroker(t testing.TB, id int32) *Broker {
 		Now:      func() time.Duration { return time.Duration(b.now.Load()) },
 		Alive:    func(int32) bool { return true },
 		Proposed: func(*partition.Partition) {},
+		Refused:  func(*partition.Partition) {},
+		CaughtUp: caughtup.Open(logs, zerolog.Nop()),
 	}
 	return b
 }

@@ -7,7 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // Dir is a log dir. Total and Free are those of its volume, and negative if unknown.
@@ -31,6 +33,8 @@ type Disk struct {
 	Sizes map[ID]int64
 	// ZooKeeper comes with the same answer. It is nil from a broker that does not tell.
 	ZooKeeper *rewind.Health
+	// Damage is nil from a broker that keeps no record of it.
+	Damage *damage.Report
 }
 
 // Disks are by broker.
@@ -41,11 +45,13 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) {
 		request := kmsg.NewPtrDescribeLogDirsRequest()
 		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
+		tagged.DamageReport.Set(&request.UnknownTags)
 		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
 			return Disk{}, err
 		}
 		disk := Disk{Sizes: map[ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
+		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 		for _, dir := range response.Dirs {
 			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0})
 			for _, t := range dir.Topics {

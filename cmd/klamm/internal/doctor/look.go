@@ -48,6 +48,7 @@ var checks = []struct {
 	{"ZooKeeper's servers", (*evidence).checkServers},
 	{"the brokers", (*evidence).checkBrokers},
 	{"the disks", (*evidence).checkDisks},
+	{"the records", (*evidence).checkRecords},
 	{"the partitions", (*evidence).checkPartitions},
 	{"the groups", (*evidence).checkGroups},
 	{"the transactions", (*evidence).checkTransactions},

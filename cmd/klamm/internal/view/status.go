@@ -35,6 +35,7 @@ type Status struct {
 	Unhealthy  []Unhealthy    `json:"unhealthy_partitions"`
 	Groups     Groups         `json:"groups"`
 	Problems   []string       `json:"problems"`
+	Damage     cluster.Damage `json:"damage"`
 	// Rewind is set if ZooKeeper went back in time and no operator has seen to it.
 	Rewind *rewind.Record `json:"zookeeper_rewind,omitempty"`
 }
@@ -101,6 +102,8 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 
 func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (up []int32) {
 	disks, failures := cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
+	s.Damage = disks.Damage()
+	s.Problems = append(s.Problems, s.Damage.Troubles()...)
 	brokers := map[int32]*BrokerStatus{}
 	for _, b := range snapshot.Brokers {
 		brokers[b.ID] = &BrokerStatus{Broker: b, State: "up", Bytes: -1, DiskUsed: -1}
@@ -215,6 +218,15 @@ func (s Status) Print(out io.Writer) {
 		fmt.Fprintln(out)
 		partitions.Write(out)
 		printRest(out, len(s.Unhealthy), "--json lists them")
+	}
+	if incidents := s.Damage.Incidents; len(incidents) > 0 {
+		table := show.NewTable("PARTITION", "BROKER", "RECORDS", "OFFSETS")
+		for _, i := range incidents[:min(len(incidents), statusRows)] {
+			table.Row(i.ID(), i.Broker, i.Kind, i.Offsets())
+		}
+		fmt.Fprintln(out)
+		table.Write(out)
+		printRest(out, len(incidents), "'klamm damage' lists them")
 	}
 	if len(s.Groups) > 0 {
 		groups := slices.SortedStableFunc(slices.Values(s.Groups), func(a, b cluster.Group) int { return cmp.Compare(b.Lag, a.Lag) })

@@ -132,6 +132,27 @@ func (d *Disk) Crash(powerLoss bool) {
 	}
 }
 
+// Copy returns a disk with the files as they are now, all synced, on the same boot of the machine.
+func (d *Disk) Copy() *Disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := New(d.random.Uint64(), d.now)
+	c.root, c.boot = d.root.copy(), d.boot
+	return c
+}
+
+func (n *node) copy() *node {
+	c := &node{data: slices.Clone(n.data), syncedData: slices.Clone(n.data), modified: n.modified}
+	if n.children != nil {
+		c.children = map[string]*node{}
+		for name, child := range n.children {
+			c.children[name] = child.copy()
+		}
+		c.syncedChildren = maps.Clone(c.children)
+	}
+	return c
+}
+
 func (n *node) used() int64 {
 	total := int64(len(n.data))
 	for _, child := range n.children {

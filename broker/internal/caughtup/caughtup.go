@@ -1,0 +1,179 @@
+// Package caughtup remembers, for each replica, the last leader epoch in which it held
+// all that the leader began with. Such a replica holds every record committed before then.
+//
+// The records alone cannot show that. A leader may commit records of an earlier epoch without
+// writing any of its own, and a replica whose last record is newer would then pass for more
+// complete, though it lacks them (figure 8 of the Raft paper). So a leader counts no follower
+// until that one has noted the epoch, and the controller ranks logs by it.
+//
+// A Store is safe for concurrent use. Only Open, Sync and Flush touch a disk.
+package caughtup
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"hash/crc32"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/log"
+)
+
+// file is in every log dir: a serial number, an entry for each replica, and a CRC-32, all big-endian.
+const file = "klamm.epochs"
+
+type key struct {
+	TopicID   [16]byte
+	Partition int32
+}
+
+// mark says that a log's records below Offset include all that were committed before Epoch began.
+type mark struct {
+	Epoch  int32
+	Offset int64
+}
+
+type entry struct {
+	Key  key
+	Mark mark
+}
+
+// Store holds the marks of one broker.
+type Store struct {
+	logs   *log.Manager
+	logger zerolog.Logger
+	// urgent is set until a change that a commit may rest on has been written.
+	urgent atomic.Bool
+
+	writing sync.Mutex
+	serial  uint64
+
+	mu      sync.Mutex
+	marks   map[*log.Log]mark
+	changed bool
+}
+
+// Open reads the marks, and drops those of logs that have lost what they vouch for.
+func Open(logs *log.Manager, logger zerolog.Logger) *Store {
+	s := &Store{logs: logs, logger: logger, marks: map[*log.Log]mark{}}
+	var newest []entry
+	for _, content := range logs.ReadNotes(file) {
+		if serial, entries := decode(content); serial > s.serial {
+			s.serial, newest = serial, entries
+		}
+	}
+	saved := make(map[key]mark, len(newest))
+	for _, e := range newest {
+		saved[e.Key] = e.Mark
+	}
+	for _, l := range logs.Logs() {
+		if m, found := saved[keyOf(l)]; found && m.Offset <= l.EndOffset() {
+			s.marks[l] = m
+		}
+	}
+	s.changed = len(s.marks) < len(saved)
+	s.urgent.Store(s.changed)
+	return s
+}
+
+func keyOf(l *log.Log) key { return key{l.TopicID(), l.TopicPartition().Partition} }
+
+// Epoch returns the last in which a log has caught up, or -1.
+func (s *Store) Epoch(l *log.Log) int32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m, found := s.marks[l]; found {
+		return m.Epoch
+	}
+	return -1
+}
+
+// Set notes that a log has reached the offset at which a leader epoch began.
+func (s *Store) Set(l *log.Log, epoch int32, start int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m, found := s.marks[l]; found && m.Epoch >= epoch {
+		return
+	}
+	s.marks[l], s.changed = mark{epoch, start}, true
+	if start > 0 { // otherwise there is nothing older to commit
+		s.urgent.Store(true)
+	}
+}
+
+// Lower precedes a truncation. It reports whether that must wait for Sync, or a restart would take it for a loss.
+func (s *Store) Lower(l *log.Log, end int64) (lowered bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.marks[l]; m.Offset > end {
+		s.marks[l], s.changed, lowered = mark{m.Epoch, end}, true, true
+		s.urgent.Store(true)
+	}
+	return lowered
+}
+
+// Sync returns once every mark that a commit may rest on is durable. It costs nothing if they are.
+func (s *Store) Sync() {
+	if s.urgent.Load() {
+		s.Flush()
+	}
+}
+
+// Flush writes all changes.
+func (s *Store) Flush() {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	entries, changed := s.takeChanges()
+	if !changed {
+		return
+	}
+	s.serial++
+	if err := s.logs.ReplaceNote(file, encode(s.serial, entries)); err != nil {
+		s.logger.Warn().Err(err).Msg("cannot note in which epochs the replicas caught up; after a restart they are ranked by their records")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.urgent.Store(s.urgent.Load() && s.changed)
+}
+
+func (s *Store) takeChanges() (entries []entry, changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.changed {
+		return nil, false
+	}
+	s.changed = false
+	for l, m := range s.marks {
+		if s.logs.Get(l.TopicPartition()) != l {
+			delete(s.marks, l)
+		} else if k := keyOf(l); k.TopicID != [16]byte{} {
+			entries = append(entries, entry{k, m})
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(bytes.Compare(a.Key.TopicID[:], b.Key.TopicID[:]), cmp.Compare(a.Key.Partition, b.Key.Partition))
+	})
+	return entries, true
+}
+
+func encode(serial uint64, entries []entry) []byte {
+	content, _ := binary.Append(binary.BigEndian.AppendUint64(nil, serial), binary.BigEndian, entries) // they have a fixed size
+	return binary.BigEndian.AppendUint32(content, crc32.ChecksumIEEE(content))
+}
+
+// decode returns the serial number 0 for a damaged file.
+func decode(content []byte) (serial uint64, entries []entry) {
+	end := len(content) - crc32.Size
+	if end < 8 || crc32.ChecksumIEEE(content[:end]) != binary.BigEndian.Uint32(content[end:]) {
+		return 0, nil
+	}
+	entries = make([]entry, (end-8)/binary.Size(entry{}))
+	if _, err := binary.Decode(content[8:end], binary.BigEndian, entries); err != nil {
+		return 0, nil
+	}
+	return binary.BigEndian.Uint64(content), entries
+}

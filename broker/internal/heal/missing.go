@@ -1,0 +1,37 @@
+package heal
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/klamm/klamm/broker/damage"
+)
+
+// missingInterval paces the look at replicas that are fetching again what they lacked.
+const missingInterval = 250 * time.Millisecond
+
+// watchMissing ends the incidents of followers that lacked records at the start. No new ones arise.
+func (h *Healer) watchMissing(context.Context) time.Duration {
+	missing, image := h.Incidents.Missing(), h.metadata.Image()
+	if len(missing) == 0 {
+		return idle
+	}
+	defer h.Incidents.Sync()
+	for id, offsets := range missing {
+		state := image.Partition(id.Topic, id.Partition)
+		p, err := h.Replicas.Get(id)
+		switch {
+		case image.Broker(h.Link.BrokerID) == nil:
+		case state == nil || !slices.Contains(state.Replicas, h.Link.BrokerID):
+			h.Incidents.EndMissing(id)
+		case err != nil || !h.Replicas.InService(id):
+		case p.Log().EndOffset() >= offsets.To:
+			h.Incidents.EndMissing(id)
+			h.Incidents.Add(damage.Repaired, id, offsets, "the end of the log was fetched again from the leader")
+		case slices.Contains(state.ISR, h.Link.BrokerID):
+			h.Incidents.EndMissing(id) // the leader has no more, and reports that if it once had
+		}
+	}
+	return missingInterval
+}

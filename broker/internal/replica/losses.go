@@ -1,0 +1,48 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/log"
+)
+
+// findAbsentLogs looks at the first metadata of a broker that may have lost writes,
+// for replicas that have had a leader and are not on its disks.
+func (m *Manager) findAbsentLogs() {
+	for _, t := range m.options.Metadata.Image().Topics() {
+		for _, p := range t.Partitions {
+			id := log.TopicPartition{Topic: t.Name, Partition: p.Index}
+			_, known := m.lacking[id]
+			if !known && p.LeaderEpoch > 0 && slices.Contains(p.Replicas, m.options.Host.BrokerID) && m.options.Logs.Get(id) == nil {
+				m.lacking[id] = log.Extent{To: damage.Unknown}
+			}
+		}
+	}
+}
+
+// reportLoss settles what a replica lacked at the start, once its partition has a leader.
+// Another leader has those records. If it is this replica, then nobody has.
+func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
+	id := l.TopicPartition()
+	lacked, found := m.lacking[id]
+	if !found || state.Leader == partition.NoLeader {
+		return
+	}
+	delete(m.lacking, id)
+	if state.Leader != m.options.Host.BrokerID {
+		return
+	}
+	m.options.Incidents.EndMissing(id)
+	switch {
+	case state.IsNew:
+	case lacked.To == damage.Unknown:
+		m.options.Incidents.Add(damage.Lost, id, lacked, "its folder is gone and no other replica has its records, so it starts again at offset 0")
+	case l.EndOffset() < lacked.To:
+		lacked.From = max(lacked.From, l.EndOffset())
+		m.options.Incidents.Add(damage.Lost, id, lacked, "the log has lost its end and no other replica has it, so these offsets are used again")
+	}
+}

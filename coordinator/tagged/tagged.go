@@ -1,0 +1,98 @@
+// Package tagged lists the tagged fields (KIP-482) that klamm adds to Kafka's requests and
+// responses. Kafka ignores them. A number is never given a second meaning. It keeps no state.
+package tagged
+
+import (
+	"encoding/binary"
+	"encoding/json"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Field is a tag, far above any of Kafka's.
+type Field uint32
+
+// The fields, with where each goes.
+const (
+	// Sequence, on a controller's request, numbers those of its term.
+	Sequence Field = 0x6b6c
+	// TopicID is on a topic of a StopReplica.
+	TopicID Field = 0x6b6d
+	// Inherited, on a partition of a StopReplica, says that the order may be out of date.
+	Inherited Field = 0x6b6e
+	// Origin is on a controller's request, and on its answer to AlterPartition.
+	Origin Field = 0x6b6f
+	// Inventory is on a LeaderAndIsr without partitions, and on its answer.
+	Inventory Field = 0x6b70
+	// Unchecked is on a partition of a LeaderAndIsr.
+	Unchecked Field = 0x6b71
+	// ZooKeeperHealth is on a DescribeLogDirs, and on its answer.
+	ZooKeeperHealth Field = 0x6b72
+	// EpochStart, on a partition of a Fetch, says that the follower has not caught up in the leader's epoch.
+	// On the answer it says that it now has, and holds the offset at which that epoch began.
+	EpochStart Field = 0x6b73
+	// DeletedBefore, on a partition of the answer to a follower's ListOffsets, is log.Log.DeletedBefore.
+	DeletedBefore Field = 0x6b74
+	// Repair, on a Fetch, asks any replica for what it holds, as it holds it.
+	Repair Field = 0x6b75
+	// Appeals is on an AlterPartition without topics, and on its answer.
+	Appeals Field = 0x6b76
+	// DamageReport is on a DescribeLogDirs, and on its answer.
+	DamageReport Field = 0x6b77
+	// DamageOrder is on an AlterReplicaLogDirs without dirs, and on its answer.
+	DamageOrder Field = 0x6b78
+)
+
+// Bytes returns nil if the field is absent.
+func (f Field) Bytes(tags *kmsg.Tags) (found []byte) {
+	if tags.Len() == 0 {
+		return nil
+	}
+	tags.Each(func(tag uint32, value []byte) {
+		if tag == uint32(f) {
+			found = value
+		}
+	})
+	return found
+}
+
+// SetBytes adds the field.
+func (f Field) SetBytes(tags *kmsg.Tags, value []byte) { tags.Set(uint32(f), value) }
+
+// IsSet reports whether the field is there.
+func (f Field) IsSet(tags *kmsg.Tags) bool { return f.Bytes(tags) != nil }
+
+// Set adds a field that has no value.
+func (f Field) Set(tags *kmsg.Tags) { f.SetBytes(tags, []byte{1}) }
+
+// Int64 reads what SetInt64 wrote.
+func (f Field) Int64(tags *kmsg.Tags) (value int64, found bool) {
+	if b := f.Bytes(tags); len(b) == 8 {
+		return int64(binary.BigEndian.Uint64(b)), true
+	}
+	return 0, false
+}
+
+// SetInt64 adds the field, big-endian.
+func (f Field) SetInt64(tags *kmsg.Tags, value int64) {
+	f.SetBytes(tags, binary.BigEndian.AppendUint64(nil, uint64(value)))
+}
+
+// SetJSON takes a value of a type that always encodes.
+func (f Field) SetJSON(tags *kmsg.Tags, value any) {
+	encoded, _ := json.Marshal(value)
+	f.SetBytes(tags, encoded)
+}
+
+// JSON returns nil if the field is absent or malformed.
+func JSON[T any](f Field, tags *kmsg.Tags) *T {
+	encoded := f.Bytes(tags)
+	if encoded == nil {
+		return nil
+	}
+	value := new(T)
+	if json.Unmarshal(encoded, value) != nil {
+		return nil
+	}
+	return value
+}

@@ -25,7 +25,7 @@ func init() {
 
 // neverGoBack is needed because franz-go, unlike Java, comes to believe a cut-off broker's old leader
 // epoch. That broker finds the position out of range, and the client would then read a minute again.
-var neverGoBack = kgo.ConsumeResetOffset(kgo.NoResetOffset())
+var neverGoBack = kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart())
 
 // copyForever writes the offset of each input record to the same partition of the
 // output, in transactions. One in ten writes nonsense instead and aborts.

@@ -15,6 +15,7 @@ var deliberate = []departure{
 	departs("| The znode `/klamm` |", `^ZooKeeper .*: /klamm: Kafka absent`),
 	departs("| Producer ids |", `^ZooKeeper .*: /latest_producer_id_block \.block_(start|end): `),
 	departs("| ZooKeeper goes back in time |", `^AlterPartition .*: \.UnknownTags\[27503\]: Kafka absent`),
+	departs("| `min.insync.replicas` is unset |", `^DescribeConfigs .*Configs\[min.insync.replicas\].ConfigSynonyms\[1\].Value: Kafka "1", klamm "2"`),
 	departs("| Commits |", `^ZooKeeper .*: /consumers/[^/ ]+: Kafka absent`),
 	departs("| AddPartitionsToTxn v4", `^AddPartitionsToTxn v4: verifying: .*Kafka 120, klamm 48`),
 	departs("| ListTransactions by duration |", `^ListTransactions v1: by duration: .*\[writer-\d\]: Kafka absent`),

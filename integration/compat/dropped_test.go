@@ -39,6 +39,12 @@ func TestALateOrderDeletesOnlyTheLogThatItMeant(t *testing.T) {
 	}
 
 	dropWhileAway("moved", "namesake")
+	// Without its manifest, which would put the id right, this is another topic's log.
+	manifests, err := filepath.Glob(filepath.Join(leaves.PartitionDir("namesake", 0), "*.klamm.deleted"))
+	harness.Check(t, err)
+	for _, manifest := range manifests {
+		harness.Check(t, os.Remove(manifest))
+	}
 	otherID := []byte("version: 0\ntopic_id: pG0opMeWTD-Tqe85AocslQ")
 	harness.Check(t, os.WriteFile(filepath.Join(leaves.PartitionDir("namesake", 0), "partition.metadata"), otherID, 0o600))
 	leaves.Start()

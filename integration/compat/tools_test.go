@@ -121,7 +121,7 @@ func (d desk) topics() {
 	d.run("kafka-topics --alter --topic made --partitions 3")
 	d.WaitHealthy("made")
 	d.Produce("made", 2, "kept")
-	d.run("kafka-topics --describe", `PartitionCount: 3\s+ReplicationFactor: 3\s+Configs: retention.ms=3600000`, `Partition: 2\s+Leader: \d\s+Replicas: \d,\d,\d\s+Isr: \d,\d,\d`)
+	d.run("kafka-topics --describe", `PartitionCount: 3\s+ReplicationFactor: 3\s+Configs: \S*retention.ms=3600000`, `Partition: 2\s+Leader: \d\s+Replicas: \d,\d,\d\s+Isr: \d,\d,\d`)
 	d.run("kafka-topics --delete --topic made")
 	awaitNoZnode(d.t, d.Cluster, "/brokers/topics/made")
 }

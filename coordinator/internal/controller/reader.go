@@ -153,6 +153,12 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 	}
 	incarnation, _ := znode.DecodeIncarnation(mark.Data) // a malformed one promises nothing
 	klamm := mark.Stat.Czxid == node.Stat.Czxid
+	if !klamm {
+		// A klamm broker that has gone between the two reads must not pass for a Java broker.
+		if again, err := r.watcher.GetExisting(ctx, znode.BrokerPath(id)); err != nil || again.Stat.Czxid != node.Stat.Czxid {
+			return nil, err
+		}
+	}
 	return &plan.Broker{Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, Reports: klamm && incarnation.KnowsRewinds()}, nil
 }
 

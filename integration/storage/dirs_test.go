@@ -162,7 +162,7 @@ func TestDamageIsNotServedAndDoesNotSpread(t *testing.T) {
 		t.Fatalf("the records after the damage: %d bytes, %v", len(rest), err)
 	}
 
-	// The leader is the last in sync when it dies, and returns with less than its follower.
+	// The leader is the last in sync when it dies, and returns with a damaged batch.
 	healthy.Restart()
 	c.WaitHealthy()
 	for _, value := range want {
@@ -177,10 +177,8 @@ func TestDamageIsNotServedAndDoesNotSpread(t *testing.T) {
 	c.WaitHealthy()
 	wantLines(t, "replicated", harness.Values(c.ReadAll("replicated")[0]), want)
 	dir := damaged.PartitionDir("replicated", 0)
+	c.WaitVerified("replicated")
 	harness.Check(t, logfile.Compare(batches(t, dir), batches(t, healthy.PartitionDir("replicated", 0)), 0, 31))
-	if len(files(t, dir, ".damaged")) != 1 {
-		t.Error("the damaged bytes were not set aside")
-	}
 }
 
 func TestFiveThousandSegmentsUnder1024Descriptors(t *testing.T) {

@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos swap clean
+.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,7 +55,8 @@ lint: ## Run gofmt, go vet and golangci-lint
 bench: zookeeper-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
 	go run ./integration/bench $(ARGS)
 
-bench-failover: zookeeper-3.9 ## Measure how long writes stall when a leader is killed
+bench-failover: zookeeper-3.9 ## Measure how long writes stall when a broker is killed, goes silent or loses its disk
+	@$(INSTALL)-programs.sh kcat strace
 	go run ./integration/bench -failover $(ARGS)
 
 bench-commits: zookeeper-3.9 ## Measure offset commits beside Apache Kafka 3.9
@@ -84,7 +85,11 @@ fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
 	integration/tools/fuzz.sh $(FUZZTIME) '$(ARGS)'
 
 chaos: zookeeper-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
+	@$(INSTALL)-programs.sh strace
 	go run ./integration/chaos $(ARGS)
+
+busy: zookeeper-3.9 ## Oversubscribe the cores for 30 minutes, with ZooKeeper elections, and want no broker evicted
+	go test -count=1 -timeout 60m -v ./integration/failover -run BusyMachine -busy 30m $(ARGS)
 
 swap: zookeeper-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways
 	@$(INSTALL)-programs.sh javac

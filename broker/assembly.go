@@ -56,6 +56,9 @@ type assembly struct {
 	mayHaveLostWrites bool
 	// replicas is set once the broker has joined.
 	replicas atomic.Pointer[replica.Manager]
+	// stalls receives a value when the stalled dirs have changed.
+	stalls   chan struct{}
+	isolated atomic.Bool
 	// dirFailures has room for every dir, so that the log never waits to report one.
 	dirFailures chan []log.TopicPartition
 	server      *server.Server
@@ -110,7 +113,7 @@ func (a *assembly) brokerID(ctx context.Context) (int32, error) {
 func (a *assembly) openLogs(context.Context) (err error) {
 	s, dirs := a.live.Broker(), a.settings.LogDirs()
 	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
-	a.alarms = heal.NewAlarms()
+	a.alarms, a.stalls = heal.NewAlarms(), make(chan struct{}, 1)
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
 		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.alarms.Damage,
@@ -128,6 +131,13 @@ func (a *assembly) openLogs(context.Context) (err error) {
 		AllReplicasInSync: func(tp log.TopicPartition) bool {
 			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
 			return p != nil && len(p.ISR) == len(p.Replicas)
+		},
+		StallTimeout: s.Millis("klamm.disk.stall.timeout.ms"),
+		OnStall: func() {
+			select {
+			case a.stalls <- struct{}{}:
+			default:
+			}
 		},
 		OnDirFailure: func(dir string, offline []log.TopicPartition, cause error) {
 			a.dirFailures <- offline
@@ -226,6 +236,11 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		FastFailover:                 s.Bool("klamm.fast.failover.enable"),
 		LeaderImbalanceCheckInterval: s.Duration("leader.imbalance.check.interval.seconds"),
 		LeaderImbalancePercent:       s.Int("leader.imbalance.per.broker.percentage"),
+		SilenceTimeout:               s.Millis("klamm.silence.timeout.ms"),
+		OnIsolated: func(isolated bool) {
+			a.isolated.Store(isolated)
+			a.server.TurnAway(isolated)
+		},
 	})
 	if err != nil {
 		return err
@@ -293,7 +308,8 @@ func (a *assembly) serve(context.Context) error {
 }
 
 func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *replica.Manager {
-	s, began := a.live.Broker(), time.Now()
+	s, clock := a.live.Broker(), newLagClock()
+	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
 	isrChanges := tocontroller.NewISRChanges(link, a.lastSeen.Memory)
 	a.background(isrChanges.Run)
 	followers := follower.NewManager(follower.Config{
@@ -312,7 +328,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.onClose(followers.Close)
 	host := &partition.Host{
 		BrokerID: a.id, MaxLag: s.Millis("replica.lag.time.max.ms"), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
-		Now: func() time.Duration { return time.Since(began) }, CountTraffic: a.web != nil,
+		Now: clock.now, CountTraffic: a.web != nil,
 		CaughtUp: a.caughtUp, Refused: func(*partition.Partition) { a.alarms.Refusal() },
 	}
 	replicas := replica.NewManager(replica.Options{
@@ -327,9 +343,16 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
 	})
-	a.every(noteInterval, a.caughtUp.Flush)
+	a.every(noteInterval, func() {
+		a.caughtUp.Flush()
+		a.incidents.Sync()
+	})
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
+	a.background(func(ctx context.Context) { a.reportStalls(ctx, replicas, followers) })
+	if s.Bool("klamm.fast.failover.enable") {
+		a.complainOfSilentLeaders(link, followers)
+	}
 	return replicas
 }
 

@@ -95,7 +95,7 @@ func (a *assembly) observed(parts api.Parts, routes []server.Route) []server.Rou
 		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth,
 	}
 	a.web.Attach(&web.Broker{
-		Survey: cluster, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
+		Survey: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
 		Console: console.New(a.clusterID, cluster, a.zooKeeper),
 	})
 	a.onClose(cluster.Close)

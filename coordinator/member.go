@@ -63,7 +63,11 @@ type MemberOptions struct {
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
 	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
 	TopicID func(topic string, partitions int) [16]byte
-	// FastFailover lets klamm brokers remove each other's registration as soon as the process is gone.
+	// SilenceTimeout is how long a klamm broker may be silent under FastFailover. Zero is three seconds.
+	SilenceTimeout time.Duration
+	// OnIsolated, if not nil, says that the broker has left the cluster since it reaches no peer, or that it returns.
+	OnIsolated func(isolated bool)
+	// FastFailover lets klamm brokers remove each other's registration as soon as the process is gone or silent.
 	DeleteTopicEnable, AutoLeaderRebalance, FastFailover bool
 	LeaderImbalanceCheckInterval                         time.Duration
 	LeaderImbalancePercent                               int
@@ -81,6 +85,9 @@ type Member struct {
 	done      chan struct{}
 	leave     sync.Once
 	olderCopy bool
+	links     *membership.Links
+	// cuts belongs to attend.
+	cuts cuts
 }
 
 // Join registers a broker and keeps it registered, across sessions, until Leave
@@ -99,7 +106,8 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 	if m.olderCopy, err = m.hasOlderCopy(ctx); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", znode.RunPath(self.ID), err)
 	}
-	m.registrar, m.sentry = membership.NewRegistrar(self, options.MayHaveLostWrites || m.olderCopy), membership.NewSentry(self)
+	m.links = membership.NewLinks()
+	m.registrar, m.sentry = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.olderCopy), membership.NewSentry(self, m.links)
 	memory := cmp.Or(options.Memory, rewind.NoMemory())
 	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
 	c.memory.Store(memory)
@@ -127,7 +135,8 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 
 func (o MemberOptions) self() (membership.Self, error) {
 	self := membership.Self{ID: o.Broker.ID, Listener: o.InterBrokerListener, FastFailover: o.FastFailover}
-	self.Rack = o.Broker.Rack
+	self.Rack, self.SilenceTimeout = o.Broker.Rack, cmp.Or(o.SilenceTimeout, 3*time.Second)
+	self.Dial = func(e znode.Endpoint) membership.Peer { return o.Dial(Endpoint(e)) }
 	for _, e := range o.Broker.Endpoints {
 		self.Endpoints = append(self.Endpoints, znode.Endpoint(e))
 	}
@@ -190,6 +199,11 @@ func (m *Member) attend(ctx context.Context, s *session.Session) {
 }
 
 func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Seat, error) {
+	isolated, badLink := m.links.Verdicts()
+	if m.setIsolated(isolated); isolated {
+		m.office.resign()
+		return membership.Seat{}, m.registrar.Withdraw(ctx, s)
+	}
 	if err := m.registrar.Maintain(ctx, s, w); err != nil {
 		if errors.Is(err, membership.ErrIDInUse) {
 			m.office.resign()
@@ -197,8 +211,14 @@ func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Wa
 		}
 		return membership.Seat{}, err
 	}
-	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController())
+	if badLink {
+		if err := m.yieldController(ctx, s); err != nil {
+			return membership.Seat{}, err
+		}
+	}
+	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController(), badLink && !m.cuts.hasAbstained)
 	if err == nil {
+		m.cuts.hasAbstained = false
 		m.office.follow(ctx, s, seat)
 	}
 	return seat, err
@@ -208,8 +228,24 @@ func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session
 	// A controller that keeps its seat for longer than a session lasts is alive, and has seen this registration.
 	settled := time.NewTimer(2 * s.Timeout())
 	defer settled.Stop()
+	var abstained, mayYield <-chan time.Time
+	if m.cuts.isolated {
+		settled.Stop()
+	} else if !seat.Taken {
+		abstained = time.After(abstention)
+	}
+	if wait := time.Until(m.cuts.nextYield); wait > 0 {
+		mayYield = time.After(wait)
+	}
 	for {
 		select {
+		case <-abstained:
+			m.cuts.hasAbstained = true
+			return nil
+		case <-mayYield:
+			return nil
+		case <-m.links.Changed():
+			return nil
 		case <-settled.C:
 			if err := m.registrar.RetractLoss(ctx, s, seat); err != nil {
 				return err
@@ -261,6 +297,20 @@ func (m *Member) withdraw(hasRun bool) {
 	if err != nil && m.client.life.Err() == nil {
 		m.client.logger.Warn().Err(err).Msg("cannot remove this broker's registration; it will go when its session expires")
 	}
+}
+
+// ReportLogDirRecovery asks the controller to take back the replicas of a dir that had stalled.
+// A Java controller does that only for a broker that registers anew.
+func (m *Member) ReportLogDirRecovery(ctx context.Context) error {
+	withdrawn := false
+	err := m.client.retry(ctx, func(s *session.Session) (err error) {
+		withdrawn, err = m.registrar.RegisterAnew(ctx, s)
+		return err
+	})
+	if err != nil || withdrawn {
+		return err
+	}
+	return m.ReportLogDirFailure(ctx)
 }
 
 // ReportLogDirFailure asks the controller to find out which of this broker's

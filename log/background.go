@@ -6,6 +6,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/klamm/klamm/log/internal/vfs"
 )
 
 const (
@@ -85,16 +87,19 @@ func (m *Manager) schedule() {
 
 	follow(w, m.env, &m.env.flushes, m.flush)
 	w.every(cmp.Or(o.RetentionCheckInterval, 5*time.Minute), func() {
-		m.eachLog(func(l *Log) error { return l.maintain(l.applyRetention) })
+		m.eachLogUnlessStalled(func(l *Log) error { return l.maintain(l.applyRetention) })
 	})
 	if o.CleanerEnabled {
 		w.every(cmp.Or(o.CleanerBackoff, 15*time.Second), newCleaner(m).run)
 	}
 	m.scheduleScrubs()
+	if o.StallTimeout > 0 {
+		w.every(o.StallTimeout/vfs.MaxAge, m.tickHealth)
+	}
 	follow(w, m.env, &m.mover.agenda, m.move)
 	w.every(cmp.Or(o.HighWatermarkCheckpointInterval, 5*time.Second), func() {
 		m.checkpoint(highWatermarks, startOffsets)
-		m.eachLog(func(l *Log) error {
+		m.eachLogUnlessStalled(func(l *Log) error {
 			if !l.metadataUnsaved() || !l.upkeep.TryLock() {
 				return nil
 			}
@@ -115,7 +120,9 @@ func (m *Manager) schedule() {
 	w.every(restInterval, func() { m.eachLog((*Log).rest) })
 	w.every(trustInterval, func() { m.eachLog((*Log).distrust) })
 	follow(w, m.env, &m.env.trash, func(task trashTask) {
-		if task.dir.failed() == nil {
+		if errors.Is(task.dir.unusable(), ErrStalled) {
+			m.env.trash.add(task, m.env.nowMs()+retryMs)
+		} else if task.dir.failed() == nil {
 			_ = task.dir.failure(m.env.files.Remove(task.path)) // Logged there; the next start tries again.
 		}
 	})
@@ -126,23 +133,35 @@ func (m *Manager) schedule() {
 // the dir and the step comes round again, so there is no one else to tell.
 func (m *Manager) eachLog(step func(*Log) error) {
 	for _, d := range m.dirs {
-		for _, l := range d.list() {
-			if m.worker.ctx.Err() == nil && l.usable() == nil {
-				_ = l.failure(step(l))
-			}
+		m.eachLogIn(d, step)
+	}
+}
+
+func (m *Manager) eachLogIn(d *dir, step func(*Log) error) {
+	for _, l := range d.list() {
+		if m.worker.ctx.Err() == nil && l.usable() == nil {
+			_ = l.failure(step(l))
 		}
+	}
+}
+
+// eachLogUnlessStalled is eachLog for a step that shares nothing between logs, so that one dir's stall leaves the others' alone.
+func (m *Manager) eachLogUnlessStalled(step func(*Log) error) {
+	for _, d := range m.dirs {
+		_ = d.unlessStalled(func() error { m.eachLogIn(d, step); return nil })
 	}
 }
 
 func (m *Manager) checkpoint(kinds ...checkpointKind) {
 	for _, d := range m.dirs {
-		_ = d.failure(d.checkpoint(kinds...)) // Logged there, and tried again at the next interval.
+		_ = d.failure(d.unlessStalled(func() error { return d.checkpoint(kinds...) })) // Logged there, and tried again at the next interval.
 	}
 }
 
 func (m *Manager) flush(task flushTask) {
 	l := task.log
-	if err := l.maintain(func() error { return l.flush(task.all) }); errors.Is(err, ErrStorage) && l.usable() == nil {
+	err := l.home.Load().unlessStalled(func() error { return l.maintain(func() error { return l.flush(task.all) }) })
+	if errors.Is(err, ErrStalled) || errors.Is(err, ErrStorage) && l.usable() == nil {
 		m.env.flushes.add(task, m.env.nowMs()+retryMs)
 	}
 }

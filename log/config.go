@@ -79,6 +79,10 @@ type Options struct {
 	// retention nor compaction touches a log. It is asked after ConfigFor's answer is read.
 	MayDiscard func(TopicPartition) bool
 
+	// StallTimeout is how long a disk may leave a call unanswered; zero is for ever.
+	StallTimeout time.Duration
+	// OnStall, if set, says that Manager.StalledDirs has changed. It must neither block nor call back.
+	OnStall func()
 	// OnDamage, if set, says that Manager.Damaged has more. It must neither block nor call back.
 	OnDamage func()
 	// OnDirFailure is called once for each dir that goes offline after Open,

@@ -28,6 +28,8 @@ type environment struct {
 	mayDiscard func(TopicPartition) bool
 	// onDamage may be nil.
 	onDamage func()
+	// manual is as in machine.
+	manual bool
 
 	flushes  agenda[flushTask]
 	trash    agenda[trashTask]
@@ -44,10 +46,11 @@ type trashTask struct {
 
 // dir is one of log.dirs.
 type dir struct {
-	path  string
-	env   *environment
-	lock  io.Closer
-	cause atomic.Pointer[error] // Why it is offline.
+	path   string
+	env    *environment
+	lock   io.Closer
+	cause  atomic.Pointer[error] // Why it is offline.
+	health health
 	// fullAt is when a write last failed for lack of space, and warnedAt when that was last logged.
 	fullAt, warnedAt atomic.Int64
 	// lost is the answer to MayHaveLostWrites. It is guarded by checkpointing.

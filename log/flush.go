@@ -139,9 +139,6 @@ func (l *Log) metadataUnsaved() bool {
 
 // claim checks the log against a topic id, which it takes if it has none.
 func (l *Log) claim(id [16]byte) error {
-	if id == ([16]byte{}) || id == l.TopicID() {
-		return nil
-	}
 	l.upkeep.Lock()
 	defer l.upkeep.Unlock()
 	switch stored := l.TopicID(); stored {

@@ -216,7 +216,7 @@ func (l *Log) maintain(do func() error) error {
 }
 
 func (l *Log) usable() error {
-	if err := l.home.Load().failed(); err != nil {
+	if err := l.home.Load().unusable(); err != nil {
 		return err
 	}
 	if l.closed.Load() {

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,6 +22,9 @@ type Manager struct {
 	worker   worker
 	mover    mover
 	scrubbed atomic.Int64
+	// unwatched is the filesystem for probes.
+	unwatched        vfs.FS
+	abandonedChanges atomic.Int32
 	// shortfalls is filled by Open.
 	shortfalls map[TopicPartition]Extent
 
@@ -58,7 +62,7 @@ func (m *Manager) find(tp TopicPartition) (*Log, error) {
 		return nil, d.failed()
 	}
 	if l := m.logs[tp]; l != nil {
-		return l, l.home.Load().failed()
+		return l, l.home.Load().unusable()
 	}
 	return nil, nil
 }
@@ -69,10 +73,13 @@ func (m *Manager) find(tp TopicPartition) (*Log, error) {
 func (m *Manager) GetOrCreate(tp TopicPartition, topicID [16]byte) (*Log, error) {
 	l, err := m.find(tp)
 	if l == nil && err == nil {
-		l, err = m.create(tp, topicID)
+		err = m.change(func() error { return m.create(tp, topicID) })
+		if l = m.Get(tp); l == nil {
+			err = cmp.Or(err, ErrClosed)
+		}
 	}
-	if err == nil {
-		err = l.claim(topicID)
+	if err == nil && topicID != [16]byte{} && topicID != l.TopicID() {
+		err = l.home.Load().unlessStalled(func() error { return l.claim(topicID) })
 	}
 	if err != nil {
 		return nil, err
@@ -80,17 +87,17 @@ func (m *Manager) GetOrCreate(tp TopicPartition, topicID [16]byte) (*Log, error)
 	return l, nil
 }
 
-func (m *Manager) create(tp TopicPartition, topicID [16]byte) (*Log, error) {
+func (m *Manager) create(tp TopicPartition, topicID [16]byte) error {
 	if parsed, stage, ok := parseFolder(tp.String()); !ok || parsed != tp || stage != "" || len(tp.String()) > maxNameLength {
-		return nil, fmt.Errorf("%q is not a valid name for a partition", tp)
+		return fmt.Errorf("%q is not a valid name for a partition", tp)
 	}
 	m.changing.Lock()
 	defer m.changing.Unlock()
 	if m.closed {
-		return nil, ErrClosed
+		return ErrClosed
 	}
 	if l, err := m.find(tp); l != nil || err != nil {
-		return l, err
+		return err
 	}
 	var errs []error
 	for _, d := range m.placements(tp) {
@@ -110,9 +117,9 @@ func (m *Manager) create(tp TopicPartition, topicID [16]byte) (*Log, error) {
 		m.mu.Unlock()
 		// Reconfigure may have passed while the log was not listed yet.
 		l.reconfigure()
-		return l, nil
+		return nil
 	}
-	return nil, errors.Join(append(errs, fmt.Errorf("%w: no log dir can take %s", ErrStorage, tp))...)
+	return errors.Join(append(errs, fmt.Errorf("%w: no log dir can take %s", ErrStorage, tp))...)
 }
 
 // placements returns the online dirs, the best for a new log first.
@@ -127,18 +134,21 @@ func (m *Manager) placements(tp TopicPartition) []*dir {
 		}
 		return d.count()
 	}
-	dirs := slices.DeleteFunc(slices.Clone(m.dirs), func(d *dir) bool { return d.failed() != nil })
+	dirs := slices.DeleteFunc(slices.Clone(m.dirs), func(d *dir) bool { return d.unusable() != nil })
 	slices.SortStableFunc(dirs, func(a, b *dir) int { return cost(a) - cost(b) })
 	return dirs
 }
 
 // Delete closes a log and removes its folder after file.delete.delay.ms. An absent log is no error.
-func (m *Manager) Delete(tp TopicPartition) error { return m.forget(tp, m.discardFolder) }
+func (m *Manager) Delete(tp TopicPartition) error {
+	return m.change(func() error { return m.forget(tp, m.discardFolder) })
+}
 
 // SetAside closes a log and renames its folder to -stray, where it stays until
 // an operator removes it. An absent log is no error.
-func (m *Manager) SetAside(tp TopicPartition) (stray string, err error) {
-	err = m.forget(tp, func(d *dir, _ *Log, path string) error {
+func (m *Manager) SetAside(tp TopicPartition) (folder string, _ error) {
+	var stray string
+	rename := func(d *dir, _ *Log, path string) error {
 		m.serial++
 		stray = filepath.Join(d.path, stagedName(tp, strayStage, m.env.now(), m.serial))
 		if err := m.env.files.Rename(path, stray); err != nil {
@@ -146,8 +156,11 @@ func (m *Manager) SetAside(tp TopicPartition) (stray string, err error) {
 		}
 		m.env.logger.Warn().Stringer("partition", tp).Str("folder", stray).Msg("set a replica aside; remove the folder once it is not needed")
 		return nil
-	})
-	return stray, err
+	}
+	if err := m.change(func() error { return m.forget(tp, rename) }); err != nil {
+		return "", err
+	}
+	return stray, nil
 }
 
 func (m *Manager) forget(tp TopicPartition, dispose func(d *dir, l *Log, path string) error) error {
@@ -199,11 +212,14 @@ func (m *Manager) discardFolder(d *dir, l *Log, path string) error {
 // Reconfigure asks ConfigFor again for one topic's settings, or with "" for every topic's.
 func (m *Manager) Reconfigure(topic string) {
 	for _, d := range m.dirs {
-		for _, l := range d.list() {
-			if topic == "" || l.tp.Topic == topic {
-				l.reconfigure()
+		_ = d.unlessStalled(func() error { // its caller reconfigures everything when a stall ends
+			for _, l := range d.list() {
+				if topic == "" || l.tp.Topic == topic {
+					l.reconfigure()
+				}
 			}
-		}
+			return nil
+		})
 	}
 }
 
@@ -228,7 +244,7 @@ func (m *Manager) Vouch() error {
 // DirInfo describes one log dir.
 type DirInfo struct {
 	Path string
-	// Err is why the dir is offline, in which case the rest is empty and the sizes are -1.
+	// Err is why the dir is offline or stalled, in which case the rest is empty and the sizes are -1.
 	Err                     error
 	TotalBytes, UsableBytes int64
 	Replicas                []ReplicaInfo
@@ -250,9 +266,14 @@ func (m *Manager) Dirs() []DirInfo {
 	for i, d := range m.dirs {
 		info := DirInfo{Path: d.path}
 		if info.Err = d.failed(); info.Err == nil {
-			var err error
-			info.TotalBytes, info.UsableBytes, err = m.env.files.Space(d.path)
-			info.Err = d.failure(err)
+			var total, usable int64
+			info.Err = d.failure(d.unlessStalled(func() (err error) {
+				total, usable, err = m.env.files.Space(d.path)
+				return err
+			}))
+			if info.Err == nil {
+				info.TotalBytes, info.UsableBytes = total, usable
+			}
 		}
 		if info.Err != nil {
 			infos[i] = DirInfo{Path: d.path, Err: info.Err, TotalBytes: -1, UsableBytes: -1}

@@ -3,6 +3,7 @@ package log
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"github.com/klamm/klamm/log/internal/vfs"
 )
@@ -12,14 +13,14 @@ import (
 
 // ReadNotes returns the content of a note in each dir that has it.
 func (m *Manager) ReadNotes(name string) (contents [][]byte) {
-	_ = m.eachNote(name, func(path string) error { // logged by the dir
-		content, err := vfs.ReadFile(m.env.files, path)
-		if vfs.IsMissing(err) {
-			return nil
+	for _, d := range m.dirs {
+		if d.failed() != nil {
+			continue
 		}
-		contents = append(contents, content)
-		return err
-	})
+		if content, err := vfs.ReadFile(m.env.files, filepath.Join(d.path, name)); !vfs.IsMissing(err) && d.failure(err) == nil {
+			contents = append(contents, content)
+		}
+	}
 	return contents
 }
 
@@ -55,10 +56,15 @@ func (m *Manager) SyncNote(name string) error {
 	})
 }
 
+// eachNote fails with ErrStalled if it has left out a dir. It waits for a slow one only if there is no better.
 func (m *Manager) eachNote(name string, do func(path string) error) (err error) {
+	isQuick := func(d *dir) bool { return d.unusable() == nil && !d.health.slow.Load() }
 	for _, d := range m.dirs {
+		giveUp := func() bool {
+			return d.health.stalled.Load() || d.health.abandoned.Load() > 0 || !isQuick(d) && slices.ContainsFunc(m.dirs, isQuick)
+		}
 		if d.failed() == nil {
-			err = errors.Join(err, d.failure(do(filepath.Join(d.path, name))))
+			err = errors.Join(err, d.failure(m.env.await(&d.health.abandoned, giveUp, func() error { return do(filepath.Join(d.path, name)) })))
 		}
 	}
 	return err

@@ -59,8 +59,9 @@ func newManager(options Options, on machine) (*Manager, error) {
 	}
 	m := &Manager{
 		options: options, manual: on.manual, logs: map[TopicPartition]*Log{}, offline: map[TopicPartition]*dir{},
-		env: &environment{files: vfs.NewPool(on.fs, on.maxFiles), now: on.now, logger: options.Logger, configFor: options.ConfigFor, mayDiscard: options.MayDiscard, onDamage: options.OnDamage},
+		env: &environment{manual: on.manual, now: on.now, logger: options.Logger, configFor: options.ConfigFor, mayDiscard: options.MayDiscard, onDamage: options.OnDamage},
 	}
+	m.unwatched, m.env.files = on.fs, vfs.NewPool(m.watch(on.fs), on.maxFiles)
 	m.worker.manual = on.manual
 	m.worker.ctx, m.worker.cancel = context.WithCancel(context.Background())
 	for _, path := range options.Dirs {

@@ -60,6 +60,20 @@ func (l *Log) SegmentBases() (bases []int64) {
 // SetCapacity makes writes fail as on a full disk beyond that many bytes. Zero is no limit.
 func (d *SimDisk) SetCapacity(bytes int64) { d.disk.SetCapacity(bytes) }
 
+// SetStalled has every dir count as stalled, or no longer.
+func (m *Manager) SetStalled(stalled bool) {
+	for _, d := range m.dirs {
+		m.setStalled(d, stalled)
+	}
+}
+
+// Unstall lets a checker read a stalled log, until it calls restore.
+func (l *Log) Unstall() (restore func()) {
+	stalled := &l.home.Load().health.stalled
+	stalled.Store(false)
+	return func() { stalled.Store(true) }
+}
+
 // Tick runs each background job of a simulated Manager once: due flushes,
 // retention, compaction, moves, checkpoints, expiry and OnDirFailure.
 func (m *Manager) Tick() { m.tick() }

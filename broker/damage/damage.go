@@ -76,6 +76,8 @@ type Report struct {
 	Incidents []Incident `json:"incidents"`
 	// Omitted counts those beyond MaxIncidents, which only the broker's log names.
 	Omitted map[Kind]int `json:"omitted,omitempty"`
+	// StalledDirs are the log dirs that are offline only until they answer again.
+	StalledDirs []string `json:"stalled_dirs,omitempty"`
 }
 
 // Count includes those that are omitted.

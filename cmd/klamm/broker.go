@@ -84,10 +84,11 @@ func runBroker(ctx context.Context, config *broker.Config, logger zerolog.Logger
 
 func newLogger(level zerolog.Level) zerolog.Logger {
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
-	logger := zerolog.New(os.Stderr)
+	out := &impatientWriter{out: os.Stderr}
+	logger := zerolog.New(out)
 	if isatty.IsTerminal(os.Stderr.Fd()) {
 		logger = zerolog.New(zerolog.ConsoleWriter{
-			Out:        os.Stderr,
+			Out:        out,
 			TimeFormat: time.TimeOnly + ".000",
 			NoColor:    os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb",
 		})

@@ -18,6 +18,8 @@ type Appeal struct {
 	LeaderEpoch int32    `json:"leader_epoch"`
 	// Successors are the replicas to which a leader would hand over.
 	Successors []int32 `json:"successors,omitempty"`
+	// Unreachable says instead that a follower gets no answer from the leader.
+	Unreachable bool `json:"unreachable,omitempty"`
 	// RecordEpoch is that of the follower's last committed record.
 	RecordEpoch int32 `json:"record_epoch"`
 }

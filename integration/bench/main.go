@@ -43,7 +43,7 @@ func main() {
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
 	flag.StringVar(&o.buffers, "socket-buffers", "", "socket.send.buffer.bytes and socket.receive.buffer.bytes for both brokers, in place of each one's default")
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
-	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 2, "rounds of failover for Apache Kafka, which take over 20 s each")
+	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 1, "rounds of failover for Apache Kafka, which take four minutes each")
 	flag.Parse()
 	o.loads = strings.Split(*loads, ",")
 	if err := o.check(); err != nil {

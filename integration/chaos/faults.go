@@ -17,6 +17,8 @@ type fault struct {
 	name      string
 	losesData bool
 	ensemble  bool // it strikes ZooKeeper, not a broker
+	// outlasted says that writes must resume while it lasts, if it is a round's only fault.
+	outlasted bool
 	inject    func(s *stage, victim *harness.Broker, choice int)
 }
 
@@ -28,7 +30,7 @@ func faultNames() (names []string) {
 }
 
 var faults = []*fault{
-	{name: "kill", inject: func(_ *stage, b *harness.Broker, _ int) { b.Kill() }},
+	{name: "kill", outlasted: true, inject: func(_ *stage, b *harness.Broker, _ int) { b.Kill() }},
 	{name: "terminate", inject: func(s *stage, b *harness.Broker, _ int) {
 		b.Signal(syscall.SIGTERM)
 		s.stopping = append(s.stopping, b)
@@ -38,9 +40,14 @@ var faults = []*fault{
 			s.launch(b)
 		}
 	}},
-	{name: "freeze", inject: func(s *stage, b *harness.Broker, _ int) {
+	{name: "freeze", outlasted: true, inject: func(s *stage, b *harness.Broker, _ int) {
 		b.Freeze()
 		s.undo = append(s.undo, b.Thaw)
+	}},
+	{name: "stall-disk", outlasted: true, inject: func(s *stage, b *harness.Broker, _ int) {
+		if b.Kind != harness.Java {
+			s.undo = append(s.undo, b.StallDisk())
+		}
 	}},
 	{name: "lose-power", losesData: true, inject: func(_ *stage, b *harness.Broker, choice int) {
 		b.Kill()
@@ -68,10 +75,13 @@ var faults = []*fault{
 	}},
 
 	// Clients still reach an isolated broker, which is the dangerous case.
-	{name: "isolate", inject: func(s *stage, b *harness.Broker, _ int) {
+	{name: "isolate", outlasted: true, inject: func(s *stage, b *harness.Broker, _ int) {
 		s.Network.Cut(b.ID, append(s.peers(b), netfault.ZooKeeper)...)
 	}},
-	{name: "cut-peers", inject: func(s *stage, b *harness.Broker, _ int) { s.Network.Cut(b.ID, s.peers(b)...) }},
+	{name: "cut-peers", outlasted: true, inject: func(s *stage, b *harness.Broker, _ int) { s.Network.Cut(b.ID, s.peers(b)...) }},
+	{name: "cut-link", outlasted: true, inject: func(s *stage, b *harness.Broker, choice int) {
+		s.Network.Cut(b.ID, s.peers(b)[choice%len(s.peers(b))])
+	}},
 	{name: "cut-one-way", inject: func(s *stage, b *harness.Broker, choice int) {
 		others := append(s.peers(b), netfault.ZooKeeper)
 		if other := others[choice/2%len(others)]; choice%2 == 0 {

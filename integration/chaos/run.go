@@ -18,6 +18,8 @@ var settings = map[string]string{
 	"min.insync.replicas":                     "2",
 	"zookeeper.session.timeout.ms":            fmt.Sprint(sessionTimeout.Milliseconds()),
 	"zookeeper.connection.timeout.ms":         "120000",
+	"klamm.silence.timeout.ms":                "900",
+	"klamm.disk.stall.timeout.ms":             "1000",
 	"replica.lag.time.max.ms":                 "800",
 	"replica.fetch.wait.max.ms":               "200",
 	"replica.fetch.backoff.ms":                "100",
@@ -39,7 +41,8 @@ func run(t harness.T, o options) {
 		if slices.ContainsFunc(rounds[i:min(i+copiesAhead, len(rounds))], round.rewinds) {
 			copies = append(copies[max(0, len(copies)-2*copiesAhead):], c.ZooKeeper.Copy())
 		}
-		if r.losesData() {
+		outlast := len(r.steps) == 1 && r.steps[0].fault.outlasted && !slices.Contains(o.brokers, harness.Java)
+		if r.losesData() || outlast {
 			c.WaitHealthy()
 		}
 		s := newStage(t, c)
@@ -53,6 +56,10 @@ func run(t harness.T, o options) {
 			case <-t.Context().Done():
 				t.Fatalf("interrupted")
 			}
+		}
+		if outlast {
+			s.logf("writes must resume")
+			running[0].WaitForProgress()
 		}
 		s.heal()
 		if r.settle {

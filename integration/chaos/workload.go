@@ -15,7 +15,7 @@ type workload interface {
 	Verify()
 }
 
-// workloads all start on a healthy cluster and run side by side.
+// workloads all start on a healthy cluster and run side by side. The first must also make progress during some faults.
 var workloads = []func(harness.T, *harness.Cluster) workload{
 	startLedger,
 	startGroups,

@@ -30,13 +30,14 @@ func TestFastFailoverLeavesAlone(t *testing.T) {
 		kind          harness.Kind
 		strike        func(*harness.Broker)
 	}{
-		{"a frozen broker", "true", harness.Klamm, (*harness.Broker).Freeze},
+		{"a frozen Java broker", "true", harness.Java, (*harness.Broker).Freeze},
+		{"a broker that one peer cannot reach", "true", harness.Klamm, func(*harness.Broker) {}},
 		{"a live broker that refuses connections", "true", harness.Klamm, func(b *harness.Broker) { b.Proxy().Refuse() }},
 		{"a dead Java broker", "true", harness.Java, (*harness.Broker).Kill},
 		{"a dead broker when switched off", "false", harness.Klamm, (*harness.Broker).Kill},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			s := newStage(t, 2, "replica.lag.time.max.ms=3000", "klamm.fast.failover.enable="+test.enabled)
+			s := newStage(t, 2, shortSilence, "replica.lag.time.max.ms=3000", "klamm.fast.failover.enable="+test.enabled)
 			victim := s.Add(test.kind)
 			victim.Start()
 			s.WaitForBrokers()

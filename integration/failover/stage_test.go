@@ -24,6 +24,8 @@ const topic = "story"
 const (
 	shortSession = "zookeeper.session.timeout.ms=2000"
 	shortLag     = "replica.lag.time.max.ms=1000"
+	shortSilence = "klamm.silence.timeout.ms=1200"
+	shortStall   = "klamm.disk.stall.timeout.ms=2000"
 	minISR2      = "min.insync.replicas=2"
 )
 
@@ -41,6 +43,7 @@ func newStage(t *testing.T, brokers int, settings ...string) *stage {
 	options := harness.Options{Brokers: harness.Brokers(brokers, harness.Klamm), Proxied: true, Settings: map[string]string{
 		"zookeeper.session.timeout.ms": "120000",
 		"replica.lag.time.max.ms":      "600000",
+		"klamm.silence.timeout.ms":     "600000",
 		"replica.fetch.wait.max.ms":    "200",
 		"replica.fetch.backoff.ms":     "100",
 		"auto.leader.rebalance.enable": "false",

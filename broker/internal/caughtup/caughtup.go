@@ -13,6 +13,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"slices"
 	"sync"
@@ -132,12 +133,14 @@ func (s *Store) Flush() {
 		return
 	}
 	s.serial++
-	if err := s.logs.ReplaceNote(file, encode(s.serial, entries)); err != nil {
+	err := s.logs.ReplaceNote(file, encode(s.serial, entries))
+	if err != nil && !errors.Is(err, log.ErrStalled) {
 		s.logger.Warn().Err(err).Msg("cannot note in which epochs the replicas caught up; after a restart they are ranked by their records")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.urgent.Store(s.urgent.Load() && s.changed)
+	s.changed = s.changed || errors.Is(err, log.ErrStalled)
 }
 
 func (s *Store) takeChanges() (entries []entry, changed bool) {

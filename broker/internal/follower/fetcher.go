@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -36,6 +37,8 @@ type fetcher struct {
 
 	route wire.Route
 	wake  chan struct{}
+	// unanswered counts the calls of Manager.Unanswered since the last round trip.
+	unanswered atomic.Int32
 
 	mu sync.Mutex
 	// changes says for each partition whether to follow it from the next fetch on.
@@ -159,6 +162,7 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 		wait = min(wait, f.holdBack(now))
 	}
 	if f.session.idle() {
+		f.unanswered.Store(0)
 		f.pause(ctx, max(wait, time.Millisecond))
 		return nil
 	}
@@ -187,6 +191,9 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 	}
 	f.outOfRange = nil
 	f.config.CaughtUp.Sync()
+	if err == nil {
+		f.unanswered.Store(0) // that may have waited for our own disk
+	}
 	return errors.Join(err, refusal)
 }
 

@@ -9,6 +9,8 @@ package follower
 import (
 	"context"
 	"hash/crc32"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -71,6 +73,44 @@ func NewManager(config Config) *Manager {
 func (m *Manager) Update(partitions []*partition.Partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.update(partitions)
+}
+
+// Restart replaces every fetcher, since one that hangs on a stalled disk also carries partitions of other disks.
+func (m *Manager) Restart() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, f := range m.fetchers {
+		f.stop()
+	}
+	partitions := slices.Collect(maps.Keys(m.following))
+	clear(m.fetchers)
+	clear(m.following)
+	m.update(partitions)
+}
+
+// Unanswered counts one more tick of waiting, and returns the partitions whose leaders have sent nothing for so many.
+func (m *Manager) Unanswered(ticks int32) (partitions []*partition.Partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	silent := map[*fetcher]bool{}
+	for _, f := range m.fetchers {
+		if !f.route.Receiving() && f.unanswered.Add(1) > ticks {
+			silent[f] = true
+		}
+	}
+	if len(silent) == 0 {
+		return nil
+	}
+	for p, f := range m.following {
+		if silent[f] {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
+func (m *Manager) update(partitions []*partition.Partition) {
 	for _, p := range partitions {
 		if old := m.following[p]; old != nil {
 			delete(m.following, p)

@@ -145,6 +145,7 @@ func (h *Healer) forgetAllBut(damaged []log.Damage) {
 // Report returns the incidents of the past, and the damage of the present.
 func (h *Healer) Report() damage.Report {
 	report := h.Incidents.Report()
+	report.StalledDirs = h.Logs.StalledDirs()
 	for n, d := range h.Logs.Damaged() {
 		f := h.failureOf(d)
 		i := damage.Incident{

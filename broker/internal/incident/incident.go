@@ -6,6 +6,7 @@ package incident
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -155,7 +156,11 @@ func (s *Store) Sync() {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if content := s.takeChanges(); content != nil {
-		if err := s.logs.ReplaceNote(file, content); err != nil {
+		if err := s.logs.ReplaceNote(file, content); errors.Is(err, log.ErrStalled) {
+			s.mu.Lock()
+			s.changed = true
+			s.mu.Unlock()
+		} else if err != nil {
 			s.logger.Warn().Err(err).Msg("cannot save the list of incidents; after a restart only this log names them")
 		}
 	}

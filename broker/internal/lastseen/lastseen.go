@@ -7,6 +7,7 @@ package lastseen
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -48,17 +49,22 @@ type Store struct {
 
 	logs     *log.Manager
 	logger   zerolog.Logger
-	serial   int64 // guarded by Memory's lock
 	unsynced atomic.Bool
 
-	mu      sync.Mutex
-	cluster clusterNote
+	saving  sync.Mutex
+	history historyNote
+	// unsaved says that a dir lacks history, because it had stalled.
+	unsaved bool
+
+	mu             sync.Mutex
+	cluster        clusterNote
+	clusterUnsaved bool
 }
 
 // Open reads the notes.
 func Open(logs *log.Manager, logger zerolog.Logger) *Store {
 	history := latest(logs.ReadNotes(historyFile), func(n historyNote) int64 { return n.Serial })
-	s := &Store{logs: logs, logger: logger, serial: history.Serial}
+	s := &Store{logs: logs, logger: logger, history: history}
 	s.cluster = latest(logs.ReadNotes(clusterFile), func(n clusterNote) int64 { return n.Serial })
 	s.Memory = rewind.NewMemory(history.Seen, s.saveHistory)
 	return s
@@ -75,21 +81,33 @@ func latest[Note any](contents [][]byte, serial func(Note) int64) (best Note) {
 }
 
 func (s *Store) saveHistory(seen rewind.Seen) {
-	s.serial++
-	content, _ := json.Marshal(historyNote{s.serial, seen}) // it holds only numbers
-	s.report(s.logs.OverwriteNote(historyFile, fmt.Appendf(nil, "%-*s\n", historySize-1, content)))
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.history = historyNote{s.history.Serial + 1, seen}
+	s.writeHistory()
+}
+
+func (s *Store) writeHistory() {
+	content, _ := json.Marshal(s.history) // it holds only numbers
+	err := s.logs.OverwriteNote(historyFile, fmt.Appendf(nil, "%-*s\n", historySize-1, content))
+	s.unsaved = errors.Is(err, log.ErrStalled)
+	s.report(err)
 	s.unsynced.Store(true)
 }
 
 // Sync makes the Memory survive a loss of power.
 func (s *Store) Sync() {
+	if s.saving.Lock(); s.unsaved {
+		s.writeHistory()
+	}
+	s.saving.Unlock()
 	if s.unsynced.Swap(false) {
 		s.report(s.logs.SyncNote(historyFile))
 	}
 }
 
 func (s *Store) report(err error) {
-	if err != nil {
+	if err != nil && !errors.Is(err, log.ErrStalled) {
 		s.logger.Warn().Err(err).Msg("cannot note how far ZooKeeper has been seen; after a restart this broker may not notice a rewind")
 	}
 }
@@ -141,7 +159,7 @@ func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Con
 	for name, config := range topics {
 		next.Topics[name] = cleanupOf(config)
 	}
-	if slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
+	if !s.clusterUnsaved && slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
 		return
 	}
 	if next.Stamp = stamp; searching || len(image.Brokers) == 0 {
@@ -149,7 +167,9 @@ func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Con
 	}
 	s.cluster = next
 	content, _ := json.Marshal(next) // it holds only numbers and names
-	s.report(s.logs.ReplaceNote(clusterFile, content))
+	err := s.logs.ReplaceNote(clusterFile, content)
+	s.clusterUnsaved = errors.Is(err, log.ErrStalled)
+	s.report(err)
 }
 
 // Brokers returns those that last had replicas, and since when that was so.

@@ -139,7 +139,8 @@ func (s Sources) writeLogDirs(p *page) {
 			p.int(label("dir", dir.Path), dir.UsableBytes)
 		}
 	}
-	p.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log dirs that have failed.").int("", offline)
+	p.gauge("klamm_log_dirs_stalled", "Log dirs that do not answer.").int("", int64(len(s.Survey.Logs.StalledDirs())))
+	p.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log dirs that have failed or do not answer.").int("", offline)
 }
 
 func (s Sources) writeDamage(p *page) {

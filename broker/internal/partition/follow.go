@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/log"
 )
 
 // Replication is a leader's answer to a follower's fetch.
@@ -20,10 +21,6 @@ type Replication struct {
 func (p *Partition) Position() Position {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.position()
-}
-
-func (p *Partition) position() Position {
 	leaderEpoch := p.role.Load().leaderEpoch
 	return Position{
 		LeaderEpoch: leaderEpoch,
@@ -40,8 +37,8 @@ func (p *Partition) standsAt(asked Position) error {
 	if r.closed != nil {
 		return r.closed
 	}
-	now := p.position()
-	if r.leading || now.LeaderEpoch != asked.LeaderEpoch || now.Offset != asked.Offset || now.LastEpoch != asked.LastEpoch {
+	now := p.Position()
+	if r.leading || r.suspended || now.LeaderEpoch != asked.LeaderEpoch || now.Offset != asked.Offset || now.LastEpoch != asked.LastEpoch {
 		return kerr.FencedLeaderEpoch
 	}
 	return nil
@@ -50,8 +47,8 @@ func (p *Partition) standsAt(asked Position) error {
 // Replicate applies the leader's answer to a fetch from the given position.
 // The caller must sync the host's CaughtUp before the next fetch.
 func (p *Partition) Replicate(asked Position, answer Replication) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	if err := p.standsAt(asked); err != nil {
 		return err
 	}
@@ -60,7 +57,9 @@ func (p *Partition) Replicate(asked Position, answer Replication) error {
 		return p.truncate(asked, p.truncationPoint(*answer.Diverged), answer.HighWatermark)
 	}
 	if answer.EpochStart != nil {
+		p.mu.Lock()
 		p.noteCaughtUp(asked.LeaderEpoch, *answer.EpochStart)
+		p.mu.Unlock()
 	}
 	// A deposed leader may have refilled its file before the bytes left it.
 	if records := wire.BatchesThroughEpoch(answer.Records, asked.LeaderEpoch); len(records) > 0 {
@@ -71,7 +70,9 @@ func (p *Partition) Replicate(asked Position, answer Replication) error {
 	}
 	if mark := min(answer.HighWatermark, p.log.EndOffset()); mark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(mark)
+		p.mu.Lock()
 		p.notify(Committed)
+		p.mu.Unlock()
 	}
 	if start := min(answer.StartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
 		return p.log.AdvanceStartOffset(start)
@@ -106,8 +107,8 @@ type Bounds struct{ DeletedBefore, Start, End int64 }
 
 // Realign brings a follower whose position was out of range back within the leader's log.
 func (p *Partition) Realign(asked Position, leader Bounds) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	if err := p.standsAt(asked); err != nil {
 		return err
 	}
@@ -125,8 +126,10 @@ func (p *Partition) Realign(asked Position, leader Bounds) error {
 // DropUncommitted truncates a follower to its high watermark if its log is too old
 // to have epochs, which leaves no other way to find where it diverges.
 func (p *Partition) DropUncommitted() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	if !p.log.LockUnlessStalled(&p.writing) {
+		return log.ErrStalled
+	}
+	defer p.writing.Unlock()
 	r := p.role.Load()
 	if r.leading || r.closed != nil || p.log.LatestEpoch() >= 0 || p.log.HighWatermark() == p.log.EndOffset() {
 		return nil

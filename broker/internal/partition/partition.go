@@ -67,6 +67,8 @@ type role struct {
 	leadingSince int32
 	// replicated says that the partition has other replicas.
 	replicated bool
+	// suspended says that it was stopped because its disk stalled.
+	suspended bool
 	// closed is the answer to everything once the replica is gone.
 	closed error
 }
@@ -79,16 +81,19 @@ type Partition struct {
 	// traffic is nil unless the host counts it.
 	traffic *traffic
 	// noCopy says that the log has damage which no other replica can repair.
-	noCopy atomic.Bool
+	noCopy  atomic.Bool
+	refusal atomic.Pointer[Refusal]
+
+	// writing is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
+	writing sync.Mutex
+	guards  []*guard
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
-	guards   []*guard
 	// caughtUpIn is the epoch that host.CaughtUp has for the log.
 	caughtUpIn int32
-	refusal    *Refusal
 }
 
 // New returns a replica that neither leads nor follows yet.
@@ -123,11 +128,19 @@ func (p *Partition) Closed() bool { return p.role.Load().closed != nil }
 // higher leader epoch is answered with STALE_CONTROLLER_EPOCH, unless it only has a
 // stopped replica follow again.
 func (p *Partition) Apply(state State) error {
+	if !p.log.LockUnlessStalled(&p.writing) {
+		return log.ErrStalled
+	}
+	defer p.writing.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.role.Load()
 	if old.closed != nil {
 		return old.closed
+	}
+	if old.suspended && state.LeaderEpoch == old.leaderEpoch && state.Leader == p.host.BrokerID {
+		// The controller has missed the stall. This makes it begin the new epoch that a leader needs.
+		return kerr.KafkaStorageError
 	}
 	resumes := state.LeaderEpoch == old.leaderEpoch && old.leader == NoLeader && state.Leader != p.host.BrokerID
 	if state.LeaderEpoch <= old.leaderEpoch && !resumes {
@@ -139,7 +152,7 @@ func (p *Partition) Apply(state State) error {
 	}
 
 	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, replicated: len(state.Replicas) > 1}
-	p.tracker, p.refusal = nil, nil
+	p.tracker = nil
 	var err error
 	if state.Leader == p.host.BrokerID {
 		err = p.lead(state, old, next)
@@ -173,15 +186,24 @@ func (p *Partition) lead(state State, old, next *role) error {
 }
 
 // Stop makes the replica neither lead nor follow until the next Apply.
-func (p *Partition) Stop() { p.Close(nil) }
+func (p *Partition) Stop() { p.halt(nil, false) }
+
+// Suspend is Stop for a replica whose disk has stalled.
+func (p *Partition) Suspend() { p.halt(nil, true) }
 
 // Close makes the replica answer everything with cause from now on.
-func (p *Partition) Close(cause error) {
+func (p *Partition) Close(cause error) { p.halt(cause, false) }
+
+// halt does not wait for a write that hangs. That one finds the role changed, and is not acknowledged.
+func (p *Partition) halt(cause error, suspended bool) {
+	if p.log.LockUnlessStalled(&p.writing) {
+		defer p.writing.Unlock()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.role.Load()
-	p.tracker, p.refusal = nil, nil
-	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, closed: cmp.Or(old.closed, cause)})
+	p.tracker = nil
+	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, suspended: suspended, closed: cmp.Or(old.closed, cause)})
 	p.notify(RoleChanged)
 }
 

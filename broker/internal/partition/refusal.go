@@ -30,29 +30,27 @@ func (p *Partition) truncate(asked Position, to, leaderHighWatermark int64) erro
 }
 
 func (p *Partition) refuse(refusal Refusal) error {
-	p.refusal = &refusal
+	p.refusal.Store(&refusal)
 	p.host.Refused(p)
 	return ErrRefused
 }
 
 // Refusal returns the one that stands, or nil.
 func (p *Partition) Refusal() *Refusal {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.refusal == nil || p.standsAt(p.refusal.Asked) != nil {
-		return nil
+	if refusal := p.refusal.Load(); refusal != nil && p.standsAt(refusal.Asked) == nil {
+		return refusal
 	}
-	return p.refusal
+	return nil
 }
 
 // Yield drops the records after all. The caller has copied them aside.
 func (p *Partition) Yield(refusal *Refusal) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	if err := p.standsAt(refusal.Asked); err != nil {
 		return err
 	}
-	p.refusal = nil
+	p.refusal.Store(nil)
 	if refusal.RestartAt > 0 {
 		return p.log.Reset(refusal.RestartAt)
 	}

@@ -40,23 +40,23 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
 type guard struct {
 	producerID int64
 	role       *role
-	overtaken  bool // under the partition's lock
+	overtaken  bool // under writing
 }
 
 // appendVerified asks the coordinator only about a transaction's first write here.
 func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, error) {
 	producerID, epoch, _ := validated.Producer()
 	g := &guard{producerID: producerID, role: p.role.Load()}
-	p.mu.Lock()
+	p.writing.Lock()
 	p.guards = append(p.guards, g)
-	p.mu.Unlock()
+	p.writing.Unlock()
 	var err error
 	if !p.log.InTransaction(producerID, epoch) {
 		err = w.Verify(producerID, epoch)
 	}
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	p.guards = slices.DeleteFunc(p.guards, func(other *guard) bool { return other == g })
 	switch {
 	case err != nil:
@@ -66,7 +66,7 @@ func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, e
 	case g.overtaken:
 		return Written{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
 	}
-	return p.appendLocked(w, validated)
+	return p.write(w, validated)
 }
 
 // overtake tells a producer's guards that its coordinator has written.

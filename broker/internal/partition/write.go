@@ -52,23 +52,45 @@ func (p *Partition) append(w Write) (Written, error) {
 	if _, _, transactional := validated.Producer(); transactional && w.Verify != nil {
 		return p.appendVerified(w, validated)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.appendLocked(w, validated)
+	p.writing.Lock()
+	defer p.writing.Unlock()
+	return p.write(w, validated)
 }
 
-func (p *Partition) appendLocked(w Write, validated log.Validated) (Written, error) {
-	r := p.role.Load()
-	if err := r.leadsSince(w.LeaderEpoch); err != nil {
+// write appends to the log. The caller holds writing.
+func (p *Partition) write(w Write, validated log.Validated) (Written, error) {
+	r, err := p.beginWrite(w, validated)
+	if err != nil {
 		return Written{}, err
 	}
+	info, err := p.log.AppendAsLeader(validated, r.leaderEpoch)
+	if err != nil {
+		return Written{}, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.role.Load() != r {
+		return Written{}, kerr.NotLeaderForPartition
+	}
+	p.notify(Appended)
+	p.advanceHighWatermark()
+	return Written{info, r.leaderEpoch}, nil
+}
+
+func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := p.role.Load()
+	if err := r.leadsSince(w.LeaderEpoch); err != nil {
+		return nil, err
+	}
 	if w.AllAcks && p.tracker.UnderMinimum(p.minISR) {
-		return Written{}, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
+		return nil, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
 			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
 	}
 	if r.replicated && p.log.ProducersIncomplete() && !p.noCopy.Load() {
 		// It might be a retry of a batch that cannot be read.
-		return Written{}, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
+		return nil, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
 	}
 	if p.tracker.HasFollowers() {
 		p.tracker.Appending(p.host.Now(), p.log.EndOffset())
@@ -76,13 +98,7 @@ func (p *Partition) appendLocked(w Write, validated log.Validated) (Written, err
 	if producerID, _, _ := validated.Producer(); w.Origin == log.FromCoordinator {
 		p.overtake(producerID)
 	}
-	info, err := p.log.AppendAsLeader(validated, r.leaderEpoch)
-	if err != nil {
-		return Written{}, err
-	}
-	p.notify(Appended)
-	p.advanceHighWatermark()
-	return Written{info, r.leaderEpoch}, nil
+	return r, nil
 }
 
 func (r *role) leadsSince(leaderEpoch int32) error {

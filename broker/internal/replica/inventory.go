@@ -22,6 +22,9 @@ const maxEpochsShown = 256
 // answerQuery shows the controller every log. After a rewind it first ends every
 // role that an earlier controller gave, so that the logs stay as they are shown.
 func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
+	if len(m.options.Logs.StalledDirs()) > 0 {
+		return nil, fmt.Errorf("cannot show the logs: %w", log.ErrStalled)
+	}
 	reverted, err := m.revertedTopics(ctx)
 	if err != nil {
 		return nil, err

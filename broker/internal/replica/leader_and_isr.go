@@ -48,7 +48,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 		for _, state := range topic.PartitionStates {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
 			err := m.apply(id, topic.TopicID, state, &changed)
-			if err != nil && !errors.Is(err, kerr.StaleControllerEpoch) {
+			if err != nil && !errors.Is(err, kerr.StaleControllerEpoch) && !errors.Is(err, log.ErrStalled) {
 				m.options.Logger.Error().Err(err).Stringer("partition", id).Msg("cannot take the role that the controller gave")
 			}
 			outcome.Partitions = append(outcome.Partitions,
@@ -126,7 +126,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
 		Adding: len(state.AddingReplicas),
 	})
-	if errors.Is(err, kerr.StaleControllerEpoch) {
+	if errors.Is(err, kerr.StaleControllerEpoch) || errors.Is(err, log.ErrStalled) {
 		return err
 	}
 	*changed = append(*changed, p)

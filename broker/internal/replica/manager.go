@@ -159,6 +159,18 @@ func (m *Manager) TakeOffline(ids []log.TopicPartition) {
 	m.options.Followers.Update(closed)
 }
 
+// SuspendStalled stops the replicas whose disks have stalled, until the controller gives them a role again.
+func (m *Manager) SuspendStalled() {
+	m.control.Lock()
+	defer m.control.Unlock()
+	stalled := slices.DeleteFunc(m.All(), func(p *partition.Partition) bool { return !p.Log().Stalled() })
+	for _, p := range stalled {
+		p.Suspend()
+		m.resigned(p.ID())
+	}
+	m.options.Followers.Update(stalled)
+}
+
 func (m *Manager) setOffline(id log.TopicPartition, offline bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -39,6 +39,8 @@ type connection struct {
 	login    *login // nil without SASL
 	// waitingSince is when, in the server's life, the wait for the rest of a frame began; otherwise 0.
 	waitingSince atomic.Int64
+	// serving is set while the reader is busy with a request.
+	serving atomic.Bool
 
 	queue   chan queuedReply
 	pending atomic.Int32
@@ -52,6 +54,7 @@ type socket interface {
 	SetReadBuffer(int) error
 	SetWriteBuffer(int) error
 	CloseRead() error
+	CloseWrite() error
 }
 
 type queuedReply struct {
@@ -99,6 +102,12 @@ func (c *connection) abort() {
 	_ = c.socket.Close()
 }
 
+// disconnect is abort for a connection whose goroutine may hang in sendfile, which Close would wait for.
+func (c *connection) disconnect() {
+	c.cancel()
+	_ = errors.Join(c.socket.CloseWrite(), c.socket.CloseRead())
+}
+
 func (c *connection) readRequests() error {
 	err := c.secure()
 	for err == nil && c.ctx.Err() == nil {
@@ -134,7 +143,9 @@ func (c *connection) readRequest() error {
 	if forLogin {
 		return c.serveLogin(frame)
 	}
+	c.serving.Store(true)
 	throttle, err := c.serve(route, header, frame)
+	c.serving.Store(false)
 	if err != nil || throttle <= 0 {
 		return err
 	}

@@ -69,6 +69,7 @@ type Server struct {
 	running sync.WaitGroup
 
 	accepted, refused, failedLogins atomic.Uint64
+	turningAway                     atomic.Bool
 
 	mu    sync.Mutex
 	conns map[*connection]struct{}
@@ -141,6 +142,22 @@ func (s *Server) Close() {
 	force.Stop()
 }
 
+// DisconnectBusy ends the connections that are being served now, since their requests may hang on a disk.
+func (s *Server) DisconnectBusy() {
+	s.eachConn(func(c *connection) {
+		if c.serving.Load() {
+			c.disconnect()
+		}
+	})
+}
+
+// TurnAway ends every connection and each new one, or takes them again.
+func (s *Server) TurnAway(on bool) {
+	if s.turningAway.Store(on); on {
+		s.eachConn((*connection).disconnect)
+	}
+}
+
 func (s *Server) eachConn(do func(*connection)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -189,7 +206,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 func (s *Server) track(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
+	if s.ctx.Err() != nil || s.turningAway.Load() {
 		return false
 	}
 	s.conns[c] = struct{}{}

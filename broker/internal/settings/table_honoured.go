@@ -151,7 +151,9 @@ var coreSections = []section{
 	}},
 	{"klamm's own", honoured, "A Java broker ignores these, so one file serves both.", []row{
 		{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."},
-		{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections is replaced at once, without waiting for its ZooKeeper session to end."},
+		{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections or goes silent is replaced without waiting for its ZooKeeper session to end."},
+		{"klamm.silence.timeout.ms", integer, "3000", atLeast(600), unlisted, "How long a klamm broker may answer neither its peers nor ZooKeeper before [they replace it](guarantees.md#fast-failover)."},
+		{"klamm.disk.stall.timeout.ms", integer, "10000", atLeast(500), unlisted, "How long a log dir may leave a read or write unanswered before its replicas [go offline](storage.md#a-stalled-disk)."},
 		{"klamm.zookeeper.max.list.bytes", integer, "1000000", atLeast(1000), unlisted, "How long the [list of groups, topics, users or ACL resources](zookeeper.md#limits) in ZooKeeper may grow. Raise it only with `jute.maxbuffer` on ZooKeeper's Java clients."},
 		{"klamm.scrub.interval.ms", long, "604800000", atLeast(0), unlisted, "How often each segment is [read back and checked](repair.md#scrubbing). 0 is never."},
 		{"klamm.scrub.max.bytes.per.second", long, "33554432", atLeast(1), unlisted, "How fast the background scrub may read."},

@@ -28,6 +28,7 @@ const (
 	OffsetsInOrder          Invariant = "log start <= high watermark <= log end"
 	DeposedIsPowerless      Invariant = "a deposed controller changes nothing"
 	Settles                 Invariant = "a healed cluster takes writes and refills every ISR"
+	WritesResume            Invariant = "writes resume while two healthy replicas reach each other and ZooKeeper"
 	NoPanic                 Invariant = "nothing panics or fails without cause"
 )
 
@@ -77,6 +78,9 @@ func newChecker(w *world) checker {
 
 // read stands in the committed record for one that is damaged, since a repair is to bring it back.
 func (c *checker) read(l *log.Log, from, to int64) (records []record) {
+	if l != nil && l.Stalled() {
+		defer l.Unstall()()
+	}
 	for next := from; l != nil && next < to; next = from + int64(len(records)) {
 		err := l.Scan(next, func(r log.Record) error {
 			if r.Offset < to {
@@ -257,6 +261,9 @@ func (c *checker) unsettled() string {
 		for _, m := range w.machines {
 			if m.process == nil {
 				return fmt.Sprintf("broker %d is down", m.id)
+			}
+			if len(m.process.logs.StalledDirs()) > 0 {
+				return fmt.Sprintf("the disk of broker %d is stalled", m.id)
 			}
 			if m.rotten {
 				return fmt.Sprintf("broker %d has a damaged file", m.id)

@@ -80,6 +80,9 @@ func (c *controller) resumeHistory() bool {
 func (c *controller) observation() coordinator.SimObservation {
 	z := c.w.zooKeeper
 	o := z.observe()
+	if o.FailedDirs = z.failedDirs; z.controllerEpoch == c.term {
+		z.failedDirs = nil
+	}
 	if c.w.Bug == TrustLatestEpoch {
 		c.planner = c.planner.Restart(c.w.clock())
 		for _, state := range o.Topics[0].States {
@@ -215,6 +218,9 @@ func (c *controller) deliver(to int32) {
 			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Probed(w.clock(), m, ends) }
 		} else {
 			response := at.obey(m.Request, c.term)
+			if response == nil {
+				return
+			}
 			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Answered(w.clock(), m, response) }
 		}
 		reply(func() {

@@ -24,7 +24,7 @@ const checksummedFrom = 17
 // damageFile stops or kills a broker, and flips a bit in a committed batch, or shortens or removes a segment that holds only such.
 func (w *world) damageFile(m *machine) bool {
 	r := m.process.replica(w.drawPartition())
-	if r == nil || r.Log().HighWatermark() == 0 || !w.checker.survivable(m.id) {
+	if r == nil || r.Log().Stalled() || r.Log().HighWatermark() == 0 || !w.checker.survivable(m.id) {
 		return false
 	}
 	p, l, size := m.process, r.Log(), len(encode(value{}, w.clock()))
@@ -53,6 +53,9 @@ func (w *world) damageFile(m *machine) bool {
 // heal stands for the scrub and the repairs of a heal.Healer.
 func (p *process) heal() {
 	ctx := context.Background()
+	if len(p.logs.StalledDirs()) > 0 {
+		return
+	}
 	if p.stale && !slices.ContainsFunc(p.logs.Logs(), p.isStillStale) {
 		p.stale = false
 	}
@@ -147,7 +150,9 @@ func (w *world) restoreOlderCopy(m *machine) bool {
 // every other replica knows more to be committed than the copy holds, and it cannot commit alone.
 func (w *world) othersKnowMore(m *machine, ends map[int32]int64) bool {
 	if w.shape.minISR < 2 || w.checker.doubtfulBelow > 0 || w.hasStaleCopy() ||
-		slices.ContainsFunc(w.machines, func(other *machine) bool { return other.process == nil || other.rotten }) {
+		slices.ContainsFunc(w.machines, func(other *machine) bool {
+			return other.process == nil || other.rotten || len(other.process.logs.StalledDirs()) > 0
+		}) {
 		return false
 	}
 	for index, a := range w.zooKeeper.assignments {

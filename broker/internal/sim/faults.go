@@ -28,6 +28,8 @@ var faults = []fault{
 	{"freeze", (*world).freeze},
 	{"one-way cut", (*world).cutOneWay},
 	{"isolation", (*world).isolate},
+	{"cut link", (*world).cutLink},
+	{"stalled disk", (*world).stallDisk},
 	{"stalled links", (*world).stall},
 	{"cut from ZooKeeper", (*world).cutFromZooKeeper},
 	{"session expiry", (*world).expireSession},

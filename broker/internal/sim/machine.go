@@ -71,7 +71,7 @@ func (m *machine) boot() {
 			w.must(l.TruncateTo(l.HighWatermark()))
 		}
 	}
-	p := &process{machine: m, logs: logs, metadata: metadata.NewCache(), epoch: -1, following: map[*partition.Partition]bool{}}
+	p := &process{machine: m, logs: logs, metadata: metadata.NewCache(), epoch: -1, sentry: newSentry(), following: map[*partition.Partition]bool{}}
 	p.caughtUp, p.incidents = caughtup.Open(logs, zerolog.Nop()), incident.Open(logs, w.clock, zerolog.Nop())
 	host := &partition.Host{
 		BrokerID: m.id, MaxLag: maxLag, Now: func() time.Duration { return w.now }, Alive: p.metadata.Alive, Proposed: p.proposed,

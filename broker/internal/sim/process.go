@@ -40,10 +40,11 @@ type process struct {
 	// obeyed is the highest controller epoch whose request took effect here.
 	obeyed      int32
 	frozenUntil time.Duration
+	sentry      sentry
 }
 
 func (p *process) address() int32 { return p.id }
-func (p *process) joined() bool   { return p.epoch >= 0 }
+func (p *process) joined() bool   { return p.epoch >= 0 && !p.sentry.view.Isolated() }
 
 func (p *process) run(do func()) {
 	switch w := p.w; {
@@ -66,6 +67,7 @@ func (p *process) every(low, high time.Duration, do func()) {
 
 func (p *process) start() {
 	p.every(5*time.Millisecond, 150*time.Millisecond, p.visitZooKeeper)
+	p.every(silenceTick, silenceTick+time.Millisecond, p.mindSilence)
 	p.every(maxLag/4, maxLag/2, func() {
 		for _, r := range p.hosted() {
 			r.Tick()
@@ -73,7 +75,7 @@ func (p *process) start() {
 		p.changed()
 	})
 	p.every(500*time.Millisecond, time.Second, func() {
-		if p.memory.Verified() {
+		if p.lastSeen.Memory.Verified() {
 			p.lastSeen.RememberCluster(p.metadata, nil)
 		}
 	})
@@ -129,7 +131,9 @@ func (p *process) visitZooKeeper() {
 	if p.controller != nil {
 		p.controller.poll() // its loop may well be quicker than the news that it is deposed
 	}
-	p.checkForRewind()
+	if p.checkForRewind(); p.keepsAway() {
+		return
+	}
 	if r := z.registrations[p.id]; r.owner == p.session {
 		p.epoch = r.epoch
 	} else {
@@ -138,6 +142,8 @@ func (p *process) visitZooKeeper() {
 		p.w.checker.registered(p)
 	}
 	switch {
+	case z.seat == nil && p.w.now < p.sentry.abstainsUntil:
+		p.controller = nil
 	case z.seat == nil:
 		z.seat = p.session
 		z.controllerEpoch++
@@ -158,7 +164,9 @@ func (p *process) obey(request kmsg.Request, controllerEpoch int32) (response km
 	case *kmsg.LeaderAndISRRequest:
 		request.ControllerEpoch = claimed
 		answer, err := p.replicas.LeaderAndISR(context.Background(), request)
-		p.w.must(err)
+		if p.w.must(err); err != nil {
+			return nil
+		}
 		response, code = answer, answer.ErrorCode
 	case *kmsg.UpdateMetadataRequest:
 		request.ControllerEpoch = claimed
@@ -230,6 +238,7 @@ func (p *process) shutDown(stopped func()) {
 	askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.ControlledShutdownResponse, coordinator.SimEffects) {
 		return planner.ControlledShutdown(now, request)
 	}, func(*kmsg.ControlledShutdownResponse) {
+		p.logs.SetStalled(false) // a stop waits for the disk
 		p.w.checker.stopping(p, nothingLost)
 		p.lastSeen.Sync()
 		p.caughtUp.Flush()

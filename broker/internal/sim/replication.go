@@ -41,6 +41,7 @@ func (p *process) fetch(r *partition.Partition) {
 	w.network.call(p, leader, func(at *process, reply func(func())) {
 		apply, more := at.serveFetch(r.ID().Partition, reader, asked)
 		reply(func() {
+			delete(p.sentry.unanswered, r)
 			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrRefused) {
 				w.must(err)
 			}
@@ -49,13 +50,16 @@ func (p *process) fetch(r *partition.Partition) {
 				w.tracef("broker %d truncates partition %d from %d to %d", p.id, r.ID().Partition, asked.Offset, end)
 				w.report["truncations"]++
 			}
-			if p.changed(); more && r.Refusal() == nil {
+			if p.changed(); more && r.Refusal() == nil && !r.Log().Stalled() {
 				p.fetch(r)
 			} else {
 				again()
 			}
 		})
-	}, again)
+	}, func() {
+		p.complain(r)
+		again()
+	})
 }
 
 // serveFetch returns what the follower is to do, and whether it should ask again at once.

@@ -12,11 +12,14 @@ package sim
 
 import (
 	"container/heap"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"runtime/debug"
 	"time"
+
+	"github.com/klamm/klamm/log"
 )
 
 const (
@@ -94,6 +97,7 @@ func Run(options Options) (report Report, err error) {
 	w.runUntil(faultyPeriod)
 	w.heal()
 	w.awaitSettled()
+	w.outlastFault()
 	return w.report, nil
 }
 
@@ -185,9 +189,9 @@ func (w *world) violate(invariant Invariant, format string, args ...any) {
 	panic(&Violation{invariant, w.now, fmt.Sprintf(format, args...)})
 }
 
-// must is for calls that have no reason to fail, since no disk here is full or faulty.
+// must is for calls that have no reason to fail, since no disk here is full or failing. One may be stalled.
 func (w *world) must(err error) {
-	if err != nil {
+	if err != nil && !errors.Is(err, log.ErrStalled) {
 		w.violate(NoPanic, "%v\n%s", err, debug.Stack())
 	}
 }

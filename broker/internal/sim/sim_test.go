@@ -48,6 +48,8 @@ func TestSeeds(t *testing.T) {
 		"records acknowledged", "retries recognised", "messages lost", "truncations", "controller reloads", "assignments written",
 		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
 		"rewinds", "rewinds noticed", "segments repaired", "older copies put back", "leaders deposed",
+		"silent brokers removed", "isolated brokers gone", "controllers with a bad link gone", "unreachable leaders replaced",
+		"lasting silence", "lasting stalled disk", "lasting cut link", "lasting isolation",
 	}
 	for _, f := range faults {
 		hardships = append(hardships, f.name)

@@ -15,9 +15,11 @@ import (
 type zooKeeper struct {
 	w *world
 	// zxid counts changes, and so serves for broker epochs and for watches.
-	zxid            int64
-	registrations   map[int32]registration
-	losses          map[int32]int32
+	zxid          int64
+	registrations map[int32]registration
+	losses        map[int32]int32
+	// failedDirs are the notices that no controller has read yet.
+	failedDirs      []int32
 	seat            *session
 	controllerEpoch int32
 	assignments     []coordinator.SimAssignment
@@ -35,8 +37,9 @@ type session struct {
 }
 
 type registration struct {
-	owner *session
-	epoch int64
+	owner       *session
+	epoch       int64
+	suspectedBy []int32
 }
 
 func newZooKeeper(w *world) *zooKeeper {
@@ -91,7 +94,7 @@ func (z *zooKeeper) register(s *session, lost bool) int64 {
 		z.seat = nil
 	}
 	z.zxid++
-	z.registrations[s.broker] = registration{s, z.zxid}
+	z.registrations[s.broker] = registration{owner: s, epoch: z.zxid}
 	if lost {
 		z.losses[s.broker]++
 	}
@@ -102,7 +105,7 @@ func (z *zooKeeper) register(s *session, lost bool) int64 {
 func (z *zooKeeper) observe() coordinator.SimObservation {
 	o := coordinator.SimObservation{BrokersRead: true, Rewind: new(z.rewind)}
 	for _, id := range slices.Sorted(maps.Keys(z.registrations)) {
-		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true, Reports: true})
+		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true, Reports: true, FailsOverFast: true})
 	}
 	for _, id := range slices.Sorted(maps.Keys(z.losses)) {
 		o.Losses = append(o.Losses, coordinator.SimLoss{Broker: id, Version: z.losses[id]})

@@ -15,9 +15,13 @@ const risksShown = 20
 // notReady does not look at ZooKeeper: leaders serve without it, and its outage
 // would otherwise take every broker out of service at once.
 func (s *Server) notReady(b *Broker) (why string) {
-	switch {
+	switch stalled := b.Survey.Logs.StalledDirs(); {
 	case s.stopping.Load():
 		return "stopping"
+	case len(stalled) > 0:
+		return "these log dirs do not answer: " + strings.Join(stalled, ", ")
+	case b.Isolated():
+		return "cut off from the other brokers"
 	case b.Survey.Metadata.Image().Broker(b.Survey.BrokerID) == nil:
 		return "the controller has not counted this broker in: check that it can reach the advertised address, and look in the logs for a refused login or an ACL denial"
 	default:

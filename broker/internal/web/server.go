@@ -45,7 +45,9 @@ type Config struct {
 
 // Broker is what can be asked once the broker serves.
 type Broker struct {
-	Survey             *survey.Survey
+	Survey *survey.Survey
+	// Isolated reports whether the broker has left the cluster because it reaches no peer.
+	Isolated           func() bool
 	ZooKeeperConnected func(context.Context) bool
 	WriteMetrics       func(context.Context, io.Writer) error
 	Console            http.Handler

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -22,6 +23,9 @@ const maxResponseBytes = 1 << 30
 // Client is one connection to another broker. It dials when first used and again
 // after any error. Requests take turns; every method is safe for concurrent use.
 type Client struct {
+	// receiving is set from the first bytes of a reply until it has been used.
+	receiving atomic.Bool
+
 	address     string
 	clientID    string
 	timeout     time.Duration
@@ -172,6 +176,8 @@ func (c *Client) exchange(request kmsg.Request, use func(frame []byte) error) (e
 	if size < 4 || size > maxResponseBytes || int32(binary.BigEndian.Uint32(head[SizeBytes:])) != c.correlationID {
 		return fmt.Errorf("the reply starts with % x, which is no answer to our request", head)
 	}
+	c.receiving.Store(true)
+	defer c.receiving.Store(false)
 	buffer := Borrow(SizeBytes + size)
 	defer buffer.Return()
 	frame := buffer.Bytes[:SizeBytes+size]

@@ -31,6 +31,12 @@ func (r *Route) To(address string) *Client {
 // Abandon calls the current client's Abandon.
 func (r *Route) Abandon() { r.withClient((*Client).Abandon) }
 
+// Receiving reports whether a reply has begun to arrive, and is not dealt with yet.
+func (r *Route) Receiving() (receiving bool) {
+	r.withClient(func(c *Client) { receiving = c.receiving.Load() })
+	return receiving
+}
+
 // Close closes the current client.
 func (r *Route) Close() { r.withClient((*Client).Close) }
 

@@ -159,7 +159,10 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 			return nil, err
 		}
 	}
-	return &plan.Broker{Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, Reports: klamm && incarnation.KnowsRewinds()}, nil
+	return &plan.Broker{
+		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, Reports: klamm && incarnation.KnowsRewinds(),
+		FailsOverFast: klamm && incarnation.MindsSilence(), Returns: incarnation.Returns,
+	}, nil
 }
 
 func (r *reader) readLosses(ctx context.Context, o *plan.Observation) error {

@@ -61,8 +61,8 @@ func (seat Seat) vacate() []session.Op {
 // Stand takes the seat if it is free, and returns it once someone has it. The
 // broker must be registered. A seat in its name that it does not hold is its
 // dead predecessor's or an ended session's, and is vacated first. For a recovery
-// from a rewind, the seat is taken from a broker that could not make one.
-func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery bool) (Seat, error) {
+// from a rewind, the seat is taken from a broker that could not make one. To abstain is to leave a free seat free.
+func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery, abstain bool) (Seat, error) {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		seat, err := readSeat(ctx, s, w.Get)
 		var ops []session.Op
@@ -73,7 +73,7 @@ func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Wa
 			}
 		}
 		switch {
-		case err != nil:
+		case err != nil, abstain && !seat.Taken:
 			return seat, err
 		case !seat.Taken, len(ops) > 0:
 			if !seat.epoch.Exists {

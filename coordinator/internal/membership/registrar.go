@@ -3,11 +3,11 @@
 // that are gone without waiting for their sessions to expire.
 //
 // A registration is removed only on two signs together: its address refuses
-// connections (or is now this process's own), and its owner does not answer a
+// connections, is now this process's own or is silent to two peers, and its owner does not answer a
 // challenge left in ZooKeeper. A Java broker's is never removed. A mistake costs
 // no data: the owner registers again, and epochs fence what it did before.
 //
-// A Registrar is for one goroutine, but for Epoch. So is a Sentry.
+// A Registrar is for one goroutine, but for Epoch and RegisterAnew. So is a Sentry.
 package membership
 
 import (
@@ -22,6 +22,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/liveness"
 )
 
 // ErrIDInUse means that another live broker is registered with this one's id.
@@ -34,7 +35,10 @@ type Self struct {
 	// Listener is the one that brokers reach each other on.
 	Listener     string
 	FastFailover bool
-	Logger       zerolog.Logger
+	// SilenceTimeout is how long a peer may be silent, and Dial makes the connections that ping it.
+	SilenceTimeout time.Duration
+	Dial           func(znode.Endpoint) Peer
+	Logger         zerolog.Logger
 }
 
 // Registrar keeps one broker registered.
@@ -42,13 +46,18 @@ type Registrar struct {
 	self        Self
 	incarnation znode.Incarnation
 	// lost is set until ZooKeeper has the record that this broker may have lost writes.
-	lost  bool
-	epoch atomic.Int64
+	lost         bool
+	epoch        atomic.Int64
+	links        *Links
+	registeredAt time.Time
+	// noisy logs what a peer with a bad link causes again and again.
+	noisy zerolog.Logger
 }
 
 // NewRegistrar returns a Registrar that has not registered yet.
-func NewRegistrar(self Self, mayHaveLostWrites bool) *Registrar {
+func NewRegistrar(self Self, links *Links, mayHaveLostWrites bool) *Registrar {
 	r := &Registrar{self: self, lost: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
+	r.links, r.noisy = links, self.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
 	r.epoch.Store(-1)
 	return r
 }
@@ -67,8 +76,9 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 		case !h.klamm || h.incarnation.Process != r.incarnation.Process || h.owner() != s.ID():
 			err = r.register(ctx, s, h)
 		case h.incarnation.Challenged:
-			r.self.Logger.Warn().Msg("a peer that cannot connect to this broker asked whether it is alive")
 			_, err = s.Multi(ctx, session.Put(znode.IncarnationPath(h.id), r.incarnation.Encode(), h.mark))
+			r.links.use(func(v *liveness.View) { v.SuspectedBy(h.incarnation.SuspectedBy) })
+			r.noisy.Warn().Ints32("suspected_by", h.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
 		default:
 			r.registered(h.registration.Stat.Czxid)
 			return nil
@@ -86,8 +96,23 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 func (r *Registrar) registered(epoch int64) {
 	r.lost = false
 	if r.epoch.Swap(epoch) != epoch {
+		r.incarnation.Returns, r.registeredAt = r.returns(), time.Now()
 		r.self.Logger.Info().Int64("broker_epoch", epoch).Msg("registered in ZooKeeper")
 	}
+}
+
+// steadyAfter is how long a registration must last for the earlier ones to be forgotten.
+const steadyAfter = 3 * time.Hour
+
+// returns is what Incarnation.Returns is to be in the next registration.
+func (r *Registrar) returns() int {
+	switch {
+	case r.registeredAt.IsZero():
+		return 0
+	case time.Since(r.registeredAt) > steadyAfter:
+		return 1
+	}
+	return r.incarnation.Returns + 1
 }
 
 // register replaces whatever is there with this broker's znodes. The record of
@@ -103,8 +128,10 @@ func (r *Registrar) register(ctx context.Context, s *session.Session, h holder) 
 		}
 	}
 	path, data := znode.BrokerPath(h.id), r.self.Encode(time.Now())
+	incarnation := r.incarnation
+	incarnation.Returns = r.returns()
 	ops := append(h.removal(),
-		session.CreateEphemeral(znode.IncarnationPath(h.id), r.incarnation.Encode()),
+		session.CreateEphemeral(znode.IncarnationPath(h.id), incarnation.Encode()),
 		session.CreateEphemeral(path, data), session.Set(path, data, 0)) // only a set returns the czxid
 	epochAt := len(ops) - 1
 	if r.lost {
@@ -187,4 +214,18 @@ func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, seat Se
 		return nil
 	}
 	return err
+}
+
+// RegisterAnew removes the registration, for Maintain to make another, unless the controller is
+// one that takes a stalled replica back by itself. It reports whether it did.
+func (r *Registrar) RegisterAnew(ctx context.Context, s *session.Session) (withdrawn bool, _ error) {
+	seat, err := readSeat(ctx, s, getter(s))
+	if err != nil || !seat.Taken {
+		return false, err
+	}
+	controller, err := readHolder(ctx, seat.Broker, getter(s))
+	if err != nil || controller.klamm && controller.incarnation.KnowsRewinds() {
+		return false, err
+	}
+	return true, r.Withdraw(ctx, s)
 }

@@ -10,15 +10,18 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/liveness"
 )
 
-// neighbours is how many peers each broker guards: the next ones by id, in a ring.
+// neighbours is how many peers each broker guards: the next ones by id, in a ring. It guards the controller too.
 const neighbours = 3
 
 // Sentry notices the death of a klamm process at once. It keeps a silent
 // connection to each neighbour, which costs nothing until the kernel closes it.
+// On another it pings them, to notice a process that is frozen or cut off.
 type Sentry struct {
-	self Self
+	self  Self
+	links *Links
 
 	mu sync.Mutex
 	// evicted holds the last registration evicted under each id. If its process registers
@@ -27,7 +30,9 @@ type Sentry struct {
 }
 
 // NewSentry returns a Sentry that guards nobody yet.
-func NewSentry(self Self) *Sentry { return &Sentry{self: self, evicted: map[int32]*holder{}} }
+func NewSentry(self Self, links *Links) *Sentry {
+	return &Sentry{self: self, links: links, evicted: map[int32]*holder{}}
+}
 
 // Run guards the neighbours until ctx ends, which it must do when the session does.
 func (y *Sentry) Run(ctx context.Context, s *session.Session) {
@@ -35,7 +40,13 @@ func (y *Sentry) Run(ctx context.Context, s *session.Session) {
 	defer w.Close()
 	var guards sync.WaitGroup
 	defer guards.Wait()
-	posts := map[int64]context.CancelFunc{} // by broker epoch
+	guards.Go(func() { y.keepTime(ctx) })
+	posts := map[int64]func(){} // by broker epoch
+	defer func() {
+		for _, relieve := range posts {
+			relieve()
+		}
+	}()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	for ctx.Err() == nil {
 		w.Stale()
@@ -53,15 +64,29 @@ func (y *Sentry) Run(ctx context.Context, s *session.Session) {
 		}
 		for epoch, peer := range peers {
 			if posts[epoch] == nil {
-				post, relieve := context.WithCancel(ctx)
-				posts[epoch] = relieve
-				guards.Go(func() { y.guard(post, s, peer) })
+				posts[epoch] = y.post(ctx, s, peer, &guards)
 			}
 		}
 		select {
 		case <-w.Changed():
 		case <-ctx.Done():
 		}
+	}
+}
+
+// post starts to guard one registration, and returns the function that ends that.
+func (y *Sentry) post(ctx context.Context, s *session.Session, peer holder, guards *sync.WaitGroup) (relieve func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	guards.Go(func() { y.guard(ctx, s, peer) })
+	if !peer.incarnation.MindsSilence() {
+		return cancel
+	}
+	y.links.use(func(v *liveness.View) { v.Add(peer.id) })
+	guards.Go(func() { y.ping(ctx, peer) })
+	guards.Go(func() { y.mindSilence(ctx, s, peer) })
+	return func() {
+		cancel()
+		y.links.use(func(v *liveness.View) { v.Remove(peer.id) })
 	}
 }
 
@@ -78,17 +103,21 @@ func (y *Sentry) readNeighbours(ctx context.Context, s *session.Session, w *sess
 	}
 	slices.Sort(ids)
 	next, _ := slices.BinarySearch(ids, y.self.ID)
+	seat, err := readSeat(ctx, s, w.Get)
+	if err != nil {
+		return nil, err
+	}
 	peers := map[int64]holder{}
 	for _, id := range slices.Concat(ids[next:], ids[:next]) {
+		if len(peers) >= neighbours && id != seat.Broker {
+			continue
+		}
 		peer, err := readHolder(ctx, id, getter(s))
 		if err != nil {
 			return nil, err
 		}
 		if peer.klamm && peer.incarnation.FastFailover {
 			peers[peer.registration.Stat.Czxid] = peer
-		}
-		if len(peers) == neighbours {
-			break
 		}
 	}
 	return peers, nil

@@ -43,7 +43,7 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 	}
 	var rulings []appeal.Ruling
 	for _, a := range appeal.In(request) {
-		rulings = append(rulings, p.hear(request.BrokerID, a))
+		rulings = append(rulings, p.hear(now, request.BrokerID, a))
 	}
 	if rulings != nil {
 		appeal.Answer(response, rulings)

@@ -3,12 +3,13 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/klamm/klamm/coordinator/appeal"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-func (p *Planner) hear(broker int32, a appeal.Appeal) appeal.Ruling {
+func (p *Planner) hear(now time.Time, broker int32, a appeal.Appeal) appeal.Ruling {
 	r := p.topicsByID[a.TopicID].partition(a.Partition)
 	switch {
 	case r == nil, !r.active(), p.locked(r.topic, r.index), !slices.Contains(r.Replicas, broker),
@@ -16,6 +17,8 @@ func (p *Planner) hear(broker int32, a appeal.Appeal) appeal.Ruling {
 		return appeal.Outdated
 	case broker == r.state.Leader:
 		return p.handOver(r, a.Successors)
+	case a.Unreachable:
+		return p.replaceUnreachable(now, r, broker)
 	case r.state.UncleanEpoch > max(a.RecordEpoch, 0):
 		return appeal.Denied
 	}
@@ -30,6 +33,32 @@ func (p *Planner) handOver(r *partition, successors []int32) appeal.Ruling {
 		return appeal.Denied
 	}
 	next.Leader = within(r.Replicas, fit)[0]
+	p.appoint(r, next)
+	return appeal.Granted
+}
+
+const (
+	// complaintLife is how long a follower's word that it cannot reach its leader counts. It repeats that more often.
+	complaintLife = 3 * time.Second
+	// replacementPause keeps the leadership of a partition whose every replica is overloaded from going round.
+	replacementPause = 30 * time.Second
+)
+
+// replaceUnreachable lets the in-sync followers go on without a klamm leader that none of them reaches.
+// One follower is not enough, since the fault may be its own.
+func (p *Planner) replaceUnreachable(now time.Time, r *partition, follower int32) appeal.Ruling {
+	if r.complaints == nil {
+		r.complaints = map[int32]time.Time{}
+	}
+	r.complaints[follower] = now
+	next, leader := r.state, p.brokers[r.state.Leader]
+	followers := p.eligible(r, without(next.ISR, []int32{next.Leader}))
+	agreed := !slices.ContainsFunc(followers, func(id int32) bool { return now.Sub(r.complaints[id]) > complaintLife })
+	if leader == nil || !leader.FailsOverFast || !agreed || len(followers) < 2 || now.Sub(r.replacedAt) < replacementPause {
+		return appeal.Denied
+	}
+	p.warn("brokers %v cannot reach broker %d, and go on with %s without it", followers, next.Leader, r)
+	next.Leader, next.ISR, r.replacedAt = within(r.Replicas, followers)[0], followers, now
 	p.appoint(r, next)
 	return appeal.Granted
 }

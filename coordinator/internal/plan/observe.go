@@ -14,7 +14,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	var why cause
 	var moved []int32
 	if o.BrokersRead {
-		moved, why.bounced = p.observeBrokers(o.Brokers)
+		moved, why.bounced = p.observeBrokers(now, o.Brokers)
 	}
 	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
@@ -60,7 +60,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 }
 
 // observeBrokers returns the brokers that came, went or registered anew, and the last kind alone.
-func (p *Planner) observeBrokers(registered []Broker) (moved, bounced []int32) {
+func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bounced []int32) {
 	previous := p.brokers
 	p.brokers = make(map[int32]*Broker, len(registered))
 	for _, b := range registered {
@@ -88,6 +88,7 @@ func (p *Planner) observeBrokers(registered []Broker) (moved, bounced []int32) {
 	for _, id := range moved {
 		delete(p.inventories, id)
 	}
+	p.noteReturns(now, previous, moved)
 	maps.DeleteFunc(p.stopping, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
 	return moved, bounced
 }

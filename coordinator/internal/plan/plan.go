@@ -46,6 +46,10 @@ type Broker struct {
 	Klamm bool
 	// Reports says that it answers a rewind.Query.
 	Reports bool
+	// FailsOverFast says that it may be replaced as leader before its session ends.
+	FailsOverFast bool
+	// Returns is how often its process has had to register again of late.
+	Returns int
 }
 
 // Loss is the record that a broker came back with less than it may once have held.

@@ -193,6 +193,19 @@ func TestTheListOfWitnessesIsBounded(t *testing.T) {
 	}
 }
 
+func TestABrokerThatKeepsGoingWaitsLongerForItsLeadership(t *testing.T) {
+	s := newStory(t, 1, 2)
+	for _, intervals := range []int{1, 1, 3, 7, 15, 31, 31} {
+		s.die(1).register(1).propose(2, 1)
+		waited := 0
+		for ; s.state().Leader != 1; waited++ {
+			s.wait(time.Minute)
+		}
+		s.equal(waited, intervals)
+	}
+	s.wait(time.Hour).die(1).register(1).propose(2, 1).wait(time.Minute).equal(s.state().Leader, int32(1))
+}
+
 func TestAppeals(t *testing.T) {
 	hear := func(s *story, broker int32, a appeal.Appeal) appeal.Ruling {
 		a.TopicID, a.LeaderEpoch = s.topics["t"].id, cmp.Or(a.LeaderEpoch, s.state().LeaderEpoch)

@@ -23,6 +23,7 @@ type Planner struct {
 	brokers map[int32]*Broker
 	// stopping maps a broker in controlled shutdown to the epoch of the registration that asked.
 	stopping map[int32]int64
+	returns  map[int32]returns
 	// formerIDs holds the topic ids known before a Restart, until the first observation.
 	formerIDs    map[string][16]byte
 	topics       map[string]*topic
@@ -72,6 +73,9 @@ type partition struct {
 	inquiry   map[int32]*answer
 	// ledSince is the leader epoch in which this Planner made the leader, or 0.
 	ledSince int32
+	// complaints holds when each follower last said that it cannot reach the leader, and replacedAt when that last cost one its place.
+	complaints map[int32]time.Time
+	replacedAt time.Time
 	// forced says that an operator has ordered the election that follows a rewind.
 	forced bool
 	news   news
@@ -85,7 +89,7 @@ func (r *partition) active() bool { return r.started && !r.topic.deleting }
 // New returns a Planner that knows nothing yet.
 func New(config Config, now time.Time) *Planner {
 	p := &Planner{
-		config: config, brokers: map[int32]*Broker{}, stopping: map[int32]int64{},
+		config: config, brokers: map[int32]*Broker{}, stopping: map[int32]int64{}, returns: map[int32]returns{},
 		topics: map[string]*topic{}, topicsByID: map[[16]byte]*topic{}, unreadable: map[string]bool{},
 		inventories: map[int32]*inventory{}, unidentified: map[string]Topic{},
 	}
@@ -99,6 +103,7 @@ func New(config Config, now time.Time) *Planner {
 func (p *Planner) Restart(now time.Time) *Planner {
 	next := New(p.config, now)
 	next.stopping, next.rebalanceAt, next.sequence = p.stopping, p.rebalanceAt, p.sequence
+	next.returns = p.returns
 	next.formerIDs = map[string][16]byte{}
 	maps.Copy(next.formerIDs, p.formerIDs)
 	for name, t := range p.topics {
@@ -153,7 +158,7 @@ func (p *Planner) Tick(now time.Time) Effects {
 	}
 	if !p.rebalanceAt.IsZero() && !now.Before(p.rebalanceAt) {
 		p.rebalanceAt = now.Add(p.config.RebalanceInterval)
-		p.rebalance()
+		p.rebalance(now)
 	}
 	return p.finish(now)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -106,7 +107,7 @@ func (p *Planner) appoint(r *partition, next znode.State) {
 	news := p.note(r)
 	news.leadership = true
 	news.formerLeaders = append(news.formerLeaders, r.state.Leader)
-	r.inquiry = nil
+	r.inquiry, r.complaints = nil, nil
 	p.record(r, next)
 }
 
@@ -137,8 +138,8 @@ func (p *Planner) electPreferred(r *partition) bool {
 	return r.state.Leader == preferred
 }
 
-// rebalance returns leadership to each broker that has lost too much of its share.
-func (p *Planner) rebalance() {
+// rebalance returns leadership to each steady broker that has lost too much of its share.
+func (p *Planner) rebalance(now time.Time) {
 	share, astray := map[int32]int{}, map[int32]int{}
 	for r := range p.partitions() {
 		if r.active() {
@@ -149,7 +150,7 @@ func (p *Planner) rebalance() {
 		}
 	}
 	for r := range p.partitions() {
-		if id := r.Replicas[0]; r.active() && !r.Reassigning() && astray[id]*100 > share[id]*p.config.ImbalancePercent {
+		if id := r.Replicas[0]; r.active() && !r.Reassigning() && p.isSteady(now, id) && astray[id]*100 > share[id]*p.config.ImbalancePercent {
 			p.electPreferred(r)
 		}
 	}

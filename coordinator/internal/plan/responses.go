@@ -36,6 +36,9 @@ func (p *Planner) leadershipAnswered(broker int32, response *kmsg.LeaderAndISRRe
 	var failed []*partition
 	for _, t := range response.Topics {
 		for _, result := range t.Partitions {
+			if response.ErrorCode == 0 && (result.ErrorCode == 0 || result.ErrorCode == kerr.StaleControllerEpoch.Code) {
+				p.replicaWorks(p.topicsByID[t.TopicID].partition(result.Partition), broker)
+			}
 			if result.ErrorCode != kerr.KafkaStorageError.Code && result.ErrorCode != kerr.InconsistentTopicID.Code {
 				continue
 			}
@@ -48,7 +51,16 @@ func (p *Planner) leadershipAnswered(broker int32, response *kmsg.LeaderAndISRRe
 		}
 	}
 	if len(failed) > 0 {
-		p.warn("broker %d cannot use %d of its replicas, among them %s; they are offline until it restarts", broker, len(failed), failed[0])
+		p.warn("broker %d cannot use %d of its replicas, among them %s; they are offline until their disk answers or it restarts", broker, len(failed), failed[0])
+	}
+}
+
+// replicaWorks brings back a replica whose disk had only stalled.
+func (p *Planner) replicaWorks(r *partition, broker int32) {
+	if r != nil && slices.Contains(r.failed, broker) && p.brokers[broker].Reports {
+		r.failed = without(r.failed, []int32{broker})
+		p.note(r).metadata = true
+		p.reconcile(r, cause{})
 	}
 }
 

@@ -119,10 +119,17 @@ type Incarnation struct {
 	FastFailover bool `json:"fast_failover"`
 	// Challenged is set by a peer that thinks the process is gone. A live one clears it.
 	Challenged bool `json:"challenged"`
+	// SuspectedBy are the peers that have challenged it because it is silent.
+	SuspectedBy []int32 `json:"suspected_by,omitempty"`
+	// Returns is how often the process has had to register again of late.
+	Returns int `json:"returns,omitempty"`
 }
 
 // KnowsRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.
 func (i Incarnation) KnowsRewinds() bool { return i.Format >= 2 }
+
+// MindsSilence reports whether the broker watches its peers for silence, and may be removed for its own.
+func (i Incarnation) MindsSilence() bool { return i.Format >= 2 && i.FastFailover }
 
 // Encode spells the incarnation.
 func (i Incarnation) Encode() []byte {

@@ -41,6 +41,28 @@ func (b *Broker) RestoreDisk(copied string) {
 	copySparse(b.t, copied, b.DataDir)
 }
 
+// StallDisk holds the broker's file writes and syncs, or only those to these files, until the returned function is called.
+func (b *Broker) StallDisk(files ...string) (release func()) {
+	b.t.Helper()
+	const calls = "pwrite64,pwritev,fsync,fdatasync"
+	traced := calls
+	if b.IsJava() { // it appends with these, which for sockets must go on
+		traced += ",write,writev"
+	}
+	args := []string{"-f", "-p", fmt.Sprint(b.Pid()), "-o", os.DevNull, "-e", "trace=" + traced, "-e", "inject=" + traced + ":delay_enter=3600s"}
+	for _, file := range files {
+		args = append(args, "-P", file)
+	}
+	tracer := Spawn(b.t, exec.Command(Program(b.t, "strace"), args...))
+	Eventually(b.t, "strace attaches", func() error {
+		if !strings.Contains(tracer.Stderr(), "attached") {
+			return fmt.Errorf("it says %q", tracer.Stderr())
+		}
+		return nil
+	})
+	return func() { Check(b.t, tracer.Kill()) }
+}
+
 // FlipBit changes one bit of a file, in place.
 func FlipBit(t T, path string, position int) {
 	t.Helper()

@@ -10,15 +10,11 @@ import (
 // windowBytes is how much an uncached file reads at a time. It is a multiple of every block size.
 const windowBytes = 1 << 20
 
-// OpenUncached opens a file for ReadAt from the disk itself, which neither uses nor fills
-// the page cache. On a filesystem that cannot do that it is Open.
-func (p *Pool) OpenUncached(path string) (File, error) {
-	if _, real := p.FS.(OS); !real {
-		return p.Open(path)
-	}
+// OpenUncached implements FS.
+func (o OS) OpenUncached(path string) (File, error) {
 	file, err := openDirect(path)
 	if errors.Is(err, unix.EINVAL) {
-		return p.Open(path)
+		return o.Open(path)
 	} else if err != nil {
 		return nil, err
 	}

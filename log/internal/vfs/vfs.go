@@ -19,6 +19,9 @@ import (
 type FS interface {
 	// Open opens an existing file for reading and writing.
 	Open(path string) (File, error)
+	// OpenUncached opens a file for ReadAt from the disk itself, which neither uses nor
+	// fills the page cache. On a filesystem that cannot do that it is Open.
+	OpenUncached(path string) (File, error)
 	// Create opens a file, making it if absent and emptying it if present.
 	Create(path string) (File, error)
 	Rename(from, to string) error

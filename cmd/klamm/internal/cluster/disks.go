@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,7 +17,8 @@ import (
 type Dir struct {
 	Path        string
 	Total, Free int64
-	Offline     bool
+	// Stalled is Offline that ends when the disk answers again.
+	Offline, Stalled bool
 }
 
 // UsedPercent is -1 if unknown.
@@ -53,7 +55,8 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		disk := Disk{Sizes: map[ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
 		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 		for _, dir := range response.Dirs {
-			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0})
+			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
+			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})
 			for _, t := range dir.Topics {
 				for _, p := range t.Partitions {
 					if !p.IsFuture {

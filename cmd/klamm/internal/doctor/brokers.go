@@ -111,7 +111,14 @@ func (e *evidence) checkDisks(context.Context) (found []Finding, err error) {
 		}
 		for _, dir := range e.disks[id].Dirs {
 			subject := fmt.Sprint(id, dir.Path)
-			if dir.Offline {
+			if dir.Stalled {
+				found = append(found, Finding{
+					Kind: "stalled-log-dir", subject: subject, since: longAgo,
+					Problem: fmt.Sprintf("log dir %s of broker %d does not answer", dir.Path, id),
+					Cause:   "A read or write there has taken longer than klamm.disk.stall.timeout.ms, so its replicas are offline.",
+					Cure:    "Look at the disk, its controller or its network storage. The replicas come back by themselves when it answers.",
+				})
+			} else if dir.Offline {
 				found = append(found, Finding{
 					Kind: "offline-log-dir", subject: subject, since: longAgo,
 					Problem: fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id),

@@ -130,7 +130,9 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		}
 		s.addZooKeeper(id, disks[id].ZooKeeper)
 		for _, dir := range disks[id].Dirs {
-			if b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent()); dir.Offline {
+			if b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent()); dir.Stalled {
+				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d does not answer", dir.Path, id))
+			} else if dir.Offline {
 				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id))
 			}
 		}

@@ -270,3 +270,5 @@ func (f *file) Close() error {
 	}
 	return nil
 }
+
+func (m *mount) OpenUncached(path string) (vfs.File, error) { return m.Open(path) }

@@ -1,0 +1,99 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm/klamm/broker/internal/follower"
+	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/coordinator/appeal"
+)
+
+// reportStalls takes the replicas of stalled dirs out of service, and brings them back. The controller
+// is told through ZooKeeper, as of a failed dir, and finds out from the broker which replicas work.
+func (a *assembly) reportStalls(ctx context.Context, replicas *replica.Manager, followers *follower.Manager) {
+	var retry <-chan time.Time
+	var stalled []string
+	for recovered := false; ; {
+		select {
+		case <-a.stalls:
+			now := a.logs.StalledDirs()
+			if slices.ContainsFunc(now, func(dir string) bool { return !slices.Contains(stalled, dir) }) {
+				replicas.SuspendStalled()
+				followers.Restart()
+				a.server.DisconnectBusy()
+			} else {
+				recovered = true
+				replicas.Reconfigure("")
+			}
+			stalled = now
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+		report := a.member.ReportLogDirFailure
+		if recovered {
+			report = a.member.ReportLogDirRecovery
+		}
+		if retry = nil; report(ctx) != nil {
+			retry = time.After(time.Second)
+		} else {
+			recovered = false
+		}
+	}
+}
+
+// complainOfSilentLeaders tells the controller of leaders that leave this broker's fetches unanswered.
+func (a *assembly) complainOfSilentLeaders(link tocontroller.Config, followers *follower.Manager) {
+	const tick = 500 * time.Millisecond
+	patience := a.settings.Millis("klamm.silence.timeout.ms") + a.settings.Millis("replica.fetch.wait.max.ms")
+	appeals := tocontroller.NewAppeals(link)
+	a.onClose(appeals.Close)
+	a.background(func(ctx context.Context) {
+		for pause.For(ctx, tick); ctx.Err() == nil; pause.For(ctx, tick) {
+			var complaints []appeal.Appeal
+			for _, p := range followers.Unanswered(int32(patience / tick)) {
+				_, epoch := p.Leader()
+				if state := a.metadata.Image().Partition(p.ID().Topic, p.ID().Partition); state != nil && len(state.ISR) > 2 && slices.Contains(state.ISR, a.id) {
+					complaints = append(complaints, appeal.Appeal{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})
+				}
+			}
+			bounded, cancel := context.WithTimeout(ctx, 4*tick)
+			_, _ = appeals.Send(bounded, complaints) // the next tick repeats them
+			cancel()
+		}
+	})
+}
+
+// lagClock is the time by which leaders judge their followers. It stands still while
+// this process is frozen or waits for a disk, so that neither counts as their lag.
+type lagClock struct{ last atomic.Pointer[lagReading] }
+
+type lagReading struct {
+	at      time.Time
+	elapsed time.Duration
+	stopped bool
+}
+
+// lagTick is how often the clock is looked after. It stands still once it has missed one.
+const lagTick = 100 * time.Millisecond
+
+func newLagClock() *lagClock {
+	c := new(lagClock)
+	c.last.Store(&lagReading{at: time.Now()})
+	return c
+}
+
+func (c *lagClock) now() time.Duration {
+	last := c.last.Load()
+	if last.stopped {
+		return last.elapsed
+	}
+	return last.elapsed + min(time.Since(last.at), 2*lagTick)
+}
+
+func (c *lagClock) tick(stopped bool) { c.last.Store(&lagReading{time.Now(), c.now(), stopped}) }

@@ -1,0 +1,53 @@
+package coordinator
+
+import (
+	"context"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+)
+
+const (
+	// abstention is the head start that a broker with a bad link gives the others in an election.
+	abstention = time.Second
+	// A controller with a bad link stands down, and then not again for a pause that doubles
+	// between these two, since every other broker may have one too.
+	firstYieldPause, lastYieldPause = 10 * time.Second, time.Hour
+)
+
+// cuts is what a broker has done about peers that it cannot reach.
+type cuts struct {
+	isolated, hasAbstained bool
+	nextYield              time.Time
+	yieldPause             time.Duration
+}
+
+func (m *Member) setIsolated(isolated bool) {
+	if m.cuts.isolated == isolated {
+		return
+	}
+	if m.cuts.isolated = isolated; isolated {
+		m.client.logger.Error().Msg("this broker reaches no other, and they cannot reach it; it leaves the cluster and turns clients away until that heals")
+	} else {
+		m.client.logger.Warn().Msg("this broker is no longer cut off, and returns to the cluster")
+	}
+	if m.options.OnIsolated != nil {
+		m.options.OnIsolated(isolated)
+	}
+}
+
+// yieldController lets a broker take over that may reach all the others.
+func (m *Member) yieldController(ctx context.Context, s *session.Session) error {
+	c, now := &m.cuts, time.Now()
+	if m.office.incumbent() == nil || now.Before(c.nextYield) {
+		return nil
+	}
+	if now.Sub(c.nextYield) > c.yieldPause {
+		c.yieldPause = 0
+	}
+	c.yieldPause = min(max(2*c.yieldPause, firstYieldPause), lastYieldPause)
+	c.nextYield = now.Add(c.yieldPause)
+	m.client.logger.Warn().Msg("the controller and a live broker cannot reach each other; standing down")
+	m.office.resign()
+	return m.registrar.StandDown(ctx, s)
+}

@@ -184,6 +184,9 @@ func (p fakePeer) Request(_ context.Context, request kmsg.Request) (kmsg.Respons
 	if b.dead {
 		return nil, syscall.ECONNREFUSED
 	}
+	if _, isPing := request.(*kmsg.ApiVersionsRequest); isPing {
+		return request.ResponseKind(), nil
+	}
 	b.heard.requests++
 	switch request := request.(type) {
 	case *kmsg.UpdateMetadataRequest:

@@ -89,7 +89,9 @@ func (m *Manager) Repair(ctx context.Context, d Damage, peers []Peer, acceptLoss
 	err = r.run(ctx)
 	if r.New.Retire(); err != nil {
 		abandonRewrite(l, r.folder, r.New)
-		if _, noCopy := errors.AsType[*NoCopyError](err); !noCopy && ctx.Err() == nil && !r.overtaken() {
+		if missing, noCopy := errors.AsType[*NoCopyError](err); noCopy {
+			r.Old.SetRepairableBelow(missing.From)
+		} else if ctx.Err() == nil && !r.overtaken() {
 			err = l.failure(err)
 		}
 		return Repaired{}, err

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/vfs/memfs"
 )
 
@@ -119,6 +120,39 @@ func TestARepairSurvivesAPowerLossAtEveryStep(t *testing.T) {
 		w.check()
 		if refused := w.served(true); len(refused) > 0 {
 			w.fatalf("after a power loss at call %d, %v are refused", step, refused)
+		}
+	}
+}
+
+func TestATruncationWaitsForTheRepairOfCommittedRecords(t *testing.T) {
+	t.Parallel()
+	for _, tailIsDamaged := range []bool{false, true} {
+		peer, w := stopped(t, true), stopped(t, true)
+		peer.must(peer.open())
+		w.must(w.open())
+		committed, name := w.end, w.names(testFolder, ".log")[len(w.l.segments)-1]
+		size := len(w.file(name))
+		w.must(w.produce(2))
+		content := w.file(name)
+		w.must(w.m.Close())
+		for at, h := 0, new(batch.Header); at < size || tailIsDamaged && at == size; at += h.Size {
+			w.must(h.ParseWhole(content[at:]))
+			content[at+16] ^= 8 // the magic byte
+		}
+		w.setFile(name, content)
+		w.must(w.open())
+
+		if err := w.l.CheckTruncation(committed); !errors.Is(err, ErrCorruptBatch) {
+			t.Fatalf("a cut behind damage gives %v", err)
+		}
+		_, err := w.m.Repair(t.Context(), w.m.Damaged()[0], []Peer{peer.asPeer()}, false)
+		if _, noCopy := errors.AsType[*NoCopyError](err); noCopy != tailIsDamaged {
+			t.Fatalf("the repair gives %v", err)
+		}
+		w.must(w.l.CheckTruncation(committed))
+		w.must(w.l.TruncateTo(committed))
+		if !tailIsDamaged && !slices.Equal(w.concatenated(".log"), peer.concatenated(".log")) {
+			t.Errorf("the log ends at %d, not %d", w.l.EndOffset(), committed)
 		}
 	}
 }

@@ -12,6 +12,23 @@ import (
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
+// CheckTruncation fails with ErrCorruptBatch if the last committed record before offset is damaged, since the log
+// would then end at the last sound batch. It passes once a repair has mended that, or found every record on peers.
+func (l *Log) CheckTruncation(offset int64) error {
+	return l.maintain(func() error {
+		segments, committed := l.currentSegments(), min(l.HighWatermark(), offset)
+		s := segments[segmentFor(segments, offset)]
+		if offset >= l.end.Load() || committed <= max(s.Base, s.RepairableBelow()) {
+			return nil
+		}
+		c, err := s.CursorAt(committed - 1)
+		if c != nil {
+			c.Close()
+		}
+		return err
+	})
+}
+
 // TruncateTo drops the batches that reach offset or lie beyond it, so the log may end below offset.
 func (l *Log) TruncateTo(offset int64) error {
 	if offset < 0 {

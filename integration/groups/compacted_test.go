@@ -22,7 +22,7 @@ func (s *scene) compact(partitions ...int32) (left []int64) {
 	for offset := range int64(180) {
 		key, value := "repeated", fmt.Sprintf("value-%05d", offset)
 		if offset%15 == 1 || offset >= 173 {
-			key, left = value, append(left, offset)
+			key, left = fmt.Sprint(offset), append(left, offset)
 		} else if offset == 172 {
 			left = append(left, offset)
 		}

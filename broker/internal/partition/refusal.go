@@ -23,6 +23,9 @@ func (p *Partition) truncate(asked Position, to, leaderHighWatermark int64) erro
 	if committed := p.log.HighWatermark(); max(to, p.log.StartOffset()) < committed {
 		return p.refuse(Refusal{Asked: asked, From: to, RecordEpoch: p.log.EpochForOffset(committed - 1), TooLate: leaderHighWatermark > to})
 	}
+	if err := p.log.CheckTruncation(to); err != nil {
+		return err
+	}
 	if p.host.CaughtUp.Lower(p.log, to) {
 		return nil // the next fetch gets the same answer
 	}

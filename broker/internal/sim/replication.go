@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/log"
 )
 
 // Update starts a fetch loop for each replica that has a leader to follow and no loop yet.
@@ -42,7 +43,7 @@ func (p *process) fetch(r *partition.Partition) {
 		apply, more := at.serveFetch(r.ID().Partition, reader, asked)
 		reply(func() {
 			delete(p.sentry.unanswered, r)
-			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrRefused) {
+			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrRefused) && !errors.Is(err, log.ErrCorruptBatch) {
 				w.must(err)
 			}
 			p.caughtUp.Sync()
@@ -57,7 +58,7 @@ func (p *process) fetch(r *partition.Partition) {
 			}
 		})
 	}, func() {
-		p.complain(r)
+		p.complain(r, asked.LeaderEpoch)
 		again()
 	})
 }

@@ -34,11 +34,11 @@ type sentry struct {
 	waited map[int32]int
 	// abstainsUntil and nextYield are as in a coordinator.Member.
 	abstainsUntil, nextYield time.Duration
-	unanswered               map[*partition.Partition]time.Duration
+	unanswered               map[*partition.Partition]failedFetch
 }
 
 func newSentry() sentry {
-	return sentry{view: liveness.NewView(), peers: map[int32]int64{}, waited: map[int32]int{}, unanswered: map[*partition.Partition]time.Duration{}}
+	return sentry{view: liveness.NewView(), peers: map[int32]int64{}, waited: map[int32]int{}, unanswered: map[*partition.Partition]failedFetch{}}
 }
 
 func (p *process) mindSilence() {
@@ -125,13 +125,17 @@ func (p *process) keepsAway() bool {
 	return false
 }
 
+type failedFetch struct {
+	at          time.Duration
+	leaderEpoch int32
+}
+
 // complain follows a fetch that has had no answer.
-func (p *process) complain(r *partition.Partition) {
-	since, waiting := p.sentry.unanswered[r]
-	if !waiting {
-		p.sentry.unanswered[r] = p.w.now
-	} else if p.w.now-since > silenceTimeout {
-		_, epoch := r.Leader()
+func (p *process) complain(r *partition.Partition, epoch int32) {
+	first, waiting := p.sentry.unanswered[r]
+	if !waiting || first.leaderEpoch != epoch {
+		p.sentry.unanswered[r] = failedFetch{p.w.now, epoch}
+	} else if p.w.now-first.at > silenceTimeout {
 		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.epoch}
 		appeal.Attach(request, []appeal.Appeal{{TopicID: topicID, Partition: r.ID().Partition, LeaderEpoch: epoch, Unreachable: true}})
 		askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
@@ -195,7 +199,7 @@ func (w *world) outlastFault() {
 			w.cutBetween(m.id, id, until)
 		}
 	}
-	kind := pick(w, "silence", "stalled disk", "cut link", "isolation")
+	kind := pick(w, "silence", "stalled disk", "cut link", "cut from followers", "isolation")
 	switch kind {
 	case "silence":
 		m.process.frozenUntil = until
@@ -203,6 +207,11 @@ func (w *world) outlastFault() {
 		w.stallDiskFor(m, lastingPeriod)
 	case "cut link":
 		cutFrom(pick(w, w.machines...).id)
+	case "cut from followers":
+		index := w.drawPartition()
+		m = w.machines[w.zooKeeper.states[index].Leader]
+		m.process.noShrinkUntil = until // as with real settings, where followers complain long before they lag
+		cutFrom(w.zooKeeper.assignments[index].Replicas...)
 	default:
 		cutFrom(0, 1, 2, 3, 4)
 	}

@@ -49,7 +49,7 @@ func TestSeeds(t *testing.T) {
 		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
 		"rewinds", "rewinds noticed", "segments repaired", "older copies put back", "leaders deposed",
 		"silent brokers removed", "isolated brokers gone", "controllers with a bad link gone", "unreachable leaders replaced",
-		"lasting silence", "lasting stalled disk", "lasting cut link", "lasting isolation",
+		"lasting silence", "lasting stalled disk", "lasting cut link", "lasting cut from followers", "lasting isolation",
 	}
 	for _, f := range faults {
 		hardships = append(hardships, f.name)

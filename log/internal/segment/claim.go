@@ -67,6 +67,22 @@ type integrity struct {
 	firstDamage int64
 	digested    int64
 	digest      uint64
+	// repairableBelow is how far a repair came before it found no copy.
+	repairableBelow int64
+}
+
+// RepairableBelow returns the offset before which a failed repair has found every record, or 0.
+func (s *Segment) RepairableBelow() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.repairableBelow
+}
+
+// SetRepairableBelow records where a repair has failed.
+func (s *Segment) SetRepairableBelow(offset int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.repairableBelow = offset
 }
 
 // Faults returns what has been found wrong.

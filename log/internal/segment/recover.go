@@ -137,6 +137,7 @@ func (s *Segment) Cut(position, first, limit int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cuts++
+	s.repairableBelow = 0
 	s.size, s.limit, s.tail, s.loaded, s.cutShort, s.padded = position, limit, tail{}, true, false, false
 	s.trust = trust{fresh: position, mark: position}
 	if s.claimed = false; position < s.digested {

@@ -185,13 +185,14 @@ func (l *layout) evenOnce() bool {
 }
 
 // bestReplica prefers one that is moving anyway, then the most lopsided topic, then
-// a size that evens out the bytes along with the numbers.
+// the one that the source has most of, then a size that evens out the bytes along with the numbers.
 func (l *layout) bestReplica(from, to *load) (best int, found bool) {
 	ideal := max(0, from.bytes-to.bytes) / int64(len(from.partitions)-len(to.partitions))
 	sameRack := l.racks[from.id] == l.racks[to.id]
-	var bestScore [3]int64
+	var bestScore [4]int64
 	for _, p := range from.partitions {
-		score := [3]int64{0, int64(to.byTopic[l.topicOf[p]] - from.byTopic[l.topicOf[p]]), max(l.partitions[p].Size-ideal, ideal-l.partitions[p].Size)}
+		here, there := int64(from.byTopic[l.topicOf[p]]), int64(to.byTopic[l.topicOf[p]])
+		score := [4]int64{0, there - here, -here, max(l.partitions[p].Size-ideal, ideal-l.partitions[p].Size)}
 		if original := l.partitions[p].Replicas; slices.Contains(original, from.id) && !slices.Contains(original, to.id) {
 			score[0] = 1
 		}

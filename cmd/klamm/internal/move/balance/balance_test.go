@@ -3,6 +3,7 @@ package balance
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"testing"
@@ -147,6 +148,29 @@ func BenchmarkEven(b *testing.B) {
 	for b.Loop() {
 		if _, err := Even(racks, partitions); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+func TestANewBrokerTakesEachTopicEvenlyWhateverTheSizes(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var partitions []Partition
+		for range 4 {
+			partitions = append(partitions, Partition{"a", []int32{1, 2, 3}, random.Int64N(1000)}, Partition{"b", []int32{1, 2, 3}, random.Int64N(1000)})
+		}
+		result, err := Even(Racks{1: "", 2: "", 3: "", 4: ""}, partitions)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ofA := map[int32]int{}
+		for i := 0; i < len(result); i += 2 {
+			for _, id := range result[i] {
+				ofA[id]++
+			}
+		}
+		if ofA[1] != 3 || ofA[2] != 3 || ofA[3] != 3 {
+			t.Fatalf("seed %d: the brokers hold %v of the first topic", seed, ofA)
 		}
 	}
 }

@@ -41,8 +41,8 @@ type process struct {
 	obeyed      int32
 	frozenUntil time.Duration
 	sentry      sentry
-	// noShrinkUntil keeps it from dropping followers for lag.
-	noShrinkUntil time.Duration
+	// cutFrom are the brokers that a lasting fault keeps it from.
+	cutFrom []int32
 }
 
 func (p *process) address() int32 { return p.id }
@@ -71,11 +71,10 @@ func (p *process) start() {
 	p.every(5*time.Millisecond, 150*time.Millisecond, p.visitZooKeeper)
 	p.every(silenceTick, silenceTick+time.Millisecond, p.mindSilence)
 	p.every(maxLag/4, maxLag/2, func() {
-		if p.w.now < p.noShrinkUntil {
-			return
-		}
 		for _, r := range p.hosted() {
-			r.Tick()
+			if !p.awaitsReplacement(r) {
+				r.Tick()
+			}
 		}
 		p.changed()
 	})

@@ -187,6 +187,12 @@ func (w *world) cutBetween(a, b int32, until time.Duration) {
 	}
 }
 
+// awaitsReplacement keeps a leader that is cut off from all its followers from dropping them.
+// With real settings they complain long before they lag; here both take about as long.
+func (p *process) awaitsReplacement(r *partition.Partition) bool {
+	return p.cutFrom != nil && !slices.ContainsFunc(p.w.zooKeeper.assignments[r.ID().Partition].Replicas, func(id int32) bool { return !slices.Contains(p.cutFrom, id) })
+}
+
 // outlastFault strikes a settled cluster of three replicas with one fault that stays. Two
 // healthy replicas of each partition still reach each other and ZooKeeper, so writes must resume.
 func (w *world) outlastFault() {
@@ -210,8 +216,8 @@ func (w *world) outlastFault() {
 	case "cut from followers":
 		index := w.drawPartition()
 		m = w.machines[w.zooKeeper.states[index].Leader]
-		m.process.noShrinkUntil = until // as with real settings, where followers complain long before they lag
-		cutFrom(w.zooKeeper.assignments[index].Replicas...)
+		m.process.cutFrom = w.zooKeeper.assignments[index].Replicas
+		cutFrom(m.process.cutFrom...)
 	default:
 		cutFrom(0, 1, 2, 3, 4)
 	}

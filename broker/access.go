@@ -5,15 +5,16 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/settings"
 )
 
 // loadAccess reads the ACLs and quotas, which must hold from the first request on.
 func (a *assembly) loadAccess(ctx context.Context) (err error) {
 	s := a.settings
-	if s.String("authorizer.class.name") != "" {
+	if s.String(settings.AuthorizerClassName) != "" {
 		a.acls, err = acl.Open(ctx, acl.Options{
 			ZooKeeper: a.zooKeeper, Logger: a.logger,
-			SuperUsers: s.String("super.users"), AllowIfNoACL: s.Bool("allow.everyone.if.no.acl.found"),
+			SuperUsers: s.String(settings.SuperUsers), AllowIfNoACL: s.Bool(settings.AllowEveryoneIfNoACLFound),
 		})
 		if err != nil {
 			return err
@@ -21,8 +22,8 @@ func (a *assembly) loadAccess(ctx context.Context) (err error) {
 	}
 	a.quotas, err = quota.Open(ctx, quota.Options{
 		ZooKeeper: a.zooKeeper, Logger: a.logger,
-		Windows:         quota.Windows{Count: s.Int("quota.window.num"), Size: s.Duration("quota.window.size.seconds")},
-		MutationWindows: quota.Windows{Count: s.Int("controller.quota.window.num"), Size: s.Duration("controller.quota.window.size.seconds")},
+		Windows:         quota.Windows{Count: s.Int(settings.QuotaWindowNum), Size: s.Duration(settings.QuotaWindowSizeSeconds)},
+		MutationWindows: quota.Windows{Count: s.Int(settings.ControllerQuotaWindowNum), Size: s.Duration(settings.ControllerQuotaWindowSizeSeconds)},
 	})
 	return err
 }

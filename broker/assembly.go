@@ -98,16 +98,16 @@ func (a *assembly) connect(ctx context.Context) (err error) {
 }
 
 func (a *assembly) brokerID(ctx context.Context) (int32, error) {
-	if id := a.settings.Int("broker.id"); id >= 0 {
+	if id := a.settings.Int(settings.BrokerID); id >= 0 {
 		return int32(id), nil
 	}
 	if id, found, err := log.StoredBrokerID(a.settings.LogDirs()); found || err != nil {
 		return id, err
 	}
-	if !a.settings.Bool("broker.id.generation.enable") {
+	if !a.settings.Bool(settings.BrokerIDGenerationEnable) {
 		return 0, errors.New("broker.id is not set, the log dirs hold none, and broker.id.generation.enable is false")
 	}
-	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int("reserved.broker.max.id")))
+	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int(settings.ReservedBrokerMaxID)))
 }
 
 func (a *assembly) openLogs(context.Context) (err error) {
@@ -117,22 +117,22 @@ func (a *assembly) openLogs(context.Context) (err error) {
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
 		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.alarms.Damage,
-		ScrubInterval:                   s.Millis("klamm.scrub.interval.ms"),
-		ScrubBytesPerSecond:             float64(s.Int64("klamm.scrub.max.bytes.per.second")),
+		ScrubInterval:                   s.Duration(settings.ScrubInterval),
+		ScrubBytesPerSecond:             float64(s.Int64(settings.ScrubMaxBytesPerSecond)),
 		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
-		RetentionCheckInterval:          s.Millis("log.retention.check.interval.ms"),
-		RecoveryCheckpointInterval:      s.Millis("log.flush.offset.checkpoint.interval.ms"),
-		HighWatermarkCheckpointInterval: s.Millis("replica.high.watermark.checkpoint.interval.ms"),
-		ProducerIDExpiration:            s.Millis("producer.id.expiration.ms"),
-		CleanerEnabled:                  s.Bool("log.cleaner.enable"),
-		CleanerBackoff:                  s.Millis("log.cleaner.backoff.ms"),
-		CleanerBufferBytes:              s.Int64("log.cleaner.dedupe.buffer.size"),
-		CleanerBytesPerSecond:           s.Float("log.cleaner.io.max.bytes.per.second"),
+		RetentionCheckInterval:          s.Duration(settings.LogRetentionCheckInterval),
+		RecoveryCheckpointInterval:      s.Duration(settings.LogFlushOffsetCheckpointInterval),
+		HighWatermarkCheckpointInterval: s.Duration(settings.ReplicaHighWatermarkCheckpointInterval),
+		ProducerIDExpiration:            s.Duration(settings.ProducerIDExpiration),
+		CleanerEnabled:                  s.Bool(settings.LogCleanerEnable),
+		CleanerBackoff:                  s.Duration(settings.LogCleanerBackoff),
+		CleanerBufferBytes:              s.Int64(settings.LogCleanerDedupeBufferSize),
+		CleanerBytesPerSecond:           s.Float(settings.LogCleanerIOMaxBytesPerSecond),
 		AllReplicasInSync: func(tp log.TopicPartition) bool {
 			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
 			return p != nil && len(p.ISR) == len(p.Replicas)
 		},
-		StallTimeout: s.Millis("klamm.disk.stall.timeout.ms"),
+		StallTimeout: s.Duration(settings.DiskStallTimeout),
 		OnStall: func() {
 			select {
 			case a.stalls <- struct{}{}:
@@ -163,24 +163,24 @@ func (a *assembly) listen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bufferBytes := s.Int64("klamm.request.buffer.bytes")
-	if affordable := limits.BufferBytes(bufferBytes); !s.IsSet("klamm.request.buffer.bytes") {
+	bufferBytes := s.Int64(settings.RequestBufferBytes)
+	if affordable := limits.BufferBytes(bufferBytes); !s.IsSet(settings.RequestBufferBytes) {
 		bufferBytes = affordable
 	}
 	// A fixed buffer switches off the kernel's own tuning, so only a chosen one is applied.
-	chosen := func(key string) int {
+	chosen := func(key settings.Number) int {
 		if s.IsSet(key) {
 			return s.Int(key)
 		}
 		return 0
 	}
 	a.server = server.New(server.Config{
-		MaxRequestBytes: s.Int("socket.request.max.bytes"),
+		MaxRequestBytes: s.Int(settings.SocketRequestMaxBytes),
 		BufferBytes:     bufferBytes,
 		Quotas:          connections.Quotas,
-		MaxIdle:         s.Millis("connections.max.idle.ms"),
-		SendBuffer:      chosen("socket.send.buffer.bytes"),
-		ReceiveBuffer:   chosen("socket.receive.buffer.bytes"),
+		MaxIdle:         s.Duration(settings.ConnectionsMaxIdle),
+		SendBuffer:      chosen(settings.SocketSendBufferBytes),
+		ReceiveBuffer:   chosen(settings.SocketReceiveBufferBytes),
 		Logger:          a.logger,
 	})
 	a.onClose(a.server.Close)
@@ -218,11 +218,11 @@ func (a *assembly) advertised() (listeners []string) {
 func (a *assembly) join(ctx context.Context) (err error) {
 	s := a.settings
 	a.member, err = a.zooKeeper.Join(ctx, coordinator.MemberOptions{
-		Broker:               coordinator.Broker{ID: a.id, Rack: s.String("broker.rack"), Endpoints: a.endpoints},
+		Broker:               coordinator.Broker{ID: a.id, Rack: s.String(settings.BrokerRack), Endpoints: a.endpoints},
 		InterBrokerListener:  s.InterBrokerListener(),
 		ControlPlaneListener: s.ControlPlaneListener(),
 		Dial: func(e coordinator.Endpoint) coordinator.Peer {
-			return wire.NewClient(address(e), fmt.Sprintf("broker-%d-controller", a.id), s.Millis("controller.socket.timeout.ms")).
+			return wire.NewClient(address(e), fmt.Sprintf("broker-%d-controller", a.id), s.Duration(settings.ControllerSocketTimeout)).
 				With(a.secured.credentials(strings.ToUpper(e.Listener)))
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
@@ -231,12 +231,12 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
 		Memory:                       a.lastSeen.Memory,
 		TopicID:                      a.topicID,
-		DeleteTopicEnable:            s.Bool("delete.topic.enable"),
-		AutoLeaderRebalance:          s.Bool("auto.leader.rebalance.enable"),
-		FastFailover:                 s.Bool("klamm.fast.failover.enable"),
-		LeaderImbalanceCheckInterval: s.Duration("leader.imbalance.check.interval.seconds"),
-		LeaderImbalancePercent:       s.Int("leader.imbalance.per.broker.percentage"),
-		SilenceTimeout:               s.Millis("klamm.silence.timeout.ms"),
+		DeleteTopicEnable:            s.Bool(settings.DeleteTopicEnable),
+		AutoLeaderRebalance:          s.Bool(settings.AutoLeaderRebalanceEnable),
+		FastFailover:                 s.Bool(settings.FastFailoverEnable),
+		LeaderImbalanceCheckInterval: s.Duration(settings.LeaderImbalanceCheckIntervalSeconds),
+		LeaderImbalancePercent:       s.Int(settings.LeaderImbalancePerBrokerPercentage),
+		SilenceTimeout:               s.Duration(settings.SilenceTimeout),
 		OnIsolated: func(isolated bool) {
 			a.isolated.Store(isolated)
 			a.server.TurnAway(isolated)
@@ -273,7 +273,7 @@ func (a *assembly) topicID(topic string, partitions int) (id [16]byte) {
 func (a *assembly) serve(context.Context) error {
 	link := tocontroller.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
-		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Millis("controller.socket.timeout.ms"),
+		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Duration(settings.ControllerSocketTimeout),
 		Credentials: a.secured.credentials(a.settings.InterBrokerListener()),
 	}
 	a.handOver = a.controlledShutdown(link)
@@ -286,8 +286,8 @@ func (a *assembly) serve(context.Context) error {
 	a.background(healer.Run)
 	fetches := fetch.New(fetch.Options{
 		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic, Throttle: throttles.leader, ByRack: a.fetchByRack(),
-		MaxBytes:     a.settings.Int("fetch.max.bytes"),
-		SessionSlots: a.settings.Int("max.incremental.fetch.session.cache.slots"),
+		MaxBytes:     a.settings.Int(settings.FetchMaxBytes),
+		SessionSlots: a.settings.Int(settings.MaxIncrementalFetchSessionCacheSlots),
 	})
 	a.every(time.Minute, fetches.Sweep)
 
@@ -317,17 +317,17 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 		Credentials:       link.Credentials,
 		CaughtUp:          a.caughtUp,
 		Throttle:          throttles.follower,
-		Fetchers:          s.Int("num.replica.fetchers"),
-		MaxWait:           s.Millis("replica.fetch.wait.max.ms"),
-		Backoff:           s.Millis("replica.fetch.backoff.ms"),
-		SocketTimeout:     s.Millis("replica.socket.timeout.ms"),
-		MinBytes:          int32(s.Int("replica.fetch.min.bytes")),
-		MaxBytes:          int32(s.Int("replica.fetch.response.max.bytes")),
-		PartitionMaxBytes: int32(s.Int("replica.fetch.max.bytes")),
+		Fetchers:          s.Int(settings.NumReplicaFetchers),
+		MaxWait:           s.Duration(settings.ReplicaFetchWaitMax),
+		Backoff:           s.Duration(settings.ReplicaFetchBackoff),
+		SocketTimeout:     s.Duration(settings.ReplicaSocketTimeout),
+		MinBytes:          int32(s.Int(settings.ReplicaFetchMinBytes)),
+		MaxBytes:          int32(s.Int(settings.ReplicaFetchResponseMaxBytes)),
+		PartitionMaxBytes: int32(s.Int(settings.ReplicaFetchMaxBytes)),
 	})
 	a.onClose(followers.Close)
 	host := &partition.Host{
-		BrokerID: a.id, MaxLag: s.Millis("replica.lag.time.max.ms"), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
+		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
 		Now: clock.now, CountTraffic: a.web != nil,
 		CaughtUp: a.caughtUp, Refused: func(*partition.Partition) { a.alarms.Refusal() },
 	}
@@ -341,7 +341,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 		reconfigured(topic)
 		replicas.Reconfigure(topic)
 		throttles.setRates(a.live.Broker())
-		a.logs.SetMoveRate(a.live.Broker().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
+		a.logs.SetMoveRate(a.live.Broker().Int64(settings.ReplicaAlterLogDirsIOMaxBytesPerSecond))
 	})
 	a.every(noteInterval, func() {
 		a.caughtUp.Flush()
@@ -350,7 +350,7 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
 	a.background(func(ctx context.Context) { a.reportStalls(ctx, replicas, followers) })
-	if s.Bool("klamm.fast.failover.enable") {
+	if s.Bool(settings.FastFailoverEnable) {
 		a.complainOfSilentLeaders(link, followers)
 	}
 	return replicas

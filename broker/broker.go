@@ -1,8 +1,10 @@
 // Package broker runs one klamm broker: LoadConfig, Start, and in the end Shutdown.
 //
-// It only wires the parts together, in an order that lets no request in before the
-// logs are recovered and the broker is registered. A Broker's methods are safe for
-// concurrent use.
+// This package and brokertest are klamm's Go API. The module's other packages may change in any release.
+//
+// Start builds the parts in an order that lets no request in before the logs are recovered and
+// the broker is registered, and runs their periodic work. Several brokers may share a process.
+// A Broker's methods are safe for concurrent use.
 package broker
 
 import (
@@ -15,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/web"
 )
@@ -131,13 +134,13 @@ func (b *Broker) every(interval time.Duration, do func()) {
 
 func (a *assembly) controlledShutdown(link tocontroller.Config) func(context.Context) error {
 	return func(ctx context.Context) error {
-		tries := a.settings.Int("controlled.shutdown.max.retries")
-		if !a.settings.Bool("controlled.shutdown.enable") || tries == 0 {
+		tries := a.settings.Int(settings.ControlledShutdownMaxRetries)
+		if !a.settings.Bool(settings.ControlledShutdownEnable) || tries == 0 {
 			return nil
 		}
 		// It asks far more often than Kafka does, but for no longer.
 		const oneTry = 3 * time.Second
-		ctx, cancel := context.WithTimeout(ctx, oneTry+time.Duration(min(tries-1, 1000))*min(a.settings.Millis("controlled.shutdown.retry.backoff.ms"), time.Hour))
+		ctx, cancel := context.WithTimeout(ctx, oneTry+time.Duration(min(tries-1, 1000))*min(a.settings.Duration(settings.ControlledShutdownRetryBackoff), time.Hour))
 		defer cancel()
 		return tocontroller.HandOver(ctx, link)
 	}

@@ -35,6 +35,6 @@ func (c *Config) Warnings() []string { return slices.Clone(c.warnings) }
 
 // LogLevel returns klamm.log.level, for the logger that Start is given.
 func (c *Config) LogLevel() zerolog.Level {
-	level, _ := zerolog.ParseLevel(c.settings.String("klamm.log.level")) // checked when loaded
+	level, _ := zerolog.ParseLevel(c.settings.String(settings.LogLevel)) // checked when loaded
 	return level
 }

@@ -11,7 +11,7 @@ import (
 const rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
 func (a *assembly) fetchByRack() bool {
-	class := a.settings.String("replica.selector.class")
+	class := a.settings.String(settings.ReplicaSelectorClass)
 	if class != "" && class != rackAwareSelector {
 		a.logger.Warn().Str("class", class).Msg("replica.selector.class has no effect unless it is " + rackAwareSelector)
 	}
@@ -33,12 +33,12 @@ func (a *assembly) newThrottles() throttles {
 }
 
 func (t throttles) setRates(s *settings.Settings) {
-	rate := func(key string) int64 {
+	rate := func(key settings.Number) int64 {
 		if !s.IsSet(key) {
 			return throttle.Off
 		}
 		return s.Int64(key)
 	}
-	t.leader.SetRate(time.Now(), rate("leader.replication.throttled.rate"))
-	t.follower.SetRate(time.Now(), rate("follower.replication.throttled.rate"))
+	t.leader.SetRate(time.Now(), rate(settings.LeaderReplicationThrottledRate))
+	t.follower.SetRate(time.Now(), rate(settings.FollowerReplicationThrottledRate))
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
@@ -12,14 +13,14 @@ func (a *assembly) coordinateGroups(replicas *replica.Manager) *consumergroup.Co
 		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
 		Journal: replica.Journal{Topic: consumergroup.JournalTopic, Replicas: replicas},
 		Config: consumergroup.Config{
-			MinSessionTimeout:      s.Millis("group.min.session.timeout.ms"),
-			MaxSessionTimeout:      s.Millis("group.max.session.timeout.ms"),
-			InitialRebalanceDelay:  s.Millis("group.initial.rebalance.delay.ms"),
-			OffsetsRetention:       s.Duration("offsets.retention.minutes"),
-			RetentionCheckInterval: s.Millis("offsets.retention.check.interval.ms"),
-			CommitTimeout:          s.Millis("offsets.commit.timeout.ms"),
-			MaxGroupSize:           s.Int("group.max.size"),
-			MaxMetadataBytes:       s.Int("offset.metadata.max.bytes"),
+			MinSessionTimeout:      s.Duration(settings.GroupMinSessionTimeout),
+			MaxSessionTimeout:      s.Duration(settings.GroupMaxSessionTimeout),
+			InitialRebalanceDelay:  s.Duration(settings.GroupInitialRebalanceDelay),
+			OffsetsRetention:       s.Duration(settings.OffsetsRetentionMinutes),
+			RetentionCheckInterval: s.Duration(settings.OffsetsRetentionCheckInterval),
+			CommitTimeout:          s.Duration(settings.OffsetsCommitTimeout),
+			MaxGroupSize:           s.Int(settings.GroupMaxSize),
+			MaxMetadataBytes:       s.Int(settings.OffsetMetadataMaxBytes),
 		},
 	})
 	a.onClose(groups.Close)

@@ -24,8 +24,8 @@ import (
 func (a *assembly) openHTTP(context.Context) (err error) {
 	s := a.settings
 	config := web.Config{
-		Address: s.String("klamm.http.address"), Profiler: s.Bool("klamm.http.pprof.enable"), Logger: a.logger,
-		Username: s.String("klamm.http.username"), Password: s.String("klamm.http.password"),
+		Address: s.String(settings.HTTPAddress), Profiler: s.Bool(settings.HTTPPprofEnable), Logger: a.logger,
+		Username: s.String(settings.HTTPUsername), Password: s.String(settings.HTTPPassword),
 	}
 	if config.Address == "" {
 		return nil
@@ -48,16 +48,16 @@ func (a *assembly) openHTTP(context.Context) (err error) {
 // httpTLS returns nil for plain HTTP. A key store that changes is read again at the next handshake.
 func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 	own := security.Store{
-		Location: s.String("klamm.http.ssl.keystore.location"),
-		Password: s.String("klamm.http.ssl.keystore.password"), KeyPassword: s.String("klamm.http.ssl.key.password"),
+		Location: s.String(settings.HTTPSSLKeystoreLocation),
+		Password: s.String(settings.HTTPSSLKeystorePassword), KeyPassword: s.String(settings.HTTPSSLKeyPassword),
 	}
-	if !s.Bool("klamm.http.ssl.enable") {
-		if own.Location != "" && !s.IsSet("klamm.http.ssl.enable") {
+	if !s.Bool(settings.HTTPSSLEnable) {
+		if own.Location != "" && !s.IsSet(settings.HTTPSSLEnable) {
 			return nil, errors.New("klamm.http.ssl.keystore.location is set, but the port would be plain HTTP: set klamm.http.ssl.enable")
 		}
 		return nil, nil
 	}
-	stores := security.ReadTLS(s.String)
+	stores := security.ReadTLS(s.ByName)
 	if stores.Trust = (security.Store{}); own.Location != "" {
 		stores.Keys = own
 	}

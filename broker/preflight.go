@@ -38,7 +38,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	}
 	r.NoteDefaults(s)
 	dirs := r.CheckDirs(s)
-	if !s.IsSet("zookeeper.connect") {
+	if !s.IsSet(settings.ZooKeeperConnect) {
 		return r, nil
 	}
 	a := assembly{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
@@ -91,7 +91,7 @@ func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSu
 	// This broker's predecessor is about to go.
 	peers := slices.DeleteFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
 	r.CheckPeers(ctx, peers, s.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
-		return wire.NewClient(address(e), "klamm-preflight", s.Millis("controller.socket.timeout.ms")).With(secured.credentials(s.InterBrokerListener()))
+		return wire.NewClient(address(e), "klamm-preflight", s.Duration(settings.ControllerSocketTimeout)).With(secured.credentials(s.InterBrokerListener()))
 	})
 	return nil
 }

@@ -15,12 +15,12 @@ import (
 )
 
 func zooKeeperOptions(s *settings.Settings, logger zerolog.Logger) (coordinator.Options, error) {
-	secured, err := security.ZooKeeper(s.String)
+	secured, err := security.ZooKeeper(s.ByName)
 	return coordinator.Options{
-		Connect:           s.String("zookeeper.connect"),
-		SessionTimeout:    s.Millis("zookeeper.session.timeout.ms"),
-		ConnectionTimeout: s.Millis("zookeeper.connection.timeout.ms"),
-		MaxChildListBytes: s.Int("klamm.zookeeper.max.list.bytes"),
+		Connect:           s.String(settings.ZooKeeperConnect),
+		SessionTimeout:    s.Duration(settings.ZooKeeperSessionTimeout),
+		ConnectionTimeout: s.Duration(settings.ZooKeeperConnectionTimeout),
+		MaxChildListBytes: s.Int(settings.ZooKeeperMaxListBytes),
 		Security:          secured,
 		Logger:            logger,
 	}, err
@@ -69,7 +69,7 @@ func (s securedListeners) check(next *settings.Settings) (err error) {
 
 // secure comes before recovery, so that a wrong password does not show only minutes later.
 func (a *assembly) secure(ctx context.Context) (err error) {
-	if a.settings.Bool("zookeeper.set.acl") {
+	if a.settings.Bool(settings.ZooKeeperSetACL) {
 		open, err := a.zooKeeper.Unguarded(ctx)
 		if err != nil {
 			return err

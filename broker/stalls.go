@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/follower"
 	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/coordinator/appeal"
 )
@@ -50,7 +51,7 @@ func (a *assembly) reportStalls(ctx context.Context, replicas *replica.Manager, 
 // complainOfSilentLeaders tells the controller of leaders that leave this broker's fetches unanswered.
 func (a *assembly) complainOfSilentLeaders(link tocontroller.Config, followers *follower.Manager) {
 	const tick = 500 * time.Millisecond
-	patience := a.settings.Millis("klamm.silence.timeout.ms") + a.settings.Millis("replica.fetch.wait.max.ms")
+	patience := a.settings.Duration(settings.SilenceTimeout) + a.settings.Duration(settings.ReplicaFetchWaitMax)
 	appeals := tocontroller.NewAppeals(link)
 	a.onClose(appeals.Close)
 	a.background(func(ctx context.Context) {

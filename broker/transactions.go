@@ -3,6 +3,7 @@ package broker
 import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/replica"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/txn"
 )
@@ -14,12 +15,12 @@ func (a *assembly) coordinateTransactions(replicas *replica.Manager, producerIDs
 		MayLackTopics: a.mayLackTopics,
 		Credentials:   a.secured.credentials(s.InterBrokerListener()),
 		Journal:       replica.Journal{Topic: metadata.TransactionsTopic, Replicas: replicas},
-		MaxTimeout:    s.Millis("transaction.max.timeout.ms"),
-		IDExpiration:  s.Millis("transactional.id.expiration.ms"),
+		MaxTimeout:    s.Duration(settings.TransactionMaxTimeout),
+		IDExpiration:  s.Duration(settings.TransactionalIDExpiration),
 	})
 	a.onClose(transactions.Close)
-	a.every(s.Millis("transaction.abort.timed.out.transaction.cleanup.interval.ms"), transactions.AbortTimedOut)
-	a.every(s.Millis("transaction.remove.expired.transaction.cleanup.interval.ms"), transactions.ExpireIDs)
+	a.every(s.Duration(settings.TransactionAbortTimedOutTransactionCleanupInterval), transactions.AbortTimedOut)
+	a.every(s.Duration(settings.TransactionRemoveExpiredTransactionCleanupInterval), transactions.ExpireIDs)
 	replicas.Observe(transactions)
 	return transactions
 }

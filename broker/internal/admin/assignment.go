@@ -55,7 +55,7 @@ func downBrokers(image *metadata.Image) []int32 {
 
 // defaultReplicationFactor is what an unset default.replication.factor comes to. A broker that is down counts.
 func defaultReplicationFactor(image *metadata.Image, defaults *settings.Settings) int {
-	wanted := defaults.Int("default.replication.factor")
+	wanted := defaults.Int(settings.DefaultReplicationFactor)
 	if len(image.Brokers) >= wanted {
 		return wanted
 	}

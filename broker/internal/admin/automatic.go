@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/settings"
 )
 
 // AutoCreate creates a topic that a client has asked about, unless someone just has.
@@ -34,21 +35,21 @@ func (t *Topics) automatic(name string) (topic NewTopic, replicasKey string) {
 	switch name {
 	case metadata.OffsetsTopic:
 		replicasKey = "offsets.topic.replication.factor"
-		topic.Partitions, topic.ReplicationFactor = int32(s.Int("offsets.topic.num.partitions")), s.Int("offsets.topic.replication.factor")
+		topic.Partitions, topic.ReplicationFactor = int32(s.Int(settings.OffsetsTopicNumPartitions)), s.Int(settings.OffsetsTopicReplicationFactor)
 		topic.Config = map[string]string{
 			"cleanup.policy":   "compact",
 			"compression.type": "producer",
-			"segment.bytes":    strconv.Itoa(s.Int("offsets.topic.segment.bytes")),
+			"segment.bytes":    strconv.Itoa(s.Int(settings.OffsetsTopicSegmentBytes)),
 		}
 	case metadata.TransactionsTopic:
 		replicasKey = "transaction.state.log.replication.factor"
-		topic.Partitions, topic.ReplicationFactor = int32(s.Int("transaction.state.log.num.partitions")), s.Int("transaction.state.log.replication.factor")
+		topic.Partitions, topic.ReplicationFactor = int32(s.Int(settings.TransactionStateLogNumPartitions)), s.Int(settings.TransactionStateLogReplicationFactor)
 		topic.Config = map[string]string{
 			"cleanup.policy":                 "compact",
 			"compression.type":               "uncompressed",
 			"unclean.leader.election.enable": "false",
-			"min.insync.replicas":            strconv.Itoa(s.Int("transaction.state.log.min.isr")),
-			"segment.bytes":                  strconv.Itoa(s.Int("transaction.state.log.segment.bytes")),
+			"min.insync.replicas":            strconv.Itoa(s.Int(settings.TransactionStateLogMinISR)),
+			"segment.bytes":                  strconv.Itoa(s.Int(settings.TransactionStateLogSegmentBytes)),
 		}
 	default:
 		replicasKey = "default.replication.factor"

@@ -78,13 +78,13 @@ func assign(image *metadata.Image, defaults *settings.Settings, topic NewTopic) 
 		return topic.Assignment, checkAssignment(topic.Assignment, 0, len(topic.Assignment[0]))
 	}
 	if topic.Partitions == Default {
-		topic.Partitions = int32(defaults.Int("num.partitions"))
+		topic.Partitions = int32(defaults.Int(settings.NumPartitions))
 	}
-	if topic.ReplicationFactor == Default && !defaults.IsSet("default.replication.factor") {
+	if topic.ReplicationFactor == Default && !defaults.IsSet(settings.DefaultReplicationFactor) {
 		return placeByDefault(image, topic.Partitions, defaultReplicationFactor(image, defaults))
 	}
 	if topic.ReplicationFactor == Default {
-		topic.ReplicationFactor = defaults.Int("default.replication.factor")
+		topic.ReplicationFactor = defaults.Int(settings.DefaultReplicationFactor)
 	}
 	return place(image, 0, topic.Partitions, topic.ReplicationFactor, randomStart)
 }

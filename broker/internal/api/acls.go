@@ -12,6 +12,31 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
+func describeACLsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeACLs, maxVersion: 3, maxBytes: small,
+		cost:      working,
+		authorize: onCluster(acl.Describe, refuseDescribeACLs),
+		serve:     atOnce(manageACLs{p.ACLs}.describe),
+	}
+}
+
+func createACLsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.CreateACLs, maxVersion: 3, maxBytes: ordinary,
+		authorize: onCluster(acl.Alter, refuseCreateACLs),
+		serve:     withCall(manageACLs{p.ACLs}.create),
+	}
+}
+
+func deleteACLsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DeleteACLs, maxVersion: 3, maxBytes: ordinary,
+		authorize: onCluster(acl.Alter, refuseDeleteACLs),
+		serve:     withCall(manageACLs{p.ACLs}.delete),
+	}
+}
+
 // errNoAuthorizer is how Kafka says that it has none. MirrorMaker relies on it.
 var errNoAuthorizer = errcode.New(kerr.SecurityDisabled, "this broker has no authorizer: authorizer.class.name is not set")
 

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
@@ -13,6 +14,14 @@ import (
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
+
+func addOffsetsToTxnAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AddOffsetsToTxn, maxVersion: 4, maxBytes: 2 * small,
+		authorize: around(authorizeAddOffsetsToTxn),
+		serve:     withCall(addOffsetsToTxn{p.Transactions, p.Topics}.serve),
+	}
+}
 
 // addOffsetsToTxn adds the group's partition of __consumer_offsets to the transaction.
 type addOffsetsToTxn struct {
@@ -30,4 +39,22 @@ func (h addOffsetsToTxn) serve(ctx context.Context, call *server.Call, request *
 	id := log.TopicPartition{Topic: journal.Name, Partition: consumergroup.PartitionFor(request.Group, int32(len(journal.Partitions)))}
 	err = h.transactions.Add(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), []log.TopicPartition{id})
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
+}
+
+func authorizeAddOffsetsToTxn(who acl.Caller, request *kmsg.AddOffsetsToTxnRequest, serve func() *kmsg.AddOffsetsToTxnResponse) *kmsg.AddOffsetsToTxnResponse {
+	if code := offsetsRefusal(who, request.TransactionalID, request.Group); code != 0 {
+		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: code}
+	}
+	return serve()
+}
+
+// offsetsRefusal returns the code with which to refuse a transaction a group's offsets, or 0.
+func offsetsRefusal(who acl.Caller, transactionalID, group string) int16 {
+	switch {
+	case !who.May(acl.Write, acl.TransactionalID(transactionalID)):
+		return transactionDenied
+	case !who.May(acl.Read, acl.Group(group)):
+		return groupDenied
+	}
+	return 0
 }

@@ -15,6 +15,15 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
+func addPartitionsToTxnAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AddPartitionsToTxn, maxVersion: 5, maxBytes: ordinary,
+		fromBroker: when(func(r *kmsg.AddPartitionsToTxnRequest) bool { return r.Version >= manyTransactionsVersion }),
+		authorize:  around(authorizeAddPartitionsToTxn),
+		serve:      withCall(addPartitionsToTxn{p.Transactions, p.Metadata, p.ACLs}.serve),
+	}
+}
+
 // manyTransactionsVersion is the first that brokers send, to verify writes.
 const manyTransactionsVersion = 4
 
@@ -95,4 +104,26 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 		answer.Topics = append(answer.Topics, out)
 	}
 	return answer
+}
+
+// authorizeAddPartitionsToTxn leaves the topics to the handler, which adds all or none.
+func authorizeAddPartitionsToTxn(who acl.Caller, request *kmsg.AddPartitionsToTxnRequest, serve func() *kmsg.AddPartitionsToTxnResponse) *kmsg.AddPartitionsToTxnResponse {
+	if request.Version >= manyTransactionsVersion {
+		if who.May(acl.ClusterAction, acl.Cluster) {
+			return serve()
+		}
+		return &kmsg.AddPartitionsToTxnResponse{ErrorCode: clusterDenied}
+	}
+	if who.May(acl.Write, acl.TransactionalID(request.TransactionalID)) {
+		return serve()
+	}
+	response := kmsg.NewPtrAddPartitionsToTxnResponse()
+	for _, t := range request.Topics {
+		out := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: index, ErrorCode: transactionDenied})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
 }

@@ -6,9 +6,26 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 )
+
+func alterConfigsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AlterConfigs, maxVersion: 2, maxBytes: ordinary,
+		authorize: around(authorizeAlterConfigs),
+		serve:     answer(alterConfigs{p.Configs}.replace),
+	}
+}
+
+func incrementalAlterConfigsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.IncrementalAlterConfigs, maxVersion: 1, maxBytes: ordinary,
+		authorize: around(authorizeIncrementalAlterConfigs),
+		serve:     answer(alterConfigs{p.Configs}.edit),
+	}
+}
 
 // alterConfigs serves AlterConfigs, which replaces a resource's dynamic settings,
 // and IncrementalAlterConfigs, which edits them.
@@ -61,4 +78,32 @@ func (h alterConfigs) apply(ctx context.Context, alterations []alteration, repla
 		outs[i].ErrorCode, outs[i].ErrorMessage = errcode.Explain(err)
 	}
 	return outs
+}
+
+func authorizeAlterConfigs(who acl.Caller, request *kmsg.AlterConfigsRequest, serve func() *kmsg.AlterConfigsResponse) *kmsg.AlterConfigsResponse {
+	denied := takeDenied(&request.Resources, func(r kmsg.AlterConfigsRequestResource) bool {
+		return who.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
+	})
+	response := serve()
+	for _, r := range denied {
+		response.Resources = append(response.Resources, deniedAlteration(r.ResourceType, r.ResourceName))
+	}
+	return response
+}
+
+func authorizeIncrementalAlterConfigs(who acl.Caller, request *kmsg.IncrementalAlterConfigsRequest, serve func() *kmsg.IncrementalAlterConfigsResponse) *kmsg.IncrementalAlterConfigsResponse {
+	denied := takeDenied(&request.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) bool {
+		return who.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
+	})
+	response := serve()
+	for _, r := range denied {
+		response.Resources = append(response.Resources, kmsg.IncrementalAlterConfigsResponseResource(deniedAlteration(r.ResourceType, r.ResourceName)))
+	}
+	return response
+}
+
+func deniedAlteration(kind kmsg.ConfigResourceType, name string) kmsg.AlterConfigsResponseResource {
+	out := kmsg.AlterConfigsResponseResource{ResourceType: kind, ResourceName: name}
+	out.ErrorCode, out.ErrorMessage = errcode.Explain(errDenied(acl.AlterConfigs, configsOf(kind, name).Type))
+	return out
 }

@@ -7,11 +7,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
+
+func alterReplicaLogDirsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: ordinary,
+		authorize: onCluster(acl.Alter, refuseAlterReplicaLogDirs),
+		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Obey}.serve),
+	}
+}
 
 // alterReplicaLogDirs begins to move replicas between this broker's dirs.
 type alterReplicaLogDirs struct {
@@ -52,4 +61,21 @@ func (h alterReplicaLogDirs) move(id log.TopicPartition, dir string) error {
 		return kerr.ReplicaNotAvailable
 	}
 	return err
+}
+
+func refuseAlterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest, err error) *kmsg.AlterReplicaLogDirsResponse {
+	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	if tagged.DamageOrder.IsSet(&request.UnknownTags) {
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, damage.Outcome{Error: "this needs Alter on the cluster (" + errcode.Kafka(err).Message + ")"})
+	}
+	for _, dir := range request.Dirs {
+		for _, t := range dir.Topics {
+			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic}
+			for _, index := range t.Partitions {
+				out.Partitions = append(out.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: errcode.Of(err)})
+			}
+			response.Topics = append(response.Topics, out)
+		}
+	}
+	return response
 }

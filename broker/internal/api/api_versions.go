@@ -9,6 +9,15 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
+func apiVersionsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.ApiVersions, maxVersion: apiVersionsMax, maxBytes: small,
+		unsupported: apiVersionsTooNew,
+		authorize:   anyone,
+		serve:       atOnce(apiVersions{&p.routes}.serve),
+	}
+}
+
 const apiVersionsMax = 4
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)

@@ -7,9 +7,27 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/server"
 )
+
+func describeClientQuotasAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeClientQuotas, maxVersion: 1, maxBytes: small,
+		authorize: onCluster(acl.DescribeConfigs, refuseDescribeClientQuotas),
+		serve:     answer(manageQuotas{p.Quotas}.describe),
+	}
+}
+
+func alterClientQuotasAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AlterClientQuotas, maxVersion: 1, maxBytes: ordinary,
+		authorize: onCluster(acl.AlterConfigs, refuseAlterClientQuotas),
+		serve:     withCall(manageQuotas{p.Quotas}.alter),
+	}
+}
 
 // manageQuotas serves DescribeClientQuotas and AlterClientQuotas.
 type manageQuotas struct {
@@ -41,4 +59,23 @@ func (h manageQuotas) alter(ctx context.Context, call *server.Call, request *kms
 		response.Entries = append(response.Entries, alteredQuota(asked, h.quotas.Alter(ctx, call.Principal, parts, asked.Ops, request.ValidateOnly)))
 	}
 	return response
+}
+
+func refuseDescribeClientQuotas(_ *kmsg.DescribeClientQuotasRequest, err error) *kmsg.DescribeClientQuotasResponse {
+	code, message := errcode.Explain(err)
+	return &kmsg.DescribeClientQuotasResponse{ErrorCode: code, ErrorMessage: message}
+}
+
+func refuseAlterClientQuotas(request *kmsg.AlterClientQuotasRequest, err error) *kmsg.AlterClientQuotasResponse {
+	return &kmsg.AlterClientQuotasResponse{Entries: each(request.Entries, func(e kmsg.AlterClientQuotasRequestEntry) kmsg.AlterClientQuotasResponseEntry {
+		return alteredQuota(e, err)
+	})}
+}
+
+func alteredQuota(asked kmsg.AlterClientQuotasRequestEntry, err error) (out kmsg.AlterClientQuotasResponseEntry) {
+	out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+	for _, part := range asked.Entity {
+		out.Entity = append(out.Entity, kmsg.AlterClientQuotasResponseEntryEntity(part))
+	}
+	return out
 }

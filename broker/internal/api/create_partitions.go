@@ -13,6 +13,14 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
+func createPartitionsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.CreatePartitions, maxVersion: 3, maxBytes: ordinary,
+		authorize: byHandler,
+		serve:     withCall(createPartitions{p.Member, p.Topics, p.Metadata, p.ACLs, p.Quotas}.serve),
+	}
+}
+
 // strictGrowVersion is the first CreatePartitions that a quota may refuse.
 const strictGrowVersion = 3
 

@@ -15,6 +15,14 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
+func createTopicsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.CreateTopics, maxVersion: 7, maxBytes: ordinary,
+		authorize: byHandler,
+		serve:     withCall(createTopics{p.Member, p.Topics, p.Settings, p.ACLs, p.Quotas}.serve),
+	}
+}
+
 // strictCreateVersion is the first CreateTopics that a quota may refuse.
 const strictCreateVersion = 6
 

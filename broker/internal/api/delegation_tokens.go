@@ -10,6 +10,38 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
+func createDelegationTokenAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.CreateDelegationToken, maxVersion: 3, maxBytes: small,
+		authorize: anyone,
+		serve:     withCall(createDelegationToken),
+	}
+}
+
+func renewDelegationTokenAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.RenewDelegationToken, maxVersion: 2, maxBytes: small,
+		authorize: anyone,
+		serve:     withCall(renewDelegationToken),
+	}
+}
+
+func expireDelegationTokenAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.ExpireDelegationToken, maxVersion: 2, maxBytes: small,
+		authorize: anyone,
+		serve:     withCall(expireDelegationToken),
+	}
+}
+
+func describeDelegationTokenAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeDelegationToken, maxVersion: 3, maxBytes: small,
+		authorize: anyone,
+		serve:     withCall(describeDelegationToken),
+	}
+}
+
 // tokenRefusal is the answer of a Kafka broker that has no key for tokens. They are only for clients that have authenticated.
 func tokenRefusal(call *server.Call) int16 {
 	if call.Principal == server.Anonymous {

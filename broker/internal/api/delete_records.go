@@ -7,12 +7,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/log"
 )
+
+func deleteRecordsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DeleteRecords, maxVersion: 2, maxBytes: ordinary,
+		authorize: around(authorizeDeleteRecords),
+		serve:     answer(deleteRecords{p.Replicas, p.Settings}.serve),
+	}
+}
 
 // deleteRecords moves log starts on the leader, then waits for the live followers to do the same.
 type deleteRecords struct {
@@ -68,4 +77,19 @@ func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.P
 		offset, err = p.DeleteRecords(offset)
 	}
 	return p, offset, err
+}
+
+func authorizeDeleteRecords(who acl.Caller, request *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse) *kmsg.DeleteRecordsResponse {
+	denied := takeDenied(&request.Topics, func(t kmsg.DeleteRecordsRequestTopic) bool {
+		return len(t.Partitions) == 0 || who.May(acl.Delete, acl.Topic(t.Topic))
+	})
+	response := serve()
+	for _, t := range denied {
+		out := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, ErrorCode: topicDenied, LowWatermark: -1})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
 }

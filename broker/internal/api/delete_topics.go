@@ -13,7 +13,16 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
 )
+
+func deleteTopicsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DeleteTopics, maxVersion: 6, maxBytes: ordinary,
+		authorize: byHandler,
+		serve:     withCall(deleteTopics{p.Member, p.Topics, p.Metadata, p.Settings, p.ACLs, p.Quotas}.serve),
+	}
+}
 
 // The first DeleteTopics versions whose clients know TOPIC_DELETION_DISABLED, and that a quota may refuse.
 const deletionDisabledVersion, strictDeleteVersion = 3, 5
@@ -94,7 +103,7 @@ func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
 
 // find tells a caller without the right neither whether a name is taken nor the name behind an id.
 func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
-	if !h.settings.Broker().Bool("delete.topic.enable") {
+	if !h.settings.Broker().Bool(settings.DeleteTopicEnable) {
 		code := kerr.TopicDeletionDisabled
 		if version < deletionDisabledVersion {
 			code = kerr.InvalidRequest

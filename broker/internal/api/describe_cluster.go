@@ -6,10 +6,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 )
+
+func describeClusterAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeCluster, maxVersion: 1, maxBytes: small,
+		authorize: around(authorizeDescribeCluster),
+		serve:     withCall(describeCluster{p.ClusterID, p.Metadata}.serve),
+	}
+}
 
 // The kinds of endpoint that a client can ask about.
 const (
@@ -41,4 +50,18 @@ func (h describeCluster) serve(ctx context.Context, call *server.Call, request *
 	response.ClusterID, response.ControllerID = h.clusterID, image.Controller
 	response.ClusterAuthorizedOperations = operationsIf(request.IncludeClusterAuthorizedOperations, clusterOperations)
 	return response
+}
+
+func authorizeDescribeCluster(who acl.Caller, _ *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse) *kmsg.DescribeClusterResponse {
+	response := serve()
+	response.ClusterAuthorizedOperations = operationsOnCluster(who, response.ClusterAuthorizedOperations != notAsked)
+	return response
+}
+
+// operationsOnCluster shows none to a caller who may not describe the cluster.
+func operationsOnCluster(who acl.Caller, asked bool) int32 {
+	if !who.Could(acl.Describe, acl.Cluster) {
+		return operationsIf(asked, 0)
+	}
+	return operationsIf(asked, clusterOperations&who.Operations(acl.Cluster))
 }

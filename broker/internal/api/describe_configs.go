@@ -7,10 +7,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/settings"
 )
+
+func describeConfigsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeConfigs, maxVersion: 4, maxBytes: ordinary,
+		authorize: around(authorizeDescribeConfigs),
+		serve:     answer(describeConfigs{p.Configs}.serve),
+	}
+}
 
 // maxDescribedSettings bounds a response, which is a thousand times the size of its request.
 const maxDescribedSettings = 1_000_000
@@ -57,4 +66,25 @@ func describeEntry(request *kmsg.DescribeConfigsRequest, e settings.Entry) kmsg.
 		}
 	}
 	return out
+}
+
+func authorizeDescribeConfigs(who acl.Caller, request *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse) *kmsg.DescribeConfigsResponse {
+	denied := takeDenied(&request.Resources, func(r kmsg.DescribeConfigsRequestResource) bool {
+		return who.May(acl.DescribeConfigs, configsOf(r.ResourceType, r.ResourceName))
+	})
+	response := serve()
+	for _, r := range denied {
+		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(errDenied(acl.DescribeConfigs, configsOf(r.ResourceType, r.ResourceName).Type))
+		response.Resources = append(response.Resources, out)
+	}
+	return response
+}
+
+// configsOf returns the resource whose ACLs cover some settings. All but a topic's are the cluster's.
+func configsOf(kind kmsg.ConfigResourceType, name string) acl.Resource {
+	if kind == kmsg.ConfigResourceTypeTopic {
+		return acl.Topic(name)
+	}
+	return acl.Cluster
 }

@@ -5,8 +5,17 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/consumergroup"
 )
+
+func describeGroupsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeGroups, maxVersion: 5, maxBytes: ordinary,
+		authorize: around(authorizeDescribeGroups),
+		serve:     answer(describeGroups{p.Groups}.serve),
+	}
+}
 
 type describeGroups struct {
 	groups *consumergroup.Coordinator
@@ -17,6 +26,20 @@ func (h describeGroups) serve(ctx context.Context, request *kmsg.DescribeGroupsR
 	for i := range response.Groups {
 		group := &response.Groups[i]
 		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, groupOperations)
+	}
+	return response
+}
+
+func authorizeDescribeGroups(who acl.Caller, request *kmsg.DescribeGroupsRequest, serve func() *kmsg.DescribeGroupsResponse) *kmsg.DescribeGroupsResponse {
+	denied := takeDenied(&request.Groups, func(group string) bool { return who.May(acl.Describe, acl.Group(group)) })
+	response := serve()
+	for i, group := range response.Groups {
+		if group.AuthorizedOperations != notAsked {
+			response.Groups[i].AuthorizedOperations &= who.Operations(acl.Group(group.Group))
+		}
+	}
+	for _, group := range denied {
+		response.Groups = append(response.Groups, kmsg.DescribeGroupsResponseGroup{Group: group, ErrorCode: groupDenied, AuthorizedOperations: notAsked})
 	}
 	return response
 }

@@ -6,11 +6,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
+
+func describeLogDirsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: ordinary,
+		cost:      working,
+		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
+		serve:     answer(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report}.serve),
+	}
+}
 
 type describeLogDirs struct {
 	logs            *log.Manager
@@ -51,4 +61,8 @@ func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDir
 		response.Dirs = append(response.Dirs, out)
 	}
 	return response
+}
+
+func refuseDescribeLogDirs(_ *kmsg.DescribeLogDirsRequest, err error) *kmsg.DescribeLogDirsResponse {
+	return &kmsg.DescribeLogDirsResponse{ErrorCode: errcode.Of(err)}
 }

@@ -3,10 +3,20 @@ package api
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/log"
 )
+
+func describeProducersAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeProducers, maxVersion: 0, maxBytes: ordinary,
+		cost:      working,
+		authorize: around(authorizeDescribeProducers),
+		serve:     atOnce(describeProducers{p.Replicas}.serve),
+	}
+}
 
 // describeProducers answers from any replica, as Kafka does.
 type describeProducers struct {
@@ -41,4 +51,19 @@ func (h describeProducers) describe(id log.TopicPartition, out *kmsg.DescribePro
 		})
 	}
 	return nil
+}
+
+func authorizeDescribeProducers(who acl.Caller, request *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse) *kmsg.DescribeProducersResponse {
+	denied := takeDenied(&request.Topics, func(t kmsg.DescribeProducersRequestTopic) bool {
+		return metadata.CheckTopicName(t.Topic) != nil || who.May(acl.Read, acl.Topic(t.Topic))
+	})
+	response := serve()
+	for _, t := range denied {
+		out := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: topicDenied})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
 }

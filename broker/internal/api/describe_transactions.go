@@ -1,12 +1,24 @@
 package api
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 )
+
+func describeTransactionsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeTransactions, maxVersion: 0, maxBytes: ordinary,
+		cost:      working,
+		authorize: around(authorizeDescribeTransactions),
+		serve:     atOnce(describeTransactions{p.Transactions}.serve),
+	}
+}
 
 type describeTransactions struct {
 	transactions *txn.Coordinator
@@ -25,6 +37,20 @@ func (h describeTransactions) serve(request *kmsg.DescribeTransactionsRequest) *
 			})
 		}
 		response.TransactionStates = append(response.TransactionStates, out)
+	}
+	return response
+}
+
+func authorizeDescribeTransactions(who acl.Caller, request *kmsg.DescribeTransactionsRequest, serve func() *kmsg.DescribeTransactionsResponse) *kmsg.DescribeTransactionsResponse {
+	denied := takeDenied(&request.TransactionalIDs, func(id string) bool { return who.May(acl.Describe, acl.TransactionalID(id)) })
+	response := serve()
+	for i, state := range response.TransactionStates {
+		response.TransactionStates[i].Topics = slices.DeleteFunc(state.Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
+			return !who.Could(acl.Describe, acl.Topic(t.Topic))
+		})
+	}
+	for _, id := range denied {
+		response.TransactionStates = append(response.TransactionStates, kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: transactionDenied})
 	}
 	return response
 }

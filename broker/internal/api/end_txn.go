@@ -6,9 +6,18 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
 )
+
+func endTxnAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.EndTxn, maxVersion: 4, maxBytes: small,
+		authorize: authorizeEndTxn,
+		serve:     endTxn{p.Transactions}.serve,
+	}
+}
 
 type endTxn struct {
 	transactions *txn.Coordinator
@@ -22,4 +31,11 @@ func (h endTxn) serve(ctx context.Context, call *server.Call) server.Reply {
 		return server.Reply{HangUp: err}
 	}
 	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}}
+}
+
+func authorizeEndTxn(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
+	if who.May(acl.Write, acl.TransactionalID(call.Request.(*kmsg.EndTxnRequest).TransactionalID)) {
+		return serve(ctx, call)
+	}
+	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionDenied}}
 }

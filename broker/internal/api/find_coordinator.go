@@ -7,12 +7,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/consumergroup"
 )
+
+func findCoordinatorAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.FindCoordinator, maxVersion: 6, maxBytes: ordinary,
+		authorize: around(authorizeFindCoordinator),
+		serve:     withCall(findCoordinator{p.Metadata, p.Topics, p.noisy}.serve),
+	}
+}
 
 const (
 	// manyKeysVersion is the first that asks for several coordinators at once.
@@ -78,3 +87,33 @@ func (h findCoordinator) topicFor(ctx context.Context, kind int8, version int16)
 	}
 	return topic, nil
 }
+
+func authorizeFindCoordinator(who acl.Caller, request *kmsg.FindCoordinatorRequest, serve func() *kmsg.FindCoordinatorResponse) *kmsg.FindCoordinatorResponse {
+	resource := coordinated[request.CoordinatorType]
+	if resource == nil {
+		return serve() // which refuses the type
+	}
+	response := kmsg.NewPtrFindCoordinatorResponse()
+	if request.Version < manyKeysVersion {
+		err := require(who, acl.Describe, resource(request.CoordinatorKey))
+		if err == nil {
+			return serve()
+		}
+		response.NodeID, response.Port = -1, -1
+		response.ErrorCode, response.ErrorMessage = errcode.Explain(err)
+		return response
+	}
+	denied := takeDenied(&request.CoordinatorKeys, func(key string) bool { return who.May(acl.Describe, resource(key)) })
+	if len(request.CoordinatorKeys) > 0 { // serving may create the internal topic
+		response = serve()
+	}
+	code, message := errcode.Explain(errDenied(acl.Describe, resource("").Type))
+	for _, key := range denied {
+		response.Coordinators = append(response.Coordinators,
+			kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: code, ErrorMessage: message})
+	}
+	return response
+}
+
+// coordinated gives the resource that a key names, by coordinator type.
+var coordinated = map[int8]func(string) acl.Resource{0: acl.Group, 1: acl.TransactionalID}

@@ -6,10 +6,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 )
+
+func initProducerIDAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.InitProducerID, maxVersion: 5, maxBytes: small,
+		authorize: around(authorizeInitProducerID),
+		serve:     answer(initProducerID{p.ProducerIDs, p.Transactions}.serve),
+	}
+}
 
 // initProducerID gives an idempotent producer a new id, whatever it had before, and
 // a transactional one the next epoch of its id.
@@ -34,4 +43,16 @@ func (h initProducerID) serve(ctx context.Context, request *kmsg.InitProducerIDR
 		producer = txnstate.NoProducer
 	}
 	return &kmsg.InitProducerIDResponse{ErrorCode: transactionCode(err, request.Version >= 4, true), ProducerID: producer.ID, ProducerEpoch: producer.Epoch}
+}
+
+func authorizeInitProducerID(who acl.Caller, request *kmsg.InitProducerIDRequest, serve func() *kmsg.InitProducerIDResponse) *kmsg.InitProducerIDResponse {
+	code := clusterDenied
+	if request.TransactionalID != nil {
+		if code = transactionDenied; who.May(acl.Write, acl.TransactionalID(*request.TransactionalID)) {
+			return serve()
+		}
+	} else if who.CouldWriteSomeTopic() || who.May(acl.IdempotentWrite, acl.Cluster) {
+		return serve()
+	}
+	return &kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: -1, ProducerEpoch: -1}
 }

@@ -5,9 +5,21 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 )
+
+func leaderAndISRAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.LeaderAndISR, maxVersion: 7, maxBytes: large,
+		fromBroker:   always,
+		clusterState: true,
+		authorize:    onCluster(acl.ClusterAction, refuseLeaderAndISR),
+		serve:        leaderAndISR(p.Replicas),
+	}
+}
 
 // leaderAndISR hangs up on an error, because a controller resends only after a disconnect.
 func leaderAndISR(replicas *replica.Manager) handler {
@@ -36,4 +48,10 @@ func repeatRefusal(request *kmsg.LeaderAndISRRequest, response *kmsg.LeaderAndIS
 		}
 		response.Topics, response.Partitions = append(response.Topics, out), append(response.Partitions, out.Partitions...)
 	}
+}
+
+func refuseLeaderAndISR(request *kmsg.LeaderAndISRRequest, err error) *kmsg.LeaderAndISRResponse {
+	response := &kmsg.LeaderAndISRResponse{ErrorCode: errcode.Of(err)}
+	repeatRefusal(request, response)
+	return response
 }

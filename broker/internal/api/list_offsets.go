@@ -6,11 +6,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
+
+func listOffsetsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.ListOffsets, maxVersion: 9, maxBytes: ordinary,
+		cost:      working,
+		authorize: around(authorizeListOffsets),
+		serve:     atOnce(listOffsets{p.Replicas}.serve),
+	}
+}
 
 // offsetNotAvailableVersion is the first whose clients know that error.
 const offsetNotAvailableVersion = 5
@@ -91,4 +101,18 @@ func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.L
 		offsets = append(offsets, start)
 	}
 	return offsets[:min(len(offsets), max(int(query.MaxNumOffsets), 0))], nil
+}
+
+func authorizeListOffsets(who acl.Caller, request *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse) *kmsg.ListOffsetsResponse {
+	denied := takeDenied(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) bool { return who.May(acl.Describe, acl.Topic(t.Topic)) })
+	response := serve()
+	for _, t := range denied {
+		out := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out.Partitions = append(out.Partitions,
+				kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, ErrorCode: topicDenied, Timestamp: -1, Offset: -1, LeaderEpoch: partition.NoEpoch})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
 }

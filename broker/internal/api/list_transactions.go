@@ -6,10 +6,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 )
+
+func listTransactionsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.ListTransactions, maxVersion: 1, maxBytes: small,
+		cost:      working,
+		authorize: around(authorizeListTransactions),
+		serve:     atOnce(listTransactions{p.Transactions}.serve),
+	}
+}
 
 type listTransactions struct {
 	transactions *txn.Coordinator
@@ -31,5 +41,13 @@ func (h listTransactions) serve(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 				kmsg.ListTransactionsResponseTransactionState{TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: t.State.String()})
 		}
 	}
+	return response
+}
+
+func authorizeListTransactions(who acl.Caller, _ *kmsg.ListTransactionsRequest, serve func() *kmsg.ListTransactionsResponse) *kmsg.ListTransactionsResponse {
+	response := serve()
+	response.TransactionStates = slices.DeleteFunc(response.TransactionStates, func(t kmsg.ListTransactionsResponseTransactionState) bool {
+		return !who.Could(acl.Describe, acl.TransactionalID(t.TransactionalID))
+	})
 	return response
 }

@@ -16,7 +16,17 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
 )
+
+func metadataAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.Metadata, maxVersion: 12, maxBytes: ordinary,
+		cost:      working,
+		authorize: byHandler,
+		serve:     withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics, p.ACLs, p.Quotas}.serve),
+	}
+}
 
 // The Metadata versions at which something changes.
 const (
@@ -82,7 +92,7 @@ func refuseMetadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 
 // autoCreate makes the unknown topics if it may, and returns what to say of each that is still absent.
 func (h describeMetadata) autoCreate(ctx context.Context, call *server.Call, image *metadata.Image, request *kmsg.MetadataRequest) map[string]error {
-	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool("auto.create.topics.enable") {
+	if request.Version >= autoCreateFlagVersion && !request.AllowAutoTopicCreation || !h.settings.Broker().Bool(settings.AutoCreateTopicsEnable) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
@@ -98,7 +108,7 @@ func (h describeMetadata) autoCreate(ctx context.Context, call *server.Call, ima
 			if err = h.topics.AutoCreate(ctx, name); err == nil {
 				created = append(created, name)
 				// As in Kafka this counts against later requests, and is never refused itself.
-				h.quotas.Meter(quota.Mutations, call.Principal, call.ClientID).Charge(float64(h.settings.Broker().Int("num.partitions")))
+				h.quotas.Meter(quota.Mutations, call.Principal, call.ClientID).Charge(float64(h.settings.Broker().Int(settings.NumPartitions)))
 			}
 		}
 		if code := errcode.Of(err); code == 0 || code == kerr.RequestTimedOut.Code || code == kerr.TopicAlreadyExists.Code {

@@ -3,10 +3,21 @@ package api
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/log"
 )
+
+func offsetForLeaderEpochAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.OffsetForLeaderEpoch, maxVersion: 4, maxBytes: ordinary,
+		fromBroker: when(func(r *kmsg.OffsetForLeaderEpochRequest) bool { return r.Version >= 3 && r.ReplicaID >= 0 }),
+		cost:       working,
+		authorize:  around(authorizeOffsetForLeaderEpoch),
+		serve:      atOnce(offsetForLeaderEpoch{p.Replicas}.serve),
+	}
+}
 
 type offsetForLeaderEpoch struct {
 	replicas replicas
@@ -27,6 +38,23 @@ func (h offsetForLeaderEpoch) serve(request *kmsg.OffsetForLeaderEpochRequest) *
 			}
 		}
 		response.Topics = append(response.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic, Partitions: outs})
+	}
+	return response
+}
+
+func authorizeOffsetForLeaderEpoch(who acl.Caller, request *kmsg.OffsetForLeaderEpochRequest, serve func() *kmsg.OffsetForLeaderEpochResponse) *kmsg.OffsetForLeaderEpochResponse {
+	if who.Could(acl.ClusterAction, acl.Cluster) {
+		return serve()
+	}
+	denied := takeDenied(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) bool { return who.May(acl.Describe, acl.Topic(t.Topic)) })
+	response := serve()
+	for _, t := range denied {
+		out := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out.Partitions = append(out.Partitions,
+				kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, ErrorCode: topicDenied, LeaderEpoch: partition.NoEpoch, EndOffset: -1})
+		}
+		response.Topics = append(response.Topics, out)
 	}
 	return response
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -19,6 +20,17 @@ import (
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
+
+func produceAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.Produce, maxVersion: 11,
+		pipelined: true,
+		borrows:   true,
+		cost:      working,
+		authorize: authorizeProduce,
+		serve:     produce{p.Replicas, p.Metadata, p.verifier, p.noisy}.serve,
+	}
+}
 
 const (
 	allAcks = -1
@@ -197,4 +209,40 @@ func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
 		}
 	}
 	return &r.response
+}
+
+func authorizeProduce(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
+	request := call.Request.(*kmsg.ProduceRequest)
+	var refusal error
+	if request.TransactionID != nil && slices.ContainsFunc(request.Topics, hasTransactionalBatch) {
+		refusal = require(who, acl.Write, acl.TransactionalID(*request.TransactionID))
+	}
+	denied := takeDenied(&request.Topics, func(t kmsg.ProduceRequestTopic) bool {
+		return len(t.Partitions) == 0 || refusal == nil && who.May(acl.Write, acl.Topic(t.Topic))
+	})
+	if len(denied) == 0 {
+		return serve(ctx, call)
+	}
+	if refusal == nil {
+		refusal = errDenied(acl.Write, kmsg.ACLResourceTypeTopic)
+	}
+	code, message := errcode.Explain(refusal)
+	refused := each(denied, func(t kmsg.ProduceRequestTopic) kmsg.ProduceResponseTopic {
+		return kmsg.ProduceResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) kmsg.ProduceResponseTopicPartition {
+			out := kmsg.NewProduceResponseTopicPartition()
+			out.Partition, out.BaseOffset, out.ErrorCode, out.ErrorMessage = p.Partition, -1, code, message
+			return out
+		})}
+	})
+	acks := request.Acks
+	reply := serve(ctx, call)
+	if acks == 0 {
+		return server.Reply{HangUp: fmt.Errorf("a produce with acks=0 failed: %w", refusal)}
+	}
+	return amend(reply, func(response *kmsg.ProduceResponse) { response.Topics = append(response.Topics, refused...) })
+}
+
+// hasTransactionalBatch looks at first batches only, since the log refuses a second.
+func hasTransactionalBatch(t kmsg.ProduceRequestTopic) bool {
+	return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool { return wire.BatchIsTransactional(p.Records) })
 }

@@ -5,6 +5,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+func saslHandshakeAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.SASLHandshake, maxVersion: 1, maxBytes: small,
+		cost:      free,
+		authorize: anyone,
+		serve:     atOnce(saslHandshake),
+	}
+}
+
+func saslAuthenticateAPI(*parts) descriptor {
+	return descriptor{
+		key: kmsg.SASLAuthenticate, maxVersion: 2, maxBytes: small,
+		cost:      free,
+		authorize: anyone,
+		serve:     atOnce(saslAuthenticate),
+	}
+}
+
 // The server conducts logins itself. These answer a client that has none to make.
 
 func saslHandshake(*kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {

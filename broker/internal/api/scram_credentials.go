@@ -2,14 +2,32 @@ package api
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/errcode"
 )
+
+func describeUserSCRAMCredentialsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.DescribeUserSCRAMCredentials, maxVersion: 0, maxBytes: small,
+		authorize: onCluster(acl.Describe, refuseDescribeUserSCRAMCredentials),
+		serve:     answer(scramCredentials{p.Member, p.Users}.describe),
+	}
+}
+
+func alterUserSCRAMCredentialsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.AlterUserSCRAMCredentials, maxVersion: 0, maxBytes: ordinary,
+		authorize: onCluster(acl.Alter, refuseAlterUserSCRAMCredentials),
+		serve:     answer(scramCredentials{p.Member, p.Users}.alter),
+	}
+}
 
 // credentialsTimeout bounds a request as a whole, since each of its users may wait for ZooKeeper.
 const credentialsTimeout = 30 * time.Second
@@ -85,4 +103,20 @@ func (h scramCredentials) alter(ctx context.Context, request *kmsg.AlterUserSCRA
 		response.Results = append(response.Results, out)
 	}
 	return response
+}
+
+func refuseDescribeUserSCRAMCredentials(request *kmsg.DescribeUserSCRAMCredentialsRequest, err error) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	code, message := errcode.Explain(err)
+	refusal := []kmsg.DescribeUserSCRAMCredentialsResponseResult{{ErrorCode: code}}
+	return &kmsg.DescribeUserSCRAMCredentialsResponse{ErrorCode: code, ErrorMessage: message, Results: slices.Repeat(refusal, len(request.Users))}
+}
+
+func refuseAlterUserSCRAMCredentials(request *kmsg.AlterUserSCRAMCredentialsRequest, err error) *kmsg.AlterUserSCRAMCredentialsResponse {
+	users := append(each(request.Deletions, func(d kmsg.AlterUserSCRAMCredentialsRequestDeletion) string { return d.Name }),
+		each(request.Upsertions, func(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) string { return u.Name })...)
+	slices.Sort(users)
+	code, message := errcode.Explain(err)
+	return &kmsg.AlterUserSCRAMCredentialsResponse{Results: each(slices.Compact(users), func(user string) kmsg.AlterUserSCRAMCredentialsResponseResult {
+		return kmsg.AlterUserSCRAMCredentialsResponseResult{User: user, ErrorCode: code, ErrorMessage: message}
+	})}
 }

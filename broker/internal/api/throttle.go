@@ -22,51 +22,26 @@ const (
 	fetchedPartitionBytes = 40
 )
 
-// busy holds the APIs whose handlers work rather than wait, and are charged all their time.
-var busy = map[kmsg.Key]bool{
-	kmsg.Produce: true, kmsg.ListOffsets: true, kmsg.Metadata: true, kmsg.OffsetCommit: true, kmsg.OffsetForLeaderEpoch: true,
-	kmsg.DescribeLogDirs: true, kmsg.DescribeProducers: true, kmsg.DescribeTransactions: true, kmsg.ListTransactions: true, kmsg.DescribeACLs: true,
-}
-
 // throttle charges requests to their senders' quotas. A client over its quota is
-// answered at once, told how long to wait, and not listened to for that long.
+// answered at once, told how long to wait, and not listened to for that long (KIP-219).
 type throttle struct {
 	quotas *quota.Quotas
 	acls   *acl.Authorizer
 }
 
-func (t throttle) enforce(routes []server.Route) {
-	for i, route := range routes {
-		if route.Key == kmsg.SASLHandshake || route.Key == kmsg.SASLAuthenticate {
-			continue
+func (t throttle) around(d descriptor, serve handler) handler {
+	if d.cost == free {
+		return serve
+	}
+	return func(ctx context.Context, call *server.Call) server.Reply {
+		if !t.quotas.Any() || d.fromBroker != nil && d.fromBroker(call.Request) && sender(t.acls, call).Could(acl.ClusterAction, acl.Cluster) {
+			return serve(ctx, call)
 		}
-		serve, works := route.Serve, busy[route.Key]
-		routes[i].Serve = func(ctx context.Context, call *server.Call) server.Reply {
-			if !t.quotas.Any() || t.fromBroker(call) {
-				return serve(ctx, call)
-			}
-			return t.meter(ctx, call, serve, works)
-		}
+		return t.meter(ctx, call, serve, d.cost)
 	}
 }
 
-// fromBroker picks out the cluster's own traffic, which no quota may slow.
-func (t throttle) fromBroker(call *server.Call) (is bool) {
-	switch request := call.Request.(type) {
-	case *kmsg.FetchRequest:
-		is = isFollower(request)
-	case *kmsg.OffsetForLeaderEpochRequest:
-		is = request.Version >= 3 && request.ReplicaID >= 0
-	case *kmsg.AddPartitionsToTxnRequest:
-		is = request.Version >= manyTransactionsVersion
-	case *kmsg.LeaderAndISRRequest, *kmsg.StopReplicaRequest, *kmsg.UpdateMetadataRequest, *kmsg.ControlledShutdownRequest,
-		*kmsg.AlterPartitionRequest, *kmsg.AllocateProducerIDsRequest, *kmsg.WriteTxnMarkersRequest:
-		is = true
-	}
-	return is && sender(t.acls, call).Could(acl.ClusterAction, acl.Cluster)
-}
-
-func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, works bool) (reply server.Reply) {
+func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, cost cost) (reply server.Reply) {
 	meter := func(kind quota.Kind) quota.Meter { return t.quotas.Meter(kind, call.Principal, call.ClientID) }
 	var wait time.Duration
 	began, clock := time.Now(), meter(quota.Time)
@@ -84,7 +59,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, w
 	}
 	if clock.Limited() {
 		spent := time.Since(began)
-		if !works {
+		if cost == waiting {
 			spent = min(spent, waiterTime)
 		}
 		wait = max(wait, clock.Charge((framingTime + spent).Seconds()))
@@ -127,7 +102,7 @@ func meterFetch(ctx context.Context, call *server.Call, serve handler, meter quo
 	return reply, meter.Charge(float64(bytes))
 }
 
-// mutations charges the partitions that one request creates or deletes.
+// mutations charges the partitions that one request creates or deletes (KIP-599).
 type mutations struct {
 	meter quota.Meter
 	// strict is for the versions that know THROTTLING_QUOTA_EXCEEDED. Older ones are served and then made to wait.

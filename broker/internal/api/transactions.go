@@ -10,6 +10,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/log"
@@ -38,7 +39,7 @@ type verifier struct {
 }
 
 func (v verifier) verify(ctx context.Context, id string, producer txnstate.Producer, partition log.TopicPartition) error {
-	if !v.settings.Broker().Bool("transaction.partition.verification.enable") {
+	if !v.settings.Broker().Bool(settings.TransactionPartitionVerificationEnable) {
 		return nil
 	}
 	return v.transactions.Verify(ctx, id, producer, partition)

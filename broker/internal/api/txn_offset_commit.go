@@ -6,11 +6,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
+
+func txnOffsetCommitAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.TxnOffsetCommit, maxVersion: 4, maxBytes: ordinary,
+		authorize: around(authorizeTxnOffsetCommit),
+		serve:     answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, p.verifier, p.turns}.serve),
+	}
+}
 
 type txnOffsetCommit struct {
 	groups   *consumergroup.Coordinator
@@ -63,4 +72,26 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 		return nil, kerr.NotCoordinator // another leader may have taken the marker meanwhile
 	}
 	return h.groups.TxnOffsetCommit(ctx, request), nil
+}
+
+func authorizeTxnOffsetCommit(who acl.Caller, request *kmsg.TxnOffsetCommitRequest, serve func() *kmsg.TxnOffsetCommitResponse) *kmsg.TxnOffsetCommitResponse {
+	code := offsetsRefusal(who, request.TransactionalID, request.Group)
+	denied := takeDenied(&request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool {
+		return code == 0 && who.May(acl.Read, acl.Topic(t.Topic))
+	})
+	if code == 0 {
+		code = topicDenied
+	}
+	response := kmsg.NewPtrTxnOffsetCommitResponse()
+	if len(request.Topics) > 0 {
+		response = serve()
+	}
+	for _, t := range denied {
+		out := kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
+		}
+		response.Topics = append(response.Topics, out)
+	}
+	return response
 }

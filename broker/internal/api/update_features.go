@@ -4,8 +4,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 )
+
+func updateFeaturesAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.UpdateFeatures, maxVersion: 1, maxBytes: small,
+		authorize: onCluster(acl.Alter, refuseUpdateFeatures),
+		serve:     atOnce(updateFeatures{p.Member}.serve),
+	}
+}
 
 // updateFeatures refuses every update, because only KRaft clusters have features.
 type updateFeatures struct {
@@ -24,4 +33,9 @@ func (h updateFeatures) serve(request *kmsg.UpdateFeaturesRequest) *kmsg.UpdateF
 		response.Results = append(response.Results, out)
 	}
 	return response
+}
+
+func refuseUpdateFeatures(_ *kmsg.UpdateFeaturesRequest, err error) *kmsg.UpdateFeaturesResponse {
+	code, message := errcode.Explain(err)
+	return &kmsg.UpdateFeaturesResponse{ErrorCode: code, ErrorMessage: message}
 }

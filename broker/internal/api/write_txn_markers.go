@@ -9,12 +9,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
+
+func writeTxnMarkersAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.WriteTxnMarkers, maxVersion: 1, maxBytes: large,
+		fromBroker: always,
+		authorize:  around(authorizeWriteTxnMarkers),
+		serve:      answer(writeTxnMarkers{p.Replicas, p.Groups, p.turns}.serve),
+	}
+}
 
 const (
 	// markerTimeout is how long markers may take to replicate before the sender is told to retry.
@@ -85,4 +95,24 @@ func (h writeTxnMarkers) writeToJournal(ctx context.Context, index int32, marker
 		return refusal
 	}
 	return nil
+}
+
+// authorizeWriteTxnMarkers also lets in an operator, who may have to abort a hanging transaction.
+func authorizeWriteTxnMarkers(who acl.Caller, request *kmsg.WriteTxnMarkersRequest, serve func() *kmsg.WriteTxnMarkersResponse) *kmsg.WriteTxnMarkersResponse {
+	if who.Could(acl.Alter, acl.Cluster) || who.May(acl.ClusterAction, acl.Cluster) {
+		return serve()
+	}
+	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	for _, marker := range request.Markers {
+		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
+		for _, t := range marker.Topics {
+			out := kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic}
+			for _, index := range t.Partitions {
+				out.Partitions = append(out.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: index, ErrorCode: clusterDenied})
+			}
+			answer.Topics = append(answer.Topics, out)
+		}
+		response.Markers = append(response.Markers, answer)
+	}
+	return response
 }

@@ -62,7 +62,7 @@ func (l *Listener) current() *ends {
 
 func (l *Listener) reload() (*ends, error) {
 	s := l.Settings()
-	files := append(security.ReadTLS(s.ForListener(l.Name).String).Files(), s.String("klamm.jaas.file"))
+	files := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
 	return l.loaded.Get(s, files, func() (*ends, error) {
 		loaded, err := l.build(s)
 		if err == nil && loaded.accepting.TLS != nil {
@@ -80,11 +80,11 @@ func (l *Listener) Check(next *settings.Settings) error {
 		return err
 	}
 	was, will := l.Guard().TLS.Certificates[0].Leaf, built.accepting.TLS.Certificates[0].Leaf
-	if !next.Bool("ssl.allow.dn.changes") && distinguishedName(was) != distinguishedName(will) {
+	if !next.Bool(settings.SSLAllowDNChanges) && distinguishedName(was) != distinguishedName(will) {
 		return fmt.Errorf("listener %s: the new certificate is for %s, not %s, and ssl.allow.dn.changes is false", l.Name, distinguishedName(will), distinguishedName(was))
 	}
 	for _, host := range hostsOf(was) {
-		if !next.Bool("ssl.allow.san.changes") && !slices.Contains(hostsOf(will), host) {
+		if !next.Bool(settings.SSLAllowSANChanges) && !slices.Contains(hostsOf(will), host) {
 			return fmt.Errorf("listener %s: the new certificate lacks the name %s, and ssl.allow.san.changes is false", l.Name, host)
 		}
 	}
@@ -101,7 +101,7 @@ func hostsOf(certificate *x509.Certificate) []string {
 
 func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
 	e = new(ends)
-	e.accepting.FailureDelay = s.ForListener(l.Name).Millis("connection.failed.authentication.delay.ms")
+	e.accepting.FailureDelay = s.ForListener(l.Name).Duration(settings.ConnectionFailedAuthenticationDelay)
 	if l.Encrypts() {
 		err = l.addTLS(e, s)
 	}
@@ -116,15 +116,15 @@ func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
 
 func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
 	s := all.ForListener(l.Name)
-	stores, clientAuth := security.ReadTLS(s.String), s.String("ssl.client.auth")
+	stores, clientAuth := security.ReadTLS(s.ByName), s.String(settings.SSLClientAuth)
 	// As in Kafka, a SASL_SSL listener asks for certificates only if told so by name.
-	if l.UsesSASL() && !all.IsSet(settings.ListenerKey(l.Name, "ssl.client.auth")) {
+	if l.UsesSASL() && !all.IsSetFor(l.Name, settings.SSLClientAuth) {
 		clientAuth = "none"
 	}
 	if e.accepting.TLS, err = stores.Server(clientAuth); err != nil {
 		return err
 	}
-	rules, err := parseRules(s.String("ssl.principal.mapping.rules"))
+	rules, err := parseRules(s.String(settings.SSLPrincipalMappingRules))
 	if err != nil {
 		return err
 	}
@@ -141,9 +141,9 @@ func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
 
 func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
 	s := all.ForListener(l.Name)
-	e.accepting.MaxLoginBytes = s.Int("sasl.server.max.receive.size")
-	for _, name := range s.List("sasl.enabled.mechanisms") {
-		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Millis("connections.max.reauth.ms")}
+	e.accepting.MaxLoginBytes = s.Int(settings.SASLServerMaxReceiveSize)
+	for _, name := range s.List(settings.SASLEnabledMechanisms) {
+		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Duration(settings.ConnectionsMaxReauth)}
 		if kind := scramNamed(name); kind != nil {
 			mechanism.Begin = func() server.Exchange { return &scramExchange{kind: kind, users: l.Users} }
 		} else if name != "PLAIN" {
@@ -164,7 +164,7 @@ func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
 	if !l.Dialled {
 		return nil
 	}
-	name := s.String("sasl.mechanism.inter.broker.protocol")
+	name := s.String(settings.SASLMechanismInterBrokerProtocol)
 	modules, err := l.modules(all, name)
 	if err == nil {
 		e.dialling.Login, err = security.NewLogin(name, modules)
@@ -175,10 +175,10 @@ func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
 // modules finds a mechanism's JAAS entries where Kafka does, and refuses any whose checks would be lost.
 func (l *Listener) modules(s *settings.Settings, mechanism string) ([]security.Module, error) {
 	scope, text := l.Name+"."+mechanism, ""
-	if s.IsSet(settings.ListenerKey(scope, "sasl.jaas.config")) {
-		text = s.ForListener(scope).String("sasl.jaas.config")
+	if s.IsSetFor(scope, settings.SASLJAASConfig) {
+		text = s.ForListener(scope).String(settings.SASLJAASConfig)
 	}
-	modules, err := security.FindModules(text, s.String("klamm.jaas.file"), strings.ToLower(l.Name)+".KafkaServer", "KafkaServer")
+	modules, err := security.FindModules(text, s.String(settings.JAASFile), strings.ToLower(l.Name)+".KafkaServer", "KafkaServer")
 	for _, m := range modules {
 		if m.Class != security.PlainModule && m.Class != security.ScramModule {
 			return nil, fmt.Errorf("the JAAS entry for %s has %s, but klamm knows only PlainLoginModule and ScramLoginModule", mechanism, m.Class)

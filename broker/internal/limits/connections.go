@@ -94,22 +94,22 @@ func (c *Connections) Quotas(listener string, host netip.Addr) (broker, ofListen
 }
 
 func (c *Connections) read(s *settings.Settings) {
-	c.from, c.perHost = s, s.Int("max.connections.per.ip")
-	c.broker = server.Quota{Open: s.Int("max.connections"), Rate: s.Int("max.connection.creation.rate")}
+	c.from, c.perHost = s, s.Int(settings.MaxConnectionsPerIP)
+	c.broker = server.Quota{Open: s.Int(settings.MaxConnections), Rate: s.Int(settings.MaxConnectionCreationRate)}
 	most := server.Unlimited
-	if !s.IsSet("max.connections") {
+	if !s.IsSet(settings.MaxConnections) {
 		most = affordableConnections()
 		c.broker.Open = most
 	}
 	c.listeners = map[string]server.Quota{}
 	for _, l := range s.Listeners() {
-		own := func(key string, otherwise int) int {
-			if s.IsSet(settings.ListenerKey(l.Name, key)) {
+		own := func(key settings.Number, otherwise int) int {
+			if s.IsSetFor(l.Name, key) {
 				return s.ForListener(l.Name).Int(key)
 			}
 			return otherwise
 		}
-		c.listeners[l.Name] = server.Quota{Open: own("max.connections", most), Rate: own("max.connection.creation.rate", server.Unlimited)}
+		c.listeners[l.Name] = server.Quota{Open: own(settings.MaxConnections, most), Rate: own(settings.MaxConnectionCreationRate, server.Unlimited)}
 	}
 	c.overrides = map[netip.Addr]int{}
 	for host, open := range s.HostLimits() {

@@ -10,7 +10,7 @@ import (
 
 // CheckDirs looks at the log dirs, and settles the broker's id.
 func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
-	r.BrokerID = int32(s.Int("broker.id"))
+	r.BrokerID = int32(s.Int(settings.BrokerID))
 	homes := map[log.TopicPartition]string{}
 	for _, path := range s.LogDirs() {
 		d := log.Inspect(path)

@@ -201,7 +201,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 	}
 	if !route.Borrows {
 		if len(frame)-wire.SizeBytes > wire.UnmeasuredBytes {
-			release, err := c.server.memory.reserveDecoded(c.ctx, header.Key, frame[wire.SizeBytes:])
+			release, err := c.server.memory.reserveDecoded(c.ctx, route, frame[wire.SizeBytes:])
 			if err != nil {
 				return 0, err
 			}

@@ -65,14 +65,14 @@ func (m *memory) forFrame(route *Route, size int) *semaphore.Weighted {
 }
 
 // reserveDecoded checks a request's counts, and waits for the memory that decoding and answering it will take.
-func (m *memory) reserveDecoded(ctx context.Context, key int16, frame []byte) (release func(), err error) {
-	decoded, err := wire.Measure(frame)
+func (m *memory) reserveDecoded(ctx context.Context, route *Route, frame []byte) (release func(), err error) {
+	decoded, err := wire.Measure(frame, route.ClusterState)
 	if err != nil {
 		return nil, err
 	}
 	const workFactor = 4 // the request, a handler's own view of it, the response, and that encoded
 	weight, budget := min(int64(len(frame)+workFactor*decoded), m.decodedBytes), m.ofClients
-	if wire.BetweenBrokers(key) {
+	if route.ClusterState {
 		budget = m.ofBrokers
 	}
 	ctx, cancel := context.WithTimeout(ctx, decodeWait)

@@ -22,7 +22,9 @@ type Route struct {
 	Pipelined bool
 	// Borrows says that Serve keeps no byte of the request, which saves a copy.
 	Borrows bool
-	Serve   func(context.Context, *Call) Reply
+	// ClusterState says that a request can describe a whole cluster. It has a memory budget apart from clients'.
+	ClusterState bool
+	Serve        func(context.Context, *Call) Reply
 	// Unsupported, if set, answers versions out of range; otherwise they end the connection.
 	Unsupported func() kmsg.Response
 }

@@ -73,35 +73,35 @@ type checker struct {
 
 func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c := checker{s, r, rejected}
-	if !c.IsSet("zookeeper.connect") && !c.anyRejected("zookeeper.connect") {
+	if !c.IsSet(ZooKeeperConnect) && !c.anyRejected("zookeeper.connect") {
 		r.fail("", "zookeeper.connect is not set; give ZooKeeper's address in the file, in KAFKA_ZOOKEEPER_CONNECT or as --override zookeeper.connect=localhost:2181")
 	}
-	if !c.IsSet("log.dirs") && !c.IsSet("log.dir") && !c.anyRejected("log.dirs", "log.dir") {
+	if !c.IsSet(logDirsKey) && !c.IsSet(logDirKey) && !c.anyRejected("log.dirs", "log.dir") {
 		r.fail("", "log.dirs is not set; give it a folder for the records. Kafka's default is /tmp/kafka-logs, which the system may empty: "+
 			"to keep records that are there, move that folder and name its new place, or set log.dirs=/tmp/kafka-logs")
 	}
 	c.identity()
 	c.listeners()
 	c.idleSafeguards()
-	if c.Int("max.connections.per.ip") == 0 && len(c.HostLimits()) == 0 {
+	if c.Int(MaxConnectionsPerIP) == 0 && len(c.HostLimits()) == 0 {
 		c.fail("max.connections.per.ip", "is 0, which lets nobody in without max.connections.per.ip.overrides")
 	}
-	c.ordered("replica.fetch.wait.max.ms", "replica.socket.timeout.ms")
-	c.ordered("replica.fetch.wait.max.ms", "replica.lag.time.max.ms")
-	c.ordered("group.min.session.timeout.ms", "group.max.session.timeout.ms")
-	c.ordered("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
+	c.ordered(ReplicaFetchWaitMax, ReplicaSocketTimeout)
+	c.ordered(ReplicaFetchWaitMax, ReplicaLagTimeMax)
+	c.ordered(GroupMinSessionTimeout, GroupMaxSessionTimeout)
+	c.ordered(minCompactionLagKey, maxCompactionLagKey)
 }
 
 // idleSafeguards warns of settings that are valid, as in Kafka, but do not guard what they seem to.
 func (c checker) idleSafeguards() {
-	if users := c.String("super.users"); strings.Contains(strings.ReplaceAll(users, " ", ""), ",User:") {
+	if users := c.String(SuperUsers); strings.Contains(strings.ReplaceAll(users, " ", ""), ",User:") {
 		c.report.warn("", "super.users is %q, but only a semicolon separates principals", users)
 	}
-	if strings.EqualFold(c.String("ssl.client.auth"), "none") || len(c.report.problems) > 0 {
+	if strings.EqualFold(c.String(SSLClientAuth), "none") || len(c.report.problems) > 0 {
 		return
 	}
 	for _, l := range c.Listeners() {
-		if own := ListenerKey(l.Name, "ssl.client.auth"); l.Encrypts() && l.UsesSASL() && !c.IsSet(own) {
+		if own := ListenerKey(l.Name, "ssl.client.auth"); l.Encrypts() && l.UsesSASL() && !c.isSet(own) {
 			c.report.warn("", "ssl.client.auth does not reach the SASL_SSL listener %s, which asks for no certificate; set %s", l.Name, own)
 		}
 	}
@@ -118,16 +118,16 @@ func (c checker) origin(key string) string {
 	return "default"
 }
 
-func (c checker) shown(key string) string { return brokerSettings[key].quote(c.String(key)) }
+func (c checker) shown(key string) string { return brokerSettings[key].quote(c.resolved(key).text) }
 
 // fail reports a problem in a sentence whose subject is key.
 func (c checker) fail(key, format string, args ...any) {
 	c.report.fail(c.origin(key), "%s %s", key, fmt.Sprintf(format, args...))
 }
 
-func (c checker) ordered(low, high string) {
-	if !c.anyRejected(low, high) && c.Int64(low) > c.Int64(high) {
-		c.fail(low, "is %d; it must not be above %s, which is %d (%s)", c.Int64(low), high, c.Int64(high), c.origin(high))
+func (c checker) ordered(low, high Span) {
+	if !c.anyRejected(low.name, high.name) && c.Int64(low) > c.Int64(high) {
+		c.fail(low.name, "is %d; it must not be above %s, which is %d (%s)", c.Int64(low), high.name, c.Int64(high), c.origin(high.name))
 	}
 }
 
@@ -135,12 +135,12 @@ func (c checker) identity() {
 	if c.anyRejected("broker.id", "node.id", "broker.id.generation.enable", "reserved.broker.max.id") {
 		return
 	}
-	id, generated := c.Int("broker.id"), c.Bool("broker.id.generation.enable")
+	id, generated := c.Int(BrokerID), c.Bool(BrokerIDGenerationEnable)
 	switch {
-	case id != c.Int("node.id"):
-		c.fail("broker.id", "is %d, but node.id is %d (%s); they name the same thing, so keep one", id, c.Int("node.id"), c.origin("node.id"))
-	case generated && id > c.Int("reserved.broker.max.id"):
-		c.fail("broker.id", "is %d; it must not be above reserved.broker.max.id (%d) unless broker.id.generation.enable is false", id, c.Int("reserved.broker.max.id"))
+	case id != c.Int(nodeIDKey):
+		c.fail("broker.id", "is %d, but node.id is %d (%s); they name the same thing, so keep one", id, c.Int(nodeIDKey), c.origin("node.id"))
+	case generated && id > c.Int(ReservedBrokerMaxID):
+		c.fail("broker.id", "is %d; it must not be above reserved.broker.max.id (%d) unless broker.id.generation.enable is false", id, c.Int(ReservedBrokerMaxID))
 	case !generated && id < 0:
 		c.fail("broker.id", "must be 0 or more, because broker.id.generation.enable is false (%s)", c.origin("broker.id.generation.enable"))
 	}

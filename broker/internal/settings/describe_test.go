@@ -161,7 +161,7 @@ func TestBadStoredValuesAreSkippedOneByOne(t *testing.T) {
 	assertContains(t, strings.Join(warnings, "\n"), `log.segment.bytes is "1MB"`, "broker.id cannot be changed dynamically")
 	topic, warnings := s.Topic(pairs("retention.ms=soon flush.ms=9"))
 	assertContains(t, strings.Join(warnings, "\n"), `retention.ms is "soon"`)
-	if s.Int("broker.id") != 1 || topic.Log.SegmentBytes != 1<<30 || topic.Log.RetentionMs != 5 || topic.Log.FlushMs != 9 {
-		t.Errorf("broker %d, topic %+v", s.Int("broker.id"), topic)
+	if s.Int(BrokerID) != 1 || topic.Log.SegmentBytes != 1<<30 || topic.Log.RetentionMs != 5 || topic.Log.FlushMs != 9 {
+		t.Errorf("broker %d, topic %+v", s.Int(BrokerID), topic)
 	}
 }

@@ -35,7 +35,7 @@ func (s *Settings) ValidateDynamic(config map[string]string, perBroker bool) err
 		}
 	}
 	next := s.withLayer(assignments, perBroker)
-	if next.Int("max.connections.per.ip") == 0 && len(next.HostLimits()) == 0 {
+	if next.Int(MaxConnectionsPerIP) == 0 && len(next.HostLimits()) == 0 {
 		r.fail("", "max.connections.per.ip=0 lets nobody in without max.connections.per.ip.overrides")
 	}
 	if err := checkCompactionLags(next.topicDefaults); err != nil {

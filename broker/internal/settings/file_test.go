@@ -78,7 +78,7 @@ func TestSyntax(t *testing.T) {
 		s, _, err := Load(writeFile(t, c.file, c.content), required, nil)
 		if err != nil {
 			t.Errorf("%q: %v", c.content, err)
-		} else if got := s.String(c.key); got != c.want {
+		} else if got := s.resolved(c.key).text; got != c.want {
 			t.Errorf("%q: %s is %q, want %q", c.content, c.key, got, c.want)
 		}
 	}

@@ -4,107 +4,73 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"io/fs"
 	"path/filepath"
 	"reflect"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 )
 
-// readThrough lists the settings that reach the broker through a method of
-// Settings, or through another setting, rather than by their own name.
-var readThrough = map[string]string{
-	"listeners":                        "Listeners",
-	"listener.security.protocol.map":   "Listeners",
-	"advertised.listeners":             "AdvertisedListeners",
-	"inter.broker.listener.name":       "InterBrokerListener",
-	"security.inter.broker.protocol":   "InterBrokerListener",
-	"control.plane.listener.name":      "ControlPlaneListener",
-	"max.connections.per.ip.overrides": "HostLimits",
-	"password.encoder.secret":          "Seal",
-	"password.encoder.old.secret":      "Seal",
-	"log.dirs":                         "LogDirs",
-	"log.dir":                          "LogDirs",
-	"node.id":                          "broker.id",
-}
-
-// usage is what the product's source, outside this package, asks for.
-type usage struct {
-	keys      map[string]bool // literals passed alone to a getter, or to a helper if they name a setting
-	selectors map[string]bool // every x.Name
-}
-
-func scanSource(t *testing.T, roots ...string) usage {
+// walk visits the syntax of the product's files in a folder and below it.
+func walk(t *testing.T, root string, visit func(path string, node ast.Node)) {
 	t.Helper()
-	getters := []string{"Int", "Int64", "Float", "Bool", "String", "Millis", "Duration", "List", "IsSet"}
-	u := usage{keys: map[string]bool{}, selectors: map[string]bool{}}
-	note := func(node ast.Node) bool {
-		switch node := node.(type) {
-		case *ast.SelectorExpr:
-			u.selectors[node.Sel.Name] = true
-		case *ast.CallExpr:
-			if len(node.Args) != 1 {
-				break
-			}
-			if literal, ok := node.Args[0].(*ast.BasicLit); ok && literal.Kind == token.STRING {
-				key, _ := strconv.Unquote(literal.Value)
-				method, isMethod := node.Fun.(*ast.SelectorExpr)
-				if brokerSettings[key] != nil || isMethod && slices.Contains(getters, method.Sel.Name) {
-					u.keys[key] = true
-				}
-			}
-		}
-		return true
-	}
-	for _, root := range roots {
-		err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			switch {
-			case err != nil:
-				return err
-			case entry.IsDir() && (entry.Name() == "settings" || entry.Name() == "sim"):
-				return filepath.SkipDir
-			case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
-				return nil
-			}
-			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
-			if err == nil {
-				ast.Inspect(file, note)
-			}
+	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
-		})
-		if err != nil {
-			t.Fatal(err)
 		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		if err == nil {
+			ast.Inspect(file, func(node ast.Node) bool { visit(path, node); return true })
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
-	return u
 }
 
-func TestHonouredMeansThatTheBrokerReadsIt(t *testing.T) {
-	u := scanSource(t, "../..", "../../../log")
-	for key := range u.keys {
-		if d := brokerSettings[key]; d == nil {
-			t.Errorf("the broker reads %s, which is not in the table", key)
-		} else if d.support != honoured {
-			t.Errorf("the broker reads %s, which the table does not mark as honoured", key)
+// The compiler keeps the broker from reading a setting that has no Key, and the linter finds an unexported Key that is unused.
+func TestEveryHonouredSettingIsRead(t *testing.T) {
+	read := map[string]bool{}
+	walk(t, "../..", func(_ string, node ast.Node) {
+		if s, ok := node.(*ast.SelectorExpr); ok && types.ExprString(s.X) == "settings" {
+			read[s.Sel.Name] = true
+		}
+	})
+	walk(t, "../../security", func(_ string, node ast.Node) {
+		if literal, ok := node.(*ast.BasicLit); ok {
+			read[strings.Trim(literal.Value, `"`)] = true
+		}
+	})
+	keys := 0
+	walk(t, ".", func(path string, node ast.Node) {
+		spec, ok := node.(*ast.ValueSpec)
+		if !ok || len(spec.Values) != 1 || !strings.Contains(types.ExprString(spec.Values[0]), "{") {
+			return
+		}
+		ast.Inspect(spec.Values[0], func(node ast.Node) bool {
+			call, ok := node.(*ast.CallExpr)
+			if !ok || !strings.HasSuffix(types.ExprString(call.Fun), "Section.add") {
+				return true
+			}
+			keys++
+			name := strings.Trim(types.ExprString(call.Args[0].(*ast.CompositeLit).Elts[0]), `"`)
+			if key := spec.Names[0]; key.IsExported() && !read[key.Name] || key.Name == "_" && !read[name] && len(topicFieldsMovedBy(name)) == 0 {
+				t.Errorf("%s marks %s as honoured, but the broker never reads it", path, name)
+			}
+			return false
+		})
+	})
+	for name, d := range brokerSettings {
+		if d.support == honoured {
+			keys--
+		} else if fields := topicFieldsMovedBy(name); len(fields) > 0 {
+			t.Errorf("%s changes %v, but the table does not mark it as honoured", name, fields)
 		}
 	}
-
-	// A topic default counts as read when it changes a field of Topic that is read.
-	var unread []string
-	for _, name := range sortedNames(brokerSettings) {
-		fields := topicFieldsMovedBy(name)
-		read := u.keys[name] || u.selectors[readThrough[name]] || u.keys[readThrough[name]] ||
-			slices.ContainsFunc(fields, func(field string) bool { return u.selectors[field] })
-		if marked := brokerSettings[name].support == honoured; marked && !read {
-			unread = append(unread, name)
-		} else if !marked && read {
-			t.Errorf("%s takes effect, but the table does not mark it as honoured", name)
-		}
-	}
-	if len(unread) > 0 {
-		t.Errorf("marked as honoured, but never read:\n%s", strings.Join(unread, "\n"))
+	if keys != 0 {
+		t.Errorf("the Keys and the honoured rows differ in number by %d", keys)
 	}
 }
 

@@ -65,8 +65,8 @@ func parseProtocolMap(s string) (byName map[string]string, ok bool) {
 }
 
 func (s *Settings) listenersOf(key string) []Listener {
-	listeners, _ := parseListeners(s.String(key))
-	byName, _ := parseProtocolMap(s.String("listener.security.protocol.map"))
+	listeners, _ := parseListeners(s.resolved(key).text)
+	byName, _ := parseProtocolMap(s.String(listenerSecurityProtocolMapKey))
 	for i := range listeners {
 		listeners[i].Protocol = byName[listeners[i].Name]
 	}
@@ -74,7 +74,7 @@ func (s *Settings) listenersOf(key string) []Listener {
 }
 
 // Listeners returns the addresses to bind.
-func (s *Settings) Listeners() []Listener { return s.listenersOf("listeners") }
+func (s *Settings) Listeners() []Listener { return s.listenersOf(listenersKey.name) }
 
 // AdvertisedListeners returns the addresses that others should dial, each with a
 // host. A port of 0 stands for whichever port that listener was bound to.
@@ -89,7 +89,7 @@ func (s *Settings) AdvertisedListeners() []Listener {
 }
 
 func (s *Settings) advertisedKey() string {
-	if len(nonEmpty(s.String("advertised.listeners"))) > 0 {
+	if len(nonEmpty(s.String(advertisedListenersKey))) > 0 {
 		return "advertised.listeners"
 	}
 	return "listeners"
@@ -97,11 +97,11 @@ func (s *Settings) advertisedKey() string {
 
 // InterBrokerListener returns the name of the listener on which brokers meet.
 func (s *Settings) InterBrokerListener() string {
-	return strings.ToUpper(s.String(s.interBrokerKey()))
+	return strings.ToUpper(s.resolved(s.interBrokerKey()).text)
 }
 
 func (s *Settings) interBrokerKey() string {
-	if s.String("inter.broker.listener.name") != "" {
+	if s.String(interBrokerListenerNameKey) != "" {
 		return "inter.broker.listener.name"
 	}
 	return "security.inter.broker.protocol"
@@ -173,10 +173,10 @@ func (c checker) advertised(bound []Listener) {
 	}
 	names := strings.Join(namesOf(advertised), ", ")
 	switch key = c.interBrokerKey(); {
-	case key == "inter.broker.listener.name" && c.IsSet("security.inter.broker.protocol"):
+	case key == "inter.broker.listener.name" && c.IsSet(securityInterBrokerProtocolKey):
 		c.fail("inter.broker.listener.name", "is set and so is security.inter.broker.protocol (%s); keep one of the two", c.origin("security.inter.broker.protocol"))
 	case slices.Contains(namesOf(advertised), c.InterBrokerListener()):
-	case c.IsSet(key):
+	case c.isSet(key):
 		c.fail(key, "is %s; it must name an advertised listener: %s", c.shown(key), names)
 	default:
 		c.report.fail("", "no advertised listener is named PLAINTEXT, so set inter.broker.listener.name to one of %s", names)

@@ -70,11 +70,11 @@ func TestLaterSourcesWin(t *testing.T) {
 		"reserved.broker.max.id": 1000, "num.partitions": 1, "broker.id": 2, "group.max.size": 3,
 		"log.segment.bytes": 400, "message.max.bytes": 5, "min.insync.replicas": 6,
 	} {
-		if got := next.Int(key); got != want {
+		if got := int(next.resolved(key).number); got != want {
 			t.Errorf("%s is %d, want %d", key, got, want)
 		}
 	}
-	if cleared, _ := next.WithDynamic(nil, nil); cleared.Int("message.max.bytes") != 4 || s.Int("message.max.bytes") != 4 {
+	if cleared, _ := next.WithDynamic(nil, nil); int(cleared.resolved("message.max.bytes").number) != 4 || int(s.resolved("message.max.bytes").number) != 4 {
 		t.Error("a dynamic value outlived its layer or changed the original")
 	}
 }
@@ -88,7 +88,7 @@ func TestBothSamplesSayTheSame(t *testing.T) {
 	if !slices.Equal(s.Listeners(), wantListeners) || s.AdvertisedListeners()[1].Host != "localhost" || s.InterBrokerListener() != "INSIDE" {
 		t.Errorf("listeners %v, advertised %v, inter-broker %s", s.Listeners(), s.AdvertisedListeners(), s.InterBrokerListener())
 	}
-	if !slices.Equal(s.LogDirs(), []string{"/data/one", "/data/two"}) || s.Bool("auto.create.topics.enable") || s.Float("log.cleaner.min.cleanable.ratio") != 0.25 {
+	if !slices.Equal(s.LogDirs(), []string{"/data/one", "/data/two"}) || s.Bool(AutoCreateTopicsEnable) || s.resolved("log.cleaner.min.cleanable.ratio").real != 0.25 {
 		t.Errorf("read as %v", given(s))
 	}
 	fromYAML, warnings, err := Load("testdata/server.yaml", nil, nil)
@@ -237,7 +237,7 @@ func TestEnvironment(t *testing.T) {
 	if err != nil || len(warnings) > 0 {
 		t.Fatal(err, warnings)
 	}
-	if s.Int("broker.id") != 4 || s.String("klamm.log.level") != "warn" || !s.IsSet("listener.name.a_b.scram-sha-256.sasl.jaas.config") {
+	if s.Int(BrokerID) != 4 || s.String(LogLevel) != "warn" || !s.isSet("listener.name.a_b.scram-sha-256.sasl.jaas.config") {
 		t.Errorf("read as %v", given(s))
 	}
 	for name := range brokerSettings {
@@ -249,14 +249,14 @@ func TestEnvironment(t *testing.T) {
 
 func TestDurations(t *testing.T) {
 	s := mustLoad(t, "zookeeper.session.timeout.ms=1500")
-	for key, want := range map[string]time.Duration{
+	for name, want := range map[string]time.Duration{
 		"zookeeper.connection.timeout.ms":         1500 * time.Millisecond,
 		"leader.imbalance.check.interval.seconds": 5 * time.Minute,
 		"offsets.retention.minutes":               7 * 24 * time.Hour,
 		"log.flush.scheduler.interval.ms":         10 * 365 * 24 * time.Hour,
 	} {
-		if got := s.Duration(key); got != want {
-			t.Errorf("%s is %s, want %s", key, got, want)
+		if got := s.Duration(Span{key{name}}); got != want {
+			t.Errorf("%s is %s, want %s", name, got, want)
 		}
 	}
 }

@@ -37,7 +37,7 @@ func (s *Settings) Seal(name, value string) (string, error) {
 	if d := lookup(name); d == nil || d.kind != password {
 		return value, nil
 	}
-	secret := s.String("password.encoder.secret")
+	secret := s.String(passwordEncoderSecretKey)
 	if secret == "" {
 		return "", fmt.Errorf("%s can be set dynamically only on a broker with password.encoder.secret, or ZooKeeper would hold it unencrypted", name)
 	}
@@ -92,7 +92,7 @@ func (s *Settings) unseal(name, stored string) (string, error) {
 	if malformed != nil || newHash == nil || fields["cipherAlgorithm"] != passwordCipher || len(iv) != aes.BlockSize || len(data) == 0 || len(data)%aes.BlockSize != 0 {
 		return "", fmt.Errorf("%s is not a password encrypted with %s", name, passwordCipher)
 	}
-	for _, secret := range []string{s.String("password.encoder.secret"), s.String("password.encoder.old.secret")} {
+	for _, secret := range []string{s.String(passwordEncoderSecretKey), s.String(passwordEncoderOldSecretKey)} {
 		if secret == "" {
 			continue
 		}

@@ -18,7 +18,7 @@ func (l Listener) UsesSASL() bool { return strings.HasPrefix(l.Protocol, "SASL")
 
 // ControlPlaneListener returns the name of the listener that the controller dials, or "" for the inter-broker one.
 func (s *Settings) ControlPlaneListener() string {
-	return strings.ToUpper(s.String("control.plane.listener.name"))
+	return strings.ToUpper(s.String(controlPlaneListenerNameKey))
 }
 
 // ListenerKey returns the name under which a setting is given for a scope: a listener, or "<listener>.<mechanism>".
@@ -40,12 +40,15 @@ func (s *Settings) ForListener(scope string) *Settings {
 	return view
 }
 
-// List returns the items of a list.
-func (s *Settings) List(key string) []string { return nonEmpty(s.String(key)) }
+// ByName returns a setting as text. It is for package security, which reads clients' settings in the same way.
+func (s *Settings) ByName(name string) string { return s.resolved(name).text }
+
+// IsSetFor reports whether a scope has a value of its own for a setting.
+func (s *Settings) IsSetFor(scope string, k Key) bool { return s.isSet(ListenerKey(scope, k.Name())) }
 
 // HostLimits returns max.connections.per.ip.overrides, by name or address.
 func (s *Settings) HostLimits() map[string]int {
-	limits, _ := parseHostLimits(s.String("max.connections.per.ip.overrides"))
+	limits, _ := parseHostLimits(s.String(maxConnectionsPerIPOverridesKey))
 	return limits
 }
 
@@ -73,11 +76,11 @@ func (c checker) security(bound []Listener) {
 			continue
 		}
 		own := checker{c.ForListener(l.Name), c.report, c.rejected}
-		enabled := own.List("sasl.enabled.mechanisms")
+		enabled := own.List(SASLEnabledMechanisms)
 		if len(enabled) == 0 || slices.ContainsFunc(enabled, func(m string) bool { return !slices.Contains(mechanisms, m) }) {
 			own.fail("sasl.enabled.mechanisms", "is %s for listener %s, which klamm refuses to ignore. It has no Kerberos or OAuth; choose among %s",
 				own.shown("sasl.enabled.mechanisms"), l.Name, strings.Join(mechanisms, ", "))
-		} else if key := "sasl.mechanism.inter.broker.protocol"; (l.Name == c.InterBrokerListener() || l.Name == plane) && !slices.Contains(enabled, own.String(key)) {
+		} else if key := "sasl.mechanism.inter.broker.protocol"; (l.Name == c.InterBrokerListener() || l.Name == plane) && !slices.Contains(enabled, own.resolved(key).text) {
 			own.fail(key, "is %s; it must be one that listener %s has enabled: %s", own.shown(key), l.Name, strings.Join(enabled, ", "))
 		}
 	}

@@ -20,7 +20,7 @@ func TestDynamicPasswords(t *testing.T) {
 			"password.encoder.secret=the secret": "pässword", "password.encoder.old.secret=the secret": "pässword", "password.encoder.secret=another": "",
 		} {
 			s, warnings := mustLoad(t, secret).WithDynamic(nil, map[string]string{key: stored})
-			if got := s.ForListener("PLAINTEXT").String("ssl.key.password"); got != want || (len(warnings) > 0) != (want == "") {
+			if got := s.ForListener("PLAINTEXT").ByName("ssl.key.password"); got != want || (len(warnings) > 0) != (want == "") {
 				t.Errorf("%s: %q, %v", secret, got, warnings)
 			}
 		}
@@ -33,7 +33,7 @@ func TestTheNarrowestScopeWins(t *testing.T) {
 	const key = "connections.max.reauth.ms"
 	s := mustLoad(t, key+"=1", "listener.name.plaintext."+key+"=2", "listener.name.plaintext.plain."+key+"=3")
 	for scope, want := range map[string]int{"OTHER": 1, "OTHER.PLAIN": 1, "PLAINTEXT": 2, "PLAINTEXT.SCRAM-SHA-256": 2, "PLAINTEXT.PLAIN": 3} {
-		if got := s.ForListener(scope).Int(key); got != want {
+		if got := s.ForListener(scope).Int(ConnectionsMaxReauth); got != want {
 			t.Errorf("%s has %d, want %d", scope, got, want)
 		}
 	}

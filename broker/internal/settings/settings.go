@@ -3,8 +3,8 @@
 // from ZooKeeper, and the answers to DescribeConfigs.
 //
 // A Settings holds only values that passed the table's checks. No error, warning or
-// description holds a secret. A setting is marked honoured exactly when the broker
-// reads it; a test compares the table with the source.
+// description holds a secret. The rest of the broker reads a setting through
+// its Key, which only a setting that is marked honoured has.
 //
 // A Settings never changes, so any goroutine may use it.
 package settings
@@ -32,8 +32,7 @@ type layer struct {
 	assignments map[string]assignment
 }
 
-// Settings is a broker's complete, checked configuration. Its getters take Kafka's
-// names and panic on a name that is not in the table, which is a bug in the caller.
+// Settings is a broker's complete, checked configuration.
 type Settings struct {
 	thisBroker, clusterWide, static layer
 	inForce                         map[string]assignment
@@ -62,59 +61,53 @@ func newSettings(static, clusterWide, thisBroker map[string]assignment) *Setting
 	return s
 }
 
-func (s *Settings) value(key string) value {
-	d := brokerSettings[key]
-	if d == nil {
-		panic("settings: no setting is named " + key)
-	}
-	if a, ok := s.inForce[key]; ok {
+func (s *Settings) value(name string) value {
+	if a, ok := s.inForce[name]; ok {
 		return a.value
 	}
-	return d.defaultValue
+	return brokerSettings[name].defaultValue
 }
 
 // resolved is value, but an unset setting that stands for another takes that one's value.
-func (s *Settings) resolved(key string) value {
-	if key == "zookeeper.connection.timeout.ms" && !s.IsSet(key) {
-		return s.value("zookeeper.session.timeout.ms")
+func (s *Settings) resolved(name string) value {
+	if name == ZooKeeperConnectionTimeout.name && !s.isSet(name) {
+		return s.value(ZooKeeperSessionTimeout.name)
 	}
-	return s.value(key)
+	return s.value(name)
 }
 
-// IsSet reports whether some source gave the setting a value.
-func (s *Settings) IsSet(key string) bool {
-	_, set := s.inForce[key]
+func (s *Settings) isSet(name string) bool {
+	_, set := s.inForce[name]
 	return set
 }
 
+// IsSet reports whether some source gave the setting a value.
+func (s *Settings) IsSet(k Key) bool { return s.isSet(k.Name()) }
+
 // Int returns a whole-number setting, or 0 if it has no value.
-func (s *Settings) Int(key string) int { return int(min(s.Int64(key), math.MaxInt)) }
+func (s *Settings) Int(k Whole) int { return int(min(s.Int64(k), math.MaxInt)) }
 
 // Int64 returns a whole-number setting, or 0 if it has no value.
-func (s *Settings) Int64(key string) int64 { return s.resolved(key).number }
+func (s *Settings) Int64(k Whole) int64 { return s.resolved(k.Name()).number }
 
 // Float returns a setting of type double.
-func (s *Settings) Float(key string) float64 { return s.resolved(key).real }
+func (s *Settings) Float(k Real) float64 { return s.resolved(k.name).real }
 
 // Bool returns a true-or-false setting.
-func (s *Settings) Bool(key string) bool { return s.resolved(key).isTrue() }
+func (s *Settings) Bool(k Flag) bool { return s.resolved(k.name).isTrue() }
 
-// String returns any setting as text, or "" if it has no value.
-func (s *Settings) String(key string) string { return s.resolved(key).text }
+// String returns a setting's text, or "" if it has no value.
+func (s *Settings) String(k Text) string { return s.resolved(k.name).text }
 
-// Millis returns a setting that counts milliseconds.
-func (s *Settings) Millis(key string) time.Duration { return s.Duration(key) }
+// List returns the items of a list.
+func (s *Settings) List(k List) []string { return nonEmpty(s.resolved(k.name).text) }
 
-// Duration returns a setting whose name ends in .ms, .seconds, .minutes or .hours.
-// It stops at ten years, so that adding or doubling results cannot overflow.
-func (s *Settings) Duration(key string) time.Duration {
+// Duration returns a length of time. It stops at ten years, so that adding or doubling results cannot overflow.
+func (s *Settings) Duration(k Span) time.Duration {
 	const longest = 10 * 365 * 24 * time.Hour
-	unit := unitOf(key)
-	if unit == 0 {
-		panic("settings: " + key + " is not a length of time")
-	}
+	unit := unitOf(k.name)
 	limit := int64(longest / unit)
-	return time.Duration(max(-limit, min(s.Int64(key), limit))) * unit
+	return time.Duration(max(-limit, min(s.Int64(k), limit))) * unit
 }
 
 func unitOf(key string) time.Duration {
@@ -134,10 +127,10 @@ func unitOf(key string) time.Duration {
 
 // LogDirs returns the folders of log.dirs, or else of log.dir.
 func (s *Settings) LogDirs() []string {
-	if s.IsSet("log.dirs") {
-		return nonEmpty(s.String("log.dirs"))
+	if s.IsSet(logDirsKey) {
+		return nonEmpty(s.String(logDirsKey))
 	}
-	return nonEmpty(s.String("log.dir"))
+	return nonEmpty(s.String(logDirKey))
 }
 
 // nonEmpty splits a list in which a spare comma does no harm.

@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -47,6 +48,18 @@ type section struct {
 	support support
 	note    string
 	rows    []row
+	// lines are where add was called for each row.
+	lines []int
+}
+
+// add puts a row in the section, and returns what its Key is made of. A row that is read by name
+// discards it: a topic's default, or one that package security reads.
+func (s *section) add(r row) key {
+	// Go initialises variables in the order of their dependencies, but the docs follow the source.
+	_, _, line, _ := runtime.Caller(1)
+	at, _ := slices.BinarySearch(s.lines, line)
+	s.rows, s.lines = slices.Insert(s.rows, at, r), slices.Insert(s.lines, at, line)
+	return key{r.name}
 }
 
 // setting is a row with what it takes from its section.
@@ -60,11 +73,17 @@ func (d *setting) has(t traits) bool { return d.traits&t != 0 }
 
 // The table: every broker setting of Kafka 3.9, and klamm's own.
 var (
-	brokerSections = slices.Concat(honouredSections, httpSections, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
-	brokerSettings = index(brokerSections)
+	brokerSections = slices.Concat(honouredSections, []*section{httpSection}, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
+	brokerSettings map[string]*setting
 )
 
-func index(sections []section) map[string]*setting {
+// init runs once every Key has added its row.
+func init() {
+	brokerSettings = index(brokerSections)
+	topicSettings = indexTopicSettings()
+}
+
+func index(sections []*section) map[string]*setting {
 	settings := map[string]*setting{}
 	for _, s := range sections {
 		for _, r := range s.rows {

@@ -20,15 +20,15 @@ var (
 	httpPassword = rule{words: "a password that is not empty, or be left out", accept: func(v value) bool { return v.text != "" }}
 )
 
-var httpSections = []section{
-	{"Metrics, health and the console", honoured, "[Operations](operations.md) describes what this port serves. A Java broker ignores these.", []row{
-		{"klamm.http.address", text, none, httpAddress, unlisted, "Where HTTP is served. Without it there is no such port, and no counting."},
-		{"klamm.http.username", text, "admin", httpUsername, unlisted, "The name that goes with `klamm.http.password`."},
-		{"klamm.http.password", password, none, httpPassword, unlisted, "Asked for by basic authentication, on every path but `/healthz` and `/readyz`."},
-		{"klamm.http.ssl.enable", boolean, "false", anything, unlisted, "Whether the port speaks HTTPS."},
-		{"klamm.http.ssl.keystore.location", text, none, anything, unlisted, "The port's key and certificate, as PEM, PKCS12 or JKS. Without it, the static `ssl.keystore.*` settings apply."},
-		{"klamm.http.ssl.keystore.password", password, none, anything, unlisted, "Opens that store."},
-		{"klamm.http.ssl.key.password", password, none, anything, unlisted, "Opens the key in it, if that has a password of its own."},
-		{"klamm.http.pprof.enable", boolean, "false", anything, unlisted, "Whether Go's profiler is served under `/debug/pprof/`."},
-	}},
-}
+var httpSection = &section{title: "Metrics, health and the console", support: honoured, note: "[Operations](operations.md) describes what this port serves. A Java broker ignores these."}
+
+var (
+	HTTPAddress             = Text{httpSection.add(row{"klamm.http.address", text, none, httpAddress, unlisted, "Where HTTP is served. Without it there is no such port, and no counting."})}
+	HTTPUsername            = Text{httpSection.add(row{"klamm.http.username", text, "admin", httpUsername, unlisted, "The name that goes with `klamm.http.password`."})}
+	HTTPPassword            = Text{httpSection.add(row{"klamm.http.password", password, none, httpPassword, unlisted, "Asked for by basic authentication, on every path but `/healthz` and `/readyz`."})}
+	HTTPSSLEnable           = Flag{httpSection.add(row{"klamm.http.ssl.enable", boolean, "false", anything, unlisted, "Whether the port speaks HTTPS."})}
+	HTTPSSLKeystoreLocation = Text{httpSection.add(row{"klamm.http.ssl.keystore.location", text, none, anything, unlisted, "The port's key and certificate, as PEM, PKCS12 or JKS. Without it, the static `ssl.keystore.*` settings apply."})}
+	HTTPSSLKeystorePassword = Text{httpSection.add(row{"klamm.http.ssl.keystore.password", password, none, anything, unlisted, "Opens that store."})}
+	HTTPSSLKeyPassword      = Text{httpSection.add(row{"klamm.http.ssl.key.password", password, none, anything, unlisted, "Opens the key in it, if that has a password of its own."})}
+	HTTPPprofEnable         = Flag{httpSection.add(row{"klamm.http.pprof.enable", boolean, "false", anything, unlisted, "Whether Go's profiler is served under `/debug/pprof/`."})}
+)

@@ -1,14 +1,14 @@
 package settings
 
 // inertSections holds settings whose neglect is harmless.
-var inertSections = []section{
-	{"Windows of the replication throttles", inert, "klamm's replication throttles need no windows.", []row{
+var inertSections = []*section{
+	{title: "Windows of the replication throttles", support: inert, note: "klamm's replication throttles need no windows.", rows: []row{
 		{"alter.log.dirs.replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"alter.log.dirs.replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 		{"replication.quota.window.num", integer, "11", atLeast(1), static, ""},
 		{"replication.quota.window.size.seconds", integer, "1", atLeast(1), static, ""},
 	}},
-	{"Java metrics", inert, "klamm has no JMX and cannot load Java classes.", []row{
+	{title: "Java metrics", support: inert, note: "klamm has no JMX and cannot load Java classes.", rows: []row{
 		{"auto.include.jmx.reporter", boolean, "true", anything, static, ""},
 		{"kafka.metrics.polling.interval.secs", integer, "10", atLeast(1), static, ""},
 		{"kafka.metrics.reporters", list, "", anything, missed, ""},
@@ -17,7 +17,7 @@ var inertSections = []section{
 		{"metrics.recording.level", text, "INFO", anything, static, ""},
 		{"metrics.sample.window.ms", long, "30000", atLeast(1), static, ""},
 	}},
-	{"Threads, queues and buffers", inert, "klamm has no such thread pool, queue, buffer or timer, or sizes it by itself.", []row{
+	{title: "Threads, queues and buffers", support: inert, note: "klamm has no such thread pool, queue, buffer or timer, or sizes it by itself.", rows: []row{
 		{"background.threads", integer, "10", atLeast(1), dynamic, ""},
 		{"delete.records.purgatory.purge.interval.requests", integer, "1", anything, static, ""},
 		{"fetch.purgatory.purge.interval.requests", integer, "1000", anything, static, ""},
@@ -43,7 +43,7 @@ var inertSections = []section{
 		{"socket.listen.backlog.size", integer, "50", atLeast(1), static, ""},
 		{"zookeeper.max.in.flight.requests", integer, "10", atLeast(1), static, ""},
 	}},
-	{"Others", inert, "", []row{
+	{title: "Others", support: inert, note: "", rows: []row{
 		{"log.message.format.version", text, "3.0-IV1", kafkaVersion, static, "New batches are always stored in format 2, as in Kafka 3.9."},
 		{"offsets.commit.required.acks", short, "-1", anything, static, "A commit always waits for every in-sync replica."},
 		{"offsets.topic.compression.codec", integer, "0", anything, static, "Commits are stored uncompressed."},

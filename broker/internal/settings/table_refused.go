@@ -7,15 +7,15 @@ var protocolOf39 = regexp.MustCompile(`^3\.9(-IV0|\.\d+)?$`)
 
 var currentProtocol = rule{words: "3.9", accept: func(v value) bool { return protocolOf39.MatchString(v.text) }}
 
-var refusedSections = []section{
-	{"Security", refused, "", []row{
+var refusedSections = []*section{
+	{title: "Security", support: refused, note: "", rows: []row{
 		{"principal.builder.class", class, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", anything, dynamic | perListener, "klamm cannot load Java classes, so clients would not be identified this way."},
 		{"create.topic.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so new topics would go unchecked."},
 		{"alter.config.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so changes of settings would go unchecked."},
 		{"client.quota.callback.class", class, none, anything, static, "klamm cannot load Java classes, so these quotas would not be enforced."},
 	}},
-	{"Authentication", refused, "", refusedSecurityRows},
-	{"Durability", refused, "", []row{
+	{title: "Authentication", support: refused, note: "", rows: refusedSecurityRows},
+	{title: "Durability", support: refused, note: "", rows: []row{
 		{"inter.broker.protocol.version", text, "3.9-IV0", currentProtocol, static, "klamm speaks only the protocol of 3.9 between brokers; finish the Java cluster's upgrade first."},
 		{"remote.log.storage.system.enable", boolean, "false", anything, static, "klamm has no tiered storage, so records in the remote tier would be out of reach."},
 		{"process.roles", list, "", anything, static, "This is a KRaft node's setting, and klamm keeps its metadata in ZooKeeper."},

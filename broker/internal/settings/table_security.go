@@ -26,49 +26,55 @@ var (
 
 const listenerNote = "Each can be set for one listener as `listener.name.<listener in lower case>.<setting>`, which is also the only form that can be dynamic. See [Security](security.md)."
 
-var securitySections = []section{
-	{"TLS", honoured, listenerNote, []row{
-		{"ssl.keystore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."},
-		{"ssl.keystore.password", password, none, anything, ofListener, "The password of that file."},
-		{"ssl.key.password", password, none, anything, ofListener, "The password of the key in it, if that differs."},
-		{"ssl.keystore.key", password, none, anything, ofListener, "The key as PEM text, in place of a file."},
-		{"ssl.keystore.certificate.chain", password, none, anything, ofListener, "Its certificates as PEM text."},
-		{"ssl.truststore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the certificates to trust. It is read again when it changes."},
-		{"ssl.truststore.password", password, none, anything, ofListener, "The password of that file."},
-		{"ssl.truststore.certificates", password, none, anything, ofListener, "The certificates to trust as PEM text, in place of a file."},
-		{"ssl.client.auth", text, "none", oneOf("required", "requested", "none"), ofListener, "Whether clients show a certificate. A SASL_SSL listener heeds only its own form of this."},
-		{"ssl.principal.mapping.rules", text, "DEFAULT", anything, byListener, "How a certificate's subject becomes a user's name."},
-		{"ssl.enabled.protocols", list, "TLSv1.2,TLSv1.3", anything, ofListener, "The versions of TLS to allow. None before TLSv1.2 is ever offered."},
-		{"ssl.cipher.suites", list, "", anything, ofListener, "The cipher suites to allow. TLSv1.3 is offered only if the list is empty or has all three of its suites."},
-		{"ssl.endpoint.identification.algorithm", text, "https", hostCheck, ofListener, "Empty lets another broker's certificate be for any host."},
-		{"ssl.allow.dn.changes", boolean, "false", anything, static, "Whether a dynamic setting may bring in a certificate with another subject."},
-		{"ssl.allow.san.changes", boolean, "false", anything, static, "Whether a dynamic setting may bring in a certificate that lacks one of the present one's hosts."},
-	}},
-	{"SASL", honoured, listenerNote, []row{
-		{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512."},
-		{"sasl.mechanism.inter.broker.protocol", text, "GSSAPI", anything, ofListener, "Which of those the brokers use."},
-		{"sasl.jaas.config", password, none, anything, ofListener, "The users of PLAIN, and the broker's own login. It counts only as `listener.name.<listener>.<mechanism>.sasl.jaas.config`."},
-		{"connections.max.reauth.ms", long, "0", anything, byListener, "How soon a client must log in again; 0 is never. A mechanism's name may follow the listener's."},
-		{"connection.failed.authentication.delay.ms", integer, "100", atLeast(0), byListener, "How long a failed login waits for its answer."},
-		{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB."},
-	}},
-	{"Secrets and ZooKeeper's security", honoured, "", []row{
-		{"klamm.jaas.file", text, none, anything, unlisted, "The JAAS file. Unset, it is the one that `-Djava.security.auth.login.config` names in `KAFKA_OPTS`."},
-		{"password.encoder.secret", password, none, anything, static, "Encrypts the passwords among the dynamic settings. Without it none can be set."},
-		{"password.encoder.old.secret", password, none, anything, static, "An earlier secret, for reading only."},
-		{"klamm.zookeeper.jaas.section", text, "Client", anything, unlisted, "The section of the JAAS file with the login for ZooKeeper, which uses SASL DIGEST-MD5. Empty is none."},
-		{"klamm.zookeeper.digest", password, none, anything, unlisted, "`user:password` for ZooKeeper's `digest` scheme, which a Java broker cannot use."},
-		{"zookeeper.set.acl", boolean, "false", anything, static, "Whether new znodes can be changed only by this broker's identity. Those with credentials are then hidden too."},
-		{"zookeeper.ssl.client.enable", boolean, "false", anything, static, "Whether to reach ZooKeeper over TLS."},
-		{"zookeeper.ssl.keystore.location", text, none, anything, static, "The key and certificates to show ZooKeeper."},
-		{"zookeeper.ssl.keystore.password", password, none, anything, static, "The password of that file."},
-		{"zookeeper.ssl.truststore.location", text, none, anything, static, "The certificates to check ZooKeeper's against."},
-		{"zookeeper.ssl.truststore.password", password, none, anything, static, "The password of that file."},
-		{"zookeeper.ssl.enabled.protocols", list, none, anything, static, "As `ssl.enabled.protocols`."},
-		{"zookeeper.ssl.cipher.suites", list, none, anything, static, "As `ssl.cipher.suites`."},
-		{"zookeeper.ssl.endpoint.identification.algorithm", text, "HTTPS", hostCheck, static, "Empty lets ZooKeeper's certificate be for any host."},
-	}},
-}
+var tlsSection = &section{title: "TLS", support: honoured, note: listenerNote}
+
+var (
+	_                        = tlsSection.add(row{"ssl.keystore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."})
+	_                        = tlsSection.add(row{"ssl.keystore.password", password, none, anything, ofListener, "The password of that file."})
+	_                        = tlsSection.add(row{"ssl.key.password", password, none, anything, ofListener, "The password of the key in it, if that differs."})
+	_                        = tlsSection.add(row{"ssl.keystore.key", password, none, anything, ofListener, "The key as PEM text, in place of a file."})
+	_                        = tlsSection.add(row{"ssl.keystore.certificate.chain", password, none, anything, ofListener, "Its certificates as PEM text."})
+	_                        = tlsSection.add(row{"ssl.truststore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the certificates to trust. It is read again when it changes."})
+	_                        = tlsSection.add(row{"ssl.truststore.password", password, none, anything, ofListener, "The password of that file."})
+	_                        = tlsSection.add(row{"ssl.truststore.certificates", password, none, anything, ofListener, "The certificates to trust as PEM text, in place of a file."})
+	SSLClientAuth            = Text{tlsSection.add(row{"ssl.client.auth", text, "none", oneOf("required", "requested", "none"), ofListener, "Whether clients show a certificate. A SASL_SSL listener heeds only its own form of this."})}
+	SSLPrincipalMappingRules = Text{tlsSection.add(row{"ssl.principal.mapping.rules", text, "DEFAULT", anything, byListener, "How a certificate's subject becomes a user's name."})}
+	_                        = tlsSection.add(row{"ssl.enabled.protocols", list, "TLSv1.2,TLSv1.3", anything, ofListener, "The versions of TLS to allow. None before TLSv1.2 is ever offered."})
+	_                        = tlsSection.add(row{"ssl.cipher.suites", list, "", anything, ofListener, "The cipher suites to allow. TLSv1.3 is offered only if the list is empty or has all three of its suites."})
+	_                        = tlsSection.add(row{"ssl.endpoint.identification.algorithm", text, "https", hostCheck, ofListener, "Empty lets another broker's certificate be for any host."})
+	SSLAllowDNChanges        = Flag{tlsSection.add(row{"ssl.allow.dn.changes", boolean, "false", anything, static, "Whether a dynamic setting may bring in a certificate with another subject."})}
+	SSLAllowSANChanges       = Flag{tlsSection.add(row{"ssl.allow.san.changes", boolean, "false", anything, static, "Whether a dynamic setting may bring in a certificate that lacks one of the present one's hosts."})}
+)
+
+var saslSection = &section{title: "SASL", support: honoured, note: listenerNote}
+
+var (
+	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512."})}
+	SASLMechanismInterBrokerProtocol    = Text{saslSection.add(row{"sasl.mechanism.inter.broker.protocol", text, "GSSAPI", anything, ofListener, "Which of those the brokers use."})}
+	SASLJAASConfig                      = Text{saslSection.add(row{"sasl.jaas.config", password, none, anything, ofListener, "The users of PLAIN, and the broker's own login. It counts only as `listener.name.<listener>.<mechanism>.sasl.jaas.config`."})}
+	ConnectionsMaxReauth                = Span{saslSection.add(row{"connections.max.reauth.ms", long, "0", anything, byListener, "How soon a client must log in again; 0 is never. A mechanism's name may follow the listener's."})}
+	ConnectionFailedAuthenticationDelay = Span{saslSection.add(row{"connection.failed.authentication.delay.ms", integer, "100", atLeast(0), byListener, "How long a failed login waits for its answer."})}
+	SASLServerMaxReceiveSize            = Number{saslSection.add(row{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB."})}
+)
+
+var secretsSection = &section{title: "Secrets and ZooKeeper's security", support: honoured}
+
+var (
+	JAASFile                    = Text{secretsSection.add(row{"klamm.jaas.file", text, none, anything, unlisted, "The JAAS file. Unset, it is the one that `-Djava.security.auth.login.config` names in `KAFKA_OPTS`."})}
+	passwordEncoderSecretKey    = Text{secretsSection.add(row{"password.encoder.secret", password, none, anything, static, "Encrypts the passwords among the dynamic settings. Without it none can be set."})}
+	passwordEncoderOldSecretKey = Text{secretsSection.add(row{"password.encoder.old.secret", password, none, anything, static, "An earlier secret, for reading only."})}
+	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.section", text, "Client", anything, unlisted, "The section of the JAAS file with the login for ZooKeeper, which uses SASL DIGEST-MD5. Empty is none."})
+	_                           = secretsSection.add(row{"klamm.zookeeper.digest", password, none, anything, unlisted, "`user:password` for ZooKeeper's `digest` scheme, which a Java broker cannot use."})
+	ZooKeeperSetACL             = Flag{secretsSection.add(row{"zookeeper.set.acl", boolean, "false", anything, static, "Whether new znodes can be changed only by this broker's identity. Those with credentials are then hidden too."})}
+	_                           = secretsSection.add(row{"zookeeper.ssl.client.enable", boolean, "false", anything, static, "Whether to reach ZooKeeper over TLS."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.keystore.location", text, none, anything, static, "The key and certificates to show ZooKeeper."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.keystore.password", password, none, anything, static, "The password of that file."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.truststore.location", text, none, anything, static, "The certificates to check ZooKeeper's against."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.truststore.password", password, none, anything, static, "The password of that file."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.enabled.protocols", list, none, anything, static, "As `ssl.enabled.protocols`."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.cipher.suites", list, none, anything, static, "As `ssl.cipher.suites`."})
+	_                           = secretsSection.add(row{"zookeeper.ssl.endpoint.identification.algorithm", text, "HTTPS", hostCheck, static, "Empty lets ZooKeeper's certificate be for any host."})
+)
 
 const noPlugIns = "klamm cannot load Java classes, so this would have no say in who gets in."
 
@@ -85,8 +91,8 @@ var refusedSecurityRows = []row{
 	{"zookeeper.ssl.ocsp.enable", boolean, "false", anything, static, "klamm does not look up revoked certificates."},
 }
 
-var inertSecuritySections = []section{
-	{"Details of TLS", inert, "klamm tells a store's format from its content, and has one implementation of TLS.", []row{
+var inertSecuritySections = []*section{
+	{title: "Details of TLS", support: inert, note: "klamm tells a store's format from its content, and has one implementation of TLS.", rows: []row{
 		{"ssl.keymanager.algorithm", text, "SunX509", anything, dynamic | perListener, ""},
 		{"ssl.keystore.type", text, "JKS", storeType, dynamic | perListener, ""},
 		{"ssl.protocol", text, "TLSv1.3", anything, dynamic | perListener, ""},
@@ -99,7 +105,7 @@ var inertSecuritySections = []section{
 		{"zookeeper.ssl.protocol", text, "TLSv1.2", anything, static, ""},
 		{"zookeeper.ssl.truststore.type", text, none, storeType, static, ""},
 	}},
-	{"Details of dynamic passwords", inert, "klamm encrypts as Kafka does by default, and reads the parameters of a stored password from that password.", []row{
+	{title: "Details of dynamic passwords", support: inert, note: "klamm encrypts as Kafka does by default, and reads the parameters of a stored password from that password.", rows: []row{
 		{"password.encoder.cipher.algorithm", text, passwordCipher, oneOf(passwordCipher), static, ""},
 		{"password.encoder.iterations", integer, "4096", atLeast(1024), missed, ""},
 		{"password.encoder.key.length", integer, "128", atLeast(8), missed, ""},

@@ -1,8 +1,8 @@
 package settings
 
 // unbuiltSections holds the details of features whose main switch is refused.
-var unbuiltSections = []section{
-	{"Kerberos, OAuth and delegation tokens", inert, "Used only by ways of logging in that klamm refuses to start with.", []row{
+var unbuiltSections = []*section{
+	{title: "Kerberos, OAuth and delegation tokens", support: inert, note: "Used only by ways of logging in that klamm refuses to start with.", rows: []row{
 		{"delegation.token.expiry.check.interval.ms", long, "3600000", atLeast(1), static, ""},
 		{"delegation.token.expiry.time.ms", long, "86400000", atLeast(1), static, ""},
 		{"delegation.token.max.lifetime.ms", long, "604800000", atLeast(1), static, ""},
@@ -33,7 +33,7 @@ var unbuiltSections = []section{
 		{"sasl.oauthbearer.sub.claim.name", text, "sub", anything, static, ""},
 		{"sasl.oauthbearer.token.endpoint.url", text, none, anything, static, ""},
 	}},
-	{"Tiered storage", inert, "Used only by tiered storage, which klamm refuses to start with.", []row{
+	{title: "Tiered storage", support: inert, note: "Used only by tiered storage, which klamm refuses to start with.", rows: []row{
 		{"log.local.retention.bytes", long, "-2", atLeast(-2), dynamic, ""},
 		{"log.local.retention.ms", long, "-2", atLeast(-2), dynamic, ""},
 		{"remote.fetch.max.wait.ms", integer, "500", atLeast(1), dynamic, ""},
@@ -62,7 +62,7 @@ var unbuiltSections = []section{
 		{"remote.log.storage.manager.class.path", text, none, anything, static, ""},
 		{"remote.log.storage.manager.impl.prefix", text, "rsm.config.", anything, static, ""},
 	}},
-	{"KRaft", inert, "Used only under KRaft; a Java broker on ZooKeeper ignores it too.", []row{
+	{title: "KRaft", support: inert, note: "Used only under KRaft; a Java broker on ZooKeeper ignores it too.", rows: []row{
 		{"alter.config.policy.kraft.compatibility.enable", boolean, "false", anything, static, ""},
 		{"broker.heartbeat.interval.ms", integer, "2000", anything, static, ""},
 		{"broker.session.timeout.ms", integer, "9000", anything, static, ""},

@@ -63,21 +63,23 @@ var inheritance = map[string]string{
 }
 
 // topicOnlySections holds the topic settings that no broker setting stands behind.
-var topicOnlySections = []section{
-	{"", honoured, "", []row{
+var topicOnlySections = []*section{
+	{title: "", support: honoured, note: "", rows: []row{
 		{"leader.replication.throttled.replicas", list, "", throttledReplicas, dynamic, "The replicas that `leader.replication.throttled.rate` applies to while they lead."},
 		{"follower.replication.throttled.replicas", list, "", throttledReplicas, dynamic, "The replicas that `follower.replication.throttled.rate` applies to while they follow."},
 	}},
-	{"", inert, "Used only by tiered storage.", []row{
+	{title: "", support: inert, note: "Used only by tiered storage.", rows: []row{
 		{"remote.log.copy.disable", boolean, "false", anything, dynamic, ""},
 		{"remote.log.delete.on.disable", boolean, "false", anything, dynamic, ""},
 	}},
-	{"", refused, "klamm has no tiered storage.", []row{
+	{title: "", support: refused, note: "klamm has no tiered storage.", rows: []row{
 		{"remote.storage.enable", boolean, "false", anything, dynamic, ""},
 	}},
 }
 
-var topicSettings = func() map[string]*topicSetting {
+var topicSettings map[string]*topicSetting
+
+func indexTopicSettings() map[string]*topicSetting {
 	settings := map[string]*topicSetting{}
 	for name, d := range index(topicOnlySections) {
 		settings[name] = &topicSetting{setting: d}
@@ -89,7 +91,7 @@ var topicSettings = func() map[string]*topicSetting {
 	}
 	settings["retention.ms"].allowed = atLeast(-1) // unlike a broker, a topic may keep nothing
 	return settings
-}()
+}
 
 func (s *Settings) deriveTopicDefaults() map[string]value {
 	values := make(map[string]value, len(topicSettings))
@@ -182,7 +184,7 @@ func (s *Settings) Topic(overrides map[string]string) (t Topic, warnings []strin
 	}
 	policy := v["cleanup.policy"].items()
 	minimum := isr.DefaultMinimum
-	if s.IsSet("min.insync.replicas") || slices.Contains(used, "min.insync.replicas") {
+	if s.IsSet(MinInSyncReplicas) || slices.Contains(used, "min.insync.replicas") {
 		minimum = isr.Minimum(v["min.insync.replicas"].number)
 	}
 	return Topic{

@@ -17,26 +17,17 @@ const (
 	tagBytes = 300
 )
 
-// BetweenBrokers reports whether a request can carry the state of a whole cluster.
-func BetweenBrokers(key int16) bool {
-	switch kmsg.Key(key) {
-	case kmsg.LeaderAndISR, kmsg.StopReplica, kmsg.UpdateMetadata, kmsg.AlterPartition:
-		return true
-	default:
-		return false
-	}
-}
-
 // Measure walks a frame of a served version, without its size, and returns about how
 // many bytes decoding it would take. It allocates nothing for the frame's counts,
-// which kmsg believes, and refuses a frame that is cut short or holds too much.
-func Measure(frame []byte) (decodedBytes int, err error) {
+// which kmsg believes, and refuses a frame that is cut short or holds too much. A frame that
+// can carry the state of a whole cluster may hold more.
+func Measure(frame []byte, clusterState bool) (decodedBytes int, err error) {
 	h, request, body, err := splitRequest(frame)
 	if err != nil {
 		return 0, err
 	}
 	m := measurer{shapeWalker: shapeWalker{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible()}, limit: maxClientElements}
-	if BetweenBrokers(h.Key) {
+	if clusterState {
 		m.limit = maxBrokerElements
 	}
 	m.walk(shapeOf(h.Key, h.Version))

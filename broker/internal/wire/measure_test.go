@@ -61,10 +61,10 @@ func eachFullRequest(visit func(frame []byte)) {
 func TestMeasureWalksEveryRequestToItsLastByte(t *testing.T) {
 	eachFullRequest(func(frame []byte) {
 		h, _, body, _ := splitRequest(frame)
-		if _, err := Measure(frame); err != nil {
+		if _, err := Measure(frame, false); err != nil {
 			t.Errorf("%s v%d: %v", kmsg.NameForKey(h.Key), h.Version, err)
 		}
-		if _, err := Measure(frame[:len(frame)-1]); err == nil && len(body) > 0 {
+		if _, err := Measure(frame[:len(frame)-1], false); err == nil && len(body) > 0 {
 			t.Errorf("%s v%d: the last byte is not needed", kmsg.NameForKey(h.Key), h.Version)
 		}
 	})
@@ -73,14 +73,14 @@ func TestMeasureWalksEveryRequestToItsLastByte(t *testing.T) {
 func TestMeasureRefusesTooManyElements(t *testing.T) {
 	for topics, refused := range map[int]bool{maxClientElements: false, maxClientElements + 1: true} {
 		frame, _ := AppendRequest(nil, 1, "test", &kmsg.MetadataRequest{Version: 1, Topics: make([]kmsg.MetadataRequestTopic, topics)})
-		decoded, err := Measure(frame[SizeBytes:])
+		decoded, err := Measure(frame[SizeBytes:], false)
 		if refused != (err != nil) || refused && !strings.Contains(err.Error(), "more than 200000") || !refused && decoded < 32*topics {
 			t.Errorf("%d topics: %d bytes, %v", topics, decoded, err)
 		}
 	}
 	tags, _ := AppendRequest(nil, 1, "test", &kmsg.ApiVersionsRequest{Version: 3})
 	tags = append(kbin.AppendUvarint(tags[:len(tags)-1], 1<<20), make([]byte, 2<<20)...)
-	if _, err := Measure(tags[SizeBytes:]); err == nil {
+	if _, err := Measure(tags[SizeBytes:], false); err == nil {
 		t.Error("a million tags passed")
 	}
 }
@@ -105,7 +105,7 @@ func FuzzHeaders(f *testing.F) {
 		if len(frame) < MinRequestBytes || !servable(h.Key) || h.Version < 0 || h.Version > kmsg.RequestForKey(h.Key).MaxVersion() {
 			return
 		}
-		foretold, refusal := Measure(frame)
+		foretold, refusal := Measure(frame, false)
 		if err == nil && refusal != nil && len(frame) < maxClientElements {
 			t.Fatalf("%+v decodes, but: %v", request, refusal)
 		}

@@ -8,16 +8,24 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 )
 
+func offsetFetchAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.OffsetFetch, maxVersion: 9, maxBytes: ordinary,
+		authorize: around(authorizeOffsetFetch),
+		serve:     answer(p.Groups.OffsetFetch),
+	}
+}
+
 // The first OffsetFetch versions to have an error for the whole group, and to ask about many groups.
 const (
 	groupErrorVersion = 2
 	manyGroupsVersion = 8
 )
 
-// guardOffsetFetch edits the response, since a request for all offsets names no topic.
-func guardOffsetFetch(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
+// authorizeOffsetFetch edits the response, since a request for all offsets names no topic.
+func authorizeOffsetFetch(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
 	if request.Version < manyGroupsVersion {
-		return guardOneGroupsOffsets(who, request, serve)
+		return authorizeOneGroupsOffsets(who, request, serve)
 	}
 	denied := takeDenied(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return who.May(acl.Describe, acl.Group(g.Group)) })
 	response := serve()
@@ -41,7 +49,7 @@ func guardOffsetFetch(who acl.Caller, request *kmsg.OffsetFetchRequest, serve fu
 	return response
 }
 
-func guardOneGroupsOffsets(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
+func authorizeOneGroupsOffsets(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
 	refuse := func(topics []kmsg.OffsetFetchRequestTopic, code int16) []kmsg.OffsetFetchResponseTopic {
 		return each(topics, func(t kmsg.OffsetFetchRequestTopic) kmsg.OffsetFetchResponseTopic {
 			return kmsg.OffsetFetchResponseTopic{Topic: t.Topic,

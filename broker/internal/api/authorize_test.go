@@ -42,24 +42,24 @@ func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
 		&kmsg.FetchRequest{ReplicaID: -1, Topics: []kmsg.FetchRequestTopic{{Topic: "t"}}}:                                                         &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{Topic: "t"}}},
 	} {
 		served := 0
-		routes := []server.Route{{Key: kmsg.Key(request.Key()), Serve: func(context.Context, *server.Call) server.Reply {
+		d := apis[request.Key()](&parts{})
+		d.serve = func(context.Context, *server.Call) server.Reply {
 			served++
 			return server.Reply{Response: response}
-		}}}
-		enforceACLs(routes, acls, nil)
-		throttle{quotas, acls}.enforce(routes)
+		}
+		route := d.route(acls, quotas)
 		ctx, call := t.Context(), &server.Call{Request: request, Principal: "User:alice"}
-		if n := testing.AllocsPerRun(100, func() { routes[0].Serve(ctx, call) }); n > 0 || served < 100 {
-			t.Errorf("%s: %v allocations, served %d times", routes[0].Key.Name(), n, served)
+		if n := testing.AllocsPerRun(100, func() { route.Serve(ctx, call) }); n > 0 || served < 100 {
+			t.Errorf("%s: %v allocations, served %d times", route.Key.Name(), n, served)
 		}
 	}
 }
 
-func TestAnAPIWithoutAGuardCannotBeServed(t *testing.T) {
+func TestAnAPIWithoutAuthorizationCannotBeServed(t *testing.T) {
 	defer func() {
 		if recover() == nil {
 			t.Error("it was let through")
 		}
 	}()
-	enforceACLs([]server.Route{{Key: kmsg.Envelope}}, nil, nil)
+	descriptor{key: kmsg.Envelope}.route(nil, nil)
 }

@@ -1,0 +1,84 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/server"
+)
+
+// descriptor is all there is to know about serving one API. Each is made in its API's file.
+type descriptor struct {
+	key kmsg.Key
+	// maxVersion is the newest version served. Every older one is served too.
+	maxVersion int16
+	// These are as in server.Route.
+	maxBytes                         int
+	pipelined, borrows, clusterState bool
+	unsupported                      func() kmsg.Response
+
+	cost cost
+	// fromBroker picks out the cluster's own requests, which no quota may slow (KIP-124). Nil means none.
+	fromBroker func(kmsg.Request) bool
+	// authorize is required. It runs only if there is an authorizer, and not for super users.
+	authorize authorization
+	serve     handler
+}
+
+// cost says how much of a request's time counts towards request_percentage.
+type cost int8
+
+const (
+	// waiting is for a handler that may wait, and is charged at most waiterTime.
+	waiting cost = iota
+	// working is for one that never waits, and is charged all its time.
+	working
+	free
+)
+
+func always(kmsg.Request) bool { return true }
+
+func when[Q kmsg.Request](is func(Q) bool) func(kmsg.Request) bool {
+	return func(request kmsg.Request) bool { return is(request.(Q)) }
+}
+
+// route puts the handler behind the ACLs, and both behind the quotas.
+func (d descriptor) route(acls *acl.Authorizer, quotas *quota.Quotas) server.Route {
+	if d.authorize == nil {
+		panic("api: " + d.key.Name() + " does not say who may call it")
+	}
+	return server.Route{
+		Key: d.key, MaxVersion: d.maxVersion, MaxBytes: d.maxBytes,
+		Pipelined: d.pipelined, Borrows: d.borrows, ClusterState: d.clusterState, Unsupported: d.unsupported,
+		Serve: throttle{quotas, acls}.around(d, authorized(d, acls)),
+	}
+}
+
+// Frame limits. Decoding can take 32 times a frame's size, so only Produce, whose
+// shape is checked first, may use all of socket.request.max.bytes.
+const (
+	small    = 64 << 10
+	ordinary = 4 << 20
+	// large is for the state of a whole cluster or the assignment of a whole group.
+	large = 32 << 20
+)
+
+type handler = func(context.Context, *server.Call) server.Reply
+
+// withCall, answer and atOnce make handlers of functions that always give a response.
+func withCall[Q kmsg.Request, R kmsg.Response](serve func(context.Context, *server.Call, Q) R) handler {
+	return func(ctx context.Context, call *server.Call) server.Reply {
+		return server.Reply{Response: serve(ctx, call, call.Request.(Q))}
+	}
+}
+
+func answer[Q kmsg.Request, R kmsg.Response](serve func(context.Context, Q) R) handler {
+	return withCall(func(ctx context.Context, _ *server.Call, request Q) R { return serve(ctx, request) })
+}
+
+func atOnce[Q kmsg.Request, R kmsg.Response](serve func(Q) R) handler {
+	return withCall(func(_ context.Context, _ *server.Call, request Q) R { return serve(request) })
+}

@@ -1,0 +1,25 @@
+package api
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/acl"
+)
+
+func listGroupsAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.ListGroups, maxVersion: 5, maxBytes: small,
+		authorize: around(authorizeListGroups),
+		serve:     answer(p.Groups.ListGroups),
+	}
+}
+
+func authorizeListGroups(who acl.Caller, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse) *kmsg.ListGroupsResponse {
+	response := serve()
+	if !who.Could(acl.Describe, acl.Cluster) {
+		response.Groups = slices.DeleteFunc(response.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !who.Could(acl.Describe, acl.Group(g.Group)) })
+	}
+	return response
+}

@@ -1,0 +1,22 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/acl"
+)
+
+func syncGroupAPI(p *parts) descriptor {
+	return descriptor{
+		key: kmsg.SyncGroup, maxVersion: 5, maxBytes: large,
+		authorize: around(authorizeSyncGroup),
+		serve:     answer(p.Groups.SyncGroup),
+	}
+}
+
+func authorizeSyncGroup(who acl.Caller, request *kmsg.SyncGroupRequest, serve func() *kmsg.SyncGroupResponse) *kmsg.SyncGroupResponse {
+	if who.May(acl.Read, acl.Group(request.Group)) {
+		return serve()
+	}
+	return &kmsg.SyncGroupResponse{ErrorCode: groupDenied}
+}

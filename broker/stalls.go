@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/broker/internal/follower"
-	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // reportStalls takes the replicas of stalled dirs out of service, and brings them back. The controller

@@ -13,13 +13,8 @@
 package consumergroup
 
 import (
-	"context"
-	"maps"
 	"math"
-	"slices"
-	"sync"
 	"time"
-	"unicode/utf16"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,6 +22,7 @@ import (
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/log/journal"
 )
 
 // JournalTopic holds every commit and every group's membership, in Kafka's format.
@@ -45,17 +41,6 @@ type Config struct {
 	MaxGroupSize, MaxMetadataBytes       int
 }
 
-// Journal is JournalTopic on this broker. Its errors are *kerr.Error.
-type Journal interface {
-	// Append writes one batch to the local log. It keeps none of the records' memory.
-	Append(partition, leaderEpoch int32, records []log.Record) (lastOffset int64, err error)
-	// AwaitReplicated waits as acks=all does. After a failure it is called again
-	// for the same offset, perhaps in a later epoch of the same leader.
-	AwaitReplicated(ctx context.Context, partition, leaderEpoch int32, lastOffset int64) error
-	// Scan visits every record from the log's start to its end.
-	Scan(partition int32, visit func(log.Record) error) error
-}
-
 // Topics tells which partitions exist.
 type Topics interface {
 	// PartitionCount is 0 for an unknown topic. It never blocks.
@@ -66,7 +51,7 @@ type Topics interface {
 type Options struct {
 	Config    Config
 	BrokerID  int32
-	Journal   Journal
+	Journal   journal.Log
 	Topics    Topics
 	ZooKeeper *coordinator.Client
 	Logger    zerolog.Logger
@@ -83,14 +68,7 @@ type Coordinator struct {
 	// repeated logs the failures that come again with every retry of a client.
 	repeated zerolog.Logger
 	loads    chan struct{}
-	life     context.Context
-	stop     context.CancelFunc
-	workers  sync.WaitGroup
-
-	mu sync.RWMutex
-	// shards keeps a partition's last shard after its term too, so that the
-	// next can wait for it to clear up.
-	shards map[int32]*shard
+	shards   *journal.Shards[*shard]
 }
 
 // New returns a Coordinator that leads no partition yet.
@@ -98,72 +76,43 @@ func New(options Options) *Coordinator {
 	c := &Coordinator{
 		options: options, znodes: options.ZooKeeper.OpenConsumers(),
 		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
-		loads:    make(chan struct{}, maxConcurrentLoads), shards: map[int32]*shard{},
+		loads:    make(chan struct{}, maxConcurrentLoads), shards: journal.NewShards[*shard](),
 	}
 	c.registry = newRegistry(c)
-	c.life, c.stop = context.WithCancel(context.Background())
-	c.workers.Go(c.expireRegularly)
-	c.workers.Go(func() { c.znodes.OnOutage(c.life, c.outage) })
+	c.shards.Go(c.expireRegularly)
+	c.shards.Go(func() { c.znodes.OnOutage(c.shards.Context(), c.outage) })
 	return c
-}
-
-// PartitionFor returns the partition of an internal topic that a group id or a
-// transactional id belongs to: Java's String.hashCode, made positive.
-func PartitionFor(id string, partitions int32) int32 {
-	var hash int32
-	var units [2]uint16
-	for _, r := range id {
-		for _, unit := range utf16.AppendRune(units[:0], r) {
-			hash = 31*hash + int32(unit)
-		}
-	}
-	if hash == math.MinInt32 {
-		return 0
-	}
-	return max(hash, -hash) % partitions
 }
 
 // Elect reports that this broker leads a journal partition. Its groups load in
 // the background. Elect never blocks.
 func (c *Coordinator) Elect(partition, leaderEpoch, partitionEpoch int32) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.life.Err() != nil {
-		return
-	}
-	if previous := c.shards[partition]; previous == nil || !previous.renew(leaderEpoch, partitionEpoch) {
-		c.replace(newShard(c, consumers.Leadership{
+	c.shards.Replace(partition, func(latest *shard) *shard {
+		if latest != nil && latest.renew(leaderEpoch, partitionEpoch) {
+			return latest
+		}
+		return newShard(c, latest, consumers.Leadership{
 			Topic: JournalTopic, Partition: partition, Broker: c.options.BrokerID,
 			LeaderEpoch: leaderEpoch, PartitionEpoch: partitionEpoch,
-		}))
-	}
-}
-
-// replace loads a shard in place of its partition's last. The caller holds c.mu.
-func (c *Coordinator) replace(s *shard) {
-	previous := c.shards[s.term.Partition]
-	if previous != nil {
-		previous.resign()
-	}
-	c.shards[s.term.Partition] = s
-	c.workers.Go(func() { s.load(previous) })
+		})
+	})
 }
 
 // reload replays a shard's journal in the same term, to bring back the offsets that ZooKeeper has forgotten.
-func (c *Coordinator) reload(old *shard) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if old.life.Err() != nil {
-		return
-	}
-	old.logger.Warn().Msg("ZooKeeper has forgotten offsets that it had stored; writing them again from the journal")
-	s := newShard(c, old.term)
-	s.rewound = true
-	c.replace(s)
+func (c *Coordinator) reload(old *shard, partition int32) {
+	c.shards.Replace(partition, func(latest *shard) *shard {
+		if old.life.Err() != nil {
+			return latest
+		}
+		old.logger.Warn().Msg("ZooKeeper has forgotten offsets that it had stored; writing them again from the journal")
+		s := newShard(c, old, old.term)
+		s.rewound = true
+		return s
+	})
 }
 
 func (c *Coordinator) outage() {
-	shards := c.allShards()
+	shards := c.shards.All()
 	if len(shards) > 0 {
 		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets rest on " + JournalTopic + " alone, and their znodes follow when it is back")
 	}
@@ -174,13 +123,7 @@ func (c *Coordinator) outage() {
 
 // Resign reports that this broker no longer leads a journal partition. Requests
 // that wait on it are answered NOT_COORDINATOR. Resign never blocks.
-func (c *Coordinator) Resign(partition int32) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s := c.shards[partition]; s != nil {
-		s.resign()
-	}
-}
+func (c *Coordinator) Resign(partition int32) { c.shards.Resign(partition) }
 
 // PartitionsDeleted removes every group's offsets for these partitions. It never blocks.
 func (c *Coordinator) PartitionsDeleted(partitions []log.TopicPartition) {
@@ -188,7 +131,7 @@ func (c *Coordinator) PartitionsDeleted(partitions []log.TopicPartition) {
 	for _, tp := range partitions {
 		deleted[tp] = true
 	}
-	for _, s := range c.allShards() {
+	for _, s := range c.shards.All() {
 		s.partitionsDeleted(deleted)
 	}
 }
@@ -197,25 +140,7 @@ func (c *Coordinator) PartitionsDeleted(partitions []log.TopicPartition) {
 // members' entries in ZooKeeper go when its client is closed.
 func (c *Coordinator) Close() {
 	c.registry.close()
-	c.mu.Lock()
-	c.stop()
-	for _, s := range c.shards {
-		s.resign()
-	}
-	c.mu.Unlock()
-	c.workers.Wait()
-}
-
-func (c *Coordinator) shard(partition int32) *shard {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.shards[partition]
-}
-
-func (c *Coordinator) allShards() []*shard {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return slices.Collect(maps.Values(c.shards))
+	c.shards.Close()
 }
 
 // journalPartition is -1 until the broker has heard of the journal topic.
@@ -224,7 +149,7 @@ func (c *Coordinator) journalPartition(group string) int32 {
 	if count <= 0 {
 		return -1
 	}
-	return PartitionFor(group, count)
+	return journal.PartitionFor(group, count)
 }
 
 // lock returns a group's shard, locked and serving, or the code that says why not.
@@ -244,7 +169,7 @@ func (c *Coordinator) lockNamed(group string) (*shard, int16) {
 }
 
 func (c *Coordinator) lockPartition(partition int32) (*shard, int16) {
-	s := c.shard(partition)
+	s := c.shards.Get(partition)
 	if s == nil {
 		return nil, kerr.NotCoordinator.Code
 	}

@@ -70,7 +70,7 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 	list := func(id, protocolType string, state rebalance.State) {
 		listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: protocolType, GroupState: state.String(), GroupType: typeClassic}
 	}
-	for _, s := range c.allShards() {
+	for _, s := range c.shards.All() {
 		if code := s.lock(); code != 0 {
 			if code == kerr.CoordinatorLoadInProgress.Code {
 				resp.ErrorCode = code

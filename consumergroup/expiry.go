@@ -15,11 +15,11 @@ func (c *Coordinator) expireRegularly() {
 	ticks := time.Tick(c.options.Config.RetentionCheckInterval)
 	for {
 		select {
-		case <-c.life.Done():
+		case <-c.shards.Context().Done():
 			return
 		case <-ticks:
 		}
-		for _, s := range c.allShards() {
+		for _, s := range c.shards.All() {
 			s.expire()
 		}
 	}

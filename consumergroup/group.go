@@ -33,7 +33,7 @@ func (s *shard) carryOut(g *group, effects rebalance.Effects) {
 	s.reply(effects)
 	for _, store := range effects.Stores {
 		write := s.offsets.StoreGroup(g.id, store.Value)
-		s.owner.workers.Go(func() { s.awaitStore(g, store.ID, write) })
+		s.owner.shards.Go(func() { s.awaitStore(g, store.ID, write) })
 	}
 	for _, report := range effects.Finished {
 		s.logRebalance(g, report)

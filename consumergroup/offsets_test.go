@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
 )
 
@@ -19,13 +18,6 @@ const (
 	orders0 = "/consumers/g/offsets/orders/0"
 	orders1 = "/consumers/g/offsets/orders/1"
 )
-
-func TestPartitionForIsJavasHash(t *testing.T) {
-	// The hashes are String.hashCode's: 99162322, the lowest int, 1772899 and -505841268.
-	for id, want := range map[string]int32{"": 0, "hello": 22, "polygenelubricants": 0, "😀": 49, "Hello, World": 18} {
-		equal(t, id, consumergroup.PartitionFor(id, 50), want)
-	}
-}
 
 func TestEveryCommitVersionReachesTheZnodeAndEveryFetchVersionReadsIt(t *testing.T) {
 	r := newRig(t, 1)

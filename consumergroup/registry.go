@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // maxRegistryWriters bounds the groups whose entries are being written at once.
@@ -43,7 +44,7 @@ func (r *registry) changed(group string) {
 	r.stale[group] = true
 	if r.writers < min(len(r.stale), maxRegistryWriters) && !r.closed {
 		r.writers++
-		r.owner.workers.Go(r.run)
+		r.owner.shards.Go(r.run)
 	}
 }
 
@@ -59,11 +60,11 @@ func (r *registry) run() {
 	for group, ok := r.next(); ok; group, ok = r.next() {
 		err := r.write(group)
 		retry := isAny(err, coordinator.ErrUnavailable, consumers.ErrDeposed, errNotServing)
-		if err != nil && c.life.Err() == nil && (!retry || failures%64 == 63) {
+		if err != nil && c.shards.Context().Err() == nil && (!retry || failures%64 == 63) {
 			c.repeated.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
 		if retry {
-			pause(c.life, failures)
+			pause.For(c.shards.Context(), retryDelay(failures))
 			failures++
 		} else {
 			failures = 0
@@ -74,9 +75,9 @@ func (r *registry) run() {
 
 func (r *registry) write(group string) error {
 	c := r.owner
-	s := c.shard(c.journalPartition(group))
+	s := c.shards.Get(c.journalPartition(group))
 	if s == nil || s.life.Err() != nil {
-		return r.znodes.Withdraw(c.life, group)
+		return r.znodes.Withdraw(c.shards.Context(), group)
 	}
 	if s.lock() != 0 {
 		return errNotServing
@@ -95,7 +96,7 @@ func (r *registry) write(group string) error {
 			roster[i].Owns = c.existing(assignedPartitions(m.MemberAssignment))
 		}
 	}
-	return r.znodes.Register(c.life, s.offsets.Lease(), group, roster)
+	return r.znodes.Register(c.shards.Context(), s.offsets.Lease(), group, roster)
 }
 
 // next gives a writer a group, or retires it.

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/log"
 )
 
@@ -24,11 +25,13 @@ type shard struct {
 	logger zerolog.Logger
 	life   context.Context
 	stop   context.CancelFunc
-	// loaded is closed when load returns, and cleared when all has ended.
+	// loaded is closed when Load returns, and cleared when all has ended.
 	loaded, cleared chan struct{}
+	// previousCleared is that of the partition's shard before this one, or nil.
+	previousCleared <-chan struct{}
 	// rewound says that the shard before it found ZooKeeper gone back in time.
 	rewound bool
-	// offsets is set once, by load. Whoever has passed lock may go on using it without the lock.
+	// offsets is set once, by Load. Whoever has passed lock may go on using it without the lock.
 	offsets *offsets.Store
 
 	mu       sync.Mutex
@@ -45,7 +48,7 @@ type shard struct {
 	syncs      map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse
 }
 
-func newShard(owner *Coordinator, term consumers.Leadership) *shard {
+func newShard(owner *Coordinator, previous *shard, term consumers.Leadership) *shard {
 	s := &shard{
 		owner: owner, term: term, logger: owner.options.Logger.With().Int32("journal_partition", term.Partition).Logger(),
 		loaded: make(chan struct{}), cleared: make(chan struct{}),
@@ -53,7 +56,10 @@ func newShard(owner *Coordinator, term consumers.Leadership) *shard {
 		joins: map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse{},
 		syncs: map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse{},
 	}
-	s.life, s.stop = context.WithCancel(owner.life)
+	s.life, s.stop = context.WithCancel(owner.shards.Context())
+	if previous != nil {
+		s.previousCleared = previous.cleared
+	}
 	return s
 }
 
@@ -74,11 +80,11 @@ func (s *shard) lock() int16 {
 	return code
 }
 
-// load tries until it succeeds or the term ends.
-func (s *shard) load(previous *shard) {
+// Load tries until it succeeds or the term ends.
+func (s *shard) Load() {
 	defer close(s.loaded)
-	if previous != nil {
-		<-previous.cleared
+	if s.previousCleared != nil {
+		<-s.previousCleared
 	}
 	for attempt := 0; s.life.Err() == nil; attempt++ {
 		err := s.tryLoad()
@@ -88,7 +94,7 @@ func (s *shard) load(previous *shard) {
 		if attempt%64 == 0 && s.life.Err() == nil {
 			s.logger.Warn().Err(err).Msg("cannot load consumer groups yet")
 		}
-		pause(s.life, attempt)
+		pause.For(s.life, retryDelay(attempt))
 	}
 }
 
@@ -106,7 +112,7 @@ func (s *shard) tryLoad() error {
 	store, stored, err := offsets.Load(s.life, offsets.Options{
 		Term: term, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
 		Owns:     func(group string) bool { return s.owner.journalPartition(group) == term.Partition },
-		OnRewind: func() { s.owner.reload(s) }, Rewound: s.rewound,
+		OnRewind: func() { s.owner.reload(s, term.Partition) }, Rewound: s.rewound,
 		Timeout: s.owner.options.Config.CommitTimeout, Logger: s.logger,
 	})
 	if err != nil {
@@ -151,8 +157,8 @@ func (s *shard) renew(leaderEpoch, partitionEpoch int32) bool {
 	return true
 }
 
-// resign ends the term at once and clears up in the background.
-func (s *shard) resign() {
+// Resign ends the term at once and clears up in the background.
+func (s *shard) Resign() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.resigned {
@@ -166,7 +172,7 @@ func (s *shard) resign() {
 		s.owner.registry.changed(g.id)
 	}
 	s.groups = nil
-	s.owner.workers.Go(func() {
+	s.owner.shards.Go(func() {
 		defer close(s.cleared)
 		<-s.loaded
 		if s.offsets != nil {
@@ -196,12 +202,7 @@ func (s *shard) outage() {
 	}
 }
 
-// pause waits before the next of a series of failed attempts, counted from 0.
-func pause(ctx context.Context, attempt int) {
-	select {
-	case <-time.After(20 * time.Millisecond << min(attempt, 5)):
-	case <-ctx.Done():
-	}
-}
-
 func rounded(d time.Duration) string { return d.Round(100 * time.Microsecond).String() }
+
+// retryDelay is the wait after one of a series of failed attempts, counted from 0.
+func retryDelay(attempt int) time.Duration { return 20 * time.Millisecond << min(attempt, 5) }

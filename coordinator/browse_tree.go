@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // maxTree bounds the znodes that Tree and WatchTree hold.
@@ -59,7 +60,7 @@ func (c *Client) WatchTree(ctx context.Context, root string, depth int, begin fu
 		if !errors.Is(err, ErrUnavailable) {
 			return err
 		}
-		session.Pause(ctx, backoff.Next())
+		pause.For(ctx, backoff.Next())
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -121,7 +122,7 @@ func (c *Client) retry(ctx context.Context, work func(*session.Session) error) e
 			return err
 		}
 		err = work(s)
-		if !errors.Is(err, ErrUnavailable) || time.Since(began) >= s.Timeout() || !session.Pause(ctx, backoff.Next()) {
+		if !errors.Is(err, ErrUnavailable) || time.Since(began) >= s.Timeout() || !pause.For(ctx, backoff.Next()) {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/membership"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -190,7 +191,7 @@ func (m *Member) attend(ctx context.Context, s *session.Session) {
 		}
 		if err != nil && ctx.Err() == nil {
 			m.client.logger.Warn().Err(err).Msg("cannot keep up this broker's place in ZooKeeper; trying again")
-			session.Pause(ctx, backoff.Next())
+			pause.For(ctx, backoff.Next())
 		}
 		if ctx.Err() != nil {
 			return

@@ -11,8 +11,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txn"
-	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/log/journal"
 )
 
 func addOffsetsToTxnAPI(p *parts) descriptor {
@@ -32,11 +32,11 @@ type addOffsetsToTxn struct {
 func (h addOffsetsToTxn) serve(ctx context.Context, call *server.Call, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
 	ensure, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
-	journal, err := h.topics.Internal(ensure, metadata.OffsetsTopic)
+	offsets, err := h.topics.Internal(ensure, metadata.OffsetsTopic)
 	if err != nil {
 		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: kerr.CoordinatorNotAvailable.Code}
 	}
-	id := log.TopicPartition{Topic: journal.Name, Partition: consumergroup.PartitionFor(request.Group, int32(len(journal.Partitions)))}
+	id := log.TopicPartition{Topic: offsets.Name, Partition: journal.PartitionFor(request.Group, int32(len(offsets.Partitions)))}
 	err = h.transactions.Add(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), []log.TopicPartition{id})
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
 }

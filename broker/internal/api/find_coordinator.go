@@ -12,7 +12,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/log/journal"
 )
 
 func findCoordinatorAPI(p *parts) descriptor {
@@ -51,7 +51,7 @@ func (h findCoordinator) serve(ctx context.Context, call *server.Call, request *
 	for _, key := range keys {
 		out, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, topicErr
 		if err == nil {
-			index := consumergroup.PartitionFor(key, int32(len(topic.Partitions)))
+			index := journal.PartitionFor(key, int32(len(topic.Partitions)))
 			if leader, ok := image.Leader(topic.Name, index, call.Listener); ok {
 				out.NodeID, out.Host, out.Port = leader.ID, leader.Host, leader.Port
 			} else {

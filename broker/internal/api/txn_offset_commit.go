@@ -11,6 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/log/journal"
 )
 
 func txnOffsetCommitAPI(p *parts) descriptor {
@@ -54,12 +55,12 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 	if count == 0 {
 		return nil, kerr.NotCoordinator
 	}
-	id := log.TopicPartition{Topic: metadata.OffsetsTopic, Partition: consumergroup.PartitionFor(request.Group, count)}
-	journal, err := h.replicas.Get(id)
-	if err != nil || !journal.Leading() {
+	id := log.TopicPartition{Topic: metadata.OffsetsTopic, Partition: journal.PartitionFor(request.Group, count)}
+	journalPartition, err := h.replicas.Get(id)
+	if err != nil || !journalPartition.Leading() {
 		return nil, kerr.NotCoordinator
 	}
-	_, epoch := journal.Leader()
+	_, epoch := journalPartition.Leader()
 	release, err := h.turns.take(ctx, producerTurn{request.ProducerID, id.Partition})
 	if err != nil {
 		return nil, kerr.CoordinatorNotAvailable
@@ -68,7 +69,7 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 	if err := h.verifier.verify(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, id); err != nil {
 		return nil, err
 	}
-	if _, now := journal.Leader(); now != epoch {
+	if _, now := journalPartition.Leader(); now != epoch {
 		return nil, kerr.NotCoordinator // another leader may have taken the marker meanwhile
 	}
 	return h.groups.TxnOffsetCommit(ctx, request), nil

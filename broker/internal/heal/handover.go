@@ -10,8 +10,8 @@ import (
 
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )

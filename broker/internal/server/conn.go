@@ -17,8 +17,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // maxPendingReplies bounds a connection's pipeline. Clients keep five requests in flight.

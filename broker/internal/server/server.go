@@ -20,7 +20,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 

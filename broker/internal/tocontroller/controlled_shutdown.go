@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
-	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 const (

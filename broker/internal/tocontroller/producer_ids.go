@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
-	"github.com/klamm/klamm/broker/internal/pause"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // producerIDWait is how long a producer waits for a block before it is told to retry.

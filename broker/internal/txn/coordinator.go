@@ -10,9 +10,6 @@ package txn
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -21,8 +18,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/broker/internal/wire"
-	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/log/journal"
 )
 
 const (
@@ -40,7 +37,7 @@ const (
 // Options are a Coordinator's settings and collaborators.
 type Options struct {
 	BrokerID int32
-	Journal  consumergroup.Journal
+	Journal  journal.Log
 	Metadata *metadata.Cache
 	// MayLackTopics, if not nil, reports whether a topic that is missing from Metadata may come back, as after a rewind of ZooKeeper.
 	MayLackTopics func() bool
@@ -59,26 +56,19 @@ type Coordinator struct {
 	began   time.Time
 	markers *markerSender
 	peers   *peers
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-
-	mu     sync.Mutex
-	shards map[int32]*shard
+	shards  *journal.Shards[*shard]
 }
 
 // New returns a coordinator that leads nothing yet.
 func New(options Options) *Coordinator {
-	c := &Coordinator{options: options, began: time.Now(), shards: map[int32]*shard{}, peers: newPeers(options, "txn-verifier")}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.markers = newMarkerSender(c.ctx, options, &c.running)
+	c := &Coordinator{options: options, began: time.Now(), shards: journal.NewShards[*shard](), peers: newPeers(options, "txn-verifier")}
+	c.markers = newMarkerSender(c.shards.Context(), options, c.shards.Go)
 	return c
 }
 
 // Close stops all work. No call may follow.
 func (c *Coordinator) Close() {
-	c.cancel()
-	c.running.Wait()
+	c.shards.Close()
 	c.peers.close()
 	c.markers.peers.close()
 }
@@ -89,28 +79,15 @@ func (c *Coordinator) now() txnstate.Now {
 
 // Elected starts to load a journal partition, anew for each leader epoch.
 func (c *Coordinator) Elected(id log.TopicPartition, leaderEpoch, _ int32) {
-	if id.Topic != metadata.TransactionsTopic {
-		return
+	if id.Topic == metadata.TransactionsTopic {
+		c.shards.Replace(id.Partition, func(*shard) *shard { return newShard(c, id.Partition, leaderEpoch) })
 	}
-	c.Resigned(id)
-	s := newShard(c, id.Partition, leaderEpoch)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.shards[id.Partition] = s
-	c.running.Go(s.load)
 }
 
 // Resigned stops serving a journal partition.
 func (c *Coordinator) Resigned(id log.TopicPartition) {
-	if id.Topic != metadata.TransactionsTopic {
-		return
-	}
-	c.mu.Lock()
-	s := c.shards[id.Partition]
-	delete(c.shards, id.Partition)
-	c.mu.Unlock()
-	if s != nil {
-		s.close()
+	if id.Topic == metadata.TransactionsTopic {
+		c.shards.Resign(id.Partition)
 	}
 }
 
@@ -123,7 +100,7 @@ func (c *Coordinator) partitionFor(id string) (int32, bool) {
 	if count == 0 {
 		return 0, false
 	}
-	return consumergroup.PartitionFor(id, count), true
+	return journal.PartitionFor(id, count), true
 }
 
 func (c *Coordinator) shardFor(id string) (*shard, error) {
@@ -131,18 +108,11 @@ func (c *Coordinator) shardFor(id string) (*shard, error) {
 		return nil, kerr.InvalidRequest
 	}
 	index, ok := c.partitionFor(id)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !ok || c.shards[index] == nil {
+	s := c.shards.Get(index)
+	if !ok || s == nil {
 		return nil, kerr.NotCoordinator
 	}
-	return c.shards[index], nil
-}
-
-func (c *Coordinator) allShards() []*shard {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.shards))
+	return s, nil
 }
 
 func (c *Coordinator) request(ctx context.Context, id string, patience time.Duration, decide decision) (*txnstate.Transaction, error) {
@@ -233,7 +203,7 @@ func (c *Coordinator) Describe(id string) (txn txnstate.Transaction, err error) 
 
 // List returns the state of every id that this broker coordinates.
 func (c *Coordinator) List() (all []txnstate.Transaction, err error) {
-	for _, s := range c.allShards() {
+	for _, s := range c.shards.All() {
 		err := s.with(func(table *txnstate.Table) error {
 			all = append(all, table.All()...)
 			return nil
@@ -247,7 +217,7 @@ func (c *Coordinator) List() (all []txnstate.Transaction, err error) {
 
 // AbortTimedOut aborts the transactions that have outlived their timeout. It is called now and then.
 func (c *Coordinator) AbortTimedOut() {
-	for _, s := range c.allShards() {
+	for _, s := range c.shards.All() {
 		for _, txn := range s.sweep((*txnstate.Table).TimedOut) {
 			c.options.Logger.Warn().Str("transactional_id", txn.ID).Int32("timeout_ms", txn.TimeoutMillis).Msg("aborting a transaction that timed out")
 		}
@@ -256,7 +226,7 @@ func (c *Coordinator) AbortTimedOut() {
 
 // ExpireIDs forgets the ids that have long been unused. It is called now and then.
 func (c *Coordinator) ExpireIDs() {
-	for _, s := range c.allShards() {
+	for _, s := range c.shards.All() {
 		s.sweep(func(table *txnstate.Table, now txnstate.Now) []*txnstate.Transaction {
 			return table.Expired(now, c.options.IDExpiration.Milliseconds())
 		})

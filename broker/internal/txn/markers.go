@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
-	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/log"
 )
 
@@ -35,7 +35,7 @@ type markerSender struct {
 	metadata      *metadata.Cache
 	peers         transport
 	logger        zerolog.Logger
-	running       *sync.WaitGroup
+	spawn         func(func())
 	mayLackTopics func() bool
 
 	mu sync.Mutex
@@ -58,10 +58,10 @@ type delivery struct {
 	done    chan struct{}
 }
 
-func newMarkerSender(ctx context.Context, options Options, running *sync.WaitGroup) *markerSender {
+func newMarkerSender(ctx context.Context, options Options, spawn func(func())) *markerSender {
 	return &markerSender{
 		ctx: ctx, metadata: options.Metadata, peers: newPeers(options, "txn-marker-sender"), logger: options.Logger,
-		running: running, mayLackTopics: options.MayLackTopics, queues: map[int32][]*delivery{},
+		spawn: spawn, mayLackTopics: options.MayLackTopics, queues: map[int32][]*delivery{},
 	}
 }
 
@@ -136,7 +136,7 @@ func (m *markerSender) enqueue(broker int32, d *delivery) {
 	queue, sending := m.queues[broker]
 	m.queues[broker] = append(queue, d)
 	if !sending {
-		m.running.Go(func() {
+		m.spawn(func() {
 			for batch := m.take(broker); len(batch) > 0; batch = m.take(broker) {
 				m.send(broker, batch)
 			}

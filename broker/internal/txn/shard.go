@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
-	"github.com/klamm/klamm/broker/internal/pause"
 	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/log"
 )
 
@@ -29,22 +29,23 @@ type shard struct {
 	cancel       context.CancelFunc
 
 	mu    sync.Mutex
-	table *txnstate.Table // nil while loading
+	table *txnstate.Table // nil while loading, and after Resign
 	// changed holds, for each id that someone waits on, a channel closed by its next record.
 	changed map[string]chan struct{}
 }
 
 func newShard(c *Coordinator, index, epoch int32) *shard {
 	s := &shard{coordinator: c, index: index, epoch: epoch, changed: map[string]chan struct{}{}}
-	s.ctx, s.cancel = context.WithCancel(c.ctx)
+	s.ctx, s.cancel = context.WithCancel(c.shards.Context())
 	return s
 }
 
-// close takes the lock so that no append follows it, which the next epoch's load would miss.
-func (s *shard) close() {
+// Resign takes the lock so that no append follows it, which the next epoch's load would miss.
+func (s *shard) Resign() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cancel()
+	s.table = nil
 }
 
 func (s *shard) with(use func(*txnstate.Table) error) error {
@@ -59,7 +60,8 @@ func (s *shard) with(use func(*txnstate.Table) error) error {
 	return use(s.table)
 }
 
-func (s *shard) load() {
+// Load tries until it succeeds or the term ends.
+func (s *shard) Load() {
 	table, err := s.replay()
 	for ; err != nil; table, err = s.replay() {
 		if s.ctx.Err() == nil && !errors.Is(err, kerr.NotLeaderForPartition) {
@@ -71,10 +73,13 @@ func (s *shard) load() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return
+	}
 	s.table = table
 	for _, txn := range table.All() {
 		if txn.State.Prepared() {
-			s.coordinator.running.Go(func() { s.finish(&txn) })
+			s.coordinator.shards.Go(func() { s.finish(&txn) })
 		}
 	}
 }
@@ -158,9 +163,9 @@ func (s *shard) append(write *txnstate.Transaction) error {
 		s.table.NotWritten(write)
 		return appendError(err)
 	}
-	s.coordinator.running.Go(func() {
+	s.coordinator.shards.Go(func() {
 		if s.coordinator.options.Journal.AwaitReplicated(s.ctx, s.index, s.epoch, offset) != nil {
-			s.close() // leadership has gone
+			s.Resign() // leadership has gone
 			return
 		}
 		if s.with(func(*txnstate.Table) error { s.written(write); return nil }) == nil && write.State.Prepared() {

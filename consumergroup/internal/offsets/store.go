@@ -17,23 +17,18 @@ import (
 
 	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/log/journal"
 )
 
 // ErrClosed fails the writes of a Store whose term has ended.
 var ErrClosed = errors.New("the journal partition is no longer led here")
 
-// Journal is __consumer_offsets on this broker.
-type Journal interface {
-	Append(partition, leaderEpoch int32, records []log.Record) (lastOffset int64, err error)
-	AwaitReplicated(ctx context.Context, partition, leaderEpoch int32, lastOffset int64) error
-	Scan(partition int32, visit func(log.Record) error) error
-}
-
 // Options is what a Store needs.
 type Options struct {
 	Term    consumers.Leadership
-	Journal Journal
+	Journal journal.Log
 	Znodes  *consumers.Tree
 	// Owns reports whether a group belongs to this journal partition.
 	Owns func(group string) bool
@@ -215,11 +210,4 @@ func Wait(ctx context.Context, w *reconcile.Write) error {
 func backoff(attempt int) time.Duration { return 10 * time.Millisecond << min(attempt, 6) }
 
 // pause returns false if the Store closed meanwhile.
-func (s *Store) pause(attempt int) bool {
-	select {
-	case <-time.After(backoff(attempt)):
-		return true
-	case <-s.life.Done():
-		return false
-	}
-}
+func (s *Store) pause(attempt int) bool { return pause.For(s.life, backoff(attempt)) }

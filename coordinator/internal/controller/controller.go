@@ -20,6 +20,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -121,7 +122,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 		if time.Since(began) > backoff.Limit {
 			backoff.Reset()
 		}
-		if !session.Pause(ctx, backoff.Next()) {
+		if !pause.For(ctx, backoff.Next()) {
 			return
 		}
 	}

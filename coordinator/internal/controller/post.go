@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -169,7 +170,7 @@ func (c courier) request(ctx context.Context, request kmsg.Request) kmsg.Respons
 		if attempt%256 == 0 && ctx.Err() == nil {
 			c.logger.Warn().Err(err).Msg("the controller cannot reach a broker, and keeps trying")
 		}
-		session.Pause(ctx, backoff.Next())
+		pause.For(ctx, backoff.Next())
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // Seat is the state of the controller's election.
@@ -88,7 +89,7 @@ func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Wa
 			return seat, nil
 		}
 		if _, err := s.Multi(ctx, ops...); session.IsConflict(err) {
-			session.Pause(ctx, backoff.Next())
+			pause.For(ctx, backoff.Next())
 		} else if err != nil {
 			return seat, err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 const (
@@ -93,7 +94,7 @@ func challenge(ctx context.Context, s *session.Session, h holder) (after holder,
 			return h, false, err
 		}
 	}
-	if !session.Pause(ctx, challengeGrace) {
+	if !pause.For(ctx, challengeGrace) {
 		return h, false, ctx.Err()
 	}
 	after, err = readHolder(ctx, h.id, getter(s))

@@ -23,6 +23,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // ErrIDInUse means that another live broker is registered with this one's id.
@@ -84,7 +85,7 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 			return nil
 		}
 		if session.IsConflict(err) {
-			session.Pause(ctx, backoff.Next())
+			pause.For(ctx, backoff.Next())
 			err = errors.Join(s.Sync(ctx), s.EnsurePaths(ctx, znode.BrokersPath, znode.IncarnationsPath, znode.LossesPath))
 		}
 		if err != nil {
@@ -174,7 +175,7 @@ func (r *Registrar) outlive(ctx context.Context, s *session.Session, h holder) (
 	}
 	r.self.Logger.Warn().Str("registered_at", theirs).Msg("waiting for the ZooKeeper session that holds this broker.id to expire")
 	for deadline := time.Now().Add(s.Timeout() * 3 / 2); time.Now().Before(deadline); {
-		if !session.Pause(ctx, 100*time.Millisecond) {
+		if !pause.For(ctx, 100*time.Millisecond) {
 			return h, ctx.Err()
 		}
 		now, err := readHolder(ctx, h.id, getter(s))

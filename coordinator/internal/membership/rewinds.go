@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -57,14 +58,14 @@ func (d *RewindDetector) Run(ctx context.Context, s *session.Session) {
 		reading, err := d.check(ctx, s, w.Get)
 		if err == nil && d.memory.TakeChange() {
 			if err = d.raiseMark(ctx, s, reading); err == nil {
-				session.Pause(ctx, markInterval)
+				pause.For(ctx, markInterval)
 			}
 		}
 		if err != nil {
 			if !errors.Is(err, session.ErrUnavailable) {
 				d.logger.Warn().Err(err).Msg("cannot check whether ZooKeeper has gone back in time; trying again")
 			}
-			session.Pause(ctx, backoff.Next())
+			pause.For(ctx, backoff.Next())
 			continue
 		}
 		backoff.Reset()

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // neighbours is how many peers each broker guards: the next ones by id, in a ring. It guards the controller too.
@@ -52,7 +53,7 @@ func (y *Sentry) Run(ctx context.Context, s *session.Session) {
 		w.Stale()
 		peers, err := y.readNeighbours(ctx, s, w)
 		if err != nil {
-			session.Pause(ctx, backoff.Next())
+			pause.For(ctx, backoff.Next())
 			continue
 		}
 		backoff.Reset()
@@ -127,7 +128,7 @@ func (y *Sentry) guard(ctx context.Context, s *session.Session, peer holder) {
 	redial, rechallenge := session.Backoff{Limit: 500 * time.Millisecond}, session.Backoff{Limit: 30 * time.Second}
 	for {
 		conn, reach := dial(ctx, peer.address(y.self.Listener))
-		pause := redial.Next()
+		delay := redial.Next()
 		switch {
 		case reach == accepted:
 			y.setEvicted(peer.id, nil)
@@ -136,15 +137,15 @@ func (y *Sentry) guard(ctx context.Context, s *session.Session, peer holder) {
 			awaitClose(ctx, conn)
 			if time.Since(began) > redial.Limit {
 				redial.Reset()
-				pause = 0
+				delay = 0
 			}
 		case reach == refused && !y.wasEvicted(peer):
 			if err := y.accuse(ctx, s, peer); err != nil && ctx.Err() == nil && !session.IsConflict(err) {
 				y.self.Logger.Warn().Err(err).Int32("peer", peer.id).Msg("cannot check on a broker that refuses connections")
 			}
-			pause = rechallenge.Next()
+			delay = rechallenge.Next()
 		}
-		if !session.Pause(ctx, pause) {
+		if !pause.For(ctx, delay) {
 			return
 		}
 	}

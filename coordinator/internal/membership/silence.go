@@ -11,6 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // Peer is a connection to a broker.
@@ -56,7 +57,7 @@ func (y *Sentry) ticks(n int) time.Duration {
 }
 
 func (y *Sentry) keepTime(ctx context.Context) {
-	for session.Pause(ctx, y.ticks(1)) {
+	for pause.For(ctx, y.ticks(1)) {
 		y.links.use((*liveness.View).Tick)
 	}
 }
@@ -67,7 +68,7 @@ func (y *Sentry) ping(ctx context.Context, peer holder) {
 	endpoint, _ := broker.Endpoint(y.self.Listener)
 	conn := y.self.Dial(endpoint)
 	defer conn.Close()
-	for ok := true; ok; ok = session.Pause(ctx, y.ticks(liveness.PingEvery)) {
+	for ok := true; ok; ok = pause.For(ctx, y.ticks(liveness.PingEvery)) {
 		bounded, cancel := context.WithTimeout(ctx, y.ticks(liveness.Timeout))
 		if _, err := conn.Request(bounded, &kmsg.ApiVersionsRequest{}); err == nil {
 			y.links.use(func(v *liveness.View) { v.Heard(peer.id) })
@@ -78,10 +79,10 @@ func (y *Sentry) ping(ctx context.Context, peer holder) {
 
 // mindSilence removes a peer that answers neither pings nor, through ZooKeeper, two brokers that ask.
 func (y *Sentry) mindSilence(ctx context.Context, s *session.Session, peer holder) {
-	for pause := 1; session.Pause(ctx, y.ticks(pause)); {
+	for delay := 1; pause.For(ctx, y.ticks(delay)); {
 		var suspects bool
 		y.links.use(func(v *liveness.View) { suspects = v.Suspects(peer.id) })
-		if pause = 1; !suspects {
+		if delay = 1; !suspects {
 			continue
 		}
 		answered, err := y.question(ctx, s, peer)
@@ -89,7 +90,7 @@ func (y *Sentry) mindSilence(ctx context.Context, s *session.Session, peer holde
 			y.links.use(func(v *liveness.View) { v.Answered(peer.id) })
 		}
 		if answered || err != nil && !session.IsConflict(err) {
-			pause = liveness.SuspectEvery
+			delay = liveness.SuspectEvery
 		}
 	}
 }
@@ -124,7 +125,7 @@ func (y *Sentry) question(ctx context.Context, s *session.Session, peer holder) 
 			}
 			suspectedBy = question.SuspectedBy
 		}
-		if asked = suspectedBy; !session.Pause(ctx, y.ticks(1)) {
+		if asked = suspectedBy; !pause.For(ctx, y.ticks(1)) {
 			return false, ctx.Err()
 		}
 	}

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // Config says which ensemble to use.
@@ -187,7 +189,7 @@ func (s *Session) verify(ctx context.Context, pinned pin) {
 			s.logger.Error().Str("path", pinned.path).Bytes("expected", pinned.data).Bytes("found", data).
 				Msg("ZooKeeper has lost this cluster's data, or is another cluster's; writing nothing to it until that is put right")
 		}
-		if !Pause(ctx, backoff.Next()) {
+		if !pause.For(ctx, backoff.Next()) {
 			return
 		}
 	}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // AskEach puts a question to each of those brokers at once, and does not retry.
@@ -30,22 +32,12 @@ func AskEach[T any](client *kgo.Client, brokers []int32, ask func(id int32, brok
 	return answers, failures
 }
 
-// Pause waits, unless ctx ends first.
-func Pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // Await repeats check until it passes or patience runs out, and returns its last error.
 func Await(ctx context.Context, patience time.Duration, check func() error) error {
 	deadline := time.Now().Add(patience)
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		err := check()
-		if err == nil || time.Now().After(deadline) || Pause(ctx, delay) != nil {
+		if err == nil || time.Now().After(deadline) || !pause.For(ctx, delay) {
 			return err
 		}
 	}

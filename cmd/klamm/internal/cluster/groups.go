@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // Group is a group with its members. Lag and Partitions are set by AddLag.
@@ -63,7 +65,7 @@ func GroupNames(ctx context.Context, client *kgo.Client, brokers []int32) (names
 	listed, failures := AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (*kmsg.ListGroupsResponse, error) {
 		response, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
 		// A new coordinator loads its groups in a moment.
-		for tries := 0; err == nil && response.ErrorCode == kerr.CoordinatorLoadInProgress.Code && tries < 20 && Pause(ctx, 100*time.Millisecond) == nil; tries++ {
+		for tries := 0; err == nil && response.ErrorCode == kerr.CoordinatorLoadInProgress.Code && tries < 20 && pause.For(ctx, 100*time.Millisecond); tries++ {
 			response, err = kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
 		}
 		if err != nil {

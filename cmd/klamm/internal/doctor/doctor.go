@@ -14,10 +14,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // unchecked is the kind of a check that could not be made.
@@ -79,8 +79,8 @@ func (d *Doctor) Examine(ctx context.Context) (Report, error) {
 		}
 	}
 	for settled, delay := len(found) == 0, 200*time.Millisecond; !settled; delay = min(delay*3/2, 2*time.Second) {
-		if err := cluster.Pause(ctx, delay); err != nil {
-			return Report{}, err
+		if !pause.For(ctx, delay) {
+			return Report{}, ctx.Err()
 		}
 		began := time.Now()
 		if e, found, err = d.look(ctx); err != nil {

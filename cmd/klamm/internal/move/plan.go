@@ -19,6 +19,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/move/balance"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 const (
@@ -118,8 +119,8 @@ func readSettled(ctx context.Context, client *kgo.Client) (state, error) {
 		if err != nil {
 			return state{}, err
 		}
-		if err := cluster.Pause(ctx, settleTime); err != nil {
-			return state{}, err
+		if !pause.For(ctx, settleTime) {
+			return state{}, ctx.Err()
 		}
 		var now state
 		if now, err = readState(ctx, client); err == nil && now.holds(earlier) && len(now.moves) == len(earlier.moves) {

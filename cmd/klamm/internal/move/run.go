@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // Runner carries plans out.
@@ -107,8 +108,8 @@ func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
 				return nil
 			}
 		}
-		if err := cluster.Pause(ctx, delay); err != nil {
-			return err
+		if !pause.For(ctx, delay) {
+			return ctx.Err()
 		}
 	}
 }

@@ -1,20 +1,8 @@
 package session
 
 import (
-	"context"
 	"time"
 )
-
-// Pause waits for d and reports whether ctx is still alive.
-func Pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
 
 // Backoff paces the retries of one goroutine: 10 ms at first, doubling up to Limit.
 type Backoff struct {

@@ -6,12 +6,11 @@ import (
 	"time"
 )
 
-// For waits that long, and reports false if ctx ended first.
+// For waits that long, and reports whether ctx is still alive.
 func For(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
-		return true
 	case <-ctx.Done():
-		return false
 	}
+	return ctx.Err() == nil
 }

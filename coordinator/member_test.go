@@ -18,6 +18,7 @@ func TestMembership(t *testing.T) {
 	scenarios(t, map[string]func(*testing.T, *cluster){
 		"a restarted broker reclaims its znodes":       reclaim,
 		"a second live broker is refused":              duplicateID,
+		"a peer's suspicion is no sign of life":        suspectedPredecessor,
 		"a dead Java broker's id is waited for":        javaPredecessor,
 		"a removed registration is made again":         removedRegistration,
 		"an expired session is replaced":               expiredSession,
@@ -64,6 +65,25 @@ func duplicateID(t *testing.T, c *cluster) {
 	}
 	expect(t, "registration", c.node(znode.BrokerPath(1)).Stat.Czxid, epoch)
 	expect(t, "losses ever recorded", c.node(znode.LossesPath).Stat.Cversion, 0)
+}
+
+func suspectedPredecessor(t *testing.T, c *cluster) {
+	c.configure = withoutFastFailover
+	one := c.start(1)
+	one.kill()
+	successor, joined := c.prepare(1, one.port), make(chan error, 1)
+	go func() { joined <- successor.join(false) }()
+	path := znode.IncarnationPath(1)
+	c.await("the successor has asked", func() bool { return c.node(path).Stat.Version > 0 || len(joined) > 0 })
+	if mark := c.node(path); mark.Stat.Version == 1 {
+		incarnation, err := znode.DecodeIncarnation(mark.Data)
+		c.must(err)
+		incarnation.SuspectedBy = []int32{2}
+		if _, err := c.session().Multi(t.Context(), session.Put(path, incarnation.Encode(), mark)); !session.IsConflict(err) {
+			c.must(err)
+		}
+	}
+	c.must(<-joined)
 }
 
 // registerJava leaves the registration of a Java broker whose port is closed.

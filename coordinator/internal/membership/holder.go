@@ -84,21 +84,30 @@ func (h holder) removal() []session.Op {
 
 // challenge asks a klamm broker, through ZooKeeper, to show that it is alive. It returns the znodes as they are afterwards.
 func challenge(ctx context.Context, s *session.Session, h holder) (after holder, silent bool, err error) {
-	version := h.mark.Stat.Version
 	if !h.incarnation.Challenged {
 		question := h.incarnation
 		question.Challenged = true
-		version++
-		// On a conflict another peer has most likely asked just now, which gives the same version.
-		if _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(h.id), question.Encode(), h.mark)); err != nil && !session.IsConflict(err) {
+		switch _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(h.id), question.Encode(), h.mark)); {
+		case err == nil:
+			h.mark.Stat.Version++
+		case !session.IsConflict(err):
 			return h, false, err
+		default: // another peer has most likely asked just now
+			now, err := readHolder(ctx, h.id, getter(s))
+			if err != nil || !now.sameAs(h) || !now.incarnation.Challenged {
+				return now, false, err
+			}
+			h = now
 		}
 	}
 	if !pause.For(ctx, challengeGrace) {
 		return h, false, ctx.Err()
 	}
 	after, err = readHolder(ctx, h.id, getter(s))
-	return after, err == nil && after.sameAs(h) && after.incarnation.Challenged && after.mark.Stat.Version == version, err
+	// Each peer that adds its suspicion writes the znode once. Any other write is the broker's answer.
+	suspicions := len(after.incarnation.SuspectedBy) - len(h.incarnation.SuspectedBy)
+	answered := !after.incarnation.Challenged || int(after.mark.Stat.Version-h.mark.Stat.Version) != suspicions
+	return after, err == nil && after.sameAs(h) && !answered, err
 }
 
 // evict removes a broker's znodes in one step, with /controller if it holds that.

@@ -19,9 +19,15 @@ func joinAlone(t testing.TB, client *kgo.Client, group, topic string, partitions
 		Group: group, InstanceID: new("worker"), SessionTimeoutMillis: 1_800_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription.AppendTo(nil)}},
 	}
-	joined, err := join.RequestWith(harness.Context(t), client)
-	harness.Check(t, err)
-	harness.Check(t, kerr.ErrorForCode(joined.ErrorCode))
+	var joined *kmsg.JoinGroupResponse
+	harness.Eventually(t, "the coordinator has loaded", func() (err error) {
+		joined, err = join.RequestWith(harness.Context(t), client)
+		harness.Check(t, err)
+		if err = kerr.ErrorForCode(joined.ErrorCode); !kerr.IsRetriable(err) {
+			harness.Check(t, err)
+		}
+		return err
+	})
 	owned := kmsg.ConsumerMemberAssignmentTopic{Topic: topic}
 	for partition := range int32(partitions) {
 		owned.Partitions = append(owned.Partitions, partition)

@@ -308,7 +308,8 @@ func (a *assembly) serve(context.Context) error {
 }
 
 func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *replica.Manager {
-	s, clock := a.live.Broker(), newLagClock()
+	s := a.live.Broker()
+	clock := newLagClock(s.Duration(settings.DiskStallTimeout))
 	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
 	isrChanges := tocontroller.NewISRChanges(link, a.lastSeen.Memory)
 	a.background(isrChanges.Run)

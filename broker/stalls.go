@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/klamm/klamm/broker/internal/follower"
@@ -69,32 +68,3 @@ func (a *assembly) complainOfSilentLeaders(link tocontroller.Config, followers *
 		}
 	})
 }
-
-// lagClock is the time by which leaders judge their followers. It stands still while
-// this process is frozen or waits for a disk, so that neither counts as their lag.
-type lagClock struct{ last atomic.Pointer[lagReading] }
-
-type lagReading struct {
-	at      time.Time
-	elapsed time.Duration
-	stopped bool
-}
-
-// lagTick is how often the clock is looked after. It stands still once it has missed one.
-const lagTick = 100 * time.Millisecond
-
-func newLagClock() *lagClock {
-	c := new(lagClock)
-	c.last.Store(&lagReading{at: time.Now()})
-	return c
-}
-
-func (c *lagClock) now() time.Duration {
-	last := c.last.Load()
-	if last.stopped {
-		return last.elapsed
-	}
-	return last.elapsed + min(time.Since(last.at), 2*lagTick)
-}
-
-func (c *lagClock) tick(stopped bool) { c.last.Store(&lagReading{time.Now(), c.now(), stopped}) }

@@ -9,7 +9,8 @@ import (
 
 const (
 	// abstention is the head start that a broker with a bad link gives the others in an election.
-	abstention = time.Second
+	// One that several peers cannot reach gives a longer one.
+	abstention, longAbstention = time.Second, 3 * time.Second
 	// A controller with a bad link stands down, and then not again for a pause that doubles
 	// between these two, since every other broker may have one too.
 	firstYieldPause, lastYieldPause = 10 * time.Second, time.Hour
@@ -20,6 +21,25 @@ type cuts struct {
 	isolated, hasAbstained bool
 	nextYield              time.Time
 	yieldPause             time.Duration
+	// term is the last election seen, and elections counts those since a link went bad.
+	term      int64
+	elections int
+}
+
+// noteElection makes a winner that has a bad link stay for longer, the more brokers have tried before it.
+// Otherwise one unreachable broker would have all the others pass the role around.
+func (c *cuts) noteElection(term int64, badLink, mayStay bool, now time.Time) {
+	isNew := term != c.term
+	if c.term = term; !badLink {
+		c.elections = 0
+	}
+	if !badLink || !isNew {
+		return
+	}
+	c.elections++
+	if until := now.Add(min(firstYieldPause<<min(c.elections-1, 10), lastYieldPause)); mayStay && until.After(c.nextYield) {
+		c.nextYield = until
+	}
 }
 
 func (m *Member) setIsolated(isolated bool) {

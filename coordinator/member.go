@@ -217,8 +217,12 @@ func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Wa
 			return membership.Seat{}, err
 		}
 	}
-	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController(), badLink && !m.cuts.hasAbstained)
+	unreachable := m.links.Unreachable()
+	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.cuts.hasAbstained)
 	if err == nil {
+		if seat.Taken {
+			m.cuts.noteElection(seat.Term, badLink, seat.Broker == m.options.Broker.ID && !unreachable, time.Now())
+		}
 		m.cuts.hasAbstained = false
 		m.office.follow(ctx, s, seat)
 	}
@@ -232,6 +236,8 @@ func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session
 	var abstained, mayYield <-chan time.Time
 	if m.cuts.isolated {
 		settled.Stop()
+	} else if !seat.Taken && m.links.Unreachable() {
+		abstained = time.After(longAbstention)
 	} else if !seat.Taken {
 		abstained = time.After(abstention)
 	}

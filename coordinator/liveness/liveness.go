@@ -110,6 +110,9 @@ func (v *View) SuspicionsNeeded() int { return min(2, len(v.peers)) }
 // it hears none, while two that do hear others cannot reach it.
 func (v *View) Isolated() bool { return v.isolated }
 
+// Unreachable reports whether several peers are unable to reach this broker, which makes it the worst choice of controller.
+func (v *View) Unreachable() bool { return len(v.suspectedBy) >= 2 }
+
 // HasBadLink reports whether this broker and a live peer cannot reach each other, so that a third would make a better controller.
 func (v *View) HasBadLink() bool {
 	return len(v.peers) >= 2 && (v.suspected > badLinkAfter+suspicionLife ||

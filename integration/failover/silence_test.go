@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -232,4 +233,50 @@ func TestAThawedLeaderDoesNotBlameItsFollowers(t *testing.T) {
 	if strings.Contains(s.a.Log(), "ISR shrank") {
 		t.Error("it has dropped a follower")
 	}
+}
+
+func TestATransactionOnTheStalledDiskDoesNotHoldUpTheHandover(t *testing.T) {
+	s := newStage(t, 3, minISR2, shortStall, "transaction.state.log.num.partitions=3")
+	s.place(on(s.a, s.b, s.controller))
+	begin := func(id int) error {
+		_, _, err := s.Client(kgo.TransactionalID(fmt.Sprint("t", id))).ProducerID(harness.Context(t))
+		return err
+	}
+	for id := range 3 { // one for each coordinator
+		harness.Check(t, begin(id))
+	}
+	s.WaitHealthy()
+	release := s.a.StallDisk()
+	var producers sync.WaitGroup
+	for id := range 3 {
+		producers.Go(func() { _ = begin(id) }) // they may give up first
+	}
+	s.waitForLeader(s.b.ID)
+	release()
+	producers.Wait()
+	s.WaitHealthy()
+}
+
+func TestADeletionWaitsOutAStalledDisk(t *testing.T) {
+	s := newStage(t, 3, minISR2, shortStall)
+	s.place(on(s.a, s.b, s.controller))
+	release := s.a.StallDisk()
+	s.write("old")
+	s.a.WaitForLog("stopped answering")
+	s.deleteTopic(release)
+	s.place(on(s.a, s.b, s.controller))
+	s.wantValues()
+}
+
+func TestALeaderGoesOnWhenBothFollowersStall(t *testing.T) {
+	s := newStage(t, 3, shortStall)
+	s.place(on(s.controller, s.a, s.b))
+	releases := []func(){s.a.StallDisk(), s.b.StallDisk()}
+	s.writeLocally(s.controller, "during")
+	s.WaitForISR(topic, 0, s.controller)
+	for _, release := range releases {
+		release()
+	}
+	s.WaitHealthy()
+	s.wantValues("during")
 }

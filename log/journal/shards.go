@@ -12,7 +12,8 @@ type Shard interface {
 	comparable
 	// Load replays the partition. It runs on a goroutine of its own, and returns early after Resign.
 	Load()
-	// Resign ends the term, and may be called again. The shard appends nothing once it has returned.
+	// Resign ends the term, and may be called again. It must not wait for a disk. The shard
+	// begins no append afterwards, and the next one's Load must wait for any that is under way.
 	Resign()
 }
 
@@ -22,7 +23,7 @@ type Shards[S Shard] struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	// changing orders elections and resignations. Lookups do not wait for it, since Resign may wait for a disk.
+	// changing orders elections and resignations. Lookups do not wait for it.
 	changing sync.Mutex
 	mu       sync.RWMutex
 	latest   map[int32]S

@@ -52,7 +52,7 @@ func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestT
 // stop returns the replica if it stopped one. A negative leader epoch is not checked.
 func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
 	p, err := m.Get(id)
-	if errcode.Of(err) == kerr.KafkaStorageError.Code {
+	if errcode.Of(err) == kerr.KafkaStorageError.Code && m.options.Logs.HasOfflineDir() { // a stalled dir may answer again
 		return nil, err
 	}
 	if p != nil {
@@ -66,6 +66,7 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 		return p, nil
 	}
 	m.remove(id, kerr.NotLeaderForPartition)
+	m.setOffline(id, false)
 	if l := m.options.Logs.Get(id); l != nil {
 		if doubt := doubtAbout(topicID, state, holding{l.TopicID(), l.LatestEpoch(), p != nil}); doubt != "" {
 			m.options.Logger.Warn().Stringer("partition", id).Str("reason", doubt).Msg("keeping a log that the controller ordered deleted")

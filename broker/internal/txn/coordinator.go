@@ -80,7 +80,7 @@ func (c *Coordinator) now() txnstate.Now {
 // Elected starts to load a journal partition, anew for each leader epoch.
 func (c *Coordinator) Elected(id log.TopicPartition, leaderEpoch, _ int32) {
 	if id.Topic == metadata.TransactionsTopic {
-		c.shards.Replace(id.Partition, func(*shard) *shard { return newShard(c, id.Partition, leaderEpoch) })
+		c.shards.Replace(id.Partition, func(previous *shard) *shard { return newShard(c, previous, id.Partition, leaderEpoch) })
 	}
 }
 

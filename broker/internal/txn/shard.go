@@ -28,27 +28,29 @@ type shard struct {
 	ctx          context.Context
 	cancel       context.CancelFunc
 
-	mu    sync.Mutex
+	// mu is held through appends. All shards of one partition share it, so a load can wait for its predecessor's last append.
+	mu    *sync.Mutex
 	table *txnstate.Table // nil while loading, and after Resign
 	// changed holds, for each id that someone waits on, a channel closed by its next record.
 	changed map[string]chan struct{}
 }
 
-func newShard(c *Coordinator, index, epoch int32) *shard {
-	s := &shard{coordinator: c, index: index, epoch: epoch, changed: map[string]chan struct{}{}}
+func newShard(c *Coordinator, previous *shard, index, epoch int32) *shard {
+	s := &shard{coordinator: c, index: index, epoch: epoch, mu: new(sync.Mutex), changed: map[string]chan struct{}{}}
+	if previous != nil {
+		s.mu = previous.mu
+	}
 	s.ctx, s.cancel = context.WithCancel(c.shards.Context())
 	return s
 }
 
-// Resign takes the lock so that no append follows it, which the next epoch's load would miss.
-func (s *shard) Resign() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cancel()
-	s.table = nil
-}
+// Resign does not take the lock, which an append to a stalled disk may hold.
+func (s *shard) Resign() { s.cancel() }
 
 func (s *shard) with(use func(*txnstate.Table) error) error {
+	if s.ctx.Err() != nil {
+		return kerr.NotCoordinator
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -60,8 +62,22 @@ func (s *shard) with(use func(*txnstate.Table) error) error {
 	return use(s.table)
 }
 
-// Load tries until it succeeds or the term ends.
+// Load serves the partition until the term ends, and then lets go of its state.
 func (s *shard) Load() {
+	s.clear() // this waits for an append of the shard before, which the replay would miss
+	s.load()
+	<-s.ctx.Done()
+	s.clear()
+}
+
+func (s *shard) clear() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.table = nil
+}
+
+// load tries until it succeeds or the term ends.
+func (s *shard) load() {
 	table, err := s.replay()
 	for ; err != nil; table, err = s.replay() {
 		if s.ctx.Err() == nil && !errors.Is(err, kerr.NotLeaderForPartition) {

@@ -49,6 +49,12 @@ func (l *Links) Verdicts() (isolated, badLink bool) {
 	return isolated, badLink
 }
 
+// Unreachable is that of liveness.View.
+func (l *Links) Unreachable() (unreachable bool) {
+	l.use(func(v *liveness.View) { unreachable = v.Unreachable() })
+	return unreachable
+}
+
 // Changed receives a value when Verdicts may have.
 func (l *Links) Changed() <-chan struct{} { return l.changed }
 

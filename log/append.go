@@ -266,7 +266,7 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 	if end := l.end.Load(); extent.BaseOffset < end {
 		return fmt.Errorf("%w: the leader sent offset %d, and %s ends at %d", ErrOffsetOutOfRange, extent.BaseOffset, l.tp, end)
 	}
-	now := l.env.nowMs()
+	now, next := l.env.nowMs(), l.end.Load()
 	together := !l.active().Full(l.limits(config), len(records), extent.LastOffset, extent.MaxTimestamp, now) &&
 		int64(len(records)) <= config.SegmentBytes
 	if together {
@@ -287,6 +287,10 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 		if err != nil {
 			return err
 		}
+		if h.Sparse() || h.Magic == 2 && h.BaseOffset > next {
+			l.claims.notePurged(h.LastOffset + 1)
+		}
+		next = h.LastOffset + 1
 		l.publish(&h, marker)
 	}
 	return nil

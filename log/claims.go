@@ -111,14 +111,23 @@ func (c *claims) beforeRetention(start int64) error {
 
 // beforeCompaction withdraws the claims on the segments in [from, to).
 func (c *claims) beforeCompaction(from, to, purged int64) error {
-	c.purged.Store(max(c.purged.Load(), purged))
+	c.notePurged(purged)
 	next := c.saved.Without(from, to)
 	next.TopicID, next.Purged = c.log.TopicID(), c.purged.Load()
 	return c.write(next)
 }
 
 // compacted reports whether gaps between the log's batches may be the cleaner's, here or on a leader.
-func (c *claims) compacted() bool { return c.log.config.Load().Compact || c.log.cleanedTo.Load() > 0 }
+func (c *claims) compacted() bool {
+	return c.log.config.Load().Compact || c.log.cleanedTo.Load() > 0 || c.purged.Load() > 0
+}
+
+// notePurged says that a cleaner, here or on another replica, may have dropped tombstones and markers below an offset. It needs no lock.
+func (c *claims) notePurged(below int64) {
+	for known := c.purged.Load(); known < below && !c.purged.CompareAndSwap(known, below); {
+		known = c.purged.Load()
+	}
+}
 
 // vanished returns the claimed segments that have no .log file. One that a compacted predecessor has grown over is none.
 func (c *claims) vanished(found []segment.Files) (bases []int64) {

@@ -93,6 +93,9 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 		return f, fmt.Errorf("%w: which transactions of %s were aborted is not known until it is repaired", ErrCorruptBatch, l.tp)
 	}
 	segments = segments[segmentFor(segments, offset):]
+	if l.awaitsAlignment(segments) {
+		return f, fmt.Errorf("%w: %s may show deleted records until its repair is over", ErrCorruptBatch, l.tp)
+	}
 	// Some clients, kafka-go among them, never get past an answer that begins with an empty batch.
 	// Others need one at the very end, to learn that nothing is left before it.
 	q.SkipEmpty = upTo != ToLogEnd

@@ -223,22 +223,29 @@ func (r *replacement) deriveAborts() error {
 }
 
 // alignCompaction keeps a peer's batches from bringing back what was deleted or aborted. They may hold
-// records whose tombstones or markers we have dropped, or lack those of records that we still hold.
-// Then the segments on that side are fetched as well. The caller holds upkeep.
+// records whose tombstones or markers we have dropped, or lack those of records that we still hold. Then the
+// segments on that side are fetched as well, and nothing up to them is served meanwhile. The caller holds upkeep.
 func (r *replacement) alignCompaction() error {
 	l := r.log
-	if !r.Compacted || r.FetchedBytes == 0 {
+	if !r.Compacted || r.Fetched == (Extent{}) {
 		return nil
 	}
-	if r.Old.Faults() != segment.Outdated {
-		purged, peerIsAhead := l.claims.purged.Load(), r.Sparse && r.Fetched.To > l.cleanedTo.Load()
-		segments := l.currentSegments()
-		for _, s := range segments[:len(segments)-1] {
-			if s.Base > r.Old.Base && s.Base < purged || s.Base < r.Old.Base && peerIsAhead {
+	purged, cleanedTo := l.claims.purged.Load(), l.cleanedTo.Load()
+	if r.Old.Faults()&segment.Outdated == 0 {
+		later := r.Limit < purged
+		earlier := r.SparseTo > cleanedTo || later && purged > cleanedTo
+		for _, s := range l.currentSegments() {
+			if later && s.Base > r.Old.Base && s.Base < purged || earlier && s.Base < r.Old.Base {
 				s.AddFaults(segment.Outdated)
 			}
 		}
 	}
-	l.cleanedTo.Store(min(l.cleanedTo.Load(), r.Old.Base))
+	l.claims.notePurged(r.SparseTo)
+	l.cleanedTo.Store(min(cleanedTo, r.Old.Base))
 	return cmp.Or(l.claims.save(false), l.home.Load().retract(l))
+}
+
+// awaitsAlignment reports whether a segment from this one on is yet to be fetched for alignCompaction.
+func (l *Log) awaitsAlignment(segments []*segment.Segment) bool {
+	return l.claims.faulty.Load() && slices.ContainsFunc(segments, func(s *segment.Segment) bool { return s.Faults()&segment.Outdated != 0 })
 }

@@ -136,3 +136,46 @@ func TestAnUncleanElectionSetsCommittedRecordsAside(t *testing.T) {
 	}
 	s.wantOutput("dump --records "+strays[0], 0, "value-00030", "value-00049")
 }
+
+func TestWhatOnlyTheLastInSyncReplicaHeldIsReportedLost(t *testing.T) {
+	s := newStage(t, klamms(2), "min.insync.replicas=1")
+	for _, topic := range []string{"end", "folder"} {
+		s.place(topic)
+		s.fill(topic, 25)
+	}
+	s.Broker(2).Stop()
+	s.fill("end", 3)
+	s.fill("folder", 3)
+	s.victim.Stop()
+	harness.Check(t, os.Remove(s.files(s.victim, "end", ".log")[2]))
+	harness.Check(t, os.RemoveAll(s.victim.PartitionDir("folder", 0)))
+	s.Broker(2).Start()
+	s.victim.Start()
+	s.waitForIncidents("lost end 1", "lost folder 1")
+	s.wantOutput("damage", 3, "250 to 279")
+}
+
+func TestDamageEndsWithTheRecordsThatAreDeleted(t *testing.T) {
+	s := newStage(t, klamms(1), "min.insync.replicas=1")
+	s.place("t")
+	values := s.fill("t", 30)
+	s.flipInBatch(s.files(s.victim, "t", ".log")[0], 2)
+	s.wantOutput("verify", 3, "damaged")
+	s.waitForIncidents("no-copy t 1")
+	var trim kadm.Offsets
+	trim.AddOffset("t", 0, 55, -1)
+	trimmed, err := s.Admin().DeleteRecords(harness.Context(t), trim)
+	harness.Check(t, errors.Join(err, trimmed.Error()))
+	s.waitForIncidents("repaired t 1")
+	s.wantEverywhere("t", 55, values[55:])
+}
+
+func TestVerifyFindsASegmentThatShrankUnderTheBroker(t *testing.T) {
+	s := newStage(t, klamms(3))
+	s.place("t")
+	values := s.fill("t", 30)
+	harness.Check(t, os.Truncate(s.files(s.victim, "t", ".log")[1], 1000))
+	s.wantOutput("verify", 3, "damaged")
+	s.waitForIncidents("repaired t 1")
+	s.wantEverywhere("t", 0, values)
+}

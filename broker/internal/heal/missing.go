@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/log"
 )
 
 // missingInterval paces the look at replicas that are fetching again what they lacked.
@@ -26,11 +27,14 @@ func (h *Healer) watchMissing(context.Context) time.Duration {
 		case state == nil || !slices.Contains(state.Replicas, h.Link.BrokerID):
 			h.Incidents.EndMissing(id)
 		case err != nil || !h.Replicas.InService(id):
-		case p.Log().EndOffset() >= offsets.To:
+		case p.Log().EndOffset() >= offsets.To || slices.Contains(state.ISR, h.Link.BrokerID):
 			h.Incidents.EndMissing(id)
-			h.Incidents.Add(damage.Repaired, id, offsets, "the end of the log was fetched again from the leader")
-		case slices.Contains(state.ISR, h.Link.BrokerID):
-			h.Incidents.EndMissing(id) // the leader has no more, and reports that if it once had
+			if kept, known := h.Replicas.KeptBelow(p.Log()); known && kept < offsets.To {
+				h.Incidents.Add(damage.Lost, id, log.Extent{From: max(kept, offsets.From), To: offsets.To},
+					"the log has lost its end and no other replica has it, so these offsets are used again")
+			} else if p.Log().EndOffset() >= offsets.To {
+				h.Incidents.Add(damage.Repaired, id, offsets, "the end of the log was fetched again from the leader")
+			}
 		}
 	}
 	return missingInterval

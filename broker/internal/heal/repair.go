@@ -64,7 +64,7 @@ func (h *Healer) retry(ctx context.Context, d log.Damage, before failure) error 
 		return err
 	}
 	defer peers.close()
-	if missing := before.noCopy(); missing != nil {
+	if missing, l := before.noCopy(), h.Logs.Get(d.TopicPartition); missing != nil && l != nil && l.StartOffset() <= missing.From {
 		if err := peers.probe(ctx, missing.Extent); err != nil {
 			return err
 		}
@@ -82,7 +82,7 @@ func (h *Healer) repair(ctx context.Context, d log.Damage, peers peers, acceptLo
 	for _, offsets := range done.Lost {
 		h.Incidents.Add(damage.Lost, d.TopicPartition, offsets, "no replica had them, and an operator had them skipped")
 	}
-	if done.FetchedBytes > 0 {
+	if done.Fetched != (log.Extent{}) {
 		h.Incidents.AddFetched(damage.Repaired, d.TopicPartition, done.Fetched, done.FetchedBytes, d.File+" was mended from other replicas")
 	} else if len(done.Lost) == 0 {
 		h.Incidents.Add(damage.Repaired, d.TopicPartition, d.Extent, d.File+" and its indexes were rebuilt from its own records")

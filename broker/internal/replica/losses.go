@@ -25,11 +25,17 @@ func (m *Manager) findAbsentLogs() {
 }
 
 // reportLoss settles what a replica lacked at the start, once its partition has a leader.
-// Another leader has those records. If it is this replica, then nobody has.
+// If that is this replica, then nobody has those records. Otherwise KeptBelow tells.
 func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
 	id := l.TopicPartition()
 	lacked, found := m.lacking[id]
-	if !found || state.Leader == partition.NoLeader {
+	if !found {
+		return
+	}
+	if state.Leader == partition.NoLeader {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.leaderlessIn[id] = state.LeaderEpoch
 		return
 	}
 	delete(m.lacking, id)
@@ -45,4 +51,16 @@ func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPart
 		lacked.From = max(lacked.From, l.EndOffset())
 		m.options.Incidents.Add(damage.Lost, id, lacked, "the log has lost its end and no other replica has it, so these offsets are used again")
 	}
+}
+
+// KeptBelow returns where the log of the leader ended that was elected after this broker's start, for a replica
+// that lacked records then and has since caught up. known is false if the partition had a leader all along.
+func (m *Manager) KeptBelow(l *log.Log) (end int64, known bool) {
+	m.mu.RLock()
+	epoch, known := m.leaderlessIn[l.TopicPartition()]
+	m.mu.RUnlock()
+	if _, end = l.EndOffsetForEpoch(epoch); end < 0 {
+		end = l.EndOffset()
+	}
+	return end, known
 }

@@ -75,6 +75,8 @@ type Manager struct {
 	offline map[log.TopicPartition]struct{}
 	// inService holds the replicas that have had a leader since they were opened.
 	inService map[log.TopicPartition]bool
+	// leaderlessIn holds the last leader epoch without a leader, for replicas that lacked records at the start.
+	leaderlessIn map[log.TopicPartition]int32
 	// reported says that this process has shown its logs after a rewind.
 	reported bool
 }
@@ -82,11 +84,12 @@ type Manager struct {
 // NewManager returns a manager that serves no replica until the controller names it.
 func NewManager(options Options) *Manager {
 	return &Manager{
-		options:    options,
-		lacking:    options.Incidents.Missing(),
-		partitions: map[log.TopicPartition]*partition.Partition{},
-		offline:    map[log.TopicPartition]struct{}{},
-		inService:  map[log.TopicPartition]bool{},
+		options:      options,
+		lacking:      options.Incidents.Missing(),
+		partitions:   map[log.TopicPartition]*partition.Partition{},
+		offline:      map[log.TopicPartition]struct{}{},
+		leaderlessIn: map[log.TopicPartition]int32{},
+		inService:    map[log.TopicPartition]bool{},
 	}
 }
 

@@ -165,3 +165,6 @@ func (h *Header) Place(b []byte, baseOffset int64, leaderEpoch int32) {
 	big.PutUint64(b, uint64(baseOffset))
 	big.PutUint32(b[epochAt:], uint32(leaderEpoch))
 }
+
+// Sparse reports whether compaction has removed records from the batch.
+func (h *Header) Sparse() bool { return h.Magic == 2 && int64(h.Count) <= h.LastOffset-h.BaseOffset }

@@ -10,7 +10,7 @@ import (
 
 // KeepsAborts reports whether the old transaction index holds for New. It follows Run.
 func (j *Job) KeepsAborts() bool {
-	return j.Old.Faults()&(segment.BadAborts|segment.Unreplayed) == 0 && (!j.Compacted || j.FetchedBytes == 0)
+	return j.Old.Faults()&(segment.BadAborts|segment.Unreplayed) == 0 && (!j.Compacted || j.Fetched == Extent{})
 }
 
 // CopyAborts gives New the old transaction index.

@@ -59,23 +59,32 @@ type Job struct {
 	// AcceptLoss puts an empty batch in the place of what nobody has.
 	AcceptLoss bool
 
-	// Fetched spans what came from peers, which was FetchedBytes. Sparse says that a peer had compacted some of it.
+	// Fetched spans the offsets that peers answered for, with FetchedBytes. Below SparseTo, a peer had compacted some.
 	Fetched      Extent
 	FetchedBytes int64
-	Sparse       bool
+	SparseTo     int64
 	Lost         []Extent
 
 	// next is the first offset to be found, and written the one after the last batch in New.
 	next, written int64
 	epoch         int32
+	// answered says that some peer could be asked at the last attempt.
+	answered bool
 }
 
 // Run fills New.
 func (j *Job) Run(ctx context.Context) error {
 	j.Old.Distrust()
 	j.Old.Distrust() // the second call covers what was written recently
-	peersFirst := j.Old.Faults()&(segment.Altered|segment.Outdated) != 0
-	for j.next, j.written, j.epoch = j.Old.Base, j.Old.Base, -1; j.next < j.Limit; {
+	faults := j.Old.Faults()
+	peersFirst := faults&(segment.Altered|segment.Outdated) != 0
+	j.next, j.written, j.epoch = j.Old.Base, j.Old.Base, -1
+	if j.Compacted && (peersFirst || faults&(segment.BadBatch|segment.Shortened) != 0) {
+		// A mix of two replicas could hold a record from one, and lack the tombstone or marker that the other has dropped.
+		peersFirst, j.next = true, max(j.next, min(j.Start, j.Limit))
+	}
+	mustAsk := faults&segment.Outdated != 0 && len(j.Peers) > 0 && !j.AcceptLoss
+	for j.next < j.Limit {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -91,6 +100,9 @@ func (j *Job) Run(ctx context.Context) error {
 			}
 			if j.next > before {
 				break
+			}
+			if mustAsk && !j.answered {
+				return missing
 			}
 		}
 		if j.next == before {
@@ -127,18 +139,22 @@ func (j *Job) copyOwn(context.Context) error {
 // copyFromPeer keeps to the peer that last answered, so that a compacted log takes on one replica's state.
 func (j *Job) copyFromPeer(ctx context.Context) error {
 	missing, earliest := &NoCopy{Extent: Extent{j.next, j.Limit}}, j.Limit
+	j.answered = false
 	for i, peer := range j.Peers {
 		answer, err := peer(ctx, j.next)
-		if earliest = min(earliest, answer.StartOffset); err != nil {
-			if !errors.Is(err, batch.ErrCorrupt) {
-				missing.Unasked = err
-			}
+		earliest = min(earliest, answer.StartOffset)
+		if err != nil && !errors.Is(err, batch.ErrCorrupt) {
+			missing.Unasked = err
+			continue
+		}
+		j.answered = true
+		if err != nil {
 			continue
 		}
 		from := j.next
 		taken, err := j.take(answer.Batches, func(h *batch.Header) bool { return j.fits(h, answer) })
 		if err != nil || j.next > from {
-			if j.FetchedBytes == 0 {
+			if j.Fetched == (Extent{}) {
 				j.Fetched.From = from
 			}
 			j.Fetched.To, j.FetchedBytes = j.next, j.FetchedBytes+int64(taken)
@@ -148,6 +164,10 @@ func (j *Job) copyFromPeer(ctx context.Context) error {
 	}
 	if len(j.Peers) > 0 && earliest > j.next { // every other replica has deleted them
 		j.Start = max(j.Start, earliest)
+		if j.Compacted {
+			j.next = earliest
+			return nil
+		}
 		return j.copyOwn(ctx)
 	}
 	return missing
@@ -160,7 +180,9 @@ func (j *Job) fits(h *batch.Header, answer Answer) bool {
 	if gap && !j.Compacted || h.BaseOffset < j.Limit && !committed && h.LeaderEpoch != j.EpochAt(h.LastOffset) {
 		return false
 	}
-	j.Sparse = j.Sparse || gap || h.Magic == 2 && int64(h.Count) <= h.LastOffset-h.BaseOffset
+	if gap || h.Sparse() && h.BaseOffset < j.Limit {
+		j.SparseTo = min(h.LastOffset+1, j.Limit)
+	}
 	return true
 }
 

@@ -22,7 +22,7 @@ const (
 	Altered
 	// BadAborts: the transaction index is not what was written, and is not used.
 	BadAborts
-	// Outdated: the segment is sound, but is to be fetched again, to agree with one that is repaired.
+	// Outdated: the segment is sound, but is to be fetched again, to agree with one that is repaired. Until then it is not served.
 	Outdated
 	// Unreplayed: the producer state was derived while some of its batches could not be read.
 	// So that state, and the transaction indexes of later segments, may be wrong.

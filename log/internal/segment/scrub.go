@@ -35,6 +35,9 @@ func (s *Segment) Scrub(visit func(*batch.Header) error) error {
 			damage = err
 			ok, err = c.Skip()
 		}
+		if IsDamage(err) { // the file has shrunk, so nothing follows
+			break
+		}
 		if err != nil {
 			return err
 		}

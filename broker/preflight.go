@@ -14,6 +14,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/log"
 )
@@ -74,7 +75,7 @@ func (a *assembly) admit(ctx context.Context) error {
 }
 
 func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
-	cluster, err := a.zooKeeper.Survey(ctx)
+	cluster, err := a.zooKeeper.ClusterInfo(ctx)
 	if err != nil {
 		return fmt.Errorf("looking the cluster over: %w", err)
 	}
@@ -109,7 +110,7 @@ func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.D
 
 // checkSessions is for Preflight alone: once the predecessor has stopped, it is too late.
 func (a *assembly) checkSessions(ctx context.Context, r *Report) error {
-	oversized, err := a.zooKeeper.OversizedSessions(ctx)
+	oversized, err := consumers.FindOversized(ctx, a.zooKeeper)
 	for _, s := range oversized {
 		add := r.Note
 		if s.Broker == r.BrokerID {

@@ -5,15 +5,15 @@ import (
 	"fmt"
 
 	"github.com/klamm/klamm/broker/internal/preflight"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/backup"
 )
 
 // TakeInventory lists the logs in a broker's dirs, for a restore of ZooKeeper. It
 // needs no ZooKeeper and changes nothing.
-func TakeInventory(config *Config) (coordinator.Inventory, error) {
+func TakeInventory(config *Config) (backup.Inventory, error) {
 	var r preflight.Report
 	dirs := r.CheckDirs(config.settings)
-	inventory := coordinator.Inventory{Broker: r.BrokerID, Replicas: []coordinator.InventoryReplica{}}
+	inventory := backup.Inventory{Broker: r.BrokerID, Replicas: []backup.Replica{}}
 	if err := r.Err(); err != nil {
 		return inventory, err
 	}
@@ -32,7 +32,7 @@ func TakeInventory(config *Config) (coordinator.Inventory, error) {
 			if err != nil {
 				return inventory, err
 			}
-			inventory.Replicas = append(inventory.Replicas, coordinator.InventoryReplica{Topic: tp.Topic, Partition: tp.Partition, TopicID: id, LeaderEpoch: epoch})
+			inventory.Replicas = append(inventory.Replicas, backup.Replica{Topic: tp.Topic, Partition: tp.Partition, TopicID: id, LeaderEpoch: epoch})
 		}
 	}
 	if inventory.ClusterID == "" {

@@ -70,7 +70,7 @@ func (s securedListeners) check(next *settings.Settings) (err error) {
 // secure comes before recovery, so that a wrong password does not show only minutes later.
 func (a *assembly) secure(ctx context.Context) (err error) {
 	if a.settings.Bool(settings.ZooKeeperSetACL) {
-		open, err := a.zooKeeper.Unguarded(ctx)
+		open, err := a.zooKeeper.UnprotectedPaths(ctx)
 		if err != nil {
 			return err
 		}

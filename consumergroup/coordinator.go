@@ -74,7 +74,7 @@ type Coordinator struct {
 // New returns a Coordinator that leads no partition yet.
 func New(options Options) *Coordinator {
 	c := &Coordinator{
-		options: options, znodes: options.ZooKeeper.OpenConsumers(),
+		options: options, znodes: consumers.Open(options.ZooKeeper),
 		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
 		loads:    make(chan struct{}, maxConcurrentLoads), shards: journal.NewShards[*shard](),
 	}

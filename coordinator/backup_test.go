@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/backup"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -24,7 +25,7 @@ func backupAndRestore(t *testing.T, c *cluster) {
 	}
 	c.write(session.CreateEphemeral("/consumers/g0/member", nil), session.Create("/hbase", nil))
 	var file bytes.Buffer
-	summary, err := c.admin.Backup(ctx, &file)
+	summary, err := backup.Save(ctx, c.admin, &file)
 	c.must(err)
 	expect(t, "notes", summary.Notes, []string{"These are not the cluster's, and are left out: /hbase"})
 
@@ -35,28 +36,28 @@ func backupAndRestore(t *testing.T, c *cluster) {
 		return client
 	}
 	restore := func(chroot string, dryRun bool) error {
-		_, err := inspect(chroot).Restore(ctx, bytes.NewReader(file.Bytes()), coordinator.RestoreOptions{DryRun: dryRun})
+		_, err := backup.Restore(ctx, inspect(chroot), bytes.NewReader(file.Bytes()), backup.RestoreOptions{DryRun: dryRun})
 		return err
 	}
-	if _, err := inspect("/new").Backup(ctx, &bytes.Buffer{}); err == nil || !strings.Contains(err.Error(), "no cluster") {
+	if _, err := backup.Save(ctx, inspect("/new"), &bytes.Buffer{}); err == nil || !strings.Contains(err.Error(), "no cluster") {
 		t.Errorf("a backup of nothing ends with %v", err)
 	}
 	c.must(restore("/new", true))
 	expect(t, "a dry run made the chroot", c.node("/new").Exists, false)
-	expectError(t, restore("", true), coordinator.ErrNotEmpty)
+	expectError(t, restore("", true), backup.ErrNotEmpty)
 	c.write(session.Create("/hbase/x", nil))
-	expectError(t, restore("/hbase", false), coordinator.ErrNotEmpty)
+	expectError(t, restore("/hbase", false), backup.ErrNotEmpty)
 
 	// An interrupted restore is taken over, and what it wrote is replaced.
 	c.must(c.session().EnsurePaths(ctx, "/half"+znode.RestoringPath, "/half/consumers/g0/stale"))
 	for _, chroot := range []string{"/new", "/half"} {
 		c.must(restore(chroot, false))
-		expectError(t, restore(chroot, false), coordinator.ErrNotEmpty)
+		expectError(t, restore(chroot, false), backup.ErrNotEmpty)
 		restored := inspect(chroot)
-		survey, err := restored.Survey(ctx)
+		info, err := restored.ClusterInfo(ctx)
 		c.must(err)
-		expect(t, "cluster id", survey.ClusterID, clusterID)
-		expect(t, "restoring", survey.Restoring, false)
+		expect(t, "cluster id", info.ClusterID, clusterID)
+		expect(t, "restoring", info.Restoring, false)
 		expect(t, "data", bytes.Equal(c.node(chroot+"/consumers/g3").Data, large), true)
 		expect(t, "children", c.node(chroot+"/consumers/g0").Stat.NumChildren, 0)
 		next, err := restored.GenerateBrokerID(ctx, 1000)
@@ -78,20 +79,20 @@ func guardedRestore(t *testing.T, c *cluster) {
 	_, err := old.ClusterID(ctx)
 	c.must(err)
 	var file bytes.Buffer
-	_, err = inspect("/old", coordinator.Security{}).Backup(ctx, &file)
+	_, err = backup.Save(ctx, inspect("/old", coordinator.Security{}), &file)
 	expectError(t, err, session.ErrRefused) // a backup without the secrets would be none
-	_, err = old.Backup(ctx, &file)
+	_, err = backup.Save(ctx, old, &file)
 	c.must(err)
 
 	stranger := inspect("/new", coordinator.Security{})
-	if _, err := stranger.Restore(ctx, bytes.NewReader(file.Bytes()), coordinator.RestoreOptions{}); err == nil || !strings.Contains(err.Error(), "zookeeper.set.acl") {
+	if _, err := backup.Restore(ctx, stranger, bytes.NewReader(file.Bytes()), backup.RestoreOptions{}); err == nil || !strings.Contains(err.Error(), "zookeeper.set.acl") {
 		t.Errorf("an open restore ends with %v", err)
 	}
-	_, err = inspect("/new", owner).Restore(ctx, &file, coordinator.RestoreOptions{})
+	_, err = backup.Restore(ctx, inspect("/new", owner), &file, backup.RestoreOptions{})
 	c.must(err)
 	for client, want := range map[*coordinator.Client][]string{stranger: {"digest"}, inspect("/new", owner): nil} {
-		survey, err := client.Survey(ctx)
+		info, err := client.ClusterInfo(ctx)
 		c.must(err)
-		expect(t, "who may create topics", survey.Locked[znode.TopicsPath], want)
+		expect(t, "who may create topics", info.Locked[znode.TopicsPath], want)
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/browse"
 	"github.com/klamm/klamm/coordinator/internal/proxytest"
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
@@ -20,7 +20,7 @@ func treeWatch(t *testing.T, c *cluster) {
 	client := c.connect(proxy.Addr(), zerolog.New(c.logs))
 	var mu sync.Mutex
 	var events []string
-	report := func(change coordinator.ZnodeChange) error {
+	report := func(change browse.ZnodeChange) error {
 		mu.Lock()
 		defer mu.Unlock()
 		events = append(events, change.Event+change.Path)
@@ -35,9 +35,9 @@ func treeWatch(t *testing.T, c *cluster) {
 	defer stop()
 	ended := make(chan error, 1)
 	go func() {
-		ended <- client.WatchTree(ctx, "/t", 1, func(nodes []coordinator.Znode) error {
+		ended <- browse.WatchTree(ctx, client, "/t", 1, func(nodes []browse.Znode) error {
 			for _, node := range nodes {
-				_ = report(coordinator.ZnodeChange{Znode: node})
+				_ = report(browse.ZnodeChange{Znode: node})
 			}
 			return nil
 		}, report)

@@ -1,11 +1,13 @@
-// Package coordinator keeps a cluster's metadata in ZooKeeper, in the znodes
-// that Apache Kafka 3.9 uses, so that klamm and Java brokers can share a cluster.
+// Package coordinator keeps a cluster's metadata in ZooKeeper, in the znodes that Apache Kafka 3.9
+// uses, so that klamm and Java brokers can share a cluster.
 //
-// A Client reads and writes topics, configs and consumer offsets from any
-// broker. Joining makes it a Member: it registers a broker, stands for
-// election, and runs the controller while elected. Every write of the
-// controller is fenced by its epoch and reaches ZooKeeper before any broker
-// hears of it. Client and Member are safe for concurrent use.
+// A Client holds the session, and reads and writes topics, configs and ACLs from any broker. Join
+// returns a Member, which registers a broker, takes part in the controller election, and runs the
+// controller while elected. Every write of the controller is fenced by its epoch and reaches ZooKeeper
+// before any broker is told of it. Group offsets, backups and the znode browser are in the packages
+// consumers, backup and browse.
+//
+// Client and Member are safe for concurrent use. This package is not a public API.
 package coordinator
 
 import (
@@ -27,8 +29,8 @@ import (
 
 const defaultSessionTimeout = 18 * time.Second
 
-// ErrUnavailable is wrapped by every error that means ZooKeeper is away. A
-// write that failed with it may or may not have been applied.
+// ErrUnavailable is wrapped by every error that means ZooKeeper cannot be reached. A write that failed
+// with it may or may not have been applied.
 var ErrUnavailable = session.ErrUnavailable
 
 // Options says how to reach ZooKeeper.
@@ -48,15 +50,15 @@ type Options struct {
 // Security says how the link to ZooKeeper and the znodes are protected.
 type Security = session.Security
 
-// Client is a lasting connection to the cluster's ZooKeeper. When a session
-// expires it opens the next one.
+// Client is a long-lived connection to the cluster's ZooKeeper. When a session expires it opens a new
+// one.
 type Client struct {
 	keeper *session.Keeper
 	logger zerolog.Logger
 	life   context.Context // ends at Close
 	stop   context.CancelFunc
 	loops  sync.WaitGroup // goroutines that Close waits for
-	// memory is that of the broker that has joined, if one has.
+	// memory is the rewind detector of the broker that has joined, or nil before Join.
 	memory atomic.Pointer[rewind.Memory]
 }
 
@@ -106,6 +108,23 @@ func (c *Client) prepare(ctx context.Context) error {
 	return s.EnsurePaths(ctx, znode.BasePaths()...)
 }
 
+// Handle lends a Client's sessions to the packages that own a part of the tree: consumers,
+// backup and browse. Nothing else should use it.
+type Handle struct {
+	Keeper *session.Keeper
+	// Retry runs idempotent work, and repeats it for about one session timeout while ZooKeeper is unavailable.
+	Retry func(context.Context, func(*session.Session) error) error
+	// Life ends when the Client closes. Close then waits for the goroutines started with Go.
+	Life   context.Context
+	Go     func(func())
+	Logger zerolog.Logger
+}
+
+// Handle returns the Client's Handle.
+func (c *Client) Handle() Handle {
+	return Handle{Keeper: c.keeper, Retry: c.retry, Life: c.life, Go: c.loops.Go, Logger: c.logger}
+}
+
 // Close stops every watch and membership and ends the session.
 func (c *Client) Close() {
 	c.stop()
@@ -113,7 +132,8 @@ func (c *Client) Close() {
 	c.keeper.Close()
 }
 
-// retry repeats work that is safe to repeat while ZooKeeper is away, for about one session timeout.
+// retry runs idempotent work, and repeats it for about one session timeout while ZooKeeper is
+// unavailable.
 func (c *Client) retry(ctx context.Context, work func(*session.Session) error) error {
 	backoff := session.Backoff{Limit: time.Second}
 	for began := time.Now(); ; {
@@ -128,16 +148,8 @@ func (c *Client) retry(ctx context.Context, work func(*session.Session) error) e
 	}
 }
 
-// ask is retry for work that has a result.
-func ask[T any](ctx context.Context, c *Client, work func(context.Context, *session.Session) (T, error)) (result T, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
-		result, err = work(ctx, s)
-		return err
-	})
-	return result, err
-}
-
-// readAndEdit shows edit the znodes as they are now, and again each time its write meets another's.
+// readAndEdit reads the znodes and passes them to edit. It starts over if edit's write hits a version
+// conflict.
 func readAndEdit(ctx context.Context, s *session.Session, paths []string, edit func([]session.Node) error) error {
 	for {
 		if err := s.Sync(ctx); err != nil {
@@ -156,4 +168,12 @@ func readAndEdit(ctx context.Context, s *session.Session, paths []string, edit f
 			}
 		}
 	}
+}
+
+// Prepare creates the chroot and the base znodes, which Inspect skips and Connect does not.
+func (c *Client) Prepare(ctx context.Context) error {
+	if err := c.retry(ctx, func(s *session.Session) error { return s.EnsureChroot(ctx) }); err != nil {
+		return fmt.Errorf("creating the ZooKeeper chroot: %w", err)
+	}
+	return c.prepare(ctx)
 }

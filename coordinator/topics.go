@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
@@ -162,4 +164,42 @@ func appendAssignments(to []znode.Assignment, replicas [][]int32) []znode.Assign
 		to = append(to, znode.Assignment{Replicas: r})
 	}
 	return to
+}
+
+// Assigned reads every topic, and returns the partitions that have the broker among their replicas.
+func (c *Client) Assigned(ctx context.Context, broker int32) (Assigned, error) {
+	var nodes map[string]session.Node
+	err := c.retry(ctx, func(s *session.Session) (err error) {
+		if err = s.Sync(ctx); err == nil {
+			nodes, err = s.GetChildren(ctx, znode.TopicsPath)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	assigned := Assigned{}
+	for at, node := range nodes {
+		topic, malformed := znode.DecodeTopic(node.Data)
+		if malformed != nil {
+			assigned[path.Base(at)] = nil
+			continue
+		}
+		for i, a := range topic.Partitions {
+			if slices.Contains(a.Replicas, broker) {
+				assigned[path.Base(at)] = append(assigned[path.Base(at)], int32(i))
+			}
+		}
+	}
+	return assigned, nil
+}
+
+// Assigned is a broker's partitions in order, by topic. A topic whose znode is malformed has nil.
+type Assigned map[string][]int32
+
+// Has gives a malformed topic the benefit of the doubt.
+func (a Assigned) Has(topic string, partition int32) bool {
+	partitions, exists := a[topic]
+	_, found := slices.BinarySearch(partitions, partition)
+	return found || exists && partitions == nil
 }

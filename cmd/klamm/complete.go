@@ -14,6 +14,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator/browse"
 )
 
 // completionTimeout keeps a shell from hanging on a cluster that is away.
@@ -81,7 +82,7 @@ func completeZnodes(target *connect.Target) cobra.CompletionFunc {
 		}
 		defer client.Close()
 		parent, start := path.Split(typed)
-		node, _ := client.Znode(ctx, path.Clean("/"+parent)) // a missing one has no children
+		node, _ := browse.Get(ctx, client, path.Clean("/"+parent)) // a missing one has no children
 		for _, name := range node.Children {
 			if strings.HasPrefix(name, start) {
 				paths = append(paths, path.Join(node.Path, name))

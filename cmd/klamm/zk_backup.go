@@ -13,7 +13,7 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/backup"
 )
 
 func newZKBackupCommand(target *connect.Target) *cobra.Command {
@@ -35,9 +35,9 @@ only if it is a backup of the same cluster, and only once the new one is whole.`
 				return err
 			}
 			defer client.Close()
-			var summary coordinator.BackupSummary
+			var summary backup.Summary
 			err = replaceFile(args[0], func(w io.Writer) (err error) {
-				if summary, err = client.Backup(ctx, w); err != nil {
+				if summary, err = backup.Save(ctx, client, w); err != nil {
 					return err
 				}
 				return checkReplaceable(args[0], summary.ClusterID)
@@ -63,7 +63,7 @@ func checkReplaceable(path, clusterID string) error {
 	if info, err := file.Stat(); err != nil || info.Size() == 0 {
 		return err
 	}
-	old, err := coordinator.SummarizeBackup(file)
+	old, err := backup.Summarize(file)
 	if err == nil && old.ClusterID != clusterID {
 		err = fmt.Errorf("it holds cluster %q, and ZooKeeper now holds cluster %q", old.ClusterID, clusterID)
 	}
@@ -97,7 +97,7 @@ func replaceFile(path string, write func(io.Writer) error) error {
 }
 
 func newZKRestoreCommand(target *connect.Target) *cobra.Command {
-	var options coordinator.RestoreOptions
+	var options backup.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore FILE [INVENTORY]...",
 		Short: "Rebuild the cluster's znodes in an empty ZooKeeper",
@@ -133,7 +133,7 @@ has the whole procedure.`,
 				return err
 			}
 			defer client.Close()
-			summary, err := client.Restore(ctx, file, options)
+			summary, err := backup.Restore(ctx, client, file, options)
 			if err != nil {
 				return fmt.Errorf("cannot restore %s: %w", args[0], err)
 			}
@@ -151,7 +151,7 @@ has the whole procedure.`,
 	return cmd
 }
 
-func readInventory(path string) (inventory coordinator.Inventory, err error) {
+func readInventory(path string) (inventory backup.Inventory, err error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return inventory, err
@@ -165,7 +165,7 @@ func readInventory(path string) (inventory coordinator.Inventory, err error) {
 	return inventory, nil
 }
 
-func printBackup(out io.Writer, verb string, s coordinator.BackupSummary, end string) {
+func printBackup(out io.Writer, verb string, s backup.Summary, end string) {
 	for _, note := range s.Notes {
 		fmt.Fprintln(out, show.Text(note))
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
+	"github.com/klamm/klamm/coordinator/consumers"
 )
 
 func newZKTrimCommand(target *connect.Target) *cobra.Command {
@@ -28,7 +29,7 @@ Run it just before you stop each of those brokers. Otherwise it changes nothing.
 				return err
 			}
 			defer client.Close()
-			trimmed, err := client.TrimSessions(ctx)
+			trimmed, err := consumers.Trim(ctx, client)
 			if err != nil {
 				return err
 			}

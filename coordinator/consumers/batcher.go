@@ -76,7 +76,7 @@ type batcher struct {
 }
 
 func (b *batcher) run() {
-	for life := b.tree.options.Life; life.Err() == nil; {
+	for life := b.tree.client.Life; life.Err() == nil; {
 		if b.collect(); len(b.jobs) == 0 {
 			select {
 			case <-b.wake:

@@ -95,7 +95,7 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
 	}}
 	switch record, err := l.progress.decode(); {
 	case err != nil:
-		l.tree.options.Logger.Warn().Err(err).Str("znode", l.progressPath).Msg("unreadable progress; the journal will overwrite the offset znodes")
+		l.tree.client.Logger.Warn().Err(err).Str("znode", l.progressPath).Msg("unreadable progress; the journal will overwrite the offset znodes")
 	case record.progress().Commits.LeaderEpoch > l.term.LeaderEpoch:
 		// Left by a journal topic since deleted, or by a successor, whose fence will stop this term.
 	default:

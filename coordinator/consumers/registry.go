@@ -30,7 +30,7 @@ type Registry struct {
 // NewRegistry returns a Registry that holds nothing yet. The entries are ephemeral:
 // lost is called, and must not block, when a group's need to be registered again.
 func (t *Tree) NewRegistry(lost func(group string)) *Registry {
-	return &Registry{tree: t, pool: sessionPool{options: t.options, lost: lost}}
+	return &Registry{tree: t, pool: sessionPool{client: t.client, lost: lost}}
 }
 
 // Register makes a group's ids and owners show these members. It replaces what

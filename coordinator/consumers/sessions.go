@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
 
@@ -46,7 +47,7 @@ func (u usage) minus(other usage) usage {
 // under session.MaxEphemeralBytes. Room is reserved before a write and given back only
 // when the znodes are known to be gone, so its counts are never too low.
 type sessionPool struct {
-	options Options
+	client coordinator.Handle
 	// lost is called for each group that had znodes in a session that has ended.
 	lost func(group string)
 	// opening admits one caller of reserve at a time.
@@ -78,7 +79,7 @@ func (p *sessionPool) reserve(ctx context.Context, group string, need usage) (*p
 	if s, err := p.reserveInOpen(group, need); s != nil || err != nil {
 		return s, err
 	}
-	opened, err := p.options.Keeper.OpenExtra(ctx)
+	opened, err := p.client.Keeper.OpenExtra(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -89,12 +90,12 @@ func (p *sessionPool) reserve(ctx context.Context, group string, need usage) (*p
 		opened.Close()
 		return nil, err
 	}
-	life, retire := opened.Bind(p.options.Life)
+	life, retire := opened.Bind(p.client.Life)
 	s := &pooledSession{Session: opened, retire: retire, groups: map[string]usage{group: need}, total: need}
 	p.mu.Lock()
 	p.sessions = append(p.sessions, s)
 	p.mu.Unlock()
-	p.options.Go(func() {
+	p.client.Go(func() {
 		<-life.Done()
 		s.Close()
 		for _, group := range p.remove(s) {

@@ -15,8 +15,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rs/zerolog"
-
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -29,29 +28,22 @@ const (
 	maxConflicts = 8
 )
 
-// Options is what a Tree needs of the client that it belongs to.
-type Options struct {
-	Keeper *session.Keeper
-	// Life ends when the client closes, which then waits for the goroutines that Go has started.
-	Life   context.Context
-	Go     func(func())
-	Logger zerolog.Logger
-}
-
 // Tree is one broker's access to /consumers.
 type Tree struct {
-	options   Options
+	client    coordinator.Handle
 	keeper    *session.Keeper
 	reads     chan struct{}
 	batcher   *batcher
 	unchanged unchangedCache
 }
 
-// New returns a Tree that works until its client closes.
-func New(options Options) *Tree {
-	t := &Tree{options: options, keeper: options.Keeper, reads: make(chan struct{}, maxReads)}
+// Open returns a Tree that works until the client closes. A broker opens only one, so that all its
+// commits share multis.
+func Open(c *coordinator.Client) *Tree {
+	handle := c.Handle()
+	t := &Tree{client: handle, keeper: handle.Keeper, reads: make(chan struct{}, maxReads)}
 	t.batcher = &batcher{tree: t, wake: make(chan struct{}, 1), isReady: map[Source]bool{}}
-	options.Go(t.batcher.run)
+	handle.Go(t.batcher.run)
 	return t
 }
 

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -21,12 +22,20 @@ type OversizedSession struct {
 }
 
 // Trim deletes owners, and if need be ids, until no session is oversized. It returns those that were.
-func Trim(ctx context.Context, s *session.Session) (trimmed []OversizedSession, _ error) {
+func Trim(ctx context.Context, client *coordinator.Client) (trimmed []OversizedSession, err error) {
+	err = client.Handle().Retry(ctx, func(s *session.Session) error {
+		trimmed, err = trim(ctx, s)
+		return err
+	})
+	return trimmed, err
+}
+
+func trim(ctx context.Context, s *session.Session) (trimmed []OversizedSession, _ error) {
 	if _, err := s.Stat(ctx, znode.ClusterIDPath); errors.Is(err, session.ErrNoNode) {
 		return nil, errors.New("ZooKeeper holds no cluster here; check the address and its chroot")
 	}
 	for {
-		found, err := FindOversized(ctx, s)
+		found, err := findOversized(ctx, s)
 		if err != nil || len(found) == 0 {
 			return trimmed, err
 		}
@@ -46,7 +55,15 @@ func Trim(ctx context.Context, s *session.Session) (trimmed []OversizedSession, 
 }
 
 // FindOversized finds the brokers whose stop or crash could bring ZooKeeper down (ZOOKEEPER-4306).
-func FindOversized(ctx context.Context, s *session.Session) (found []OversizedSession, _ error) {
+func FindOversized(ctx context.Context, client *coordinator.Client) (found []OversizedSession, err error) {
+	err = client.Handle().Retry(ctx, func(s *session.Session) error {
+		found, err = findOversized(ctx, s)
+		return err
+	})
+	return found, err
+}
+
+func findOversized(ctx context.Context, s *session.Session) (found []OversizedSession, _ error) {
 	brokers, err := formatOneSessions(ctx, s)
 	if err != nil || len(brokers) == 0 {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm/klamm/coordinator/internal/loopback"
+	"github.com/klamm/klamm/coordinator/loopback"
 	"github.com/klamm/klamm/coordinator/zkserver/tether"
 )
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/survey"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/browse"
 )
 
 //go:embed assets
@@ -24,23 +25,17 @@ var embedded embed.FS
 
 var errNotFound = errors.New("not found")
 
-// ZooKeeper is the broker's connection to it.
-type ZooKeeper interface {
-	Znode(ctx context.Context, path string) (coordinator.Znode, error)
-	Connected(context.Context) bool
-}
-
 type console struct {
 	clusterID string
 	survey    *survey.Survey
-	zooKeeper ZooKeeper
+	zooKeeper *coordinator.Client
 
 	clusters shared[clusterView]
 	groups   shared[groupsFound]
 }
 
 // New returns the console's handler.
-func New(clusterID string, s *survey.Survey, zooKeeper ZooKeeper) http.Handler {
+func New(clusterID string, s *survey.Survey, zooKeeper *coordinator.Client) http.Handler {
 	c := &console{clusterID: clusterID, survey: s, zooKeeper: zooKeeper}
 	c.clusters.find, c.groups.find = c.findCluster, c.findGroups
 	assets, _ := fs.Sub(embedded, "assets") // the name is valid
@@ -57,9 +52,9 @@ func New(clusterID string, s *survey.Survey, zooKeeper ZooKeeper) http.Handler {
 func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch found, err := view(r); {
-		case errors.Is(err, errNotFound), errors.Is(err, coordinator.ErrNoZnode):
+		case errors.Is(err, errNotFound), errors.Is(err, browse.ErrNoZnode):
 			http.Error(w, err.Error(), http.StatusNotFound)
-		case errors.Is(err, coordinator.ErrZnodePath):
+		case errors.Is(err, browse.ErrZnodePath):
 			http.Error(w, err.Error(), http.StatusBadRequest)
 		case err != nil:
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -70,10 +65,10 @@ func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
 	})
 }
 
-func (c *console) znode(r *http.Request) (coordinator.Znode, error) {
+func (c *console) znode(r *http.Request) (browse.Znode, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), survey.Patience)
 	defer cancel()
-	return c.zooKeeper.Znode(ctx, r.URL.Query().Get("path"))
+	return browse.Get(ctx, c.zooKeeper, r.URL.Query().Get("path"))
 }
 
 // gaps says what a view lacks, one line for each broker that failed.

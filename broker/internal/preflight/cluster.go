@@ -14,7 +14,7 @@ import (
 )
 
 // CheckCluster judges what ZooKeeper holds. It follows CheckDirs.
-func (r *Report) CheckCluster(cluster coordinator.Survey, dirs []log.DirSurvey) {
+func (r *Report) CheckCluster(cluster coordinator.ClusterInfo, dirs []log.DirSurvey) {
 	r.ClusterID = cluster.ClusterID
 	r.running = slices.ContainsFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
 	if cluster.Restoring {

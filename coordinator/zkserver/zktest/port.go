@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"strconv"
 	"testing"
 
-	"github.com/klamm/klamm/coordinator/internal/loopback"
+	"github.com/klamm/klamm/coordinator/loopback"
 )
 
 // Linux gives outgoing connections ports from 32768 up, and macOS from 49152.
@@ -60,8 +59,7 @@ func ReservePort() (port int, release func(), err error) {
 // reserve holds the UDP port of the same number as a lock: it is machine-wide,
 // leaves TCP free for the server, and the kernel drops it if the test crashes.
 func reserve(port int) (release func(), err error) {
-	addr := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
-	lock, err := net.ListenPacket("udp", addr)
+	lock, err := net.ListenPacket("udp", loopback.Addr(port))
 	if err != nil {
 		return nil, err
 	}

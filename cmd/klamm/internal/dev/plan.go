@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/klamm/klamm/broker"
+	"github.com/klamm/klamm/coordinator/loopback"
 )
 
 const maxBrokers = 32
@@ -90,7 +91,7 @@ func (p *plan) checkFlags(givenDir string) error {
 
 func (p *plan) chooseSettings() error {
 	p.shared = map[string]string{
-		"zookeeper.connect":                loopback(p.ZooKeeperPort),
+		"zookeeper.connect":                loopback.Addr(p.ZooKeeperPort),
 		"group.initial.rebalance.delay.ms": "0",
 		// When all brokers stop together there is nobody to hand over to.
 		"controlled.shutdown.retry.backoff.ms": "100",
@@ -156,10 +157,10 @@ func (p *plan) chooseHTTPPorts() error {
 	p.httpAddrs = map[int]string{}
 	for id := 1; id <= p.Brokers; id++ {
 		if p.HTTPPort > 0 {
-			p.httpAddrs[id] = loopback(p.HTTPPort + id - 1)
+			p.httpAddrs[id] = loopback.Addr(p.HTTPPort + id - 1)
 			continue
 		}
-		held, err := net.Listen("tcp", loopback(0))
+		held, err := net.Listen("tcp", loopback.Addr(0))
 		if err != nil {
 			return fmt.Errorf("no free port for the console of broker %d: %w", id, err)
 		}
@@ -177,19 +178,16 @@ func (p *plan) consoleURL(id int) string {
 }
 
 func checkPort(port int, owner, flag string) error {
-	listener, err := net.Listen("tcp", loopback(port))
-	switch {
+	switch err := loopback.CheckFree(port); {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("port %d, for %s, is in use; stop what holds it ('lsof -i :%[1]d' names it) or choose another with %[3]s", port, owner, flag)
 	case err != nil:
 		return fmt.Errorf("port %d cannot be used for %s; choose another with %s: %w", port, owner, flag, err)
 	}
-	return listener.Close()
+	return nil
 }
 
-func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
-
-func (p *plan) brokerAddr(id int) string { return loopback(p.Port + id - 1) }
+func (p *plan) brokerAddr(id int) string { return loopback.Addr(p.Port + id - 1) }
 func (p *plan) zooKeeperDir() string     { return filepath.Join(p.Dir, "zookeeper") }
 func (p *plan) brokerDir(id int) string  { return filepath.Join(p.Dir, "broker-"+strconv.Itoa(id)) }
 func (p *plan) dataDir(id int) string    { return filepath.Join(p.brokerDir(id), "data") }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
@@ -44,7 +45,7 @@ func (e *evidence) checkZooKeeper(ctx context.Context) (found []Finding, _ error
 			Problem: "ZooKeeper went back in time, as after a restored data folder or a forgotten commit",
 		})
 	}
-	oversized, err := e.ZooKeeper.OversizedSessions(ctx)
+	oversized, err := consumers.FindOversized(ctx, e.ZooKeeper)
 	for _, s := range oversized {
 		found = append(found, Finding{
 			Kind: "oversized-session", subject: fmt.Sprint(s.Broker), since: longAgo,
@@ -65,7 +66,7 @@ func (e *evidence) checkServers(ctx context.Context) (found []Finding, _ error) 
 	for _, f := range faults {
 		found = append(found, Finding{Kind: f.Kind, subject: f.Server, since: longAgo, Problem: f.Problem, Cause: f.Cause, Cure: f.Cure})
 	}
-	crowded, err := e.ZooKeeper.CrowdedLists(ctx)
-	e.advice = slices.Concat(e.advice, toCheck, crowded)
+	nearlyFull, err := e.ZooKeeper.NearlyFullLists(ctx)
+	e.advice = slices.Concat(e.advice, toCheck, nearlyFull)
 	return found, err
 }

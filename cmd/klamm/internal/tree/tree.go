@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/browse"
 )
 
 // Options says what to print.
@@ -26,7 +27,7 @@ func (o Options) root() string { return path.Clean("/" + o.Root) }
 
 // Print writes the tree once.
 func Print(ctx context.Context, client *coordinator.Client, options Options, out io.Writer) error {
-	nodes, err := client.Tree(ctx, options.root(), options.Depth)
+	nodes, err := browse.Tree(ctx, client, options.root(), options.Depth)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func Print(ctx context.Context, client *coordinator.Client, options Options, out
 
 // Watch writes the tree, then a line for each change until ctx ends.
 func Watch(ctx context.Context, client *coordinator.Client, options Options, out io.Writer) error {
-	report := func(change coordinator.ZnodeChange) error {
+	report := func(change browse.ZnodeChange) error {
 		if options.JSON {
 			return show.JSONLine(out, change)
 		}
@@ -49,10 +50,10 @@ func Watch(ctx context.Context, client *coordinator.Client, options Options, out
 		_, err := fmt.Fprintln(out, line)
 		return err
 	}
-	begin := func(nodes []coordinator.Znode) error {
+	begin := func(nodes []browse.Znode) error {
 		if options.JSON {
 			for _, node := range nodes {
-				if err := report(coordinator.ZnodeChange{Event: "exists", Znode: node}); err != nil {
+				if err := report(browse.ZnodeChange{Event: "exists", Znode: node}); err != nil {
 					return err
 				}
 			}
@@ -67,10 +68,10 @@ func Watch(ctx context.Context, client *coordinator.Client, options Options, out
 		_, err := fmt.Fprint(out, "\nWatching for changes. Ctrl-C stops.\n")
 		return err
 	}
-	return client.WatchTree(ctx, options.root(), options.Depth, begin, report)
+	return browse.WatchTree(ctx, client, options.root(), options.Depth, begin, report)
 }
 
-func (o Options) draw(nodes []coordinator.Znode, out io.Writer) error {
+func (o Options) draw(nodes []browse.Znode, out io.Writer) error {
 	lastChild := map[string]string{}
 	for _, node := range nodes[min(1, len(nodes)):] {
 		lastChild[path.Dir(node.Path)] = node.Path
@@ -95,7 +96,7 @@ func (o Options) draw(nodes []coordinator.Znode, out io.Writer) error {
 	return buffered.Flush()
 }
 
-func (o Options) note(node coordinator.Znode) string {
+func (o Options) note(node browse.Znode) string {
 	text := node.Meaning
 	if !node.Denied && (o.Raw || text == "") {
 		text = node.Content

@@ -43,24 +43,24 @@ func (c *Client) Servers(ctx context.Context) []ensemble.Server {
 	return servers
 }
 
-// CrowdedLists describes the lists of children that are near the size at which brokers refuse more.
-func (c *Client) CrowdedLists(ctx context.Context) (crowded []string, err error) {
+// NearlyFullLists describes the lists of children that are near the size at which brokers refuse more.
+func (c *Client) NearlyFullLists(ctx context.Context) (nearlyFull []string, err error) {
 	parents := slices.Concat([]string{znode.ConsumersPath, znode.TopicsPath, "/config/users", "/config/clients", "/config/ips"}, slices.Sorted(maps.Keys(znode.ACLFolders())))
 	err = c.retry(ctx, func(s *session.Session) error {
-		crowded = nil
+		nearlyFull = nil
 		for _, parent := range parents {
 			names, err := s.ChildrenIfAny(ctx, parent)
 			if err != nil && !errors.Is(err, session.ErrRefused) {
 				return err
 			}
 			if bytes := session.ChildBytes(names...); bytes > session.MaxChildListBytes*8/10 {
-				crowded = append(crowded, fmt.Sprintf("the %d children of %s take %d bytes to list, and brokers refuse new ones at klamm.zookeeper.max.list.bytes, %d by default",
+				nearlyFull = append(nearlyFull, fmt.Sprintf("the %d children of %s take %d bytes to list, and brokers refuse new ones at klamm.zookeeper.max.list.bytes, %d by default",
 					len(names), parent, bytes, session.MaxChildListBytes))
 			}
 		}
 		return nil
 	})
-	return crowded, err
+	return nearlyFull, err
 }
 
 // UncleanElections counts the leaders that this broker, as controller, has chosen

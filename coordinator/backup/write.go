@@ -15,13 +15,14 @@ import (
 var ErrNotEmpty = errors.New("the tree is not empty, and nothing was written")
 
 // Check fails where Write would refuse.
-func (p *Plan) Check(ctx context.Context, s *session.Session) error {
-	_, err := p.admit(ctx, s)
+func (p *restorePlan) Check(ctx context.Context, s *session.Session) error {
+	_, err := p.checkTarget(ctx, s)
 	return err
 }
 
-// admit returns the marker of an unfinished restore, or in an empty tree one that does not exist.
-func (p *Plan) admit(ctx context.Context, s *session.Session) (session.Node, error) {
+// checkTarget fails unless the tree is empty or holds an unfinished restore. It returns the marker
+// znode of that restore, which does not exist in an empty tree.
+func (p *restorePlan) checkTarget(ctx context.Context, s *session.Session) (session.Node, error) {
 	if p.protected && !s.RestrictsNodes() {
 		return session.Node{}, errors.New("ZooKeeper ACLs guarded these znodes, and they would come back open to all: connect with the brokers' identity and zookeeper.set.acl=true")
 	}
@@ -45,22 +46,22 @@ func (p *Plan) admit(ctx context.Context, s *session.Session) (session.Node, err
 // Write builds the tree. Until its last multi, which adds the cluster id, a marker
 // keeps brokers out and lets another Write start over. The marker's version fences
 // the Write that is taken over.
-func (p *Plan) Write(ctx context.Context, s *session.Session) error {
-	marker, err := p.admit(ctx, s)
+func (p *restorePlan) Write(ctx context.Context, s *session.Session) error {
+	marker, err := p.checkTarget(ctx, s)
 	if err != nil {
 		return err
 	}
-	version, err := claim(ctx, s, marker)
+	version, err := takeMarker(ctx, s, marker)
 	if err != nil {
 		return err
 	}
-	if err := p.fill(ctx, s, version); err != nil {
+	if err := p.writeTree(ctx, s, version); err != nil {
 		return fmt.Errorf("the restore did not finish, and can be run again: %w", err)
 	}
 	return nil
 }
 
-func claim(ctx context.Context, s *session.Session, marker session.Node) (version int32, err error) {
+func takeMarker(ctx context.Context, s *session.Session, marker session.Node) (version int32, err error) {
 	if marker.Exists {
 		_, err = s.Multi(ctx, session.Set(znode.RestoringPath, nil, marker.Stat.Version))
 		return marker.Stat.Version + 1, err
@@ -71,7 +72,7 @@ func claim(ctx context.Context, s *session.Session, marker session.Node) (versio
 	return 0, err
 }
 
-func (p *Plan) fill(ctx context.Context, s *session.Session, version int32) error {
+func (p *restorePlan) writeTree(ctx context.Context, s *session.Session, version int32) error {
 	var leftovers, own, rest [][]session.Op
 	for _, root := range roots {
 		tree, err := s.Tree(ctx, "/"+root)

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
-func (p *Plan) advanceTopics(d disks) error {
+func (p *restorePlan) advanceTopics(d disks) error {
 	known := map[string]bool{}
 	for _, at := range p.paths() {
 		if path.Dir(at) != znode.TopicsPath {
@@ -30,7 +30,7 @@ func (p *Plan) advanceTopics(d disks) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.topics)) {
 		if !known[name] {
-			if err := p.adopt(name, d); err != nil {
+			if err := p.addTopicFromDisks(name, d); err != nil {
 				return err
 			}
 		}
@@ -38,14 +38,14 @@ func (p *Plan) advanceTopics(d disks) error {
 	return nil
 }
 
-func (p *Plan) advanceKnown(name string, topic znode.Topic, d disks) error {
+func (p *restorePlan) advanceKnown(name string, topic znode.Topic, d disks) error {
 	id := znode.FormatID(topic.ID)
 	if slices.ContainsFunc(d.ids(name), func(other string) bool { return other != id }) {
 		p.note("The disks hold another topic named %s than the backup's. The controller serves the later of the two.", name)
 	}
-	seen, had, moved := d.sightings(name, id), len(topic.Partitions), 0
+	seen, had, moved := d.logsOf(name, id), len(topic.Partitions), 0
 	for i := range min(had, len(seen)) {
-		if next := d.follow(topic.Partitions[i], seen[i].brokers); !next.Equal(topic.Partitions[i]) {
+		if next := d.reassignToLogs(topic.Partitions[i], seen[i].brokers); !next.Equal(topic.Partitions[i]) {
 			topic.Partitions[i] = next
 			moved++
 		}
@@ -59,8 +59,8 @@ func (p *Plan) advanceKnown(name string, topic znode.Topic, d disks) error {
 	return p.putTopic(name, topic, seen)
 }
 
-// adopt brings back a topic that only the disks know.
-func (p *Plan) adopt(name string, d disks) error {
+// addTopicFromDisks adds a topic that is in the inventories but not in the backup.
+func (p *restorePlan) addTopicFromDisks(name string, d disks) error {
 	ids := d.ids(name)
 	if len(ids) != 1 {
 		p.note("%s is not in the backup, and its logs name no single topic id. The controller brings back the latest that has one.", name)
@@ -79,11 +79,11 @@ func (p *Plan) adopt(name string, d disks) error {
 	}
 	p.put(znode.ConfigPath("topics", name), znode.EncodeConfig(rewind.KeepAllConfig(name)))
 	p.Topics++
-	return p.putTopic(name, topic, d.sightings(name, ids[0]))
+	return p.putTopic(name, topic, d.logsOf(name, ids[0]))
 }
 
 // putTopic adds the partitions that only the disks know, and leaves them all without a leader.
-func (p *Plan) putTopic(name string, topic znode.Topic, seen []sighting) error {
+func (p *restorePlan) putTopic(name string, topic znode.Topic, seen []partitionLogs) error {
 	for i := len(topic.Partitions); i < len(seen); i++ {
 		holders := seen[i].brokers
 		if holders == nil {
@@ -102,7 +102,7 @@ func (p *Plan) putTopic(name string, topic znode.Topic, seen []sighting) error {
 		if i < len(seen) {
 			onDisk = seen[i].epoch
 		}
-		epoch, err := p.advanced(old.LeaderEpoch, onDisk)
+		epoch, err := p.nextEpoch(old.LeaderEpoch, onDisk)
 		if err != nil {
 			return fmt.Errorf("%s: %w", at, err)
 		}

@@ -17,8 +17,8 @@ var (
 )
 
 // sample has the topic t on brokers 1 and 2, and whatever more is given as path, data.
-func sample(more ...string) *Backup {
-	p := Plan{nodes: map[string][]byte{}}
+func sample(more ...string) *snapshot {
+	p := restorePlan{nodes: map[string][]byte{}}
 	p.put(znode.ClusterIDPath, znode.EncodeClusterID("ours"))
 	p.put(znode.ControllerEpochPath, []byte("5"))
 	p.put(znode.ProducerIDBlockPath, []byte(`{"block_end":"999"}`))
@@ -27,19 +27,19 @@ func sample(more ...string) *Backup {
 	for i := 0; i < len(more); i += 2 {
 		p.put(more[i], []byte(more[i+1]))
 	}
-	b := &Backup{Format: format, Taken: taken}
+	b := &snapshot{Format: format, Taken: taken}
 	for _, at := range p.paths() {
 		b.Nodes = append(b.Nodes, newNode(at, p.nodes[at]))
 	}
 	return b
 }
 
-func reread(t *testing.T, b *Backup) ([]byte, *Backup, error) {
+func reread(t *testing.T, b *snapshot) ([]byte, *snapshot, error) {
 	var file bytes.Buffer
 	if err := b.Write(&file); err != nil {
 		t.Fatal(err)
 	}
-	read, err := Read(bytes.NewReader(file.Bytes()))
+	read, err := readSnapshot(bytes.NewReader(file.Bytes()))
 	return file.Bytes(), read, err
 }
 
@@ -55,22 +55,22 @@ func TestAFileIsReadWholeOrNotAtAll(t *testing.T) {
 		}
 	}
 	for size := range len(file) {
-		if _, err := Read(bytes.NewReader(file[:size])); err == nil {
+		if _, err := readSnapshot(bytes.NewReader(file[:size])); err == nil {
 			t.Errorf("%d of %d bytes pass for a backup", size, len(file))
 		}
 	}
 	for _, at := range []string{"", "/", "x", "/hbase", "/config", "/config/a/b", "/config/../config/x", "/config/x/"} {
 		b := sample("/config/topics", "")
-		b.Nodes = append(b.Nodes, Node{Path: at})
+		b.Nodes = append(b.Nodes, savedNode{Path: at})
 		if _, _, err := reread(t, b); err == nil {
 			t.Errorf("the path %q is accepted", at)
 		}
 	}
 }
 
-func advance(t *testing.T, b *Backup, age time.Duration, inventories ...Inventory) *Plan {
+func mustPlan(t *testing.T, b *snapshot, age time.Duration, inventories ...Inventory) *restorePlan {
 	t.Helper()
-	p, err := Advance(b, inventories, taken.Add(age))
+	p, err := newPlan(b, inventories, taken.Add(age))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func advance(t *testing.T, b *Backup, age time.Duration, inventories ...Inventor
 }
 
 func TestCountersLeapToTheClock(t *testing.T) {
-	p := advance(t, sample(), time.Hour, Inventory{"ours", 2, []Replica{{"t", 0, znode.FormatID(topicID), 900_000_000}}})
+	p := mustPlan(t, sample(), time.Hour, Inventory{"ours", 2, []Replica{{"t", 0, znode.FormatID(topicID), 900_000_000}}})
 	for at, want := range map[string]string{
 		znode.ControllerEpochPath: "65556000",
 		znode.ProducerIDBlockPath: `{"block_end":"6555600001000","block_start":"6555600000001","broker":0,"version":1}`,
@@ -93,12 +93,12 @@ func TestCountersLeapToTheClock(t *testing.T) {
 func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
 	old, recent := sample(), sample(znode.ControllerEpochPath, "50000", znode.ProducerIDBlockPath, `{"block_end":"99999999"}`)
 	recent.Taken = taken.Add(24 * time.Hour)
-	files, age := []*Backup{old, recent}, 25*time.Hour
+	files, age := []*snapshot{old, recent}, 25*time.Hour
 	var before [3]int64
 	// Files 2 and on are backups of the trees that the restores left.
 	for _, i := range []int{0, 1, 1, 0, 2, 1, 6, 0} {
 		age += time.Minute
-		p := advance(t, files[i], age)
+		p := mustPlan(t, files[i], age)
 		state, err := znode.DecodeState(p.nodes[znode.StatePath("t", 0)], 0)
 		id, _, idErr := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0, 0)
 		now := [3]int64{int64(p.controllerEpoch), int64(state.LeaderEpoch), id / rewind.ProducerIDsPerTick}
@@ -107,7 +107,7 @@ func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
 				t.Fatalf("file %d takes the counters from %v to %v (%v, %v)", i, before, now, err, idErr)
 			}
 		}
-		next := &Backup{Format: format, Taken: taken.Add(age + time.Second)}
+		next := &snapshot{Format: format, Taken: taken.Add(age + time.Second)}
 		for _, at := range p.paths() {
 			next.Nodes = append(next.Nodes, newNode(at, p.nodes[at]))
 		}
@@ -122,7 +122,7 @@ func TestOrdersAndNoticesAreDropped(t *testing.T) {
 		znode.DroppedPath("t"),
 	}
 	for _, at := range dropped {
-		if _, kept := advance(t, sample(at, "x"), 0).nodes[at]; kept {
+		if _, kept := mustPlan(t, sample(at, "x"), 0).nodes[at]; kept {
 			t.Errorf("%s is restored", at)
 		}
 	}
@@ -147,7 +147,7 @@ func TestAssignmentsFollowTheLogs(t *testing.T) {
 		"growth with a gap":     {[]Inventory{holds(1, topicID, 0), holds(2, topicID, 0, 2)}, "[[1 2] [2] [2]]", "lists t-1"},
 		"a namesake, not a log": {[]Inventory{holds(1, topicID), holds(2, topicID), holds(3, [16]byte{2}, 0, 1)}, "[[1 2]]", "another topic named t"},
 	} {
-		p := advance(t, sample(), 0, c.inventories...)
+		p := mustPlan(t, sample(), 0, c.inventories...)
 		topic, err := znode.DecodeTopic(p.nodes[znode.TopicPath("t")])
 		var got [][]int32
 		for _, a := range topic.Partitions {
@@ -162,7 +162,7 @@ func TestAssignmentsFollowTheLogs(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for want, c := range map[string]struct {
-		backup      *Backup
+		backup      *snapshot
 		age         time.Duration
 		inventories []Inventory
 	}{
@@ -176,7 +176,7 @@ func TestRefusals(t *testing.T) {
 		"which cannot be":               {sample(), 0, []Inventory{{"ours", 1, []Replica{{Topic: "../ids"}}}}},
 		"which is not one":              {sample(), 0, []Inventory{{"ours", 1, []Replica{{Topic: "new", TopicID: "short"}}}}},
 	} {
-		if _, err := Advance(c.backup, c.inventories, taken.Add(c.age)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := newPlan(c.backup, c.inventories, taken.Add(c.age)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

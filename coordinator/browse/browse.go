@@ -1,21 +1,26 @@
-package coordinator
+// Package browse reads znodes for people to look at, in 'klamm zk' and the console.
+//
+// It never writes, and every credential is replaced before a znode leaves the package. It keeps no
+// state, so it is safe for concurrent use. It is not a public API.
+package browse
 
 import (
 	"context"
 	"errors"
 	"time"
 
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Errors of the calls that browse.
+// Errors for a path that does not exist, or is not valid.
 var (
 	ErrNoZnode   = session.ErrNoNode
 	ErrZnodePath = session.ErrInvalidPath
 )
 
-// Znode is a znode made fit for people to see. It never holds a secret.
+// Znode is a znode decoded for display. It never holds a secret.
 type Znode struct {
 	Path string `json:"path"`
 	// Content is the data with every credential replaced by "[hidden]". Binary data is in hex.
@@ -33,10 +38,11 @@ type Znode struct {
 	written int64 // the zxid of the last change
 }
 
-// Znode reads one znode, or fails with ErrNoZnode.
-func (c *Client) Znode(ctx context.Context, path string) (found Znode, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
-		found, err = c.browse(ctx, s, path, true)
+// Get reads one znode, or fails with ErrNoZnode.
+func Get(ctx context.Context, client *coordinator.Client, path string) (found Znode, err error) {
+	zooKeeper := client.Handle()
+	err = zooKeeper.Retry(ctx, func(s *session.Session) error {
+		found, err = readZnode(ctx, zooKeeper.Keeper.Chroot(), s, path, true)
 		return err
 	})
 	return found, err
@@ -48,8 +54,9 @@ type nodeReader interface {
 	Children(ctx context.Context, path string) ([]string, error)
 }
 
-// browse spends no call on a leaf's children if skipLeaf is set; a watcher must ask all the same.
-func (c *Client) browse(ctx context.Context, from nodeReader, path string, skipLeaf bool) (Znode, error) {
+// readZnode skips listing the children of a leaf if skipLeaf is set. A watcher must list them anyway,
+// to set its watch.
+func readZnode(ctx context.Context, chroot string, from nodeReader, path string, skipLeaf bool) (Znode, error) {
 	found := Znode{Path: path, Children: []string{}}
 	node, err := from.Get(ctx, path)
 	switch {
@@ -61,7 +68,7 @@ func (c *Client) browse(ctx context.Context, from nodeReader, path string, skipL
 	case !node.Exists:
 		return found, ErrNoZnode
 	}
-	found.Content, found.Meaning = znode.Present(c.keeper.Chroot()+path, node.Data)
+	found.Content, found.Meaning = znode.Present(chroot+path, node.Data)
 	found.Ephemeral, found.Version, found.Bytes = node.Stat.EphemeralOwner != 0, node.Stat.Version, node.Stat.DataLength
 	found.Modified, found.written = time.UnixMilli(node.Stat.Mtime), node.Stat.Mzxid
 	if skipLeaf && node.Stat.NumChildren == 0 {

@@ -1,10 +1,11 @@
-// Package backup copies a cluster's znodes to a file, and builds a cluster from
-// that file in an empty ZooKeeper.
+// Package backup saves a cluster's znodes to a file, and rebuilds the cluster from that file in an
+// empty ZooKeeper.
 //
-// The brokers' logs are always newer than the file. What must stay true of a
-// restored tree: no epoch or producer id that a broker may have seen is used
-// again, no leader or ISR is taken on trust, and nothing in it orders a deletion.
-// The package keeps no state.
+// The brokers' logs are always newer than the file. So a restored tree never reuses an epoch or a
+// producer id that a broker may have seen, never trusts a saved leader or ISR, and never orders a
+// deletion.
+//
+// The package keeps no state, so it is safe for concurrent use. It is not a public API.
 package backup
 
 import (
@@ -28,45 +29,45 @@ const (
 	maxBytes = 4 << 30
 )
 
-// roots are the top-level znodes of a cluster, in the order of reading. ZooKeeper
-// has no snapshot for clients, so the order is what keeps a backup sound: the
-// offsets' progress comes before the offsets, which a replay then only repeats,
-// and topics before their configs, which are created first.
+// roots are the top-level znodes of a cluster, in the order in which they are read. ZooKeeper offers
+// clients no snapshot, so the order keeps a backup consistent. The offsets' progress is read before
+// the offsets, so a replay at worst repeats writes. Topics are read before their configs, because a
+// config is created first.
 var roots = []string{
 	"klamm", "brokers", "config", "consumers", "admin", "cluster", "controller", "controller_epoch",
 	"delegation_token", "feature", "isr_change_notification", "kafka-acl", "kafka-acl-changes",
 	"kafka-acl-extended", "kafka-acl-extended-changes", "latest_producer_id_block", "log_dir_event_notification",
 }
 
-// Backup is a cluster's persistent znodes. Its file is JSON under gzip, whose
+// snapshot is a cluster's persistent znodes. Its file is JSON under gzip, whose
 // checksum shows damage and truncation.
-type Backup struct {
+type snapshot struct {
 	Format string    `json:"format"`
 	Taken  time.Time `json:"taken"`
-	// Protected says that ZooKeeper ACLs kept strangers from changing the tree.
+	// Protected is true if ZooKeeper ACLs restricted who could change the tree.
 	Protected bool `json:"protected"`
 	// BrokerSequence is the version of the znode that generates broker ids.
 	BrokerSequence int32 `json:"broker_sequence"`
 	// Nodes has parents before their children.
-	Nodes []Node `json:"znodes"`
+	Nodes []savedNode `json:"znodes"`
 }
 
-// Node is one znode. It has neither Text nor Binary if its data is null, which
-// Kafka tells from empty.
-type Node struct {
+// savedNode is one znode. It has neither Text nor Binary if its data is null, which Kafka
+// distinguishes from empty.
+type savedNode struct {
 	Path   string  `json:"path"`
 	Text   *string `json:"text,omitempty"`
 	Binary []byte  `json:"base64,omitempty"`
 }
 
-func newNode(path string, data []byte) Node {
+func newNode(path string, data []byte) savedNode {
 	if data != nil && utf8.Valid(data) {
-		return Node{Path: path, Text: new(string(data))}
+		return savedNode{Path: path, Text: new(string(data))}
 	}
-	return Node{Path: path, Binary: data}
+	return savedNode{Path: path, Binary: data}
 }
 
-func (n Node) data() []byte {
+func (n savedNode) data() []byte {
 	if n.Text != nil {
 		return []byte(*n.Text)
 	}
@@ -74,21 +75,21 @@ func (n Node) data() []byte {
 }
 
 // Write writes the file.
-func (b *Backup) Write(w io.Writer) error {
+func (b *snapshot) Write(w io.Writer) error {
 	zipper := gzip.NewWriter(w)
 	return errors.Join(json.NewEncoder(zipper).Encode(b), zipper.Close())
 }
 
-// Read reads and checks a whole file.
-func Read(r io.Reader) (*Backup, error) {
-	var b Backup
+// readSnapshot reads and checks a whole file.
+func readSnapshot(r io.Reader) (*snapshot, error) {
+	var b snapshot
 	if err := b.read(r); err != nil {
 		return nil, fmt.Errorf("it is not a whole backup from klamm zk backup: %w", err)
 	}
 	return &b, nil
 }
 
-func (b *Backup) read(r io.Reader) error {
+func (b *snapshot) read(r io.Reader) error {
 	unzipper, err := gzip.NewReader(r)
 	if err != nil {
 		return err
@@ -119,8 +120,8 @@ func (b *Backup) read(r io.Reader) error {
 	return err
 }
 
-func (b *Backup) clusterID() (string, error) {
-	i := slices.IndexFunc(b.Nodes, func(n Node) bool { return n.Path == znode.ClusterIDPath })
+func (b *snapshot) clusterID() (string, error) {
+	i := slices.IndexFunc(b.Nodes, func(n savedNode) bool { return n.Path == znode.ClusterIDPath })
 	if i < 0 {
 		return "", fmt.Errorf("there is no %s", znode.ClusterIDPath)
 	}
@@ -141,7 +142,7 @@ type Summary struct {
 }
 
 // Summary counts what the backup holds.
-func (b *Backup) Summary() Summary {
+func (b *snapshot) Summary() Summary {
 	s := Summary{Taken: b.Taken, Znodes: len(b.Nodes)}
 	s.ClusterID, _ = b.clusterID() // checked when taken or read
 	for _, n := range b.Nodes {

@@ -1,10 +1,15 @@
-// Package loopback tells whether a local port is free. It keeps no state.
+// Package loopback names local TCP ports and checks whether they are free. It keeps no state, so it is
+// safe for concurrent use. It is not a public API.
 package loopback
 
 import (
 	"os"
+	"strconv"
 	"syscall"
 )
+
+// Addr returns the host:port of a port on the IPv4 loopback interface.
+func Addr(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 // CheckFree fails if a server could not listen on the TCP port. It binds but never
 // listens: a child that is being forked holds a copy of the socket for a moment,

@@ -13,8 +13,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Survey is what decides whether a klamm broker can join a cluster.
-type Survey struct {
+// ClusterInfo holds the facts that decide whether a klamm broker can join a cluster.
+type ClusterInfo struct {
 	// ClusterID is empty if ZooKeeper holds no cluster.
 	ClusterID string
 	// Migrating is true once a move to KRaft has begun, and Restoring until a Restore has finished.
@@ -30,38 +30,39 @@ type Survey struct {
 	TopicConfigs, BrokerConfigs map[string]map[string]string
 }
 
-// Survey looks the cluster over, and changes nothing.
-func (c *Client) Survey(ctx context.Context) (survey Survey, err error) {
+// ClusterInfo reads those facts. It changes nothing.
+func (c *Client) ClusterInfo(ctx context.Context) (info ClusterInfo, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
-		survey = Survey{Locked: map[string][]string{}}
+		info = ClusterInfo{Locked: map[string][]string{}}
 		if err := s.Sync(ctx); err != nil {
 			return err
 		}
-		// What is locked may be unreadable too, and that is no news.
-		if err := survey.findLocks(ctx, s); err != nil {
+		// A znode that this session cannot write may be unreadable too, so ErrRefused is expected
+		// below if any is locked.
+		if err := info.findLocks(ctx, s); err != nil {
 			return err
 		}
 		err := session.All(ctx,
-			func(ctx context.Context) error { return survey.readMarks(ctx, s) },
-			func(ctx context.Context) error { return survey.findJavaBrokers(ctx, s) },
+			func(ctx context.Context) error { return info.readClusterFlags(ctx, s) },
+			func(ctx context.Context) error { return info.findJavaBrokers(ctx, s) },
 			func(ctx context.Context) (err error) {
-				survey.TopicConfigs, err = surveyConfigs(ctx, s, "topics")
+				info.TopicConfigs, err = readConfigs(ctx, s, "topics")
 				return err
 			},
 			func(ctx context.Context) (err error) {
-				survey.BrokerConfigs, err = surveyConfigs(ctx, s, "brokers")
+				info.BrokerConfigs, err = readConfigs(ctx, s, "brokers")
 				return err
 			},
 		)
-		if errors.Is(err, session.ErrRefused) && len(survey.Locked) > 0 {
+		if errors.Is(err, session.ErrRefused) && len(info.Locked) > 0 {
 			return nil
 		}
 		return err
 	})
-	return survey, err
+	return info, err
 }
 
-func (v *Survey) findLocks(ctx context.Context, s *session.Session) error {
+func (v *ClusterInfo) findLocks(ctx context.Context, s *session.Session) error {
 	parents := []string{"/", znode.BrokersPath, znode.TopicsPath, znode.ConfigChangesPath, znode.KlammPath}
 	locks := make([][]string, len(parents))
 	err := session.Each(ctx, len(parents), func(ctx context.Context, i int) error {
@@ -87,8 +88,8 @@ func (v *Survey) findLocks(ctx context.Context, s *session.Session) error {
 	return err
 }
 
-// Unguarded returns those of the most sensitive znodes to which anyone may add children.
-func (c *Client) Unguarded(ctx context.Context) (open []string, err error) {
+// UnprotectedPaths returns the sensitive znodes whose ACL lets anyone add children.
+func (c *Client) UnprotectedPaths(ctx context.Context) (open []string, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
 		open = nil
 		for _, at := range []string{znode.TopicsPath, "/config/users", "/kafka-acl"} {
@@ -105,7 +106,7 @@ func (c *Client) Unguarded(ctx context.Context) (open []string, err error) {
 	return open, err
 }
 
-func (v *Survey) readMarks(ctx context.Context, s *session.Session) error {
+func (v *ClusterInfo) readClusterFlags(ctx context.Context, s *session.Session) error {
 	nodes, err := s.GetAll(ctx, []string{znode.ClusterIDPath, znode.MigrationPath, znode.RestoringPath, znode.FeaturePath})
 	if err != nil {
 		return err
@@ -127,7 +128,7 @@ func (v *Survey) readMarks(ctx context.Context, s *session.Session) error {
 	return err
 }
 
-func (v *Survey) findJavaBrokers(ctx context.Context, s *session.Session) error {
+func (v *ClusterInfo) findJavaBrokers(ctx context.Context, s *session.Session) error {
 	names, err := s.ChildrenIfAny(ctx, znode.BrokersPath)
 	if err != nil {
 		return err
@@ -154,7 +155,7 @@ func (v *Survey) findJavaBrokers(ctx context.Context, s *session.Session) error 
 	return err
 }
 
-func surveyConfigs(ctx context.Context, s *session.Session, kind string) (map[string]map[string]string, error) {
+func readConfigs(ctx context.Context, s *session.Session, kind string) (map[string]map[string]string, error) {
 	nodes, err := s.GetChildren(ctx, znode.ConfigsPath+"/"+kind)
 	configs := map[string]map[string]string{}
 	for at, node := range nodes {
@@ -163,50 +164,4 @@ func surveyConfigs(ctx context.Context, s *session.Session, kind string) (map[st
 		}
 	}
 	return configs, err
-}
-
-// Assigned reads every topic, and returns the partitions that have the broker among their replicas.
-func (c *Client) Assigned(ctx context.Context, broker int32) (Assigned, error) {
-	var nodes map[string]session.Node
-	err := c.retry(ctx, func(s *session.Session) (err error) {
-		if err = s.Sync(ctx); err == nil {
-			nodes, err = s.GetChildren(ctx, znode.TopicsPath)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	assigned := Assigned{}
-	for at, node := range nodes {
-		topic, malformed := znode.DecodeTopic(node.Data)
-		if malformed != nil {
-			assigned[path.Base(at)] = nil
-			continue
-		}
-		for i, a := range topic.Partitions {
-			if slices.Contains(a.Replicas, broker) {
-				assigned[path.Base(at)] = append(assigned[path.Base(at)], int32(i))
-			}
-		}
-	}
-	return assigned, nil
-}
-
-// Assigned is a broker's partitions in order, by topic. A topic whose znode is malformed has nil.
-type Assigned map[string][]int32
-
-// Has gives a malformed topic the benefit of the doubt.
-func (a Assigned) Has(topic string, partition int32) bool {
-	partitions, exists := a[topic]
-	_, found := slices.BinarySearch(partitions, partition)
-	return found || exists && partitions == nil
-}
-
-// Prepare makes a Client from Inspect what Connect would have returned.
-func (c *Client) Prepare(ctx context.Context) error {
-	if err := c.retry(ctx, func(s *session.Session) error { return s.EnsureChroot(ctx) }); err != nil {
-		return fmt.Errorf("creating the ZooKeeper chroot: %w", err)
-	}
-	return c.prepare(ctx)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Take reads the tree of a cluster, which may be running. It also returns the
+// take reads the tree of a cluster, which may be running. It also returns the
 // top-level znodes that it left out because they are not a cluster's.
-func Take(ctx context.Context, s *session.Session, now time.Time) (b *Backup, foreign []string, err error) {
+func take(ctx context.Context, s *session.Session, now time.Time) (b *snapshot, foreign []string, err error) {
 	if err := s.Sync(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -24,7 +24,7 @@ func Take(ctx context.Context, s *session.Session, now time.Time) (b *Backup, fo
 	if slices.Contains(foreign, path.Base(znode.MigrationPath)) {
 		return nil, nil, fmt.Errorf("ZooKeeper holds %s: KRaft has the cluster's metadata, and this copy could not be restored", znode.MigrationPath)
 	}
-	b = &Backup{Format: format, Taken: now}
+	b = &snapshot{Format: format, Taken: now}
 	for _, root := range roots {
 		if err := b.add(ctx, s, "/"+root); err != nil {
 			return nil, nil, fmt.Errorf("reading %w", err)
@@ -33,15 +33,15 @@ func Take(ctx context.Context, s *session.Session, now time.Time) (b *Backup, fo
 	if _, err := b.clusterID(); err != nil {
 		return nil, nil, fmt.Errorf("ZooKeeper holds no cluster here (%w); check the address and its chroot", err)
 	}
-	guardians, err := s.Guardians(ctx, znode.TopicsPath)
+	schemes, err := s.Guardians(ctx, znode.TopicsPath)
 	if err != nil {
 		return nil, nil, err
 	}
-	b.Protected = guardians != nil
+	b.Protected = schemes != nil
 	return b, slices.DeleteFunc(foreign, func(name string) bool { return slices.Contains(roots, name) }), nil
 }
 
-func (b *Backup) add(ctx context.Context, s *session.Session, root string) error {
+func (b *snapshot) add(ctx context.Context, s *session.Session, root string) error {
 	paths, err := s.Tree(ctx, root)
 	if err != nil {
 		return err

@@ -29,16 +29,16 @@ type Replica struct {
 // disks is all the inventories.
 type disks struct {
 	brokers []int32
-	topics  map[string][]holding
+	topics  map[string][]localLog
 }
 
-type holding struct {
+type localLog struct {
 	Replica
 	broker int32
 }
 
-func gather(inventories []Inventory, clusterID string) (disks, error) {
-	d := disks{topics: map[string][]holding{}}
+func indexInventories(inventories []Inventory, clusterID string) (disks, error) {
+	d := disks{topics: map[string][]localLog{}}
 	for _, inventory := range inventories {
 		switch id := inventory.Broker; {
 		case inventory.ClusterID != clusterID:
@@ -51,7 +51,7 @@ func gather(inventories []Inventory, clusterID string) (disks, error) {
 			if znode.CheckTopicName(r.Topic) != nil || r.Partition < 0 || r.Partition >= maxPartitions {
 				return d, fmt.Errorf("the inventory of broker %d lists partition %d of %.250q, which cannot be", inventory.Broker, r.Partition, r.Topic)
 			}
-			d.topics[r.Topic] = append(d.topics[r.Topic], holding{r, inventory.Broker})
+			d.topics[r.Topic] = append(d.topics[r.Topic], localLog{r, inventory.Broker})
 		}
 	}
 	return d, nil
@@ -67,19 +67,20 @@ func (d disks) ids(topic string) (ids []string) {
 	return ids
 }
 
-// sighting is who holds one partition, and the highest epoch among them.
-type sighting struct {
+// partitionLogs lists the brokers that have a log of one partition, and the highest leader epoch in
+// those logs.
+type partitionLogs struct {
 	brokers []int32
 	epoch   int32
 }
 
-// sightings has an entry for each partition up to the last that anyone holds.
-func (d disks) sightings(topic, id string) (seen []sighting) {
+// logsOf has an entry for each partition up to the last that anyone holds.
+func (d disks) logsOf(topic, id string) (seen []partitionLogs) {
 	for _, h := range d.topics[topic] {
 		if h.TopicID != id && h.TopicID != "" {
 			continue
 		}
-		seen = append(seen, make([]sighting, max(0, int(h.Partition)+1-len(seen)))...)
+		seen = append(seen, make([]partitionLogs, max(0, int(h.Partition)+1-len(seen)))...)
 		s := &seen[h.Partition]
 		if s.epoch = max(s.epoch, h.LeaderEpoch); !slices.Contains(s.brokers, h.broker) {
 			s.brokers = append(s.brokers, h.broker)
@@ -88,9 +89,9 @@ func (d disks) sightings(topic, id string) (seen []sighting) {
 	return seen
 }
 
-// follow moves an assignment to where the partition's logs are now. A replica
-// leaves it only if its broker has shown that it holds none.
-func (d disks) follow(a znode.Assignment, holders []int32) znode.Assignment {
+// reassignToLogs changes an assignment to the brokers that now have the partition's logs. A replica is
+// removed only if its broker's inventory shows no such log.
+func (d disks) reassignToLogs(a znode.Assignment, holders []int32) znode.Assignment {
 	replicas := slices.Clone(a.Replicas)
 	for _, id := range holders {
 		if slices.Contains(replicas, id) {

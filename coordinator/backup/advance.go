@@ -16,8 +16,8 @@ import (
 // maxBrokerSequence bounds the writes that it takes to give a znode its version.
 const maxBrokerSequence = 1_000_000
 
-// Nothing below these survives a restore: they are notices and requests, or
-// statements about brokers and logs that time has overtaken.
+// Nothing below these paths is restored: they hold notifications, requests, or facts about brokers and
+// logs that are out of date by then.
 var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
 	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
@@ -26,19 +26,19 @@ var transient = []string{
 	znode.DroppedRoot, // those replicas may have been given back since
 }
 
-// Plan is the tree that a restore will write.
-type Plan struct {
+// restorePlan is the tree that a restore will write.
+type restorePlan struct {
 	Summary
 	protected      bool
 	nodes          map[string][]byte
 	brokerSequence int32
-	// The clock's reading, and its ticks since the backup was taken.
+	// clock is the present time and age the backup's age, both in rewind.Ticks.
 	clock, age      int64
 	controllerEpoch int32
 }
 
-// Advance makes a backup fit for brokers that have lived on until now.
-func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
+// newPlan adjusts a backup for brokers that kept running after it was taken.
+func newPlan(b *snapshot, inventories []Inventory, now time.Time) (*restorePlan, error) {
 	if rewind.Ticks(now) < 0 {
 		return nil, fmt.Errorf("this machine's clock says %s, and a restore needs the right time", now.Format(time.RFC3339))
 	}
@@ -48,14 +48,14 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 	if b.BrokerSequence < 0 || b.BrokerSequence > maxBrokerSequence {
 		return nil, fmt.Errorf("the backup claims %d generated broker ids", b.BrokerSequence)
 	}
-	p := &Plan{
+	p := &restorePlan{
 		Summary: b.Summary(), protected: b.Protected, nodes: map[string][]byte{}, brokerSequence: b.BrokerSequence + rewind.BrokerIDMargin,
 		clock: rewind.Ticks(now), age: 1 + max(0, rewind.Ticks(now)-rewind.Ticks(b.Taken)),
 	}
 	for _, n := range b.Nodes {
 		p.keep(n)
 	}
-	disks, err := gather(inventories, p.ClusterID)
+	disks, err := indexInventories(inventories, p.ClusterID)
 	if err != nil {
 		return nil, err
 	}
@@ -69,13 +69,13 @@ func Advance(b *Backup, inventories []Inventory, now time.Time) (*Plan, error) {
 		p.put(base, p.nodes[base])
 	}
 	record := rewind.Record{}.Next(p.controllerEpoch, now, "ZooKeeper was restored from a backup of "+b.Taken.UTC().Format(time.RFC3339))
-	record.Dismissed = true // whoever restores knows, until the controller finds more to tell
+	record.Dismissed = true // the operator knows of this rewind; the controller reopens it if it finds losses
 	p.put(znode.RewindPath, znode.EncodeRewind(record))
 	p.put(znode.RestoredPath, znode.EncodeRestored(b.Taken, now))
 	return p, nil
 }
 
-func (p *Plan) keep(n Node) {
+func (p *restorePlan) keep(n savedNode) {
 	switch {
 	case path.Dir(n.Path) == znode.DeletionsPath:
 		p.note("%s was being deleted. The order is dropped, since it could strike a newer topic of that name; delete it again.", path.Base(n.Path))
@@ -87,12 +87,12 @@ func (p *Plan) keep(n Node) {
 	}
 }
 
-func (p *Plan) note(format string, args ...any) {
+func (p *restorePlan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
 // put sets a znode, and adds the parents that it lacks.
-func (p *Plan) put(at string, data []byte) {
+func (p *restorePlan) put(at string, data []byte) {
 	for p.nodes[at] = data; path.Dir(at) != "/"; {
 		at = path.Dir(at)
 		if _, exists := p.nodes[at]; !exists {
@@ -101,10 +101,11 @@ func (p *Plan) put(at string, data []byte) {
 	}
 }
 
-func (p *Plan) paths() []string { return slices.Sorted(maps.Keys(p.nodes)) }
+func (p *restorePlan) paths() []string { return slices.Sorted(maps.Keys(p.nodes)) }
 
-// advanced is the clock's reading, unless the epoch in the file or on a disk is ahead even of that.
-func (p *Plan) advanced(saved, onDisk int32) (int32, error) {
+// nextEpoch returns an epoch above any used so far: the clock in ticks, unless the saved or the
+// on-disk epoch requires more.
+func (p *restorePlan) nextEpoch(saved, onDisk int32) (int32, error) {
 	next := max(p.clock, int64(saved)+p.age, int64(onDisk)+1)
 	if next > rewind.MaxEpoch {
 		return 0, fmt.Errorf("epoch %d has no room to rise to %d", max(saved, onDisk), next)
@@ -112,13 +113,13 @@ func (p *Plan) advanced(saved, onDisk int32) (int32, error) {
 	return int32(next), nil
 }
 
-func (p *Plan) advanceController() (err error) {
+func (p *restorePlan) advanceController() (err error) {
 	var epoch int32
 	if data, exists := p.nodes[znode.ControllerEpochPath]; exists {
 		epoch, err = znode.DecodeControllerEpoch(data)
 	}
 	if err == nil {
-		p.controllerEpoch, err = p.advanced(epoch, 0)
+		p.controllerEpoch, err = p.nextEpoch(epoch, 0)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", znode.ControllerEpochPath, err)
@@ -127,7 +128,7 @@ func (p *Plan) advanceController() (err error) {
 	return nil
 }
 
-func (p *Plan) advanceProducerIDs() error {
+func (p *restorePlan) advanceProducerIDs() error {
 	next, _, err := znode.NextProducerIDBlock(p.nodes[znode.ProducerIDBlockPath], 0, 0)
 	skip := p.age * rewind.ProducerIDsPerTick
 	if err == nil && next > math.MaxInt64-2*znode.ProducerIDBlockSize-skip {

@@ -1,4 +1,4 @@
-package coordinator
+package browse
 
 import (
 	"context"
@@ -7,7 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/pause"
 )
@@ -15,15 +17,19 @@ import (
 // maxTree bounds the znodes that Tree and WatchTree hold.
 const maxTree = 2_000_000
 
+// maxRetryDelay bounds WatchTree's backoff while ZooKeeper is unavailable.
+const maxRetryDelay = 1800 * time.Millisecond
+
 // Tree reads a znode and those below it, down to depth levels or all if depth
 // is negative. A parent comes before its children, and numbers are in order.
-func (c *Client) Tree(ctx context.Context, root string, depth int) (tree []Znode, err error) {
-	err = c.retry(ctx, func(s *session.Session) error {
+func Tree(ctx context.Context, client *coordinator.Client, root string, depth int) (tree []Znode, err error) {
+	zooKeeper := client.Handle()
+	err = zooKeeper.Retry(ctx, func(s *session.Session) error {
 		if err := s.Sync(ctx); err != nil {
 			return err
 		}
 		nodes := map[string]Znode{}
-		walk := treeWalk{c, s, true, root, depth}
+		walk := treeWalk{zooKeeper.Keeper.Chroot(), s, true, root, depth}
 		if err := walk.read(ctx, []string{root}, nodes, nil); err != nil {
 			return err
 		}
@@ -43,33 +49,33 @@ type ZnodeChange struct {
 	Znode
 }
 
-// WatchTree hands begin what Tree would return, which is nothing if the root is
-// yet to be created. It then reports changes until ctx ends or a callback fails.
-// Changes to one znode in quick succession may come as one. It outlasts a lost
-// session, and then reports the net effect of what it missed.
-func (c *Client) WatchTree(ctx context.Context, root string, depth int, begin func([]Znode) error, report func(ZnodeChange) error) error {
+// WatchTree calls begin with what Tree would return, which is empty if the root does not exist yet. It
+// then reports changes until ctx ends or a callback fails. Rapid changes to one znode may be merged.
+// After a lost session it reports the net effect of what it missed.
+func WatchTree(ctx context.Context, client *coordinator.Client, root string, depth int, begin func([]Znode) error, report func(ZnodeChange) error) error {
+	keeper := client.Handle().Keeper
 	var known map[string]Znode
-	for backoff := (session.Backoff{Limit: defaultSessionTimeout / 10}); ; {
-		s, err := c.keeper.Session(ctx)
+	for backoff := (session.Backoff{Limit: maxRetryDelay}); ; {
+		s, err := keeper.Session(ctx)
 		if err == nil {
-			err = c.watchSession(ctx, s, root, depth, &known, begin, report)
+			err = watchSession(ctx, keeper.Chroot(), s, root, depth, &known, begin, report)
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
-		if !errors.Is(err, ErrUnavailable) {
+		if !errors.Is(err, coordinator.ErrUnavailable) {
 			return err
 		}
 		pause.For(ctx, backoff.Next())
 	}
 }
 
-func (c *Client) watchSession(ctx context.Context, s *session.Session, root string, depth int,
+func watchSession(ctx context.Context, chroot string, s *session.Session, root string, depth int,
 	known *map[string]Znode, begin func([]Znode) error, report func(ZnodeChange) error,
 ) error {
 	watcher := s.NewWatcher()
 	defer watcher.Close()
-	walk := treeWalk{c, treeWatcher{watcher, root}, false, root, depth}
+	walk := treeWalk{chroot, treeWatcher{watcher, root}, false, root, depth}
 	if *known == nil {
 		first := map[string]Znode{}
 		if err := walk.read(ctx, []string{root}, first, nil); err != nil {
@@ -87,7 +93,7 @@ func (c *Client) watchSession(ctx context.Context, s *session.Session, root stri
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.Done():
-			return ErrUnavailable
+			return coordinator.ErrUnavailable
 		case <-watcher.Changed():
 		}
 		var stale []string
@@ -100,7 +106,8 @@ func (c *Client) watchSession(ctx context.Context, s *session.Session, root stri
 	}
 }
 
-// treeWatcher waits for the creation of the root alone; the parents tell of the rest.
+// treeWatcher sets an exists watch on the root only. Other creations show in their parents' child
+// watches.
 type treeWatcher struct {
 	*session.Watcher
 	root string
@@ -114,7 +121,7 @@ func (w treeWatcher) Get(ctx context.Context, path string) (session.Node, error)
 }
 
 type treeWalk struct {
-	client   *Client
+	chroot   string
 	from     nodeReader
 	skipLeaf bool
 	root     string
@@ -126,7 +133,7 @@ func (w treeWalk) refresh(ctx context.Context, paths []string, known map[string]
 	return w.read(ctx, slices.Compact(paths), known, report)
 }
 
-// read brings those paths up to date in known, then the children that are new to it, a level at a time.
+// read refreshes those paths in known, and then reads their new children, one level at a time.
 func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Znode, report func(ZnodeChange) error) error {
 	for len(paths) > 0 {
 		if len(known)+len(paths) > 2*maxTree || len(known) > maxTree {
@@ -134,7 +141,7 @@ func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Zno
 		}
 		nodes, gone := make([]Znode, len(paths)), make([]bool, len(paths))
 		err := session.Each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
-			nodes[i], err = w.client.browse(ctx, w.from, paths[i], w.skipLeaf)
+			nodes[i], err = readZnode(ctx, w.chroot, w.from, paths[i], w.skipLeaf)
 			if gone[i] = errors.Is(err, ErrNoZnode); gone[i] {
 				return nil
 			}
@@ -145,7 +152,7 @@ func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Zno
 		}
 		paths = nil
 		for i, node := range nodes {
-			if change := record(known, node, gone[i]); change.Event != "" && report != nil {
+			if change := applyRead(known, node, gone[i]); change.Event != "" && report != nil {
 				if err := report(change); err != nil {
 					return err
 				}
@@ -158,7 +165,7 @@ func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Zno
 	return nil
 }
 
-func record(known map[string]Znode, node Znode, gone bool) ZnodeChange {
+func applyRead(known map[string]Znode, node Znode, gone bool) ZnodeChange {
 	old, existed := known[node.Path]
 	if gone {
 		delete(known, node.Path)

@@ -9,7 +9,7 @@ import (
 )
 
 // loadAccess reads the ACLs and quotas, which must hold from the first request on.
-func (a *assembly) loadAccess(ctx context.Context) (err error) {
+func (a *builder) loadAccess(ctx context.Context) (err error) {
 	s := a.settings
 	if s.String(settings.AuthorizerClassName) != "" {
 		a.acls, err = acl.Open(ctx, acl.Options{

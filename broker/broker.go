@@ -32,8 +32,8 @@ type Broker struct {
 	failed chan error
 	// web is nil without klamm.http.address.
 	web *web.Server
-	// handOver moves this broker's leadership to others.
-	handOver func(context.Context) error
+	// moveLeadership moves this broker's leadership to others.
+	moveLeadership func(context.Context) error
 	// closers stop the parts, last first.
 	closers []func() error
 
@@ -48,8 +48,8 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 		logger.Warn().Msg(warning)
 	}
 	b := &Broker{logger: logger, failed: make(chan error, 1)}
-	a := assembly{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
-	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.secure, a.loadAccess, a.openLogs, a.listen, a.join, a.serve} {
+	a := builder{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
+	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.loadSecurity, a.loadAccess, a.openLogs, a.listen, a.join, a.serve} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, b.close())
 		}
@@ -85,10 +85,11 @@ func (b *Broker) Shutdown(ctx context.Context) error {
 		if b.web != nil {
 			b.web.Stopping()
 		}
-		if err := b.handOver(ctx); err != nil {
+		if err := b.moveLeadership(ctx); err != nil {
 			b.logger.Warn().Err(err).Msg("stopping without handing over every partition")
 		}
-		if b.shutdownErr = b.close(); b.shutdownErr == nil {
+		b.shutdownErr = b.close()
+		if b.shutdownErr == nil {
 			b.logger.Info().Msg("broker stopped")
 		}
 	})
@@ -132,7 +133,7 @@ func (b *Broker) every(interval time.Duration, do func()) {
 	})
 }
 
-func (a *assembly) controlledShutdown(link tocontroller.Config) func(context.Context) error {
+func (a *builder) controlledShutdown(link tocontroller.Config) func(context.Context) error {
 	return func(ctx context.Context) error {
 		tries := a.settings.Int(settings.ControlledShutdownMaxRetries)
 		if !a.settings.Bool(settings.ControlledShutdownEnable) || tries == 0 {
@@ -142,6 +143,6 @@ func (a *assembly) controlledShutdown(link tocontroller.Config) func(context.Con
 		const oneTry = 3 * time.Second
 		ctx, cancel := context.WithTimeout(ctx, oneTry+time.Duration(min(tries-1, 1000))*min(a.settings.Duration(settings.ControlledShutdownRetryBackoff), time.Hour))
 		defer cancel()
-		return tocontroller.HandOver(ctx, link)
+		return tocontroller.ControlledShutdown(ctx, link)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 const rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
-func (a *assembly) fetchByRack() bool {
+func (a *builder) fetchByRack() bool {
 	class := a.settings.String(settings.ReplicaSelectorClass)
 	if class != "" && class != rackAwareSelector {
 		a.logger.Warn().Str("class", class).Msg("replica.selector.class has no effect unless it is " + rackAwareSelector)
@@ -21,7 +21,7 @@ func (a *assembly) fetchByRack() bool {
 // throttles are the two replication throttles.
 type throttles struct{ leader, follower *throttle.Throttle }
 
-func (a *assembly) newThrottles() throttles {
+func (a *builder) newThrottles() throttles {
 	return throttles{
 		throttle.New(func(id log.TopicPartition) bool {
 			return a.live.Topic(id.Topic).LeaderThrottled.Has(id.Partition, a.id)

@@ -7,7 +7,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-func (a *assembly) coordinateGroups(replicas *replica.Manager) *consumergroup.Coordinator {
+func (a *builder) coordinateGroups(replicas *replica.Manager) *consumergroup.Coordinator {
 	s := a.settings
 	groups := consumergroup.New(consumergroup.Options{
 		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,

@@ -21,7 +21,7 @@ import (
 )
 
 // openHTTP comes first, so that health checks are answered while the logs are recovered.
-func (a *assembly) openHTTP(context.Context) (err error) {
+func (a *builder) openHTTP(context.Context) (err error) {
 	s := a.settings
 	config := web.Config{
 		Address: s.String(settings.HTTPAddress), Profiler: s.Bool(settings.HTTPPprofEnable), Logger: a.logger,
@@ -78,7 +78,7 @@ func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 }
 
 // observed times the routes and shows the parts on the HTTP port, if there is one.
-func (a *assembly) observed(parts api.Parts, routes []server.Route) []server.Route {
+func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Route {
 	if a.web == nil {
 		return routes
 	}

@@ -38,7 +38,8 @@ func (c *lagClock) now() time.Duration {
 }
 
 func (c *lagClock) tick(diskIsSlow bool) {
-	if c.slowFor += lagTick; !diskIsSlow {
+	c.slowFor += lagTick
+	if !diskIsSlow {
 		c.slowFor = 0
 	}
 	c.last.Store(&lagReading{time.Now(), c.now(), diskIsSlow && c.slowFor <= c.longestStop})

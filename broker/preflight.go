@@ -42,8 +42,9 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	if !s.IsSet(settings.ZooKeeperConnect) {
 		return r, nil
 	}
-	a := assembly{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
-	if err = a.inspectZooKeeper(ctx); err == nil {
+	a := builder{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
+	err = a.inspectZooKeeper(ctx)
+	if err == nil {
 		defer a.zooKeeper.Close()
 		r.CheckServers(a.zooKeeper.Servers(ctx))
 		err = a.checkCluster(ctx, r, dirs)
@@ -57,8 +58,8 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	return r, ctx.Err()
 }
 
-// admit refuses to start on the grounds that Preflight gives.
-func (a *assembly) admit(ctx context.Context) error {
+// checkCanStart refuses to start on the grounds that Preflight gives.
+func (a *builder) checkCanStart(ctx context.Context) error {
 	r := &Report{}
 	dirs := r.CheckDirs(a.settings)
 	if err := r.Err(); err != nil {
@@ -74,7 +75,7 @@ func (a *assembly) admit(ctx context.Context) error {
 	return r.Err()
 }
 
-func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
 	cluster, err := a.zooKeeper.ClusterInfo(ctx)
 	if err != nil {
 		return fmt.Errorf("looking the cluster over: %w", err)
@@ -97,7 +98,7 @@ func (a *assembly) checkCluster(ctx context.Context, r *Report, dirs []log.DirSu
 	return nil
 }
 
-func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+func (a *builder) checkAssignments(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
 	if r.BrokerID < 0 {
 		return nil
 	}
@@ -109,7 +110,7 @@ func (a *assembly) checkAssignments(ctx context.Context, r *Report, dirs []log.D
 }
 
 // checkSessions is for Preflight alone: once the predecessor has stopped, it is too late.
-func (a *assembly) checkSessions(ctx context.Context, r *Report) error {
+func (a *builder) checkSessions(ctx context.Context, r *Report) error {
 	oversized, err := consumers.FindOversized(ctx, a.zooKeeper)
 	for _, s := range oversized {
 		add := r.Note
@@ -121,8 +122,8 @@ func (a *assembly) checkSessions(ctx context.Context, r *Report) error {
 	return err
 }
 
-// warnOfServers runs beside the start, which it must not hold up.
-func (a *assembly) warnOfServers() {
+// warnOfZooKeeperFaults runs beside the start, which it must not hold up.
+func (a *builder) warnOfZooKeeperFaults() {
 	logger := a.logger
 	a.background(func(ctx context.Context) {
 		faults, _ := ensemble.Assess(a.zooKeeper.Servers(ctx))

@@ -12,26 +12,26 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// noteInterval is how long a change may wait to become durable in the broker's notes.
-const noteInterval = time.Second
+// persistInterval is how long a change may wait to become durable in the broker's notes.
+const persistInterval = time.Second
 
 // mayDiscard holds retention and compaction back while a log's settings may be those of a ZooKeeper that went back in time.
-func (a *assembly) mayDiscard(id log.TopicPartition) bool {
+func (a *builder) mayDiscard(id log.TopicPartition) bool {
 	replicas := a.replicas.Load()
 	return replicas != nil && replicas.InService(id) && a.member.TrustsZooKeeper()
 }
 
-// keepNotes keeps the broker's notes current until it closes. It returns a function to call when settings have changed.
-func (a *assembly) keepNotes() (reconfigured func(topic string)) {
-	var noting sync.Mutex
-	var noted *metadata.Image
+// persistLastSeen keeps the broker's notes current until it closes. It returns a function to call when settings have changed.
+func (a *builder) persistLastSeen() (reconfigured func(topic string)) {
+	var mu sync.Mutex
+	var persisted *metadata.Image
 	var stale atomic.Bool
-	note := func() {
-		noting.Lock()
-		defer noting.Unlock()
+	persist := func() {
+		mu.Lock()
+		defer mu.Unlock()
 		a.lastSeen.Sync()
 		image := a.metadata.Image()
-		if !stale.Swap(false) && image == noted {
+		if !stale.Swap(false) && image == persisted {
 			return
 		}
 		topics := map[string]log.Config{}
@@ -43,30 +43,30 @@ func (a *assembly) keepNotes() (reconfigured func(topic string)) {
 			return
 		}
 		a.lastSeen.RememberCluster(a.metadata, topics)
-		noted = image
+		persisted = image
 	}
-	a.onClose(note)
-	a.every(noteInterval, note)
+	a.onClose(persist)
+	a.every(persistInterval, persist)
 	return func(topic string) {
 		stale.Store(true)
 		// Records that only a longer retention keeps may be acknowledged at once.
 		t := a.metadata.Image().Topic(topic)
-		if topic == "" || t != nil && a.holds(t) && !a.lastSeen.Remembers(topic, a.live.Topic(topic).Log) {
-			note()
+		if topic == "" || t != nil && a.hostsTopic(t) && !a.lastSeen.Remembers(topic, a.live.Topic(topic).Log) {
+			persist()
 		}
 	}
 }
 
-func (a *assembly) holds(t *metadata.Topic) bool {
+func (a *builder) hostsTopic(t *metadata.Topic) bool {
 	return slices.ContainsFunc(t.Partitions, func(p metadata.Partition) bool { return slices.Contains(p.Replicas, a.id) })
 }
 
 // mayLackTopics reports whether a topic that is missing from the metadata may yet come back from a broker's logs.
-func (a *assembly) mayLackTopics() bool {
-	record := a.lastSeen.Memory.Record()
-	return record.Pending || len(record.Awaited()) > 0 || a.lastSeen.Memory.Ahead()
+func (a *builder) mayLackTopics() bool {
+	record := a.lastSeen.Detector.Record()
+	return record.Pending || len(record.Awaited()) > 0 || a.lastSeen.Detector.Ahead()
 }
 
-func (a *assembly) zooKeeperHealth(ctx context.Context) rewind.Health {
-	return rewind.Health{Connected: a.zooKeeper.Connected(ctx), Ahead: a.lastSeen.Memory.Ahead(), Record: a.lastSeen.Memory.Record()}
+func (a *builder) zooKeeperHealth(ctx context.Context) rewind.Health {
+	return rewind.Health{Connected: a.zooKeeper.Connected(ctx), Ahead: a.lastSeen.Detector.Ahead(), Record: a.lastSeen.Detector.Record()}
 }

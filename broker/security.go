@@ -34,7 +34,7 @@ func secureListeners(current func() *settings.Settings, users *authn.Users, logg
 	secured = securedListeners{}
 	for _, l := range current().Listeners() {
 		if l.Encrypts() || l.UsesSASL() {
-			secured[l.Name] = &authn.Listener{Listener: l, Settings: current, Users: users, Dialled: betweenBrokers(current(), l.Name), Logger: logger}
+			secured[l.Name] = &authn.Listener{Listener: l, Settings: current, Users: users, InterBroker: betweenBrokers(current(), l.Name), Logger: logger}
 			err = errors.Join(err, secured[l.Name].Load())
 		}
 	}
@@ -45,9 +45,9 @@ func betweenBrokers(s *settings.Settings, listener string) bool {
 	return listener == s.InterBrokerListener() || listener == s.ControlPlaneListener()
 }
 
-func (s securedListeners) guard(listener string) func() *server.Guard {
+func (s securedListeners) serverSecurity(listener string) func() *server.Security {
 	if l := s[listener]; l != nil {
-		return l.Guard
+		return l.Security
 	}
 	return nil
 }
@@ -67,8 +67,8 @@ func (s securedListeners) check(next *settings.Settings) (err error) {
 	return err
 }
 
-// secure comes before recovery, so that a wrong password does not show only minutes later.
-func (a *assembly) secure(ctx context.Context) (err error) {
+// loadSecurity comes before recovery, so that a wrong password does not show only minutes later.
+func (a *builder) loadSecurity(ctx context.Context) (err error) {
 	if a.settings.Bool(settings.ZooKeeperSetACL) {
 		open, err := a.zooKeeper.UnprotectedPaths(ctx)
 		if err != nil {

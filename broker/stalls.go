@@ -9,13 +9,13 @@ import (
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
-	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/coordinator/pause"
 )
 
 // reportStalls takes the replicas of stalled dirs out of service, and brings them back. The controller
 // is told through ZooKeeper, as of a failed dir, and finds out from the broker which replicas work.
-func (a *assembly) reportStalls(ctx context.Context, replicas *replica.Manager, followers *follower.Manager) {
+func (a *builder) reportStalls(ctx context.Context, replicas *replica.Manager, followers *follower.Manager) {
 	var retry <-chan time.Time
 	var stalled []string
 	for recovered := false; ; {
@@ -39,7 +39,8 @@ func (a *assembly) reportStalls(ctx context.Context, replicas *replica.Manager, 
 		if recovered {
 			report = a.member.ReportLogDirRecovery
 		}
-		if retry = nil; report(ctx) != nil {
+		retry = nil
+		if report(ctx) != nil {
 			retry = time.After(time.Second)
 		} else {
 			recovered = false
@@ -47,23 +48,23 @@ func (a *assembly) reportStalls(ctx context.Context, replicas *replica.Manager, 
 	}
 }
 
-// complainOfSilentLeaders tells the controller of leaders that leave this broker's fetches unanswered.
-func (a *assembly) complainOfSilentLeaders(link tocontroller.Config, followers *follower.Manager) {
+// reportUnreachableLeaders tells the controller of leaders that leave this broker's fetches unanswered.
+func (a *builder) reportUnreachableLeaders(link tocontroller.Config, followers *follower.Manager) {
 	const tick = 500 * time.Millisecond
-	patience := a.settings.Duration(settings.SilenceTimeout) + a.settings.Duration(settings.ReplicaFetchWaitMax)
-	appeals := tocontroller.NewAppeals(link)
-	a.onClose(appeals.Close)
+	timeout := a.settings.Duration(settings.SilenceTimeout) + a.settings.Duration(settings.ReplicaFetchWaitMax)
+	sender := tocontroller.NewLeaderChangeSender(link)
+	a.onClose(sender.Close)
 	a.background(func(ctx context.Context) {
 		for pause.For(ctx, tick); ctx.Err() == nil; pause.For(ctx, tick) {
-			var complaints []appeal.Appeal
-			for _, p := range followers.Unanswered(int32(patience / tick)) {
+			var reports []leaderchange.Request
+			for _, p := range followers.Unanswered(int32(timeout / tick)) {
 				_, epoch := p.Leader()
 				if state := a.metadata.Image().Partition(p.ID().Topic, p.ID().Partition); state != nil && len(state.ISR) > 2 && slices.Contains(state.ISR, a.id) {
-					complaints = append(complaints, appeal.Appeal{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})
+					reports = append(reports, leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})
 				}
 			}
 			bounded, cancel := context.WithTimeout(ctx, 4*tick)
-			_, _ = appeals.Send(bounded, complaints) // the next tick repeats them
+			_, _ = sender.Send(bounded, reports) // the next tick repeats them
 			cancel()
 		}
 	})

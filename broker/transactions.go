@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/txn"
 )
 
-func (a *assembly) coordinateTransactions(replicas *replica.Manager, producerIDs *tocontroller.ProducerIDs) *txn.Coordinator {
+func (a *builder) coordinateTransactions(replicas *replica.Manager, producerIDs *tocontroller.ProducerIDs) *txn.Coordinator {
 	s := a.settings
 	transactions := txn.New(txn.Options{
 		BrokerID: a.id, Metadata: a.metadata, Listener: s.InterBrokerListener(), NextProducerID: producerIDs.Next, Logger: a.logger,

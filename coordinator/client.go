@@ -59,7 +59,7 @@ type Client struct {
 	stop   context.CancelFunc
 	loops  sync.WaitGroup // goroutines that Close waits for
 	// memory is the rewind detector of the broker that has joined, or nil before Join.
-	memory atomic.Pointer[rewind.Memory]
+	memory atomic.Pointer[rewind.Detector]
 }
 
 // Connect opens a session and creates the chroot and Kafka's base znodes. It

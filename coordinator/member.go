@@ -60,7 +60,7 @@ type MemberOptions struct {
 	// MinISR returns min.insync.replicas for a partition of so many. It may be nil, and must not block.
 	MinISR func(topic string, replicas int) int
 	// Memory is how far the broker has seen ZooKeeper. Nil means that it remembers nothing from before Join.
-	Memory *rewind.Memory
+	Memory *rewind.Detector
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
 	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
 	TopicID func(topic string, partitions int) [16]byte
@@ -109,7 +109,7 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 	}
 	m.links = membership.NewLinks()
 	m.registrar, m.sentry = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.olderCopy), membership.NewSentry(self, m.links)
-	memory := cmp.Or(options.Memory, rewind.NoMemory())
+	memory := cmp.Or(options.Memory, rewind.NewUnsavedDetector())
 	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
 	c.memory.Store(memory)
 	memory.SawChange() // the configs that it has loaded

@@ -25,7 +25,7 @@ type treeWatch struct {
 	roots map[string]int
 	// apply is given the znodes that were created, changed or removed, by path.
 	apply  func(map[string]session.Node)
-	memory *atomic.Pointer[rewind.Memory]
+	memory *atomic.Pointer[rewind.Detector]
 	logger zerolog.Logger
 	// catchUps carries the callers that wait for a refresh.
 	catchUps chan chan error
@@ -128,7 +128,7 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 			return err
 		}
 	}
-	memory := cmp.Or(w.memory.Load(), rewind.NoMemory())
+	memory := cmp.Or(w.memory.Load(), rewind.NewUnsavedDetector())
 	generation := memory.Seen().Generation
 	toList, toRead := w.outdated(everything)
 	changes, seen := map[string]session.Node{}, map[string]treeNode{}

@@ -78,7 +78,8 @@ func NewClient(get Settings) (c Client, err error) {
 		if err != nil {
 			return c, err
 		}
-		if c.Login, err = NewLogin(get("sasl.mechanism"), modules); get("sasl.mechanism") == clientDefaults["sasl.mechanism"] {
+		c.Login, err = NewLogin(get("sasl.mechanism"), modules)
+		if get("sasl.mechanism") == clientDefaults["sasl.mechanism"] {
 			err = fmt.Errorf("%w; set sasl.mechanism", err)
 		}
 		return c, err

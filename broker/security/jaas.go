@@ -24,7 +24,8 @@ const (
 func ParseModule(text string) (Module, error) {
 	p := &jaasParser{rest: text, line: 1}
 	module := p.module()
-	if p.skipBlanks(); p.rest != "" {
+	p.skipBlanks()
+	if p.rest != "" {
 		p.fail("nothing after the first module")
 	}
 	return module, p.err
@@ -131,7 +132,8 @@ func (p *jaasParser) module() Module {
 }
 
 func (p *jaasParser) word(expected string) string {
-	if p.skipBlanks(); strings.HasPrefix(p.rest, `"`) || strings.HasPrefix(p.rest, "'") {
+	p.skipBlanks()
+	if strings.HasPrefix(p.rest, `"`) || strings.HasPrefix(p.rest, "'") {
 		return p.quoted()
 	}
 	n := len(p.rest) - len(strings.TrimLeftFunc(p.rest, func(r rune) bool {

@@ -35,8 +35,8 @@ var (
 	}
 )
 
-// stretching holds the parameters with which either scheme makes a key of a password.
-type stretching struct {
+// kdfParameters holds the parameters with which either scheme makes a key of a password.
+type kdfParameters struct {
 	Salt       []byte
 	Iterations int
 	KeyBytes   int                      `asn1:"optional"`
@@ -76,7 +76,7 @@ func unmarshal(der []byte, into any) bool {
 
 func openPBES2(parameters []byte, password string) (block cipher.Block, iv []byte, err error) {
 	var scheme struct{ Derivation, Cipher pkix.AlgorithmIdentifier }
-	var s stretching
+	var s kdfParameters
 	if !unmarshal(parameters, &scheme) || scheme.Derivation.Algorithm.String() != oidPBKDF2 ||
 		!unmarshal(scheme.Derivation.Parameters.FullBytes, &s) || !unmarshal(scheme.Cipher.Parameters.FullBytes, &iv) {
 		return nil, nil, errKeyCipher
@@ -93,7 +93,7 @@ func openPBES2(parameters []byte, password string) (block cipher.Block, iv []byt
 }
 
 func open3DES(parameters []byte, password string) (block cipher.Block, iv []byte, err error) {
-	var s stretching
+	var s kdfParameters
 	if !unmarshal(parameters, &s) || len(s.Salt) == 0 {
 		return nil, nil, errKeyCipher
 	}
@@ -103,7 +103,7 @@ func open3DES(parameters []byte, password string) (block cipher.Block, iv []byte
 }
 
 // derive is the function of RFC 7292, appendix B, with SHA-1.
-func (s stretching) derive(password string, purpose byte, size int) (out []byte) {
+func (s kdfParameters) derive(password string, purpose byte, size int) (out []byte) {
 	const v = sha1.BlockSize
 	fill := func(b []byte) []byte { return bytes.Repeat(b, v)[:(len(b)+v-1)/v*v] }
 	var wide []byte

@@ -52,7 +52,8 @@ func (s Store) Identity() (tls.Certificate, error) {
 	c, err := s.read(true)
 	if err == nil {
 		var identity tls.Certificate
-		if identity, err = c.identity(); err == nil {
+		identity, err = c.identity()
+		if err == nil {
 			return identity, nil
 		}
 	}
@@ -114,7 +115,8 @@ func readFile(path string) ([]byte, error) {
 
 func (s Store) readPKCS12(data []byte, withKey bool) (c contents, err error) {
 	if !withKey {
-		if c.certificates, err = pkcs12.DecodeTrustStore(data, s.Password); err == nil {
+		c.certificates, err = pkcs12.DecodeTrustStore(data, s.Password)
+		if err == nil {
 			return c, nil
 		}
 	}

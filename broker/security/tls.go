@@ -136,7 +136,8 @@ func (t TLS) restrict(config *tls.Config) error {
 				config.CipherSuites = append(config.CipherSuites, suite.ID)
 			}
 		}
-		if v12 = v12 && len(config.CipherSuites) > 0; !v12 && !v13 {
+		v12 = v12 && len(config.CipherSuites) > 0
+		if !v12 && !v13 {
 			return errors.New("ssl.cipher.suites leaves nothing that klamm can offer: name an ECDHE suite for TLSv1.2, or all three suites of TLSv1.3")
 		}
 	}

@@ -57,7 +57,8 @@ func zooKeeperLogin(file, section string) (user, password string, err error) {
 	if m.Class != digestModule && m.Class != PlainModule {
 		return "", "", fmt.Errorf("section %s of %s has %s, but klamm logs in to ZooKeeper only by %s", section, file, m.Class, digestModule)
 	}
-	if user, password = m.Options["username"], m.Options["password"]; user == "" || password == "" {
+	user, password = m.Options["username"], m.Options["password"]
+	if user == "" || password == "" {
 		return "", "", fmt.Errorf("section %s of %s needs a username and a password", section, file)
 	}
 	return user, password, nil

@@ -24,9 +24,9 @@ const (
 	suspectAfter = 6
 	recently     = PingEvery + 1
 	isolateAfter = 10
-	// suspicionLife outlasts SuspectEvery, and badLinkAfter the time that an isolated broker takes to leave.
-	suspicionLife = 16
-	badLinkAfter  = 8
+	// suspicionTTL outlasts SuspectEvery, and badLinkAfter the time that an isolated broker takes to leave.
+	suspicionTTL = 16
+	badLinkAfter = 8
 )
 
 type peer struct {
@@ -53,15 +53,15 @@ func (v *View) Add(id int32) { v.peers[id] = &peer{} }
 // Remove forgets a peer.
 func (v *View) Remove(id int32) { delete(v.peers, id) }
 
-// Heard notes the answer to a ping.
-func (v *View) Heard(id int32) {
+// OnPingResponse notes the answer to a ping.
+func (v *View) OnPingResponse(id int32) {
 	if v.peers[id] != nil {
 		v.peers[id], v.isolated = &peer{}, false
 	}
 }
 
-// Answered notes that a suspect has answered through ZooKeeper.
-func (v *View) Answered(id int32) {
+// OnZooKeeperResponse notes that a suspect has answered through ZooKeeper.
+func (v *View) OnZooKeeperResponse(id int32) {
 	if p := v.peers[id]; p != nil {
 		p.unreachable = max(p.unreachable, 1)
 	}
@@ -76,22 +76,25 @@ func (v *View) SuspectedBy(ids []int32) {
 
 // Tick lets time pass.
 func (v *View) Tick() {
-	deaf := true
+	allSilent := true
 	for _, p := range v.peers {
-		if p.quiet++; p.unreachable > 0 {
+		p.quiet++
+		if p.unreachable > 0 {
 			p.unreachable++
 		}
-		deaf = deaf && p.quiet >= isolateAfter
+		allSilent = allSilent && p.quiet >= isolateAfter
 	}
 	for id := range v.suspectedBy {
-		if v.suspectedBy[id]++; v.suspectedBy[id] > suspicionLife {
+		v.suspectedBy[id]++
+		if v.suspectedBy[id] > suspicionTTL {
 			delete(v.suspectedBy, id)
 		}
 	}
-	if v.suspected++; len(v.suspectedBy) == 0 {
+	v.suspected++
+	if len(v.suspectedBy) == 0 {
 		v.suspected = 0
 	}
-	v.isolated = len(v.peers) >= 2 && (v.isolated || deaf && len(v.suspectedBy) >= 2)
+	v.isolated = len(v.peers) >= 2 && (v.isolated || allSilent && len(v.suspectedBy) >= 2)
 }
 
 // Silent reports whether a peer has left its pings unanswered for too long.
@@ -115,6 +118,6 @@ func (v *View) Unreachable() bool { return len(v.suspectedBy) >= 2 }
 
 // HasBadLink reports whether this broker and a live peer cannot reach each other, so that a third would make a better controller.
 func (v *View) HasBadLink() bool {
-	return len(v.peers) >= 2 && (v.suspected > badLinkAfter+suspicionLife ||
+	return len(v.peers) >= 2 && (v.suspected > badLinkAfter+suspicionTTL ||
 		slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.unreachable > badLinkAfter }))
 }

@@ -7,7 +7,7 @@ func run(v *View, ticks int, heard ...int32) {
 	for tick := range ticks {
 		if v.Tick(); tick%PingEvery == 0 {
 			for _, id := range heard {
-				v.Heard(id)
+				v.OnPingResponse(id)
 			}
 		}
 	}
@@ -53,7 +53,7 @@ func TestABrokerLeavesOnlyOnTheWordOfTwoAndReturnsWithAnyAnswer(t *testing.T) {
 func TestALinkIsBadOnceItHasStayedSo(t *testing.T) {
 	v := viewOf(2, 3)
 	run(v, suspectAfter, 3)
-	v.Answered(2)
+	v.OnZooKeeperResponse(2)
 	v.SuspectedBy([]int32{2})
 	if run(v, 1, 3); v.HasBadLink() {
 		t.Error("at once")
@@ -61,7 +61,7 @@ func TestALinkIsBadOnceItHasStayedSo(t *testing.T) {
 	if run(v, badLinkAfter, 3); !v.HasBadLink() {
 		t.Error("never")
 	}
-	if run(v, 2*suspicionLife, 2, 3); v.HasBadLink() {
+	if run(v, 2*suspicionTTL, 2, 3); v.HasBadLink() {
 		t.Error("for ever")
 	}
 }

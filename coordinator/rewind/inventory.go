@@ -4,12 +4,12 @@ import "slices"
 
 // Query asks a broker for its Inventory.
 type Query struct {
-	// Cuts are to be made first.
-	Cuts []Cut `json:"cuts,omitempty"`
+	// Truncations are to be made first.
+	Truncations []Truncation `json:"cuts,omitempty"`
 }
 
-// Cut has a replica that is not in service move its records from an offset on to a folder beside its log.
-type Cut struct {
+// Truncation has a replica that is not in service move its records from an offset on to a folder beside its log.
+type Truncation struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"`
@@ -51,8 +51,8 @@ type Epoch struct {
 	Checksum uint32 `json:"c,omitempty"`
 }
 
-// Fork returns the offset up to which two logs of a partition agree, as far as their epochs tell.
-func Fork(a, b Log) int64 {
+// DivergenceOffset returns the offset up to which two logs of a partition agree, as far as their epochs tell.
+func DivergenceOffset(a, b Log) int64 {
 	if len(a.Epochs) == 0 || len(b.Epochs) == 0 {
 		return min(a.End, b.End)
 	}

@@ -66,7 +66,7 @@ func TestFork(t *testing.T) {
 		"nothing in common":                {log(5, first), log(20, Epoch{0, 0, 8}), 0},
 		"an empty log":                     {log(0), log(20, first), 0},
 	} {
-		if there, back := Fork(c.a, c.b), Fork(c.b, c.a); there != c.want || back != c.want {
+		if there, back := DivergenceOffset(c.a, c.b), DivergenceOffset(c.b, c.a); there != c.want || back != c.want {
 			t.Errorf("%s: %d and %d, not %d", name, there, back, c.want)
 		}
 	}
@@ -74,15 +74,15 @@ func TestFork(t *testing.T) {
 
 func TestAMemoryThatIsAheadWaitsForANewGeneration(t *testing.T) {
 	var saved Seen
-	m := NewMemory(Seen{}, func(seen Seen) { saved = seen })
+	m := NewDetector(Seen{}, func(seen Seen) { saved = seen })
 	then, now := History{Terms: []Term{{1, 0}}, Count: 5}, History{Terms: []Term{{1, 0}}, Count: 9}
-	if !m.Obey(1, &Origin{History: now}, false) || !m.Obey(1, &Origin{History: then}, false) || saved.Stamp != now.Latest() {
+	if !m.AcceptRequest(1, &Origin{History: now}, false) || !m.AcceptRequest(1, &Origin{History: then}, false) || saved.Stamp != now.Latest() {
 		t.Fatalf("two orders of one term leave %+v", saved)
 	}
 
-	m = NewMemory(saved, func(seen Seen) { saved = seen })
+	m = NewDetector(saved, func(seen Seen) { saved = seen })
 	rewound := then.Begin(2)
-	if m.Obey(2, &Origin{History: rewound}, false) || m.Verify(m.Seen(), Reading{History: rewound}) == "" || m.Obey(2, nil, false) || m.Verified() {
+	if m.AcceptRequest(2, &Origin{History: rewound}, false) || m.Verify(m.Seen(), Reading{History: rewound}) == "" || m.AcceptRequest(2, nil, false) || m.Verified() {
 		t.Fatal("a ZooKeeper that lacks a write is trusted")
 	}
 	generation, err := NextGeneration(time.Time{}, 2)
@@ -90,10 +90,10 @@ func TestAMemoryThatIsAheadWaitsForANewGeneration(t *testing.T) {
 	if reason := m.Verify(m.Seen(), filed); err != nil || reason != "" || !m.Ahead() || m.Verified() {
 		t.Fatalf("once there is a record: %q, %v", reason, err)
 	}
-	if allowed, ahead, _ := m.MayReport(Origin{generation, rewound}); !allowed || !ahead {
+	if allowed, ahead, _ := m.AcceptQuery(Origin{generation, rewound}); !allowed || !ahead {
 		t.Fatal("the new controller is not told")
 	}
-	if !m.Obey(generation+1, &Origin{generation, rewound}, false) || m.Verify(m.Seen(), filed) != "" || !m.Verified() || m.Obey(3, nil, false) {
+	if !m.AcceptRequest(generation+1, &Origin{generation, rewound}, false) || m.Verify(m.Seen(), filed) != "" || !m.Verified() || m.AcceptRequest(3, nil, false) {
 		t.Fatalf("after the recovery it remembers %+v", saved)
 	}
 	if m.Verify(m.Seen(), Reading{History: rewound}) == "" {
@@ -106,7 +106,7 @@ func TestAMarkThatFellBackIsNoticed(t *testing.T) {
 		now  Reading
 		lost bool
 	}{{Reading{Marked: true, Mark: 4}, false}, {Reading{Marked: true, Mark: 3}, false}, {Reading{Marked: true, Mark: 2}, true}, {Reading{}, true}} {
-		m := NoMemory()
+		m := NewUnsavedDetector()
 		m.Marked(0, 3)
 		if reason := m.Verify(m.Seen(), c.now); (reason != "") != c.lost {
 			t.Errorf("%+v: %q", c.now, reason)

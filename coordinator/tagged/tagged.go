@@ -35,8 +35,8 @@ const (
 	DeletedBefore Field = 0x6b74
 	// Repair, on a Fetch, asks any replica for what it holds, as it holds it.
 	Repair Field = 0x6b75
-	// Appeals is on an AlterPartition without topics, and on its answer.
-	Appeals Field = 0x6b76
+	// LeaderChanges is on an AlterPartition without topics, and on its answer.
+	LeaderChanges Field = 0x6b76
 	// DamageReport is on a DescribeLogDirs, and on its answer.
 	DamageReport Field = 0x6b77
 	// DamageOrder is on an AlterReplicaLogDirs without dirs, and on its answer.

@@ -81,7 +81,8 @@ type Authorizer struct {
 func Open(ctx context.Context, options Options) (a *Authorizer, err error) {
 	a = &Authorizer{options: options, denials: denialLog{logger: options.Logger}}
 	for principal := range strings.SplitSeq(options.SuperUsers, ";") {
-		if principal = strings.TrimSpace(principal); principal != "" {
+		principal = strings.TrimSpace(principal)
+		if principal != "" {
 			a.superUsers = append(a.superUsers, principal)
 		}
 	}

@@ -83,7 +83,7 @@ func TestAllowingAllocatesNothing(t *testing.T) {
 func TestOneClientsDenialsCannotFloodTheLogOrHideAnothers(t *testing.T) {
 	var log bytes.Buffer
 	a := open(t, Options{Logger: zerolog.New(&log)})
-	a.denials.admit(denial{})
+	a.denials.shouldLog(denial{})
 	a.denials.began = time.Now().Add(time.Hour) // the period cannot end
 	for i := range 5000 {
 		a.Caller("User:noisy", "::1", kmsg.Produce).May(Write, Topic(fmt.Sprint(i/2, strings.Repeat("x", 1000))))

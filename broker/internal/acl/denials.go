@@ -37,7 +37,7 @@ type denialLog struct {
 
 func (l *denialLog) log(d denial) {
 	d.resource.Name = d.resource.Name[:min(len(d.resource.Name), maxLoggedName)]
-	unlogged, due := l.admit(d)
+	unlogged, due := l.shouldLog(d)
 	if !due {
 		return
 	}
@@ -49,7 +49,7 @@ func (l *denialLog) log(d denial) {
 	line.Msg("denied by the ACLs")
 }
 
-func (l *denialLog) admit(d denial) (unlogged int, due bool) {
+func (l *denialLog) shouldLog(d denial) (unlogged int, due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if time.Since(l.began) >= denialPeriod {

@@ -45,11 +45,13 @@ func (a *Authorizer) Add(ctx context.Context, by string, creations []kmsg.Create
 	var resources []coordinator.ACLResource
 	wanted := map[coordinator.ACLResource][]int{}
 	for i, creation := range creations {
-		if bindings[i], errs[i] = newBinding(creation); errs[i] != nil {
+		bindings[i], errs[i] = newBinding(creation)
+		if errs[i] != nil {
 			continue
 		}
 		r := bindings[i].Resource
-		if wanted[r] = append(wanted[r], i); len(wanted[r]) == 1 {
+		wanted[r] = append(wanted[r], i)
+		if len(wanted[r]) == 1 {
 			resources = append(resources, r)
 		}
 	}
@@ -63,7 +65,8 @@ func (a *Authorizer) Add(ctx context.Context, by string, creations []kmsg.Create
 	})
 	for n, err := range outcomes {
 		for _, i := range wanted[resources[n]] {
-			if errs[i] = err; err == nil {
+			errs[i] = err
+			if err == nil {
 				a.logChange(by, bindings[i], "added an ACL")
 			}
 		}
@@ -114,11 +117,13 @@ func (a *Authorizer) Remove(ctx context.Context, by string, filters []Filter) []
 	selecting := map[coordinator.ACLResource][]int{}
 	for i, filter := range filters {
 		found, err := a.List(filter)
-		if removals[i].Err = cmp.Or(err, unavailable); removals[i].Err != nil {
+		removals[i].Err = cmp.Or(err, unavailable)
+		if removals[i].Err != nil {
 			continue
 		}
 		for _, f := range found {
-			if selecting[f.Resource] = append(selecting[f.Resource], i); len(selecting[f.Resource]) == 1 {
+			selecting[f.Resource] = append(selecting[f.Resource], i)
+			if len(selecting[f.Resource]) == 1 {
 				resources = append(resources, f.Resource)
 			}
 		}
@@ -146,7 +151,8 @@ func (a *Authorizer) Remove(ctx context.Context, by string, filters []Filter) []
 		}
 		for _, acl := range removed[n] {
 			removal := &removals[selecting[r][firstFilter(r, acl)]]
-			if removal.Matched = append(removal.Matched, Matched{Binding{r, acl}, outcomes[n]}); outcomes[n] == nil {
+			removal.Matched = append(removal.Matched, Matched{Binding{r, acl}, outcomes[n]})
+			if outcomes[n] == nil {
 				a.logChange(by, Binding{r, acl}, "removed an ACL")
 			}
 		}

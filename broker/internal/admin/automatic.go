@@ -14,7 +14,7 @@ import (
 
 // AutoCreate creates a topic that a client has asked about, unless someone just has.
 func (t *Topics) AutoCreate(ctx context.Context, name string) error {
-	topic, replicasKey := t.automatic(name)
+	topic, replicasKey := t.autoCreatedTopic(name)
 	assignment, err := t.Plan(topic)
 	if err == nil {
 		_, err = t.Create(ctx, topic, assignment)
@@ -28,8 +28,8 @@ func (t *Topics) AutoCreate(ctx context.Context, name string) error {
 	return err
 }
 
-// automatic also returns the setting that gave the replication factor.
-func (t *Topics) automatic(name string) (topic NewTopic, replicasKey string) {
+// autoCreatedTopic also returns the setting that gave the replication factor.
+func (t *Topics) autoCreatedTopic(name string) (topic NewTopic, replicasKey string) {
 	s := t.Configs.Broker()
 	topic = NewTopic{Name: name}
 	switch name {

@@ -23,8 +23,8 @@ var logLevels = map[string]zerolog.Level{
 // LogLevel is the level of a running broker's log. As in Kafka, a change lasts until the broker stops.
 type LogLevel struct{ level atomic.Int32 }
 
-// Govern starts from a logger's level, and returns a logger that follows later changes.
-func (l *LogLevel) Govern(logger zerolog.Logger) zerolog.Logger {
+// Attach starts from a logger's level, and returns a logger that follows later changes.
+func (l *LogLevel) Attach(logger zerolog.Logger) zerolog.Logger {
 	l.level.Store(int32(logger.GetLevel()))
 	return logger.Level(zerolog.TraceLevel).Hook(zerolog.HookFunc(func(event *zerolog.Event, level zerolog.Level, _ string) {
 		if int32(level) < l.level.Load() {

@@ -30,8 +30,8 @@ const Default = -1
 const (
 	kraftTopic = "__cluster_metadata"
 
-	deletionSettle = time.Second
-	deletionPoll   = 10 * time.Millisecond
+	deletionWait = time.Second
+	deletionPoll = 10 * time.Millisecond
 )
 
 // Topics creates, grows and deletes topics.
@@ -123,7 +123,7 @@ func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int3
 
 // Grow raises a topic's partition count. With a nil assignment the new partitions
 // are placed as if the topic had had them from the start. admit has the last word on a valid change.
-func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool, admit func(added int) error) error {
+func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool, chargeQuota func(added int) error) error {
 	topic, err := t.read(ctx, name)
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment 
 	if err != nil || validateOnly {
 		return err
 	}
-	if err := admit(len(assignment)); err != nil {
+	if err := chargeQuota(len(assignment)); err != nil {
 		return err
 	}
 	if err := t.ZooKeeper.AddPartitions(ctx, name, int(had), assignment); err != nil {
@@ -206,7 +206,7 @@ func (t *Topics) AwaitDeleted(ctx context.Context, topic *metadata.Topic) error 
 	if slices.ContainsFunc(topic.Partitions, func(p metadata.Partition) bool { return len(p.Offline) > 0 }) {
 		return nil // it finishes when the dead replica returns
 	}
-	ctx, cancel := context.WithTimeout(ctx, deletionSettle)
+	ctx, cancel := context.WithTimeout(ctx, deletionWait)
 	defer cancel()
 	poll := time.NewTicker(deletionPoll)
 	defer poll.Stop()

@@ -41,19 +41,19 @@ func (h addOffsetsToTxn) serve(ctx context.Context, call *server.Call, request *
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}
 }
 
-func authorizeAddOffsetsToTxn(who acl.Caller, request *kmsg.AddOffsetsToTxnRequest, serve func() *kmsg.AddOffsetsToTxnResponse) *kmsg.AddOffsetsToTxnResponse {
-	if code := offsetsRefusal(who, request.TransactionalID, request.Group); code != 0 {
+func authorizeAddOffsetsToTxn(caller acl.Caller, request *kmsg.AddOffsetsToTxnRequest, serve func() *kmsg.AddOffsetsToTxnResponse) *kmsg.AddOffsetsToTxnResponse {
+	if code := offsetsRefusal(caller, request.TransactionalID, request.Group); code != 0 {
 		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: code}
 	}
 	return serve()
 }
 
 // offsetsRefusal returns the code with which to refuse a transaction a group's offsets, or 0.
-func offsetsRefusal(who acl.Caller, transactionalID, group string) int16 {
+func offsetsRefusal(caller acl.Caller, transactionalID, group string) int16 {
 	switch {
-	case !who.May(acl.Write, acl.TransactionalID(transactionalID)):
+	case !caller.May(acl.Write, acl.TransactionalID(transactionalID)):
 		return transactionDenied
-	case !who.May(acl.Read, acl.Group(group)):
+	case !caller.May(acl.Read, acl.Group(group)):
 		return groupDenied
 	}
 	return 0

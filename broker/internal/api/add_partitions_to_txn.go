@@ -65,9 +65,9 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 	}
 	image, denied := h.metadata.Image(), map[string]bool{}
 	if version < manyTransactionsVersion { // later ones come from brokers, which have checked
-		who := sender(h.acls, call)
+		caller := principalOf(h.acls, call)
 		for _, topic := range asked.Topics {
-			if metadata.IsInternal(topic.Topic) || !who.May(acl.Write, acl.Topic(topic.Topic)) {
+			if metadata.IsInternal(topic.Topic) || !caller.May(acl.Write, acl.Topic(topic.Topic)) {
 				denied[topic.Topic] = true
 			}
 		}
@@ -107,14 +107,14 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 }
 
 // authorizeAddPartitionsToTxn leaves the topics to the handler, which adds all or none.
-func authorizeAddPartitionsToTxn(who acl.Caller, request *kmsg.AddPartitionsToTxnRequest, serve func() *kmsg.AddPartitionsToTxnResponse) *kmsg.AddPartitionsToTxnResponse {
+func authorizeAddPartitionsToTxn(caller acl.Caller, request *kmsg.AddPartitionsToTxnRequest, serve func() *kmsg.AddPartitionsToTxnResponse) *kmsg.AddPartitionsToTxnResponse {
 	if request.Version >= manyTransactionsVersion {
-		if who.May(acl.ClusterAction, acl.Cluster) {
+		if caller.May(acl.ClusterAction, acl.Cluster) {
 			return serve()
 		}
 		return &kmsg.AddPartitionsToTxnResponse{ErrorCode: clusterDenied}
 	}
-	if who.May(acl.Write, acl.TransactionalID(request.TransactionalID)) {
+	if caller.May(acl.Write, acl.TransactionalID(request.TransactionalID)) {
 		return serve()
 	}
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()

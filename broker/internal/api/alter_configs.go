@@ -80,9 +80,9 @@ func (h alterConfigs) apply(ctx context.Context, alterations []alteration, repla
 	return outs
 }
 
-func authorizeAlterConfigs(who acl.Caller, request *kmsg.AlterConfigsRequest, serve func() *kmsg.AlterConfigsResponse) *kmsg.AlterConfigsResponse {
+func authorizeAlterConfigs(caller acl.Caller, request *kmsg.AlterConfigsRequest, serve func() *kmsg.AlterConfigsResponse) *kmsg.AlterConfigsResponse {
 	denied := takeDenied(&request.Resources, func(r kmsg.AlterConfigsRequestResource) bool {
-		return who.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
+		return caller.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()
 	for _, r := range denied {
@@ -91,9 +91,9 @@ func authorizeAlterConfigs(who acl.Caller, request *kmsg.AlterConfigsRequest, se
 	return response
 }
 
-func authorizeIncrementalAlterConfigs(who acl.Caller, request *kmsg.IncrementalAlterConfigsRequest, serve func() *kmsg.IncrementalAlterConfigsResponse) *kmsg.IncrementalAlterConfigsResponse {
+func authorizeIncrementalAlterConfigs(caller acl.Caller, request *kmsg.IncrementalAlterConfigsRequest, serve func() *kmsg.IncrementalAlterConfigsResponse) *kmsg.IncrementalAlterConfigsResponse {
 	denied := takeDenied(&request.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) bool {
-		return who.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
+		return caller.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()
 	for _, r := range denied {

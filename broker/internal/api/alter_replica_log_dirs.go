@@ -18,7 +18,7 @@ func alterReplicaLogDirsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: ordinary,
 		authorize: onCluster(acl.Alter, refuseAlterReplicaLogDirs),
-		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Obey}.serve),
+		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute}.serve),
 	}
 }
 

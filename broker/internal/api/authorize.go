@@ -14,7 +14,7 @@ import (
 
 // An authorization checks a request against the ACLs (KIP-11). It passes to the handler
 // what the caller may do, and answers for the rest itself.
-type authorization func(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply
+type authorization func(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply
 
 // anyone is for an API that reveals and changes nothing.
 func anyone(ctx context.Context, call *server.Call, _ acl.Caller, serve handler) server.Reply {
@@ -29,28 +29,28 @@ func authorized(d descriptor, acls *acl.Authorizer) handler {
 		return d.serve
 	}
 	return func(ctx context.Context, call *server.Call) server.Reply {
-		if who := sender(acls, call); !who.Unrestricted() {
-			return d.authorize(ctx, call, who, d.serve)
+		if caller := principalOf(acls, call); !caller.Unrestricted() {
+			return d.authorize(ctx, call, caller, d.serve)
 		}
 		return d.serve(ctx, call)
 	}
 }
 
-func sender(acls *acl.Authorizer, call *server.Call) acl.Caller {
+func principalOf(acls *acl.Authorizer, call *server.Call) acl.Caller {
 	return acls.Caller(call.Principal, call.Host, kmsg.Key(call.Request.Key()))
 }
 
 // around makes an authorization for a handler that always returns a response.
-func around[Q kmsg.Request, R kmsg.Response](check func(who acl.Caller, request Q, serve func() R) R) authorization {
-	return func(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
-		return server.Reply{Response: check(who, call.Request.(Q), func() R { return serve(ctx, call).Response.(R) })}
+func around[Q kmsg.Request, R kmsg.Response](check func(caller acl.Caller, request Q, serve func() R) R) authorization {
+	return func(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
+		return server.Reply{Response: check(caller, call.Request.(Q), func() R { return serve(ctx, call).Response.(R) })}
 	}
 }
 
 // onCluster is for a request that needs one operation on the cluster. refuse puts the error wherever Kafka does.
 func onCluster[Q kmsg.Request, R kmsg.Response](operation kmsg.ACLOperation, refuse func(Q, error) R) authorization {
-	return func(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
-		if err := require(who, operation, acl.Cluster); err != nil {
+	return func(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
+		if err := require(caller, operation, acl.Cluster); err != nil {
 			return server.Reply{Response: refuse(call.Request.(Q), err)}
 		}
 		return serve(ctx, call)
@@ -65,8 +65,8 @@ var (
 )
 
 // require returns the error for an operation that is denied, or nil.
-func require(who acl.Caller, operation kmsg.ACLOperation, resource acl.Resource) error {
-	if who.May(operation, resource) {
+func require(caller acl.Caller, operation kmsg.ACLOperation, resource acl.Resource) error {
+	if caller.May(operation, resource) {
 		return nil
 	}
 	return errDenied(operation, resource.Type)

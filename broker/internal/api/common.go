@@ -30,7 +30,7 @@ type replicas interface {
 	Get(log.TopicPartition) (*partition.Partition, error)
 }
 
-type controllership interface {
+type controllerStatus interface {
 	IsController() bool
 }
 
@@ -69,7 +69,7 @@ func distinct[T any, K comparable](items []T, key func(T) K) (firsts []T) {
 }
 
 // onController yields each topic of a request once, with the reason to refuse it, if any.
-func onController[T any, K comparable](c controllership, topics []T, key func(T) K) iter.Seq2[T, error] {
+func onController[T any, K comparable](c controllerStatus, topics []T, key func(T) K) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		twice := repeated(topics, key)
 		for _, topic := range distinct(topics, key) {

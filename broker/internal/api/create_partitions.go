@@ -25,7 +25,7 @@ func createPartitionsAPI(p *parts) descriptor {
 const strictGrowVersion = 3
 
 type createPartitions struct {
-	controller controllership
+	controller controllerStatus
 	topics     *admin.Topics
 	metadata   *metadata.Cache
 	acls       *acl.Authorizer
@@ -36,14 +36,14 @@ func (h createPartitions) serve(ctx context.Context, call *server.Call, request 
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrCreatePartitionsResponse()
-	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictGrowVersion)
+	caller, budget := principalOf(h.acls, call), mutationsOf(h.quotas, call, strictGrowVersion)
 	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
 		had, err := h.metadata.PartitionCount(asked.Topic), refusal
 		if err == nil {
-			err = require(who, acl.Alter, acl.Topic(asked.Topic))
+			err = require(caller, acl.Alter, acl.Topic(asked.Topic))
 		}
 		if err == nil {
-			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly, budget.admit)
+			err = h.topics.Grow(ctx, asked.Topic, asked.Count, addedReplicas(asked), request.ValidateOnly, budget.charge)
 		}
 		switch {
 		case err != nil || request.ValidateOnly:

@@ -28,7 +28,7 @@ const strictCreateVersion = 6
 
 // createTopics writes every topic first and then waits for their leaders.
 type createTopics struct {
-	controller controllership
+	controller controllerStatus
 	topics     *admin.Topics
 	settings   *liveconfig.Store
 	acls       *acl.Authorizer
@@ -39,17 +39,17 @@ func (h createTopics) serve(ctx context.Context, call *server.Call, request *kms
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrCreateTopicsResponse()
-	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictCreateVersion)
+	caller, budget := principalOf(h.acls, call), mutationsOf(h.quotas, call, strictCreateVersion)
 	for asked, refusal := range onController(h.controller, request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
 		out, err := kmsg.NewCreateTopicsResponseTopic(), refusal
 		out.Topic = asked.Topic
 		if err == nil {
-			err = requireCreate(who, asked.Topic)
+			err = requireCreate(caller, asked.Topic)
 		}
 		if err == nil {
 			err = h.create(ctx, asked, request.ValidateOnly, budget, &out)
 		}
-		if !errors.Is(err, kerr.NotController) && !who.Could(acl.DescribeConfigs, acl.Topic(asked.Topic)) {
+		if !errors.Is(err, kerr.NotController) && !caller.Could(acl.DescribeConfigs, acl.Topic(asked.Topic)) {
 			out.ConfigErrorCode = topicDenied
 		}
 		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
@@ -63,7 +63,8 @@ func (h createTopics) serve(ctx context.Context, call *server.Call, request *kms
 		if request.TimeoutMillis > 0 {
 			err = h.topics.AwaitLeaders(wait, out.Topic, 0, int(out.NumPartitions))
 		}
-		if out.ErrorCode, out.ErrorMessage = errcode.Explain(err); err != nil {
+		out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
+		if err != nil {
 			out.NumPartitions, out.ReplicationFactor, out.Configs = -1, -1, nil
 		}
 	}
@@ -80,11 +81,11 @@ func (h createTopics) serve(ctx context.Context, call *server.Call, request *kms
 }
 
 // requireCreate lets one who may create on the cluster create any topic.
-func requireCreate(who acl.Caller, topic string) error {
-	if who.Could(acl.Create, acl.Cluster) {
+func requireCreate(caller acl.Caller, topic string) error {
+	if caller.Could(acl.Create, acl.Cluster) {
 		return nil
 	}
-	return require(who, acl.Create, acl.Topic(topic))
+	return require(caller, acl.Create, acl.Topic(topic))
 }
 
 func (h createTopics) create(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, budget *mutations, out *kmsg.CreateTopicsResponseTopic) error {
@@ -94,7 +95,8 @@ func (h createTopics) create(ctx context.Context, asked kmsg.CreateTopicsRequest
 	}
 	assignment, err := h.topics.Plan(topic)
 	if err == nil && !validateOnly {
-		if err = budget.admit(len(assignment)); err == nil {
+		err = budget.charge(len(assignment))
+		if err == nil {
 			out.TopicID, err = h.topics.Create(ctx, topic, assignment)
 		}
 	}

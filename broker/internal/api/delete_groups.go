@@ -14,8 +14,8 @@ func deleteGroupsAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeDeleteGroups(who acl.Caller, request *kmsg.DeleteGroupsRequest, serve func() *kmsg.DeleteGroupsResponse) *kmsg.DeleteGroupsResponse {
-	denied := takeDenied(&request.Groups, func(group string) bool { return who.May(acl.Delete, acl.Group(group)) })
+func authorizeDeleteGroups(caller acl.Caller, request *kmsg.DeleteGroupsRequest, serve func() *kmsg.DeleteGroupsResponse) *kmsg.DeleteGroupsResponse {
+	denied := takeDenied(&request.Groups, func(group string) bool { return caller.May(acl.Delete, acl.Group(group)) })
 	response := serve()
 	for _, group := range denied {
 		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: group, ErrorCode: groupDenied})

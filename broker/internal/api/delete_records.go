@@ -58,7 +58,8 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 	}
 	for _, w := range waits {
 		lowWatermark, err := w.partition.AwaitDeleted(ctx, w.offset)
-		if w.out.ErrorCode = errcode.Of(err); err == nil {
+		w.out.ErrorCode = errcode.Of(err)
+		if err == nil {
 			w.out.LowWatermark = lowWatermark
 		}
 	}
@@ -79,9 +80,9 @@ func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.P
 	return p, offset, err
 }
 
-func authorizeDeleteRecords(who acl.Caller, request *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse) *kmsg.DeleteRecordsResponse {
+func authorizeDeleteRecords(caller acl.Caller, request *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse) *kmsg.DeleteRecordsResponse {
 	denied := takeDenied(&request.Topics, func(t kmsg.DeleteRecordsRequestTopic) bool {
-		return len(t.Partitions) == 0 || who.May(acl.Delete, acl.Topic(t.Topic))
+		return len(t.Partitions) == 0 || caller.May(acl.Delete, acl.Topic(t.Topic))
 	})
 	response := serve()
 	for _, t := range denied {

@@ -28,7 +28,7 @@ func deleteTopicsAPI(p *parts) descriptor {
 const deletionDisabledVersion, strictDeleteVersion = 3, 5
 
 type deleteTopics struct {
-	controller controllership
+	controller controllerStatus
 	topics     *admin.Topics
 	metadata   *metadata.Cache
 	settings   *liveconfig.Store
@@ -47,7 +47,7 @@ func (h deleteTopics) serve(ctx context.Context, call *server.Call, request *kms
 	wait, cancel := context.WithTimeout(ctx, millis(request.TimeoutMillis))
 	defer cancel()
 	response := kmsg.NewPtrDeleteTopicsResponse()
-	who, budget := sender(h.acls, call), mutationsOf(h.quotas, call, strictDeleteVersion)
+	caller, budget := principalOf(h.acls, call), mutationsOf(h.quotas, call, strictDeleteVersion)
 	marked := map[int]*metadata.Topic{}
 	for ref, refusal := range onController(h.controller, topicRefs(request), func(ref topicRef) topicRef { return ref }) {
 		out, err := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}, refusal
@@ -56,14 +56,14 @@ func (h deleteTopics) serve(ctx context.Context, call *server.Call, request *kms
 		}
 		var topic *metadata.Topic
 		if err == nil {
-			topic, err = h.find(who, request.Version, ref)
+			topic, err = h.find(caller, request.Version, ref)
 		}
 		if err == nil {
 			out.Topic = &topic.Name
-			err = require(who, acl.Delete, acl.Topic(topic.Name))
+			err = require(caller, acl.Delete, acl.Topic(topic.Name))
 		}
 		if err == nil {
-			err = budget.admit(len(topic.Partitions))
+			err = budget.charge(len(topic.Partitions))
 		}
 		if err == nil {
 			err = h.topics.Delete(ctx, topic.Name)
@@ -102,7 +102,7 @@ func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
 }
 
 // find tells a caller without the right neither whether a name is taken nor the name behind an id.
-func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
+func (h deleteTopics) find(caller acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
 	if !h.settings.Broker().Bool(settings.DeleteTopicEnable) {
 		code := kerr.TopicDeletionDisabled
 		if version < deletionDisabledVersion {
@@ -114,7 +114,7 @@ func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metada
 	switch {
 	case ref.named && ref.id != [16]byte{}:
 		return nil, errcode.New(kerr.InvalidRequest, "give a topic's name or its id, not both")
-	case ref.named && !who.May(acl.Delete, acl.Topic(ref.name)):
+	case ref.named && !caller.May(acl.Delete, acl.Topic(ref.name)):
 		return nil, errDenied(acl.Delete, kmsg.ACLResourceTypeTopic)
 	case ref.named && image.Topic(ref.name) != nil:
 		return image.Topic(ref.name), nil
@@ -124,5 +124,5 @@ func (h deleteTopics) find(who acl.Caller, version int16, ref topicRef) (*metada
 		return nil, errcode.New(kerr.UnknownTopicID, "no topic has that id")
 	}
 	topic := image.TopicByID(ref.id)
-	return topic, require(who, acl.Describe, acl.Topic(topic.Name))
+	return topic, require(caller, acl.Describe, acl.Topic(topic.Name))
 }

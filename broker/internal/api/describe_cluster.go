@@ -52,16 +52,16 @@ func (h describeCluster) serve(ctx context.Context, call *server.Call, request *
 	return response
 }
 
-func authorizeDescribeCluster(who acl.Caller, _ *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse) *kmsg.DescribeClusterResponse {
+func authorizeDescribeCluster(caller acl.Caller, _ *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse) *kmsg.DescribeClusterResponse {
 	response := serve()
-	response.ClusterAuthorizedOperations = operationsOnCluster(who, response.ClusterAuthorizedOperations != notAsked)
+	response.ClusterAuthorizedOperations = operationsOnCluster(caller, response.ClusterAuthorizedOperations != notAsked)
 	return response
 }
 
 // operationsOnCluster shows none to a caller who may not describe the cluster.
-func operationsOnCluster(who acl.Caller, asked bool) int32 {
-	if !who.Could(acl.Describe, acl.Cluster) {
+func operationsOnCluster(caller acl.Caller, asked bool) int32 {
+	if !caller.Could(acl.Describe, acl.Cluster) {
 		return operationsIf(asked, 0)
 	}
-	return operationsIf(asked, clusterOperations&who.Operations(acl.Cluster))
+	return operationsIf(asked, clusterOperations&caller.Operations(acl.Cluster))
 }

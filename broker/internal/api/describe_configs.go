@@ -68,9 +68,9 @@ func describeEntry(request *kmsg.DescribeConfigsRequest, e settings.Entry) kmsg.
 	return out
 }
 
-func authorizeDescribeConfigs(who acl.Caller, request *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse) *kmsg.DescribeConfigsResponse {
+func authorizeDescribeConfigs(caller acl.Caller, request *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse) *kmsg.DescribeConfigsResponse {
 	denied := takeDenied(&request.Resources, func(r kmsg.DescribeConfigsRequestResource) bool {
-		return who.May(acl.DescribeConfigs, configsOf(r.ResourceType, r.ResourceName))
+		return caller.May(acl.DescribeConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()
 	for _, r := range denied {

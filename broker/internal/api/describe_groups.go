@@ -30,12 +30,12 @@ func (h describeGroups) serve(ctx context.Context, request *kmsg.DescribeGroupsR
 	return response
 }
 
-func authorizeDescribeGroups(who acl.Caller, request *kmsg.DescribeGroupsRequest, serve func() *kmsg.DescribeGroupsResponse) *kmsg.DescribeGroupsResponse {
-	denied := takeDenied(&request.Groups, func(group string) bool { return who.May(acl.Describe, acl.Group(group)) })
+func authorizeDescribeGroups(caller acl.Caller, request *kmsg.DescribeGroupsRequest, serve func() *kmsg.DescribeGroupsResponse) *kmsg.DescribeGroupsResponse {
+	denied := takeDenied(&request.Groups, func(group string) bool { return caller.May(acl.Describe, acl.Group(group)) })
 	response := serve()
 	for i, group := range response.Groups {
 		if group.AuthorizedOperations != notAsked {
-			response.Groups[i].AuthorizedOperations &= who.Operations(acl.Group(group.Group))
+			response.Groups[i].AuthorizedOperations &= caller.Operations(acl.Group(group.Group))
 		}
 	}
 	for _, group := range denied {

@@ -53,9 +53,9 @@ func (h describeProducers) describe(id log.TopicPartition, out *kmsg.DescribePro
 	return nil
 }
 
-func authorizeDescribeProducers(who acl.Caller, request *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse) *kmsg.DescribeProducersResponse {
+func authorizeDescribeProducers(caller acl.Caller, request *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse) *kmsg.DescribeProducersResponse {
 	denied := takeDenied(&request.Topics, func(t kmsg.DescribeProducersRequestTopic) bool {
-		return metadata.CheckTopicName(t.Topic) != nil || who.May(acl.Read, acl.Topic(t.Topic))
+		return metadata.CheckTopicName(t.Topic) != nil || caller.May(acl.Read, acl.Topic(t.Topic))
 	})
 	response := serve()
 	for _, t := range denied {

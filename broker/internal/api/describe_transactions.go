@@ -41,12 +41,12 @@ func (h describeTransactions) serve(request *kmsg.DescribeTransactionsRequest) *
 	return response
 }
 
-func authorizeDescribeTransactions(who acl.Caller, request *kmsg.DescribeTransactionsRequest, serve func() *kmsg.DescribeTransactionsResponse) *kmsg.DescribeTransactionsResponse {
-	denied := takeDenied(&request.TransactionalIDs, func(id string) bool { return who.May(acl.Describe, acl.TransactionalID(id)) })
+func authorizeDescribeTransactions(caller acl.Caller, request *kmsg.DescribeTransactionsRequest, serve func() *kmsg.DescribeTransactionsResponse) *kmsg.DescribeTransactionsResponse {
+	denied := takeDenied(&request.TransactionalIDs, func(id string) bool { return caller.May(acl.Describe, acl.TransactionalID(id)) })
 	response := serve()
 	for i, state := range response.TransactionStates {
 		response.TransactionStates[i].Topics = slices.DeleteFunc(state.Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
-			return !who.Could(acl.Describe, acl.Topic(t.Topic))
+			return !caller.Could(acl.Describe, acl.Topic(t.Topic))
 		})
 	}
 	for _, id := range denied {

@@ -32,7 +32,7 @@ type descriptor struct {
 type cost int8
 
 const (
-	// waiting is for a handler that may wait, and is charged at most waiterTime.
+	// waiting is for a handler that may wait, and is charged at most maxWaitingCharge.
 	waiting cost = iota
 	// working is for one that never waits, and is charged all its time.
 	working

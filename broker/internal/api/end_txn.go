@@ -28,13 +28,13 @@ func (h endTxn) serve(ctx context.Context, call *server.Call) server.Reply {
 	err := h.transactions.End(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
 	if errors.Is(err, txn.ErrSuperseded) {
 		// A client that did mean it asks again on a new connection.
-		return server.Reply{HangUp: err}
+		return server.Reply{Disconnect: err}
 	}
 	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}}
 }
 
-func authorizeEndTxn(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
-	if who.May(acl.Write, acl.TransactionalID(call.Request.(*kmsg.EndTxnRequest).TransactionalID)) {
+func authorizeEndTxn(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
+	if caller.May(acl.Write, acl.TransactionalID(call.Request.(*kmsg.EndTxnRequest).TransactionalID)) {
 		return serve(ctx, call)
 	}
 	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionDenied}}

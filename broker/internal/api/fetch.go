@@ -53,10 +53,10 @@ func isFollower(request *kmsg.FetchRequest) bool {
 	return request.ReplicaID >= 0
 }
 
-func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
+func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
 	request := call.Request.(*kmsg.FetchRequest)
 	version, follower := request.Version, isFollower(request)
-	if follower && who.May(acl.ClusterAction, acl.Cluster) {
+	if follower && caller.May(acl.ClusterAction, acl.Cluster) {
 		return serve(ctx, call)
 	}
 	incremental := request.SessionEpoch != newSessionEpoch && request.SessionEpoch != noSessionEpoch
@@ -69,7 +69,9 @@ func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, wh
 		return server.Reply{Response: response}
 	}
 
-	denied := takeDenied(&request.Topics, func(t kmsg.FetchRequestTopic) bool { return g.refusal(who, version, t.Topic, t.TopicID) != topicDenied })
+	denied := takeDenied(&request.Topics, func(t kmsg.FetchRequestTopic) bool {
+		return g.refusal(caller, version, t.Topic, t.TopicID) != topicDenied
+	})
 	if len(denied) > 0 {
 		request.SessionEpoch = noSessionEpoch
 		if incremental { // the client starts again with a full request, and learns why from that
@@ -82,7 +84,7 @@ func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, wh
 	response := reply.Response.(*kmsg.FetchResponse)
 	at := 0
 	for _, t := range response.Topics {
-		if code := g.refusal(who, version, t.Topic, t.TopicID); code != 0 {
+		if code := g.refusal(caller, version, t.Topic, t.TopicID); code != 0 {
 			dropRecords(reply.Records[at : at+len(t.Partitions)])
 			for i, p := range t.Partitions {
 				t.Partitions[i] = refusedPartition(p.Partition, code)
@@ -99,7 +101,7 @@ func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, wh
 }
 
 // refusal returns the code with which to refuse a consumer a topic, or 0.
-func (g fetchAuthorization) refusal(who acl.Caller, version int16, name string, id [16]byte) int16 {
+func (g fetchAuthorization) refusal(caller acl.Caller, version int16, name string, id [16]byte) int16 {
 	if version >= fetchByIDVersion {
 		topic := g.metadata.Image().TopicByID(id)
 		if topic == nil {
@@ -107,7 +109,7 @@ func (g fetchAuthorization) refusal(who acl.Caller, version int16, name string, 
 		}
 		name = topic.Name
 	}
-	if !who.May(acl.Read, acl.Topic(name)) {
+	if !caller.May(acl.Read, acl.Topic(name)) {
 		return topicDenied
 	}
 	return 0

@@ -19,7 +19,7 @@ func findCoordinatorAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.FindCoordinator, maxVersion: 6, maxBytes: ordinary,
 		authorize: around(authorizeFindCoordinator),
-		serve:     withCall(findCoordinator{p.Metadata, p.Topics, p.noisy}.serve),
+		serve:     withCall(findCoordinator{p.Metadata, p.Topics, p.sampledLogger}.serve),
 	}
 }
 
@@ -88,14 +88,14 @@ func (h findCoordinator) topicFor(ctx context.Context, kind int8, version int16)
 	return topic, nil
 }
 
-func authorizeFindCoordinator(who acl.Caller, request *kmsg.FindCoordinatorRequest, serve func() *kmsg.FindCoordinatorResponse) *kmsg.FindCoordinatorResponse {
+func authorizeFindCoordinator(caller acl.Caller, request *kmsg.FindCoordinatorRequest, serve func() *kmsg.FindCoordinatorResponse) *kmsg.FindCoordinatorResponse {
 	resource := coordinated[request.CoordinatorType]
 	if resource == nil {
 		return serve() // which refuses the type
 	}
 	response := kmsg.NewPtrFindCoordinatorResponse()
 	if request.Version < manyKeysVersion {
-		err := require(who, acl.Describe, resource(request.CoordinatorKey))
+		err := require(caller, acl.Describe, resource(request.CoordinatorKey))
 		if err == nil {
 			return serve()
 		}
@@ -103,7 +103,7 @@ func authorizeFindCoordinator(who acl.Caller, request *kmsg.FindCoordinatorReque
 		response.ErrorCode, response.ErrorMessage = errcode.Explain(err)
 		return response
 	}
-	denied := takeDenied(&request.CoordinatorKeys, func(key string) bool { return who.May(acl.Describe, resource(key)) })
+	denied := takeDenied(&request.CoordinatorKeys, func(key string) bool { return caller.May(acl.Describe, resource(key)) })
 	if len(request.CoordinatorKeys) > 0 { // serving may create the internal topic
 		response = serve()
 	}

@@ -14,8 +14,8 @@ func heartbeatAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeHeartbeat(who acl.Caller, request *kmsg.HeartbeatRequest, serve func() *kmsg.HeartbeatResponse) *kmsg.HeartbeatResponse {
-	if who.May(acl.Read, acl.Group(request.Group)) {
+func authorizeHeartbeat(caller acl.Caller, request *kmsg.HeartbeatRequest, serve func() *kmsg.HeartbeatResponse) *kmsg.HeartbeatResponse {
+	if caller.May(acl.Read, acl.Group(request.Group)) {
 		return serve()
 	}
 	return &kmsg.HeartbeatResponse{ErrorCode: groupDenied}

@@ -45,13 +45,14 @@ func (h initProducerID) serve(ctx context.Context, request *kmsg.InitProducerIDR
 	return &kmsg.InitProducerIDResponse{ErrorCode: transactionCode(err, request.Version >= 4, true), ProducerID: producer.ID, ProducerEpoch: producer.Epoch}
 }
 
-func authorizeInitProducerID(who acl.Caller, request *kmsg.InitProducerIDRequest, serve func() *kmsg.InitProducerIDResponse) *kmsg.InitProducerIDResponse {
+func authorizeInitProducerID(caller acl.Caller, request *kmsg.InitProducerIDRequest, serve func() *kmsg.InitProducerIDResponse) *kmsg.InitProducerIDResponse {
 	code := clusterDenied
 	if request.TransactionalID != nil {
-		if code = transactionDenied; who.May(acl.Write, acl.TransactionalID(*request.TransactionalID)) {
+		code = transactionDenied
+		if caller.May(acl.Write, acl.TransactionalID(*request.TransactionalID)) {
 			return serve()
 		}
-	} else if who.CouldWriteSomeTopic() || who.May(acl.IdempotentWrite, acl.Cluster) {
+	} else if caller.CouldWriteSomeTopic() || caller.May(acl.IdempotentWrite, acl.Cluster) {
 		return serve()
 	}
 	return &kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: -1, ProducerEpoch: -1}

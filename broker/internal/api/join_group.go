@@ -24,8 +24,8 @@ func joinGroup(groups *consumergroup.Coordinator) func(context.Context, *server.
 	}
 }
 
-func authorizeJoinGroup(who acl.Caller, request *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse) *kmsg.JoinGroupResponse {
-	if who.May(acl.Read, acl.Group(request.Group)) {
+func authorizeJoinGroup(caller acl.Caller, request *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse) *kmsg.JoinGroupResponse {
+	if caller.May(acl.Read, acl.Group(request.Group)) {
 		return serve()
 	}
 	response := &kmsg.JoinGroupResponse{ErrorCode: groupDenied, Generation: -1}

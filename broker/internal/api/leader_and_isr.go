@@ -27,7 +27,7 @@ func leaderAndISR(replicas *replica.Manager) handler {
 		request := call.Request.(*kmsg.LeaderAndISRRequest)
 		response, err := replicas.LeaderAndISR(ctx, request)
 		if err != nil {
-			return server.Reply{HangUp: err}
+			return server.Reply{Disconnect: err}
 		}
 		if response.ErrorCode != 0 {
 			repeatRefusal(request, response)

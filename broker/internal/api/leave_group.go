@@ -14,8 +14,8 @@ func leaveGroupAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeLeaveGroup(who acl.Caller, request *kmsg.LeaveGroupRequest, serve func() *kmsg.LeaveGroupResponse) *kmsg.LeaveGroupResponse {
-	if who.May(acl.Read, acl.Group(request.Group)) {
+func authorizeLeaveGroup(caller acl.Caller, request *kmsg.LeaveGroupRequest, serve func() *kmsg.LeaveGroupResponse) *kmsg.LeaveGroupResponse {
+	if caller.May(acl.Read, acl.Group(request.Group)) {
 		return serve()
 	}
 	return &kmsg.LeaveGroupResponse{ErrorCode: groupDenied}

@@ -16,10 +16,10 @@ func listGroupsAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeListGroups(who acl.Caller, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse) *kmsg.ListGroupsResponse {
+func authorizeListGroups(caller acl.Caller, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse) *kmsg.ListGroupsResponse {
 	response := serve()
-	if !who.Could(acl.Describe, acl.Cluster) {
-		response.Groups = slices.DeleteFunc(response.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !who.Could(acl.Describe, acl.Group(g.Group)) })
+	if !caller.Could(acl.Describe, acl.Cluster) {
+		response.Groups = slices.DeleteFunc(response.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !caller.Could(acl.Describe, acl.Group(g.Group)) })
 	}
 	return response
 }

@@ -75,7 +75,7 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 		out.OldStyleOffsets, err = offsetsBefore(p, reader, query)
 		return err
 	}
-	found, err := p.LookUp(reader, query.CurrentLeaderEpoch, query.Timestamp)
+	found, err := p.ListOffset(reader, query.CurrentLeaderEpoch, query.Timestamp)
 	if reader.IsFollower() && query.Timestamp == partition.Earliest {
 		tagged.DeletedBefore.SetInt64(&out.UnknownTags, p.Log().DeletedBefore())
 	}
@@ -88,8 +88,8 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 // exact offset, then the log start.
 func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.ListOffsetsRequestTopicPartition) ([]int64, error) {
 	// The end is read first: one read after the search could lie past a record that it missed.
-	end, endErr := p.LookUp(reader, partition.NoEpoch, partition.Latest)
-	found, err := p.LookUp(reader, partition.NoEpoch, query.Timestamp)
+	end, endErr := p.ListOffset(reader, partition.NoEpoch, partition.Latest)
+	found, err := p.ListOffset(reader, partition.NoEpoch, query.Timestamp)
 	if err == nil && found == partition.NotFound {
 		found, err = end, endErr
 	}
@@ -103,8 +103,8 @@ func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.L
 	return offsets[:min(len(offsets), max(int(query.MaxNumOffsets), 0))], nil
 }
 
-func authorizeListOffsets(who acl.Caller, request *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse) *kmsg.ListOffsetsResponse {
-	denied := takeDenied(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) bool { return who.May(acl.Describe, acl.Topic(t.Topic)) })
+func authorizeListOffsets(caller acl.Caller, request *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse) *kmsg.ListOffsetsResponse {
+	denied := takeDenied(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
 	response := serve()
 	for _, t := range denied {
 		out := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}

@@ -44,10 +44,10 @@ func (h listTransactions) serve(request *kmsg.ListTransactionsRequest) *kmsg.Lis
 	return response
 }
 
-func authorizeListTransactions(who acl.Caller, _ *kmsg.ListTransactionsRequest, serve func() *kmsg.ListTransactionsResponse) *kmsg.ListTransactionsResponse {
+func authorizeListTransactions(caller acl.Caller, _ *kmsg.ListTransactionsRequest, serve func() *kmsg.ListTransactionsResponse) *kmsg.ListTransactionsResponse {
 	response := serve()
 	response.TransactionStates = slices.DeleteFunc(response.TransactionStates, func(t kmsg.ListTransactionsResponseTransactionState) bool {
-		return !who.Could(acl.Describe, acl.TransactionalID(t.TransactionalID))
+		return !caller.Could(acl.Describe, acl.TransactionalID(t.TransactionalID))
 	})
 	return response
 }

@@ -54,11 +54,11 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 		request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.MetadataRequestTopic) bool { return !hasID(t) })
 	}
 	image := clusterImage(ctx, h.metadata)
-	view := metadataView{image, call.Listener, request, sender(h.acls, call)}
+	view := metadataView{image, call.Listener, request, principalOf(h.acls, call)}
 	response := kmsg.NewPtrMetadataResponse()
 	if request.Topics == nil || (request.Version == 0 && len(request.Topics) == 0) {
 		for _, topic := range image.Topics() {
-			if view.who.Could(acl.Describe, acl.Topic(topic.Name)) {
+			if view.caller.Could(acl.Describe, acl.Topic(topic.Name)) {
 				response.Topics = append(response.Topics, view.topic(topic))
 			}
 		}
@@ -73,7 +73,7 @@ func (h describeMetadata) serve(ctx context.Context, call *server.Call, request 
 		}
 	}
 	response.ClusterID, response.ControllerID = &h.clusterID, view.image.Controller
-	response.AuthorizedOperations = operationsOnCluster(view.who, request.IncludeClusterAuthorizedOperations)
+	response.AuthorizedOperations = operationsOnCluster(view.caller, request.IncludeClusterAuthorizedOperations)
 	return response
 }
 
@@ -97,15 +97,16 @@ func (h describeMetadata) autoCreate(ctx context.Context, call *server.Call, ima
 	}
 	ctx, cancel := context.WithTimeout(ctx, autoCreateWait)
 	defer cancel()
-	who, absent := sender(h.acls, call), map[string]error{}
+	caller, absent := principalOf(h.acls, call), map[string]error{}
 	var created []string
 	for _, asked := range request.Topics {
-		if hasID(asked) || image.Topic(*asked.Topic) != nil || !who.Could(acl.Describe, acl.Topic(*asked.Topic)) {
+		if hasID(asked) || image.Topic(*asked.Topic) != nil || !caller.Could(acl.Describe, acl.Topic(*asked.Topic)) {
 			continue
 		}
-		name, err := *asked.Topic, cmp.Or(requireCreate(who, *asked.Topic), ctx.Err())
+		name, err := *asked.Topic, cmp.Or(requireCreate(caller, *asked.Topic), ctx.Err())
 		if err == nil && len(image.Brokers) > 0 {
-			if err = h.topics.AutoCreate(ctx, name); err == nil {
+			err = h.topics.AutoCreate(ctx, name)
+			if err == nil {
 				created = append(created, name)
 				// As in Kafka this counts against later requests, and is never refused itself.
 				h.quotas.Meter(quota.Mutations, call.Principal, call.ClientID).Charge(float64(h.settings.Broker().Int(settings.NumPartitions)))
@@ -127,7 +128,7 @@ type metadataView struct {
 	image    *metadata.Image
 	listener string
 	request  *kmsg.MetadataRequest
-	who      acl.Caller
+	caller   acl.Caller
 }
 
 func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataResponseTopic) {
@@ -151,7 +152,8 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 			continue
 		}
 		out := kmsg.NewMetadataResponseTopic()
-		if out.ErrorCode, out.TopicID = errcode.Of(err), k.id; !hasID(asked) {
+		out.ErrorCode, out.TopicID = errcode.Of(err), k.id
+		if !hasID(asked) {
 			out.Topic = new(k.name)
 		}
 		if !hasID(asked) && out.ErrorCode != topicDenied {
@@ -165,12 +167,12 @@ func (v metadataView) requested(absent map[string]error) (outs []kmsg.MetadataRe
 func (v metadataView) find(asked kmsg.MetadataRequestTopic, absent map[string]error) (*metadata.Topic, error) {
 	if hasID(asked) {
 		if topic := v.image.TopicByID(asked.TopicID); topic != nil {
-			return topic, require(v.who, acl.Describe, acl.Topic(topic.Name))
+			return topic, require(v.caller, acl.Describe, acl.Topic(topic.Name))
 		}
 		return nil, kerr.UnknownTopicID
 	}
 	// Whether the topic exists is part of what is denied.
-	if !v.who.May(acl.Describe, acl.Topic(*asked.Topic)) {
+	if !v.caller.May(acl.Describe, acl.Topic(*asked.Topic)) {
 		return nil, kerr.TopicAuthorizationFailed
 	}
 	if topic := v.image.Topic(*asked.Topic); topic != nil {
@@ -186,7 +188,7 @@ func (v metadataView) operations(topic string) int32 {
 	if !v.request.IncludeTopicAuthorizedOperations {
 		return notAsked
 	}
-	return topicOperations & v.who.Operations(acl.Topic(topic))
+	return topicOperations & v.caller.Operations(acl.Topic(topic))
 }
 
 func (v metadataView) topic(topic *metadata.Topic) kmsg.MetadataResponseTopic {

@@ -32,12 +32,12 @@ func (pendingCommit) Ready() bool { return false }
 
 func (wait pendingCommit) Wait(ctx context.Context) kmsg.Response { return wait(ctx) }
 
-func authorizeOffsetCommit(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
+func authorizeOffsetCommit(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
 	request := call.Request.(*kmsg.OffsetCommitRequest)
-	if !who.May(acl.Read, acl.Group(request.Group)) {
+	if !caller.May(acl.Read, acl.Group(request.Group)) {
 		return server.Reply{Response: &kmsg.OffsetCommitResponse{Topics: refuseCommits(request.Topics, groupDenied)}}
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return who.May(acl.Read, acl.Topic(t.Topic)) })
+	denied := takeDenied(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
 	if len(denied) == 0 {
 		return serve(ctx, call)
 	}

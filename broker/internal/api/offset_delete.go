@@ -14,11 +14,11 @@ func offsetDeleteAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeOffsetDelete(who acl.Caller, request *kmsg.OffsetDeleteRequest, serve func() *kmsg.OffsetDeleteResponse) *kmsg.OffsetDeleteResponse {
-	if !who.May(acl.Delete, acl.Group(request.Group)) {
+func authorizeOffsetDelete(caller acl.Caller, request *kmsg.OffsetDeleteRequest, serve func() *kmsg.OffsetDeleteResponse) *kmsg.OffsetDeleteResponse {
+	if !caller.May(acl.Delete, acl.Group(request.Group)) {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: groupDenied}
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetDeleteRequestTopic) bool { return who.May(acl.Read, acl.Topic(t.Topic)) })
+	denied := takeDenied(&request.Topics, func(t kmsg.OffsetDeleteRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
 	response := serve()
 	if response.ErrorCode != 0 {
 		return response

@@ -23,19 +23,19 @@ const (
 )
 
 // authorizeOffsetFetch edits the response, since a request for all offsets names no topic.
-func authorizeOffsetFetch(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
+func authorizeOffsetFetch(caller acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
 	if request.Version < manyGroupsVersion {
-		return authorizeOneGroupsOffsets(who, request, serve)
+		return authorizeOneGroupsOffsets(caller, request, serve)
 	}
-	denied := takeDenied(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return who.May(acl.Describe, acl.Group(g.Group)) })
+	denied := takeDenied(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return caller.May(acl.Describe, acl.Group(g.Group)) })
 	response := serve()
 	for i, asked := range request.Groups {
 		group := &response.Groups[i]
 		group.Topics = slices.DeleteFunc(group.Topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool {
 			if asked.Topics == nil {
-				return !who.Could(acl.Describe, acl.Topic(t.Topic))
+				return !caller.Could(acl.Describe, acl.Topic(t.Topic))
 			}
-			if !who.May(acl.Describe, acl.Topic(t.Topic)) {
+			if !caller.May(acl.Describe, acl.Topic(t.Topic)) {
 				for n, p := range t.Partitions {
 					t.Partitions[n] = kmsg.OffsetFetchResponseGroupTopicPartition(noOffset(p.Partition, topicDenied))
 				}
@@ -49,24 +49,24 @@ func authorizeOffsetFetch(who acl.Caller, request *kmsg.OffsetFetchRequest, serv
 	return response
 }
 
-func authorizeOneGroupsOffsets(who acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
+func authorizeOneGroupsOffsets(caller acl.Caller, request *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse) *kmsg.OffsetFetchResponse {
 	refuse := func(topics []kmsg.OffsetFetchRequestTopic, code int16) []kmsg.OffsetFetchResponseTopic {
 		return each(topics, func(t kmsg.OffsetFetchRequestTopic) kmsg.OffsetFetchResponseTopic {
 			return kmsg.OffsetFetchResponseTopic{Topic: t.Topic,
 				Partitions: each(t.Partitions, func(index int32) kmsg.OffsetFetchResponseTopicPartition { return noOffset(index, code) })}
 		})
 	}
-	if !who.May(acl.Describe, acl.Group(request.Group)) {
+	if !caller.May(acl.Describe, acl.Group(request.Group)) {
 		if request.Version < groupErrorVersion {
 			return &kmsg.OffsetFetchResponse{Topics: refuse(request.Topics, groupDenied)}
 		}
 		return &kmsg.OffsetFetchResponse{ErrorCode: groupDenied}
 	}
 	all := request.Topics == nil
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetFetchRequestTopic) bool { return who.May(acl.Describe, acl.Topic(t.Topic)) })
+	denied := takeDenied(&request.Topics, func(t kmsg.OffsetFetchRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
 	response := serve()
 	if all {
-		response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.OffsetFetchResponseTopic) bool { return !who.Could(acl.Describe, acl.Topic(t.Topic)) })
+		response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.OffsetFetchResponseTopic) bool { return !caller.Could(acl.Describe, acl.Topic(t.Topic)) })
 	}
 	if response.ErrorCode == 0 || request.Version < groupErrorVersion {
 		response.Topics = append(response.Topics, refuse(denied, topicDenied)...)

@@ -31,7 +31,7 @@ func (h offsetForLeaderEpoch) serve(request *kmsg.OffsetForLeaderEpochRequest) *
 			end := partition.EpochEnd{Epoch: partition.NoEpoch, EndOffset: -1}
 			p, err := h.replicas.Get(log.TopicPartition{Topic: topic.Topic, Partition: query.Partition})
 			if err == nil {
-				end, err = p.EndOfEpoch(request.ReplicaID, query.CurrentLeaderEpoch, query.LeaderEpoch)
+				end, err = p.OffsetForLeaderEpoch(request.ReplicaID, query.CurrentLeaderEpoch, query.LeaderEpoch)
 			}
 			outs[i] = kmsg.OffsetForLeaderEpochResponseTopicPartition{
 				Partition: query.Partition, ErrorCode: errcode.Of(err), LeaderEpoch: end.Epoch, EndOffset: end.EndOffset,
@@ -42,11 +42,13 @@ func (h offsetForLeaderEpoch) serve(request *kmsg.OffsetForLeaderEpochRequest) *
 	return response
 }
 
-func authorizeOffsetForLeaderEpoch(who acl.Caller, request *kmsg.OffsetForLeaderEpochRequest, serve func() *kmsg.OffsetForLeaderEpochResponse) *kmsg.OffsetForLeaderEpochResponse {
-	if who.Could(acl.ClusterAction, acl.Cluster) {
+func authorizeOffsetForLeaderEpoch(caller acl.Caller, request *kmsg.OffsetForLeaderEpochRequest, serve func() *kmsg.OffsetForLeaderEpochResponse) *kmsg.OffsetForLeaderEpochResponse {
+	if caller.Could(acl.ClusterAction, acl.Cluster) {
 		return serve()
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) bool { return who.May(acl.Describe, acl.Topic(t.Topic)) })
+	denied := takeDenied(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) bool {
+		return caller.May(acl.Describe, acl.Topic(t.Topic))
+	})
 	response := serve()
 	for _, t := range denied {
 		out := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}

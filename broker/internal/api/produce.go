@@ -28,7 +28,7 @@ func produceAPI(p *parts) descriptor {
 		borrows:   true,
 		cost:      working,
 		authorize: authorizeProduce,
-		serve:     produce{p.Replicas, p.Metadata, p.verifier, p.noisy}.serve,
+		serve:     produce{p.Replicas, p.Metadata, p.verifier, p.sampledLogger}.serve,
 	}
 }
 
@@ -104,7 +104,7 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	switch {
 	case request.Acks == 0:
 		// Closing the connection is the only way to tell such a producer of an error.
-		return server.Reply{HangUp: failure}
+		return server.Reply{Disconnect: failure}
 	case len(reply.waits) == 0:
 		return server.Reply{Response: &reply.response}
 	}
@@ -124,7 +124,7 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 	case request.TransactionID == nil && wire.BatchIsTransactional(records):
 		err = errcode.New(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
 	case err == nil:
-		if err = heldBack(call, id, records); err != nil {
+		if err = checkRetryOrder(call, id, records); err != nil {
 			return nil, written, err
 		}
 		written, err = p.Append(partition.Write{
@@ -133,7 +133,7 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 		})
 	}
 	if err != nil {
-		noteRefusal(call, id, records, err)
+		rememberRefusedBatch(call, id, records, err)
 	}
 	return p, written, err
 }
@@ -211,14 +211,14 @@ func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
 	return &r.response
 }
 
-func authorizeProduce(ctx context.Context, call *server.Call, who acl.Caller, serve handler) server.Reply {
+func authorizeProduce(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
 	request := call.Request.(*kmsg.ProduceRequest)
 	var refusal error
 	if request.TransactionID != nil && slices.ContainsFunc(request.Topics, hasTransactionalBatch) {
-		refusal = require(who, acl.Write, acl.TransactionalID(*request.TransactionID))
+		refusal = require(caller, acl.Write, acl.TransactionalID(*request.TransactionID))
 	}
 	denied := takeDenied(&request.Topics, func(t kmsg.ProduceRequestTopic) bool {
-		return len(t.Partitions) == 0 || refusal == nil && who.May(acl.Write, acl.Topic(t.Topic))
+		return len(t.Partitions) == 0 || refusal == nil && caller.May(acl.Write, acl.Topic(t.Topic))
 	})
 	if len(denied) == 0 {
 		return serve(ctx, call)
@@ -237,7 +237,7 @@ func authorizeProduce(ctx context.Context, call *server.Call, who acl.Caller, se
 	acks := request.Acks
 	reply := serve(ctx, call)
 	if acks == 0 {
-		return server.Reply{HangUp: fmt.Errorf("a produce with acks=0 failed: %w", refusal)}
+		return server.Reply{Disconnect: fmt.Errorf("a produce with acks=0 failed: %w", refusal)}
 	}
 	return amend(reply, func(response *kmsg.ProduceResponse) { response.Topics = append(response.Topics, refused...) })
 }

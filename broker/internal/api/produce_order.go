@@ -19,9 +19,9 @@ import (
 // that will be sent again, and refuses what follows it until then.
 
 const (
-	// holdBackFor ends that, in case the producer has resent it elsewhere or given up on it.
-	holdBackFor = 2 * time.Second
-	maxHeldBack = 10_000
+	// retryOrderTimeout ends that, in case the producer has resent it elsewhere or given up on it.
+	retryOrderTimeout = 2 * time.Second
+	maxRefusedBatches = 10_000
 )
 
 type producerPartition struct {
@@ -37,17 +37,17 @@ type refusedBatch struct {
 // refusedBatches is a connection's memory.
 type refusedBatches map[producerPartition]refusedBatch
 
-func noteRefusal(call *server.Call, id log.TopicPartition, records []byte, err error) {
+func rememberRefusedBatch(call *server.Call, id log.TopicPartition, records []byte, err error) {
 	producerID, sequence, ok := wire.BatchProducer(records)
 	// The Java producer splits a batch that is too large, and sends the parts.
 	resent := errcode.Kafka(err).Retriable || errors.Is(err, log.ErrBatchTooLarge)
 	if !ok || !resent || len(id.Topic) > metadata.MaxTopicName {
 		return
 	}
-	refused, _ := call.Memory.(refusedBatches)
-	if refused == nil || len(refused) >= maxHeldBack {
+	refused, _ := call.ConnState.(refusedBatches)
+	if refused == nil || len(refused) >= maxRefusedBatches {
 		refused = refusedBatches{}
-		call.Memory = refused
+		call.ConnState = refused
 	}
 	if key := (producerPartition{id, producerID}); !refused[key].precedes(sequence) {
 		refused[key] = refusedBatch{sequence, time.Now()}
@@ -55,11 +55,11 @@ func noteRefusal(call *server.Call, id log.TopicPartition, records []byte, err e
 }
 
 func (r refusedBatch) precedes(sequence int32) bool {
-	return r.sequence < sequence && time.Since(r.at) < holdBackFor
+	return r.sequence < sequence && time.Since(r.at) < retryOrderTimeout
 }
 
-func heldBack(call *server.Call, id log.TopicPartition, records []byte) error {
-	refused, _ := call.Memory.(refusedBatches)
+func checkRetryOrder(call *server.Call, id log.TopicPartition, records []byte) error {
+	refused, _ := call.ConnState.(refusedBatches)
 	if len(refused) == 0 {
 		return nil
 	}

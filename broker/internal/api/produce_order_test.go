@@ -17,12 +17,12 @@ func TestBatchesBehindARefusedOneWaitForItsReturn(t *testing.T) {
 	id := log.TopicPartition{Topic: "t"}
 	for cause, held := range map[error]bool{kerr.NotLeaderForPartition: true, log.ErrBatchTooLarge: true, log.ErrInvalidRecord: false} {
 		call := new(server.Call)
-		noteRefusal(call, id, batch(5), cause)
-		noteRefusal(call, id, batch(6), cause)
-		if got := heldBack(call, id, batch(6)) != nil; got != held {
+		rememberRefusedBatch(call, id, batch(5), cause)
+		rememberRefusedBatch(call, id, batch(6), cause)
+		if got := checkRetryOrder(call, id, batch(6)) != nil; got != held {
 			t.Errorf("%v: held back: %v", cause, got)
 		}
-		if heldBack(call, id, batch(5)) != nil || heldBack(call, id, batch(6)) != nil {
+		if checkRetryOrder(call, id, batch(5)) != nil || checkRetryOrder(call, id, batch(6)) != nil {
 			t.Errorf("%v: still held back after the batch was resent", cause)
 		}
 	}

@@ -55,11 +55,11 @@ type Parts struct {
 // parts adds what the handlers of several APIs share.
 type parts struct {
 	Parts
-	// noisy is for the lines that a client can cause at will.
-	noisy    zerolog.Logger
-	verifier verifier
-	turns    *producerTurns
-	routes   []server.Route
+	// sampledLogger is for the lines that a client can cause at will.
+	sampledLogger zerolog.Logger
+	verifier      verifier
+	producerLocks *producerLocks
+	routes        []server.Route
 }
 
 // apis lists every API that klamm serves.
@@ -128,10 +128,10 @@ var apis = []func(*parts) descriptor{
 // Routes returns what the server needs to serve them.
 func Routes(of Parts) []server.Route {
 	p := &parts{
-		Parts:    of,
-		noisy:    of.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second}),
-		verifier: verifier{of.Transactions, of.Settings},
-		turns:    &producerTurns{taken: map[producerTurn]chan struct{}{}},
+		Parts:         of,
+		sampledLogger: of.Logger.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second}),
+		verifier:      verifier{of.Transactions, of.Settings},
+		producerLocks: &producerLocks{held: map[producerLockKey]chan struct{}{}},
 	}
 	for _, describe := range apis {
 		p.routes = append(p.routes, describe(p).route(p.ACLs, p.Quotas))

@@ -33,7 +33,7 @@ func alterUserSCRAMCredentialsAPI(p *parts) descriptor {
 const credentialsTimeout = 30 * time.Second
 
 type scramCredentials struct {
-	controller controllership
+	controller controllerStatus
 	users      *authn.Users
 }
 

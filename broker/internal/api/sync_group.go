@@ -14,8 +14,8 @@ func syncGroupAPI(p *parts) descriptor {
 	}
 }
 
-func authorizeSyncGroup(who acl.Caller, request *kmsg.SyncGroupRequest, serve func() *kmsg.SyncGroupResponse) *kmsg.SyncGroupResponse {
-	if who.May(acl.Read, acl.Group(request.Group)) {
+func authorizeSyncGroup(caller acl.Caller, request *kmsg.SyncGroupRequest, serve func() *kmsg.SyncGroupResponse) *kmsg.SyncGroupResponse {
+	if caller.May(acl.Read, acl.Group(request.Group)) {
 		return serve()
 	}
 	return &kmsg.SyncGroupResponse{ErrorCode: groupDenied}

@@ -16,8 +16,8 @@ import (
 const (
 	// framingTime is charged to every request for being read, decoded and answered.
 	framingTime = 20 * time.Microsecond
-	// Go does not say how long a goroutine has run, so a request that may wait is charged at most waiterTime.
-	waiterTime = 100 * time.Microsecond
+	// Go does not say how long a goroutine has run, so a request that may wait is charged at most maxWaitingCharge.
+	maxWaitingCharge = 100 * time.Microsecond
 	// fetchedPartitionBytes is about what a partition adds to a response besides its records.
 	fetchedPartitionBytes = 40
 )
@@ -34,7 +34,7 @@ func (t throttle) around(d descriptor, serve handler) handler {
 		return serve
 	}
 	return func(ctx context.Context, call *server.Call) server.Reply {
-		if !t.quotas.Any() || d.fromBroker != nil && d.fromBroker(call.Request) && sender(t.acls, call).Could(acl.ClusterAction, acl.Cluster) {
+		if !t.quotas.Any() || d.fromBroker != nil && d.fromBroker(call.Request) && principalOf(t.acls, call).Could(acl.ClusterAction, acl.Cluster) {
 			return serve(ctx, call)
 		}
 		return t.meter(ctx, call, serve, d.cost)
@@ -60,7 +60,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, c
 	if clock.Limited() {
 		spent := time.Since(began)
 		if cost == waiting {
-			spent = min(spent, waiterTime)
+			spent = min(spent, maxWaitingCharge)
 		}
 		wait = max(wait, clock.Charge((framingTime + spent).Seconds()))
 	}
@@ -114,13 +114,14 @@ func mutationsOf(quotas *quota.Quotas, call *server.Call, firstStrictVersion int
 	return &mutations{meter: quotas.Meter(quota.Mutations, call.Principal, call.ClientID), strict: call.Request.GetVersion() >= firstStrictVersion}
 }
 
-func (m *mutations) admit(partitions int) error {
+func (m *mutations) charge(partitions int) error {
 	charge := m.meter.Charge
 	if m.strict {
-		charge = m.meter.Admit
+		charge = m.meter.ChargeIfWithin
 	}
 	wait := charge(float64(partitions))
-	if m.until = time.Now().Add(wait); m.strict && wait > 0 {
+	m.until = time.Now().Add(wait)
+	if m.strict && wait > 0 {
 		return errcode.New(kerr.ThrottlingQuotaExceeded, "over the quota controller_mutation_rate; try again in %s", wait)
 	}
 	return nil

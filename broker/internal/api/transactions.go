@@ -45,33 +45,33 @@ func (v verifier) verify(ctx context.Context, id string, producer txnstate.Produ
 	return v.transactions.Verify(ctx, id, producer, partition)
 }
 
-// producerTurns keeps a producer's markers out of __consumer_offsets while its
+// producerLocks keeps a producer's markers out of __consumer_offsets while its
 // offsets are between verification and the journal.
-type producerTurns struct {
+type producerLocks struct {
 	mu sync.Mutex
-	// taken holds a channel that is closed when the turn ends.
-	taken map[producerTurn]chan struct{}
+	// held holds a channel that is closed when the turn ends.
+	held map[producerLockKey]chan struct{}
 }
 
-type producerTurn struct {
+type producerLockKey struct {
 	producerID int64
 	partition  int32
 }
 
-func (t *producerTurns) take(ctx context.Context, turn producerTurn) (release func(), err error) {
+func (t *producerLocks) lock(ctx context.Context, key producerLockKey) (release func(), err error) {
 	for {
 		t.mu.Lock()
-		ended, busy := t.taken[turn]
+		ended, busy := t.held[key]
 		if !busy {
 			ended = make(chan struct{})
-			t.taken[turn] = ended
+			t.held[key] = ended
 		}
 		t.mu.Unlock()
 		if !busy {
 			return func() {
 				t.mu.Lock()
 				defer t.mu.Unlock()
-				delete(t.taken, turn)
+				delete(t.held, key)
 				close(ended)
 			}, nil
 		}

@@ -18,7 +18,7 @@ func txnOffsetCommitAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.TxnOffsetCommit, maxVersion: 4, maxBytes: ordinary,
 		authorize: around(authorizeTxnOffsetCommit),
-		serve:     answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, p.verifier, p.turns}.serve),
+		serve:     answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, p.verifier, p.producerLocks}.serve),
 	}
 }
 
@@ -27,7 +27,7 @@ type txnOffsetCommit struct {
 	replicas replicas
 	metadata *metadata.Cache
 	verifier verifier
-	turns    *producerTurns
+	locks    *producerLocks
 }
 
 func (h txnOffsetCommit) serve(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
@@ -61,7 +61,7 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 		return nil, kerr.NotCoordinator
 	}
 	_, epoch := journalPartition.Leader()
-	release, err := h.turns.take(ctx, producerTurn{request.ProducerID, id.Partition})
+	release, err := h.locks.lock(ctx, producerLockKey{request.ProducerID, id.Partition})
 	if err != nil {
 		return nil, kerr.CoordinatorNotAvailable
 	}
@@ -75,10 +75,10 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 	return h.groups.TxnOffsetCommit(ctx, request), nil
 }
 
-func authorizeTxnOffsetCommit(who acl.Caller, request *kmsg.TxnOffsetCommitRequest, serve func() *kmsg.TxnOffsetCommitResponse) *kmsg.TxnOffsetCommitResponse {
-	code := offsetsRefusal(who, request.TransactionalID, request.Group)
+func authorizeTxnOffsetCommit(caller acl.Caller, request *kmsg.TxnOffsetCommitRequest, serve func() *kmsg.TxnOffsetCommitResponse) *kmsg.TxnOffsetCommitResponse {
+	code := offsetsRefusal(caller, request.TransactionalID, request.Group)
 	denied := takeDenied(&request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool {
-		return code == 0 && who.May(acl.Read, acl.Topic(t.Topic))
+		return code == 0 && caller.May(acl.Read, acl.Topic(t.Topic))
 	})
 	if code == 0 {
 		code = topicDenied

@@ -18,7 +18,7 @@ func updateFeaturesAPI(p *parts) descriptor {
 
 // updateFeatures refuses every update, because only KRaft clusters have features.
 type updateFeatures struct {
-	controller controllership
+	controller controllerStatus
 }
 
 func (h updateFeatures) serve(request *kmsg.UpdateFeaturesRequest) *kmsg.UpdateFeaturesResponse {

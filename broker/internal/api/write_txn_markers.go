@@ -22,7 +22,7 @@ func writeTxnMarkersAPI(p *parts) descriptor {
 		key: kmsg.WriteTxnMarkers, maxVersion: 1, maxBytes: large,
 		fromBroker: always,
 		authorize:  around(authorizeWriteTxnMarkers),
-		serve:      answer(writeTxnMarkers{p.Replicas, p.Groups, p.turns}.serve),
+		serve:      answer(writeTxnMarkers{p.Replicas, p.Groups, p.producerLocks}.serve),
 	}
 }
 
@@ -36,7 +36,7 @@ const (
 type writeTxnMarkers struct {
 	replicas replicas
 	groups   *consumergroup.Coordinator
-	turns    *producerTurns
+	locks    *producerLocks
 }
 
 func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
@@ -86,7 +86,7 @@ func (h writeTxnMarkers) write(ctx context.Context, id log.TopicPartition, marke
 
 // writeToJournal goes through the group coordinator, which then copies committed offsets to their znodes.
 func (h writeTxnMarkers) writeToJournal(ctx context.Context, index int32, marker partition.Marker) error {
-	release, err := h.turns.take(ctx, producerTurn{marker.ProducerID, index})
+	release, err := h.locks.lock(ctx, producerLockKey{marker.ProducerID, index})
 	if err != nil {
 		return err
 	}
@@ -98,8 +98,8 @@ func (h writeTxnMarkers) writeToJournal(ctx context.Context, index int32, marker
 }
 
 // authorizeWriteTxnMarkers also lets in an operator, who may have to abort a hanging transaction.
-func authorizeWriteTxnMarkers(who acl.Caller, request *kmsg.WriteTxnMarkersRequest, serve func() *kmsg.WriteTxnMarkersResponse) *kmsg.WriteTxnMarkersResponse {
-	if who.Could(acl.Alter, acl.Cluster) || who.May(acl.ClusterAction, acl.Cluster) {
+func authorizeWriteTxnMarkers(caller acl.Caller, request *kmsg.WriteTxnMarkersRequest, serve func() *kmsg.WriteTxnMarkersResponse) *kmsg.WriteTxnMarkersResponse {
+	if caller.Could(acl.Alter, acl.Cluster) || caller.May(acl.ClusterAction, acl.Cluster) {
 		return serve()
 	}
 	response := kmsg.NewPtrWriteTxnMarkersResponse()

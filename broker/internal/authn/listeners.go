@@ -27,17 +27,17 @@ type Listener struct {
 	// Settings returns those in force.
 	Settings func() *settings.Settings
 	Users    *Users
-	// Dialled says that this broker also connects to others on this listener.
-	Dialled bool
-	Logger  zerolog.Logger
+	// InterBroker says that this broker also connects to others on this listener.
+	InterBroker bool
+	Logger      zerolog.Logger
 
-	loaded security.Reloader[*ends]
+	loaded security.Reloader[*endpoints]
 }
 
-// ends are both ends of a listener's connections.
-type ends struct {
-	accepting server.Guard
-	dialling  security.Client
+// endpoints are both ends of a listener's connections.
+type endpoints struct {
+	server server.Security
+	client security.Client
 }
 
 // Load reads the stores and logins for the first time.
@@ -46,13 +46,13 @@ func (l *Listener) Load() error {
 	return err
 }
 
-// Guard returns what the next client must pass.
-func (l *Listener) Guard() *server.Guard { return &l.current().accepting }
+// Security returns what the next client must pass.
+func (l *Listener) Security() *server.Security { return &l.current().server }
 
 // Client returns how to connect to another broker's listener of this name.
-func (l *Listener) Client() security.Client { return l.current().dialling }
+func (l *Listener) Client() security.Client { return l.current().client }
 
-func (l *Listener) current() *ends {
+func (l *Listener) current() *endpoints {
 	current, err := l.reload()
 	if err != nil {
 		l.Logger.Error().Err(err).Msg("cannot load a listener's changed security; it goes on as it was")
@@ -60,13 +60,13 @@ func (l *Listener) current() *ends {
 	return current
 }
 
-func (l *Listener) reload() (*ends, error) {
+func (l *Listener) reload() (*endpoints, error) {
 	s := l.Settings()
 	files := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
-	return l.loaded.Get(s, files, func() (*ends, error) {
+	return l.loaded.Get(s, files, func() (*endpoints, error) {
 		loaded, err := l.build(s)
-		if err == nil && loaded.accepting.TLS != nil {
-			leaf := loaded.accepting.TLS.Certificates[0].Leaf
+		if err == nil && loaded.server.TLS != nil {
+			leaf := loaded.server.TLS.Certificates[0].Leaf
 			l.Logger.Info().Str("listener", l.Name).Str("subject", distinguishedName(leaf)).Time("expires", leaf.NotAfter).Msg("loaded a certificate")
 		}
 		return loaded, err
@@ -76,10 +76,10 @@ func (l *Listener) reload() (*ends, error) {
 // Check reports why the listener could not go over to those settings.
 func (l *Listener) Check(next *settings.Settings) error {
 	built, err := l.build(next)
-	if err != nil || built.accepting.TLS == nil {
+	if err != nil || built.server.TLS == nil {
 		return err
 	}
-	was, will := l.Guard().TLS.Certificates[0].Leaf, built.accepting.TLS.Certificates[0].Leaf
+	was, will := l.Security().TLS.Certificates[0].Leaf, built.server.TLS.Certificates[0].Leaf
 	if !next.Bool(settings.SSLAllowDNChanges) && distinguishedName(was) != distinguishedName(will) {
 		return fmt.Errorf("listener %s: the new certificate is for %s, not %s, and ssl.allow.dn.changes is false", l.Name, distinguishedName(will), distinguishedName(was))
 	}
@@ -99,9 +99,9 @@ func hostsOf(certificate *x509.Certificate) []string {
 	return hosts
 }
 
-func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
-	e = new(ends)
-	e.accepting.FailureDelay = s.ForListener(l.Name).Duration(settings.ConnectionFailedAuthenticationDelay)
+func (l *Listener) build(s *settings.Settings) (e *endpoints, err error) {
+	e = new(endpoints)
+	e.server.FailureDelay = s.ForListener(l.Name).Duration(settings.ConnectionFailedAuthenticationDelay)
 	if l.Encrypts() {
 		err = l.addTLS(e, s)
 	}
@@ -114,14 +114,14 @@ func (l *Listener) build(s *settings.Settings) (e *ends, err error) {
 	return e, nil
 }
 
-func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
+func (l *Listener) addTLS(e *endpoints, all *settings.Settings) (err error) {
 	s := all.ForListener(l.Name)
 	stores, clientAuth := security.ReadTLS(s.ByName), s.String(settings.SSLClientAuth)
 	// As in Kafka, a SASL_SSL listener asks for certificates only if told so by name.
 	if l.UsesSASL() && !all.IsSetFor(l.Name, settings.SSLClientAuth) {
 		clientAuth = "none"
 	}
-	if e.accepting.TLS, err = stores.Server(clientAuth); err != nil {
+	if e.server.TLS, err = stores.Server(clientAuth); err != nil {
 		return err
 	}
 	rules, err := parseRules(s.String(settings.SSLPrincipalMappingRules))
@@ -129,19 +129,19 @@ func (l *Listener) addTLS(e *ends, all *settings.Settings) (err error) {
 		return err
 	}
 	if !l.UsesSASL() {
-		e.accepting.UserOf = func(certificate *x509.Certificate) (string, error) {
+		e.server.UserOf = func(certificate *x509.Certificate) (string, error) {
 			return rules.apply(distinguishedName(certificate))
 		}
 	}
-	if l.Dialled {
-		e.dialling.Encrypt, err = stores.Client()
+	if l.InterBroker {
+		e.client.Encrypt, err = stores.Client()
 	}
 	return err
 }
 
-func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
+func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 	s := all.ForListener(l.Name)
-	e.accepting.MaxLoginBytes = s.Int(settings.SASLServerMaxReceiveSize)
+	e.server.MaxLoginBytes = s.Int(settings.SASLServerMaxReceiveSize)
 	for _, name := range s.List(settings.SASLEnabledMechanisms) {
 		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Duration(settings.ConnectionsMaxReauth)}
 		if kind := scramNamed(name); kind != nil {
@@ -156,18 +156,18 @@ func (l *Listener) addSASL(e *ends, all *settings.Settings) error {
 		if err != nil {
 			return err
 		}
-		e.accepting.Mechanisms = append(e.accepting.Mechanisms, mechanism)
+		e.server.Mechanisms = append(e.server.Mechanisms, mechanism)
 	}
-	if len(e.accepting.Mechanisms) == 0 {
+	if len(e.server.Mechanisms) == 0 {
 		return errors.New("sasl.enabled.mechanisms is empty")
 	}
-	if !l.Dialled {
+	if !l.InterBroker {
 		return nil
 	}
 	name := s.String(settings.SASLMechanismInterBrokerProtocol)
 	modules, err := l.modules(all, name)
 	if err == nil {
-		e.dialling.Login, err = security.NewLogin(name, modules)
+		e.client.Login, err = security.NewLogin(name, modules)
 	}
 	return err
 }

@@ -49,16 +49,16 @@ func (u plainUsers) Step(message []byte) (reply []byte, user string, err error) 
 	}
 	actAs, user, given := fields[0], fields[1], sha256.Sum256([]byte(fields[2]))
 	if wanted, known := u[user]; subtle.ConstantTimeCompare(wanted[:], given[:]) != 1 || !known {
-		return nil, "", refusal(user, known, errWrongPassword)
+		return nil, "", loginError(user, known, errWrongPassword)
 	}
 	if actAs != "" && actAs != user {
-		return nil, "", refusal(user, true, errImpersonation)
+		return nil, "", loginError(user, true, errImpersonation)
 	}
 	return nil, user, nil
 }
 
-// refusal names only a user who exists: any other name may be a password typed in the wrong place.
-func refusal(user string, known bool, cause error) error {
+// loginError names only a user who exists: any other name may be a password typed in the wrong place.
+func loginError(user string, known bool, cause error) error {
 	if !known {
 		return cause
 	}

@@ -90,7 +90,8 @@ func parseRules(text string) (rules mappings, err error) {
 		rest = rest[len(match[0]):]
 		rule := mapping{letterCase: match[3]}
 		if !strings.HasPrefix(strings.TrimSpace(match[0]), "DEFAULT") {
-			if rule.pattern, err = regexp.Compile(match[1]); err == nil {
+			rule.pattern, err = regexp.Compile(match[1])
+			if err == nil {
 				rule.whole, err = regexp.Compile("^(?:" + match[1] + ")$")
 			}
 			if err == nil {

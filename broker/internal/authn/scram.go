@@ -103,7 +103,7 @@ func (e *scramExchange) Step(message []byte) (reply []byte, user string, err err
 		return reply, "", err
 	}
 	if reply, err = e.verify(string(message)); err != nil {
-		return nil, "", refusal(e.user, e.known, err)
+		return nil, "", loginError(e.user, e.known, err)
 	}
 	return reply, e.user, nil
 }

@@ -78,7 +78,8 @@ func (u *Users) credential(user string, kind *scramKind) (c credential, known bo
 	decoy := credential{salt: fmt.Appendf(nil, "%x", kind.mac(u.decoyKey, user))[:26], iterations: minIterations}
 	u.mu.RLock()
 	defer u.mu.RUnlock()
-	if c, known = u.credentials[account{user, kind}]; !known {
+	c, known = u.credentials[account{user, kind}]
+	if !known {
 		return decoy, false
 	}
 	return c, true

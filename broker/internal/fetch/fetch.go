@@ -68,7 +68,7 @@ type Service struct {
 
 // New returns a service without sessions.
 func New(options Options) *Service {
-	return &Service{options, sessionCache{slots: options.SessionSlots, eager: options.ByRack, byID: map[int32]*session{}}}
+	return &Service{options, sessionCache{slots: options.SessionSlots, wakeOnHighWatermark: options.ByRack, byID: map[int32]*session{}}}
 }
 
 // Sweep drops abandoned sessions. It is called now and then.
@@ -86,11 +86,12 @@ func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.Fetc
 	}
 	defer s.sessions.release(session)
 
-	f := poll{options: &s.options, listener: listener, request: request, reader: reader, session: session}
+	f := delayedFetch{options: &s.options, listener: listener, request: request, reader: reader, session: session}
 	f.throttling = reader.IsFollower() && s.options.Throttle.Active()
 	f.redirecting = s.options.ByRack && request.Rack != "" && reader.Replica == partition.Consumer
-	if f.run(ctx); f.throttling {
-		f.charge()
+	f.run(ctx)
+	if f.throttling {
+		f.recordThrottled()
 	}
 	if len(session.entries) > 0 || !incremental { // forgetting the last partition ends a session
 		response.SessionID = session.id
@@ -119,13 +120,13 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 	}
 	reader.Replica = max(reader.Replica, partition.Consumer) // to Fetch, a debugger is a consumer
 	if tagged.Repair.IsSet(&request.UnknownTags) {
-		reader.Replica = partition.Debugger
+		reader.Replica = partition.DebuggingReplica
 	}
 	return reader
 }
 
-// poll is one request being served.
-type poll struct {
+// delayedFetch is one request being served.
+type delayedFetch struct {
 	options  *Options
 	request  *kmsg.FetchRequest
 	reader   partition.Reader
@@ -133,12 +134,12 @@ type poll struct {
 	listener string
 
 	throttling, redirecting bool
-	// heldFor is how long until the throttle may let withheld records pass, or zero.
-	heldFor time.Duration
+	// throttleDelay is how long until the throttle may let withheld records pass, or zero.
+	throttleDelay time.Duration
 }
 
 // run reads until there is enough, something went wrong or time is up.
-func (f *poll) run(ctx context.Context) {
+func (f *delayedFetch) run(ctx context.Context) {
 	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
 		return
 	}
@@ -146,8 +147,8 @@ func (f *poll) run(ctx context.Context) {
 		return // a follower that hung up before it had the id could never close the session
 	}
 	wait := min(time.Duration(f.request.MaxWaitMillis)*time.Millisecond, maxWait)
-	if f.heldFor > 0 {
-		wait = min(wait, f.heldFor)
+	if f.throttleDelay > 0 {
+		wait = min(wait, f.throttleDelay)
 	}
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
@@ -167,33 +168,34 @@ func (f *poll) run(ctx context.Context) {
 }
 
 // read looks at every partition that may have news, and reports whether to answer now.
-func (f *poll) read() (answer bool) {
-	budget, total, rationed := min(int(f.request.MaxBytes), f.options.MaxBytes), 0, 0
+func (f *delayedFetch) read() (answer bool) {
+	budget, total, throttledBytes := min(int(f.request.MaxBytes), f.options.MaxBytes), 0, 0
 	if f.reader.OldFormat != nil {
 		budget = min(budget, maxConvertedBytes)
 	}
-	for _, e := range f.session.gather() {
+	for _, e := range f.session.collectChanged() {
 		limit := max(min(int(e.maxBytes), budget-total), 0)
 		e.result, e.err = f.readEntry(e, limit, total == 0)
 		e.preferred = metadata.NoBroker
 		switch {
 		case f.throttling:
-			rationed = f.ration(e, rationed)
+			throttledBytes = f.applyThrottle(e, throttledBytes)
 		case f.redirecting:
-			if e.preferred = f.nearest(e); e.preferred != metadata.NoBroker {
+			e.preferred = f.preferredReplica(e)
+			if e.preferred != metadata.NoBroker {
 				withhold(e)
 				answer = true
 			}
 		}
 		total += e.result.Len()
-		answer = answer || (f.session.eager && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
+		answer = answer || (f.session.wakeOnHighWatermark && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
 		// Waiting cannot add to a span that ends before the log does.
 		answer = answer || e.err != nil || e.result.Diverged != nil || e.result.EpochStart != nil || (e.result.More && e.result.Len() > 0)
 	}
 	return answer || total >= int(f.request.MinBytes)
 }
 
-func (f *poll) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partition.Fetched, error) {
+func (f *delayedFetch) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partition.Fetched, error) {
 	if e.partition == nil || e.partition.Closed() {
 		p, err := f.find(e.key)
 		e.attach(p)
@@ -216,7 +218,7 @@ func (f *poll) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partitio
 	return fetched, err
 }
 
-func (f *poll) find(k key) (*partition.Partition, error) {
+func (f *delayedFetch) find(k key) (*partition.Partition, error) {
 	id := log.TopicPartition{Topic: k.topic, Partition: k.index}
 	if !f.session.topicIDs {
 		return f.options.Replicas.Get(id)
@@ -236,8 +238,8 @@ func (f *poll) find(k key) (*partition.Partition, error) {
 	return p, nil
 }
 
-func (f *poll) releaseSpans() {
-	for _, e := range f.session.work {
+func (f *delayedFetch) releaseSpans() {
+	for _, e := range f.session.active {
 		e.result.Span.Release()
 		e.result.Span = log.Span{}
 	}

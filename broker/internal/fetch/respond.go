@@ -14,9 +14,9 @@ import (
 
 // respond fills in the response and hands the spans over to the returned records.
 // An incremental response leaves out the partitions with nothing new.
-func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.Records {
-	records := make([]server.Records, 0, len(f.session.work))
-	for _, e := range f.session.work {
+func (f *delayedFetch) respond(response *kmsg.FetchResponse, incremental bool) []server.Records {
+	records := make([]server.Records, 0, len(f.session.active))
+	for _, e := range f.session.active {
 		if e.partition != nil {
 			e.partition.CountFetch(f.reader, e.result.Len(), e.err)
 		}
@@ -38,7 +38,7 @@ func (f *poll) respond(response *kmsg.FetchResponse, incremental bool) []server.
 	return records
 }
 
-func (f *poll) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Records) {
+func (f *delayedFetch) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Records) {
 	out := kmsg.NewFetchResponseTopicPartition()
 	out.Partition = e.index
 	if e.err != nil {

@@ -33,7 +33,7 @@ type entry struct {
 	sent      offsets
 
 	queued    atomic.Bool // in session.changed
-	working   bool        // in session.work
+	active    bool        // in session.work
 	forgotten bool
 	result    partition.Fetched
 	err       error
@@ -46,15 +46,15 @@ type entry struct {
 type session struct {
 	id       int32
 	follower bool
-	// eager marks a follower with consumers of its own, who wait for the high watermark.
-	eager    bool
-	topicIDs bool
-	entries  map[key]*entry
-	// unfit marks a session whose names, which no topic can have, are too long to keep.
-	unfit bool
-	// work holds the entries that the current request reports on.
-	work []*entry
-	wake chan struct{}
+	// wakeOnHighWatermark marks a follower with consumers of its own, who wait for the high watermark.
+	wakeOnHighWatermark bool
+	topicIDs            bool
+	entries             map[key]*entry
+	// uncacheable marks a session whose names, which no topic can have, are too long to keep.
+	uncacheable bool
+	// active holds the entries that the current request reports on.
+	active []*entry
+	wake   chan struct{}
 
 	mu      sync.Mutex
 	changed []*entry
@@ -67,13 +67,13 @@ type session struct {
 	counted   int
 }
 
-func newSession(request *kmsg.FetchRequest, follower, eager bool) *session {
+func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) *session {
 	return &session{
-		follower: follower,
-		eager:    follower && eager,
-		topicIDs: request.Version >= topicIDVersion,
-		entries:  map[key]*entry{},
-		wake:     make(chan struct{}, 1),
+		follower:            follower,
+		wakeOnHighWatermark: follower && wakeOnHighWatermark,
+		topicIDs:            request.Version >= topicIDVersion,
+		entries:             map[key]*entry{},
+		wake:                make(chan struct{}, 1),
 	}
 }
 
@@ -86,7 +86,7 @@ func (e *entry) Notify(change partition.Change) {
 		return
 	}
 	e.enqueue()
-	if change != partition.Committed || !s.follower || s.eager {
+	if change != partition.Committed || !s.follower || s.wakeOnHighWatermark {
 		s.signal()
 	}
 }
@@ -111,7 +111,8 @@ func (e *entry) attach(p *partition.Partition) {
 	if e.partition != nil {
 		e.partition.Unwatch(e)
 	}
-	if e.partition = p; p != nil {
+	e.partition = p
+	if p != nil {
 		p.Watch(e)
 	}
 }
@@ -120,7 +121,7 @@ func (e *entry) attach(p *partition.Partition) {
 func (s *session) merge(request *kmsg.FetchRequest) {
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			s.unfit = s.unfit || len(t.Topic) > metadata.MaxTopicName
+			s.uncacheable = s.uncacheable || len(t.Topic) > metadata.MaxTopicName
 			k := key{t.Topic, t.TopicID, p.Partition}
 			e := s.entries[k]
 			if e == nil {
@@ -149,9 +150,9 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 	}
 }
 
-// gather adds the changed entries to the work and returns it. Marks are cleared
+// collectChanged adds the changed entries to the work and returns it. Marks are cleared
 // before the reading, so that no change can fall between the two.
-func (s *session) gather() []*entry {
+func (s *session) collectChanged() []*entry {
 	select {
 	case <-s.wake:
 	default:
@@ -160,21 +161,21 @@ func (s *session) gather() []*entry {
 	defer s.mu.Unlock()
 	for _, e := range s.changed {
 		e.queued.Store(false)
-		if !e.working && !e.forgotten {
-			e.working = true
-			s.work = append(s.work, e)
+		if !e.active && !e.forgotten {
+			e.active = true
+			s.active = append(s.active, e)
 		}
 	}
 	clear(s.changed)
 	s.changed = s.changed[:0]
-	return s.work
+	return s.active
 }
 
 // finish ends a request. The next one starts with the partitions that this one
 // had no room for, and ends with those it served, so that none starves.
 func (s *session) finish() {
 	var starved []*entry
-	for _, e := range s.work {
+	for _, e := range s.active {
 		served := e.result.Len() > 0
 		switch {
 		case s.id == 0:
@@ -183,10 +184,10 @@ func (s *session) finish() {
 		case served || e.err != nil || e.result.Diverged != nil || e.result.OutOfSync || e.result.EpochStart != nil:
 			e.enqueue()
 		}
-		e.working, e.result, e.err = false, partition.Fetched{}, nil
+		e.active, e.result, e.err = false, partition.Fetched{}, nil
 	}
-	clear(s.work)
-	s.work = s.work[:0]
+	clear(s.active)
+	s.active = s.active[:0]
 	if len(starved) > 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()

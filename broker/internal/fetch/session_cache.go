@@ -23,8 +23,8 @@ const (
 // sessionCache holds the sessions. A client that finds no slot fetches without one.
 type sessionCache struct {
 	slots int
-	// eager is for the sessions of followers.
-	eager bool
+	// wakeOnHighWatermark is for the sessions of followers.
+	wakeOnHighWatermark bool
 
 	mu      sync.Mutex
 	byID    map[int32]*session
@@ -34,16 +34,18 @@ type sessionCache struct {
 // open returns the session for a request, with the request merged in. The caller releases it.
 func (c *sessionCache) open(now time.Time, request *kmsg.FetchRequest, follower bool) (s *session, incremental bool, refusal *kerr.Error) {
 	if request.SessionEpoch == initialEpoch || request.SessionEpoch == finalEpoch {
-		s = newSession(request, follower, c.eager)
+		s = newSession(request, follower, c.wakeOnHighWatermark)
 		s.merge(request)
 		c.replace(now, request, s)
 		return s, false, nil
 	}
-	if s, refusal = c.resume(now, request, follower); refusal != nil {
+	s, refusal = c.resume(now, request, follower)
+	if refusal != nil {
 		return nil, false, refusal
 	}
 	s.merge(request)
-	if s.forget(request.ForgottenTopics); len(s.entries) == 0 {
+	s.forget(request.ForgottenTopics)
+	if len(s.entries) == 0 {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if !s.closed.Load() {
@@ -61,7 +63,7 @@ func (c *sessionCache) replace(now time.Time, request *kmsg.FetchRequest, s *ses
 		c.close(old)
 	}
 	s.busy, s.lastUsed, s.nextEpoch = true, now, 1
-	if request.SessionEpoch == finalEpoch || s.unfit || !c.makeRoom(now, s) {
+	if request.SessionEpoch == finalEpoch || s.uncacheable || !c.makeRoom(now, s) {
 		return
 	}
 	for s.id == 0 || c.byID[s.id] != nil {
@@ -120,7 +122,7 @@ func (c *sessionCache) release(s *session) {
 	}
 	c.entries += len(s.entries) - s.counted
 	s.counted = len(s.entries)
-	if c.entries > maxCachedEntries || s.unfit {
+	if c.entries > maxCachedEntries || s.uncacheable {
 		c.close(s)
 	}
 }

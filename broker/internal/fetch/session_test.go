@@ -22,7 +22,7 @@ func TestAFollowerThatCaughtUpDuringItsRemovalIsProposedAgain(t *testing.T) {
 	}
 	fetch(0, 0, 0, 1)
 	fetch(r.last.SessionID, 1)
-	p.Resolve(p.Proposal(), partition.Answer{LeaderEpoch: 1, PartitionEpoch: 2, ISR: []int32{1}})
+	p.CompleteProposal(p.Proposal(), partition.AlterPartitionResult{LeaderEpoch: 1, PartitionEpoch: 2, ISR: []int32{1}})
 	if fetch(r.last.SessionID, 2); p.Proposal() == nil {
 		t.Fatal("the idle session never asked for the follower's return")
 	}

@@ -8,22 +8,22 @@ import (
 )
 
 // throttled reports whether the leader's throttle counts what a follower reads of an entry.
-func (f *poll) throttled(e *entry) (counted, inSync bool) {
+func (f *delayedFetch) throttled(e *entry) (counted, inSync bool) {
 	if e.result.Len() == 0 || !f.options.Throttle.Covers(e.partition.ID()) {
 		return false, false
 	}
 	return true, slices.Contains(e.partition.ISR(), f.reader.Replica)
 }
 
-// ration withholds an entry's records from a follower that is out of sync, if the
+// applyThrottle withholds an entry's records from a follower that is out of sync, if the
 // throttle has no room after the pending bytes. It returns the new pending bytes.
-func (f *poll) ration(e *entry, pending int) int {
+func (f *delayedFetch) applyThrottle(e *entry, pending int) int {
 	counted, inSync := f.throttled(e)
 	if !counted {
 		return pending
 	}
 	if delay := f.options.Throttle.Delay(time.Now(), pending); delay > 0 && !inSync {
-		f.heldFor = delay
+		f.throttleDelay = delay
 		withhold(e)
 	}
 	return pending + e.result.Len()
@@ -35,9 +35,9 @@ func withhold(e *entry) {
 	e.result.Span, e.result.Aborted, e.result.More = log.Span{}, nil, true
 }
 
-// charge counts the records that are about to be sent.
-func (f *poll) charge() {
-	for _, e := range f.session.work {
+// recordThrottled counts the records that are about to be sent.
+func (f *delayedFetch) recordThrottled() {
+	for _, e := range f.session.active {
 		if counted, inSync := f.throttled(e); counted {
 			f.options.Throttle.Spend(time.Now(), e.result.Len(), inSync)
 		}

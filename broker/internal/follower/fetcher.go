@@ -207,7 +207,7 @@ func (f *fetcher) apply(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 		f.settle(c, kerr.ErrorForCode(answer.ErrorCode))
 		return
 	}
-	replication := partition.Replication{Records: answer.RecordBatches, HighWatermark: answer.HighWatermark, StartOffset: answer.LogStartOffset}
+	replication := partition.LeaderResponse{Records: answer.RecordBatches, HighWatermark: answer.HighWatermark, StartOffset: answer.LogStartOffset}
 	if answer.DivergingEpoch.Epoch >= 0 {
 		replication.Diverged = &partition.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}
 	}

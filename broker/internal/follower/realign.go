@@ -34,7 +34,7 @@ func (f *fetcher) realign(ctx context.Context, client *wire.Client, c *cursor) e
 	if !told {
 		deletedBefore = start
 	}
-	return c.partition.Realign(c.asked, partition.Bounds{DeletedBefore: deletedBefore, Start: start, End: end})
+	return c.partition.HandleOutOfRange(c.asked, partition.LeaderBounds{DeletedBefore: deletedBefore, Start: start, End: end})
 }
 
 func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *cursor, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
@@ -30,20 +30,20 @@ func (h *Healer) handOverAll(ctx context.Context) time.Duration {
 	}
 	pause.For(ctx, handOverAfter)
 	reports := map[int32]*damage.Report{}
-	var appeals []appeal.Appeal
+	var requests []leaderchange.Request
 	for _, p := range h.damagedLeaders() {
 		_, leaderEpoch := p.Leader()
-		sound := slices.DeleteFunc(slices.Clone(p.ISR()), func(broker int32) bool {
+		healthy := slices.DeleteFunc(slices.Clone(p.ISR()), func(broker int32) bool {
 			if _, asked := reports[broker]; !asked && broker != h.Link.BrokerID {
 				reports[broker] = h.reportOf(ctx, broker)
 			}
 			return reports[broker] == nil || hasDamage(*reports[broker], p.ID())
 		})
-		if len(sound) > 0 {
-			appeals = append(appeals, appeal.Appeal{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: leaderEpoch, Successors: sound})
+		if len(healthy) > 0 {
+			requests = append(requests, leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: leaderEpoch, Successors: healthy})
 		}
 	}
-	if rulings, err := h.appeals.Send(ctx, appeals); err == nil && slices.Contains(rulings, appeal.Granted) {
+	if results, err := h.leaderChanges.Send(ctx, requests); err == nil && slices.Contains(results, leaderchange.Granted) {
 		h.logger.Warn().Msg("handed over the leadership of damaged replicas while they are repaired")
 	}
 	return handOverRetry

@@ -26,29 +26,29 @@ type Options struct {
 	Logs      *log.Manager
 	Replicas  *replica.Manager
 	Incidents *incident.Store
-	Alarms    *Alarms
+	Wakeups   *Wakeups
 }
 
-// Alarms wake a Healer. They exist before it does, since the logs are opened first.
-type Alarms struct{ repair, handOver, refusal chan struct{} }
+// Wakeups wake a Healer. They exist before it does, since the logs are opened first.
+type Wakeups struct{ repair, handOver, refusal chan struct{} }
 
-// NewAlarms returns alarms for one Healer.
-func NewAlarms() *Alarms {
-	return &Alarms{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)}
+// NewWakeups returns alarms for one Healer.
+func NewWakeups() *Wakeups {
+	return &Wakeups{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)}
 }
 
 // Damage says that a log has been found damaged. It never blocks.
-func (a *Alarms) Damage() {
-	ring(a.repair)
-	ring(a.handOver)
+func (a *Wakeups) Damage() {
+	wake(a.repair)
+	wake(a.handOver)
 }
 
-// Refusal says that a follower has refused to truncate. It never blocks.
-func (a *Alarms) Refusal() { ring(a.refusal) }
+// RefusedTruncation says that a follower has refused to truncate. It never blocks.
+func (a *Wakeups) RefusedTruncation() { wake(a.refusal) }
 
-func ring(alarm chan struct{}) {
+func wake(wakeup chan struct{}) {
 	select {
-	case alarm <- struct{}{}:
+	case wakeup <- struct{}{}:
 	default:
 	}
 }
@@ -56,9 +56,9 @@ func ring(alarm chan struct{}) {
 // Healer looks after the replicas of one broker.
 type Healer struct {
 	Options
-	metadata *metadata.Cache
-	logger   zerolog.Logger
-	appeals  *tocontroller.Appeals
+	metadata      *metadata.Cache
+	logger        zerolog.Logger
+	leaderChanges *tocontroller.LeaderChangeSender
 
 	mu sync.Mutex
 	// failures holds the last attempt at each damaged segment.
@@ -69,17 +69,17 @@ type Healer struct {
 func New(options Options) *Healer {
 	return &Healer{
 		Options: options, metadata: options.Link.Metadata, logger: options.Link.Logger,
-		appeals: tocontroller.NewAppeals(options.Link), failures: map[segmentID]failure{},
+		leaderChanges: tocontroller.NewLeaderChangeSender(options.Link), failures: map[segmentID]failure{},
 	}
 }
 
 // Run works until ctx ends. Each job has a goroutine, so that a long copy delays no other.
 func (h *Healer) Run(ctx context.Context) {
-	defer h.appeals.Close()
+	defer h.leaderChanges.Close()
 	var jobs sync.WaitGroup
-	jobs.Go(func() { repeat(ctx, h.Alarms.repair, h.repairAll) })
-	jobs.Go(func() { repeat(ctx, h.Alarms.handOver, h.handOverAll) })
-	jobs.Go(func() { repeat(ctx, h.Alarms.refusal, h.settleRefusals) })
+	jobs.Go(func() { repeat(ctx, h.Wakeups.repair, h.repairAll) })
+	jobs.Go(func() { repeat(ctx, h.Wakeups.handOver, h.handOverAll) })
+	jobs.Go(func() { repeat(ctx, h.Wakeups.refusal, h.resolveRefusedTruncations) })
 	jobs.Go(func() { repeat(ctx, nil, h.watchMissing) })
 	jobs.Wait()
 }
@@ -88,7 +88,7 @@ func (h *Healer) Run(ctx context.Context) {
 const idle time.Duration = -1
 
 // repeat runs a job now, at each alarm, and after the pause that it returns.
-func repeat(ctx context.Context, alarm <-chan struct{}, job func(context.Context) time.Duration) {
+func repeat(ctx context.Context, wakeup <-chan struct{}, job func(context.Context) time.Duration) {
 	for ctx.Err() == nil {
 		var due <-chan time.Time
 		if pause := job(ctx); pause != idle {
@@ -96,7 +96,7 @@ func repeat(ctx context.Context, alarm <-chan struct{}, job func(context.Context
 		}
 		select {
 		case <-due:
-		case <-alarm:
+		case <-wakeup:
 		case <-ctx.Done():
 		}
 	}

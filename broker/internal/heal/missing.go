@@ -29,7 +29,7 @@ func (h *Healer) watchMissing(context.Context) time.Duration {
 		case err != nil || !h.Replicas.InService(id):
 		case p.Log().EndOffset() >= offsets.To || slices.Contains(state.ISR, h.Link.BrokerID):
 			h.Incidents.EndMissing(id)
-			if kept, known := h.Replicas.KeptBelow(p.Log()); known && kept < offsets.To {
+			if kept, known := h.Replicas.LeaderEndAtElection(p.Log()); known && kept < offsets.To {
 				h.Incidents.Add(damage.Lost, id, log.Extent{From: max(kept, offsets.From), To: offsets.To},
 					"the log has lost its end and no other replica has it, so these offsets are used again")
 			} else if p.Log().EndOffset() >= offsets.To {

@@ -8,8 +8,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Obey carries out an operator's order.
-func (h *Healer) Obey(ctx context.Context, order damage.Order) (outcome damage.Outcome) {
+// Execute carries out an operator's order.
+func (h *Healer) Execute(ctx context.Context, order damage.Order) (outcome damage.Outcome) {
 	id := log.TopicPartition{Topic: order.Topic, Partition: order.Partition}
 	var err error
 	switch order.Action {

@@ -87,7 +87,8 @@ func (all peers) probe(ctx context.Context, offsets log.Extent) error {
 		if err == nil && len(answer.Batches) > 0 {
 			return nil
 		}
-		if allDeleted = allDeleted && answer.StartOffset > offsets.From; err != nil && !errors.Is(err, log.ErrCorruptBatch) {
+		allDeleted = allDeleted && answer.StartOffset > offsets.From
+		if err != nil && !errors.Is(err, log.ErrCorruptBatch) {
 			missing.Unasked = err
 		}
 	}
@@ -102,7 +103,7 @@ func (p *peer) read(ctx context.Context, offset int64) (answer log.PeerAnswer, _
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = p.id.Partition, offset, fetchBytes
 	request := kmsg.NewPtrFetchRequest()
-	request.Version, request.ReplicaID, request.MaxBytes = fetchByID, partition.Debugger, fetchBytes
+	request.Version, request.ReplicaID, request.MaxBytes = fetchByID, partition.DebuggingReplica, fetchBytes
 	if p.topicID == [16]byte{} {
 		request.Version = fetchByName
 	}
@@ -133,7 +134,7 @@ func (p *peer) startOffset(ctx context.Context) (int64, error) {
 	asked := kmsg.NewListOffsetsRequestTopicPartition()
 	asked.Partition, asked.Timestamp = p.id.Partition, partition.Earliest
 	reply, err := p.request(ctx, &kmsg.ListOffsetsRequest{
-		Version: listOffsetsVersion, ReplicaID: partition.Debugger,
+		Version: listOffsetsVersion, ReplicaID: partition.DebuggingReplica,
 		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: p.id.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{asked}}},
 	})
 	if err != nil {

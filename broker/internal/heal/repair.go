@@ -14,9 +14,9 @@ import (
 
 const (
 	// A repair that has failed is tried again after a pause that doubles between these two.
-	firstRetry, lastRetry = 100 * time.Millisecond, time.Minute
-	// lastProbe bounds the pause of one that waits for a copy, since asking for that is cheap.
-	lastProbe = 2 * time.Second
+	minRetryBackoff, maxRetryBackoff = 100 * time.Millisecond, time.Minute
+	// maxProbeBackoff bounds the pause of one that waits for a copy, since asking for that is cheap.
+	maxProbeBackoff = 2 * time.Second
 )
 
 type segmentID struct {
@@ -39,8 +39,8 @@ func (f failure) noCopy() *log.NoCopyError {
 	return missing
 }
 
-// hopeless reports whether every other replica has said that it lacks them too.
-func (f failure) hopeless() bool { return f.noCopy() != nil && f.noCopy().Unasked == nil }
+// unrepairable reports whether every other replica has said that it lacks them too.
+func (f failure) unrepairable() bool { return f.noCopy() != nil && f.noCopy().Unasked == nil }
 
 // repairAll takes one segment at a time, so that repairs need room for one.
 func (h *Healer) repairAll(ctx context.Context) time.Duration {
@@ -54,7 +54,7 @@ func (h *Healer) repairAll(ctx context.Context) time.Duration {
 	if len(found) == 0 {
 		return idle
 	}
-	return firstRetry
+	return minRetryBackoff
 }
 
 // retry copies nothing while the offsets that were missing the last time are still to be had nowhere.
@@ -102,29 +102,30 @@ func (h *Healer) failureOf(d log.Damage) failure {
 }
 
 func (h *Healer) noteAttempt(d log.Damage, before failure, err error) {
-	next := failure{err: err, first: before.first, last: time.Now(), pause: min(max(2*before.pause, firstRetry), lastRetry)}
+	next := failure{err: err, first: before.first, last: time.Now(), pause: min(max(2*before.pause, minRetryBackoff), maxRetryBackoff)}
 	if next.noCopy() != nil || errors.Is(err, errNotAssigned) {
-		next.pause = min(next.pause, lastProbe)
+		next.pause = min(next.pause, maxProbeBackoff)
 	}
-	if err != nil && !errors.Is(err, errNotAssigned) && !errors.Is(err, context.Canceled) && (before.err == nil || next.hopeless() != before.hopeless()) {
+	if err != nil && !errors.Is(err, errNotAssigned) && !errors.Is(err, context.Canceled) && (before.err == nil || next.unrepairable() != before.unrepairable()) {
 		h.logger.Error().Err(err).Stringer("partition", d.TopicPartition).Str("file", d.File).Msg("cannot repair a segment yet; 'klamm damage' shows it")
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.failures[idOf(d)] = next; err == nil {
+	h.failures[idOf(d)] = next
+	if err == nil {
 		delete(h.failures, idOf(d))
 	}
-	h.tellPartition(d.TopicPartition)
+	h.updateUnrepairable(d.TopicPartition)
 }
 
-// tellPartition lets consumers know whether waiting can help. The caller holds mu.
-func (h *Healer) tellPartition(id log.TopicPartition) {
+// updateUnrepairable lets consumers know whether waiting can help. The caller holds mu.
+func (h *Healer) updateUnrepairable(id log.TopicPartition) {
 	if p, err := h.Replicas.Get(id); err == nil {
-		hopeless := false
+		unrepairable := false
 		for segment, f := range h.failures {
-			hopeless = hopeless || segment.TopicPartition == id && f.hopeless()
+			unrepairable = unrepairable || segment.TopicPartition == id && f.unrepairable()
 		}
-		p.SetNoCopy(hopeless)
+		p.SetUnrepairable(unrepairable)
 	}
 }
 
@@ -138,7 +139,7 @@ func (h *Healer) forgetAllBut(damaged []log.Damage) {
 	}
 	for id := range gone {
 		delete(h.failures, id)
-		h.tellPartition(id.TopicPartition)
+		h.updateUnrepairable(id.TopicPartition)
 	}
 }
 
@@ -158,7 +159,7 @@ func (h *Healer) Report() damage.Report {
 		if missing := f.noCopy(); missing != nil {
 			i.From, i.To = missing.From, missing.To
 		}
-		if f.hopeless() {
+		if f.unrepairable() {
 			i.Kind = damage.NoCopy
 		}
 		if n < damage.MaxIncidents {
@@ -175,7 +176,7 @@ func (h *Healer) Report() damage.Report {
 
 // skip repairs a replica as far as can be done now, and gives up the rest.
 func (h *Healer) skip(ctx context.Context, id log.TopicPartition) (skipped damage.Report, _ error) {
-	defer h.Alarms.Damage()
+	defer h.Wakeups.Damage()
 	for _, d := range slices.DeleteFunc(h.Logs.Damaged(), func(d log.Damage) bool { return d.TopicPartition != id }) {
 		peers, err := h.peersOf(id)
 		if err != nil {

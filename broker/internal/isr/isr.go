@@ -31,8 +31,8 @@ type Proposal struct {
 	Members        []Member
 }
 
-// Term is what the controller said when it began a leader epoch.
-type Term struct {
+// LeaderState is what the controller said when it began a leader epoch.
+type LeaderState struct {
 	Leader         int32
 	LeaderEpoch    int32
 	PartitionEpoch int32
@@ -53,8 +53,8 @@ type Fetch struct {
 
 type follower struct {
 	Fetch
-	// caughtUp is the last instant at which it held all that the leader held.
-	caughtUp time.Duration
+	// lastCaughtUp is the last instant at which it held all that the leader held.
+	lastCaughtUp time.Duration
 	// fetchedAt and leaderEnd are the instant and the leader's log end at its last fetch.
 	fetchedAt time.Duration
 	leaderEnd int64
@@ -62,7 +62,7 @@ type follower struct {
 
 // Tracker is a leader's view of its followers. Instants are readings of a monotonic clock.
 type Tracker struct {
-	term      Term
+	state     LeaderState
 	maxLag    time.Duration
 	followers []follower
 	// proposal is the one change that the controller may or may not have applied.
@@ -71,15 +71,15 @@ type Tracker struct {
 
 // New starts a leader epoch. What followers held in earlier epochs counts for
 // nothing, since they may have truncated for a leader that we never heard of.
-func New(now time.Duration, term Term, maxLag time.Duration) *Tracker {
-	t := &Tracker{term: term, maxLag: maxLag}
-	for _, id := range term.Replicas {
-		if id == term.Leader {
+func New(now time.Duration, state LeaderState, maxLag time.Duration) *Tracker {
+	t := &Tracker{state: state, maxLag: maxLag}
+	for _, id := range state.Replicas {
+		if id == state.Leader {
 			continue
 		}
-		f := follower{Fetch: Fetch{id, Unknown, Unknown, Unknown}, caughtUp: never, fetchedAt: never}
-		if slices.Contains(term.ISR, id) {
-			f.caughtUp = now
+		f := follower{Fetch: Fetch{id, Unknown, Unknown, Unknown}, lastCaughtUp: never, fetchedAt: never}
+		if slices.Contains(state.ISR, id) {
+			f.lastCaughtUp = now
 		}
 		t.followers = append(t.followers, f)
 	}
@@ -87,10 +87,10 @@ func New(now time.Duration, term Term, maxLag time.Duration) *Tracker {
 }
 
 // ISR returns the last ISR known to be committed. The caller must not change it.
-func (t *Tracker) ISR() []int32 { return t.term.ISR }
+func (t *Tracker) ISR() []int32 { return t.state.ISR }
 
 // PartitionEpoch returns the partition epoch of that ISR.
-func (t *Tracker) PartitionEpoch() int32 { return t.term.PartitionEpoch }
+func (t *Tracker) PartitionEpoch() int32 { return t.state.PartitionEpoch }
 
 // Proposal returns the change that awaits the controller's answer, or nil.
 func (t *Tracker) Proposal() *Proposal { return t.proposal }
@@ -115,38 +115,40 @@ func (t *Tracker) follower(id int32) *follower {
 	return nil
 }
 
-// Appending notes that the leader's log is about to grow past leaderEnd. A
+// OnAppend notes that the leader's log is about to grow past leaderEnd. A
 // follower that stood there lags from now, so an idle partition needs no fetches.
-func (t *Tracker) Appending(now time.Duration, leaderEnd int64) {
+func (t *Tracker) OnAppend(now time.Duration, leaderEnd int64) {
 	for i := range t.followers {
 		if t.followers[i].EndOffset == leaderEnd {
-			t.followers[i].caughtUp = now
+			t.followers[i].lastCaughtUp = now
 		}
 	}
 }
 
-// Fetched records a fetch from a log known to be a prefix of the leader's. It
+// OnFetch records a fetch from a log known to be a prefix of the leader's. It
 // reports false for a stranger, and for a late fetch of a restarted broker.
-func (t *Tracker) Fetched(now time.Duration, fetch Fetch, leaderEnd int64) bool {
+func (t *Tracker) OnFetch(now time.Duration, fetch Fetch, leaderEnd int64) bool {
 	f := t.follower(fetch.Replica)
 	if f == nil || (fetch.BrokerEpoch != Unknown && fetch.BrokerEpoch < f.BrokerEpoch) {
 		return false
 	}
 	switch {
 	case fetch.EndOffset >= leaderEnd:
-		f.caughtUp = now
+		f.lastCaughtUp = now
 	case fetch.EndOffset >= f.leaderEnd:
-		f.caughtUp = max(f.caughtUp, f.fetchedAt)
+		f.lastCaughtUp = max(f.lastCaughtUp, f.fetchedAt)
 	}
 	f.Fetch, f.fetchedAt, f.leaderEnd = fetch, now, leaderEnd
 	return true
 }
 
 // Minimum returns what min.insync.replicas comes to for this partition.
-func (t *Tracker) Minimum(minISR Minimum) int { return minISR.For(len(t.term.Replicas), t.term.Adding) }
+func (t *Tracker) Minimum(minISR Minimum) int {
+	return minISR.For(len(t.state.Replicas), t.state.Adding)
+}
 
 // UnderMinimum reports whether the ISR is smaller than that.
-func (t *Tracker) UnderMinimum(minISR Minimum) bool { return len(t.term.ISR) < t.Minimum(minISR) }
+func (t *Tracker) UnderMinimum(minISR Minimum) bool { return len(t.state.ISR) < t.Minimum(minISR) }
 
 // HighWatermark returns the offset below which everything is committed, or Unknown
 // if it must stay. It also waits for live followers that are about to join, or they
@@ -155,14 +157,14 @@ func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR Minim
 	if t.UnderMinimum(minISR) {
 		return Unknown
 	}
-	mark := leaderEnd
+	highWatermark := leaderEnd
 	for i := range t.followers {
 		f := &t.followers[i]
-		if f.EndOffset < mark && (t.mayBeInSync(f.Replica) || (t.keepsUp(f, now, leaderEnd) && alive(f.Replica))) {
-			mark = f.EndOffset
+		if f.EndOffset < highWatermark && (t.inMaximalISR(f.Replica) || (t.isCaughtUp(f, now, leaderEnd) && alive(f.Replica))) {
+			highWatermark = f.EndOffset
 		}
 	}
-	return mark
+	return highWatermark
 }
 
 // LowWatermark returns the lowest log start among the leader and its live followers.
@@ -175,42 +177,42 @@ func (t *Tracker) LowWatermark(leaderStart int64, alive func(int32) bool) int64 
 	return leaderStart
 }
 
-func (t *Tracker) mayBeInSync(id int32) bool {
-	return slices.Contains(t.term.ISR, id) ||
+func (t *Tracker) inMaximalISR(id int32) bool {
+	return slices.Contains(t.state.ISR, id) ||
 		t.proposal != nil && slices.ContainsFunc(t.proposal.Members, func(m Member) bool { return m.ID == id })
 }
 
-func (t *Tracker) keepsUp(f *follower, now time.Duration, leaderEnd int64) bool {
-	return f.EndOffset == leaderEnd || now-f.caughtUp <= t.maxLag
+func (t *Tracker) isCaughtUp(f *follower, now time.Duration, leaderEnd int64) bool {
+	return f.EndOffset == leaderEnd || now-f.lastCaughtUp <= t.maxLag
 }
 
-// Expand proposes to add a follower that holds everything committed, in this epoch
+// MaybeExpand proposes to add a follower that holds everything committed, in this epoch
 // or an earlier one, and reports whether it did.
-func (t *Tracker) Expand(id int32, highWatermark int64, alive func(int32) bool) bool {
+func (t *Tracker) MaybeExpand(id int32, highWatermark int64, alive func(int32) bool) bool {
 	f := t.follower(id)
-	if t.proposal != nil || f == nil || slices.Contains(t.term.ISR, id) ||
-		f.EndOffset < max(highWatermark, t.term.StartOffset) || !alive(id) {
+	if t.proposal != nil || f == nil || slices.Contains(t.state.ISR, id) ||
+		f.EndOffset < max(highWatermark, t.state.StartOffset) || !alive(id) {
 		return false
 	}
-	t.propose(append(slices.Clone(t.term.ISR), id))
+	t.propose(append(slices.Clone(t.state.ISR), id))
 	return true
 }
 
-// Shrink proposes to drop the followers that have lagged too long, and reports whether it did.
-func (t *Tracker) Shrink(now time.Duration, leaderEnd int64) bool {
+// MaybeShrink proposes to drop the followers that have lagged too long, and reports whether it did.
+func (t *Tracker) MaybeShrink(now time.Duration, leaderEnd int64) bool {
 	lagging := func(id int32) bool {
 		f := t.follower(id)
-		return f != nil && !t.keepsUp(f, now, leaderEnd)
+		return f != nil && !t.isCaughtUp(f, now, leaderEnd)
 	}
-	if t.proposal != nil || !slices.ContainsFunc(t.term.ISR, lagging) {
+	if t.proposal != nil || !slices.ContainsFunc(t.state.ISR, lagging) {
 		return false
 	}
-	t.propose(slices.DeleteFunc(slices.Clone(t.term.ISR), lagging))
+	t.propose(slices.DeleteFunc(slices.Clone(t.state.ISR), lagging))
 	return true
 }
 
 func (t *Tracker) propose(ids []int32) {
-	t.proposal = &Proposal{LeaderEpoch: t.term.LeaderEpoch, PartitionEpoch: t.term.PartitionEpoch}
+	t.proposal = &Proposal{LeaderEpoch: t.state.LeaderEpoch, PartitionEpoch: t.state.PartitionEpoch}
 	for _, id := range ids {
 		member := Member{id, Unknown}
 		if f := t.follower(id); f != nil {
@@ -223,8 +225,8 @@ func (t *Tracker) propose(ids []int32) {
 // Commit adopts an ISR that the controller has written in this leader epoch. It
 // settles the proposal, which can no longer apply to a newer partition epoch.
 func (t *Tracker) Commit(isr []int32, partitionEpoch int32) {
-	if partitionEpoch > t.term.PartitionEpoch {
-		t.term.ISR, t.term.PartitionEpoch, t.proposal = isr, partitionEpoch, nil
+	if partitionEpoch > t.state.PartitionEpoch {
+		t.state.ISR, t.state.PartitionEpoch, t.proposal = isr, partitionEpoch, nil
 	}
 }
 

@@ -13,7 +13,7 @@ func nobody(int32) bool   { return false }
 
 // tracker has broker 1 lead replicas 1, 2 and 3 from offset 100.
 func tracker(isr ...int32) *Tracker {
-	return New(0, Term{Leader: 1, LeaderEpoch: 4, PartitionEpoch: 7, Replicas: []int32{1, 2, 3}, ISR: isr, StartOffset: 100}, lag)
+	return New(0, LeaderState{Leader: 1, LeaderEpoch: 4, PartitionEpoch: 7, Replicas: []int32{1, 2, 3}, ISR: isr, StartOffset: 100}, lag)
 }
 
 func at(replica int32, offset int64) Fetch {
@@ -29,9 +29,9 @@ func wantMark(t *testing.T, tr *Tracker, now time.Duration, leaderEnd int64, min
 
 func TestHighWatermarkIsTheLowestEndInTheISR(t *testing.T) {
 	tr := tracker(1, 2, 3)
-	tr.Fetched(0, at(2, 120), 130)
+	tr.OnFetch(0, at(2, 120), 130)
 	wantMark(t, tr, 0, 130, 2, Unknown)
-	tr.Fetched(0, at(3, 110), 130)
+	tr.OnFetch(0, at(3, 110), 130)
 	wantMark(t, tr, 0, 130, 2, 110)
 }
 
@@ -48,17 +48,17 @@ func TestHighWatermarkStandsStillUnderTheMinimum(t *testing.T) {
 
 func TestHighWatermarkWaitsForBothSidesOfAnUnconfirmedChange(t *testing.T) {
 	tr := tracker(1, 2)
-	tr.Fetched(0, at(2, 105), 200)
-	tr.Fetched(0, at(3, 110), 200)
-	if !tr.Expand(3, 105, everyone) {
+	tr.OnFetch(0, at(2, 105), 200)
+	tr.OnFetch(0, at(3, 110), 200)
+	if !tr.MaybeExpand(3, 105, everyone) {
 		t.Fatal("no expansion proposed")
 	}
-	tr.Fetched(0, at(2, 200), 200)
+	tr.OnFetch(0, at(2, 200), 200)
 	wantMark(t, tr, 0, 200, 1, 110)
 	tr.Withdraw()
 	wantMark(t, tr, 0, 200, 1, 200)
 
-	if !tr.Shrink(lag+1, 300) {
+	if !tr.MaybeShrink(lag+1, 300) {
 		t.Fatal("no shrink proposed")
 	}
 	wantMark(t, tr, lag+1, 300, 1, 200)
@@ -68,7 +68,7 @@ func TestHighWatermarkWaitsForBothSidesOfAnUnconfirmedChange(t *testing.T) {
 
 func TestHighWatermarkWaitsForALiveFollowerThatKeepsUp(t *testing.T) {
 	tr := tracker(1)
-	tr.Fetched(0, at(2, 100), 100)
+	tr.OnFetch(0, at(2, 100), 100)
 	wantMark(t, tr, lag, 150, 1, 100)
 	wantMark(t, tr, lag+1, 150, 1, 150)
 	if got := tr.HighWatermark(0, 150, 1, nobody); got != 150 {
@@ -89,8 +89,8 @@ func TestExpandNeedsTheHighWatermarkTheEpochStartAndLife(t *testing.T) {
 		{"dead", 120, 120, nobody, false},
 	} {
 		tr := tracker(1, 2)
-		tr.Fetched(0, at(3, c.offset), 130)
-		if got := tr.Expand(3, c.mark, c.alive); got != c.want {
+		tr.OnFetch(0, at(3, c.offset), 130)
+		if got := tr.MaybeExpand(3, c.mark, c.alive); got != c.want {
 			t.Errorf("%s: expanded = %v", c.name, got)
 		}
 	}
@@ -98,33 +98,33 @@ func TestExpandNeedsTheHighWatermarkTheEpochStartAndLife(t *testing.T) {
 
 func TestProposalNamesTheBrokerEpochOfTheFetch(t *testing.T) {
 	tr := tracker(1, 2)
-	tr.Fetched(0, at(3, 100), 100)
-	tr.Expand(3, 100, everyone)
-	tr.Fetched(0, Fetch{Replica: 3, BrokerEpoch: 99}, 100) // it came back with an empty disk
+	tr.OnFetch(0, at(3, 100), 100)
+	tr.MaybeExpand(3, 100, everyone)
+	tr.OnFetch(0, Fetch{Replica: 3, BrokerEpoch: 99}, 100) // it came back with an empty disk
 	want := []Member{{1, Unknown}, {2, Unknown}, {3, 30}}
 	if p := tr.Proposal(); !slices.Equal(p.Members, want) || p.LeaderEpoch != 4 || p.PartitionEpoch != 7 {
 		t.Fatalf("proposal %+v", p)
 	}
-	if tr.Fetched(0, at(3, 100), 100) {
+	if tr.OnFetch(0, at(3, 100), 100) {
 		t.Fatal("a late fetch from before the restart was counted")
 	}
-	if tr.Shrink(2*lag, 200) {
+	if tr.MaybeShrink(2*lag, 200) {
 		t.Fatal("a second proposal while one is out")
 	}
 }
 
 func TestLagCountsFromWhenAFollowerFellBehind(t *testing.T) {
 	tr := tracker(1, 2)
-	tr.Fetched(0, at(2, 100), 100)
-	if tr.Shrink(time.Hour, 100) {
+	tr.OnFetch(0, at(2, 100), 100)
+	if tr.MaybeShrink(time.Hour, 100) {
 		t.Fatal("shrank an idle partition")
 	}
-	tr.Appending(time.Hour, 100)
-	if tr.Shrink(time.Hour+lag, 101) {
+	tr.OnAppend(time.Hour, 100)
+	if tr.MaybeShrink(time.Hour+lag, 101) {
 		t.Fatal("shrank before the lag was over")
 	}
-	tr.Appending(time.Hour+lag, 101)
-	if !tr.Shrink(time.Hour+lag+1, 102) {
+	tr.OnAppend(time.Hour+lag, 101)
+	if !tr.MaybeShrink(time.Hour+lag+1, 102) {
 		t.Fatal("later appends kept a silent follower in")
 	}
 }
@@ -133,8 +133,8 @@ func TestAFollowerOneFetchBehindKeepsUp(t *testing.T) {
 	tr := tracker(1, 2)
 	for i := range int64(100) {
 		now := time.Duration(i) * time.Second
-		tr.Fetched(now, at(2, 100+i), 101+i)
-		if tr.Shrink(now, 101+i) {
+		tr.OnFetch(now, at(2, 100+i), 101+i)
+		if tr.MaybeShrink(now, 101+i) {
 			t.Fatalf("shrank after %v", now)
 		}
 	}

@@ -45,7 +45,7 @@ type clusterNote struct {
 
 // Store holds one broker's notes.
 type Store struct {
-	Memory *rewind.Memory
+	Detector *rewind.Detector
 
 	logs     *log.Manager
 	logger   zerolog.Logger
@@ -66,7 +66,7 @@ func Open(logs *log.Manager, logger zerolog.Logger) *Store {
 	history := latest(logs.ReadNotes(historyFile), func(n historyNote) int64 { return n.Serial })
 	s := &Store{logs: logs, logger: logger, history: history}
 	s.cluster = latest(logs.ReadNotes(clusterFile), func(n clusterNote) int64 { return n.Serial })
-	s.Memory = rewind.NewMemory(history.Seen, s.saveHistory)
+	s.Detector = rewind.NewDetector(history.Seen, s.saveHistory)
 	return s
 }
 
@@ -97,7 +97,8 @@ func (s *Store) writeHistory() {
 
 // Sync makes the Memory survive a loss of power.
 func (s *Store) Sync() {
-	if s.saving.Lock(); s.unsaved {
+	s.saving.Lock()
+	if s.unsaved {
 		s.writeHistory()
 	}
 	s.saving.Unlock()
@@ -137,7 +138,7 @@ func (c cleanup) discardsMoreThan(other cleanup) bool {
 
 // RememberCluster notes which brokers have replicas, and the settings of the topics held here.
 func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Config) {
-	stamp := s.Memory.Seen().Stamp
+	stamp := s.Detector.Seen().Stamp
 	image := cache.Image()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,7 +163,8 @@ func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Con
 	if !s.clusterUnsaved && slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
 		return
 	}
-	if next.Stamp = stamp; searching || len(image.Brokers) == 0 {
+	next.Stamp = stamp
+	if searching || len(image.Brokers) == 0 {
 		next.Stamp = s.cluster.Stamp
 	}
 	s.cluster = next

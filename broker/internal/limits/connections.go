@@ -55,7 +55,8 @@ func (c *Connections) setRate(name, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, address := range addresses {
-		if c.rates[address] = int(rate); err != nil {
+		c.rates[address] = int(rate)
+		if err != nil {
 			delete(c.rates, address)
 		}
 	}

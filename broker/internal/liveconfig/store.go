@@ -59,8 +59,8 @@ type Store struct {
 
 	mu       sync.RWMutex
 	entities map[entity]map[string]string // only those with settings
-	// doubtful holds those that may ask for records to be kept longer than we can tell.
-	doubtful map[entity]bool
+	// cleanupSuspended holds those that may ask for records to be kept longer than we can tell.
+	cleanupSuspended map[entity]bool
 	// reads holds those in flight that the watch has not overtaken.
 	reads    map[*read]struct{}
 	broker   *settings.Settings
@@ -73,7 +73,7 @@ func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKee
 	defaults, _ := static.Topic(nil)
 	s := &Store{
 		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger, changed: func(string) {},
-		entities: map[entity]map[string]string{}, doubtful: map[entity]bool{}, reads: map[*read]struct{}{},
+		entities: map[entity]map[string]string{}, cleanupSuspended: map[entity]bool{}, reads: map[*read]struct{}{},
 		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{},
 	}
 	err := zooKeeper.WatchEntities(ctx, []string{Brokers, Topics}, func(e coordinator.EntityConfig) {
@@ -178,16 +178,18 @@ func (s *Store) store(e entity, config map[string]string, malformed bool, r *rea
 	if malformed {
 		config = s.entities[e] // what it last held stays in force
 	}
-	doubtful := malformed && len(config) == 0 || settings.GarblesDiscarding(config, e.kind == Topics)
-	if maps.Equal(s.entities[e], config) && doubtful == s.doubtful[e] {
+	suspended := malformed && len(config) == 0 || settings.HasInvalidCleanup(config, e.kind == Topics)
+	if maps.Equal(s.entities[e], config) && suspended == s.cleanupSuspended[e] {
 		return nil, false
 	}
-	if s.doubtful[e] = doubtful; doubtful {
+	s.cleanupSuspended[e] = suspended
+	if suspended {
 		warnings = []string{"retention and compaction are suspended for what this znode governs, until it is repaired"}
 	} else {
-		delete(s.doubtful, e)
+		delete(s.cleanupSuspended, e)
 	}
-	if s.entities[e] = config; len(config) == 0 {
+	s.entities[e] = config
+	if len(config) == 0 {
 		delete(s.entities, e)
 	}
 	if e.kind == Topics {
@@ -195,7 +197,7 @@ func (s *Store) store(e entity, config map[string]string, malformed bool, r *rea
 	}
 	broker, skipped := s.broker.WithDynamic(s.entities[entity{Brokers, DefaultEntity}], s.entities[entity{Brokers, s.self}])
 	s.broker = broker
-	s.defaults, _ = s.settle(entity{})
+	s.defaults, _ = s.topicSettings(entity{})
 	for name := range s.topics {
 		s.resolve(name)
 	}
@@ -204,18 +206,18 @@ func (s *Store) store(e entity, config map[string]string, malformed bool, r *rea
 
 func (s *Store) resolve(name string) (warnings []string) {
 	e := entity{Topics, name}
-	if len(s.entities[e]) == 0 && !s.doubtful[e] {
+	if len(s.entities[e]) == 0 && !s.cleanupSuspended[e] {
 		delete(s.topics, name)
 		return nil
 	}
-	s.topics[name], warnings = s.settle(e)
+	s.topics[name], warnings = s.topicSettings(e)
 	return warnings
 }
 
-// settle works out a topic's settings, or for no entity the defaults.
-func (s *Store) settle(e entity) (*settings.Topic, []string) {
+// topicSettings works out a topic's settings, or for no entity the defaults.
+func (s *Store) topicSettings(e entity) (*settings.Topic, []string) {
 	topic, warnings := s.broker.Topic(s.entities[e])
-	if s.doubtful[e] || s.doubtful[entity{Brokers, DefaultEntity}] || s.doubtful[entity{Brokers, s.self}] {
+	if s.cleanupSuspended[e] || s.cleanupSuspended[entity{Brokers, DefaultEntity}] || s.cleanupSuspended[entity{Brokers, s.self}] {
 		topic.KeepAllRecords()
 	}
 	return &topic, warnings

@@ -103,7 +103,7 @@ func TestNoDefaultDiscardsRecordsInPlaceOfAnUnreadableSetting(t *testing.T) {
 			t.Errorf("%+v reached another topic: %+v", spoilt, got)
 		}
 		zooKeeper.watch(spoilt.Kind, spoilt.Name, nil)
-		if got := store.Topic("t").Log; got != usual || len(store.doubtful)+len(store.topics) != 0 {
+		if got := store.Topic("t").Log; got != usual || len(store.cleanupSuspended)+len(store.topics) != 0 {
 			t.Errorf("after %+v was repaired, the topic has %+v", spoilt, got)
 		}
 	}

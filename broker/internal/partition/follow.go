@@ -7,8 +7,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Replication is a leader's answer to a follower's fetch.
-type Replication struct {
+// LeaderResponse is a leader's answer to a follower's fetch.
+type LeaderResponse struct {
 	Records       []byte
 	HighWatermark int64
 	StartOffset   int64
@@ -24,21 +24,21 @@ func (p *Partition) Position() Position {
 	leaderEpoch := p.role.Load().leaderEpoch
 	return Position{
 		LeaderEpoch: leaderEpoch,
-		CatchingUp:  p.caughtUpIn < leaderEpoch,
+		CatchingUp:  p.caughtUpEpoch < leaderEpoch,
 		Offset:      p.log.EndOffset(),
 		LastEpoch:   p.log.LatestEpoch(),
 		StartOffset: p.log.StartOffset(),
 	}
 }
 
-// standsAt refuses an answer to a question that this follower would no longer ask.
-func (p *Partition) standsAt(asked Position) error {
+// checkPosition refuses an answer to a question that this follower would no longer ask.
+func (p *Partition) checkPosition(requested Position) error {
 	r := p.role.Load()
 	if r.closed != nil {
 		return r.closed
 	}
 	now := p.Position()
-	if r.leading || r.suspended || now.LeaderEpoch != asked.LeaderEpoch || now.Offset != asked.Offset || now.LastEpoch != asked.LastEpoch {
+	if r.leading || r.suspended || now.LeaderEpoch != requested.LeaderEpoch || now.Offset != requested.Offset || now.LastEpoch != requested.LastEpoch {
 		return kerr.FencedLeaderEpoch
 	}
 	return nil
@@ -46,50 +46,50 @@ func (p *Partition) standsAt(asked Position) error {
 
 // Replicate applies the leader's answer to a fetch from the given position.
 // The caller must sync the host's CaughtUp before the next fetch.
-func (p *Partition) Replicate(asked Position, answer Replication) error {
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	if err := p.standsAt(asked); err != nil {
+func (p *Partition) Replicate(requested Position, response LeaderResponse) error {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	if err := p.checkPosition(requested); err != nil {
 		return err
 	}
-	if answer.Diverged != nil {
+	if response.Diverged != nil {
 		// The high watermark stays: what is left may still diverge in an earlier epoch.
-		return p.truncate(asked, p.truncationPoint(*answer.Diverged), answer.HighWatermark)
+		return p.truncate(requested, p.truncationPoint(*response.Diverged), response.HighWatermark)
 	}
-	if answer.EpochStart != nil {
+	if response.EpochStart != nil {
 		p.mu.Lock()
-		p.noteCaughtUp(asked.LeaderEpoch, *answer.EpochStart)
+		p.markCaughtUp(requested.LeaderEpoch, *response.EpochStart)
 		p.mu.Unlock()
 	}
 	// A deposed leader may have refilled its file before the bytes left it.
-	if records := wire.BatchesThroughEpoch(answer.Records, asked.LeaderEpoch); len(records) > 0 {
+	if records := wire.BatchesThroughEpoch(response.Records, requested.LeaderEpoch); len(records) > 0 {
 		if err := p.log.AppendAsFollower(records); err != nil {
 			return err
 		}
 		p.traffic.add(ReplicationBytesIn, len(records))
 	}
-	if mark := min(answer.HighWatermark, p.log.EndOffset()); mark > p.log.HighWatermark() {
-		p.log.SetHighWatermark(mark)
+	if highWatermark := min(response.HighWatermark, p.log.EndOffset()); highWatermark > p.log.HighWatermark() {
+		p.log.SetHighWatermark(highWatermark)
 		p.mu.Lock()
 		p.notify(Committed)
 		p.mu.Unlock()
 	}
-	if start := min(answer.StartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
+	if start := min(response.StartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
 		return p.log.AdvanceStartOffset(start)
 	}
 	return nil
 }
 
-func (p *Partition) noteCaughtUp(leaderEpoch int32, start int64) {
+func (p *Partition) markCaughtUp(leaderEpoch int32, start int64) {
 	p.host.CaughtUp.Set(p.log, leaderEpoch, start)
-	p.caughtUpIn = max(p.caughtUpIn, leaderEpoch)
+	p.caughtUpEpoch = max(p.caughtUpEpoch, leaderEpoch)
 }
 
-// CompleteThrough returns the last epoch in which this replica has caught up, led or been given a record, or -1.
-func (p *Partition) CompleteThrough() int32 {
+// LastCompleteEpoch returns the last epoch in which this replica has caught up, led or been given a record, or -1.
+func (p *Partition) LastCompleteEpoch() int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(p.caughtUpIn, p.log.LatestEpoch())
+	return max(p.caughtUpEpoch, p.log.LatestEpoch())
 }
 
 // truncationPoint is where the leader's epoch ends, in its log or in ours, whichever
@@ -102,34 +102,34 @@ func (p *Partition) truncationPoint(leader EpochEnd) int64 {
 	return point
 }
 
-// Bounds is where a leader's log lies. Its records below DeletedBefore went by retention or DeleteRecords.
-type Bounds struct{ DeletedBefore, Start, End int64 }
+// LeaderBounds is where a leader's log lies. Its records below DeletedBefore went by retention or DeleteRecords.
+type LeaderBounds struct{ DeletedBefore, Start, End int64 }
 
-// Realign brings a follower whose position was out of range back within the leader's log.
-func (p *Partition) Realign(asked Position, leader Bounds) error {
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	if err := p.standsAt(asked); err != nil {
+// HandleOutOfRange brings a follower whose position was out of range back within the leader's log.
+func (p *Partition) HandleOutOfRange(requested Position, leader LeaderBounds) error {
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	if err := p.checkPosition(requested); err != nil {
 		return err
 	}
 	switch from := max(leader.DeletedBefore, p.log.StartOffset()); {
-	case leader.End < asked.Offset:
-		return p.truncate(asked, leader.End, 0)
-	case leader.Start <= asked.Offset:
+	case leader.End < requested.Offset:
+		return p.truncate(requested, leader.End, 0)
+	case leader.Start <= requested.Offset:
 		return nil
 	case from < p.log.HighWatermark():
-		return p.refuse(Refusal{Asked: asked, From: from, RestartAt: leader.Start, TooLate: true})
+		return p.refuseTruncation(RefusedTruncation{Position: requested, From: from, RestartAt: leader.Start, LeaderCommittedPast: true})
 	}
 	return p.log.Reset(leader.Start)
 }
 
-// DropUncommitted truncates a follower to its high watermark if its log is too old
+// TruncateIfNoEpochs truncates a follower to its high watermark if its log is too old
 // to have epochs, which leaves no other way to find where it diverges.
-func (p *Partition) DropUncommitted() error {
-	if !p.log.LockUnlessStalled(&p.writing) {
+func (p *Partition) TruncateIfNoEpochs() error {
+	if !p.log.LockUnlessStalled(&p.writeMu) {
 		return log.ErrStalled
 	}
-	defer p.writing.Unlock()
+	defer p.writeMu.Unlock()
 	r := p.role.Load()
 	if r.leading || r.closed != nil || p.log.LatestEpoch() >= 0 || p.log.HighWatermark() == p.log.EndOffset() {
 		return nil

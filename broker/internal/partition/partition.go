@@ -37,11 +37,11 @@ type Host struct {
 	// Now reads a monotonic clock.
 	Now   func() time.Duration
 	Alive func(broker int32) bool
-	// Proposed says that the partition has a Proposal to be sent to the controller.
-	Proposed func(*Partition)
-	// Refused says that the partition has a Refusal to be dealt with.
-	Refused  func(*Partition)
-	CaughtUp *caughtup.Store
+	// OnProposal says that the partition has a Proposal to be sent to the controller.
+	OnProposal func(*Partition)
+	// OnRefusedTruncation says that the partition has a Refusal to be dealt with.
+	OnRefusedTruncation func(*Partition)
+	CaughtUp            *caughtup.Store
 	// CountTraffic has each partition count what it carries.
 	CountTraffic bool
 }
@@ -60,8 +60,8 @@ type State struct {
 type role struct {
 	leader, leaderEpoch int32
 	leading             bool
-	// epochStart is the log end at which this broker began to lead in leaderEpoch.
-	epochStart int64
+	// epochStartOffset is the log end at which this broker began to lead in leaderEpoch.
+	epochStartOffset int64
 	// leadingSince is the first epoch of this unbroken leadership. The log has not
 	// been truncated since.
 	leadingSince int32
@@ -80,25 +80,25 @@ type Partition struct {
 	role atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
-	// noCopy says that the log has damage which no other replica can repair.
-	noCopy  atomic.Bool
-	refusal atomic.Pointer[Refusal]
+	// unrepairable says that the log has damage which no other replica can repair.
+	unrepairable atomic.Bool
+	refused      atomic.Pointer[RefusedTruncation]
 
-	// writing is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
-	writing sync.Mutex
-	guards  []*guard
+	// writeMu is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
+	writeMu            sync.Mutex
+	verificationGuards []*verificationGuard
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
-	// caughtUpIn is the epoch that host.CaughtUp has for the log.
-	caughtUpIn int32
+	// caughtUpEpoch is the epoch that host.CaughtUp has for the log.
+	caughtUpEpoch int32
 }
 
 // New returns a replica that neither leads nor follows yet.
 func New(host *Host, l *log.Log, minISR isr.Minimum) *Partition {
-	p := &Partition{host: host, log: l, minISR: minISR, caughtUpIn: host.CaughtUp.Epoch(l)}
+	p := &Partition{host: host, log: l, minISR: minISR, caughtUpEpoch: host.CaughtUp.Epoch(l)}
 	if host.CountTraffic {
 		p.traffic = new(traffic)
 	}
@@ -128,10 +128,10 @@ func (p *Partition) Closed() bool { return p.role.Load().closed != nil }
 // higher leader epoch is answered with STALE_CONTROLLER_EPOCH, unless it only has a
 // stopped replica follow again.
 func (p *Partition) Apply(state State) error {
-	if !p.log.LockUnlessStalled(&p.writing) {
+	if !p.log.LockUnlessStalled(&p.writeMu) {
 		return log.ErrStalled
 	}
-	defer p.writing.Unlock()
+	defer p.writeMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.role.Load()
@@ -155,7 +155,7 @@ func (p *Partition) Apply(state State) error {
 	p.tracker = nil
 	var err error
 	if state.Leader == p.host.BrokerID {
-		err = p.lead(state, old, next)
+		err = p.makeLeader(state, old, next)
 	}
 	p.role.Store(next)
 	p.advanceHighWatermark()
@@ -163,24 +163,24 @@ func (p *Partition) Apply(state State) error {
 	return err
 }
 
-// lead records the epoch's start before any write, or followers could not find where they diverge.
-func (p *Partition) lead(state State, old, next *role) error {
-	next.epochStart = p.log.EndOffset()
-	if err := p.log.AssignEpoch(state.LeaderEpoch, next.epochStart); err != nil {
+// makeLeader records the epoch's start before any write, or followers could not find where they diverge.
+func (p *Partition) makeLeader(state State, old, next *role) error {
+	next.epochStartOffset = p.log.EndOffset()
+	if err := p.log.AssignEpoch(state.LeaderEpoch, next.epochStartOffset); err != nil {
 		// Keeping the old epoch lets the controller send this state again.
 		next.leader, next.leaderEpoch = NoLeader, old.leaderEpoch
 		return err
 	}
 	if next.replicated {
-		p.noteCaughtUp(state.LeaderEpoch, next.epochStart)
+		p.markCaughtUp(state.LeaderEpoch, next.epochStartOffset)
 	}
 	next.leading, next.leadingSince = true, state.LeaderEpoch
 	if old.leading {
 		next.leadingSince = old.leadingSince
 	}
-	p.tracker = isr.New(p.host.Now(), isr.Term{
+	p.tracker = isr.New(p.host.Now(), isr.LeaderState{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,
-		Replicas: state.Replicas, ISR: state.ISR, Adding: state.Adding, StartOffset: next.epochStart,
+		Replicas: state.Replicas, ISR: state.ISR, Adding: state.Adding, StartOffset: next.epochStartOffset,
 	}, p.host.MaxLag)
 	return nil
 }
@@ -196,8 +196,8 @@ func (p *Partition) Close(cause error) { p.halt(cause, false) }
 
 // halt does not wait for a write that hangs. That one finds the role changed, and is not acknowledged.
 func (p *Partition) halt(cause error, suspended bool) {
-	if p.log.LockUnlessStalled(&p.writing) {
-		defer p.writing.Unlock()
+	if p.log.LockUnlessStalled(&p.writeMu) {
+		defer p.writeMu.Unlock()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -215,8 +215,8 @@ func (p *Partition) SetMinISR(minISR isr.Minimum) {
 	p.advanceHighWatermark()
 }
 
-// check fences a request that names the leader epoch it believes in.
-func (r *role) check(leaderEpoch int32, needLeader bool) error {
+// checkEpoch fences a request that names the leader epoch it believes in.
+func (r *role) checkEpoch(leaderEpoch int32, needLeader bool) error {
 	switch {
 	case r.closed != nil:
 		return r.closed

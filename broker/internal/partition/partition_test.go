@@ -23,11 +23,11 @@ func pair(t *testing.T) (a, b *partition.Partition, clockOfA *pt.Broker) {
 }
 
 // ask makes one fetch for the follower with the given broker id.
-func ask(leader, follower *partition.Partition, id int32) (partition.Position, partition.Replication, error) {
+func ask(leader, follower *partition.Partition, id int32) (partition.Position, partition.LeaderResponse, error) {
 	at := follower.Position()
 	fetched, err := leader.Fetch(partition.Reader{Replica: id, BrokerEpoch: 1}, at, 1<<20, true)
 	defer fetched.Span.Release()
-	answer := partition.Replication{HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged, EpochStart: fetched.EpochStart}
+	answer := partition.LeaderResponse{HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged, EpochStart: fetched.EpochStart}
 	if n := fetched.Span.Len(); n > 0 {
 		answer.Records = make([]byte, n)
 		err = fetched.Span.ReadInto(answer.Records)
@@ -41,8 +41,8 @@ func replicate(t *testing.T, leader, follower *partition.Partition, id int32, ro
 		at, answer, err := ask(leader, follower, id)
 		pt.Must(t, err)
 		// As after an unclean election.
-		if err = follower.Replicate(at, answer); errors.Is(err, partition.ErrRefused) {
-			err = follower.Yield(follower.Refusal())
+		if err = follower.Replicate(at, answer); errors.Is(err, partition.ErrTruncationRefused) {
+			err = follower.ForceTruncation(follower.RefusedTruncation())
 		}
 		pt.Must(t, err)
 	}
@@ -81,7 +81,7 @@ func TestAnAcknowledgedRecordSurvivesAFollowerThatNeverHeardOfTheCommit(t *testi
 	_, _, err := ask(a, b, 2) // commits it, and the answer is lost
 	pt.Must(t, err)
 	pt.Elect(t, 1, 1, []int32{1, 2}, b)
-	pt.Must(t, b.DropUncommitted())
+	pt.Must(t, b.TruncateIfNoEpochs())
 	pt.Elect(t, 2, 2, []int32{2}, b)
 	want(t, "log", pt.Values(t, b), "x")
 }
@@ -134,7 +134,7 @@ func TestALateAnswerChangesNothing(t *testing.T) {
 	pt.Must(t, err)
 	pt.Elect(t, 3, 1, []int32{2, 3}, b)
 	wantCode(t, b.Replicate(at, answer), kerr.FencedLeaderEpoch)
-	wantCode(t, b.Realign(at, partition.Bounds{DeletedBefore: 50, Start: 50, End: 60}), kerr.FencedLeaderEpoch)
+	wantCode(t, b.HandleOutOfRange(at, partition.LeaderBounds{DeletedBefore: 50, Start: 50, End: 60}), kerr.FencedLeaderEpoch)
 	want(t, "log end", b.Log().EndOffset(), 0)
 }
 
@@ -146,7 +146,7 @@ func TestAFollowerBehindTheLogStartBeginsAgainThere(t *testing.T) {
 	pt.Must(t, err)
 	at, _, err := ask(a, b, 2)
 	wantCode(t, err, kerr.OffsetOutOfRange)
-	pt.Must(t, b.Realign(at, partition.Bounds{DeletedBefore: 2, Start: 2, End: 3}))
+	pt.Must(t, b.HandleOutOfRange(at, partition.LeaderBounds{DeletedBefore: 2, Start: 2, End: 3}))
 	want(t, "high watermark", b.Log().HighWatermark(), 2)
 	replicate(t, a, b, 2, 1)
 	want(t, "log", pt.Values(t, b), "c")
@@ -173,9 +173,9 @@ func TestAConfirmedShrinkReleasesProducersWithoutMoreTraffic(t *testing.T) {
 	clock.Advance(pt.MaxLag + 1)
 	a.Tick()
 	proposal := a.Proposal()
-	want(t, "retry", a.Resolve(proposal, partition.Answer{ErrorCode: kerr.NotController.Code}), true)
+	want(t, "retry", a.CompleteProposal(proposal, partition.AlterPartitionResult{ErrorCode: kerr.NotController.Code}), true)
 	want(t, "high watermark while unconfirmed", a.Log().HighWatermark(), 0)
-	a.Resolve(proposal, partition.Answer{PartitionEpoch: 1, ISR: []int32{1}})
+	a.CompleteProposal(proposal, partition.AlterPartitionResult{PartitionEpoch: 1, ISR: []int32{1}})
 	pt.Must(t, a.AwaitReplicated(t.Context(), nil, written.LeaderEpoch, written.LastOffset))
 
 	a.SetMinISR(2)
@@ -189,9 +189,9 @@ func TestOnlyADefiniteRefusalWithdrawsAProposal(t *testing.T) {
 	pt.Elect(t, 1, 1, []int32{1}, a, b)
 	replicate(t, a, b, 2, 1)
 	proposal := a.Proposal()
-	a.Resolve(proposal, partition.Answer{ErrorCode: kerr.InvalidUpdateVersion.Code})
+	a.CompleteProposal(proposal, partition.AlterPartitionResult{ErrorCode: kerr.InvalidUpdateVersion.Code})
 	want(t, "proposal", a.Proposal(), proposal)
-	a.Resolve(proposal, partition.Answer{ErrorCode: kerr.IneligibleReplica.Code})
+	a.CompleteProposal(proposal, partition.AlterPartitionResult{ErrorCode: kerr.IneligibleReplica.Code})
 	want(t, "proposal", a.Proposal(), nil)
 
 	replicate(t, a, b, 2, 1)
@@ -222,12 +222,12 @@ func TestANewLeaderShowsNoEndBelowWhatItsPredecessorShowed(t *testing.T) {
 	pt.Append(t, a, "x")
 	replicate(t, a, b, 2, 1)
 	pt.Elect(t, 2, 1, []int32{1, 2}, a, b)
-	_, err := b.LookUp(consumer, partition.NoEpoch, partition.Latest)
+	_, err := b.ListOffset(consumer, partition.NoEpoch, partition.Latest)
 	wantCode(t, err, kerr.OffsetNotAvailable)
 	replicate(t, b, a, 1, 1)
 	want(t, "the high watermark before the follower has noted the epoch", b.Log().HighWatermark(), 0)
 	replicate(t, b, a, 1, 1)
-	found, err := b.LookUp(consumer, partition.NoEpoch, partition.Latest)
+	found, err := b.ListOffset(consumer, partition.NoEpoch, partition.Latest)
 	pt.Must(t, err)
 	want(t, "latest", found.Offset, 1)
 }
@@ -241,9 +241,9 @@ func TestAFollowerKeepsCommittedRecordsThatItsLeaderLacks(t *testing.T) {
 	for _, tooLate := range []bool{false, true} {
 		at, answer, err := ask(emptied, b, 2)
 		pt.Must(t, err)
-		want(t, "refused", errors.Is(b.Replicate(at, answer), partition.ErrRefused), true)
+		want(t, "refused", errors.Is(b.Replicate(at, answer), partition.ErrTruncationRefused), true)
 		want(t, "log", pt.Values(t, b), "xy")
-		want(t, "refusal", *b.Refusal(), partition.Refusal{Asked: at, TooLate: tooLate})
+		want(t, "refusal", *b.RefusedTruncation(), partition.RefusedTruncation{Position: at, LeaderCommittedPast: tooLate})
 		pt.Append(t, emptied, "z")
 	}
 }
@@ -262,8 +262,8 @@ func TestAFollowerDeletesOnlyWhatItsLeaderKnowsToBeDeleted(t *testing.T) {
 	pt.Must(t, err)
 	want(t, "the start that it is told", fetched.StartOffset, 0)
 
-	want(t, "refused", errors.Is(b.Realign(b.Position(), partition.Bounds{DeletedBefore: 1, Start: 9, End: 9}), partition.ErrRefused), true)
-	want(t, "the first offset to set aside", b.Refusal().From, 1)
-	pt.Must(t, b.Realign(b.Position(), partition.Bounds{DeletedBefore: 3, Start: 9, End: 9}))
+	want(t, "refused", errors.Is(b.HandleOutOfRange(b.Position(), partition.LeaderBounds{DeletedBefore: 1, Start: 9, End: 9}), partition.ErrTruncationRefused), true)
+	want(t, "the first offset to set aside", b.RefusedTruncation().From, 1)
+	pt.Must(t, b.HandleOutOfRange(b.Position(), partition.LeaderBounds{DeletedBefore: 3, Start: 9, End: 9}))
 	want(t, "start", b.Log().StartOffset(), 9)
 }

@@ -14,8 +14,8 @@ import (
 const (
 	// Consumer reads committed records.
 	Consumer = -1
-	// Debugger reads any replica to its log end, without counting as a follower.
-	Debugger = -2
+	// DebuggingReplica reads any replica to its log end, without counting as a follower.
+	DebuggingReplica = -2
 )
 
 // Timestamps with a meaning of their own in an offset look-up.
@@ -27,7 +27,7 @@ const (
 	LatestTiered  = -5
 )
 
-// LastEpoch asks EndOfEpoch for the last epoch that a log holds.
+// LastEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
 const LastEpoch = math.MaxInt32
 
 // Reader says who reads.
@@ -48,7 +48,7 @@ func (r Reader) IsFollower() bool { return r.Replica >= 0 }
 
 func (r Reader) isolation() log.Isolation {
 	switch {
-	case r.IsFollower() || r.Replica == Debugger:
+	case r.IsFollower() || r.Replica == DebuggingReplica:
 		return log.ToLogEnd
 	case r.ReadCommitted:
 		return log.ToLastStable
@@ -57,7 +57,7 @@ func (r Reader) isolation() log.Isolation {
 }
 
 func (r Reader) needsLeader() bool {
-	return r.IsFollower() || (r.Replica != Debugger && !r.AnyReplica)
+	return r.IsFollower() || (r.Replica != DebuggingReplica && !r.AnyReplica)
 }
 
 // Position is where a reader stands.
@@ -99,11 +99,11 @@ func (f *Fetched) Len() int { return f.Span.Len() + len(f.Converted) }
 // its log is known to be a prefix of ours.
 func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBatch bool) (Fetched, error) {
 	r := p.role.Load()
-	if err := r.check(at.LeaderEpoch, reader.needsLeader()); err != nil {
+	if err := r.checkEpoch(at.LeaderEpoch, reader.needsLeader()); err != nil {
 		return Fetched{}, err
 	}
 	diverged, err := p.divergence(at)
-	if reader.Replica == Debugger && errors.Is(err, kerr.OffsetOutOfRange) {
+	if reader.Replica == DebuggingReplica && errors.Is(err, kerr.OffsetOutOfRange) {
 		return Fetched{Fetched: log.Fetched{StartOffset: p.log.StartOffset(), HighWatermark: p.log.HighWatermark()}}, nil
 	} else if err != nil {
 		return Fetched{}, err
@@ -114,7 +114,7 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 		fetched.HighWatermark, fetched.LastStableOffset = p.log.Marks()
 	} else {
 		if reader.IsFollower() {
-			if err := p.countFollower(r, reader, at, &fetched); err != nil {
+			if err := p.updateFollowerState(r, reader, at, &fetched); err != nil {
 				return Fetched{}, err
 			}
 		}
@@ -136,13 +136,13 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 	return fetched, p.retriableWhileRepaired(r, reader, err)
 }
 
-// countFollower leaves out the offset of one that is CatchingUp, for the reason that package caughtup gives.
-func (p *Partition) countFollower(r *role, reader Reader, at Position, fetched *Fetched) error {
+// updateFollowerState leaves out the offset of one that is CatchingUp, for the reason that package caughtup gives.
+func (p *Partition) updateFollowerState(r *role, reader Reader, at Position, fetched *Fetched) error {
 	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset}
-	if at.CatchingUp && at.Offset >= r.epochStart {
-		fetched.EpochStart = &r.epochStart
+	if at.CatchingUp && at.Offset >= r.epochStartOffset {
+		fetched.EpochStart = &r.epochStartOffset
 	}
-	if at.CatchingUp && r.epochStart > 0 {
+	if at.CatchingUp && r.epochStartOffset > 0 {
 		fetch.EndOffset = isr.Unknown
 	}
 	inSync, err := p.followerFetched(r, fetch)
@@ -152,14 +152,14 @@ func (p *Partition) countFollower(r *role, reader Reader, at Position, fetched *
 
 // retriableWhileRepaired hides damage behind an error that clients retry. They give up at CORRUPT_MESSAGE.
 func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) error {
-	if errors.Is(err, log.ErrCorruptBatch) && r.replicated && !p.noCopy.Load() && reader.Replica != Debugger {
+	if errors.Is(err, log.ErrCorruptBatch) && r.replicated && !p.unrepairable.Load() && reader.Replica != DebuggingReplica {
 		return kerr.KafkaStorageError
 	}
 	return err
 }
 
-// SetNoCopy says whether the log has damage that no other replica can repair.
-func (p *Partition) SetNoCopy(noCopy bool) { p.noCopy.Store(noCopy) }
+// SetUnrepairable says whether the log has damage that no other replica can repair.
+func (p *Partition) SetUnrepairable(unrepairable bool) { p.unrepairable.Store(unrepairable) }
 
 // divergence returns nil, nil if the position lies on our log.
 func (p *Partition) divergence(at Position) (*EpochEnd, error) {
@@ -181,16 +181,16 @@ func (p *Partition) divergence(at Position) (*EpochEnd, error) {
 	return nil, nil
 }
 
-// EndOfEpoch returns the end of the largest epoch up to the one asked for, or -1, -1.
+// OffsetForLeaderEpoch returns the end of the largest epoch up to the one asked for, or -1, -1.
 // A Debugger that asks for LastEpoch is told where any replica's log ends, which is
 // how the controller finds the most complete one.
-func (p *Partition) EndOfEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
-	probe := replica == Debugger && epoch == LastEpoch
-	if err := p.role.Load().check(leaderEpoch, !probe); err != nil {
+func (p *Partition) OffsetForLeaderEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
+	probe := replica == DebuggingReplica && epoch == LastEpoch
+	if err := p.role.Load().checkEpoch(leaderEpoch, !probe); err != nil {
 		return EpochEnd{NoEpoch, -1}, err
 	}
 	if probe {
-		return EpochEnd{p.CompleteThrough(), p.log.EndOffset()}, nil
+		return EpochEnd{p.LastCompleteEpoch(), p.log.EndOffset()}, nil
 	}
 	found, end := p.log.EndOffsetForEpoch(epoch)
 	return EpochEnd{found, end}, nil
@@ -199,10 +199,10 @@ func (p *Partition) EndOfEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, err
 // NotFound is the result of a look-up that matched no record.
 var NotFound = log.TimestampOffset{Timestamp: -1, Offset: -1, LeaderEpoch: NoEpoch}
 
-// LookUp finds the first record at or after a timestamp, or one of the special offsets.
-func (p *Partition) LookUp(reader Reader, leaderEpoch int32, timestamp int64) (log.TimestampOffset, error) {
+// ListOffset finds the first record at or after a timestamp, or one of the special offsets.
+func (p *Partition) ListOffset(reader Reader, leaderEpoch int32, timestamp int64) (log.TimestampOffset, error) {
 	r := p.role.Load()
-	if err := r.check(leaderEpoch, reader.needsLeader()); err != nil {
+	if err := r.checkEpoch(leaderEpoch, reader.needsLeader()); err != nil {
 		return NotFound, err
 	}
 	limit, behind := p.readableEnd(reader, r)
@@ -244,7 +244,7 @@ func (p *Partition) readableEnd(reader Reader, r *role) (end int64, behind bool)
 		return p.log.EndOffset(), false
 	}
 	highWatermark, lastStable := p.log.Marks()
-	behind = highWatermark < r.epochStart
+	behind = highWatermark < r.epochStartOffset
 	if reader.isolation() == log.ToLastStable {
 		return lastStable, behind
 	}

@@ -25,13 +25,13 @@ func TestALookUpThatRacesWithCatchingUpShowsNoOldEnd(t *testing.T) {
 
 				asking, answer := make(chan struct{}), make(chan int64, 1)
 				go func() {
-					found, err := a.LookUp(reader, epoch, partition.Latest)
+					found, err := a.ListOffset(reader, epoch, partition.Latest)
 					close(asking)
 					for tries := 1; errors.Is(err, kerr.OffsetNotAvailable) && t.Context().Err() == nil; tries++ {
 						if tries%1000 == 0 {
 							runtime.Gosched() // for machines with one core
 						}
-						found, err = a.LookUp(reader, epoch, partition.Latest)
+						found, err = a.ListOffset(reader, epoch, partition.Latest)
 					}
 					answer <- found.Offset
 				}()

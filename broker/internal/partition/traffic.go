@@ -33,7 +33,8 @@ func (t *traffic) add(flow Flow, n int) {
 }
 
 func (t *traffic) appended(bytes int, written Written, err error) {
-	switch t.add(Produces, 1); {
+	t.add(Produces, 1)
+	switch {
 	case err != nil:
 		t.add(FailedProduces, 1)
 	case !written.Duplicate:
@@ -47,7 +48,8 @@ func (p *Partition) CountFetch(reader Reader, bytes int, err error) {
 	if p.traffic == nil {
 		return
 	}
-	switch p.traffic.add(Fetches, 1); {
+	p.traffic.add(Fetches, 1)
+	switch {
 	case err != nil:
 		p.traffic.add(FailedFetches, 1)
 	case reader.IsFollower():

@@ -35,43 +35,43 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
 	return p.Append(Write{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderEpoch: NoEpoch, AllAcks: true})
 }
 
-// guard spans the time from checking that a transaction is open to appending to it.
+// verificationGuard spans the time from checking that a transaction is open to appending to it.
 // If a marker lands in between, the write would open one that nobody will end.
-type guard struct {
+type verificationGuard struct {
 	producerID int64
 	role       *role
-	overtaken  bool // under writing
+	invalid    bool // under writing
 }
 
 // appendVerified asks the coordinator only about a transaction's first write here.
 func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, error) {
 	producerID, epoch, _ := validated.Producer()
-	g := &guard{producerID: producerID, role: p.role.Load()}
-	p.writing.Lock()
-	p.guards = append(p.guards, g)
-	p.writing.Unlock()
+	g := &verificationGuard{producerID: producerID, role: p.role.Load()}
+	p.writeMu.Lock()
+	p.verificationGuards = append(p.verificationGuards, g)
+	p.writeMu.Unlock()
 	var err error
 	if !p.log.InTransaction(producerID, epoch) {
 		err = w.Verify(producerID, epoch)
 	}
 
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	p.guards = slices.DeleteFunc(p.guards, func(other *guard) bool { return other == g })
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
+	p.verificationGuards = slices.DeleteFunc(p.verificationGuards, func(other *verificationGuard) bool { return other == g })
 	switch {
 	case err != nil:
 		return Written{}, err
 	case g.role != p.role.Load():
 		return Written{}, kerr.NotLeaderForPartition
-	case g.overtaken:
+	case g.invalid:
 		return Written{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
 	}
 	return p.write(w, validated)
 }
 
-// overtake tells a producer's guards that its coordinator has written.
-func (p *Partition) overtake(producerID int64) {
-	for _, g := range p.guards {
-		g.overtaken = g.overtaken || g.producerID == producerID
+// invalidateVerificationGuards tells a producer's guards that its coordinator has written.
+func (p *Partition) invalidateVerificationGuards(producerID int64) {
+	for _, g := range p.verificationGuards {
+		g.invalid = g.invalid || g.producerID == producerID
 	}
 }

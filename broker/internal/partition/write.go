@@ -52,8 +52,8 @@ func (p *Partition) append(w Write) (Written, error) {
 	if _, _, transactional := validated.Producer(); transactional && w.Verify != nil {
 		return p.appendVerified(w, validated)
 	}
-	p.writing.Lock()
-	defer p.writing.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	return p.write(w, validated)
 }
 
@@ -88,21 +88,21 @@ func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) 
 		return nil, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
 			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
 	}
-	if r.replicated && p.log.ProducersIncomplete() && !p.noCopy.Load() {
+	if r.replicated && p.log.ProducersIncomplete() && !p.unrepairable.Load() {
 		// It might be a retry of a batch that cannot be read.
 		return nil, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
 	}
 	if p.tracker.HasFollowers() {
-		p.tracker.Appending(p.host.Now(), p.log.EndOffset())
+		p.tracker.OnAppend(p.host.Now(), p.log.EndOffset())
 	}
 	if producerID, _, _ := validated.Producer(); w.Origin == log.FromCoordinator {
-		p.overtake(producerID)
+		p.invalidateVerificationGuards(producerID)
 	}
 	return r, nil
 }
 
 func (r *role) leadsSince(leaderEpoch int32) error {
-	if err := r.check(NoEpoch, true); err != nil {
+	if err := r.checkEpoch(NoEpoch, true); err != nil {
 		return err
 	}
 	if leaderEpoch != NoEpoch && leaderEpoch < r.leadingSince {
@@ -130,7 +130,7 @@ func (p *Partition) AwaitReplicated(ctx context.Context, timeout <-chan time.Tim
 // DeleteRecords moves the leader's log start up to offset, or to the high
 // watermark for -1, and returns the offset it chose.
 func (p *Partition) DeleteRecords(offset int64) (int64, error) {
-	if err := p.role.Load().check(NoEpoch, true); err != nil {
+	if err := p.role.Load().checkEpoch(NoEpoch, true); err != nil {
 		return 0, err
 	}
 	if offset == -1 {
@@ -155,7 +155,7 @@ func (p *Partition) AwaitDeleted(ctx context.Context, offset int64) (lowWatermar
 	err = p.await(ctx, nil, StartMoved, func() (bool, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if err := p.role.Load().check(NoEpoch, true); err != nil {
+		if err := p.role.Load().checkEpoch(NoEpoch, true); err != nil {
 			return false, err
 		}
 		lowWatermark = p.tracker.LowWatermark(p.log.StartOffset(), p.host.Alive)
@@ -164,13 +164,13 @@ func (p *Partition) AwaitDeleted(ctx context.Context, offset int64) (lowWatermar
 	return lowWatermark, err
 }
 
-// signal wakes one goroutine on one kind of change, and on a change of role.
-type signal struct {
+// waiter wakes one goroutine on one kind of change, and on a change of role.
+type waiter struct {
 	on   Change
 	wake chan struct{}
 }
 
-func (s *signal) Notify(change Change) {
+func (s *waiter) Notify(change Change) {
 	if change == s.on || change == RoleChanged {
 		select {
 		case s.wake <- struct{}{}:
@@ -183,7 +183,7 @@ func (p *Partition) await(ctx context.Context, timeout <-chan time.Time, on Chan
 	if ok, err := done(); ok || err != nil {
 		return err
 	}
-	s := &signal{on, make(chan struct{}, 1)}
+	s := &waiter{on, make(chan struct{}, 1)}
 	p.Watch(s)
 	defer p.Unwatch(s)
 	for {

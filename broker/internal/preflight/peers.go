@@ -16,15 +16,15 @@ import (
 	"github.com/klamm/klamm/coordinator"
 )
 
-// peerPatience is all that a frozen peer may add to a start.
-const peerPatience = 5 * time.Second
+// peerTimeout is all that a frozen peer may add to a start.
+const peerTimeout = 5 * time.Second
 
 const protocolKey = "inter.broker.protocol.version"
 
 // CheckPeers asks each running Java broker for its inter-broker protocol, which
 // ZooKeeper does not show. One that will not say is no obstacle: it may be down.
 func (r *Report) CheckPeers(ctx context.Context, brokers []coordinator.Broker, listener string, dial func(coordinator.Endpoint) coordinator.Peer) {
-	ctx, cancel := context.WithTimeout(ctx, peerPatience)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	versions, errs := make([]string, len(brokers)), make([]error, len(brokers))
 	var asking sync.WaitGroup

@@ -64,7 +64,8 @@ func (r *Report) Err() error {
 // some keeps a long list readable.
 func some(names []string) string {
 	const most = 10
-	if slices.Sort(names); len(names) > most {
+	slices.Sort(names)
+	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")

@@ -91,7 +91,8 @@ func (q *Quotas) Alter(ctx context.Context, by string, parts []Part, ops []kmsg.
 	kind, name := e.znode()
 	err = q.options.ZooKeeper.UpdateConfig(ctx, kind, name, func(config map[string]string) (map[string]string, error) {
 		for key, text := range changes {
-			if config[key] = text; text == "" {
+			config[key] = text
+			if text == "" {
 				delete(config, key)
 			}
 		}

@@ -51,22 +51,22 @@ func (m Meter) Window() float64 { return m.rate * m.terms.first }
 
 // Charge records use, and returns how long the client must wait to be within its quota again.
 func (m Meter) Charge(amount float64) time.Duration {
-	wait, _ := m.settle(amount, true)
+	wait, _ := m.update(amount, true)
 	return wait
 }
 
 // Owed returns how long the client has yet to wait.
 func (m Meter) Owed() time.Duration { return m.Charge(0) }
 
-// Admit charges any amount to a client that owes nothing, and returns 0. Another is told how long to wait.
-func (m Meter) Admit(amount float64) time.Duration {
-	if wait, charged := m.settle(amount, false); !charged {
+// ChargeIfWithin charges any amount to a client that owes nothing, and returns 0. Another is told how long to wait.
+func (m Meter) ChargeIfWithin(amount float64) time.Duration {
+	if wait, charged := m.update(amount, false); !charged {
 		return wait
 	}
 	return 0
 }
 
-func (m Meter) settle(amount float64, evenInDebt bool) (wait time.Duration, charged bool) {
+func (m Meter) update(amount float64, evenInDebt bool) (wait time.Duration, charged bool) {
 	if !m.Limited() {
 		return 0, true
 	}
@@ -80,7 +80,8 @@ func (m Meter) settle(amount float64, evenInDebt bool) (wait time.Duration, char
 		a = account{credit: m.rate * m.terms.first, at: now}
 	}
 	a.credit = min(a.credit+m.rate*(now-a.at).Seconds(), m.rate*m.terms.most)
-	if charged = evenInDebt || a.credit >= 0; charged {
+	charged = evenInDebt || a.credit >= 0
+	if charged {
 		a.credit -= amount
 	}
 	if m.terms.mostOwed > 0 && m.rate > 0 {
@@ -107,7 +108,8 @@ func (s *shard) place(key uint64, now time.Duration) uint64 {
 	if _, known := s.accounts[key]; known {
 		return key
 	}
-	if maps.DeleteFunc(s.accounts, func(_ uint64, a account) bool { return a.paidOff <= now }); len(s.accounts) < accountsPerShard {
+	maps.DeleteFunc(s.accounts, func(_ uint64, a account) bool { return a.paidOff <= now })
+	if len(s.accounts) < accountsPerShard {
 		return key
 	}
 	return 0

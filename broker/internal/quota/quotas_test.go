@@ -127,8 +127,8 @@ func TestWaits(t *testing.T) {
 	expect("ten windows later", meter(Time).Owed(), 0)
 
 	s.set("users/a", "controller_mutation_rate", 2)
-	expect("a burst of mutations", meter(Mutations).Admit(32), 0)
-	expect("one more", meter(Mutations).Admit(100), 5*time.Second)
+	expect("a burst of mutations", meter(Mutations).ChargeIfWithin(32), 0)
+	expect("one more", meter(Mutations).ChargeIfWithin(100), 5*time.Second)
 	expect("a refusal costs nothing", meter(Mutations).Owed(), 5*time.Second)
 }
 

@@ -70,7 +70,8 @@ func (t *table) with(changes []coordinator.EntityConfig, logger zerolog.Logger) 
 				logger.Warn().Str("znode", "/config/"+change.Kind+"/"+change.Name).Msgf("ignoring %s=%q, which is not a rate", key, text)
 			}
 		}
-		if next.values[e] = values; len(values) == 0 {
+		next.values[e] = values
+		if len(values) == 0 {
 			delete(next.values, e)
 		}
 	}

@@ -16,12 +16,12 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// maxEpochsShown bounds what an inventory says of one log, and reads of it.
-const maxEpochsShown = 256
+// maxEpochsReported bounds what an inventory says of one log, and reads of it.
+const maxEpochsReported = 256
 
-// answerQuery shows the controller every log. After a rewind it first ends every
+// reportInventory shows the controller every log. After a rewind it first ends every
 // role that an earlier controller gave, so that the logs stay as they are shown.
-func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
+func (m *Manager) reportInventory(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
 	if len(m.options.Logs.StalledDirs()) > 0 {
 		return nil, fmt.Errorf("cannot show the logs: %w", log.ErrStalled)
 	}
@@ -29,13 +29,13 @@ func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRReq
 	if err != nil {
 		return nil, err
 	}
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	response, origin := kmsg.NewPtrLeaderAndISRResponse(), rewind.OriginOf(&request.UnknownTags)
 	inventory := rewind.Inventory{Reverted: reverted}
-	refusal := m.fence(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
+	refusal := m.checkEpochs(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
 		if origin != nil {
-			allowed, inventory.Ahead, inventory.Moved = m.options.LastSeen.Memory.MayReport(*origin)
+			allowed, inventory.Ahead, inventory.Moved = m.options.LastSeen.Detector.AcceptQuery(*origin)
 		}
 		return allowed
 	})
@@ -43,11 +43,11 @@ func (m *Manager) answerQuery(ctx context.Context, request *kmsg.LeaderAndISRReq
 		response.ErrorCode = refusal.Code
 		return response, nil
 	}
-	if m.orderedIn < origin.Generation {
+	if m.lastRequestEpoch < origin.Generation {
 		m.closeAll()
 	}
-	for _, cut := range query.Cuts {
-		if err := m.cut(log.TopicPartition{Topic: cut.Topic, Partition: cut.Partition}, cut.Offset); err != nil {
+	for _, truncation := range query.Truncations {
+		if err := m.truncateAfterRewind(log.TopicPartition{Topic: truncation.Topic, Partition: truncation.Partition}, truncation.Offset); err != nil {
 			return nil, err
 		}
 	}
@@ -92,17 +92,17 @@ func (m *Manager) closeAll() {
 	m.options.Followers.Update(closed)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.reported = true
+	m.inventoryReported = true
 }
 
 // awaitsRecovery reports whether the controller may have changed the settings of a log's topic since it was shown.
 func (m *Manager) awaitsRecovery(id log.TopicPartition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.reported && !m.inService[id]
+	return m.inventoryReported && !m.inService[id]
 }
 
-func (m *Manager) cut(id log.TopicPartition, offset int64) error {
+func (m *Manager) truncateAfterRewind(id log.TopicPartition, offset int64) error {
 	const afterRewind = "ZooKeeper went back in time, and another replica was more complete"
 	if m.InService(id) {
 		return nil
@@ -128,7 +128,7 @@ func (m *Manager) describe(l *log.Log) rewind.Log {
 		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: max(l.LatestEpoch(), m.options.Host.CaughtUp.Epoch(l)),
 	}
 	if !m.InService(id) {
-		for _, start := range l.EpochStarts(maxEpochsShown) {
+		for _, start := range l.EpochStarts(maxEpochsReported) {
 			described.Epochs = append(described.Epochs, rewind.Epoch{Number: start.Epoch, Offset: start.Offset, Checksum: start.Checksum})
 		}
 	}
@@ -139,7 +139,7 @@ func (m *Manager) describe(l *log.Log) rewind.Log {
 // the only copy of records, and its epochs cannot be trusted to show where the two diverge.
 func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 	l := m.options.Logs.Get(id)
-	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Memory.Seen().Generation {
+	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Detector.Seen().Generation {
 		return nil
 	}
 	return m.setAside(l, "ZooKeeper went back in time, and the leader was elected without a look at this replica")

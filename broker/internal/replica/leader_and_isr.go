@@ -22,7 +22,7 @@ import (
 // error nothing has changed, and the controller must send the request again.
 func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRequest) (*kmsg.LeaderAndISRResponse, error) {
 	if query := rewind.QueryOf(&request.UnknownTags); query != nil {
-		return m.answerQuery(ctx, request, *query)
+		return m.reportInventory(ctx, request, *query)
 	}
 	topics := request.TopicStates
 	for _, state := range request.PartitionStates { // the flat list of versions 0 and 1
@@ -33,14 +33,14 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 		return nil, fmt.Errorf("cannot read the settings of new topics: %w", err)
 	}
 
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrLeaderAndISRResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, tellsOfMove(topics)); refusal != nil {
+	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, hasReassignment(topics)); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response, nil
 	}
-	m.noteLeaderships(topics)
+	m.markLeadersCaughtUp(topics)
 	defer m.options.Incidents.Sync()
 	var changed []*partition.Partition
 	for _, topic := range topics {
@@ -62,8 +62,8 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	return response, nil
 }
 
-// noteLeaderships does for all new leaders, in one write, what each must do before it commits a record.
-func (m *Manager) noteLeaderships(topics []kmsg.LeaderAndISRRequestTopicState) {
+// markLeadersCaughtUp does for all new leaders, in one write, what each must do before it commits a record.
+func (m *Manager) markLeadersCaughtUp(topics []kmsg.LeaderAndISRRequestTopicState) {
 	host := m.options.Host
 	for _, topic := range topics {
 		for _, state := range topic.PartitionStates {
@@ -78,7 +78,7 @@ func (m *Manager) noteLeaderships(topics []kmsg.LeaderAndISRRequestTopicState) {
 	host.CaughtUp.Sync()
 }
 
-func tellsOfMove(topics []kmsg.LeaderAndISRRequestTopicState) bool {
+func hasReassignment(topics []kmsg.LeaderAndISRRequestTopicState) bool {
 	return slices.ContainsFunc(topics, func(topic kmsg.LeaderAndISRRequestTopicState) bool {
 		return slices.ContainsFunc(topic.PartitionStates, func(state kmsg.LeaderAndISRRequestTopicPartition) bool { return len(state.AddingReplicas) > 0 })
 	})
@@ -118,7 +118,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 	}
 	if latest := p.Log().LatestEpoch(); state.LeaderEpoch < latest {
 		// As leader it would reuse an epoch, and as follower drop what its leader has never seen.
-		m.options.LastSeen.Memory.Suspect(rewind.Suspicion{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
+		m.options.LastSeen.Detector.ReportEpochRegression(rewind.EpochRegression{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
 		return kerr.StaleControllerEpoch
 	}
 	m.reportLoss(p.Log(), state)
@@ -136,9 +136,9 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		m.mu.Unlock()
 	}
 	if !p.Leading() {
-		m.resigned(id)
+		m.notifyResigned(id)
 		if err == nil && state.Leader != partition.NoLeader {
-			err = p.DropUncommitted()
+			err = p.TruncateIfNoEpochs()
 		}
 		return err
 	}
@@ -159,7 +159,8 @@ func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, chan
 		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
 			*changed = append(*changed, old)
 		}
-		if _, err = m.options.Logs.SetAside(id); err == nil {
+		_, err = m.options.Logs.SetAside(id)
+		if err == nil {
 			l, err = m.options.Logs.GetOrCreate(id, topicID)
 		}
 	}

@@ -16,19 +16,19 @@ func (m *Manager) findAbsentLogs() {
 	for _, t := range m.options.Metadata.Image().Topics() {
 		for _, p := range t.Partitions {
 			id := log.TopicPartition{Topic: t.Name, Partition: p.Index}
-			_, known := m.lacking[id]
+			_, known := m.missingAtStart[id]
 			if !known && p.LeaderEpoch > 0 && slices.Contains(p.Replicas, m.options.Host.BrokerID) && m.options.Logs.Get(id) == nil {
-				m.lacking[id] = log.Extent{To: damage.Unknown}
+				m.missingAtStart[id] = log.Extent{To: damage.Unknown}
 			}
 		}
 	}
 }
 
 // reportLoss settles what a replica lacked at the start, once its partition has a leader.
-// If that is this replica, then nobody has those records. Otherwise KeptBelow tells.
+// If that is this replica, then nobody has those records. Otherwise LeaderEndAtElection tells.
 func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
 	id := l.TopicPartition()
-	lacked, found := m.lacking[id]
+	missing, found := m.missingAtStart[id]
 	if !found {
 		return
 	}
@@ -38,28 +38,29 @@ func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPart
 		m.leaderlessIn[id] = state.LeaderEpoch
 		return
 	}
-	delete(m.lacking, id)
+	delete(m.missingAtStart, id)
 	if state.Leader != m.options.Host.BrokerID {
 		return
 	}
 	m.options.Incidents.EndMissing(id)
 	switch {
 	case state.IsNew:
-	case lacked.To == damage.Unknown:
-		m.options.Incidents.Add(damage.Lost, id, lacked, "its folder is gone and no other replica has its records, so it starts again at offset 0")
-	case l.EndOffset() < lacked.To:
-		lacked.From = max(lacked.From, l.EndOffset())
-		m.options.Incidents.Add(damage.Lost, id, lacked, "the log has lost its end and no other replica has it, so these offsets are used again")
+	case missing.To == damage.Unknown:
+		m.options.Incidents.Add(damage.Lost, id, missing, "its folder is gone and no other replica has its records, so it starts again at offset 0")
+	case l.EndOffset() < missing.To:
+		missing.From = max(missing.From, l.EndOffset())
+		m.options.Incidents.Add(damage.Lost, id, missing, "the log has lost its end and no other replica has it, so these offsets are used again")
 	}
 }
 
-// KeptBelow returns where the log of the leader ended that was elected after this broker's start, for a replica
+// LeaderEndAtElection returns where the log of the leader ended that was elected after this broker's start, for a replica
 // that lacked records then and has since caught up. known is false if the partition had a leader all along.
-func (m *Manager) KeptBelow(l *log.Log) (end int64, known bool) {
+func (m *Manager) LeaderEndAtElection(l *log.Log) (end int64, known bool) {
 	m.mu.RLock()
 	epoch, known := m.leaderlessIn[l.TopicPartition()]
 	m.mu.RUnlock()
-	if _, end = l.EndOffsetForEpoch(epoch); end < 0 {
+	_, end = l.EndOffsetForEpoch(epoch)
+	if end < 0 {
 		end = l.EndOffset()
 	}
 	return end, known

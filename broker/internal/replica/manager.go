@@ -58,16 +58,16 @@ type Options struct {
 type Manager struct {
 	options Options
 
-	// control is held for a whole control request, and guards the rest of this group.
-	control         sync.Mutex
+	// stateChangeMu is held for a whole control request, and guards the rest of this group.
+	stateChangeMu   sync.Mutex
 	controllerEpoch int32
-	// orderedIn is the controller epoch of the last request that was no query.
-	orderedIn int32
-	sequence  uint64
-	observers []Observer
-	// lacking holds what replicas were found without at the start, until their partitions have leaders.
-	lacking     map[log.TopicPartition]log.Extent
-	hasMetadata bool
+	// lastRequestEpoch is the controller epoch of the last request that was no query.
+	lastRequestEpoch int32
+	sequence         uint64
+	observers        []Observer
+	// missingAtStart holds what replicas were found without at the start, until their partitions have leaders.
+	missingAtStart map[log.TopicPartition]log.Extent
+	hasMetadata    bool
 
 	mu         sync.RWMutex
 	partitions map[log.TopicPartition]*partition.Partition
@@ -77,26 +77,26 @@ type Manager struct {
 	inService map[log.TopicPartition]bool
 	// leaderlessIn holds the last leader epoch without a leader, for replicas that lacked records at the start.
 	leaderlessIn map[log.TopicPartition]int32
-	// reported says that this process has shown its logs after a rewind.
-	reported bool
+	// inventoryReported says that this process has shown its logs after a rewind.
+	inventoryReported bool
 }
 
 // NewManager returns a manager that serves no replica until the controller names it.
 func NewManager(options Options) *Manager {
 	return &Manager{
-		options:      options,
-		lacking:      options.Incidents.Missing(),
-		partitions:   map[log.TopicPartition]*partition.Partition{},
-		offline:      map[log.TopicPartition]struct{}{},
-		leaderlessIn: map[log.TopicPartition]int32{},
-		inService:    map[log.TopicPartition]bool{},
+		options:        options,
+		missingAtStart: options.Incidents.Missing(),
+		partitions:     map[log.TopicPartition]*partition.Partition{},
+		offline:        map[log.TopicPartition]struct{}{},
+		leaderlessIn:   map[log.TopicPartition]int32{},
+		inService:      map[log.TopicPartition]bool{},
 	}
 }
 
 // Observe adds an observer.
 func (m *Manager) Observe(o Observer) {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	m.observers = append(m.observers, o)
 }
 
@@ -150,8 +150,8 @@ func (m *Manager) Reconfigure(topic string) {
 
 // TakeOffline stops serving replicas whose storage has failed.
 func (m *Manager) TakeOffline(ids []log.TopicPartition) {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	var closed []*partition.Partition
 	for _, id := range ids {
 		if p := m.remove(id, kerr.KafkaStorageError); p != nil {
@@ -164,12 +164,12 @@ func (m *Manager) TakeOffline(ids []log.TopicPartition) {
 
 // SuspendStalled stops the replicas whose disks have stalled, until the controller gives them a role again.
 func (m *Manager) SuspendStalled() {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	stalled := slices.DeleteFunc(m.All(), func(p *partition.Partition) bool { return !p.Log().Stalled() })
 	for _, p := range stalled {
 		p.Suspend()
-		m.resigned(p.ID())
+		m.notifyResigned(p.ID())
 	}
 	m.options.Followers.Update(stalled)
 }
@@ -193,31 +193,31 @@ func (m *Manager) remove(id log.TopicPartition, cause error) *partition.Partitio
 	m.mu.Unlock()
 	if p != nil {
 		p.Close(cause)
-		m.resigned(id)
+		m.notifyResigned(id)
 	}
 	return p
 }
 
-func (m *Manager) resigned(id log.TopicPartition) {
+func (m *Manager) notifyResigned(id log.TopicPartition) {
 	for _, o := range m.observers {
 		o.Resigned(id)
 	}
 }
 
-// admit fences an order, and remembers it. moves says that it tells of a reassignment.
-func (m *Manager) admit(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, moves bool) *kerr.Error {
-	refusal := m.fence(controller, controllerEpoch, brokerEpoch, tags, func() bool {
-		return m.options.LastSeen.Memory.Obey(controllerEpoch, rewind.OriginOf(tags), moves)
+// acceptRequest fences an order, and remembers it. moves says that it tells of a reassignment.
+func (m *Manager) acceptRequest(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, reassigning bool) *kerr.Error {
+	refusal := m.checkEpochs(controller, controllerEpoch, brokerEpoch, tags, func() bool {
+		return m.options.LastSeen.Detector.AcceptRequest(controllerEpoch, rewind.OriginOf(tags), reassigning)
 	})
 	if refusal == nil {
-		m.orderedIn = controllerEpoch
+		m.lastRequestEpoch = controllerEpoch
 	}
 	return refusal
 }
 
-// fence refuses a request that is outdated, or whose ZooKeeper is. A broker epoch above
+// checkEpochs refuses a request that is outdated, or whose ZooKeeper is. A broker epoch above
 // ours passes: the controller may have seen our new registration before we have.
-func (m *Manager) fence(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, fromCurrentZooKeeper func() bool) *kerr.Error {
+func (m *Manager) checkEpochs(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, fromCurrentZooKeeper func() bool) *kerr.Error {
 	sequence := sequenceOf(tags)
 	var refusal *kerr.Error
 	switch {

@@ -11,10 +11,10 @@ import (
 
 // StopReplica stops replicas, and deletes those that the controller says to.
 func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplicaResponse {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrStopReplicaResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
+	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response
 	}
@@ -60,7 +60,7 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 			return nil, kerr.FencedLeaderEpoch
 		}
 		p.Stop()
-		m.resigned(id)
+		m.notifyResigned(id)
 	}
 	if !state.Delete {
 		return p, nil
@@ -68,8 +68,8 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 	m.remove(id, kerr.NotLeaderForPartition)
 	m.setOffline(id, false)
 	if l := m.options.Logs.Get(id); l != nil {
-		if doubt := doubtAbout(topicID, state, holding{l.TopicID(), l.LatestEpoch(), p != nil}); doubt != "" {
-			m.options.Logger.Warn().Stringer("partition", id).Str("reason", doubt).Msg("keeping a log that the controller ordered deleted")
+		if reason := staleDeleteReason(topicID, state, localLog{l.TopicID(), l.LatestEpoch(), p != nil}); reason != "" {
+			m.options.Logger.Warn().Stringer("partition", id).Str("reason", reason).Msg("keeping a log that the controller ordered deleted")
 			_, err := m.options.Logs.SetAside(id)
 			return p, err
 		}

@@ -4,10 +4,10 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 
 // UpdateMetadata changes the picture of the cluster that clients are given.
 func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.UpdateMetadataResponse {
-	m.control.Lock()
-	defer m.control.Unlock()
+	m.stateChangeMu.Lock()
+	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrUpdateMetadataResponse()
-	if refusal := m.admit(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
+	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
 		response.ErrorCode = refusal.Code
 		return response
 	}

@@ -36,7 +36,7 @@ type connection struct {
 	call     Call
 	in       frameReader
 	out      replyWriter
-	login    *login // nil without SASL
+	sasl     *saslState // nil without SASL
 	// waitingSince is when, in the server's life, the wait for the rest of a frame began; otherwise 0.
 	waitingSince atomic.Int64
 	// serving is set while the reader is busy with a request.
@@ -81,7 +81,7 @@ func (c *connection) run() {
 	c.in.init(socket, raw, config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: config.MaxIdle}
 
-	c.report(guarded(c.readRequests))
+	c.report(recoverPanic(c.readRequests))
 	c.in.release()
 	c.drained.Wait()
 	if c.queue != nil {
@@ -91,8 +91,8 @@ func (c *connection) run() {
 	if encrypted, ok := c.out.socket.(encryptedWriter); ok {
 		_ = encrypted.CloseWrite() // or clients report an attack on the stream
 	}
-	if c.login != nil {
-		c.login.timer.Stop()
+	if c.sasl != nil {
+		c.sasl.timer.Stop()
 	}
 }
 
@@ -109,10 +109,10 @@ func (c *connection) disconnect() {
 }
 
 func (c *connection) readRequests() error {
-	err := c.secure()
+	err := c.startSecurity()
 	for err == nil && c.ctx.Err() == nil {
-		if c.login != nil && c.login.bare {
-			err = c.serveBareMessage()
+		if c.sasl != nil && c.sasl.unframed {
+			err = c.serveUnframedMessage()
 		} else {
 			err = c.readRequest()
 		}
@@ -129,8 +129,8 @@ func (c *connection) readRequest() error {
 	header := wire.PeekHeader(head[wire.SizeBytes:])
 	route, err := c.server.route(header, size)
 	forLogin := false
-	if err == nil && c.login != nil {
-		forLogin, err = c.login.claims(header.Key, size)
+	if err == nil && c.sasl != nil {
+		forLogin, err = c.sasl.handles(header.Key, size)
 	}
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (c *connection) readRequest() error {
 	if err != nil || throttle <= 0 {
 		return err
 	}
-	return c.rest(throttle)
+	return c.mute(throttle)
 }
 
 // fill returns the next n bytes. Replies are flushed only when it has to wait for
@@ -225,17 +225,19 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 	}
 	c.call.Request, c.call.Bytes = request, len(frame)
 	reply := route.Serve(c.ctx, &c.call)
-	if c.call.Request = nil; route.Borrows {
+	c.call.Request = nil
+	if route.Borrows {
 		c.in.discard(len(frame))
 	}
-	if err = reply.HangUp; err == nil && (reply.Response != nil || reply.Pending != nil) {
+	err = reply.Disconnect
+	if err == nil && (reply.Response != nil || reply.Pending != nil) {
 		err = c.send(queuedReply{reply, header.CorrelationID, header.Version})
 	}
 	return reply.Throttle, err
 }
 
-// rest sends what is ready and then reads nothing for that long.
-func (c *connection) rest(d time.Duration) error {
+// mute sends what is ready and then reads nothing for that long.
+func (c *connection) mute(d time.Duration) error {
 	if c.pending.Load() == 0 {
 		if err := c.out.flush(); err != nil {
 			return err
@@ -271,7 +273,7 @@ func (c *connection) write(reply queuedReply) error {
 
 func (c *connection) respond() {
 	for reply := range c.queue {
-		if err := guarded(func() error { return c.answer(reply) }); err != nil {
+		if err := recoverPanic(func() error { return c.writeQueued(reply) }); err != nil {
 			c.report(err)
 			c.abort()
 		}
@@ -280,8 +282,8 @@ func (c *connection) respond() {
 	}
 }
 
-// answer writes one queued reply, flushing only before a wait and at the end of the queue.
-func (c *connection) answer(reply queuedReply) error {
+// writeQueued writes one queued reply, flushing only before a wait and at the end of the queue.
+func (c *connection) writeQueued(reply queuedReply) error {
 	if !reply.ready() {
 		if err := c.out.flush(); err != nil {
 			return err
@@ -296,7 +298,7 @@ func (c *connection) answer(reply queuedReply) error {
 // errBug marks a panic. It costs the client its connection and not everyone the broker.
 var errBug = errors.New("internal error")
 
-func guarded(run func() error) (err error) {
+func recoverPanic(run func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%w: panic: %v\n%s", errBug, cause, debug.Stack())
@@ -318,7 +320,7 @@ func (c *connection) report(err error) {
 	if errors.Is(err, errLogin) {
 		c.server.failedLogins.Add(1)
 	}
-	event := c.server.noisy.Warn
+	event := c.server.sampledLogger.Warn
 	if errors.Is(err, errBug) {
 		event = c.server.config.Logger.Error
 	}

@@ -26,7 +26,8 @@ func (r *frameReader) readStream() error {
 		room = r.buffer.Bytes[r.end : wire.SizeBytes+r.reserved]
 	}
 	n, err := r.stream.Read(room)
-	if r.end += n; n > 0 {
+	r.end += n
+	if n > 0 {
 		return nil // TLS repeats the error at the next read
 	}
 	return err
@@ -35,12 +36,12 @@ func (r *frameReader) readStream() error {
 // writeInParts passes records through the write buffer, where sendfile is of no use.
 func (w *replyWriter) writeInParts(records partRecords, n int) error {
 	for from := 0; from < n; {
-		if cap(w.gathered()) == len(w.unsent) {
+		if cap(w.buffered()) == len(w.unsent) {
 			if err := w.flush(); err != nil {
 				return err
 			}
 		}
-		unsent := w.gathered()
+		unsent := w.buffered()
 		part := unsent[len(unsent):min(cap(unsent), len(unsent)+n-from)]
 		if err := records.ReadPart(part, from); err != nil {
 			return err
@@ -67,7 +68,8 @@ func (w encryptedWriter) Write(p []byte) (int, error) {
 		w.socket.gather(buffer.Bytes[:0])
 		_, err := w.Conn.Write(part)
 		err = errors.Join(err, w.socket.flush())
-		if buffer.Return(); err != nil {
+		buffer.Return()
+		if err != nil {
 			return 0, err
 		}
 	}

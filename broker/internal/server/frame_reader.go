@@ -56,7 +56,7 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 		return nil, err
 	}
 	for !r.has(n) {
-		if err := r.deadline.extend(r.patience()); err != nil {
+		if err := r.deadline.extend(r.readTimeout()); err != nil {
 			return nil, err
 		}
 		if r.stream != nil {
@@ -71,7 +71,7 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 	return r.buffer.Bytes[r.start : r.start+n], nil
 }
 
-func (r *frameReader) patience() time.Duration {
+func (r *frameReader) readTimeout() time.Duration {
 	switch {
 	case r.reserved > 0:
 		earned := budgetGrace + time.Duration(r.end/minRate)*time.Second
@@ -127,7 +127,8 @@ func (r *frameReader) readSocket(fd uintptr) bool {
 }
 
 func (r *frameReader) discard(n int) {
-	if r.start += n; r.start == r.end {
+	r.start += n
+	if r.start == r.end {
 		r.release()
 	}
 }

@@ -53,12 +53,12 @@ func FuzzFrames(f *testing.F) {
 			}})
 	}
 	s := New(Config{
-		MaxRequestBytes: 1 << 20, BufferBytes: modestBytes, MaxIdle: time.Minute, Quotas: quotasOf(unlimited, unlimited, unlimited),
+		MaxRequestBytes: 1 << 20, BufferBytes: typicalProduceBytes, MaxIdle: time.Minute, Quotas: quotasOf(unlimited, unlimited, unlimited),
 		Logger: zerolog.New(io.Discard).Hook(&bugs),
 	})
 	s.Serve(routes)
 	f.Cleanup(s.Close)
-	listeners := map[bool]*Listener{false: {}, true: {Guard: guardOf(time.Hour)}}
+	listeners := map[bool]*Listener{false: {}, true: {Security: guardOf(time.Hour)}}
 
 	f.Fuzz(func(t *testing.T, guarded bool, input []byte) {
 		served.Store(0)
@@ -81,10 +81,10 @@ func FuzzFrames(f *testing.F) {
 		if guarded && served.Load() > 0 && !bytes.Contains(input, []byte(secret)) {
 			t.Error("a request was served without a login")
 		}
-		if s.memory.halfSent.Load() != 0 || !s.memory.borrowed.TryAcquire(modestBytes) {
+		if s.memory.partialFrames.Load() != 0 || !s.memory.borrowed.TryAcquire(typicalProduceBytes) {
 			t.Fatal("the connection has kept some of a budget")
 		}
-		s.memory.borrowed.Release(modestBytes)
+		s.memory.borrowed.Release(typicalProduceBytes)
 	})
 }
 

@@ -17,26 +17,26 @@ import (
 // maxLoginBytes is far above any message of PLAIN or SCRAM, and keeps a stranger out of the shared budgets.
 const maxLoginBytes = 16 << 10
 
-// login is where a connection stands with SASL.
-type login struct {
-	guard *Guard
-	// busy is set until the client has logged in, and again while it does so anew.
-	busy  bool
-	timer *time.Timer // ends a connection that is slow to log in
+// saslState is where a connection stands with SASL.
+type saslState struct {
+	security *Security
+	// inProgress is set until the client has logged in, and again while it does so anew.
+	inProgress bool
+	timer      *time.Timer // ends a connection that is slow to log in
 
 	mechanism *Mechanism
 	exchange  Exchange // nil before the handshake
-	// bare says that messages come without request headers, as after a handshake of version 0.
-	bare    bool
-	user    string
-	expires time.Time // zero for never
+	// unframed says that messages come without request headers, as after a handshake of version 0.
+	unframed bool
+	user     string
+	expires  time.Time // zero for never
 }
 
-// claims reports whether a request belongs to the login, and refuses any other until that is done.
-func (l *login) claims(key int16, size int) (bool, error) {
+// handles reports whether a request belongs to the login, and refuses any other until that is done.
+func (l *saslState) handles(key int16, size int) (bool, error) {
 	kind := kmsg.Key(key)
 	switch {
-	case !l.busy && (kind != kmsg.SASLHandshake || l.expires.IsZero()):
+	case !l.inProgress && (kind != kmsg.SASLHandshake || l.expires.IsZero()):
 		if !l.expires.IsZero() && time.Now().After(l.expires) {
 			return false, fmt.Errorf("the session of user %q has passed connections.max.reauth.ms", l.user)
 		}
@@ -51,12 +51,13 @@ func (l *login) claims(key int16, size int) (bool, error) {
 	return false, fmt.Errorf("%w: a %s request came before it was complete", errLogin, kmsg.NameForKey(key))
 }
 
-func (l *login) maxBytes() int { return min(l.guard.MaxLoginBytes, maxLoginBytes) }
+func (l *saslState) maxBytes() int { return min(l.security.MaxLoginBytes, maxLoginBytes) }
 
 // serveLogin handles a frame that the login has claimed, and consumes it.
 func (c *connection) serveLogin(frame []byte) error {
 	header, request, err := wire.DecodeRequest(slices.Clone(frame[wire.SizeBytes:]))
-	if c.in.discard(len(frame)); err != nil {
+	c.in.discard(len(frame))
+	if err != nil {
 		return err
 	}
 	c.drained.Wait()
@@ -71,21 +72,21 @@ func (c *connection) serveLogin(frame []byte) error {
 }
 
 func (c *connection) handshake(request *kmsg.SASLHandshakeRequest) (kmsg.Response, error) {
-	l, response := c.login, kmsg.NewPtrSASLHandshakeResponse()
-	if !l.busy {
-		l.guard, l.busy = c.listener.Guard(), true // a password may have been withdrawn since
+	l, response := c.sasl, kmsg.NewPtrSASLHandshakeResponse()
+	if !l.inProgress {
+		l.security, l.inProgress = c.listener.Security(), true // a password may have been withdrawn since
 		l.timer.Reset(c.server.loginTimeout)
 	}
-	for _, m := range l.guard.Mechanisms {
+	for _, m := range l.security.Mechanisms {
 		response.SupportedMechanisms = append(response.SupportedMechanisms, m.Name)
 	}
 	i := slices.Index(response.SupportedMechanisms, request.Mechanism)
 	if i < 0 || l.mechanism != nil && l.mechanism.Name != request.Mechanism {
 		response.ErrorCode = kerr.UnsupportedSaslMechanism.Code
-		return response, c.failLogin(l.guard, fmt.Errorf("the mechanism %.40q is not enabled, or is not the one it began with", request.Mechanism))
+		return response, c.failLogin(l.security, fmt.Errorf("the mechanism %.40q is not enabled, or is not the one it began with", request.Mechanism))
 	}
-	l.mechanism = &l.guard.Mechanisms[i]
-	l.exchange, l.bare = l.mechanism.Begin(), request.Version == 0
+	l.mechanism = &l.security.Mechanisms[i]
+	l.exchange, l.unframed = l.mechanism.Begin(), request.Version == 0
 	return response, nil
 }
 
@@ -96,47 +97,48 @@ func (c *connection) authenticate(request *kmsg.SASLAuthenticateRequest) (kmsg.R
 	if err != nil {
 		// The cause is for our log alone, since it can tell which users exist.
 		response.ErrorCode = kerr.SaslAuthenticationFailed.Code
-		response.ErrorMessage = new("Authentication failed: the credentials are not valid for SASL mechanism " + c.login.mechanism.Name)
-	} else if !c.login.busy {
-		response.SessionLifetimeMillis = max(c.login.mechanism.Lifetime.Milliseconds(), 0)
+		response.ErrorMessage = new("Authentication failed: the credentials are not valid for SASL mechanism " + c.sasl.mechanism.Name)
+	} else if !c.sasl.inProgress {
+		response.SessionLifetimeMillis = max(c.sasl.mechanism.Lifetime.Milliseconds(), 0)
 	}
 	return response, err
 }
 
-// serveBareMessage reads and answers one SASL message that has only a size before it.
-func (c *connection) serveBareMessage() error {
+// serveUnframedMessage reads and answers one SASL message that has only a size before it.
+func (c *connection) serveUnframedMessage() error {
 	head, err := c.fill(wire.SizeBytes)
 	if err != nil {
 		return err
 	}
 	size := binary.BigEndian.Uint32(head)
-	if int64(size) > int64(c.login.maxBytes()) {
-		return fmt.Errorf("%w: a SASL message has %d bytes, and the limit is %d", errLogin, size, c.login.maxBytes())
+	if int64(size) > int64(c.sasl.maxBytes()) {
+		return fmt.Errorf("%w: a SASL message has %d bytes, and the limit is %d", errLogin, size, c.sasl.maxBytes())
 	}
 	frame, err := c.fill(wire.SizeBytes + int(size))
 	if err != nil {
 		return err
 	}
 	reply, err := c.step(frame[wire.SizeBytes:])
-	if c.in.discard(len(frame)); err == nil {
-		c.out.unsent = append(binary.BigEndian.AppendUint32(c.out.gathered(), uint32(len(reply))), reply...)
+	c.in.discard(len(frame))
+	if err == nil {
+		c.out.unsent = append(binary.BigEndian.AppendUint32(c.out.buffered(), uint32(len(reply))), reply...)
 	}
 	return err
 }
 
 func (c *connection) step(message []byte) ([]byte, error) {
-	l := c.login
+	l := c.sasl
 	reply, user, err := l.exchange.Step(message)
 	switch {
 	case err != nil:
-		return nil, c.failLogin(l.guard, fmt.Errorf("%s: %w", l.mechanism.Name, err))
+		return nil, c.failLogin(l.security, fmt.Errorf("%s: %w", l.mechanism.Name, err))
 	case user == "":
 		return reply, nil
 	case l.user != "" && l.user != user:
-		return nil, c.failLogin(l.guard, fmt.Errorf("user %q logged in again as %q", l.user, user))
+		return nil, c.failLogin(l.security, fmt.Errorf("user %q logged in again as %q", l.user, user))
 	}
 	l.timer.Stop()
-	l.busy, l.bare, l.exchange, l.user, l.expires = false, false, nil, user, time.Time{}
+	l.inProgress, l.unframed, l.exchange, l.user, l.expires = false, false, nil, user, time.Time{}
 	if l.mechanism.Lifetime > 0 {
 		l.expires = time.Now().Add(l.mechanism.Lifetime)
 	}
@@ -145,7 +147,7 @@ func (c *connection) step(message []byte) ([]byte, error) {
 }
 
 // failLogin waits, which slows guessing and lets a client read a TLS alert before the socket is reset.
-func (c *connection) failLogin(guard *Guard, cause error) error {
-	pause.For(c.ctx, guard.FailureDelay)
+func (c *connection) failLogin(security *Security, cause error) error {
+	pause.For(c.ctx, security.FailureDelay)
 	return fmt.Errorf("%w: %w", errLogin, cause)
 }

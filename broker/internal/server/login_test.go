@@ -28,9 +28,9 @@ func (k *knocking) Step(message []byte) ([]byte, string, error) {
 	return nil, "", errors.New("no")
 }
 
-func guardOf(lifetime time.Duration) func() *Guard {
-	return func() *Guard {
-		return &Guard{MaxLoginBytes: 1 << 20, Mechanisms: []Mechanism{{"KNOCK", func() Exchange { return new(knocking) }, lifetime}}}
+func guardOf(lifetime time.Duration) func() *Security {
+	return func() *Security {
+		return &Security{MaxLoginBytes: 1 << 20, Mechanisms: []Mechanism{{"KNOCK", func() Exchange { return new(knocking) }, lifetime}}}
 	}
 }
 

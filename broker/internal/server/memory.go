@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// modestBytes is the largest frame of a usual producer. Larger ones wait apart, so that they hold up no such frame.
-	modestBytes = 4 << 20
+	// typicalProduceBytes is the largest frame of a usual producer. Larger ones wait apart, so that they hold up no such frame.
+	typicalProduceBytes = 4 << 20
 	// decodeWait is how long a request waits for the memory to be decoded in.
 	decodeWait = 10 * time.Second
-	// fewestHalfSent keeps a small BufferBytes from cutting off clients that are merely busy.
-	fewestHalfSent = 256
-	// seniority ranks a connection that has sent a whole request behind all that have not, when some must go.
-	seniority = 1 << 62
+	// minPartialFrames keeps a small BufferBytes from cutting off clients that are merely busy.
+	minPartialFrames = 256
+	// establishedBonus ranks a connection that has sent a whole request behind all that have not, when some must go.
+	establishedBonus = 1 << 62
 )
 
 // memory bounds what requests hold. Each kind has a share of its own, so that
@@ -31,12 +31,12 @@ type memory struct {
 	// These are for frames too large for a connection's read buffer, while they arrive.
 	borrowed, huge, copied *semaphore.Weighted
 	// These are for large requests once decoded, until they are answered.
-	ofClients, ofBrokers *semaphore.Weighted
-	decodedBytes         int64
+	clientRequests, brokerRequests *semaphore.Weighted
+	decodedBytes                   int64
 
-	// halfSent counts the connections that wait for the rest of a frame, each with a read buffer.
-	halfSent    atomic.Int64
-	maxHalfSent int64
+	// partialFrames counts the connections that wait for the rest of a frame, each with a read buffer.
+	partialFrames    atomic.Int64
+	maxPartialFrames int64
 }
 
 func (m *memory) init(config Config, routes []Route) {
@@ -46,19 +46,19 @@ func (m *memory) init(config Config, routes []Route) {
 			largestCopied = max(largestCopied, cmp.Or(route.MaxBytes, config.MaxRequestBytes))
 		}
 	}
-	m.borrowed = semaphore.NewWeighted(max(config.BufferBytes, modestBytes))
+	m.borrowed = semaphore.NewWeighted(max(config.BufferBytes, typicalProduceBytes))
 	m.huge = semaphore.NewWeighted(max(half, int64(config.MaxRequestBytes)))
 	m.copied = semaphore.NewWeighted(max(half, int64(largestCopied)))
 	m.decodedBytes = max(half, 1)
-	m.ofClients, m.ofBrokers = semaphore.NewWeighted(m.decodedBytes), semaphore.NewWeighted(m.decodedBytes)
-	m.maxHalfSent = max(config.BufferBytes/readBytes, fewestHalfSent)
+	m.clientRequests, m.brokerRequests = semaphore.NewWeighted(m.decodedBytes), semaphore.NewWeighted(m.decodedBytes)
+	m.maxPartialFrames = max(config.BufferBytes/readBytes, minPartialFrames)
 }
 
 func (m *memory) forFrame(route *Route, size int) *semaphore.Weighted {
 	switch {
 	case !route.Borrows:
 		return m.copied
-	case size > modestBytes:
+	case size > typicalProduceBytes:
 		return m.huge
 	}
 	return m.borrowed
@@ -71,9 +71,9 @@ func (m *memory) reserveDecoded(ctx context.Context, route *Route, frame []byte)
 		return nil, err
 	}
 	const workFactor = 4 // the request, a handler's own view of it, the response, and that encoded
-	weight, budget := min(int64(len(frame)+workFactor*decoded), m.decodedBytes), m.ofClients
+	weight, budget := min(int64(len(frame)+workFactor*decoded), m.decodedBytes), m.clientRequests
 	if route.ClusterState {
-		budget = m.ofBrokers
+		budget = m.brokerRequests
 	}
 	ctx, cancel := context.WithTimeout(ctx, decodeWait)
 	defer cancel()
@@ -90,25 +90,25 @@ func (c *connection) awaitRest(n int) ([]byte, error) {
 	m := &c.server.memory
 	since := int64(time.Since(c.server.began)) + 1
 	if c.call.Bytes > 0 {
-		since += seniority
+		since += establishedBonus
 	}
 	c.waitingSince.Store(since)
-	if m.halfSent.Add(1) > m.maxHalfSent {
-		c.server.shedHalfSent()
+	if m.partialFrames.Add(1) > m.maxPartialFrames {
+		c.server.closeOldestPartialFrames()
 	}
 	frame, err := c.in.peek(c.ctx, n)
 	if c.waitingSince.Swap(0) != 0 {
-		m.halfSent.Add(-1)
+		m.partialFrames.Add(-1)
 	}
 	return frame, err
 }
 
-// shedHalfSent closes the quarter that has waited longest. Refusing the newest
+// closeOldestPartialFrames closes the quarter that has waited longest. Refusing the newest
 // instead would let a few stalled connections keep out all others.
-func (s *Server) shedHalfSent() {
+func (s *Server) closeOldestPartialFrames() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.memory.halfSent.Load() <= s.memory.maxHalfSent {
+	if s.memory.partialFrames.Load() <= s.memory.maxPartialFrames {
 		return
 	}
 	type waiter struct {
@@ -124,9 +124,9 @@ func (s *Server) shedHalfSent() {
 	slices.SortFunc(waiters, func(a, b waiter) int { return cmp.Compare(a.since, b.since) })
 	for _, w := range waiters[:len(waiters)/4] {
 		if w.waitingSince.CompareAndSwap(w.since, 0) {
-			s.memory.halfSent.Add(-1)
+			s.memory.partialFrames.Add(-1)
 			w.abort()
 		}
 	}
-	s.noisy.Warn().Int64("limit", s.memory.maxHalfSent).Msg("too many requests are half sent; closed the connections that had waited longest")
+	s.sampledLogger.Warn().Int64("limit", s.memory.maxPartialFrames).Msg("too many requests are half sent; closed the connections that had waited longest")
 }

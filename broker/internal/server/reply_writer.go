@@ -53,7 +53,7 @@ func (w *replyWriter) write(correlationID int32, response kmsg.Response, records
 	if fetch, ok := response.(*kmsg.FetchResponse); ok {
 		return w.writeFetch(correlationID, fetch, records)
 	}
-	if w.unsent, err = wire.AppendResponse(w.gathered(), correlationID, response); err != nil {
+	if w.unsent, err = wire.AppendResponse(w.buffered(), correlationID, response); err != nil {
 		return err
 	}
 	if len(w.unsent) >= writeBytes/2 {
@@ -89,13 +89,13 @@ func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchRespon
 		if scratch.lengths[i] == 0 {
 			continue
 		}
-		w.unsent = append(w.gathered(), frame.Bytes[from:gap]...)
+		w.unsent = append(w.buffered(), frame.Bytes[from:gap]...)
 		if err := w.writeRecords(records[i]); err != nil {
 			return err
 		}
 		from = gap
 	}
-	w.unsent = append(w.gathered(), frame.Bytes[from:]...)
+	w.unsent = append(w.buffered(), frame.Bytes[from:]...)
 	return nil
 }
 
@@ -112,7 +112,7 @@ func (w *replyWriter) writeRecords(records Records) error {
 	if file, ok := records.(fileRecords); ok && n >= sendfileBytes && w.raw != nil {
 		return file.SendTo(w.raw)
 	}
-	unsent := slices.Grow(w.gathered(), n)
+	unsent := slices.Grow(w.buffered(), n)
 	if err := records.ReadInto(unsent[len(unsent) : len(unsent)+n]); err != nil {
 		return err
 	}
@@ -120,8 +120,8 @@ func (w *replyWriter) writeRecords(records Records) error {
 	return nil
 }
 
-// gathered returns the unsent bytes, with room to append.
-func (w *replyWriter) gathered() []byte {
+// buffered returns the unsent bytes, with room to append.
+func (w *replyWriter) buffered() []byte {
 	if w.buffer == nil {
 		w.buffer = wire.Borrow(writeBytes)
 		w.unsent = w.buffer.Bytes[:0]

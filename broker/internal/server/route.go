@@ -43,8 +43,8 @@ type Call struct {
 	Bytes int
 	// Principal is who the client has proved to be, such as "User:alice", or Anonymous.
 	Principal string
-	// Memory is kept from one call to the next on a connection, for handlers' use.
-	Memory any
+	// ConnState is kept from one call to the next on a connection, for handlers' use.
+	ConnState any
 }
 
 // Reply is the outcome of a call. The zero Reply sends nothing.
@@ -54,8 +54,8 @@ type Reply struct {
 	Records []Records
 	// Pending, if set, yields the response later.
 	Pending Pending
-	// HangUp, if set, ends the connection after the earlier replies, and says why.
-	HangUp error
+	// Disconnect, if set, ends the connection after the earlier replies, and says why.
+	Disconnect error
 	// Throttle is how long the connection is left unread after this call, whether or not it has a response.
 	Throttle time.Duration
 }

@@ -46,8 +46,8 @@ type Config struct {
 type Listener struct {
 	Name, Host string
 	Port       int
-	// Guard returns what the next client must pass. It is nil for PLAINTEXT.
-	Guard func() *Guard
+	// Security returns what the next client must pass. It is nil for PLAINTEXT.
+	Security func() *Security
 	// Protected exempts it from the broker's quota and from addresses' rates, so that clients cannot crowd out brokers.
 	Protected bool
 }
@@ -58,18 +58,18 @@ type Server struct {
 	loginTimeout time.Duration
 	began        time.Time
 	memory       memory
-	admission    admission
+	counter      connectionCounter
 	routes       map[int16]*Route
 	listeners    map[*Listener]*net.TCPListener
-	// noisy logs what a client can cause at will.
-	noisy zerolog.Logger
+	// sampledLogger logs what a client can cause at will.
+	sampledLogger zerolog.Logger
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
 	accepted, refused, failedLogins atomic.Uint64
-	turningAway                     atomic.Bool
+	rejecting                       atomic.Bool
 
 	mu    sync.Mutex
 	conns map[*connection]struct{}
@@ -80,11 +80,11 @@ func New(config Config) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Server{
 		config: config, loginTimeout: loginTimeout, began: time.Now(), ctx: ctx, cancel: cancel,
-		admission: admission{listeners: map[string]*usage{}, hosts: map[netip.Addr]*usage{}},
-		routes:    map[int16]*Route{},
-		listeners: map[*Listener]*net.TCPListener{},
-		noisy:     config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
-		conns:     map[*connection]struct{}{},
+		counter:       connectionCounter{listeners: map[string]*usage{}, hosts: map[netip.Addr]*usage{}},
+		routes:        map[int16]*Route{},
+		listeners:     map[*Listener]*net.TCPListener{},
+		sampledLogger: config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
+		conns:         map[*connection]struct{}{},
 	}
 }
 
@@ -95,9 +95,9 @@ func (s *Server) Listen(l Listener) (int, error) {
 		return 0, fmt.Errorf("listener %s: %w", l.Name, err)
 	}
 	s.listeners[&l] = socket.(*net.TCPListener)
-	s.admission.mu.Lock()
-	defer s.admission.mu.Unlock()
-	s.admission.listeners[l.Name] = new(usage)
+	s.counter.mu.Lock()
+	defer s.counter.mu.Unlock()
+	s.counter.listeners[l.Name] = new(usage)
 	return socket.Addr().(*net.TCPAddr).Port, nil
 }
 
@@ -121,9 +121,9 @@ type Stats struct {
 // Stats returns the counts as they are now.
 func (s *Server) Stats() Stats {
 	stats := Stats{map[string]int{}, s.accepted.Load(), s.refused.Load(), s.failedLogins.Load()}
-	s.admission.mu.Lock()
-	defer s.admission.mu.Unlock()
-	for name, u := range s.admission.listeners {
+	s.counter.mu.Lock()
+	defer s.counter.mu.Unlock()
+	for name, u := range s.counter.listeners {
 		stats.Open[name] = u.open
 	}
 	return stats
@@ -151,9 +151,10 @@ func (s *Server) DisconnectBusy() {
 	})
 }
 
-// TurnAway ends every connection and each new one, or takes them again.
-func (s *Server) TurnAway(on bool) {
-	if s.turningAway.Store(on); on {
+// RejectConnections ends every connection and each new one, or takes them again.
+func (s *Server) RejectConnections(on bool) {
+	s.rejecting.Store(on)
+	if on {
 		s.eachConn((*connection).disconnect)
 	}
 }
@@ -173,15 +174,15 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 			return
 		}
 		if err != nil {
-			s.noisy.Error().Err(err).Str("listener", l.Name).Msg("cannot accept a connection")
+			s.sampledLogger.Error().Err(err).Str("listener", l.Name).Msg("cannot accept a connection")
 			time.Sleep(acceptBackoff)
 			continue
 		}
 		host := socket.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
-		delay, err := s.admission.admit(time.Now(), l, host, s.config.Quotas)
+		delay, err := s.counter.add(time.Now(), l, host, s.config.Quotas)
 		if err != nil {
 			s.refused.Add(1)
-			s.noisy.Warn().Err(err).Str("listener", l.Name).Stringer("client", host).Msg("refused a connection")
+			s.sampledLogger.Warn().Err(err).Str("listener", l.Name).Stringer("client", host).Msg("refused a connection")
 			_ = socket.Close()
 			continue
 		}
@@ -190,7 +191,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 		c.call = Call{Listener: l.Name, Connection: s.accepted.Add(1), Host: host.String(), Principal: Anonymous}
 		s.running.Go(func() {
 			defer c.abort()
-			defer s.admission.dismiss(l.Name, host)
+			defer s.counter.remove(l.Name, host)
 			if s.track(c) {
 				defer s.untrack(c)
 				c.run()
@@ -206,7 +207,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 func (s *Server) track(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil || s.turningAway.Load() {
+	if s.ctx.Err() != nil || s.rejecting.Load() {
 		return false
 	}
 	s.conns[c] = struct{}{}

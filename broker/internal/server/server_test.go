@@ -44,7 +44,7 @@ func quotasOf(broker, listener, host Quota) Quotas {
 	return func(string, netip.Addr) (Quota, Quota, Quota) { return broker, listener, host }
 }
 
-func startGuarded(t *testing.T, guard func() *Guard, adjust func(*Server), routes ...Route) rig {
+func startGuarded(t *testing.T, guard func() *Security, adjust func(*Server), routes ...Route) rig {
 	config := Config{
 		MaxRequestBytes: 4 << 20, BufferBytes: 4 << 20, MaxIdle: time.Minute, Logger: zerolog.Nop(),
 		Quotas: quotasOf(unlimited, unlimited, unlimited),
@@ -53,7 +53,7 @@ func startGuarded(t *testing.T, guard func() *Guard, adjust func(*Server), route
 	if adjust != nil {
 		adjust(s)
 	}
-	port, err := s.Listen(Listener{Name: "TEST", Host: "127.0.0.1", Guard: guard})
+	port, err := s.Listen(Listener{Name: "TEST", Host: "127.0.0.1", Security: guard})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -204,11 +204,11 @@ func TestAStalledProducerHoldsUpNoOtherKindOfRequest(t *testing.T) {
 
 func TestATrickledFrameRunsOutOfPatience(t *testing.T) {
 	r := frameReader{reserved: 100 << 20, end: 1000, reservedAt: time.Now().Add(-budgetGrace)}
-	if got := r.patience(); got > time.Millisecond {
+	if got := r.readTimeout(); got > time.Millisecond {
 		t.Fatalf("%v more for a frame that has hardly begun", got)
 	}
-	if r.end = 50 << 20; r.patience() != stallTimeout {
-		t.Fatalf("%v more for a frame that is coming along", r.patience())
+	if r.end = 50 << 20; r.readTimeout() != stallTimeout {
+		t.Fatalf("%v more for a frame that is coming along", r.readTimeout())
 	}
 }
 

@@ -82,7 +82,7 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	}
 	c.identity()
 	c.listeners()
-	c.idleSafeguards()
+	c.ineffectiveSafeguards()
 	if c.Int(MaxConnectionsPerIP) == 0 && len(c.HostLimits()) == 0 {
 		c.fail("max.connections.per.ip", "is 0, which lets nobody in without max.connections.per.ip.overrides")
 	}
@@ -92,8 +92,8 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c.ordered(minCompactionLagKey, maxCompactionLagKey)
 }
 
-// idleSafeguards warns of settings that are valid, as in Kafka, but do not guard what they seem to.
-func (c checker) idleSafeguards() {
+// ineffectiveSafeguards warns of settings that are valid, as in Kafka, but do not guard what they seem to.
+func (c checker) ineffectiveSafeguards() {
 	if users := c.String(SuperUsers); strings.Contains(strings.ReplaceAll(users, " ", ""), ",User:") {
 		c.report.warn("", "super.users is %q, but only a semicolon separates principals", users)
 	}

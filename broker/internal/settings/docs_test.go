@@ -101,7 +101,7 @@ func reference() string {
 		var names []string
 		for _, r := range s.rows {
 			name := code(r.name)
-			if r.traits&missed != 0 {
+			if r.traits&warnIfSet != 0 {
 				name += "†"
 			}
 			if r.help != "" {

@@ -120,7 +120,8 @@ var machineName = sync.OnceValue(func() string {
 	for _, address := range addresses {
 		names, _ := net.DefaultResolver.LookupAddr(ctx, address)
 		for _, full := range names {
-			if full = strings.TrimSuffix(full, "."); strings.HasPrefix(full, name+".") {
+			full = strings.TrimSuffix(full, ".")
+			if strings.HasPrefix(full, name+".") {
 				return full
 			}
 		}
@@ -172,7 +173,8 @@ func (c checker) advertised(bound []Listener) {
 		return
 	}
 	names := strings.Join(namesOf(advertised), ", ")
-	switch key = c.interBrokerKey(); {
+	key = c.interBrokerKey()
+	switch {
 	case key == "inter.broker.listener.name" && c.IsSet(securityInterBrokerProtocolKey):
 		c.fail("inter.broker.listener.name", "is set and so is security.inter.broker.protocol (%s); keep one of the two", c.origin("security.inter.broker.protocol"))
 	case slices.Contains(namesOf(advertised), c.InterBrokerListener()):

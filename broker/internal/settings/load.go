@@ -102,15 +102,15 @@ var placeholder = regexp.MustCompile(`\$\{[^}]*\}`)
 // writer meant, and reports whether it may be used.
 func (r *report) inspect(d *setting, a assignment) bool {
 	switch {
-	case d.has(missed) && a.value.text != d.defaultValue.text:
+	case d.has(warnIfSet) && a.value.text != d.defaultValue.text:
 		r.warn(a.origin, "%s has no effect. %s", a.name, d.help)
 	case d.support != honoured:
 	case placeholder.MatchString(a.raw):
 		r.fail(a.origin, "%s is %s, but klamm does not fill in ${...}; write the value itself, or set %s",
 			a.name, d.quote(a.raw), variableFor(a.name))
 		return false
-	case slipIn(a.raw) != "":
-		r.warn(a.origin, "%s is %s%s", a.name, d.quote(a.raw), slipIn(a.raw))
+	case syntaxHint(a.raw) != "":
+		r.warn(a.origin, "%s is %s%s", a.name, d.quote(a.raw), syntaxHint(a.raw))
 	}
 	return true
 }
@@ -128,7 +128,8 @@ func readOverrides(overrides []string, r *report) []assignment {
 	var given []assignment
 	for i, override := range overrides {
 		name, raw, ok := strings.Cut(override, "=")
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case ok && name != "":
 			given = append(given, assignment{name: name, raw: raw, origin: "--override"})
 		case lookup(name) != nil:

@@ -27,7 +27,8 @@ func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
 		var joined strings.Builder
 		for continues(line) {
 			joined.WriteString(line[:len(line)-1])
-			if line = ""; i+1 < len(lines) {
+			line = ""
+			if i+1 < len(lines) {
 				i++
 				line = strings.TrimLeftFunc(lines[i], unicode.IsSpace)
 			}

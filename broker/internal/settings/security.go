@@ -85,14 +85,14 @@ func (c checker) security(bound []Listener) {
 		}
 	}
 	for _, name := range sortedNames(c.inForce) {
-		if why := unheeded(name, bound); why != "" {
+		if why := ignoredListenerSetting(name, bound); why != "" {
 			c.report.warn(c.origin(name), "%s has no effect: %s", name, why)
 		}
 	}
 }
 
-// unheeded says why a setting that looks like one listener's reaches none, or returns "".
-func unheeded(name string, bound []Listener) string {
+// ignoredListenerSetting says why a setting that looks like one listener's reaches none, or returns "".
+func ignoredListenerSetting(name string, bound []Listener) string {
 	base := listenerBase(name)
 	if name != "sasl.jaas.config" && (base == "" || brokerSettings[base].support != honoured) {
 		return ""

@@ -22,7 +22,7 @@ const (
 	dynamic     traits = 1 << iota // may be set in ZooKeeper while the broker runs
 	nextStart                      // a dynamic value waits for the broker's next start
 	unlisted                       // DescribeConfigs lists it only when it is set
-	missed                         // inert, yet whoever sets it expects something: warn
+	warnIfSet                      // inert, yet whoever sets it expects something: warn
 	perListener                    // as a dynamic value it needs a listener's prefix
 	byListener                     // one listener may have a value of its own
 
@@ -133,7 +133,8 @@ func listenerBase(name string) string {
 		return ""
 	}
 	for range 2 {
-		if _, rest, _ = strings.Cut(rest, "."); brokerSettings[rest] != nil {
+		_, rest, _ = strings.Cut(rest, ".")
+		if brokerSettings[rest] != nil {
 			return rest
 		}
 	}

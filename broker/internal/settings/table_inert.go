@@ -11,8 +11,8 @@ var inertSections = []*section{
 	{title: "Java metrics", support: inert, note: "klamm has no JMX and cannot load Java classes.", rows: []row{
 		{"auto.include.jmx.reporter", boolean, "true", anything, static, ""},
 		{"kafka.metrics.polling.interval.secs", integer, "10", atLeast(1), static, ""},
-		{"kafka.metrics.reporters", list, "", anything, missed, ""},
-		{"metric.reporters", list, "", anything, dynamic | missed, ""},
+		{"kafka.metrics.reporters", list, "", anything, warnIfSet, ""},
+		{"metric.reporters", list, "", anything, dynamic | warnIfSet, ""},
 		{"metrics.num.samples", integer, "2", atLeast(1), static, ""},
 		{"metrics.recording.level", text, "INFO", anything, static, ""},
 		{"metrics.sample.window.ms", long, "30000", atLeast(1), static, ""},

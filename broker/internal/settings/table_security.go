@@ -96,7 +96,7 @@ var inertSecuritySections = []*section{
 		{"ssl.keymanager.algorithm", text, "SunX509", anything, dynamic | perListener, ""},
 		{"ssl.keystore.type", text, "JKS", storeType, dynamic | perListener, ""},
 		{"ssl.protocol", text, "TLSv1.3", anything, dynamic | perListener, ""},
-		{"ssl.provider", text, none, anything, dynamic | perListener | missed, ""},
+		{"ssl.provider", text, none, anything, dynamic | perListener | warnIfSet, ""},
 		{"ssl.secure.random.implementation", text, none, anything, dynamic | perListener, ""},
 		{"ssl.trustmanager.algorithm", text, "PKIX", anything, dynamic | perListener, ""},
 		{"ssl.truststore.type", text, "JKS", storeType, dynamic | perListener, ""},
@@ -107,8 +107,8 @@ var inertSecuritySections = []*section{
 	}},
 	{title: "Details of dynamic passwords", support: inert, note: "klamm encrypts as Kafka does by default, and reads the parameters of a stored password from that password.", rows: []row{
 		{"password.encoder.cipher.algorithm", text, passwordCipher, oneOf(passwordCipher), static, ""},
-		{"password.encoder.iterations", integer, "4096", atLeast(1024), missed, ""},
-		{"password.encoder.key.length", integer, "128", atLeast(8), missed, ""},
-		{"password.encoder.keyfactory.algorithm", text, none, anything, missed, ""},
+		{"password.encoder.iterations", integer, "4096", atLeast(1024), warnIfSet, ""},
+		{"password.encoder.key.length", integer, "128", atLeast(8), warnIfSet, ""},
+		{"password.encoder.keyfactory.algorithm", text, none, anything, warnIfSet, ""},
 	}},
 }

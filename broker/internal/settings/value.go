@@ -182,7 +182,7 @@ func (d *setting) read(raw string) (value, error) {
 		return value{}, fmt.Errorf("%s is %s, which klamm refuses to ignore. %s %s", d.name, d.quote(raw), d.help, remedy)
 	}
 	if !parsed || d.allowed.accept != nil && !d.allowed.accept(v) {
-		return value{}, fmt.Errorf("%s is %s; it must be %s%s", d.name, d.quote(raw), d.allows(), slipIn(raw))
+		return value{}, fmt.Errorf("%s is %s; it must be %s%s", d.name, d.quote(raw), d.allows(), syntaxHint(raw))
 	}
 	return v, nil
 }
@@ -213,8 +213,8 @@ func (d *setting) quote(raw string) string {
 	return strconv.Quote(raw)
 }
 
-// slipIn names a habit from other file formats that shows in raw, or returns "".
-func slipIn(raw string) string {
+// syntaxHint names a habit from other file formats that shows in raw, or returns "".
+func syntaxHint(raw string) string {
 	raw = strings.TrimSpace(raw)
 	switch {
 	case strings.Contains(raw, " #") || strings.Contains(raw, "\t#"):

@@ -66,7 +66,8 @@ func readYAML(path, content string, r *report) ([]assignment, error) {
 }
 
 func yamlHint(content string) string {
-	switch content = "\n" + content; {
+	content = "\n" + content
+	switch {
 	case strings.Contains(content, "\n\t"):
 		return " (YAML is indented with spaces, not tabs)"
 	case strings.Contains(content, "\n```"):
@@ -86,7 +87,8 @@ func resolve(node *yaml.Node) *yaml.Node {
 }
 
 func (y *yamlReader) mapping(prefix string, node *yaml.Node, depth int, merged bool) {
-	if y.visited += 1 + len(node.Content); y.visited > maxYAMLNodes || depth > maxYAMLDepth {
+	y.visited += 1 + len(node.Content)
+	if y.visited > maxYAMLNodes || depth > maxYAMLDepth {
 		y.endless = true
 		return
 	}
@@ -141,7 +143,8 @@ func flatten(d *setting, node *yaml.Node) (raw string, ok bool) {
 	}
 	var joined strings.Builder
 	for i, item := range node.Content {
-		if item = resolve(item); item.Kind != yaml.ScalarNode || joined.Len() > maxFileBytes {
+		item = resolve(item)
+		if item.Kind != yaml.ScalarNode || joined.Len() > maxFileBytes {
 			return "", false
 		}
 		if node.Kind == yaml.MappingNode && i%2 == 1 {

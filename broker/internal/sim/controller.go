@@ -215,13 +215,13 @@ func (c *controller) deliver(to int32) {
 		var answer task
 		if m.Request == nil {
 			ends := at.showLogs(m)
-			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Probed(w.clock(), m, ends) }
+			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.OnLogEnds(w.clock(), m, ends) }
 		} else {
 			response := at.obey(m.Request, c.term)
 			if response == nil {
 				return
 			}
-			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.Answered(w.clock(), m, response) }
+			answer.decide = func(p *coordinator.SimPlanner) coordinator.SimEffects { return p.OnResponse(w.clock(), m, response) }
 		}
 		reply(func() {
 			proceed()

@@ -14,7 +14,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/heal"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator"
-	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/log"
 )
 
@@ -102,7 +102,7 @@ func (m *machine) readForRepair(index int32) log.Peer {
 			return answer, errors.New("it is down")
 		}
 		at := partition.Position{LeaderEpoch: partition.NoEpoch, LastEpoch: partition.NoEpoch, Offset: offset}
-		fetched, err := m.process.replica(index).Fetch(partition.Reader{Replica: partition.Debugger}, at, 1<<10, true)
+		fetched, err := m.process.replica(index).Fetch(partition.Reader{Replica: partition.DebuggingReplica}, at, 1<<10, true)
 		if err != nil {
 			return answer, err
 		}
@@ -176,34 +176,34 @@ func (w *world) hasStaleCopy() bool {
 // refused stands for a heal.Healer. It is called under the partition's lock.
 func (p *process) refused(r *partition.Partition) {
 	p.after(0, func() {
-		refusal := r.Refusal()
+		refusal := r.RefusedTruncation()
 		if refusal == nil {
 			return
 		}
 		yield := func() {
 			p.w.tracef("broker %d sets partition %d aside: %+v", p.id, r.ID().Partition, *refusal)
 			p.w.report["committed records set aside"]++
-			p.w.must(heal.Yield(p.logs, p.incidents, r, refusal))
+			p.w.must(heal.SetAsideAndTruncate(p.logs, p.incidents, r, refusal))
 			p.changed()
 		}
-		if refusal.TooLate || p.w.Bug == TrustLeader {
+		if refusal.LeaderCommittedPast || p.w.Bug == TrustLeader {
 			yield()
 			return
 		}
 		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.epoch}
-		appeal.Attach(request, []appeal.Appeal{heal.AppealOf(r, refusal)})
+		leaderchange.SetRequests(request, []leaderchange.Request{heal.LeaderChangeFor(r, refusal)})
 		askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
 			return planner.AlterPartition(now, request)
 		}, func(response *kmsg.AlterPartitionResponse) {
 			if response == nil || response.ErrorCode != 0 {
 				return
 			}
-			switch appeal.Rulings(response, 1)[0] {
-			case appeal.Denied:
+			switch leaderchange.Results(response, 1)[0] {
+			case leaderchange.Denied:
 				yield()
-			case appeal.Granted:
+			case leaderchange.Granted:
 				p.w.report["leaders deposed"]++
-			case appeal.Outdated:
+			case leaderchange.Outdated:
 			}
 		})
 	})

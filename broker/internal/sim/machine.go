@@ -30,7 +30,7 @@ type machine struct {
 	disk    *log.SimDisk
 	process *process
 	// memory is that of the last process, or nil if a crash may have taken it.
-	memory *rewind.Memory
+	memory *rewind.Detector
 	// rotten is set from damage to a file until that is repaired, and stale from an older copy until it has caught up.
 	rotten, stale bool
 	// staleBelow is how many records each partition had committed when the older copy was put back.
@@ -74,16 +74,16 @@ func (m *machine) boot() {
 	p := &process{machine: m, logs: logs, metadata: metadata.NewCache(), epoch: -1, sentry: newSentry(), following: map[*partition.Partition]bool{}}
 	p.caughtUp, p.incidents = caughtup.Open(logs, zerolog.Nop()), incident.Open(logs, w.clock, zerolog.Nop())
 	host := &partition.Host{
-		BrokerID: m.id, MaxLag: maxLag, Now: func() time.Duration { return w.now }, Alive: p.metadata.Alive, Proposed: p.proposed,
-		Refused: p.refused, CaughtUp: p.caughtUp,
+		BrokerID: m.id, MaxLag: maxLag, Now: func() time.Duration { return w.now }, Alive: p.metadata.Alive, OnProposal: p.proposed,
+		OnRefusedTruncation: p.refused, CaughtUp: p.caughtUp,
 	}
 	configs, err := configsByMinISR[w.shape.minISR]()
 	w.must(err)
 	p.lastSeen = lastseen.Open(logs, zerolog.Nop())
 	if w.Bug == TrustZooKeeper {
-		p.lastSeen.Memory = rewind.NoMemory()
+		p.lastSeen.Detector = rewind.NewUnsavedDetector()
 	}
-	m.memory = p.lastSeen.Memory
+	m.memory = p.lastSeen.Detector
 	p.replicas = replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: func() int64 { return p.epoch }, Logs: logs, Metadata: p.metadata,
 		Configs: configs, Followers: p, LastSeen: p.lastSeen, TrustsZooKeeper: m.memory.Verified, Logger: zerolog.Nop(),

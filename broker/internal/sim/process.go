@@ -79,7 +79,7 @@ func (p *process) start() {
 		p.changed()
 	})
 	p.every(500*time.Millisecond, time.Second, func() {
-		if p.lastSeen.Memory.Verified() {
+		if p.lastSeen.Detector.Verified() {
 			p.lastSeen.RememberCluster(p.metadata, nil)
 		}
 	})
@@ -197,7 +197,7 @@ func (p *process) showLogs(m coordinator.SimMessage) []coordinator.SimLogEnd {
 	ends := make([]coordinator.SimLogEnd, len(m.Probes))
 	for i, probe := range m.Probes {
 		if r := p.replica(probe.Partition); r != nil {
-			end, err := r.EndOfEpoch(partition.Debugger, probe.LeaderEpoch, partition.LastEpoch)
+			end, err := r.OffsetForLeaderEpoch(partition.DebuggingReplica, probe.LeaderEpoch, partition.LastEpoch)
 			if p.w.Bug == TrustLatestEpoch {
 				end.Epoch = r.Log().LatestEpoch()
 			}

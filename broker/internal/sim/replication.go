@@ -43,7 +43,7 @@ func (p *process) fetch(r *partition.Partition) {
 		apply, more := at.serveFetch(r.ID().Partition, reader, asked)
 		reply(func() {
 			delete(p.sentry.unanswered, r)
-			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrRefused) && !errors.Is(err, log.ErrCorruptBatch) {
+			if err := apply(r); err != nil && !r.Closed() && !errors.Is(err, kerr.FencedLeaderEpoch) && !errors.Is(err, partition.ErrTruncationRefused) && !errors.Is(err, log.ErrCorruptBatch) {
 				w.must(err)
 			}
 			p.caughtUp.Sync()
@@ -51,7 +51,7 @@ func (p *process) fetch(r *partition.Partition) {
 				w.tracef("broker %d truncates partition %d from %d to %d", p.id, r.ID().Partition, asked.Offset, end)
 				w.report["truncations"]++
 			}
-			if p.changed(); more && r.Refusal() == nil && !r.Log().Stalled() {
+			if p.changed(); more && r.RefusedTruncation() == nil && !r.Log().Stalled() {
 				p.fetch(r)
 			} else {
 				again()
@@ -73,13 +73,13 @@ func (p *process) serveFetch(index int32, reader partition.Reader, asked partiti
 	defer p.changed()
 	fetched, err := r.Fetch(reader, asked, pick(p.w, 1, 1<<10, 1<<20), true)
 	if errors.Is(err, kerr.OffsetOutOfRange) {
-		bounds := partition.Bounds{DeletedBefore: r.Log().DeletedBefore(), Start: r.Log().StartOffset(), End: r.Log().EndOffset()}
-		return func(follower *partition.Partition) error { return follower.Realign(asked, bounds) }, false
+		bounds := partition.LeaderBounds{DeletedBefore: r.Log().DeletedBefore(), Start: r.Log().StartOffset(), End: r.Log().EndOffset()}
+		return func(follower *partition.Partition) error { return follower.HandleOutOfRange(asked, bounds) }, false
 	}
 	if err != nil {
 		return nothing, false
 	}
-	answer := partition.Replication{
+	answer := partition.LeaderResponse{
 		Records: make([]byte, fetched.Span.Len()), HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged,
 		EpochStart: fetched.EpochStart,
 	}
@@ -116,13 +116,13 @@ func (p *process) propose(r *partition.Partition, proposal *isr.Proposal) {
 	askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
 		return planner.AlterPartition(now, request)
 	}, func(response *kmsg.AlterPartitionResponse) {
-		if response != nil && response.ErrorCode == 0 && p.lastSeen.Memory.ObeyAnswer(response) {
+		if response != nil && response.ErrorCode == 0 && p.lastSeen.Detector.AcceptResponse(response) {
 			result := response.Topics[0].Partitions[0]
 			p.w.tracef("broker %d proposed %+v for partition %d: error %d", p.id, *proposal, result.Partition, result.ErrorCode)
 			if result.ErrorCode == kerr.IneligibleReplica.Code {
 				p.w.report["ineligible replicas refused"]++
 			}
-			retry := r.Resolve(proposal, partition.Answer{
+			retry := r.CompleteProposal(proposal, partition.AlterPartitionResult{
 				ErrorCode: result.ErrorCode, LeaderEpoch: result.LeaderEpoch, PartitionEpoch: result.PartitionEpoch, ISR: slices.Clone(result.ISR),
 			})
 			if p.changed(); !retry {

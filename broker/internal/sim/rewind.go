@@ -74,13 +74,13 @@ func (w *world) rewindTo(then zooKeeper, taken time.Duration) {
 
 // checkForRewind stands for the broker's RewindDetector.
 func (p *process) checkForRewind() {
-	w, z, memory := p.w, p.w.zooKeeper, p.lastSeen.Memory
+	w, z, memory := p.w, p.w.zooKeeper, p.lastSeen.Detector
 	if w.Bug == TrustZooKeeper {
 		return
 	}
 	seen := memory.Seen()
 	reason, known := memory.Verify(seen, rewind.Reading{History: z.history, Record: z.rewind.Record}), seen.HighestGeneration()
-	if s := memory.TakeSuspicion(); s != nil && z.states[s.Partition].LeaderEpoch < s.LogEpoch && !z.rewind.Pending {
+	if s := memory.TakeEpochRegression(); s != nil && z.states[s.Partition].LeaderEpoch < s.LogEpoch && !z.rewind.Pending {
 		reason, known = "a log is ahead of its state", max(known, s.LogEpoch)
 	}
 	if reason == "" {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator"
-	"github.com/klamm/klamm/coordinator/appeal"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/coordinator/liveness"
 )
 
@@ -47,7 +47,7 @@ func (p *process) mindSilence() {
 	if y.ticks++; y.ticks%liveness.PingEvery == 0 {
 		for _, id := range slices.Sorted(maps.Keys(y.peers)) {
 			if p.w.answersPing(p.id, id) {
-				y.view.Heard(id)
+				y.view.OnPingResponse(id)
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func (p *process) question(id int32, r registration) {
 		}
 	case !slices.Contains(r.suspectedBy, p.id):
 		y.waited[id] = -liveness.SuspectEvery
-		y.view.Answered(id)
+		y.view.OnZooKeeperResponse(id)
 	case waited >= liveness.Grace && len(r.suspectedBy) >= y.view.SuspicionsNeeded():
 		w.report["silent brokers removed"]++
 		w.zooKeeper.evict(r.owner)
@@ -137,11 +137,11 @@ func (p *process) complain(r *partition.Partition, epoch int32) {
 		p.sentry.unanswered[r] = failedFetch{p.w.now, epoch}
 	} else if p.w.now-first.at > silenceTimeout {
 		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.epoch}
-		appeal.Attach(request, []appeal.Appeal{{TopicID: topicID, Partition: r.ID().Partition, LeaderEpoch: epoch, Unreachable: true}})
+		leaderchange.SetRequests(request, []leaderchange.Request{{TopicID: topicID, Partition: r.ID().Partition, LeaderEpoch: epoch, Unreachable: true}})
 		askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
 			return planner.AlterPartition(now, request)
 		}, func(response *kmsg.AlterPartitionResponse) {
-			if response != nil && appeal.Rulings(response, 1)[0] == appeal.Granted {
+			if response != nil && leaderchange.Results(response, 1)[0] == leaderchange.Granted {
 				p.w.report["unreachable leaders replaced"]++
 			}
 		})
@@ -169,7 +169,7 @@ func (w *world) stallDiskFor(m *machine, outage time.Duration) bool {
 		p.after(outage, func() {
 			p.logs.SetStalled(false)
 			p.lastSeen.Sync()
-			m.memory = p.lastSeen.Memory
+			m.memory = p.lastSeen.Detector
 			p.after(w.between(0, 200*time.Millisecond), report)
 		})
 	})

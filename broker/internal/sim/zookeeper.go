@@ -105,7 +105,7 @@ func (z *zooKeeper) register(s *session, lost bool) int64 {
 func (z *zooKeeper) observe() coordinator.SimObservation {
 	o := coordinator.SimObservation{BrokersRead: true, Rewind: new(z.rewind)}
 	for _, id := range slices.Sorted(maps.Keys(z.registrations)) {
-		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true, Reports: true, FailsOverFast: true})
+		o.Brokers = append(o.Brokers, coordinator.SimBroker{ID: id, Epoch: z.registrations[id].epoch, Klamm: true, ReportsInventory: true, FailsOverFast: true})
 	}
 	for _, id := range slices.Sorted(maps.Keys(z.losses)) {
 		o.Losses = append(o.Losses, coordinator.SimLoss{Broker: id, Version: z.losses[id]})
@@ -154,7 +154,7 @@ func (z *zooKeeper) writesOf(effects coordinator.SimEffects) (writes []write) {
 			return true
 		})
 	}
-	for _, loss := range effects.Writes.SettledLosses {
+	for _, loss := range effects.Writes.HandledLosses {
 		writes = append(writes, func() bool {
 			if z.losses[loss.Broker] != loss.Version {
 				return false

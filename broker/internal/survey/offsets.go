@@ -52,7 +52,7 @@ func (s *Survey) localOffsets(topics map[string][]int32, which int64) Offsets {
 			if err != nil {
 				continue
 			}
-			if at, err := p.LookUp(partition.Reader{Replica: partition.Consumer}, partition.NoEpoch, which); err == nil {
+			if at, err := p.ListOffset(partition.Reader{Replica: partition.Consumer}, partition.NoEpoch, which); err == nil {
 				found[id] = at.Offset
 			}
 		}

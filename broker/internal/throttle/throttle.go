@@ -42,7 +42,8 @@ func New(covers func(log.TopicPartition) bool) *Throttle { return &Throttle{cove
 func (t *Throttle) SetRate(now time.Time, rate int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.refill(now); rate == Off {
+	t.refill(now)
+	if rate == Off {
 		t.balance = 0
 	}
 	t.rate = float64(max(rate, 0))

@@ -21,28 +21,28 @@ const (
 	maxProposals = 2000
 )
 
-// ISRChanges sends leaders' proposals to the controller, many to a request, until each is answered.
-type ISRChanges struct {
-	link
-	memory *rewind.Memory
-	wake   chan struct{}
+// AlterPartitionSender sends leaders' proposals to the controller, many to a request, until each is answered.
+type AlterPartitionSender struct {
+	channel
+	detector *rewind.Detector
+	wake     chan struct{}
 
 	queueMu sync.Mutex
 	queue   map[*partition.Partition]struct{}
 }
 
-// NewISRChanges returns a sender that does nothing until Run.
-func NewISRChanges(config Config, memory *rewind.Memory) *ISRChanges {
-	return &ISRChanges{
-		memory: memory,
-		link:   newLink(config, "isr"),
-		wake:   make(chan struct{}, 1),
-		queue:  map[*partition.Partition]struct{}{},
+// NewAlterPartitionSender returns a sender that does nothing until Run.
+func NewAlterPartitionSender(config Config, detector *rewind.Detector) *AlterPartitionSender {
+	return &AlterPartitionSender{
+		detector: detector,
+		channel:  newChannel(config, "isr"),
+		wake:     make(chan struct{}, 1),
+		queue:    map[*partition.Partition]struct{}{},
 	}
 }
 
 // Submit notes that a partition has a proposal. It never blocks.
-func (s *ISRChanges) Submit(p *partition.Partition) {
+func (s *AlterPartitionSender) Submit(p *partition.Partition) {
 	s.queueMu.Lock()
 	defer s.queueMu.Unlock()
 	s.queue[p] = struct{}{}
@@ -53,7 +53,7 @@ func (s *ISRChanges) Submit(p *partition.Partition) {
 }
 
 // Run sends until ctx ends.
-func (s *ISRChanges) Run(ctx context.Context) {
+func (s *AlterPartitionSender) Run(ctx context.Context) {
 	defer s.Close()
 	for {
 		select {
@@ -71,7 +71,7 @@ func (s *ISRChanges) Run(ctx context.Context) {
 	}
 }
 
-func (s *ISRChanges) take() []*partition.Partition {
+func (s *AlterPartitionSender) take() []*partition.Partition {
 	s.queueMu.Lock()
 	defer s.queueMu.Unlock()
 	defer clear(s.queue)
@@ -83,13 +83,13 @@ type partitionKey struct {
 	index   int32
 }
 
-type proposed struct {
+type inFlight struct {
 	partition *partition.Partition
 	proposal  *isr.Proposal
 }
 
 // send reports whether the controller accepted every proposal.
-func (s *ISRChanges) send(ctx context.Context, partitions []*partition.Partition) (accepted bool) {
+func (s *AlterPartitionSender) send(ctx context.Context, partitions []*partition.Partition) (accepted bool) {
 	request, unanswered := s.build(partitions)
 	if len(unanswered) == 0 {
 		return true
@@ -107,7 +107,7 @@ func (s *ISRChanges) send(ctx context.Context, partitions []*partition.Partition
 		s.Logger.Debug().Err(err).Msg("the controller did not take ISR changes; retrying")
 		return false
 	}
-	if !s.memory.ObeyAnswer(reply.(*kmsg.AlterPartitionResponse)) {
+	if !s.detector.AcceptResponse(reply.(*kmsg.AlterPartitionResponse)) {
 		return false
 	}
 	accepted = true
@@ -123,9 +123,9 @@ func (s *ISRChanges) send(ctx context.Context, partitions []*partition.Partition
 	return accepted && len(unanswered) == 0
 }
 
-func (s *ISRChanges) resolve(sent proposed, answer kmsg.AlterPartitionResponseTopicPartition) (retry bool) {
+func (s *AlterPartitionSender) resolve(sent inFlight, answer kmsg.AlterPartitionResponseTopicPartition) (retry bool) {
 	before := sent.partition.ISR()
-	retry = sent.partition.Resolve(sent.proposal, partition.Answer{
+	retry = sent.partition.CompleteProposal(sent.proposal, partition.AlterPartitionResult{
 		ErrorCode: answer.ErrorCode, LeaderEpoch: answer.LeaderEpoch, PartitionEpoch: answer.PartitionEpoch, ISR: answer.ISR,
 	})
 	id := sent.partition.ID()
@@ -141,10 +141,10 @@ func (s *ISRChanges) resolve(sent proposed, answer kmsg.AlterPartitionResponseTo
 	return retry
 }
 
-func (s *ISRChanges) build(partitions []*partition.Partition) (*kmsg.AlterPartitionRequest, map[partitionKey]proposed) {
+func (s *AlterPartitionSender) build(partitions []*partition.Partition) (*kmsg.AlterPartitionRequest, map[partitionKey]inFlight) {
 	request := kmsg.NewPtrAlterPartitionRequest()
 	request.Version, request.BrokerID, request.BrokerEpoch = alterPartitionVersion, s.BrokerID, s.BrokerEpoch()
-	sent := map[partitionKey]proposed{}
+	sent := map[partitionKey]inFlight{}
 	byTopic := map[[16]byte][]kmsg.AlterPartitionRequestTopicPartition{}
 	for _, p := range partitions {
 		proposal := p.Proposal()
@@ -152,7 +152,7 @@ func (s *ISRChanges) build(partitions []*partition.Partition) (*kmsg.AlterPartit
 			continue
 		}
 		key := partitionKey{p.Log().TopicID(), p.ID().Partition}
-		sent[key] = proposed{p, proposal}
+		sent[key] = inFlight{p, proposal}
 		change := kmsg.AlterPartitionRequestTopicPartition{Partition: key.index, LeaderEpoch: proposal.LeaderEpoch, PartitionEpoch: proposal.PartitionEpoch}
 		for _, member := range proposal.Members {
 			if member.ID == s.BrokerID {

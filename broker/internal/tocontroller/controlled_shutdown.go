@@ -15,26 +15,26 @@ import (
 
 const (
 	controlledShutdownVersion = 3
-	// handOverBackoff paces the asking while followers catch up.
-	handOverBackoff = 250 * time.Millisecond
-	// handOverSettle bounds the wait to hear that leadership has moved.
-	handOverSettle = 2 * time.Second
+	// shutdownBackoff paces the asking while followers catch up.
+	shutdownBackoff = 250 * time.Millisecond
+	// metadataWait bounds the wait to hear that leadership has moved.
+	metadataWait = 2 * time.Second
 )
 
-// HandOver asks the controller to move this broker's leadership to others. It
+// ControlledShutdown asks the controller to move this broker's leadership to others. It
 // returns once that is done, or no live replica could take what is left, or ctx ends.
-func HandOver(ctx context.Context, config Config) error {
-	l := newLink(config, "shutdown")
+func ControlledShutdown(ctx context.Context, config Config) error {
+	l := newChannel(config, "shutdown")
 	defer l.Close()
 	for len(l.Metadata.Image().Brokers) > 1 {
-		if err := l.handOver(ctx); err == nil || !pause.For(ctx, handOverBackoff) {
+		if err := l.requestShutdown(ctx); err == nil || !pause.For(ctx, shutdownBackoff) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *link) handOver(ctx context.Context) error {
+func (l *channel) requestShutdown(ctx context.Context) error {
 	reply, err := l.request(ctx, &kmsg.ControlledShutdownRequest{Version: controlledShutdownVersion, BrokerID: l.BrokerID, BrokerEpoch: l.BrokerEpoch()})
 	if err != nil {
 		return err
@@ -44,7 +44,7 @@ func (l *link) handOver(ctx context.Context) error {
 		return err
 	}
 	// Until we hear of the moves we would go on taking writes that the new leaders never see.
-	ctx, cancel := context.WithTimeout(ctx, handOverSettle)
+	ctx, cancel := context.WithTimeout(ctx, metadataWait)
 	defer cancel()
 	image, _ := l.Metadata.Await(ctx, func(image *metadata.Image) bool {
 		return l.replicatedLeaderships(image) <= len(response.PartitionsRemaining)
@@ -58,7 +58,7 @@ func (l *link) handOver(ctx context.Context) error {
 	return nil
 }
 
-func (l *link) replicatedLeaderships(image *metadata.Image) (count int) {
+func (l *channel) replicatedLeaderships(image *metadata.Image) (count int) {
 	for _, topic := range image.Topics() {
 		for _, p := range topic.Partitions {
 			if p.Leader == l.BrokerID && len(p.Replicas) > 1 {

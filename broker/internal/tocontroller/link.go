@@ -32,22 +32,22 @@ type Config struct {
 	Logger      zerolog.Logger
 }
 
-// link is a connection to whichever broker is the controller.
-type link struct {
+// channel is a connection to whichever broker is the controller.
+type channel struct {
 	Config
 	route *wire.Route
 }
 
-func newLink(config Config, purpose string) link {
-	return link{config, &wire.Route{ClientID: fmt.Sprintf("broker-%d-%s", config.BrokerID, purpose), Timeout: config.Timeout, Credentials: config.Credentials}}
+func newChannel(config Config, purpose string) channel {
+	return channel{config, &wire.Route{ClientID: fmt.Sprintf("broker-%d-%s", config.BrokerID, purpose), Timeout: config.Timeout, Credentials: config.Credentials}}
 }
 
 // Close drops the connection.
-func (l *link) Close() { l.route.Close() }
+func (l *channel) Close() { l.route.Close() }
 
 // request waits until a controller is known and asks it once. It gives up as soon
 // as another takes over, because a frozen controller would never answer.
-func (l *link) request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+func (l *channel) request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	image, err := l.Metadata.Await(ctx, func(image *metadata.Image) bool { return l.address(image) != "" })
 	if err != nil {
 		return nil, fmt.Errorf("no controller is known: %w", err)
@@ -58,7 +58,7 @@ func (l *link) request(ctx context.Context, request kmsg.Request) (kmsg.Response
 	return l.route.To(address).Request(ctx, request)
 }
 
-func (l *link) address(image *metadata.Image) string {
+func (l *channel) address(image *metadata.Image) string {
 	if endpoint, ok := image.Endpoint(image.Controller, l.Listener); ok {
 		return endpoint.Address()
 	}

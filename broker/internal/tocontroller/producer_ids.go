@@ -17,15 +17,15 @@ const producerIDWait = 2 * time.Second
 
 // ProducerIDs hands out the ids of blocks that the controller grants.
 type ProducerIDs struct {
-	link
-	// turn guards next and end. It is a channel so that waiting for it can be given up.
-	turn      chan struct{}
+	channel
+	// lock guards next and end. It is a channel so that waiting for it can be given up.
+	lock      chan struct{}
 	next, end int64
 }
 
 // NewProducerIDs returns a source that asks for its first block when first used.
 func NewProducerIDs(config Config) *ProducerIDs {
-	return &ProducerIDs{link: newLink(config, "producer-ids"), turn: make(chan struct{}, 1)}
+	return &ProducerIDs{channel: newChannel(config, "producer-ids"), lock: make(chan struct{}, 1)}
 }
 
 // Next returns an id that no producer of the cluster has had.
@@ -33,8 +33,8 @@ func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, producerIDWait)
 	defer cancel()
 	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
+	case p.lock <- struct{}{}:
+		defer func() { <-p.lock }()
 	case <-ctx.Done():
 		return -1, kerr.CoordinatorLoadInProgress
 	}

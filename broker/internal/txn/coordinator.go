@@ -115,12 +115,12 @@ func (c *Coordinator) shardFor(id string) (*shard, error) {
 	return s, nil
 }
 
-func (c *Coordinator) request(ctx context.Context, id string, patience time.Duration, decide decision) (*txnstate.Transaction, error) {
+func (c *Coordinator) request(ctx context.Context, id string, maxWait time.Duration, decide decision) (*txnstate.Transaction, error) {
 	s, err := c.shardFor(id)
 	if err != nil {
 		return nil, err
 	}
-	return s.request(ctx, id, patience, decide)
+	return s.request(ctx, id, maxWait, decide)
 }
 
 // Init gives a transactional id a new producer and fences the one before.
@@ -134,7 +134,8 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, 
 	}
 	written, err := c.request(ctx, id, busyWait, decide)
 	if errors.Is(err, txnstate.ErrNeedProducerID) {
-		if request.FreshID, err = c.options.NextProducerID(ctx); err == nil {
+		request.FreshID, err = c.options.NextProducerID(ctx)
+		if err == nil {
 			written, err = c.request(ctx, id, busyWait, decide)
 		}
 	}
@@ -158,7 +159,7 @@ var ErrSuperseded = errors.New("an EndTxn came on a connection that its producer
 // Add adds partitions to a producer's transaction.
 func (c *Coordinator) Add(ctx context.Context, caller Caller, partitions []log.TopicPartition) error {
 	_, err := c.request(ctx, caller.ID, busyWait, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
-		table.Heard(caller.ID, caller.Producer, caller.Connection)
+		table.NoteConnection(caller.ID, caller.Producer, caller.Connection)
 		return table.Add(now, caller.ID, caller.Producer, partitions)
 	})
 	return err
@@ -168,7 +169,7 @@ func (c *Coordinator) Add(ctx context.Context, caller Caller, partitions []log.T
 // It never waits its turn, or a repeated request could end the next transaction.
 func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) error {
 	_, err := c.request(ctx, caller.ID, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
-		if table.Heard(caller.ID, caller.Producer, caller.Connection) {
+		if table.NoteConnection(caller.ID, caller.Producer, caller.Connection) {
 			return nil, ErrSuperseded
 		}
 		return table.End(now, caller.ID, caller.Producer, commit)
@@ -193,7 +194,8 @@ func (c *Coordinator) Describe(id string) (txn txnstate.Transaction, err error) 
 	}
 	err = s.with(func(table *txnstate.Table) error {
 		var found bool
-		if txn, found = table.Get(id); !found {
+		txn, found = table.Get(id)
+		if !found {
 			return kerr.TransactionalIDNotFound
 		}
 		return nil

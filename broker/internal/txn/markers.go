@@ -65,8 +65,8 @@ func newMarkerSender(ctx context.Context, options Options, spawn func(func())) *
 	}
 }
 
-// mark returns once every partition that still exists has the marker, or false if ctx ended first.
-func (m *markerSender) mark(ctx context.Context, txn *txnstate.Transaction, coordinatorEpoch int32) bool {
+// writeMarkers returns once every partition that still exists has the marker, or false if ctx ended first.
+func (m *markerSender) writeMarkers(ctx context.Context, txn *txnstate.Transaction, coordinatorEpoch int32) bool {
 	// due holds the unmarked partitions, each with when it was last seen to exist.
 	due, began, logged := map[log.TopicPartition]time.Time{}, time.Now(), false
 	for _, id := range txn.Partitions {
@@ -173,7 +173,7 @@ func (m *markerSender) send(broker int32, batch map[int64]*delivery) {
 	if reply, err := m.peers.request(m.ctx, broker, request); err == nil {
 		for _, marker := range reply.(*kmsg.WriteTxnMarkersResponse).Markers {
 			if d := batch[marker.ProducerID]; d != nil {
-				d.written = append(d.written, settled(marker)...)
+				d.written = append(d.written, finishedPartitions(marker)...)
 			}
 		}
 	}
@@ -182,9 +182,9 @@ func (m *markerSender) send(broker int32, batch map[int64]*delivery) {
 	}
 }
 
-// settled returns the partitions that need no further marker: those that took it,
+// finishedPartitions returns the partitions that need no further marker: those that took it,
 // those too old to hold a transaction, and those where a later producer has written.
-func settled(marker kmsg.WriteTxnMarkersResponseMarker) (ids []log.TopicPartition) {
+func finishedPartitions(marker kmsg.WriteTxnMarkersResponseMarker) (ids []log.TopicPartition) {
 	for _, topic := range marker.Topics {
 		for _, p := range topic.Partitions {
 			switch p.ErrorCode {

@@ -108,7 +108,7 @@ func (s *shard) replay() (*txnstate.Table, error) {
 		last = record.Offset
 		txn, err := txnstate.Parse(record)
 		switch {
-		case record.Control || errors.Is(err, txnstate.ErrForeignRecord):
+		case record.Control || errors.Is(err, txnstate.ErrUnknownRecord):
 		case err != nil:
 			return fmt.Errorf("offset %d: %w", record.Offset, err)
 		default:
@@ -124,13 +124,14 @@ func (s *shard) replay() (*txnstate.Table, error) {
 
 // request decides, and returns once the record, if there is one, is replicated.
 // While the id is busy it decides again, for as long as its patience lasts.
-func (s *shard) request(ctx context.Context, id string, patience time.Duration, decide decision) (*txnstate.Transaction, error) {
-	for giveUp := time.Now().Add(patience); ; {
+func (s *shard) request(ctx context.Context, id string, maxWait time.Duration, decide decision) (*txnstate.Transaction, error) {
+	for giveUp := time.Now().Add(maxWait); ; {
 		var write *txnstate.Transaction
 		var changed <-chan struct{}
 		err := s.with(func(table *txnstate.Table) error {
 			var err error
-			if write, err = decide(table, s.coordinator.now()); write != nil {
+			write, err = decide(table, s.coordinator.now())
+			if write != nil {
 				if err := s.append(write); err != nil {
 					return err
 				}
@@ -211,10 +212,10 @@ func (s *shard) written(write *txnstate.Transaction) {
 
 // finish sends a prepared transaction's markers and journals its completion, for as long as the shard lives.
 func (s *shard) finish(prepared *txnstate.Transaction) {
-	if !s.coordinator.markers.mark(s.ctx, prepared, s.epoch) {
+	if !s.coordinator.markers.writeMarkers(s.ctx, prepared, s.epoch) {
 		return
 	}
-	complete := func(table *txnstate.Table) error { return s.append(table.Marked(s.coordinator.now(), prepared.ID)) }
+	complete := func(table *txnstate.Table) error { return s.append(table.Complete(s.coordinator.now(), prepared.ID)) }
 	for s.with(complete) != nil && pause.For(s.ctx, retryBackoff) {
 	}
 }

@@ -72,7 +72,7 @@ func (e *entry) fence(now Now) *Transaction {
 	return e.propose(now, next)
 }
 
-func (t *Table) owned(id string, producer Producer) (*entry, error) {
+func (t *Table) checkProducer(id string, producer Producer) (*entry, error) {
 	e := t.entries[id]
 	switch {
 	case id == "":
@@ -85,11 +85,11 @@ func (t *Table) owned(id string, producer Producer) (*entry, error) {
 	return e, nil
 }
 
-// Heard notes a request on a connection, numbered by age, and reports whether the
+// NoteConnection notes a request on a connection, numbered by age, and reports whether the
 // producer has used a newer one. A producer that gives up on a request repeats it on
 // a new connection and carries on there, so the original can be told from the rest.
-func (t *Table) Heard(id string, producer Producer, connection uint64) (superseded bool) {
-	e, err := t.owned(id, producer)
+func (t *Table) NoteConnection(id string, producer Producer, connection uint64) (superseded bool) {
+	e, err := t.checkProducer(id, producer)
 	if err != nil {
 		return false
 	}
@@ -99,7 +99,7 @@ func (t *Table) Heard(id string, producer Producer, connection uint64) (supersed
 
 // Add adds partitions to the open transaction, or opens one with them.
 func (t *Table) Add(now Now, id string, producer Producer, partitions []log.TopicPartition) (*Transaction, error) {
-	e, err := t.owned(id, producer)
+	e, err := t.checkProducer(id, producer)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (t *Table) Add(now Now, id string, producer Producer, partitions []log.Topi
 
 // Verify says whether a write to a partition would be ended by a marker.
 func (t *Table) Verify(id string, producer Producer, partition log.TopicPartition) error {
-	e, err := t.owned(id, producer)
+	e, err := t.checkProducer(id, producer)
 	switch {
 	case err != nil:
 		return err
@@ -132,7 +132,7 @@ func (t *Table) Verify(id string, producer Producer, partition log.TopicPartitio
 
 // End decides the open transaction. Repeating the last decision succeeds.
 func (t *Table) End(now Now, id string, producer Producer, commit bool) (*Transaction, error) {
-	e, err := t.owned(id, producer)
+	e, err := t.checkProducer(id, producer)
 	if err != nil {
 		return nil, err
 	}

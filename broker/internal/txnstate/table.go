@@ -89,13 +89,14 @@ func (t *Table) Written(now Now, written *Transaction) {
 // NotWritten withdraws a record that certainly is not in the journal.
 func (t *Table) NotWritten(withdrawn *Transaction) {
 	e := t.entries[withdrawn.ID]
-	if e.pending = nil; !e.exists {
+	e.pending = nil
+	if !e.exists {
 		delete(t.entries, withdrawn.ID)
 	}
 }
 
-// Marked completes a prepared transaction whose markers are all replicated.
-func (t *Table) Marked(now Now, id string) *Transaction {
+// Complete completes a prepared transaction whose markers are all replicated.
+func (t *Table) Complete(now Now, id string) *Transaction {
 	e := t.entries[id]
 	next := e.Transaction
 	next.State, next.Partitions = CompleteAbort, nil

@@ -47,7 +47,7 @@ func (r *rig) add(p Producer, ids ...log.TopicPartition) error {
 	return r.do(r.table.Add(r.now, "id", p, ids))
 }
 func (r *rig) end(p Producer, commit bool) error { return r.do(r.table.End(r.now, "id", p, commit)) }
-func (r *rig) mark()                             { r.table.Written(r.now, r.table.Marked(r.now, "id")) }
+func (r *rig) mark()                             { r.table.Written(r.now, r.table.Complete(r.now, "id")) }
 
 func (r *rig) wantState(state State, p Producer) {
 	r.Helper()
@@ -154,11 +154,11 @@ func TestRecordsHaveKafkasLayout(t *testing.T) {
 func TestOnlyTheSameProducerSupersedesAConnection(t *testing.T) {
 	r := newRig(t)
 	r.want(r.init(NoProducer), nil)
-	if r.table.Heard("id", Producer{7, 0}, 9) || !r.table.Heard("id", Producer{7, 0}, 8) {
+	if r.table.NoteConnection("id", Producer{7, 0}, 9) || !r.table.NoteConnection("id", Producer{7, 0}, 8) {
 		t.Fatal("the older connection is not the superseded one")
 	}
 	r.want(r.init(NoProducer), nil)
-	if r.table.Heard("id", Producer{7, 1}, 1) {
+	if r.table.NoteConnection("id", Producer{7, 1}, 1) {
 		t.Fatal("a standby was superseded by the producer that it replaced")
 	}
 }

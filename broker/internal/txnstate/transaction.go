@@ -118,14 +118,14 @@ func (t *Transaction) Record() log.Record {
 	return record
 }
 
-// ErrForeignRecord marks a record of a kind that a later Kafka wrote, which is skipped.
-var ErrForeignRecord = errors.New("the record is of an unknown kind")
+// ErrUnknownRecord marks a record of a kind that a later Kafka wrote, which is skipped.
+var ErrUnknownRecord = errors.New("the record is of an unknown kind")
 
 // Parse reads a journal record. A tombstone comes back Dead.
 func Parse(record log.Record) (Transaction, error) {
 	var key kmsg.TxnMetadataKey
 	if err := key.ReadFrom(record.Key); key.Version != 0 {
-		return Transaction{}, ErrForeignRecord
+		return Transaction{}, ErrUnknownRecord
 	} else if err != nil {
 		return Transaction{}, fmt.Errorf("unreadable key: %w", err)
 	}

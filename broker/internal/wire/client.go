@@ -31,7 +31,7 @@ type Client struct {
 	timeout     time.Duration
 	credentials Credentials
 
-	turn          sync.Mutex // held for a whole round trip; guards the next five
+	roundTripMu   sync.Mutex // held for a whole round trip; guards the next five
 	stream        net.Conn   // conn, or TLS over it; nil until it is secured
 	renewAt       time.Time  // when a login is about to run out; zero for never
 	reader        *bufio.Reader
@@ -78,7 +78,7 @@ func (c *Client) Abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.awaiting {
-		c.hangUpLocked()
+		c.disconnectLocked()
 	}
 }
 
@@ -87,16 +87,16 @@ func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	c.hangUpLocked()
+	c.disconnectLocked()
 }
 
-func (c *Client) hangUp() {
+func (c *Client) disconnect() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.hangUpLocked()
+	c.disconnectLocked()
 }
 
-func (c *Client) hangUpLocked() {
+func (c *Client) disconnectLocked() {
 	if c.conn != nil {
 		_ = c.conn.Close()
 	}
@@ -104,10 +104,10 @@ func (c *Client) hangUpLocked() {
 }
 
 func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(frame []byte) error) error {
-	c.turn.Lock()
-	defer c.turn.Unlock()
+	c.roundTripMu.Lock()
+	defer c.roundTripMu.Unlock()
 	if !c.renewAt.IsZero() && time.Now().After(c.renewAt) {
-		c.hangUp() // between requests, a new connection is as good as a new login
+		c.disconnect() // between requests, a new connection is as good as a new login
 	}
 	conn, err := c.connect(ctx)
 	if err == nil {
@@ -119,7 +119,7 @@ func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(f
 			err = c.exchange(request, use)
 		}
 		if !stop() || err != nil {
-			c.hangUp()
+			c.disconnect()
 		}
 	}
 	if err == nil {

@@ -108,7 +108,8 @@ func AppendRequest(dst []byte, correlationID int32, clientID string, request kms
 		dst = append(dst, 0)
 	}
 	body := len(dst)
-	if dst = request.AppendTo(dst); dst == nil {
+	dst = request.AppendTo(dst)
+	if dst == nil {
 		return nil, errLongString
 	}
 	if swapsStopReplicaFields(request) {

@@ -64,7 +64,8 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 	for done := false; err == nil && !done; {
 		var response kmsg.SASLAuthenticateResponse
 		sent := time.Now()
-		if err = ask(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message}, &response); err == nil {
+		err = ask(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message}, &response)
+		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
 		}
 		if err != nil {

@@ -62,7 +62,8 @@ func (m *measurer) walk(f *field) {
 		m.decoded += (m.elements - before) * tagBytes
 	case arrayField:
 		n, element := min(max(m.length(), 0), math.MaxInt32/16), &f.parts[0]
-		if m.decoded += n * f.bytes; element.kind == fixedField {
+		m.decoded += n * f.bytes
+		if element.kind == fixedField {
 			m.Span(n * element.bytes)
 			n /= 8 // numbers cost no more decoded than sent, but each may earn a part of the response
 			m.elements += n

@@ -15,7 +15,8 @@ var errLongString = errors.New("a string is longer than the protocol's 32767 byt
 // AppendResponse appends a whole response frame.
 func AppendResponse(dst []byte, correlationID int32, response kmsg.Response) ([]byte, error) {
 	start := len(dst)
-	if dst = response.AppendTo(appendResponseHeader(dst, correlationID, response)); dst == nil {
+	dst = response.AppendTo(appendResponseHeader(dst, correlationID, response))
+	if dst == nil {
 		return nil, errLongString
 	}
 	putSize(dst[start:], len(dst)-start-SizeBytes)

@@ -106,7 +106,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 	watcher := c.store.session.NewWatcher()
 	defer watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
-	options.Plan.Locked = c.locks.has
+	options.Plan.WriteDenied = c.locks.has
 	for planner := plan.New(options.Plan, time.Now()); ; planner = planner.Restart(time.Now()) {
 		began := time.Now()
 		err := c.follow(ctx, planner, newReader(c.store, watcher, options))

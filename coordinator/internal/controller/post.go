@@ -135,13 +135,13 @@ func (c courier) deliver(ctx context.Context, m plan.Message) {
 	var answer func(*plan.Planner, time.Time) plan.Effects
 	if m.Request == nil {
 		ends := c.probe(ctx, m.Probes)
-		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.Probed(now, m, ends) }
+		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.OnLogEnds(now, m, ends) }
 	} else {
 		response := c.request(ctx, m.Request)
 		if err := kerr.ErrorForCode(errorCode(response)); err != nil {
 			c.logger.Warn().Err(err).Msgf("a broker refused the controller's %s", kmsg.NameForKey(m.Request.Key()))
 		}
-		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.Answered(now, m, response) }
+		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.OnResponse(now, m, response) }
 	}
 	if ctx.Err() != nil {
 		return

@@ -160,7 +160,7 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 		}
 	}
 	return &plan.Broker{
-		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, Reports: klamm && incarnation.KnowsRewinds(),
+		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, ReportsInventory: klamm && incarnation.KnowsRewinds(),
 		FailsOverFast: klamm && incarnation.MindsSilence(), Returns: incarnation.Returns,
 	}, nil
 }

@@ -29,7 +29,7 @@ func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPart
 		leader, _ = p.Broker(request.BrokerID)
 		return planned((*plan.Planner).AlterPartition, request)(ctx, p, now)
 	})
-	if response != nil && leader.Reports {
+	if response != nil && leader.ReportsInventory {
 		rewind.SetOrigin(&response.UnknownTags, result.origin)
 	}
 	return response

@@ -90,7 +90,7 @@ func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, er
 	for _, t := range w.Topics {
 		add(session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version))
 	}
-	for _, loss := range w.SettledLosses {
+	for _, loss := range w.HandledLosses {
 		add(session.Delete(znode.LossPath(loss.Broker), loss.Version))
 	}
 	if r := w.Reassignment; r != nil && len(r.Requests) > 0 {
@@ -163,11 +163,11 @@ func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([
 func translateWitnesses(w plan.StateWrite) []session.Op {
 	path, witnesses := znode.WitnessPath(w.Topic, w.Partition), w.State.Witnesses
 	switch {
-	case witnesses.Exist() && w.HadWitnesses:
+	case witnesses.Exist() && w.HadLastISRMembers:
 		return []session.Op{session.Set(path, witnesses.Encode(), session.AnyVersion)}
 	case witnesses.Exist():
 		return []session.Op{session.Create(path, witnesses.Encode())}
-	case w.HadWitnesses:
+	case w.HadLastISRMembers:
 		return []session.Op{session.Delete(path, session.AnyVersion)}
 	default:
 		return nil

@@ -22,19 +22,19 @@ const markInterval = 250 * time.Millisecond
 // the memory asks, and files the record that starts a recovery. Check and Run are for one goroutine at a time.
 type RewindDetector struct {
 	broker      int32
-	memory      *rewind.Memory
+	memory      *rewind.Detector
 	connections func() uint64
 	logger      zerolog.Logger
 	needed      chan struct{}
 	// checkedOn is the connection of the last comparison.
 	checkedOn atomic.Uint64
 	// filedFor keeps one log from starting recoveries without end.
-	filedFor rewind.Suspicion
+	filedFor rewind.EpochRegression
 	logged   int32
 }
 
 // NewRewindDetector is given session.Keeper.Connections.
-func NewRewindDetector(self Self, memory *rewind.Memory, connections func() uint64) *RewindDetector {
+func NewRewindDetector(self Self, memory *rewind.Detector, connections func() uint64) *RewindDetector {
 	return &RewindDetector{broker: self.ID, memory: memory, connections: connections, logger: self.Logger, needed: make(chan struct{}, 1)}
 }
 
@@ -95,7 +95,7 @@ func (d *RewindDetector) check(ctx context.Context, s *session.Session, get getF
 		}
 		reason, known := d.memory.Verify(before, reading), before.HighestGeneration()
 		d.checkedOn.Store(connection)
-		suspicion := d.memory.TakeSuspicion()
+		suspicion := d.memory.TakeEpochRegression()
 		if reason == "" && suspicion != nil && *suspicion != d.filedFor {
 			reason, err = d.confirm(ctx, s, *suspicion)
 			known = max(known, suspicion.LogEpoch)
@@ -112,7 +112,7 @@ func (d *RewindDetector) check(ctx context.Context, s *session.Session, get getF
 		case err == nil:
 			d.filedFor = *suspicion
 		default:
-			d.memory.Suspect(*suspicion)
+			d.memory.ReportEpochRegression(*suspicion)
 		}
 		if err != nil && !session.IsConflict(err) {
 			return reading, err
@@ -137,7 +137,7 @@ func (d *RewindDetector) read(ctx context.Context, s *session.Session, get getFu
 }
 
 // confirm returns a reason if a partition's state is behind its log, too.
-func (d *RewindDetector) confirm(ctx context.Context, s *session.Session, about rewind.Suspicion) (reason string, err error) {
+func (d *RewindDetector) confirm(ctx context.Context, s *session.Session, about rewind.EpochRegression) (reason string, err error) {
 	if err := s.Sync(ctx); err != nil {
 		return "", err
 	}

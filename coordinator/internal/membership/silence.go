@@ -77,7 +77,7 @@ func (y *Sentry) ping(ctx context.Context, peer holder) {
 	for ok := true; ok; ok = pause.For(ctx, y.ticks(liveness.PingEvery)) {
 		bounded, cancel := context.WithTimeout(ctx, y.ticks(liveness.Timeout))
 		if _, err := conn.Request(bounded, &kmsg.ApiVersionsRequest{}); err == nil {
-			y.links.use(func(v *liveness.View) { v.Heard(peer.id) })
+			y.links.use(func(v *liveness.View) { v.OnPingResponse(peer.id) })
 		}
 		cancel()
 	}
@@ -93,7 +93,7 @@ func (y *Sentry) mindSilence(ctx context.Context, s *session.Session, peer holde
 		}
 		answered, err := y.question(ctx, s, peer)
 		if answered {
-			y.links.use(func(v *liveness.View) { v.Answered(peer.id) })
+			y.links.use(func(v *liveness.View) { v.OnZooKeeperResponse(peer.id) })
 		}
 		if answered || err != nil && !session.IsConflict(err) {
 			delay = liveness.SuspectEvery

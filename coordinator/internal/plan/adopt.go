@@ -22,26 +22,26 @@ func (p *Planner) adoptTopics(now time.Time) {
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		t := p.topics[name]
 		switch {
-		case p.unreadable[name], znode.CheckTopicName(name) != nil, t != nil && (t.deleting || p.locked(t, znode.WholeTopic)):
+		case p.unreadable[name], znode.CheckTopicName(name) != nil, t != nil && (t.deleting || p.writeDenied(t, znode.WholeTopic)):
 		case t == nil:
 			p.adoptTopic(now, name)
-		case p.rival(t) == nil:
+		case p.competingTopicID(t) == nil:
 			had := len(t.partitions)
 			p.adoptPartitions(now, t)
 			if len(t.partitions) > had {
 				p.writeAdoption(t, had)
 			}
-		case !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.started && slices.ContainsFunc(r.Replicas, p.awaits) }):
+		case !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.hasState && slices.ContainsFunc(r.Replicas, p.awaitsInventory) }):
 			p.replaceTopic(now, t)
 		}
 	}
 }
 
-// likeliestID returns the topic id of the logs that are most likely the current ones, or zero. Those are first
+// likeliestTopicID returns the topic id of the logs that are most likely the current ones, or zero. Those are first
 // the ones with records on a broker that saw what ZooKeeper forgot, then those of ZooKeeper's id, then any.
-func (p *Planner) likeliestID(name string, known [16]byte) (id [16]byte) {
+func (p *Planner) likeliestTopicID(name string, known [16]byte) (id [16]byte) {
 	best := 0
-	for _, h := range p.holdings(name) {
+	for _, h := range p.reportedLogs(name) {
 		rank := 1
 		if h.End > 0 && slices.Contains(p.rewind.Ahead, h.broker) {
 			rank += 2
@@ -49,8 +49,8 @@ func (p *Planner) likeliestID(name string, known [16]byte) (id [16]byte) {
 		if h.TopicID == known {
 			rank++
 		}
-		twin := p.topicsByID[h.TopicID]
-		if rank > best && h.TopicID != [16]byte{} && h.Partition < maxAdoptedPartitions && (twin == nil || twin.name == name) {
+		sameID := p.topicsByID[h.TopicID]
+		if rank > best && h.TopicID != [16]byte{} && h.Partition < maxAdoptedPartitions && (sameID == nil || sameID.name == name) {
 			id, best = h.TopicID, rank
 		}
 	}
@@ -59,23 +59,24 @@ func (p *Planner) likeliestID(name string, known [16]byte) (id [16]byte) {
 
 // awaitsElection reports whether no partition of a topic has served since the rewind.
 func (*Planner) awaitsElection(t *topic) bool {
-	return !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.started && !r.state.Restored })
+	return !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.hasState && !r.state.Restored })
 }
 
-// rival returns the id of another topic of the same name, if that should take the place of one that has not served since the rewind.
-func (p *Planner) rival(t *topic) *[16]byte {
+// competingTopicID returns the id of another topic of the same name, if that should take the place of one that has not served since the rewind.
+func (p *Planner) competingTopicID(t *topic) *[16]byte {
 	if p.rewind.Generation == 0 || len(p.inventories) == 0 {
 		return nil
 	}
-	id, known := p.step.rivals[t]
+	id, known := p.step.competingIDs[t]
 	if !known {
-		if id = t.id; p.awaitsElection(t) {
-			id = p.likeliestID(t.name, t.id)
+		id = t.id
+		if p.awaitsElection(t) {
+			id = p.likeliestTopicID(t.name, t.id)
 		}
-		if p.step.rivals == nil {
-			p.step.rivals = map[*topic][16]byte{}
+		if p.step.competingIDs == nil {
+			p.step.competingIDs = map[*topic][16]byte{}
 		}
-		p.step.rivals[t] = id
+		p.step.competingIDs[t] = id
 	}
 	if id == t.id || id == [16]byte{} {
 		return nil
@@ -84,13 +85,13 @@ func (p *Planner) rival(t *topic) *[16]byte {
 }
 
 func (p *Planner) adoptTopic(now time.Time, name string) {
-	t := &topic{name: name, id: p.likeliestID(name, [16]byte{}), version: NoVersion}
+	t := &topic{name: name, id: p.likeliestTopicID(name, [16]byte{}), version: NoVersion}
 	if t.id == [16]byte{} {
 		return
 	}
 	p.warn("ZooKeeper has forgotten the topic %s. It is brought back with no retention or compaction; give it its settings and ACLs again", name)
 	p.topics[name], p.topicsByID[t.id] = t, t
-	p.keepAll(name)
+	p.disableCleanup(name)
 	p.adoptPartitions(now, t)
 	p.writeAdoption(t, 0)
 }
@@ -98,30 +99,30 @@ func (p *Planner) adoptTopic(now time.Time, name string) {
 // replaceTopic serves a topic that was deleted and made again, in place of the old one.
 func (p *Planner) replaceTopic(now time.Time, t *topic) {
 	p.warn("ZooKeeper holds an earlier topic named %s than the logs. The later one is brought back with no retention or compaction; give it its settings again", t.name)
-	id, had := *p.rival(t), len(t.partitions)
+	id, had := *p.competingTopicID(t), len(t.partitions)
 	delete(p.topicsByID, t.id)
 	t.id, p.topicsByID[id] = id, t
-	p.keepAll(t.name)
-	held := p.heldPartitions(t)
+	p.disableCleanup(t.name)
+	held := p.brokersByPartition(t)
 	for _, r := range t.partitions[min(had, len(held)):] {
 		t.bytes -= r.EncodedBytes(r.index)
-		r.news = news{}
+		r.pending = pendingUpdates{}
 	}
 	t.partitions = t.partitions[:min(had, len(held))]
 	for _, r := range t.partitions {
 		if brokers := held[r.index]; brokers != nil {
-			r.setAssignment(spread(brokers, r.index))
+			r.setAssignment(rotatedAssignment(brokers, r.index))
 		}
-		p.takeLeaderAway(now, r, true)
+		p.resetLeadership(now, r, true)
 	}
 	p.adoptPartitions(now, t)
 	p.writeAdoption(t, had)
 }
 
-// heldPartitions returns the brokers that hold each partition, up to the last that any does.
-func (p *Planner) heldPartitions(t *topic) (held [][]int32) {
-	for _, h := range p.holdings(t.name) {
-		if h.isOf(t.id) && h.Partition >= 0 && h.Partition < maxAdoptedPartitions {
+// brokersByPartition returns the brokers that hold each partition, up to the last that any does.
+func (p *Planner) brokersByPartition(t *topic) (held [][]int32) {
+	for _, h := range p.reportedLogs(t.name) {
+		if h.belongsTo(t.id) && h.Partition >= 0 && h.Partition < maxAdoptedPartitions {
 			held = append(held, make([][]int32, int(h.Partition)+1-len(held))...)
 			held[h.Partition] = append(held[h.Partition], h.broker)
 		}
@@ -129,28 +130,28 @@ func (p *Planner) heldPartitions(t *topic) (held [][]int32) {
 	return held
 }
 
-// spread rotates the brokers, so that each is the preferred leader of some partitions.
-func spread(brokers []int32, index int32) znode.Assignment {
+// rotatedAssignment rotates the brokers, so that each is the preferred leader of some partitions.
+func rotatedAssignment(brokers []int32, index int32) znode.Assignment {
 	turn := int(index) % len(brokers)
 	return znode.Assignment{Replicas: slices.Concat(brokers[turn:], brokers[:turn])}
 }
 
 // adoptPartitions adds those that only the logs know.
 func (p *Planner) adoptPartitions(now time.Time, t *topic) {
-	held := p.heldPartitions(t)
+	held := p.brokersByPartition(t)
 	for len(t.partitions) < len(held) {
 		r := &partition{topic: t, index: int32(len(t.partitions))}
 		brokers := held[r.index]
 		if brokers == nil { // whoever holds it has yet to answer
 			brokers = held[len(held)-1]
 		}
-		r.setAssignment(spread(brokers, r.index))
+		r.setAssignment(rotatedAssignment(brokers, r.index))
 		t.partitions = append(t.partitions, r)
 	}
-	if slices.ContainsFunc(t.partitions[:len(held)], func(r *partition) bool { return !r.started }) {
+	if slices.ContainsFunc(t.partitions[:len(held)], func(r *partition) bool { return !r.hasState }) {
 		for _, r := range t.partitions {
-			if !r.started {
-				p.takeLeaderAway(now, r, true)
+			if !r.hasState {
+				p.resetLeadership(now, r, true)
 			}
 		}
 	}

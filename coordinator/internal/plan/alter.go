@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/coordinator/appeal"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
 // unknownBrokerEpoch is what Java leaders send for every member.
@@ -35,23 +35,23 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 			case r == nil || !r.active():
 				result.ErrorCode = kerr.UnknownTopicOrPartition.Code
 			default:
-				result = p.alter(r, request, proposal)
+				result = p.alterISR(r, request, proposal)
 			}
 			results.Partitions = append(results.Partitions, result)
 		}
 		response.Topics = append(response.Topics, results)
 	}
-	var rulings []appeal.Ruling
-	for _, a := range appeal.In(request) {
-		rulings = append(rulings, p.hear(now, request.BrokerID, a))
+	var results []leaderchange.Result
+	for _, a := range leaderchange.Requests(request) {
+		results = append(results, p.changeLeader(now, request.BrokerID, a))
 	}
-	if rulings != nil {
-		appeal.Answer(response, rulings)
+	if results != nil {
+		leaderchange.SetResults(response, results)
 	}
 	return response, p.finish(now)
 }
 
-func (p *Planner) alter(r *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
+func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
 	next := r.state
 	next.ISR, next.Recovering = slices.Clone(proposal.NewISR), proposal.LeaderRecoveryState == 1
 	if request.Version >= 3 {
@@ -72,19 +72,19 @@ func (p *Planner) alter(r *partition, request *kmsg.AlterPartitionRequest, propo
 		// Most likely a retry, and the first attempt's reply was lost.
 	case proposal.PartitionEpoch < state.PartitionEpoch:
 		refusal = kerr.InvalidUpdateVersion
-	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(without(next.ISR, r.Replicas)) > 0,
+	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(difference(next.ISR, r.Replicas)) > 0,
 		next.Recovering && (len(next.ISR) > 1 || !state.Recovering):
 		refusal = kerr.InvalidRequest
-	case p.locked(r.topic, r.index):
+	case p.writeDenied(r.topic, r.index):
 		refusal = kerr.UnknownServerError
-	case !p.mayJoin(r, without(next.ISR, state.ISR), proposal.NewEpochISR):
+	case !p.mayJoinISR(r, difference(next.ISR, state.ISR), proposal.NewEpochISR):
 		refusal = kerr.IneligibleReplica
 		if request.Version < 2 {
 			refusal = kerr.OperationNotAttempted
 		}
 	default:
-		p.record(r, next)
-		defer p.reconcile(r, cause{}) // this may complete a reassignment, which the reply must not show
+		p.writeState(r, next)
+		defer p.reconcile(r, reconcileOptions{}) // this may complete a reassignment, which the reply must not show
 	}
 	if refusal != nil {
 		return kmsg.AlterPartitionResponseTopicPartition{Partition: r.index, ErrorCode: refusal.Code}
@@ -95,8 +95,8 @@ func (p *Planner) alter(r *partition, request *kmsg.AlterPartitionRequest, propo
 	}
 }
 
-// mayJoin refuses a follower that is away, or that has registered anew since the fetch that showed it to be in sync.
-func (p *Planner) mayJoin(r *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
+// mayJoinISR refuses a follower that is away, or that has registered anew since the fetch that showed it to be in sync.
+func (p *Planner) mayJoinISR(r *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
 	if len(p.eligible(r, joining)) < len(joining) {
 		return false
 	}
@@ -105,4 +105,4 @@ func (p *Planner) mayJoin(r *partition, joining []int32, members []kmsg.AlterPar
 	})
 }
 
-func sameMembers(a, b []int32) bool { return len(a) == len(b) && len(within(b, a)) == len(b) }
+func sameMembers(a, b []int32) bool { return len(a) == len(b) && len(intersection(b, a)) == len(b) }

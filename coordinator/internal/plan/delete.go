@@ -21,22 +21,22 @@ func (p *Planner) beginDeletion(name string) {
 	default:
 		t.deleting = true
 		for _, r := range t.partitions {
-			p.doom(r, r.Replicas)
-			p.note(r).metadata = true
+			p.scheduleDeletion(r, r.Replicas)
+			p.pendingFor(r).metadata = true
 		}
 	}
 }
 
-func (p *Planner) doom(r *partition, replicas []int32) {
-	r.doomed = union(r.doomed, replicas)
-	news := p.note(r)
-	news.stopped = union(news.stopped, replicas)
+func (p *Planner) scheduleDeletion(r *partition, replicas []int32) {
+	r.pendingDeletion = union(r.pendingDeletion, replicas)
+	pending := p.pendingFor(r)
+	pending.stopped = union(pending.stopped, replicas)
 }
 
 func (p *Planner) finishDeletion(t *topic) {
-	unconfirmed := func(r *partition) bool { return overlap(r.doomed, r.Replicas) }
+	unconfirmed := func(r *partition) bool { return overlaps(r.pendingDeletion, r.Replicas) }
 	if t.deleting && p.topics[t.name] == t && !slices.ContainsFunc(t.partitions, unconfirmed) {
-		p.forget(t)
+		p.removeTopic(t)
 		p.step.Writes.DeletedTopics = append(p.step.Writes.DeletedTopics, t.name)
 	}
 }

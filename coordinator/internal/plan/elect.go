@@ -65,17 +65,17 @@ func (p *Planner) elect(r *partition, kind int8) *kerr.Error {
 	case r.topic.deleting:
 		return kerr.InvalidTopicException
 	case kind == preferredElection:
-		if r.started && r.state.Leader == r.Replicas[0] {
+		if r.hasState && r.state.Leader == r.Replicas[0] {
 			return kerr.ElectionNotNeeded
 		}
-		if !r.started || !p.electPreferred(r) {
+		if !r.hasState || !p.electPreferred(r) {
 			return kerr.PreferredLeaderNotAvailable
 		}
-	case r.started && r.state.Leader != znode.NoLeader:
+	case r.hasState && r.state.Leader != znode.NoLeader:
 		return kerr.ElectionNotNeeded
 	default:
-		p.reconcile(r, cause{unclean: true})
-		if !r.started || r.state.Leader == znode.NoLeader && !r.forced {
+		p.reconcile(r, reconcileOptions{unclean: true})
+		if !r.hasState || r.state.Leader == znode.NoLeader && !r.electionForced {
 			return kerr.EligibleLeadersNotAvailable
 		}
 	}

@@ -11,9 +11,9 @@ import (
 // A topic's znode has no id if an old tool wrote it. Under a new id every replica would set its
 // log aside, and the topic be served empty. So the replicas are asked first.
 
-func (p *Planner) awaitID(seen Topic) {
+func (p *Planner) deferUnidentified(seen Topic) {
 	if t := p.topics[seen.Name]; t != nil {
-		p.abandon(t)
+		p.withdraw(t)
 	}
 	if _, waiting := p.unidentified[seen.Name]; !waiting {
 		maps.DeleteFunc(p.inventories, func(_ int32, i *inventory) bool { return i.answered }) // they may be older than the logs
@@ -28,13 +28,13 @@ func (p *Planner) identifyTopics(now time.Time) {
 		for _, a := range seen.Partitions {
 			replicas = union(replicas, a.Replicas)
 		}
-		logs := slices.DeleteFunc(p.holdings(name), func(h holding) bool { return !slices.Contains(replicas, h.broker) })
-		awaited := filter(replicas, p.awaits)
-		id := p.likeliestID(name, [16]byte{})
+		logs := slices.DeleteFunc(p.reportedLogs(name), func(h reportedLog) bool { return !slices.Contains(replicas, h.broker) })
+		awaited := filter(replicas, p.awaitsInventory)
+		id := p.likeliestTopicID(name, [16]byte{})
 		switch {
 		case slices.ContainsFunc(awaited, func(id int32) bool { return p.brokers[id] != nil }):
 			continue
-		case slices.ContainsFunc(logs, func(h holding) bool { return h.TopicID == id }) && id != [16]byte{}:
+		case slices.ContainsFunc(logs, func(h reportedLog) bool { return h.TopicID == id }) && id != [16]byte{}:
 			p.warn("%s has no topic_id, and gets back the one in its replicas' logs", znode.TopicPath(name))
 			seen.ID = id
 		case len(logs) == 0 && len(awaited) > 0 && (len(seen.States) > 0 || len(awaited) == len(replicas)):
@@ -54,8 +54,8 @@ func (p *Planner) identify(now time.Time, seen Topic, hasLogs bool) {
 	p.writeAdoption(t, len(t.partitions))
 	for _, r := range t.partitions {
 		if hasLogs && len(seen.States) == 0 { // nothing says which replica was in sync
-			p.takeLeaderAway(now, r, false)
+			p.resetLeadership(now, r, false)
 		}
-		p.reconcile(r, cause{fence: changed[r]})
+		p.reconcile(r, reconcileOptions{bumpEpoch: changed[r]})
 	}
 }

@@ -21,7 +21,7 @@ type inventory struct {
 
 // owesInventory reports whether a broker has yet to show its logs since the last rewind.
 func (p *Planner) owesInventory(b *Broker) bool {
-	return p.rewind.Generation > 0 && b.Reports && !slices.Contains(p.rewind.Reported, b.ID)
+	return p.rewind.Generation > 0 && b.ReportsInventory && !slices.Contains(p.rewind.Reported, b.ID)
 }
 
 // inventoryOf is nil unless the broker is live and its answer is current.
@@ -32,36 +32,36 @@ func (p *Planner) inventoryOf(broker int32) *inventory {
 	return nil
 }
 
-// awaits reports whether a broker is down or has yet to answer. Nothing is to be learned from one that does not report.
-func (p *Planner) awaits(broker int32) bool {
+// awaitsInventory reports whether a broker is down or has yet to answer. Nothing is to be learned from one that does not report.
+func (p *Planner) awaitsInventory(broker int32) bool {
 	b := p.brokers[broker]
-	return b == nil || b.Reports && p.inventoryOf(broker) == nil
+	return b == nil || b.ReportsInventory && p.inventoryOf(broker) == nil
 }
 
-// askForInventories sends the queries that are needed, and forgets the answers once none is.
-func (p *Planner) askForInventories() {
-	if !p.step.reviewInventories && len(p.step.cuts) == 0 {
+// requestInventories sends the queries that are needed, and forgets the answers once none is.
+func (p *Planner) requestInventories() {
+	if !p.step.reviewInventories && len(p.step.truncations) == 0 {
 		return
 	}
 	all := len(p.unidentified) > 0 || p.recovering()
 	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
-		b, i, cuts := p.brokers[id], p.inventories[id], p.step.cuts[id]
+		b, i, truncations := p.brokers[id], p.inventories[id], p.step.truncations[id]
 		switch {
-		case !b.Reports, i != nil && !i.answered:
+		case !b.ReportsInventory, i != nil && !i.answered:
 		case !all && !p.owesInventory(b):
 			delete(p.inventories, id)
-		case i == nil, len(cuts) > 0:
+		case i == nil, len(truncations) > 0:
 			p.inventories[id] = &inventory{}
 			request := &kmsg.LeaderAndISRRequest{
 				Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch, BrokerEpoch: b.Epoch,
 			}
-			rewind.SetQuery(&request.UnknownTags, rewind.Query{Cuts: cuts})
+			rewind.SetQuery(&request.UnknownTags, rewind.Query{Truncations: truncations})
 			p.send(b, request, &request.UnknownTags)
 		}
 	}
 }
 
-func (p *Planner) inventoryAnswered(now time.Time, broker int32, response *kmsg.LeaderAndISRResponse) {
+func (p *Planner) onInventory(now time.Time, broker int32, response *kmsg.LeaderAndISRResponse) {
 	if p.inventories[broker] == nil {
 		return
 	}
@@ -83,46 +83,46 @@ func (p *Planner) inventoryAnswered(now time.Time, broker int32, response *kmsg.
 	}
 	p.inventories[broker] = i
 	if p.owesInventory(p.brokers[broker]) {
-		p.noteReport(broker, answer)
+		p.recordFirstInventory(broker, answer)
 		p.adoptTopics(now) // even if the recovery was over without this broker
 	}
-	p.useInventories(now)
+	p.applyInventories(now)
 }
 
-// useInventories does whatever was waiting for a broker's answer, or for its going.
-func (p *Planner) useInventories(now time.Time) {
-	p.step.reviewInventories, p.step.rivals = true, nil
+// applyInventories does whatever was waiting for a broker's answer, or for its going.
+func (p *Planner) applyInventories(now time.Time) {
+	p.step.reviewInventories, p.step.competingIDs = true, nil
 	p.identifyTopics(now)
 	if p.rewind.Generation == 0 {
 		return
 	}
-	p.stopExpectingSilentBrokers()
+	p.stopExpectingNonReporters()
 	if p.recovering() {
 		p.adoptTopics(now)
 	}
 	for r := range p.partitions() {
-		if !r.started || r.state.Restored {
-			p.reconcile(r, cause{})
+		if !r.hasState || r.state.Restored {
+			p.reconcile(r, reconcileOptions{})
 		}
 	}
 }
 
-// holding is one broker's log.
-type holding struct {
+// reportedLog is one broker's log.
+type reportedLog struct {
 	rewind.Log
 	broker int32
 }
 
-// holdings returns the logs of a topic's name that brokers have shown, by partition and then by broker.
-func (p *Planner) holdings(name string) (found []holding) {
+// reportedLogs returns the logs of a topic's name that brokers have shown, by partition and then by broker.
+func (p *Planner) reportedLogs(name string) (found []reportedLog) {
 	for _, id := range slices.Sorted(maps.Keys(p.inventories)) {
 		for _, l := range p.inventories[id].logs[name] {
-			found = append(found, holding{l, id})
+			found = append(found, reportedLog{l, id})
 		}
 	}
-	slices.SortStableFunc(found, func(a, b holding) int { return cmp.Compare(a.Partition, b.Partition) })
+	slices.SortStableFunc(found, func(a, b reportedLog) int { return cmp.Compare(a.Partition, b.Partition) })
 	return found
 }
 
-// isOf includes a log from before Kafka 2.8, which names no topic id.
-func (h holding) isOf(id [16]byte) bool { return h.TopicID == id || h.TopicID == [16]byte{} }
+// belongsTo includes a log from before Kafka 2.8, which names no topic id.
+func (h reportedLog) belongsTo(id [16]byte) bool { return h.TopicID == id || h.TopicID == [16]byte{} }

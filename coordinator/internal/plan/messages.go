@@ -25,8 +25,8 @@ const (
 	metadataTypeFull = 2
 )
 
-// letter is what a broker is to hear about: the step's changes, or everything.
-type letter struct {
+// updateSet is what a broker is to hear about: the step's changes, or everything.
+type updateSet struct {
 	full       bool
 	partitions []*partition // grouped by topic
 	metadata   []kmsg.UpdateMetadataRequestTopicState
@@ -62,11 +62,11 @@ func (p *Planner) describeBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
 	return live
 }
 
-func (p *Planner) describeTopics(l letter) []kmsg.UpdateMetadataRequestTopicState {
+func (p *Planner) describeTopics(l updateSet) []kmsg.UpdateMetadataRequestTopicState {
 	var topics []kmsg.UpdateMetadataRequestTopicState
 	for _, r := range l.partitions {
-		wanted := l.full || r.news.metadata || r.news.leadership
-		if !wanted || (!r.started && !r.topic.deleting) {
+		wanted := l.full || r.pending.metadata || r.pending.leaderAndISR
+		if !wanted || (!r.hasState && !r.topic.deleting) {
 			continue
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
@@ -97,7 +97,7 @@ func (p *Planner) newUpdateMetadata(b *Broker, live []kmsg.UpdateMetadataRequest
 	}
 }
 
-func (p *Planner) sendMetadata(b *Broker, l letter, live []kmsg.UpdateMetadataRequestLiveBroker) {
+func (p *Planner) sendUpdateMetadata(b *Broker, l updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
 	if !l.full && len(l.metadata) == 0 && !p.step.brokersChanged {
 		return
 	}
@@ -110,13 +110,13 @@ func (p *Planner) sendMetadata(b *Broker, l letter, live []kmsg.UpdateMetadataRe
 	p.send(b, request, &request.UnknownTags)
 }
 
-// sendAbandoned has a request of its own, because a new topic of the same name may follow in this step.
-func (p *Planner) sendAbandoned(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
-	if len(p.step.abandoned) == 0 {
+// sendWithdrawn has a request of its own, because a new topic of the same name may follow in this step.
+func (p *Planner) sendWithdrawn(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	if len(p.step.withdrawn) == 0 {
 		return
 	}
 	request := p.newUpdateMetadata(b, live)
-	for _, t := range p.step.abandoned {
+	for _, t := range p.step.withdrawn {
 		entry := kmsg.UpdateMetadataRequestTopicState{Topic: t.name, TopicID: t.id}
 		for _, r := range t.partitions {
 			entry.PartitionStates = append(entry.PartitionStates, p.describe(r, true))
@@ -126,18 +126,18 @@ func (p *Planner) sendAbandoned(b *Broker, live []kmsg.UpdateMetadataRequestLive
 	p.send(b, request, &request.UnknownTags)
 }
 
-func (p *Planner) sendLeadership(b *Broker, l letter) {
+func (p *Planner) sendLeaderAndISR(b *Broker, l updateSet) {
 	var topics []kmsg.LeaderAndISRRequestTopicState
 	leaders := map[int32]bool{}
 	for _, r := range l.partitions {
-		wanted := l.full || r.news.leadership
+		wanted := l.full || r.pending.leaderAndISR
 		if !wanted || !r.active() || !slices.Contains(r.Replicas, b.ID) {
 			continue
 		}
 		if p.electsByInventory(r) {
 			continue // the order would have it make an empty log, or set another topic's aside
 		}
-		if p.isStopping(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.news.formerLeaders, b.ID) && !l.full {
+		if p.isShuttingDown(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.pending.formerLeaders, b.ID) && !l.full {
 			continue // it would start fetching again
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
@@ -148,9 +148,9 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 			Partition: r.index, ControllerEpoch: r.state.ControllerEpoch, Leader: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch,
 			ISR: r.state.ISR, ZKVersion: r.state.PartitionEpoch, LeaderRecoveryState: r.state.RecoveryState(),
 			Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
-			IsNew: r.news.created || slices.Contains(r.news.added, b.ID),
+			IsNew: r.pending.created || slices.Contains(r.pending.added, b.ID),
 		})
-		if b.Reports && slices.Contains(r.state.Unchecked, b.ID) {
+		if b.ReportsInventory && slices.Contains(r.state.Unchecked, b.ID) {
 			rewind.SetUnchecked(&last.PartitionStates[len(last.PartitionStates)-1].UnknownTags)
 		}
 		leaders[r.state.Leader] = true
@@ -171,13 +171,13 @@ func (p *Planner) sendLeadership(b *Broker, l letter) {
 	p.send(b, request, &request.UnknownTags)
 }
 
-func (p *Planner) sendStops(b *Broker, l letter) {
+func (p *Planner) sendStopReplica(b *Broker, l updateSet) {
 	var topics []kmsg.StopReplicaRequestTopic
 	for _, r := range l.partitions {
 		order := kmsg.StopReplicaRequestTopicPartitionState{
-			Partition: r.index, LeaderEpoch: r.state.LeaderEpoch, Delete: slices.Contains(r.doomed, b.ID),
+			Partition: r.index, LeaderEpoch: r.state.LeaderEpoch, Delete: slices.Contains(r.pendingDeletion, b.ID),
 		}
-		if !slices.Contains(r.news.stopped, b.ID) && (!l.full || !order.Delete) {
+		if !slices.Contains(r.pending.stopped, b.ID) && (!l.full || !order.Delete) {
 			continue
 		}
 		if r.topic.deleting {
@@ -185,7 +185,7 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 		} else if order.Delete {
 			order.LeaderEpoch = r.droppedIn[b.ID]
 		}
-		if order.Delete && slices.Contains(r.inherited, b.ID) && !slices.Contains(r.Replicas, b.ID) {
+		if order.Delete && slices.Contains(r.droppedBeforeTakeover, b.ID) && !slices.Contains(r.Replicas, b.ID) {
 			if b.Klamm {
 				tagged.Inherited.Set(&order.UnknownTags)
 			} else {
@@ -213,8 +213,8 @@ func (p *Planner) sendStops(b *Broker, l letter) {
 
 func (p *Planner) sendProbes(b *Broker) {
 	m := Message{Broker: b.ID, BrokerEpoch: b.Epoch}
-	for _, r := range p.step.noted {
-		if slices.Contains(r.news.probed, b.ID) && r.inquiry[b.ID] != nil {
+	for _, r := range p.step.changed {
+		if slices.Contains(r.pending.probed, b.ID) && r.logEndPoll[b.ID] != nil {
 			m.Probes = append(m.Probes, Probe{r.topic.name, r.index, r.state.LeaderEpoch})
 		}
 	}

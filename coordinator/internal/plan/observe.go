@@ -11,16 +11,16 @@ import (
 // Observe brings the cluster in line with what ZooKeeper now holds.
 func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	p.formerIDs = nil
-	var why cause
+	var options reconcileOptions
 	var moved []int32
 	if o.BrokersRead {
-		moved, why.bounced = p.observeBrokers(now, o.Brokers)
+		moved, options.bounced = p.observeBrokers(now, o.Brokers)
 	}
 	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
-		p.step.lost = append(p.step.lost, loss.Broker)
+		p.step.lostWrites = append(p.step.lostWrites, loss.Broker)
 	}
-	p.step.Writes.SettledLosses = o.Losses
+	p.step.Writes.HandledLosses = o.Losses
 	changed := p.observeTopics(o)
 	if p.rewind.Pending {
 		p.beginRecovery(now)
@@ -28,24 +28,24 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	for _, name := range o.Deletions {
 		p.beginDeletion(name)
 	}
-	if len(moved)+len(p.step.lost)+len(changed) > 0 {
+	if len(moved)+len(p.step.lostWrites)+len(changed) > 0 {
 		for r := range p.partitions() {
-			fence, isChanged := changed[r]
-			if overlap(r.Replicas, moved) {
-				p.replicasMoved(r, moved)
-			} else if !isChanged && !overlap(r.Replicas, p.step.lost) {
+			bumpEpoch, isChanged := changed[r]
+			if overlaps(r.Replicas, moved) {
+				p.onRegistrationChange(r, moved)
+			} else if !isChanged && !overlaps(r.Replicas, p.step.lostWrites) {
 				continue
 			}
-			why.fence = fence
-			p.reconcile(r, why)
+			options.bumpEpoch = bumpEpoch
+			p.reconcile(r, options)
 		}
 	}
 	if len(moved)+len(o.Unidentified) > 0 || o.Rewind != nil {
-		p.useInventories(now)
+		p.applyInventories(now)
 	}
 	for _, id := range o.FailedDirs {
 		if p.brokers[id] != nil { // its answers will show which replicas it lost
-			p.step.briefed = append(p.step.briefed, id)
+			p.step.needFullState = append(p.step.needFullState, id)
 		}
 	}
 	if o.Reassignment != nil {
@@ -69,13 +69,13 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 		switch {
 		case old == nil || old.Epoch != b.Epoch:
 			moved = append(moved, b.ID)
-			p.step.briefed = append(p.step.briefed, b.ID)
+			p.step.needFullState = append(p.step.needFullState, b.ID)
 			p.step.brokersChanged, p.step.brokerArrived = true, true
 			if old != nil {
 				bounced = append(bounced, b.ID)
 			}
 		case old.Rack != b.Rack || !slices.Equal(old.Endpoints, b.Endpoints):
-			p.briefAgain(b.ID) // what was waiting for its old address is dropped
+			p.resendFullState(b.ID) // what was waiting for its old address is dropped
 			p.step.brokersChanged = true
 		}
 	}
@@ -88,18 +88,18 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 	for _, id := range moved {
 		delete(p.inventories, id)
 	}
-	p.noteReturns(now, previous, moved)
-	maps.DeleteFunc(p.stopping, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
+	p.trackRejoins(now, previous, moved)
+	maps.DeleteFunc(p.shuttingDown, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
 	return moved, bounced
 }
 
-// replicasMoved forgets what was learned from registrations that are gone.
-func (p *Planner) replicasMoved(r *partition, brokers []int32) {
-	r.failed = without(r.failed, brokers)
+// onRegistrationChange forgets what was learned from registrations that are gone.
+func (p *Planner) onRegistrationChange(r *partition, brokers []int32) {
+	r.failed = difference(r.failed, brokers)
 	for _, id := range brokers {
-		delete(r.inquiry, id)
+		delete(r.logEndPoll, id)
 	}
-	p.note(r).metadata = true // its offline replicas differ
+	p.pendingFor(r).metadata = true // its offline replicas differ
 }
 
 // observeTopics returns the partitions that need a look, and for each whether its leader epoch must rise.
@@ -108,7 +108,7 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 		delete(p.unreadable, name)
 		delete(p.unidentified, name)
 		if t := p.topics[name]; t != nil {
-			p.abandon(t)
+			p.withdraw(t)
 		}
 	}
 	for _, name := range o.Unreadable {
@@ -116,17 +116,17 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 		delete(p.unidentified, name)
 	}
 	for _, seen := range o.Unidentified {
-		p.awaitID(seen)
+		p.deferUnidentified(seen)
 	}
 	changed := map[*partition]bool{}
 	for _, seen := range o.Topics {
 		delete(p.unidentified, seen.Name)
 		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID {
-			p.abandon(t)
+			p.withdraw(t)
 		}
-		if twin := p.topicsByID[seen.ID]; twin != nil && twin.name != seen.Name {
+		if sameID := p.topicsByID[seen.ID]; sameID != nil && sameID.name != seen.Name {
 			p.unreadable[seen.Name] = true
-			p.warn("%s is ignored: it has the same topic_id as %s", znode.TopicPath(seen.Name), twin.name)
+			p.warn("%s is ignored: it has the same topic_id as %s", znode.TopicPath(seen.Name), sameID.name)
 			continue
 		}
 		delete(p.unreadable, seen.Name)
@@ -149,17 +149,18 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		if r := t.partition(int32(i)); r != nil {
 			if !r.Equal(assignment) && !t.deleting {
 				r.setAssignment(assignment)
-				r.doomed, changed[r] = without(r.doomed, assignment.Replicas), true
+				r.pendingDeletion, changed[r] = difference(r.pendingDeletion, assignment.Replicas), true
 			}
 			continue
 		}
 		r := &partition{topic: t, index: int32(i)}
 		r.setAssignment(assignment)
 		state, exists := seen.States[r.index]
-		if r.unreadable = exists && state == nil; state != nil {
-			r.state, r.started = *state, true
-			p.witnessBytes += r.witnessBytes()
-			p.note(r).leadership = true
+		r.unreadable = exists && state == nil
+		if state != nil {
+			r.state, r.hasState = *state, true
+			p.lastISRBytes += r.lastISRBytes()
+			p.pendingFor(r).leaderAndISR = true
 		}
 		t.partitions = append(t.partitions, r)
 		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
@@ -170,21 +171,21 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 	} else if !known {
 		t.inheritDropped(seen.Dropped)
 	}
-	p.reviewDropped(t)
+	p.markDroppedDirty(t)
 }
 
-// abandon withdraws a topic whose znode was removed behind the controller's back. Missing metadata is no reason to delete data.
-func (p *Planner) abandon(t *topic) {
+// withdraw withdraws a topic whose znode was removed behind the controller's back. Missing metadata is no reason to delete data.
+func (p *Planner) withdraw(t *topic) {
 	p.warn("%s was removed or replaced by an outside writer; the topic's logs stay on disk", znode.TopicPath(t.name))
-	p.forget(t)
-	p.step.abandoned = append(p.step.abandoned, t)
+	p.removeTopic(t)
+	p.step.withdrawn = append(p.step.withdrawn, t)
 }
 
-func (p *Planner) forget(t *topic) {
+func (p *Planner) removeTopic(t *topic) {
 	delete(p.topics, t.name)
 	delete(p.topicsByID, t.id)
 	for _, r := range t.partitions {
-		p.witnessBytes -= r.witnessBytes()
+		p.lastISRBytes -= r.lastISRBytes()
 	}
 	for _, i := range p.inventories {
 		delete(i.logs, t.name) // or it would be brought back

@@ -29,9 +29,9 @@ type Config struct {
 	UncleanElection func(topic string) bool
 	// MinISR, if not nil, returns min.insync.replicas for a partition of so many.
 	MinISR func(topic string, replicas int) int
-	// Locked, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
+	// WriteDenied, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
 	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
-	Locked       func(topic string, partition int32) bool
+	WriteDenied  func(topic string, partition int32) bool
 	DeleteTopics bool
 	// RebalanceInterval is zero if leadership is not to be rebalanced automatically.
 	RebalanceInterval time.Duration
@@ -44,8 +44,8 @@ type Broker struct {
 	ID    int32
 	Epoch int64
 	Klamm bool
-	// Reports says that it answers a rewind.Query.
-	Reports bool
+	// ReportsInventory says that it answers a rewind.Query.
+	ReportsInventory bool
 	// FailsOverFast says that it may be replaced as leader before its session ends.
 	FailsOverFast bool
 	// Returns is how often its process has had to register again of late.
@@ -122,7 +122,7 @@ type Writes struct {
 	Dropped []DroppedWrite
 	// Topics replace znodes that have the given Version.
 	Topics        []Topic
-	SettledLosses []Loss
+	HandledLosses []Loss
 	// Reassignment replaces that znode, or removes it if it has no Requests.
 	Reassignment *Reassignment
 	// RefusedDeletions lose their marker. DeletedTopics lose all their znodes, the marker last.
@@ -146,8 +146,8 @@ type StateWrite struct {
 	Topic     string
 	Partition int32
 	State     znode.State
-	// HadWitnesses says whether the state before had any.
-	HadWitnesses bool
+	// HadLastISRMembers says whether the state before had any.
+	HadLastISRMembers bool
 }
 
 // DroppedWrite replaces a topic's record of replicas to delete, or removes it if there are no Brokers.

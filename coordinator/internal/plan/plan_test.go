@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/coordinator/appeal"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
 func TestFailover(t *testing.T) {
@@ -144,7 +144,7 @@ func TestLossVoidsProposalsInFlight(t *testing.T) {
 	s := newStory(t, 1, 2).propose(1)
 	delayed := s.proposal(1, 2)
 	delayed.Topics[0].Partitions[0].NewEpochISR[1].BrokerEpoch = -1
-	s.register(2, Loss{Broker: 2}).wrote("leader 1 epoch 1 isr [1]").equal(s.last.Writes.SettledLosses, []Loss{{Broker: 2}})
+	s.register(2, Loss{Broker: 2}).wrote("leader 1 epoch 1 isr [1]").equal(s.last.Writes.HandledLosses, []Loss{{Broker: 2}})
 	response, _ := s.AlterPartition(s.now, delayed)
 	s.equal(response.Topics[0].Partitions[0].ErrorCode, kerr.FencedLeaderEpoch.Code)
 }
@@ -186,7 +186,7 @@ func TestTheListOfWitnessesIsBounded(t *testing.T) {
 	s.observe(Observation{Topics: []Topic{topic}}).die(2, 3)
 	bytes := 0
 	for r := range s.partitions() {
-		bytes += r.witnessBytes()
+		bytes += r.lastISRBytes()
 	}
 	if bytes < 900_000 || bytes > 1_000_000 {
 		t.Errorf("the list takes %d bytes", bytes)
@@ -207,30 +207,30 @@ func TestABrokerThatKeepsGoingWaitsLongerForItsLeadership(t *testing.T) {
 }
 
 func TestAppeals(t *testing.T) {
-	hear := func(s *story, broker int32, a appeal.Appeal) appeal.Ruling {
+	hear := func(s *story, broker int32, a leaderchange.Request) leaderchange.Result {
 		a.TopicID, a.LeaderEpoch = s.topics["t"].id, cmp.Or(a.LeaderEpoch, s.state().LeaderEpoch)
 		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: broker, BrokerEpoch: s.epochs[broker]}
-		appeal.Attach(request, []appeal.Appeal{a})
+		leaderchange.SetRequests(request, []leaderchange.Request{a})
 		response, effects := s.AlterPartition(s.now, request)
 		s.last = effects
-		return appeal.Rulings(response, 1)[0]
+		return leaderchange.Results(response, 1)[0]
 	}
 	s := newStory(t, 1, 2, 3).propose(1, 2)
-	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3}}), appeal.Denied)
-	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3, 2}, LeaderEpoch: 9}), appeal.Outdated)
-	s.equal(hear(s, 4, appeal.Appeal{}), appeal.Outdated)
-	s.equal(hear(s, 1, appeal.Appeal{Successors: []int32{3, 2}}), appeal.Granted)
+	s.equal(hear(s, 1, leaderchange.Request{Successors: []int32{3}}), leaderchange.Denied)
+	s.equal(hear(s, 1, leaderchange.Request{Successors: []int32{3, 2}, LeaderEpoch: 9}), leaderchange.Outdated)
+	s.equal(hear(s, 4, leaderchange.Request{}), leaderchange.Outdated)
+	s.equal(hear(s, 1, leaderchange.Request{Successors: []int32{3, 2}}), leaderchange.Granted)
 	s.wrote("leader 2 epoch 1 isr [1 2]")
 
 	// An in-sync follower holds everything, so it takes over. For another, all logs are compared.
-	s.equal(hear(s, 1, appeal.Appeal{}), appeal.Granted)
+	s.equal(hear(s, 1, leaderchange.Request{}), leaderchange.Granted)
 	s.wrote("leader 1 epoch 2 isr [1]")
-	s.equal(hear(s, 3, appeal.Appeal{}), appeal.Granted)
+	s.equal(hear(s, 3, leaderchange.Request{}), leaderchange.Granted)
 	s.show(1, LogEnd{true, 2, 9}).show(2, LogEnd{true, 1, 7}).show(3, LogEnd{true, 0, 6}).wrote("leader 2 epoch 4 isr [2]")
 
 	s.unclean = true
 	s.die(2).wrote("leader 1 epoch 5 isr [1] recovering")
-	s.equal(hear(s, 3, appeal.Appeal{RecordEpoch: 4}), appeal.Denied)
+	s.equal(hear(s, 3, leaderchange.Request{RecordEpoch: 4}), leaderchange.Denied)
 }
 
 func TestUncleanElectionAfterALossTakesTheBestLiveLog(t *testing.T) {
@@ -268,7 +268,7 @@ func TestADroppedReplicaIsOnRecordUntilItIsDeletedOrGivenBack(t *testing.T) {
 	s.recorded("map[2:map[0:1] 3:map[0:1]]")
 	order := s.Resend(s.now, 3)[1]
 	answer := func(code int16) *story {
-		s.last = s.Answered(s.now, order, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}})
+		s.last = s.OnResponse(s.now, order, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}})
 		return s
 	}
 	answer(kerr.KafkaStorageError.Code).recorded("")
@@ -317,7 +317,7 @@ func TestASuccessorOnlyStopsTheDroppedReplicaOfAJavaBroker(t *testing.T) {
 func TestTheRecordOfDroppedReplicasIsBounded(t *testing.T) {
 	wide := &topic{}
 	for i := range int32(maxDropped + 1) {
-		wide.partitions = append(wide.partitions, &partition{index: i, doomed: []int32{3}})
+		wide.partitions = append(wide.partitions, &partition{index: i, pendingDeletion: []int32{3}})
 	}
 	if got := len(wide.unconfirmedDrops()[3]); got != maxDropped {
 		t.Errorf("%d replicas are on record", got)
@@ -346,7 +346,7 @@ func TestDeletion(t *testing.T) {
 	orders := s.last.Messages
 	answer := func(m Message, code int16) []string {
 		s.equal(m.Request.Key(), kmsg.StopReplica.Int16())
-		return s.Answered(s.now, m, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}}).Writes.DeletedTopics
+		return s.OnResponse(s.now, m, &kmsg.StopReplicaResponse{Partitions: []kmsg.StopReplicaResponsePartition{{Topic: "t", ErrorCode: code}}}).Writes.DeletedTopics
 	}
 	s.equal(answer(orders[1], 0), "[]")
 	s.equal(answer(stop, 0), "[]")

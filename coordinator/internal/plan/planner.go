@@ -21,9 +21,9 @@ const (
 type Planner struct {
 	config  Config
 	brokers map[int32]*Broker
-	// stopping maps a broker in controlled shutdown to the epoch of the registration that asked.
-	stopping map[int32]int64
-	returns  map[int32]returns
+	// shuttingDown maps a broker in controlled shutdown to the epoch of the registration that asked.
+	shuttingDown map[int32]int64
+	rejoins      map[int32]rejoinHistory
 	// formerIDs holds the topic ids known before a Restart, until the first observation.
 	formerIDs    map[string][16]byte
 	topics       map[string]*topic
@@ -37,8 +37,8 @@ type Planner struct {
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
 	unidentified map[string]Topic
-	// witnessBytes is what the list of the witnesses' znodes takes in ZooKeeper.
-	witnessBytes int
+	// lastISRBytes is what the list of the witnesses' znodes takes in ZooKeeper.
+	lastISRBytes int
 	step         step
 }
 
@@ -51,8 +51,8 @@ type topic struct {
 	bytes    int
 	deleting bool
 	// dropped is what ZooKeeper holds of the doomed replicas that are no longer assigned.
-	dropped  znode.Drops
-	inReview bool
+	dropped      znode.Drops
+	droppedDirty bool
 }
 
 type partition struct {
@@ -60,36 +60,36 @@ type partition struct {
 	topic *topic
 	index int32
 	state znode.State
-	// started: the state znode exists. unreadable: it makes no sense, and is left alone.
-	started, unreadable bool
+	// hasState: the state znode exists. unreadable: it makes no sense, and is left alone.
+	hasState, unreadable bool
 	// failed replicas are on a live broker that cannot use them.
 	failed []int32
-	// doomed replicas are to be deleted and have not confirmed it.
-	doomed []int32
+	// pendingDeletion replicas are to be deleted and have not confirmed it.
+	pendingDeletion []int32
 	// droppedIn is the first leader epoch without each of those that a reassignment took away.
 	droppedIn map[int32]int32
-	// inherited are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
-	inherited []int32
-	inquiry   map[int32]*answer
-	// ledSince is the leader epoch in which this Planner made the leader, or 0.
-	ledSince int32
-	// complaints holds when each follower last said that it cannot reach the leader, and replacedAt when that last cost one its place.
-	complaints map[int32]time.Time
-	replacedAt time.Time
-	// forced says that an operator has ordered the election that follows a rewind.
-	forced bool
-	news   news
+	// droppedBeforeTakeover are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
+	droppedBeforeTakeover []int32
+	logEndPoll            map[int32]*polledLogEnd
+	// electedInEpoch is the leader epoch in which this Planner made the leader, or 0.
+	electedInEpoch int32
+	// unreachableReports holds when each follower last said that it cannot reach the leader, and replacedAt when that last cost one its place.
+	unreachableReports map[int32]time.Time
+	replacedAt         time.Time
+	// electionForced says that an operator has ordered the election that follows a rewind.
+	electionForced bool
+	pending        pendingUpdates
 }
 
 func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }
 
 // active reports whether the partition has a leadership to manage.
-func (r *partition) active() bool { return r.started && !r.topic.deleting }
+func (r *partition) active() bool { return r.hasState && !r.topic.deleting }
 
 // New returns a Planner that knows nothing yet.
 func New(config Config, now time.Time) *Planner {
 	p := &Planner{
-		config: config, brokers: map[int32]*Broker{}, stopping: map[int32]int64{}, returns: map[int32]returns{},
+		config: config, brokers: map[int32]*Broker{}, shuttingDown: map[int32]int64{}, rejoins: map[int32]rejoinHistory{},
 		topics: map[string]*topic{}, topicsByID: map[[16]byte]*topic{}, unreadable: map[string]bool{},
 		inventories: map[int32]*inventory{}, unidentified: map[string]Topic{},
 	}
@@ -102,8 +102,8 @@ func New(config Config, now time.Time) *Planner {
 // Restart returns a Planner for the same term that keeps only what ZooKeeper cannot tell it.
 func (p *Planner) Restart(now time.Time) *Planner {
 	next := New(p.config, now)
-	next.stopping, next.rebalanceAt, next.sequence = p.stopping, p.rebalanceAt, p.sequence
-	next.returns = p.returns
+	next.shuttingDown, next.rebalanceAt, next.sequence = p.shuttingDown, p.rebalanceAt, p.sequence
+	next.rejoins = p.rejoins
 	next.formerIDs = map[string][16]byte{}
 	maps.Copy(next.formerIDs, p.formerIDs)
 	for name, t := range p.topics {
@@ -151,8 +151,8 @@ func (p *Planner) Tick(now time.Time) Effects {
 		p.retryAt, p.step.reviewInventories = time.Time{}, true
 		for r := range p.partitions() {
 			if r.active() && r.state.Leader == znode.NoLeader {
-				maps.DeleteFunc(r.inquiry, func(_ int32, a *answer) bool { return a.failed })
-				p.reconcile(r, cause{})
+				maps.DeleteFunc(r.logEndPoll, func(_ int32, a *polledLogEnd) bool { return a.failed })
+				p.reconcile(r, reconcileOptions{})
 			}
 		}
 	}
@@ -165,19 +165,19 @@ func (p *Planner) Tick(now time.Time) Effects {
 
 // Resend returns messages that tell a broker everything, for when others to it were dropped.
 func (p *Planner) Resend(now time.Time, broker int32) []Message {
-	p.briefAgain(broker)
+	p.resendFullState(broker)
 	return p.finish(now).Messages
 }
 
-// briefAgain makes up for messages that may never arrive, probes among them.
-func (p *Planner) briefAgain(broker int32) {
-	p.step.briefed = append(p.step.briefed, broker)
+// resendFullState makes up for messages that may never arrive, probes among them.
+func (p *Planner) resendFullState(broker int32) {
+	p.step.needFullState = append(p.step.needFullState, broker)
 	if p.inventoryOf(broker) == nil {
 		delete(p.inventories, broker)
 		p.step.reviewInventories = true
 	}
 	for r := range p.partitions() {
-		if a := r.inquiry[broker]; a != nil && !a.end.Known {
+		if a := r.logEndPoll[broker]; a != nil && !a.end.Known {
 			a.failed, p.step.retry = true, true
 		}
 	}
@@ -217,18 +217,18 @@ func (p *Planner) online(r *partition, id int32) bool {
 	return p.brokers[id] != nil && slices.Contains(r.Replicas, id) && !slices.Contains(r.failed, id)
 }
 
-func (p *Planner) locked(t *topic, index int32) bool {
-	return p.config.Locked != nil && p.config.Locked(t.name, index)
+func (p *Planner) writeDenied(t *topic, index int32) bool {
+	return p.config.WriteDenied != nil && p.config.WriteDenied(t.name, index)
 }
 
-func (p *Planner) isStopping(id int32) bool {
-	_, stopping := p.stopping[id]
+func (p *Planner) isShuttingDown(id int32) bool {
+	_, stopping := p.shuttingDown[id]
 	return stopping
 }
 
 // eligible returns those of ids that may lead or join the ISR.
 func (p *Planner) eligible(r *partition, ids []int32) []int32 {
-	return filter(ids, func(id int32) bool { return p.online(r, id) && !p.isStopping(id) })
+	return filter(ids, func(id int32) bool { return p.online(r, id) && !p.isShuttingDown(id) })
 }
 
 func (p *Planner) warn(format string, args ...any) {
@@ -245,16 +245,16 @@ func filter(ids []int32, keep func(int32) bool) []int32 {
 	return kept
 }
 
-func without(ids, unwanted []int32) []int32 {
+func difference(ids, unwanted []int32) []int32 {
 	return filter(ids, func(id int32) bool { return !slices.Contains(unwanted, id) })
 }
 
-func within(ids, wanted []int32) []int32 {
+func intersection(ids, wanted []int32) []int32 {
 	return filter(ids, func(id int32) bool { return slices.Contains(wanted, id) })
 }
 
-func union(first, second []int32) []int32 { return slices.Concat(first, without(second, first)) }
+func union(first, second []int32) []int32 { return slices.Concat(first, difference(second, first)) }
 
-func overlap(a, b []int32) bool {
+func overlaps(a, b []int32) bool {
 	return slices.ContainsFunc(a, func(id int32) bool { return slices.Contains(b, id) })
 }

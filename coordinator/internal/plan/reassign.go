@@ -53,8 +53,8 @@ func (p *Planner) ListReassignments(request *kmsg.ListPartitionReassignmentsRequ
 	return response
 }
 
-func (r *partition) origin() []int32 { return without(r.Replicas, r.Adding) }
-func (r *partition) target() []int32 { return without(r.Replicas, r.Removing) }
+func (r *partition) originalReplicas() []int32 { return difference(r.Replicas, r.Adding) }
+func (r *partition) targetReplicas() []int32   { return difference(r.Replicas, r.Removing) }
 
 // reassign moves a partition to target, or back to where it came from if that is nil.
 func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refusal *kerr.Error, reason string) {
@@ -65,28 +65,28 @@ func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refus
 		return kerr.UnknownTopicOrPartition, "the partition does not exist or is being deleted"
 	case r.unreadable:
 		return kerr.UnknownServerError, znode.StatePath(r.topic.name, r.index) + " cannot be read"
-	case p.locked(r.topic, r.index), p.locked(r.topic, znode.WholeTopic):
+	case p.writeDenied(r.topic, r.index), p.writeDenied(r.topic, znode.WholeTopic):
 		return kerr.UnknownServerError, "ZooKeeper refuses the controller's writes to " + znode.TopicPath(r.topic.name) + " or below it"
 	case target == nil:
-		target = r.origin()
+		target = r.originalReplicas()
 	}
 	if err := znode.CheckReplicas(target); err != nil {
 		return kerr.InvalidReplicaAssignment, err.Error()
 	}
-	absent := filter(without(target, r.origin()), func(id int32) bool { return p.brokers[id] == nil })
+	absent := filter(difference(target, r.originalReplicas()), func(id int32) bool { return p.brokers[id] == nil })
 	if onlyToLive && len(absent) > 0 {
 		return kerr.InvalidReplicaAssignment, fmt.Sprintf("broker %d is not alive", absent[0])
 	}
-	if slices.Equal(target, r.target()) {
+	if slices.Equal(target, r.targetReplicas()) {
 		return nil, ""
 	}
-	next := p.route(r, slices.Clone(target))
+	next := p.interimAssignment(r, slices.Clone(target))
 	if growth := next.EncodedBytes(r.index) - r.EncodedBytes(r.index); growth > 0 && r.topic.bytes+growth > znode.MaxTopicBytes {
 		return kerr.PolicyViolation, fmt.Sprintf("%s would pass the %d bytes that a znode can hold; ask again once the topic's other moves have finished",
 			znode.TopicPath(r.topic.name), znode.MaxTopicBytes)
 	}
 	p.assign(r, next)
-	p.reconcile(r, cause{fence: true})
+	p.reconcile(r, reconcileOptions{bumpEpoch: true})
 	return nil, ""
 }
 
@@ -95,43 +95,43 @@ func (r *partition) setAssignment(a znode.Assignment) {
 	r.Assignment = a
 }
 
-// route is the assignment that holds both the old replicas and the new.
-func (p *Planner) route(r *partition, target []int32) znode.Assignment {
-	if !r.started {
+// interimAssignment is the assignment that holds both the old replicas and the new.
+func (p *Planner) interimAssignment(r *partition, target []int32) znode.Assignment {
+	if !r.hasState {
 		return znode.Assignment{Replicas: target}
 	}
-	origin := r.origin()
+	origin := r.originalReplicas()
 	replicas := union(target, origin)
 	// Replicas added for an earlier target are dropped at once, unless the data may be on them alone.
-	if !overlap(p.eligible(r, r.state.ISR), replicas) {
+	if !overlaps(p.eligible(r, r.state.ISR), replicas) {
 		replicas = union(replicas, r.Replicas)
 	}
-	return znode.Assignment{Replicas: replicas, Adding: without(replicas, origin), Removing: without(replicas, target)}
+	return znode.Assignment{Replicas: replicas, Adding: difference(replicas, origin), Removing: difference(replicas, target)}
 }
 
 // completeReassignment drops the old replicas once all the new ones are in sync, and reports whether it did.
 func (p *Planner) completeReassignment(r *partition, inSync []int32) bool {
-	if !r.Reassigning() || len(without(r.target(), inSync)) > 0 || p.locked(r.topic, znode.WholeTopic) {
+	if !r.Reassigning() || len(difference(r.targetReplicas(), inSync)) > 0 || p.writeDenied(r.topic, znode.WholeTopic) {
 		return false
 	}
-	p.assign(r, znode.Assignment{Replicas: r.target()})
+	p.assign(r, znode.Assignment{Replicas: r.targetReplicas()})
 	return true
 }
 
 func (p *Planner) assign(r *partition, next znode.Assignment) {
-	dropped := without(r.Replicas, next.Replicas)
-	news := p.note(r)
-	news.added = union(news.added, without(next.Replicas, r.Replicas))
-	news.stopped = without(news.stopped, next.Replicas)
+	dropped := difference(r.Replicas, next.Replicas)
+	pending := p.pendingFor(r)
+	pending.added = union(pending.added, difference(next.Replicas, r.Replicas))
+	pending.stopped = difference(pending.stopped, next.Replicas)
 	r.setAssignment(next)
-	r.doomed, r.failed = without(r.doomed, next.Replicas), without(r.failed, dropped)
-	if r.started {
-		p.doom(r, dropped)
+	r.pendingDeletion, r.failed = difference(r.pendingDeletion, next.Replicas), difference(r.failed, dropped)
+	if r.hasState {
+		p.scheduleDeletion(r, dropped)
 		for _, broker := range dropped {
-			r.drop(broker, r.state.LeaderEpoch+1) // the caller raises the epoch
+			r.markDropped(broker, r.state.LeaderEpoch+1) // the caller raises the epoch
 		}
 	}
-	p.reviewDropped(r.topic)
+	p.markDroppedDirty(r.topic)
 	if !slices.Contains(p.step.reassigned, r.topic) {
 		p.step.reassigned = append(p.step.reassigned, r.topic)
 	}
@@ -157,7 +157,7 @@ func (p *Planner) pruneReassignment() {
 	}
 	remaining := slices.DeleteFunc(slices.Clone(p.reassignment.Requests), func(request znode.PartitionRequest) bool {
 		r := p.topics[request.Topic].partition(request.Partition)
-		return r == nil || r.topic.deleting || !r.Reassigning() || !slices.Equal(r.target(), request.Replicas)
+		return r == nil || r.topic.deleting || !r.Reassigning() || !slices.Equal(r.targetReplicas(), request.Replicas)
 	})
 	if len(remaining) < len(p.reassignment.Requests) {
 		p.step.Writes.Reassignment = &Reassignment{Requests: remaining, Version: p.reassignment.Version}

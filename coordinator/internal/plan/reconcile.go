@@ -7,43 +7,43 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// cause is what reconcile cannot read from the present state.
-type cause struct {
+// reconcileOptions is what reconcile cannot read from the present state.
+type reconcileOptions struct {
 	// bounced brokers registered anew.
 	bounced []int32
-	// fence raises the leader epoch even if nothing else changes.
-	fence bool
+	// bumpEpoch raises the leader epoch even if nothing else changes.
+	bumpEpoch bool
 	// unclean is an operator's order to elect whatever is there, now.
 	unclean bool
 }
 
 // reconcile gives a partition the leader and ISR that its assignment and the live brokers call for.
-func (p *Planner) reconcile(r *partition, why cause) {
-	if r.unreadable || r.topic.deleting || p.locked(r.topic, r.index) {
+func (p *Planner) reconcile(r *partition, options reconcileOptions) {
+	if r.unreadable || r.topic.deleting || p.writeDenied(r.topic, r.index) {
 		return
 	}
-	if !r.started {
-		p.start(r)
+	if !r.hasState {
+		p.initializeState(r)
 		return
 	}
 	next := r.state
 	if len(r.Replicas) > 1 { // a lone replica is the best there is, whatever it lost
-		next.ISR = without(next.ISR, p.step.lost)
+		next.ISR = difference(next.ISR, p.step.lostWrites)
 	}
-	fit := p.eligible(r, next.ISR)
-	if steady := without(fit, why.bounced); len(steady) > 0 {
-		fit = steady
+	candidatesInISR := p.eligible(r, next.ISR)
+	if steady := difference(candidatesInISR, options.bounced); len(steady) > 0 {
+		candidatesInISR = steady
 	}
 	// The new epoch also voids any proposal to add a broker on the strength of what it held before its loss.
-	fence := why.fence || overlap(r.Replicas, p.step.lost) || slices.Contains(why.bounced, next.Leader)
-	if len(fit) > 0 && p.completeReassignment(r, fit) {
-		fit, fence = within(fit, r.Replicas), true
+	bumpEpoch := options.bumpEpoch || overlaps(r.Replicas, p.step.lostWrites) || slices.Contains(options.bounced, next.Leader)
+	if len(candidatesInISR) > 0 && p.completeReassignment(r, candidatesInISR) {
+		candidatesInISR, bumpEpoch = intersection(candidatesInISR, r.Replicas), true
 	}
 	switch {
-	case len(fit) > 0:
-		next.ISR = fit
-		if !slices.Contains(fit, next.Leader) {
-			next.Leader = within(r.Replicas, fit)[0]
+	case len(candidatesInISR) > 0:
+		next.ISR = candidatesInISR
+		if !slices.Contains(candidatesInISR, next.Leader) {
+			next.Leader = intersection(r.Replicas, candidatesInISR)[0]
 		}
 	case slices.Contains(next.ISR, next.Leader) && p.online(r, next.Leader):
 		next.ISR = []int32{next.Leader} // it is shutting down, but nobody can take over
@@ -51,41 +51,41 @@ func (p *Planner) reconcile(r *partition, why cause) {
 		// The ISR stays as it is: whichever member returns first has everything.
 		next.Leader = znode.NoLeader
 		if len(next.ISR) > 0 {
-			next = p.electUnclean(r, next, why.unclean)
+			next = p.electUnclean(r, next, options.unclean)
 		}
 	}
-	if fence || next.Leader != r.state.Leader || !slices.Equal(next.ISR, r.state.ISR) {
+	if bumpEpoch || next.Leader != r.state.Leader || !slices.Equal(next.ISR, r.state.ISR) {
 		if len(next.ISR) == 0 && len(r.state.ISR) > 0 {
 			p.warn("the last in-sync replica of %s, %v, may have lost writes; the partition is offline until all of %v have shown their logs",
 				r, r.state.ISR, r.Replicas)
 		}
-		p.appoint(r, next)
+		p.beginLeaderEpoch(r, next)
 	}
 	if p.electsByInventory(r) {
-		p.electAfterRewind(r, why.unclean)
+		p.electAfterRewind(r, options.unclean)
 	} else if len(r.state.ISR) == 0 {
-		p.electMostComplete(r, why.unclean)
+		p.electMostComplete(r, options.unclean)
 	}
 }
 
-func (p *Planner) start(r *partition) {
+func (p *Planner) initializeState(r *partition) {
 	isr := p.eligible(r, r.Replicas)
-	if len(isr) == 0 || p.mayBeForgotten(r) {
+	if len(isr) == 0 || p.mayExistInUnreportedLogs(r) {
 		return
 	}
-	r.started = true
+	r.hasState = true
 	r.state.PartitionEpoch = -1
-	p.record(r, znode.State{Leader: isr[0], ISR: isr})
-	news := p.note(r)
-	news.leadership, news.created = true, true
+	p.writeState(r, znode.State{Leader: isr[0], ISR: isr})
+	pending := p.pendingFor(r)
+	pending.leaderAndISR, pending.created = true, true
 }
 
-func (p *Planner) electUnclean(r *partition, state znode.State, ordered bool) znode.State {
+func (p *Planner) electUnclean(r *partition, state znode.State, forced bool) znode.State {
 	candidates := p.eligible(r, r.Replicas)
 	if len(candidates) == 0 {
 		return state
 	}
-	if !ordered && !p.config.UncleanElection(r.topic.name) {
+	if !forced && !p.config.UncleanElection(r.topic.name) {
 		p.step.retry = true // the setting is dynamic
 		return state
 	}
@@ -95,62 +95,63 @@ func (p *Planner) electUnclean(r *partition, state znode.State, ordered bool) zn
 	return state
 }
 
-// appoint makes a change of the controller's own. Brokers heed one only under a higher leader epoch.
-func (p *Planner) appoint(r *partition, next znode.State) {
+// beginLeaderEpoch makes a change of the controller's own. Brokers heed one only under a higher leader epoch.
+func (p *Planner) beginLeaderEpoch(r *partition, next znode.State) {
 	next.LeaderEpoch = r.state.LeaderEpoch + 1
 	if next.Leader != r.state.Leader && next.Leader != znode.NoLeader {
-		r.ledSince, next.DeposedEpoch = next.LeaderEpoch, 0
+		r.electedInEpoch, next.DeposedEpoch = next.LeaderEpoch, 0
 		if next.Recovering {
 			next.UncleanEpoch = next.LeaderEpoch
 		}
 	}
-	news := p.note(r)
-	news.leadership = true
-	news.formerLeaders = append(news.formerLeaders, r.state.Leader)
-	r.inquiry, r.complaints = nil, nil
-	p.record(r, next)
+	pending := p.pendingFor(r)
+	pending.leaderAndISR = true
+	pending.formerLeaders = append(pending.formerLeaders, r.state.Leader)
+	r.logEndPoll, r.unreachableReports = nil, nil
+	p.writeState(r, next)
 }
 
-func (p *Planner) record(r *partition, next znode.State) {
+func (p *Planner) writeState(r *partition, next znode.State) {
 	next.ControllerEpoch, next.PartitionEpoch = p.config.ControllerEpoch, r.state.PartitionEpoch+1
-	next.Witnesses = p.witnesses(r, next)
-	if next.Unchecked = within(without(next.Unchecked, next.ISR), r.Replicas); len(next.Unchecked) == 0 {
+	next.Witnesses = p.lastISRMembers(r, next)
+	next.Unchecked = intersection(difference(next.Unchecked, next.ISR), r.Replicas)
+	if len(next.Unchecked) == 0 {
 		next.Unchecked = nil
 	}
-	if len(without(r.Replicas, next.ISR)) == 0 {
+	if len(difference(r.Replicas, next.ISR)) == 0 {
 		next.UncleanEpoch = 0
 	}
 	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.Witnesses.Exist()})
-	p.witnessBytes -= r.witnessBytes()
+	p.lastISRBytes -= r.lastISRBytes()
 	r.state = next
-	p.witnessBytes += r.witnessBytes()
-	p.note(r).metadata = true
+	p.lastISRBytes += r.lastISRBytes()
+	p.pendingFor(r).metadata = true
 }
 
 // electPreferred hands leadership to the first replica if it is in sync, and reports whether that one now leads.
 func (p *Planner) electPreferred(r *partition) bool {
 	preferred := r.Replicas[0]
-	if r.state.Leader != preferred && slices.Contains(p.eligible(r, r.state.ISR), preferred) && !p.locked(r.topic, r.index) {
+	if r.state.Leader != preferred && slices.Contains(p.eligible(r, r.state.ISR), preferred) && !p.writeDenied(r.topic, r.index) {
 		next := r.state
 		next.Leader = preferred
-		p.appoint(r, next)
+		p.beginLeaderEpoch(r, next)
 	}
 	return r.state.Leader == preferred
 }
 
 // rebalance returns leadership to each steady broker that has lost too much of its share.
 func (p *Planner) rebalance(now time.Time) {
-	share, astray := map[int32]int{}, map[int32]int{}
+	share, notLeading := map[int32]int{}, map[int32]int{}
 	for r := range p.partitions() {
 		if r.active() {
 			share[r.Replicas[0]]++
 			if r.state.Leader != r.Replicas[0] {
-				astray[r.Replicas[0]]++
+				notLeading[r.Replicas[0]]++
 			}
 		}
 	}
 	for r := range p.partitions() {
-		if id := r.Replicas[0]; r.active() && !r.Reassigning() && p.isSteady(now, id) && astray[id]*100 > share[id]*p.config.ImbalancePercent {
+		if id := r.Replicas[0]; r.active() && !r.Reassigning() && p.isStable(now, id) && notLeading[id]*100 > share[id]*p.config.ImbalancePercent {
 			p.electPreferred(r)
 		}
 	}

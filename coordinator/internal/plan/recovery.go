@@ -40,40 +40,41 @@ func (p *Planner) beginRecovery(now time.Time) {
 	for r := range p.partitions() {
 		p.rewind.Expected = union(p.rewind.Expected, r.Replicas)
 		if !r.state.Restored || r.state.LeaderEpoch < p.rewind.Generation {
-			p.takeLeaderAway(now, r, r.state.Searching)
+			p.resetLeadership(now, r, r.state.Searching)
 		}
 	}
 	p.rewind.Pending, p.step.rewindChanged = false, true
 }
 
-// takeLeaderAway has a partition, which need not have started, wait for its most complete log.
-func (p *Planner) takeLeaderAway(now time.Time, r *partition, searching bool) {
-	if r.unreadable || p.locked(r.topic, r.index) {
+// resetLeadership has a partition, which need not have started, wait for its most complete log.
+func (p *Planner) resetLeadership(now time.Time, r *partition, searching bool) {
+	if r.unreadable || p.writeDenied(r.topic, r.index) {
 		return
 	}
-	if !r.started {
-		r.started, r.state.PartitionEpoch = true, -1
+	if !r.hasState {
+		r.hasState, r.state.PartitionEpoch = true, -1
 	}
 	epoch := max(p.rewind.Generation, r.state.LeaderEpoch+1)
 	if clock := rewind.Ticks(now); clock <= rewind.MaxEpoch {
 		epoch = max(epoch, int32(clock))
 	}
-	r.inquiry = nil
-	p.note(r).leadership = true
-	p.record(r, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
+	r.logEndPoll = nil
+	p.pendingFor(r).leaderAndISR = true
+	p.writeState(r, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
 }
 
-// noteReport takes what only a broker's first inventory tells: its next order replaces its memory.
-func (p *Planner) noteReport(broker int32, answer rewind.Inventory) {
+// recordFirstInventory takes what only a broker's first inventory tells: its next order replaces its memory.
+func (p *Planner) recordFirstInventory(broker int32, answer rewind.Inventory) {
 	record := &p.rewind.Record
 	if answer.BrokersAhead && !record.Remembered { // the others have been drained since, and may be gone for good
 		record.Expected, record.Remembered = record.Reported, true
 	}
-	if record.Reported = union(record.Reported, []int32{broker}); answer.BrokersAhead || !record.Remembered {
-		record.Expected = union(record.Expected, without(answer.Brokers, record.Unheard))
+	record.Reported = union(record.Reported, []int32{broker})
+	if answer.BrokersAhead || !record.Remembered {
+		record.Expected = union(record.Expected, difference(answer.Brokers, record.Unheard))
 	}
 	for _, l := range answer.Logs {
-		if t := p.topics[l.Topic]; t != nil && !(holding{Log: l}).isOf(t.id) && !p.awaitsElection(t) {
+		if t := p.topics[l.Topic]; t != nil && !(reportedLog{Log: l}).belongsTo(t.id) && !p.awaitsElection(t) {
 			p.warn("broker %d holds %s-%d of another topic of that name than the one in use; it is kept, but not served", broker, l.Topic, l.Partition)
 			record.SetAside, record.Dismissed = true, false
 		}
@@ -84,14 +85,14 @@ func (p *Planner) noteReport(broker int32, answer rewind.Inventory) {
 	for _, name := range answer.Reverted {
 		if t := p.topics[name]; t != nil && !t.deleting {
 			p.warn("ZooKeeper has forgotten a change to the retention or compaction of %s, which now has neither; give it its settings again", name)
-			p.keepAll(name)
+			p.disableCleanup(name)
 		}
 	}
 	p.step.rewindChanged = true
-	p.briefAgain(broker)
+	p.resendFullState(broker)
 }
 
-func (p *Planner) keepAll(name string) {
+func (p *Planner) disableCleanup(name string) {
 	p.step.Writes.KeepAll = append(p.step.Writes.KeepAll, name)
 	if !rewind.IsInternal(name) {
 		p.rewind.AddTopic(name)
@@ -99,17 +100,17 @@ func (p *Planner) keepAll(name string) {
 	}
 }
 
-// stopExpectingSilentBrokers does not wait for the live brokers that have no inventory to show.
-func (p *Planner) stopExpectingSilentBrokers() {
-	expected := filter(p.rewind.Expected, func(id int32) bool { return p.brokers[id] == nil || p.brokers[id].Reports })
+// stopExpectingNonReporters does not wait for the live brokers that have no inventory to show.
+func (p *Planner) stopExpectingNonReporters() {
+	expected := filter(p.rewind.Expected, func(id int32) bool { return p.brokers[id] == nil || p.brokers[id].ReportsInventory })
 	if len(expected) < len(p.rewind.Expected) {
-		p.rewind.Unheard = union(p.rewind.Unheard, without(p.rewind.Expected, expected))
+		p.rewind.Unheard = union(p.rewind.Unheard, difference(p.rewind.Expected, expected))
 		p.rewind.Expected, p.step.rewindChanged = expected, true
 	}
 }
 
-// mayBeForgotten reports whether a new partition must wait, since a broker may yet show a log of its name.
-func (p *Planner) mayBeForgotten(r *partition) bool {
+// mayExistInUnreportedLogs reports whether a new partition must wait, since a broker may yet show a log of its name.
+func (p *Planner) mayExistInUnreportedLogs(r *partition) bool {
 	return len(p.rewind.Awaited()) > 0 ||
 		slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.owesInventory(p.brokers[id]) })
 }
@@ -123,7 +124,7 @@ func (p *Planner) drained(broker int32) bool {
 // electsByInventory is false where a replica is on a broker that does not report. Then all are probed instead.
 func (p *Planner) electsByInventory(r *partition) bool {
 	return r.active() && r.state.Restored && p.rewind.Generation > 0 &&
-		!slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].Reports })
+		!slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].ReportsInventory })
 }
 
 // recovering reports whether any partition has yet to be elected after a rewind.
@@ -146,7 +147,7 @@ func (p *Planner) Origin(h rewind.History) rewind.Origin {
 // Stamp readies messages for sending, once the writes behind them are part of that history.
 func (p *Planner) Stamp(messages []Message, h rewind.History) {
 	for _, m := range messages {
-		if b := p.brokers[m.Broker]; b == nil || !b.Reports {
+		if b := p.brokers[m.Broker]; b == nil || !b.ReportsInventory {
 			continue
 		}
 		origin := p.Origin(h)

@@ -12,36 +12,36 @@ import (
 // electAfterRewind gives a partition to its most complete log once all who may hold one have
 // shown it, or when ordered to, of those who have. First every other log is made a prefix of
 // that one: two leaders may have had the same epoch, so followers could not find where they diverge.
-func (p *Planner) electAfterRewind(r *partition, ordered bool) {
+func (p *Planner) electAfterRewind(r *partition, forced bool) {
 	logs := p.logsOf(r)
 	if !r.state.Searching && p.mayHaveMoved(r, logs) {
 		next := r.state
 		next.Searching = true
-		p.record(r, next)
+		p.writeState(r, next)
 	}
 	missing := p.missingReports(r, logs)
-	if ordered {
-		r.forced = true // cuts and a new assignment each take another step
+	if forced {
+		r.electionForced = true // cuts and a new assignment each take another step
 	}
-	if !r.forced && (len(missing) > 0 || p.rival(r.topic) != nil) {
+	if !r.electionForced && (len(missing) > 0 || p.competingTopicID(r.topic) != nil) {
 		return
 	}
-	if slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.awaits(id) }) {
+	if slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.awaitsInventory(id) }) {
 		return
 	}
 	if len(logs) == 0 {
 		for _, id := range r.Replicas {
 			if p.inventoryOf(id) != nil {
-				logs = append(logs, holding{rewind.Log{LatestEpoch: -1}, id})
+				logs = append(logs, reportedLog{rewind.Log{LatestEpoch: -1}, id})
 			}
 		}
 	}
 	if len(logs) == 0 {
-		r.forced = false
+		r.electionForced = false
 		return
 	}
 	best := p.mostComplete(r, logs)
-	if p.isStopping(best.broker) || p.followLogs(r, logs) || p.cutToMatch(r, logs, best) {
+	if p.isShuttingDown(best.broker) || p.assignToLogs(r, logs) || p.truncateToMatch(r, logs, best) {
 		return
 	}
 	for _, l := range logs {
@@ -51,23 +51,23 @@ func (p *Planner) electAfterRewind(r *partition, ordered bool) {
 		p.warn("unclean election: broker %d leads %s although brokers %v have not shown their logs; acknowledged writes may be lost", best.broker, r, missing)
 		p.step.UncleanElections++
 	}
-	r.forced, p.step.reviewInventories = false, true
-	p.appoint(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: union(missing, filter(r.Replicas, p.drained))})
+	r.electionForced, p.step.reviewInventories = false, true
+	p.beginLeaderEpoch(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: union(missing, filter(r.Replicas, p.drained))})
 }
 
 // logsOf returns a partition's logs, on whichever broker, those of its replicas first.
-func (p *Planner) logsOf(r *partition) (logs []holding) {
+func (p *Planner) logsOf(r *partition) (logs []reportedLog) {
 	for _, id := range union(r.Replicas, slices.Sorted(maps.Keys(p.inventories))) {
 		if i := p.inventoryOf(id); i != nil {
-			if l, held := i.logs[r.topic.name][r.index]; held && (holding{Log: l}).isOf(r.topic.id) {
-				logs = append(logs, holding{l, id})
+			if l, held := i.logs[r.topic.name][r.index]; held && (reportedLog{Log: l}).belongsTo(r.topic.id) {
+				logs = append(logs, reportedLog{l, id})
 			}
 		}
 	}
 	return logs
 }
 
-func holders(logs []holding) (brokers []int32) {
+func brokersOf(logs []reportedLog) (brokers []int32) {
 	for _, l := range logs {
 		brokers = append(brokers, l.broker)
 	}
@@ -75,34 +75,34 @@ func holders(logs []holding) (brokers []int32) {
 }
 
 // mayHaveMoved reports whether a replica lacks its log, or has heard of a reassignment that ZooKeeper forgot.
-func (p *Planner) mayHaveMoved(r *partition, logs []holding) bool {
+func (p *Planner) mayHaveMoved(r *partition, logs []reportedLog) bool {
 	return slices.ContainsFunc(r.Replicas, func(id int32) bool {
 		i := p.inventoryOf(id)
-		return p.drained(id) || i != nil && (i.moved || !slices.Contains(holders(logs), id))
+		return p.drained(id) || i != nil && (i.moved || !slices.Contains(brokersOf(logs), id))
 	})
 }
 
-func (p *Planner) missingReports(r *partition, logs []holding) []int32 {
+func (p *Planner) missingReports(r *partition, logs []reportedLog) []int32 {
 	needed := r.Replicas
 	if r.state.Searching {
 		needed = union(union(needed, p.rewind.Expected), slices.Sorted(maps.Keys(p.brokers)))
 	}
 	return filter(needed, func(id int32) bool {
 		i := p.inventoryOf(id)
-		return p.awaits(id) && !p.drained(id) || i != nil && i.incomplete && !slices.Contains(holders(logs), id)
+		return p.awaitsInventory(id) && !p.drained(id) || i != nil && i.incomplete && !slices.Contains(brokersOf(logs), id)
 	})
 }
 
 // mostComplete prefers a log that holds all of another. Among equals it takes one that saw what ZooKeeper
 // forgot, since a broker that did not may have applied an old retention, and then the first.
-func (p *Planner) mostComplete(r *partition, logs []holding) holding {
-	return slices.MaxFunc(logs, func(a, b holding) int {
-		ahead := func(h holding) bool { return slices.Contains(p.rewind.Ahead, h.broker) }
-		fork := rewind.Fork(a.Log, b.Log)
-		if fork == min(a.End, b.End) {
+func (p *Planner) mostComplete(r *partition, logs []reportedLog) reportedLog {
+	return slices.MaxFunc(logs, func(a, b reportedLog) int {
+		ahead := func(h reportedLog) bool { return slices.Contains(p.rewind.Ahead, h.broker) }
+		divergence := rewind.DivergenceOffset(a.Log, b.Log)
+		if divergence == min(a.End, b.End) {
 			return cmp.Or(cmp.Compare(a.End, b.End), compareBools(ahead(a), ahead(b)))
 		}
-		return p.branchOf(r, logs, a, fork).compare(p.branchOf(r, logs, b, fork))
+		return p.branchOf(r, logs, a, divergence).compare(p.branchOf(r, logs, b, divergence))
 	})
 }
 
@@ -116,12 +116,12 @@ type branch struct {
 	end   int64
 }
 
-func (p *Planner) branchOf(r *partition, logs []holding, of holding, fork int64) (b branch) {
+func (p *Planner) branchOf(r *partition, logs []reportedLog, of reportedLog, divergence int64) (b branch) {
 	copies := 0
 	for _, l := range logs {
-		if rewind.Fork(l.Log, of.Log) > fork {
+		if rewind.DivergenceOffset(l.Log, of.Log) > divergence {
 			copies++
-			b.acknowledged, b.ahead = b.acknowledged || l.HighWatermark > fork, b.ahead || slices.Contains(p.rewind.Ahead, l.broker)
+			b.acknowledged, b.ahead = b.acknowledged || l.HighWatermark > divergence, b.ahead || slices.Contains(p.rewind.Ahead, l.broker)
 			b.epoch, b.end = max(b.epoch, l.LatestEpoch), max(b.end, l.End)
 		}
 	}
@@ -153,41 +153,41 @@ func compareBools(a, b bool) int {
 	return -1
 }
 
-// followLogs assigns a partition to every broker that holds it, in place of those that do not, and reports whether that changed anything.
-func (p *Planner) followLogs(r *partition, logs []holding) bool {
-	strangers := without(holders(logs), r.Replicas)
-	if len(strangers) == 0 {
+// assignToLogs assigns a partition to every broker that holds it, in place of those that do not, and reports whether that changed anything.
+func (p *Planner) assignToLogs(r *partition, logs []reportedLog) bool {
+	unassigned := difference(brokersOf(logs), r.Replicas)
+	if len(unassigned) == 0 {
 		return false
 	}
 	next := znode.Assignment{Replicas: slices.Clone(r.Replicas)}
 	for at, id := range r.Replicas {
-		if i := p.inventoryOf(id); len(strangers) > 0 && (p.drained(id) || i != nil && !i.incomplete && !slices.Contains(holders(logs), id)) {
-			next.Replicas[at], strangers = strangers[0], strangers[1:]
+		if i := p.inventoryOf(id); len(unassigned) > 0 && (p.drained(id) || i != nil && !i.incomplete && !slices.Contains(brokersOf(logs), id)) {
+			next.Replicas[at], unassigned = unassigned[0], unassigned[1:]
 		}
 	}
-	if len(strangers) > 0 {
-		next = spread(union(next.Replicas, strangers), r.index)
+	if len(unassigned) > 0 {
+		next = rotatedAssignment(union(next.Replicas, unassigned), r.index)
 	}
-	if !p.locked(r.topic, znode.WholeTopic) {
+	if !p.writeDenied(r.topic, znode.WholeTopic) {
 		p.assign(r, next)
 		p.step.retry = true // a state is written before an assignment, and must not name a leader outside it
 	}
 	return true
 }
 
-// cutToMatch has every log set aside what the best does not hold, and reports whether any must.
-func (p *Planner) cutToMatch(r *partition, logs []holding, best holding) (cutting bool) {
+// truncateToMatch has every log set aside what the best does not hold, and reports whether any must.
+func (p *Planner) truncateToMatch(r *partition, logs []reportedLog, best reportedLog) (truncating bool) {
 	for _, l := range logs {
-		if fork := rewind.Fork(l.Log, best.Log); fork < l.End {
-			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", r, l.broker, best.broker, fork, l.End-1)
-			if l.HighWatermark > fork && !p.rewind.SetAside {
+		if divergence := rewind.DivergenceOffset(l.Log, best.Log); divergence < l.End {
+			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", r, l.broker, best.broker, divergence, l.End-1)
+			if l.HighWatermark > divergence && !p.rewind.SetAside {
 				p.rewind.SetAside, p.rewind.Dismissed, p.step.rewindChanged = true, false, true
 			}
-			if p.step.cuts == nil {
-				p.step.cuts = map[int32][]rewind.Cut{}
+			if p.step.truncations == nil {
+				p.step.truncations = map[int32][]rewind.Truncation{}
 			}
-			p.step.cuts[l.broker], cutting = append(p.step.cuts[l.broker], rewind.Cut{Topic: r.topic.name, Partition: r.index, Offset: fork}), true
+			p.step.truncations[l.broker], truncating = append(p.step.truncations[l.broker], rewind.Truncation{Topic: r.topic.name, Partition: r.index, Offset: divergence}), true
 		}
 	}
-	return cutting
+	return truncating
 }

@@ -8,44 +8,44 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Answered takes a broker's response to a message's Request.
-func (p *Planner) Answered(now time.Time, m Message, response kmsg.Response) Effects {
-	if !p.current(m) {
+// OnResponse takes a broker's response to a message's Request.
+func (p *Planner) OnResponse(now time.Time, m Message, response kmsg.Response) Effects {
+	if !p.isCurrent(m) {
 		return Effects{}
 	}
 	switch response := response.(type) {
 	case *kmsg.LeaderAndISRResponse:
 		if request, ok := m.Request.(*kmsg.LeaderAndISRRequest); ok && len(request.TopicStates) == 0 {
-			p.inventoryAnswered(now, m.Broker, response)
+			p.onInventory(now, m.Broker, response)
 		}
-		p.leadershipAnswered(m.Broker, response)
+		p.onLeaderAndISRResponse(m.Broker, response)
 	case *kmsg.StopReplicaResponse:
 		if request, ok := m.Request.(*kmsg.StopReplicaRequest); ok && response.ErrorCode == 0 {
-			p.stopAnswered(m.Broker, request, response)
+			p.onStopReplicaResponse(m.Broker, request, response)
 		}
 	}
 	return p.finish(now)
 }
 
-func (p *Planner) current(m Message) bool {
+func (p *Planner) isCurrent(m Message) bool {
 	return p.brokers[m.Broker] != nil && p.brokers[m.Broker].Epoch == m.BrokerEpoch
 }
 
-// leadershipAnswered takes replicas offline that are on a failed disk, or whose folder holds another topic's log.
-func (p *Planner) leadershipAnswered(broker int32, response *kmsg.LeaderAndISRResponse) {
+// onLeaderAndISRResponse takes replicas offline that are on a failed disk, or whose folder holds another topic's log.
+func (p *Planner) onLeaderAndISRResponse(broker int32, response *kmsg.LeaderAndISRResponse) {
 	var failed []*partition
 	for _, t := range response.Topics {
 		for _, result := range t.Partitions {
 			if response.ErrorCode == 0 && (result.ErrorCode == 0 || result.ErrorCode == kerr.StaleControllerEpoch.Code) {
-				p.replicaWorks(p.topicsByID[t.TopicID].partition(result.Partition), broker)
+				p.markReplicaOnline(p.topicsByID[t.TopicID].partition(result.Partition), broker)
 			}
 			if result.ErrorCode != kerr.KafkaStorageError.Code && result.ErrorCode != kerr.InconsistentTopicID.Code {
 				continue
 			}
 			if r := p.topicsByID[t.TopicID].partition(result.Partition); r != nil && p.online(r, broker) {
 				r.failed = append(r.failed, broker)
-				p.note(r).metadata = true
-				p.reconcile(r, cause{})
+				p.pendingFor(r).metadata = true
+				p.reconcile(r, reconcileOptions{})
 				failed = append(failed, r)
 			}
 		}
@@ -55,43 +55,43 @@ func (p *Planner) leadershipAnswered(broker int32, response *kmsg.LeaderAndISRRe
 	}
 }
 
-// replicaWorks brings back a replica whose disk had only stalled.
-func (p *Planner) replicaWorks(r *partition, broker int32) {
-	if r != nil && slices.Contains(r.failed, broker) && p.brokers[broker].Reports {
-		r.failed = without(r.failed, []int32{broker})
-		p.note(r).metadata = true
-		p.reconcile(r, cause{})
+// markReplicaOnline brings back a replica whose disk had only stalled.
+func (p *Planner) markReplicaOnline(r *partition, broker int32) {
+	if r != nil && slices.Contains(r.failed, broker) && p.brokers[broker].ReportsInventory {
+		r.failed = difference(r.failed, []int32{broker})
+		p.pendingFor(r).metadata = true
+		p.reconcile(r, reconcileOptions{})
 	}
 }
 
-func (p *Planner) stopAnswered(broker int32, request *kmsg.StopReplicaRequest, response *kmsg.StopReplicaResponse) {
+func (p *Planner) onStopReplicaResponse(broker int32, request *kmsg.StopReplicaRequest, response *kmsg.StopReplicaResponse) {
 	// Only the answer to the latest kind of order counts: an earlier one may have been a mere stop.
-	ordered := map[*partition]bool{}
+	forced := map[*partition]bool{}
 	for _, t := range request.Topics {
 		for _, order := range t.PartitionStates {
 			if r := p.topics[t.Topic].partition(order.Partition); r != nil {
-				ordered[r] = order.Delete && r.topic.deleting == (order.LeaderEpoch == epochOfDeletion)
+				forced[r] = order.Delete && r.topic.deleting == (order.LeaderEpoch == epochOfDeletion)
 			}
 		}
 	}
 	var topics []*topic
 	for _, result := range response.Partitions {
 		r := p.topics[result.Topic].partition(result.Partition)
-		if !ordered[r] {
+		if !forced[r] {
 			continue
 		}
 		if result.ErrorCode != 0 {
 			p.warn("broker %d could not delete %s (%v); it will be asked again when it restarts", broker, r, kerr.ErrorForCode(result.ErrorCode))
 			continue
 		}
-		r.doomed = without(r.doomed, []int32{broker})
+		r.pendingDeletion = difference(r.pendingDeletion, []int32{broker})
 		delete(r.droppedIn, broker)
 		if !slices.Contains(topics, r.topic) {
 			topics = append(topics, r.topic)
 		}
 	}
 	for _, t := range topics {
-		p.reviewDropped(t)
+		p.markDroppedDirty(t)
 		p.finishDeletion(t)
 	}
 }

@@ -20,19 +20,19 @@ func (p *Planner) ControlledShutdown(now time.Time, request *kmsg.ControlledShut
 		response.ErrorCode = kerr.StaleBrokerEpoch.Code
 		return response, Effects{}
 	}
-	p.stopping[b.ID] = b.Epoch
+	p.shuttingDown[b.ID] = b.Epoch
 	for r := range p.partitions() {
 		if !r.active() || len(r.Replicas) == 1 || !slices.Contains(r.Replicas, b.ID) {
 			continue
 		}
-		p.reconcile(r, cause{})
+		p.reconcile(r, reconcileOptions{})
 		if r.state.Leader == b.ID {
 			response.PartitionsRemaining = append(response.PartitionsRemaining,
 				kmsg.ControlledShutdownResponsePartitionsRemaining{Topic: r.topic.name, Partition: r.index})
 			continue
 		}
-		news := p.note(r)
-		news.stopped = union(news.stopped, []int32{b.ID})
+		pending := p.pendingFor(r)
+		pending.stopped = union(pending.stopped, []int32{b.ID})
 	}
 	return response, p.finish(now)
 }

@@ -12,39 +12,39 @@ import (
 // step gathers what one call has changed, for finish to turn into Effects.
 type step struct {
 	Effects
-	noted      []*partition
-	reassigned []*topic
-	abandoned  []*topic
-	inReview   []*topic
-	// lost brokers may hold less than they did.
-	lost []int32
-	// briefed brokers are told everything, not just what changed.
-	briefed                       []int32
+	changed      []*partition
+	reassigned   []*topic
+	withdrawn    []*topic
+	droppedDirty []*topic
+	// lostWrites brokers may hold less than they did.
+	lostWrites []int32
+	// needFullState brokers are told everything, not just what changed.
+	needFullState                 []int32
 	brokersChanged, brokerArrived bool
 	retry                         bool
 	// reviewInventories says that others may be needed now than before.
 	reviewInventories bool
 	rewindChanged     bool
-	// cuts are by broker.
-	cuts map[int32][]rewind.Cut
-	// rivals caches the id that each topic's logs favour.
-	rivals map[*topic][16]byte
+	// truncations are by broker.
+	truncations map[int32][]rewind.Truncation
+	// competingIDs caches the id that each topic's logs favour.
+	competingIDs map[*topic][16]byte
 }
 
-// news is who must hear what about one partition at the end of the step.
-type news struct {
-	noted bool
-	// metadata is for every broker, leadership for the replicas.
-	metadata, leadership, created         bool
+// pendingUpdates is who must hear what about one partition at the end of the step.
+type pendingUpdates struct {
+	queued bool
+	// metadata is for every broker, leaderAndISR for the replicas.
+	metadata, leaderAndISR, created       bool
 	formerLeaders, added, stopped, probed []int32
 }
 
-func (p *Planner) note(r *partition) *news {
-	if !r.news.noted {
-		r.news.noted = true
-		p.step.noted = append(p.step.noted, r)
+func (p *Planner) pendingFor(r *partition) *pendingUpdates {
+	if !r.pending.queued {
+		r.pending.queued = true
+		p.step.changed = append(p.step.changed, r)
 	}
-	return &r.news
+	return &r.pending
 }
 
 func (p *Planner) finish(now time.Time) Effects {
@@ -52,7 +52,7 @@ func (p *Planner) finish(now time.Time) Effects {
 		p.step.Writes.Topics = append(p.step.Writes.Topics, t.describe())
 		t.version++
 	}
-	p.recordDropped()
+	p.writeDropped()
 	p.pruneReassignment()
 	if p.step.retry && p.retryAt.IsZero() {
 		p.retryAt = now.Add(retryInterval)
@@ -61,29 +61,29 @@ func (p *Planner) finish(now time.Time) Effects {
 		p.step.Writes.Rewind = &Rewind{p.rewind.Record, p.rewind.Version}
 		p.rewind.Version++
 	}
-	p.publish()
-	p.askForInventories()
-	for _, r := range p.step.noted {
-		r.news = news{}
+	p.sendUpdates()
+	p.requestInventories()
+	for _, r := range p.step.changed {
+		r.pending = pendingUpdates{}
 	}
 	effects := p.step.Effects
 	p.step = step{}
 	return effects
 }
 
-func (p *Planner) publish() {
-	noted := p.step.noted
-	if len(noted)+len(p.step.briefed)+len(p.step.abandoned) == 0 && !p.step.brokersChanged {
+func (p *Planner) sendUpdates() {
+	changed := p.step.changed
+	if len(changed)+len(p.step.needFullState)+len(p.step.withdrawn) == 0 && !p.step.brokersChanged {
 		return
 	}
-	slices.SortFunc(noted, func(a, b *partition) int {
+	slices.SortFunc(changed, func(a, b *partition) int {
 		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), cmp.Compare(a.index, b.index))
 	})
 	live := p.describeBrokers()
-	changes := letter{partitions: noted}
+	changes := updateSet{partitions: changed}
 	changes.metadata = p.describeTopics(changes)
-	everything := letter{full: true}
-	if len(p.step.briefed) > 0 {
+	everything := updateSet{full: true}
+	if len(p.step.needFullState) > 0 {
 		everything.partitions = slices.Collect(p.partitions())
 		everything.metadata = p.describeTopics(everything)
 	}
@@ -92,19 +92,19 @@ func (p *Planner) publish() {
 		if p.owesInventory(b) {
 			continue // it is told everything once that is in
 		}
-		if slices.Contains(p.step.briefed, id) {
+		if slices.Contains(p.step.needFullState, id) {
 			l = everything
 		}
-		p.sendAbandoned(b, live)
+		p.sendWithdrawn(b, live)
 		// A broker follows only a leader that it has heard of. Otherwise leaders should know before clients do.
 		if l.full || p.step.brokerArrived {
-			p.sendMetadata(b, l, live)
-			p.sendLeadership(b, l)
+			p.sendUpdateMetadata(b, l, live)
+			p.sendLeaderAndISR(b, l)
 		} else {
-			p.sendLeadership(b, l)
-			p.sendMetadata(b, l, live)
+			p.sendLeaderAndISR(b, l)
+			p.sendUpdateMetadata(b, l, live)
 		}
-		p.sendStops(b, l)
+		p.sendStopReplica(b, l)
 		p.sendProbes(b)
 	}
 }

@@ -101,7 +101,7 @@ func (s *story) move(target []int32) (code int16) {
 }
 
 func (s *story) show(id int32, end LogEnd) *story {
-	s.last = s.Probed(s.now, Message{Broker: id, BrokerEpoch: s.epochs[id], Probes: []Probe{{"t", 0, s.state().LeaderEpoch}}}, []LogEnd{end})
+	s.last = s.OnLogEnds(s.now, Message{Broker: id, BrokerEpoch: s.epochs[id], Probes: []Probe{{"t", 0, s.state().LeaderEpoch}}}, []LogEnd{end})
 	return s
 }
 

@@ -45,11 +45,11 @@ func NewBroker(t testing.TB, id int32) *Broker {
 	b := &Broker{t: t, logs: logs}
 	b.host = partition.Host{
 		BrokerID: id, MaxLag: MaxLag,
-		Now:      func() time.Duration { return time.Duration(b.now.Load()) },
-		Alive:    func(int32) bool { return true },
-		Proposed: func(*partition.Partition) {},
-		Refused:  func(*partition.Partition) {},
-		CaughtUp: caughtup.Open(logs, zerolog.Nop()),
+		Now:                 func() time.Duration { return time.Duration(b.now.Load()) },
+		Alive:               func(int32) bool { return true },
+		OnProposal:          func(*partition.Partition) {},
+		OnRefusedTruncation: func(*partition.Partition) {},
+		CaughtUp:            caughtup.Open(logs, zerolog.Nop()),
 	}
 	return b
 }

@@ -32,14 +32,14 @@ type Reading struct {
 	Mark    int32
 }
 
-// Suspicion is an order whose leader epoch is below a log's last. It is either late, or comes from a rewind.
-type Suspicion struct {
+// EpochRegression is an order whose leader epoch is below a log's last. It is either late, or comes from a rewind.
+type EpochRegression struct {
 	Topic               string
 	Partition, LogEpoch int32
 }
 
-// Memory is one broker's knowledge of ZooKeeper's past.
-type Memory struct {
+// Detector is one broker's knowledge of ZooKeeper's past.
+type Detector struct {
 	save   func(Seen)
 	signal chan struct{}
 
@@ -49,52 +49,52 @@ type Memory struct {
 	record Record
 	// verified is set from a Verify that found nothing missing. ahead is set from one that did.
 	verified, ahead bool
-	unmarked        bool
-	suspicion       *Suspicion
+	markDue         bool
+	regression      *EpochRegression
 	// reverted is a znode that was found older than it had been.
 	reverted string
 }
 
-// NewMemory starts from what was last saved. save is called under a lock, and must have written its argument when it returns.
-func NewMemory(seen Seen, save func(Seen)) *Memory {
-	return &Memory{seen: seen, save: save, signal: make(chan struct{}, 1)}
+// NewDetector starts from what was last saved. save is called under a lock, and must have written its argument when it returns.
+func NewDetector(seen Seen, save func(Seen)) *Detector {
+	return &Detector{seen: seen, save: save, signal: make(chan struct{}, 1)}
 }
 
-// NoMemory returns one that starts empty and is saved nowhere.
-func NoMemory() *Memory { return NewMemory(Seen{}, func(Seen) {}) }
+// NewUnsavedDetector returns one that starts empty and is saved nowhere.
+func NewUnsavedDetector() *Detector { return NewDetector(Seen{}, func(Seen) {}) }
 
 // Seen returns what is remembered now.
-func (m *Memory) Seen() Seen {
+func (m *Detector) Seen() Seen {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.seen
 }
 
 // Record returns ZooKeeper's record as it was last read.
-func (m *Memory) Record() Record {
+func (m *Detector) Record() Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.record
 }
 
 // Verified reports whether ZooKeeper held all that is remembered when it was last compared.
-func (m *Memory) Verified() bool {
+func (m *Detector) Verified() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.verified
 }
 
 // Ahead reports whether the broker has seen what ZooKeeper forgot, and has had no order since it reported its logs.
-func (m *Memory) Ahead() bool {
+func (m *Detector) Ahead() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.ahead
 }
 
 // Changed receives a value when ZooKeeper should be compared again, or the mark raised.
-func (m *Memory) Changed() <-chan struct{} { return m.signal }
+func (m *Detector) Changed() <-chan struct{} { return m.signal }
 
-func (m *Memory) wake() {
+func (m *Detector) wake() {
 	select {
 	case m.signal <- struct{}{}:
 	default:
@@ -102,7 +102,7 @@ func (m *Memory) wake() {
 }
 
 // Verify compares ZooKeeper with what had been seen before it was read. It returns a reason if a new Record must be filed.
-func (m *Memory) Verify(before Seen, now Reading) (reason string) {
+func (m *Detector) Verify(before Seen, now Reading) (reason string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.seen.Generation != before.Generation {
@@ -133,20 +133,20 @@ func (m *Memory) Verify(before Seen, now Reading) (reason string) {
 }
 
 // supersededBy reports whether a generation is above every epoch that this broker can have seen.
-func (m *Memory) supersededBy(generation int32) bool {
+func (m *Detector) supersededBy(generation int32) bool {
 	return generation-m.seen.Generation >= epochMargin
 }
 
-// Obey reports whether an order may be carried out, and then remembers it. from is nil
+// AcceptRequest reports whether an order may be carried out, and then remembers it. from is nil
 // unless the controller keeps a History. moves says that the order tells of a reassignment.
-func (m *Memory) Obey(controllerEpoch int32, from *Origin, moves bool) bool {
+func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassigning bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if from == nil {
 		if m.ahead || controllerEpoch < m.record.Generation {
 			return false
 		}
-		m.unmarked = true
+		m.markDue = true
 		m.wake()
 		return true
 	}
@@ -163,7 +163,7 @@ func (m *Memory) Obey(controllerEpoch int32, from *Origin, moves bool) bool {
 	if stamp.Term != next.Stamp.Term || stamp.Count-next.Stamp.Count > 0 {
 		next.Stamp = stamp
 	}
-	if moves {
+	if reassigning {
 		next.Moved = stamp
 	}
 	if next != m.seen {
@@ -173,26 +173,27 @@ func (m *Memory) Obey(controllerEpoch int32, from *Origin, moves bool) bool {
 	return true
 }
 
-// ObeyAnswer is Obey for the ISR changes that a controller has accepted, on which a leader is about to rely.
-func (m *Memory) ObeyAnswer(response *kmsg.AlterPartitionResponse) bool {
+// AcceptResponse is Obey for the ISR changes that a controller has accepted, on which a leader is about to rely.
+func (m *Detector) AcceptResponse(response *kmsg.AlterPartitionResponse) bool {
 	from := OriginOf(&response.UnknownTags)
 	accepted := slices.ContainsFunc(response.Topics, func(t kmsg.AlterPartitionResponseTopic) bool {
 		return slices.ContainsFunc(t.Partitions, func(p kmsg.AlterPartitionResponseTopicPartition) bool { return p.ErrorCode == 0 })
 	})
-	return from == nil || !accepted || m.Obey(0, from, false)
+	return from == nil || !accepted || m.AcceptRequest(0, from, false)
 }
 
-// MayReport reports whether a controller may be given this broker's inventory, and what ZooKeeper has forgotten.
-func (m *Memory) MayReport(to Origin) (allowed, ahead, moved bool) {
+// AcceptQuery reports whether a controller may be given this broker's inventory, and what ZooKeeper has forgotten.
+func (m *Detector) AcceptQuery(to Origin) (allowed, ahead, moved bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if allowed = m.accepts(to); allowed {
+	allowed = m.accepts(to)
+	if allowed {
 		m.seen.Asked, m.seen.AskedIn = to.History.Latest(), to.Generation
 	}
 	return allowed, !m.follows(to.History, m.seen.Stamp), !m.follows(to.History, m.seen.Moved)
 }
 
-func (m *Memory) accepts(from Origin) bool {
+func (m *Detector) accepts(from Origin) bool {
 	if m.supersededBy(from.Generation) || from.Generation >= m.seen.Generation && m.follows(from.History, m.seen.Stamp) {
 		return true
 	}
@@ -200,39 +201,39 @@ func (m *Memory) accepts(from Origin) bool {
 	return false
 }
 
-func (*Memory) follows(h History, s Stamp) bool { return s.Term == h.Latest().Term || h.Covers(s) }
+func (*Detector) follows(h History, s Stamp) bool { return s.Term == h.Latest().Term || h.Covers(s) }
 
-// Suspect has the partition's state in ZooKeeper looked at.
-func (m *Memory) Suspect(s Suspicion) {
+// ReportEpochRegression has the partition's state in ZooKeeper looked at.
+func (m *Detector) ReportEpochRegression(s EpochRegression) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.suspicion == nil || s.LogEpoch > m.suspicion.LogEpoch {
-		m.suspicion = &s
+	if m.regression == nil || s.LogEpoch > m.regression.LogEpoch {
+		m.regression = &s
 	}
 	m.wake()
 }
 
-// TakeSuspicion returns and forgets the one with the highest epoch, or nil.
-func (m *Memory) TakeSuspicion() *Suspicion {
+// TakeEpochRegression returns and forgets the one with the highest epoch, or nil.
+func (m *Detector) TakeEpochRegression() *EpochRegression {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := m.suspicion
-	m.suspicion = nil
+	s := m.regression
+	m.regression = nil
 	return s
 }
 
 // SawChange notes that ZooKeeper holds something new which no stamp stands for.
-func (m *Memory) SawChange() {
+func (m *Detector) SawChange() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.unmarked {
-		m.unmarked = true
+	if !m.markDue {
+		m.markDue = true
 		m.wake()
 	}
 }
 
 // SawRevert notes that a znode is older than it was in that generation. It shows a rewind that came before the mark was raised.
-func (m *Memory) SawRevert(path string, generation int32) {
+func (m *Detector) SawRevert(path string, generation int32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.seen.Generation == generation {
@@ -242,18 +243,18 @@ func (m *Memory) SawRevert(path string, generation int32) {
 }
 
 // TakeChange reports whether the mark is to be raised. Call Marked when it has been, and SawChange if that fails.
-func (m *Memory) TakeChange() bool {
+func (m *Detector) TakeChange() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.verified || !m.unmarked {
+	if !m.verified || !m.markDue {
 		return false
 	}
-	m.unmarked = false
+	m.markDue = false
 	return true
 }
 
 // Marked remembers the version of the mark, which was raised after a Verify in that generation.
-func (m *Memory) Marked(generation, version int32) {
+func (m *Detector) Marked(generation, version int32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.seen.Generation == generation {

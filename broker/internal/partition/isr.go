@@ -8,8 +8,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/isr"
 )
 
-// Answer is the controller's reply to a proposal.
-type Answer struct {
+// AlterPartitionResult is the controller's reply to a proposal.
+type AlterPartitionResult struct {
 	ErrorCode      int16
 	LeaderEpoch    int32
 	PartitionEpoch int32
@@ -36,8 +36,8 @@ func (p *Partition) MinISR() int {
 	return p.tracker.Minimum(p.minISR)
 }
 
-// InSyncHolders returns the in-sync followers whose logs reach back to offset, and nil on a follower.
-func (p *Partition) InSyncHolders(offset int64) []int32 {
+// InSyncFollowersWith returns the in-sync followers whose logs reach back to offset, and nil on a follower.
+func (p *Partition) InSyncFollowersWith(offset int64) []int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil {
@@ -59,19 +59,19 @@ func (p *Partition) Proposal() *isr.Proposal {
 	return p.tracker.Proposal()
 }
 
-// Resolve takes the answer to a proposal and reports whether to send it again.
-func (p *Partition) Resolve(proposal *isr.Proposal, answer Answer) (retry bool) {
+// CompleteProposal takes the answer to a proposal and reports whether to send it again.
+func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterPartitionResult) (retry bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil || p.tracker.Proposal() != proposal {
 		return false
 	}
-	switch answer.ErrorCode {
+	switch response.ErrorCode {
 	case 0:
-		if answer.LeaderEpoch != proposal.LeaderEpoch {
+		if response.LeaderEpoch != proposal.LeaderEpoch {
 			return false
 		}
-		p.commitISR(answer.ISR, answer.PartitionEpoch)
+		p.commitISR(response.ISR, response.PartitionEpoch)
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
 		p.tracker.Withdraw()
 		p.advanceHighWatermark()
@@ -101,8 +101,8 @@ func (p *Partition) Tick() {
 	if p.tracker == nil {
 		return
 	}
-	if p.tracker.Shrink(p.host.Now(), p.log.EndOffset()) {
-		p.host.Proposed(p)
+	if p.tracker.MaybeShrink(p.host.Now(), p.log.EndOffset()) {
+		p.host.OnProposal(p)
 	}
 	p.advanceHighWatermark()
 }
@@ -115,12 +115,12 @@ func (p *Partition) followerFetched(r *role, fetch isr.Fetch) (inSync bool, err 
 		return false, kerr.NotLeaderForPartition
 	}
 	previousStart := p.tracker.StartOffset(fetch.Replica)
-	if !p.tracker.Fetched(p.host.Now(), fetch, p.log.EndOffset()) {
+	if !p.tracker.OnFetch(p.host.Now(), fetch, p.log.EndOffset()) {
 		// Either a replica that the controller has not yet told us of, or a dead one's last fetch.
 		return false, kerr.UnknownLeaderEpoch
 	}
-	if p.tracker.Expand(fetch.Replica, p.log.HighWatermark(), p.host.Alive) {
-		p.host.Proposed(p)
+	if p.tracker.MaybeExpand(fetch.Replica, p.log.HighWatermark(), p.host.Alive) {
+		p.host.OnProposal(p)
 	}
 	p.advanceHighWatermark()
 	if previousStart < fetch.StartOffset {
@@ -133,12 +133,12 @@ func (p *Partition) advanceHighWatermark() {
 	if p.tracker == nil {
 		return
 	}
-	mark := p.log.EndOffset()
+	highWatermark := p.log.EndOffset()
 	if p.tracker.HasFollowers() {
-		mark = p.tracker.HighWatermark(p.host.Now(), mark, p.minISR, p.host.Alive)
+		highWatermark = p.tracker.HighWatermark(p.host.Now(), highWatermark, p.minISR, p.host.Alive)
 	}
-	if mark > p.log.HighWatermark() {
-		p.log.SetHighWatermark(mark)
+	if highWatermark > p.log.HighWatermark() {
+		p.log.SetHighWatermark(highWatermark)
 		p.notify(Committed)
 	}
 }

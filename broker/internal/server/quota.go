@@ -35,8 +35,8 @@ type usage struct {
 	spentAt time.Time
 }
 
-// excess drains what has been spent, and returns how long one more connection would have to wait.
-func (u *usage) excess(now time.Time, rate int) time.Duration {
+// delay drains what has been spent, and returns how long one more connection would have to wait.
+func (u *usage) delay(now time.Time, rate int) time.Duration {
 	if rate >= Unlimited {
 		u.spent = 0
 		return 0
@@ -49,17 +49,17 @@ func (u *usage) excess(now time.Time, rate int) time.Duration {
 	return time.Duration(min(over/float64(rate), maxAcceptDelay.Seconds()) * float64(time.Second))
 }
 
-// admission counts connections against their quotas.
-type admission struct {
+// connectionCounter counts connections against their quotas.
+type connectionCounter struct {
 	mu        sync.Mutex
 	broker    usage
 	listeners map[string]*usage
 	hosts     map[netip.Addr]*usage
 }
 
-// admit counts a connection in, or says why not. The listener should then accept
+// add counts a connection in, or says why not. The listener should then accept
 // no other for the delay, which leaves clients waiting in the kernel's queue.
-func (a *admission) admit(now time.Time, l *Listener, host netip.Addr, quotas Quotas) (delay time.Duration, err error) {
+func (a *connectionCounter) add(now time.Time, l *Listener, host netip.Addr, quotas Quotas) (delay time.Duration, err error) {
 	ofBroker, ofListener, ofHost := quotas(l.Name, host)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -74,13 +74,15 @@ func (a *admission) admit(now time.Time, l *Listener, host netip.Addr, quotas Qu
 		return 0, fmt.Errorf("the listener has its limit of %d connections (max.connections)", ofListener.Open)
 	case from.open >= ofHost.Open:
 		return 0, fmt.Errorf("the address has its limit of %d connections (max.connections.per.ip)", ofHost.Open)
-	case !l.Protected && from.excess(now, ofHost.Rate) > 0:
+	case !l.Protected && from.delay(now, ofHost.Rate) > 0:
 		return 0, fmt.Errorf("the address makes more than %d connections a second (connection_creation_rate)", ofHost.Rate)
 	}
-	delay = listener.excess(now, ofListener.Rate)
-	if listener.spent++; !l.Protected {
-		delay = max(delay, a.broker.excess(now, ofBroker.Rate))
-		if a.broker.spent++; ofHost.Rate < Unlimited {
+	delay = listener.delay(now, ofListener.Rate)
+	listener.spent++
+	if !l.Protected {
+		delay = max(delay, a.broker.delay(now, ofBroker.Rate))
+		a.broker.spent++
+		if ofHost.Rate < Unlimited {
 			from.spent++
 		}
 	}
@@ -91,13 +93,14 @@ func (a *admission) admit(now time.Time, l *Listener, host netip.Addr, quotas Qu
 	return delay, nil
 }
 
-func (a *admission) dismiss(listener string, host netip.Addr) {
+func (a *connectionCounter) remove(listener string, host netip.Addr) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.broker.open--
 	a.listeners[listener].open--
 	from := a.hosts[host]
-	if from.open--; from.open == 0 && from.spent == 0 {
+	from.open--
+	if from.open == 0 && from.spent == 0 {
 		delete(a.hosts, host)
 	}
 	if len(a.hosts) > a.broker.open+maxRatedHosts {

@@ -1,6 +1,6 @@
 // Package appeal is how a replica asks the controller for another leader. Appeals travel in a tagged field of an
 // AlterPartition without topics, which a controller that does not know them answers and ignores. It keeps no state.
-package appeal
+package leaderchange
 
 import (
 	"slices"
@@ -10,9 +10,9 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// Appeal holds for one leader epoch. From the leader it is a wish to hand over. From a follower
+// Request holds for one leader epoch. From the leader it is a wish to hand over. From a follower
 // it says that the leader lacks committed records, which the follower has refused to truncate.
-type Appeal struct {
+type Request struct {
 	TopicID     [16]byte `json:"topic_id"`
 	Partition   int32    `json:"partition"`
 	LeaderEpoch int32    `json:"leader_epoch"`
@@ -24,41 +24,41 @@ type Appeal struct {
 	RecordEpoch int32 `json:"record_epoch"`
 }
 
-// Ruling answers an Appeal.
-type Ruling string
+// Result answers an Appeal.
+type Result string
 
 // The rulings.
 const (
 	// Granted: a new leader epoch has begun.
-	Granted Ruling = "granted"
+	Granted Result = "granted"
 	// Denied: the leader stays. A follower must truncate after all, since an unclean election chose that leader.
-	Denied Ruling = "denied"
+	Denied Result = "denied"
 	// Outdated: nothing was decided, as the partition is not in the state that the appeal is about.
-	Outdated Ruling = "outdated"
+	Outdated Result = "outdated"
 )
 
-// Attach puts appeals into a request.
-func Attach(request *kmsg.AlterPartitionRequest, appeals []Appeal) {
-	tagged.Appeals.SetJSON(&request.UnknownTags, appeals)
+// SetRequests puts appeals into a request.
+func SetRequests(request *kmsg.AlterPartitionRequest, appeals []Request) {
+	tagged.LeaderChanges.SetJSON(&request.UnknownTags, appeals)
 }
 
-// In returns the appeals of a request.
-func In(request *kmsg.AlterPartitionRequest) []Appeal {
-	if appeals := tagged.JSON[[]Appeal](tagged.Appeals, &request.UnknownTags); appeals != nil {
+// Requests returns the appeals of a request.
+func Requests(request *kmsg.AlterPartitionRequest) []Request {
+	if appeals := tagged.JSON[[]Request](tagged.LeaderChanges, &request.UnknownTags); appeals != nil {
 		return *appeals
 	}
 	return nil
 }
 
-// Answer gives the rulings, in the order of the appeals.
-func Answer(response *kmsg.AlterPartitionResponse, rulings []Ruling) {
-	tagged.Appeals.SetJSON(&response.UnknownTags, rulings)
+// SetResults gives the rulings, in the order of the appeals.
+func SetResults(response *kmsg.AlterPartitionResponse, rulings []Result) {
+	tagged.LeaderChanges.SetJSON(&response.UnknownTags, rulings)
 }
 
-// Rulings returns the answers to so many appeals. A controller that does not hear appeals denies them all.
-func Rulings(response *kmsg.AlterPartitionResponse, count int) []Ruling {
-	if rulings := tagged.JSON[[]Ruling](tagged.Appeals, &response.UnknownTags); rulings != nil && len(*rulings) == count {
+// Results returns the answers to so many appeals. A controller that does not hear appeals denies them all.
+func Results(response *kmsg.AlterPartitionResponse, count int) []Result {
+	if rulings := tagged.JSON[[]Result](tagged.LeaderChanges, &response.UnknownTags); rulings != nil && len(*rulings) == count {
 		return *rulings
 	}
-	return slices.Repeat([]Ruling{Denied}, count)
+	return slices.Repeat([]Result{Denied}, count)
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 )
 
-// nearest returns the follower in a consumer's rack that the leader sends it to, or
+// preferredReplica returns the follower in a consumer's rack that the leader sends it to, or
 // NoBroker to serve it here. A follower in sync holds all below the high watermark.
-func (f *poll) nearest(e *entry) int32 {
+func (f *delayedFetch) preferredReplica(e *entry) int32 {
 	if e.err != nil || e.result.Diverged != nil || e.position.Offset > e.result.HighWatermark {
 		return metadata.NoBroker
 	}
@@ -20,7 +20,7 @@ func (f *poll) nearest(e *entry) int32 {
 	if leader, _ := e.partition.Leader(); !elsewhere(leader) {
 		return metadata.NoBroker
 	}
-	near := slices.DeleteFunc(e.partition.InSyncHolders(e.position.Offset), elsewhere)
+	near := slices.DeleteFunc(e.partition.InSyncFollowersWith(e.position.Offset), elsewhere)
 	if len(near) == 0 {
 		return metadata.NoBroker
 	}

@@ -34,24 +34,24 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// assembly holds what one step of Start hands to the next.
-type assembly struct {
+// builder holds what one step of Start hands to the next.
+type builder struct {
 	*Broker
 	settings *settings.Settings
 	metadata *metadata.Cache
 	logLevel admin.LogLevel
 
-	zooKeeper *coordinator.Client
-	clusterID string
-	id        int32
-	live      *liveconfig.Store
-	users     *authn.Users
-	secured   securedListeners
-	logs      *log.Manager
-	lastSeen  *lastseen.Store
-	caughtUp  *caughtup.Store
-	incidents *incident.Store
-	alarms    *heal.Alarms
+	zooKeeper     *coordinator.Client
+	clusterID     string
+	id            int32
+	live          *liveconfig.Store
+	users         *authn.Users
+	secured       securedListeners
+	logs          *log.Manager
+	lastSeen      *lastseen.Store
+	caughtUp      *caughtup.Store
+	incidents     *incident.Store
+	healerWakeups *heal.Wakeups
 	// mayHaveLostWrites is what the broker registered with.
 	mayHaveLostWrites bool
 	// replicas is set once the broker has joined.
@@ -69,7 +69,7 @@ type assembly struct {
 }
 
 // inspectZooKeeper opens the session, and creates nothing yet.
-func (a *assembly) inspectZooKeeper(ctx context.Context) (err error) {
+func (a *builder) inspectZooKeeper(ctx context.Context) (err error) {
 	options, err := zooKeeperOptions(a.settings, a.logger)
 	if err == nil {
 		a.zooKeeper, err = coordinator.Inspect(ctx, options)
@@ -77,9 +77,9 @@ func (a *assembly) inspectZooKeeper(ctx context.Context) (err error) {
 	return err
 }
 
-func (a *assembly) connect(ctx context.Context) (err error) {
-	a.logger = a.logLevel.Govern(a.logger)
-	if err := a.admit(ctx); err != nil {
+func (a *builder) connect(ctx context.Context) (err error) {
+	a.logger = a.logLevel.Attach(a.logger)
+	if err := a.checkCanStart(ctx); err != nil {
 		return err
 	}
 	if err := a.zooKeeper.Prepare(ctx); err != nil {
@@ -92,12 +92,12 @@ func (a *assembly) connect(ctx context.Context) (err error) {
 		return err
 	}
 	a.logger = a.logger.With().Int32("broker", a.id).Logger()
-	a.warnOfServers()
+	a.warnOfZooKeeperFaults()
 	a.live, err = liveconfig.Open(ctx, a.settings, a.id, a.zooKeeper, a.logger)
 	return err
 }
 
-func (a *assembly) brokerID(ctx context.Context) (int32, error) {
+func (a *builder) brokerID(ctx context.Context) (int32, error) {
 	if id := a.settings.Int(settings.BrokerID); id >= 0 {
 		return int32(id), nil
 	}
@@ -110,13 +110,13 @@ func (a *assembly) brokerID(ctx context.Context) (int32, error) {
 	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int(settings.ReservedBrokerMaxID)))
 }
 
-func (a *assembly) openLogs(context.Context) (err error) {
+func (a *builder) openLogs(context.Context) (err error) {
 	s, dirs := a.live.Broker(), a.settings.LogDirs()
 	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
-	a.alarms, a.stalls = heal.NewAlarms(), make(chan struct{}, 1)
+	a.healerWakeups, a.stalls = heal.NewWakeups(), make(chan struct{}, 1)
 	var failed atomic.Int32
 	a.logs, err = log.Open(log.Options{
-		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.alarms.Damage,
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.healerWakeups.Damage,
 		ScrubInterval:                   s.Duration(settings.ScrubInterval),
 		ScrubBytesPerSecond:             float64(s.Int64(settings.ScrubMaxBytesPerSecond)),
 		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
@@ -157,7 +157,7 @@ func (a *assembly) openLogs(context.Context) (err error) {
 }
 
 // listen comes after recovery, so that clients are refused rather than left hanging while it lasts.
-func (a *assembly) listen(ctx context.Context) error {
+func (a *builder) listen(ctx context.Context) error {
 	s := a.settings
 	connections, err := limits.FollowConnections(ctx, a.live.Broker, a.zooKeeper, a.logger)
 	if err != nil {
@@ -187,7 +187,7 @@ func (a *assembly) listen(ctx context.Context) error {
 	bound := map[string]int{}
 	for _, l := range s.Listeners() {
 		port, err := a.server.Listen(server.Listener{
-			Name: l.Name, Host: l.Host, Port: l.Port, Guard: a.secured.guard(l.Name),
+			Name: l.Name, Host: l.Host, Port: l.Port, Security: a.secured.serverSecurity(l.Name),
 			Protected: betweenBrokers(s, l.Name) && len(s.Listeners()) > 1,
 		})
 		if err != nil {
@@ -208,14 +208,14 @@ func address(e coordinator.Endpoint) string {
 	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 }
 
-func (a *assembly) advertised() (listeners []string) {
+func (a *builder) advertised() (listeners []string) {
 	for _, e := range a.endpoints {
 		listeners = append(listeners, e.Listener+"://"+address(e))
 	}
 	return listeners
 }
 
-func (a *assembly) join(ctx context.Context) (err error) {
+func (a *builder) join(ctx context.Context) (err error) {
 	s := a.settings
 	a.member, err = a.zooKeeper.Join(ctx, coordinator.MemberOptions{
 		Broker:               coordinator.Broker{ID: a.id, Rack: s.String(settings.BrokerRack), Endpoints: a.endpoints},
@@ -229,7 +229,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		Runs:                         a.lastSeen,
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
 		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
-		Memory:                       a.lastSeen.Memory,
+		Memory:                       a.lastSeen.Detector,
 		TopicID:                      a.topicID,
 		DeleteTopicEnable:            s.Bool(settings.DeleteTopicEnable),
 		AutoLeaderRebalance:          s.Bool(settings.AutoLeaderRebalanceEnable),
@@ -239,7 +239,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 		SilenceTimeout:               s.Duration(settings.SilenceTimeout),
 		OnIsolated: func(isolated bool) {
 			a.isolated.Store(isolated)
-			a.server.TurnAway(isolated)
+			a.server.RejectConnections(isolated)
 		},
 	})
 	if err != nil {
@@ -257,7 +257,7 @@ func (a *assembly) join(ctx context.Context) (err error) {
 }
 
 // topicID is what the last controller said, or after a restart what a log here holds.
-func (a *assembly) topicID(topic string, partitions int) (id [16]byte) {
+func (a *builder) topicID(topic string, partitions int) (id [16]byte) {
 	if t := a.metadata.Image().Topic(topic); t != nil {
 		return t.ID
 	}
@@ -270,19 +270,19 @@ func (a *assembly) topicID(topic string, partitions int) (id [16]byte) {
 }
 
 // serve builds the parts that answer requests, and lets requests in.
-func (a *assembly) serve(context.Context) error {
+func (a *builder) serve(context.Context) error {
 	link := tocontroller.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
 		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Duration(settings.ControllerSocketTimeout),
 		Credentials: a.secured.credentials(a.settings.InterBrokerListener()),
 	}
-	a.handOver = a.controlledShutdown(link)
+	a.moveLeadership = a.controlledShutdown(link)
 	producerIDs := tocontroller.NewProducerIDs(link)
 	a.onClose(producerIDs.Close)
 
 	throttles := a.newThrottles()
-	replicas := a.replicate(link, throttles)
-	healer := heal.New(heal.Options{Link: link, Logs: a.logs, Replicas: replicas, Incidents: a.incidents, Alarms: a.alarms})
+	replicas := a.startReplication(link, throttles)
+	healer := heal.New(heal.Options{Link: link, Logs: a.logs, Replicas: replicas, Incidents: a.incidents, Wakeups: a.healerWakeups})
 	a.background(healer.Run)
 	fetches := fetch.New(fetch.Options{
 		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic, Throttle: throttles.leader, ByRack: a.fetchByRack(),
@@ -307,12 +307,12 @@ func (a *assembly) serve(context.Context) error {
 	return nil
 }
 
-func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *replica.Manager {
+func (a *builder) startReplication(link tocontroller.Config, throttles throttles) *replica.Manager {
 	s := a.live.Broker()
 	clock := newLagClock(s.Duration(settings.DiskStallTimeout))
 	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
-	isrChanges := tocontroller.NewISRChanges(link, a.lastSeen.Memory)
-	a.background(isrChanges.Run)
+	alterPartitions := tocontroller.NewAlterPartitionSender(link, a.lastSeen.Detector)
+	a.background(alterPartitions.Run)
 	followers := follower.NewManager(follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
 		Credentials:       link.Credentials,
@@ -328,23 +328,23 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	})
 	a.onClose(followers.Close)
 	host := &partition.Host{
-		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, Proposed: isrChanges.Submit,
+		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, OnProposal: alterPartitions.Submit,
 		Now: clock.now, CountTraffic: a.web != nil,
-		CaughtUp: a.caughtUp, Refused: func(*partition.Partition) { a.alarms.Refusal() },
+		CaughtUp: a.caughtUp, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
 	}
 	replicas := replica.NewManager(replica.Options{
 		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
 		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper, Incidents: a.incidents, MayHaveLostWrites: a.mayHaveLostWrites,
 	})
 	a.replicas.Store(replicas)
-	reconfigured := a.keepNotes()
+	reconfigured := a.persistLastSeen()
 	a.live.OnChange(func(topic string) {
 		reconfigured(topic)
 		replicas.Reconfigure(topic)
 		throttles.setRates(a.live.Broker())
 		a.logs.SetMoveRate(a.live.Broker().Int64(settings.ReplicaAlterLogDirsIOMaxBytesPerSecond))
 	})
-	a.every(noteInterval, func() {
+	a.every(persistInterval, func() {
 		a.caughtUp.Flush()
 		a.incidents.Sync()
 	})
@@ -352,14 +352,14 @@ func (a *assembly) replicate(link tocontroller.Config, throttles throttles) *rep
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
 	a.background(func(ctx context.Context) { a.reportStalls(ctx, replicas, followers) })
 	if s.Bool(settings.FastFailoverEnable) {
-		a.complainOfSilentLeaders(link, followers)
+		a.reportUnreachableLeaders(link, followers)
 	}
 	return replicas
 }
 
 // reportDirFailures takes the replicas of failed dirs offline, and tells the
 // controller so that it moves their leadership.
-func (a *assembly) reportDirFailures(ctx context.Context, replicas *replica.Manager) {
+func (a *builder) reportDirFailures(ctx context.Context, replicas *replica.Manager) {
 	var retry <-chan time.Time
 	for {
 		select {

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func newAdmission() *admission {
-	return &admission{listeners: map[string]*usage{"CLIENTS": {}, "BROKERS": {}}, hosts: map[netip.Addr]*usage{}}
+func newAdmission() *connectionCounter {
+	return &connectionCounter{listeners: map[string]*usage{"CLIENTS": {}, "BROKERS": {}}, hosts: map[netip.Addr]*usage{}}
 }
 
 var (
@@ -33,17 +33,17 @@ func TestEachQuotaOnOpenConnections(t *testing.T) {
 	} {
 		a := newAdmission()
 		for round := range 2 {
-			if _, err := a.admit(now, clients, here, c.quotas); err != nil {
+			if _, err := a.add(now, clients, here, c.quotas); err != nil {
 				t.Fatalf("round %d: %v", round, err)
 			}
-			if _, err := a.admit(now, clients, here, c.quotas); err == nil || !strings.Contains(err.Error(), c.refusal) {
+			if _, err := a.add(now, clients, here, c.quotas); err == nil || !strings.Contains(err.Error(), c.refusal) {
 				t.Errorf("want %q, got %v", c.refusal, err)
 			}
-			if _, err := a.admit(now, c.listener, c.host, c.quotas); err != nil {
+			if _, err := a.add(now, c.listener, c.host, c.quotas); err != nil {
 				t.Errorf("%s: %v", c.refusal, err)
 			}
-			a.dismiss(clients.Name, here)
-			a.dismiss(c.listener.Name, c.host)
+			a.remove(clients.Name, here)
+			a.remove(c.listener.Name, c.host)
 		}
 		if len(a.hosts) > 0 {
 			t.Errorf("%d addresses are remembered", len(a.hosts))
@@ -59,10 +59,10 @@ func TestRatesHoldOverTime(t *testing.T) {
 	} {
 		a, began, admitted := newAdmission(), time.Now(), 0
 		for now := began; now.Sub(began) < seconds*time.Second; {
-			delay, err := a.admit(now, clients, here, quotas)
+			delay, err := a.add(now, clients, here, quotas)
 			if err == nil {
 				admitted++
-				a.dismiss(clients.Name, here)
+				a.remove(clients.Name, here)
 			}
 			now = now.Add(max(delay, time.Millisecond))
 		}
@@ -77,16 +77,16 @@ func TestTheOldestHalfSentRequestsMakeRoom(t *testing.T) {
 	stalled := []net.Conn{r.dial()}
 	r.send(stalled[0], new(kmsg.MetadataRequest))
 	r.receive(stalled[0], 0)
-	for i := range fewestHalfSent + 1 {
+	for i := range minPartialFrames + 1 {
 		stalled = append(stalled, r.dial())
 		_, _ = stalled[i].Write([]byte{0, 0, 0, 14, 0, 3})
-		for i < fewestHalfSent && r.server.memory.halfSent.Load() <= int64(i) {
+		for i < minPartialFrames && r.server.memory.partialFrames.Load() <= int64(i) {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
 	_ = stalled[1].SetDeadline(time.Now().Add(stallTimeout / 2))
 	r.wantClosed(stalled[1])
-	for _, spared := range []net.Conn{stalled[0], stalled[fewestHalfSent]} {
+	for _, spared := range []net.Conn{stalled[0], stalled[minPartialFrames]} {
 		_, _ = spared.Write(make([]byte, 12))
 		r.receive(spared, 0)
 	}

@@ -2,12 +2,12 @@ package settings
 
 import "math"
 
-// discarding are the topic settings that decide which records are thrown away.
-var discarding = []string{"cleanup.policy", "retention.ms", "retention.bytes", "min.compaction.lag.ms"}
+// cleanupSettings are the topic settings that decide which records are thrown away.
+var cleanupSettings = []string{"cleanup.policy", "retention.ms", "retention.bytes", "min.compaction.lag.ms"}
 
-// GarblesDiscarding reports whether a topic's or a broker's dynamic config has an unusable value for one of them.
-func GarblesDiscarding(config map[string]string, ofTopic bool) bool {
-	for _, name := range discarding {
+// HasInvalidCleanup reports whether a topic's or a broker's dynamic config has an unusable value for one of them.
+func HasInvalidCleanup(config map[string]string, ofTopic bool) bool {
+	for _, name := range cleanupSettings {
 		d := topicSettings[name].setting
 		if !ofTopic {
 			name = inheritance[name]

@@ -11,8 +11,8 @@ import (
 // loginTimeout is how long a client has for the TLS handshake and SASL together.
 const loginTimeout = 10 * time.Second
 
-// Guard is what a client must pass before its requests are served.
-type Guard struct {
+// Security is what a client must pass before its requests are served.
+type Security struct {
 	TLS *tls.Config // nil for none
 	// UserOf, if set, names the user of a verified client certificate.
 	UserOf func(*x509.Certificate) (string, error)
@@ -40,32 +40,32 @@ type Exchange interface {
 // errLogin marks a connection that ended because it could not prove who it is.
 var errLogin = errors.New("authentication failed")
 
-// secure runs the TLS handshake and prepares for SASL, as far as the listener has them.
-func (c *connection) secure() error {
-	if c.listener.Guard == nil {
+// startSecurity runs the TLS handshake and prepares for SASL, as far as the listener has them.
+func (c *connection) startSecurity() error {
+	if c.listener.Security == nil {
 		return nil
 	}
-	guard := c.listener.Guard()
+	security := c.listener.Security()
 	timer := time.AfterFunc(c.server.loginTimeout, c.abort)
-	if len(guard.Mechanisms) > 0 {
-		c.login = &login{guard: guard, timer: timer, busy: true}
+	if len(security.Mechanisms) > 0 {
+		c.sasl = &saslState{security: security, timer: timer, inProgress: true}
 	} else {
 		defer timer.Stop()
 	}
-	if guard.TLS == nil {
+	if security.TLS == nil {
 		return nil
 	}
 	socket := &gatheringConn{Conn: c.socket}
-	encrypted := tls.Server(socket, guard.TLS)
+	encrypted := tls.Server(socket, security.TLS)
 	if err := encrypted.Handshake(); err != nil {
-		return c.failLogin(guard, fmt.Errorf("TLS handshake: %w", err))
+		return c.failLogin(security, fmt.Errorf("TLS handshake: %w", err))
 	}
 	c.in.stream = encrypted
 	c.out.socket, c.out.raw = encryptedWriter{encrypted, socket}, nil
-	if chain := encrypted.ConnectionState().PeerCertificates; len(chain) > 0 && guard.UserOf != nil {
-		user, err := guard.UserOf(chain[0])
+	if chain := encrypted.ConnectionState().PeerCertificates; len(chain) > 0 && security.UserOf != nil {
+		user, err := security.UserOf(chain[0])
 		if err != nil {
-			return c.failLogin(guard, err)
+			return c.failLogin(security, err)
 		}
 		c.call.Principal = "User:" + user
 	}

@@ -1,0 +1,72 @@
+package heal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm/klamm/broker/internal/incident"
+	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/leaderchange"
+	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/log"
+)
+
+// resolveRefusedTruncations asks the controller to depose the leaders that followers have refused.
+// It need not retry: while a refusal stands, each fetch rings the alarm again.
+func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
+	var requests []leaderchange.Request
+	var requesters, truncating []*partition.Partition
+	refusals := map[*partition.Partition]*partition.RefusedTruncation{}
+	for _, p := range h.Replicas.All() {
+		if refusal := p.RefusedTruncation(); refusal == nil {
+			continue
+		} else if refusals[p] = refusal; refusal.LeaderCommittedPast {
+			truncating = append(truncating, p)
+		} else {
+			requests, requesters = append(requests, LeaderChangeFor(p, refusal)), append(requesters, p)
+		}
+	}
+	results, _ := h.leaderChanges.Send(ctx, requests)
+	for i, result := range results {
+		switch p := requesters[i]; result {
+		case leaderchange.Granted:
+			h.logger.Warn().Stringer("partition", p.ID()).Int64("from", refusals[p].From).Msg("kept committed records that the leader lacked; it has stepped down")
+		case leaderchange.Denied:
+			truncating = append(truncating, p)
+		case leaderchange.Outdated:
+		}
+	}
+	for _, p := range truncating {
+		if err := SetAsideAndTruncate(h.Logs, h.Incidents, p, refusals[p]); err != nil && ctx.Err() == nil {
+			h.logger.Error().Err(err).Stringer("partition", p.ID()).Msg("cannot set aside the records that the leader lacks, so this replica does not follow it")
+			pause.For(ctx, maxProbeBackoff)
+		}
+	}
+	return idle
+}
+
+// LeaderChangeFor words a refusal for the controller.
+func LeaderChangeFor(p *partition.Partition, refusal *partition.RefusedTruncation) leaderchange.Request {
+	return leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refusal.Position.LeaderEpoch, RecordEpoch: refusal.RecordEpoch}
+}
+
+// SetAsideAndTruncate copies aside the records that a follower has refused to drop, and lets it follow.
+func SetAsideAndTruncate(logs *log.Manager, incidents *incident.Store, p *partition.Partition, refusal *partition.RefusedTruncation) error {
+	if now := p.RefusedTruncation(); now == nil || now.Position != refusal.Position {
+		return nil
+	}
+	leader, _ := p.Leader()
+	folder, err := logs.CopyTail(p.ID(), refusal.From)
+	if err != nil {
+		return err
+	}
+	incidents.SetAside(p.Log(), refusal.From, folder, fmt.Sprintf("broker %d leads without them", leader))
+	if err := p.ForceTruncation(refusal); !errors.Is(err, kerr.FencedLeaderEpoch) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,38 @@
+package tocontroller
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/leaderchange"
+)
+
+// LeaderChangeSender asks the controller for other leaders.
+type LeaderChangeSender struct{ channel }
+
+// NewLeaderChangeSender returns a sender that has not connected yet.
+func NewLeaderChangeSender(config Config) *LeaderChangeSender {
+	return &LeaderChangeSender{newChannel(config, "appeals")}
+}
+
+// Send asks once, and returns a ruling for each appeal.
+func (a *LeaderChangeSender) Send(ctx context.Context, requests []leaderchange.Request) (results []leaderchange.Result, _ error) {
+	for batch := range slices.Chunk(requests, maxProposals) {
+		request := kmsg.NewPtrAlterPartitionRequest()
+		request.Version, request.BrokerID, request.BrokerEpoch = alterPartitionVersion, a.BrokerID, a.BrokerEpoch()
+		leaderchange.SetRequests(request, batch)
+		reply, err := a.request(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		response := reply.(*kmsg.AlterPartitionResponse)
+		if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+			return nil, err
+		}
+		results = append(results, leaderchange.Results(response, len(batch))...)
+	}
+	return results, nil
+}

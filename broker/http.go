@@ -12,9 +12,9 @@ import (
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/console"
 	"github.com/klamm/klamm/broker/internal/metrics"
+	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
-	"github.com/klamm/klamm/broker/internal/survey"
 	"github.com/klamm/klamm/broker/internal/web"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/broker/security"
@@ -83,19 +83,19 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 		return routes
 	}
 	listener := a.settings.InterBrokerListener()
-	cluster := &survey.Survey{
+	cluster := &monitor.Monitor{
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
 		Damage: parts.Healer.Report, Listener: listener,
-		Dial: func(address string) survey.Peer {
-			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), survey.Patience).With(a.secured.credentials(listener))
+		Dial: func(address string) monitor.Peer {
+			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(a.secured.credentials(listener))
 		},
 	}
 	sources := metrics.Sources{
-		Survey: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
+		Monitor: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
 		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth,
 	}
 	a.web.Attach(&web.Broker{
-		Survey: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
+		Monitor: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
 		Console: console.New(a.clusterID, cluster, a.zooKeeper),
 	})
 	a.onClose(cluster.Close)

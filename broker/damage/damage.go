@@ -1,5 +1,6 @@
-// Package damage is what brokers and klamm's commands tell each other about damaged
-// replicas. It travels in tagged fields, so a Java broker ignores it. The package keeps no state.
+// Package damage defines the messages that brokers and klamm's commands exchange about damaged
+// replicas. They travel in tagged fields (KIP-482), which a Java broker ignores. The package keeps no
+// state, so it is safe for concurrent use. It is not a public API.
 package damage
 
 import (
@@ -10,7 +11,8 @@ import (
 // Kind is what has become of some records of one replica.
 type Kind string
 
-// The kinds. The first three last until the replica is whole, and the others until they are acknowledged.
+// The kinds. The first three last until the replica is complete again, and the others until an
+// operator acknowledges them.
 const (
 	// Damaged records are being repaired, or wait for a replica that does not answer.
 	Damaged Kind = "damaged"
@@ -29,10 +31,10 @@ const (
 // Kinds are in the order of a report, the worst first.
 var Kinds = []Kind{Lost, NoCopy, SetAside, Damaged, Missing, Repaired}
 
-// IsTrouble reports whether a cluster with such records is short of healthy.
+// IsTrouble reports whether such records make the cluster unhealthy.
 func (k Kind) IsTrouble() bool { return k != Repaired }
 
-// Phrase follows the word "records".
+// Phrase describes the kind in words that can follow "records".
 func (k Kind) Phrase() string {
 	switch k {
 	case NoCopy:
@@ -44,7 +46,7 @@ func (k Kind) Phrase() string {
 	}
 }
 
-// Unknown is the end of a loss whose extent was lost with it.
+// Unknown is Incident.To when it is not known how many records were lost.
 const Unknown = -1
 
 // Incident is about the offsets [From, To) of one replica.
@@ -60,7 +62,7 @@ type Incident struct {
 	FetchedBytes int64 `json:"fetched_bytes,omitempty"`
 }
 
-// Offsets names the first and the last.
+// Offsets describes the range by its first and last offset.
 func (i Incident) Offsets() string {
 	if i.To == Unknown {
 		return "all"
@@ -68,7 +70,7 @@ func (i Incident) Offsets() string {
 	return fmt.Sprintf("%d to %d", i.From, max(i.From, i.To-1))
 }
 
-// MaxIncidents bounds those of the past that a broker keeps, and those of the present that it lists.
+// MaxIncidents bounds the finished incidents that a broker keeps, and the open ones that it lists.
 const MaxIncidents = 1000
 
 // Report is one broker's incidents.
@@ -80,7 +82,7 @@ type Report struct {
 	StalledDirs []string `json:"stalled_dirs,omitempty"`
 }
 
-// Count includes those that are omitted.
+// Count returns the number of incidents of one kind, including the omitted ones.
 func (r Report) Count(kind Kind) int {
 	count := r.Omitted[kind]
 	for _, i := range r.Incidents {
@@ -96,7 +98,7 @@ type Action string
 
 // The actions.
 const (
-	// Acknowledge forgets the incidents of the past.
+	// Acknowledge clears the finished incidents.
 	Acknowledge Action = "acknowledge"
 	// Skip gives up the damaged records of a partition that no other replica can supply now.
 	Skip Action = "skip"
@@ -104,7 +106,7 @@ const (
 	Verify Action = "verify"
 )
 
-// Order is an operator's.
+// Order is an operator's request to one broker.
 type Order struct {
 	Action    Action `json:"action"`
 	Topic     string `json:"topic,omitempty"`
@@ -115,7 +117,7 @@ type Order struct {
 	To   int64 `json:"to,omitempty"`
 }
 
-// Outcome answers an Order.
+// Outcome is the response to an Order.
 type Outcome struct {
 	Error string `json:"error,omitempty"`
 	// Report holds what was acknowledged or skipped.

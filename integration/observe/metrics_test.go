@@ -210,3 +210,25 @@ func checkWithPromtool(t *testing.T, page string) {
 		t.Errorf("promtool: %v\n%s", err, out)
 	}
 }
+
+func TestLagLeavesOutDeletedRecords(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{Settings: map[string]string{"offsets.topic.replication.factor": "2"}})
+	startBrokers(t, c, 2)
+	// Wherever the coordinator is, it leads one partition and must ask the other broker for the other.
+	c.CreateTopicOn("orders", [][]int32{{1}, {2}})
+	var trim kadm.Offsets
+	for partition := range int32(2) {
+		c.Produce("orders", partition, harness.Numbered("order", 10)...)
+		trim.AddOffset("orders", partition, 7, -1)
+	}
+	commit(t, c, "billing", "orders", 2, 4)
+	trimmed, err := c.Admin().DeleteRecords(harness.Context(t), trim)
+	harness.Check(t, errors.Join(err, trimmed.Error()))
+
+	awaitSums(t, c, map[string]float64{
+		`kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="0"}`: 3,
+		`kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="1"}`: 3,
+	})
+	awaitAnswer(t, c.Broker(1), "/api/group?id=billing", http.StatusOK, `"committed":2,"end":10,"lag":3}`, `"committed":4,"end":10,"lag":3}`)
+}

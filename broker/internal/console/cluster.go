@@ -9,9 +9,10 @@ import (
 
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/survey"
-	"github.com/klamm/klamm/log"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 type clusterView struct {
@@ -64,22 +65,22 @@ type partitionView struct {
 	Bytes int64 `json:"bytes"`
 }
 
-func (c *console) findCluster(ctx context.Context) clusterView {
-	image := c.survey.Metadata.Image()
-	topics, live := c.survey.Topics(image), survey.LiveBrokers(image)
-	view := clusterView{ID: c.clusterID, Self: c.survey.BrokerID, Controller: image.Controller, At: time.Now().UnixMilli()}
-	traffic := c.survey.Traffic()
+func (c *console) buildClusterView(ctx context.Context) clusterView {
+	image := c.monitor.Metadata.Image()
+	topics, live := c.monitor.Topics(image), monitor.LiveBrokers(image)
+	view := clusterView{ID: c.clusterID, Self: c.monitor.BrokerID, Controller: image.Controller, At: time.Now().UnixMilli()}
+	traffic := c.monitor.Traffic()
 
-	var disks []survey.Disk
+	var disks []monitor.Disk
 	var diskErr error
 	var asking sync.WaitGroup
-	asking.Go(func() { disks, diskErr = c.survey.Disks(ctx, live) })
-	ends, endErr := c.survey.Offsets(ctx, partitionsOf(topics...), partition.Latest)
+	asking.Go(func() { disks, diskErr = c.monitor.Disks(ctx, live) })
+	ends, endErr := c.monitor.Offsets(ctx, partitionsOf(topics...), partition.Latest)
 	view.ZooKeeper = c.zooKeeper.Connected(ctx)
 	asking.Wait()
 	view.Gaps = append(gaps("Offsets", endErr), gaps("Sizes", diskErr)...)
 
-	sizes := map[log.TopicPartition]int64{}
+	sizes := map[status.ID]int64{}
 	for i, b := range image.Brokers {
 		view.Brokers = append(view.Brokers, describeBroker(b, disks[i], sizes))
 	}
@@ -91,7 +92,7 @@ func (c *console) findCluster(ctx context.Context) clusterView {
 			Copied: carried[partition.ReplicationBytesIn] + carried[partition.ReplicationBytesOut],
 		}
 		for _, p := range topic.Partitions {
-			id := log.TopicPartition{Topic: topic.Name, Partition: p.Index}
+			id := status.ID{Topic: topic.Name, Index: p.Index}
 			t.Partitions = append(t.Partitions, partitionView{
 				p.Index, p.Leader, p.LeaderEpoch, p.Replicas, append([]int32{}, p.ISR...), p.MinISR, offsetIn(ends, id), sizes[id],
 			})
@@ -108,7 +109,7 @@ func (c *console) findCluster(ctx context.Context) clusterView {
 }
 
 // describeBroker also raises sizes to those of the broker's replicas.
-func describeBroker(b metadata.Broker, disk survey.Disk, sizes map[log.TopicPartition]int64) brokerView {
+func describeBroker(b metadata.Broker, disk monitor.Disk, sizes map[status.ID]int64) brokerView {
 	view := brokerView{ID: b.ID, Live: true, Rack: b.Rack, Incidents: disk.Damage.Incidents, Listeners: map[string]string{}}
 	for name, endpoint := range b.Endpoints {
 		view.Listeners[name] = endpoint.Address()
@@ -117,23 +118,24 @@ func describeBroker(b metadata.Broker, disk survey.Disk, sizes map[log.TopicPart
 		d := dirView{Path: dir.Path, Failed: dir.Err != nil, Total: dir.TotalBytes, Free: dir.UsableBytes}
 		for _, replica := range dir.Replicas {
 			d.Logs += replica.Size
-			sizes[replica.TopicPartition] = max(sizes[replica.TopicPartition], replica.Size)
+			id := status.ID{Topic: replica.Topic, Index: replica.Partition}
+			sizes[id] = max(sizes[id], replica.Size)
 		}
 		view.Dirs = append(view.Dirs, d)
 	}
 	return view
 }
 
-func partitionsOf(topics ...survey.Topic) (ids []log.TopicPartition) {
+func partitionsOf(topics ...monitor.Topic) (ids []status.ID) {
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
-			ids = append(ids, log.TopicPartition{Topic: topic.Name, Partition: p.Index})
+			ids = append(ids, status.ID{Topic: topic.Name, Index: p.Index})
 		}
 	}
 	return ids
 }
 
-func offsetIn(offsets survey.Offsets, id log.TopicPartition) *int64 {
+func offsetIn(offsets status.Offsets, id status.ID) *int64 {
 	if offset, known := offsets[id]; known {
 		return &offset
 	}

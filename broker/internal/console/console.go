@@ -15,7 +15,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/browse"
 )
@@ -27,17 +27,17 @@ var errNotFound = errors.New("not found")
 
 type console struct {
 	clusterID string
-	survey    *survey.Survey
+	monitor   *monitor.Monitor
 	zooKeeper *coordinator.Client
 
-	clusters shared[clusterView]
-	groups   shared[groupsFound]
+	clusters cached[clusterView]
+	groups   cached[groupsSnapshot]
 }
 
 // New returns the console's handler.
-func New(clusterID string, s *survey.Survey, zooKeeper *coordinator.Client) http.Handler {
-	c := &console{clusterID: clusterID, survey: s, zooKeeper: zooKeeper}
-	c.clusters.find, c.groups.find = c.findCluster, c.findGroups
+func New(clusterID string, s *monitor.Monitor, zooKeeper *coordinator.Client) http.Handler {
+	c := &console{clusterID: clusterID, monitor: s, zooKeeper: zooKeeper}
+	c.clusters.build, c.groups.build = c.buildClusterView, c.readGroups
 	assets, _ := fs.Sub(embedded, "assets") // the name is valid
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(assets))
@@ -66,12 +66,12 @@ func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
 }
 
 func (c *console) znode(r *http.Request) (browse.Znode, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), survey.Patience)
+	ctx, cancel := context.WithTimeout(r.Context(), monitor.Timeout)
 	defer cancel()
 	return browse.Get(ctx, c.zooKeeper, r.URL.Query().Get("path"))
 }
 
-// gaps says what a view lacks, one line for each broker that failed.
+// gaps describes what is missing from a view, with one line for each broker that failed.
 func gaps(what string, err error) (lines []string) {
 	if err != nil {
 		for line := range strings.SplitSeq(err.Error(), "\n") {

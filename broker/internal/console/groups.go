@@ -7,11 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/broker/internal/monitor"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
-type groupsFound struct {
-	groups []survey.Group
+type groupsSnapshot struct {
+	groups []status.Group
 	gaps   []string
 	at     int64
 }
@@ -33,32 +35,58 @@ type groupSummary struct {
 	Partial bool `json:"partial"`
 }
 
-func (c *console) findGroups(ctx context.Context) groupsFound {
-	groups, err := c.survey.Groups(ctx, survey.LiveBrokers(c.survey.Metadata.Image()))
-	return groupsFound{groups, gaps("Groups or their lag", err), time.Now().UnixMilli()}
+func (c *console) readGroups(ctx context.Context) groupsSnapshot {
+	groups, err := c.monitor.Groups(ctx, monitor.LiveBrokers(c.monitor.Metadata.Image()))
+	return groupsSnapshot{groups, gaps("Groups or their lag", err), time.Now().UnixMilli()}
 }
 
 func (c *console) groupList(r *http.Request) (groupListView, error) {
 	found := c.groups.get(r.Context())
 	view := groupListView{At: found.at, Gaps: found.gaps}
 	for _, g := range found.groups {
-		summary := groupSummary{ID: g.ID, State: g.State, Coordinator: g.Coordinator, Members: len(g.Members)}
-		for _, at := range g.Progress {
-			summary.Topics = append(summary.Topics, at.Topic)
-			summary.Lag, summary.Partial = summary.Lag+max(0, at.Lag), summary.Partial || at.Lag == survey.Unknown
-		}
-		summary.Topics = slices.Compact(summary.Topics)
-		view.Groups = append(view.Groups, summary)
+		view.Groups = append(view.Groups, groupSummary{
+			ID: g.Name, State: g.State, Coordinator: g.Coordinator, Members: len(g.Members), Topics: g.Topics(), Lag: max(0, g.Lag),
+			Partial: slices.ContainsFunc(g.Partitions, func(p status.Progress) bool { return p.Lag == status.Unknown }),
+		})
 	}
 	return view, nil
 }
 
-func (c *console) group(r *http.Request) (survey.Group, error) {
-	id := r.URL.Query().Get("id")
-	for _, g := range c.groups.get(r.Context()).groups {
-		if g.ID == id {
-			return g, nil
-		}
+type groupView struct {
+	ID          string            `json:"id"`
+	State       string            `json:"state"`
+	Protocol    string            `json:"protocol"`
+	Coordinator int32             `json:"coordinator"`
+	Members     []memberView      `json:"members"`
+	Progress    []status.Progress `json:"progress"`
+}
+
+type memberView struct {
+	ID       string `json:"id"`
+	ClientID string `json:"clientId"`
+	Host     string `json:"host"`
+	// Owns holds the assigned partitions by topic.
+	Owns map[string][]int32 `json:"owns"`
+}
+
+func (c *console) group(r *http.Request) (groupView, error) {
+	name, groups := r.URL.Query().Get("id"), c.groups.get(r.Context()).groups
+	i := slices.IndexFunc(groups, func(g status.Group) bool { return g.Name == name })
+	if i < 0 {
+		return groupView{}, fmt.Errorf("group %w", errNotFound)
 	}
-	return survey.Group{}, fmt.Errorf("group %w", errNotFound)
+	g := groups[i]
+	view := groupView{ID: g.Name, State: g.State, Protocol: g.Assignor, Coordinator: g.Coordinator}
+	for _, m := range g.Members {
+		owns := map[string][]int32{}
+		for _, id := range m.Assigned {
+			owns[id.Topic] = append(owns[id.Topic], id.Index)
+		}
+		view.Members = append(view.Members, memberView{m.ID, m.Client, m.Host, owns})
+	}
+	for _, p := range g.Partitions {
+		p.Member = "" // the page finds the owner in Members
+		view.Progress = append(view.Progress, p)
+	}
+	return view, nil
 }

@@ -1,41 +1,43 @@
 package metrics
 
-import "github.com/klamm/klamm/broker/internal/survey"
+import (
+	"github.com/klamm/klamm/broker/status"
+)
 
-func writeGroups(p *page, groups []survey.Group) {
+func writeGroups(p *page, groups []status.Group) {
 	names := make([]labels, len(groups))
 	p.gauge("kafka_consumergroup_members", "Members of a group.")
 	for i, g := range groups {
-		names[i] = label("consumergroup", g.ID)
+		names[i] = label("consumergroup", g.Name)
 		p.int(names[i], int64(len(g.Members)))
 	}
 	for _, family := range []struct {
 		name, help string
-		value      func(survey.Progress) int64
+		value      func(status.Progress) int64
 	}{
-		{"kafka_consumergroup_current_offset", "The committed offset", func(at survey.Progress) int64 { return at.Committed }},
-		{"kafka_consumergroup_lag", "Offsets between the commit and the high watermark", func(at survey.Progress) int64 { return at.Lag }},
+		{"kafka_consumergroup_current_offset", "The committed offset", func(at status.Progress) int64 { return at.Committed }},
+		{"kafka_consumergroup_lag", "Offsets that the group has yet to read, up to the high watermark", func(at status.Progress) int64 { return at.Lag }},
 	} {
 		p.gauge(family.name, family.help+".")
 		for i, g := range groups {
-			for _, at := range g.Progress {
-				if value := family.value(at); value != survey.Unknown {
-					p.int(partitionLabels(names[i].and("topic", at.Topic), at.Partition), value)
+			for _, at := range g.Partitions {
+				if value := family.value(at); value != status.Unknown {
+					p.int(partitionLabels(names[i].and("topic", at.Topic), at.Index), value)
 				}
 			}
 		}
 		p.untyped(family.name+"_sum", family.help+", summed over a topic.")
 		for i, g := range groups {
-			sumByTopic(g.Progress, family.value, func(topic string, sum int64) { p.int(names[i].and("topic", topic), sum) })
+			sumByTopic(g.Partitions, family.value, func(topic string, sum int64) { p.int(names[i].and("topic", topic), sum) })
 		}
 	}
 }
 
-// sumByTopic leaves out a topic with an unknown part: too low a lag would silence an alert.
-func sumByTopic(progress []survey.Progress, value func(survey.Progress) int64, report func(topic string, sum int64)) {
+// sumByTopic skips a topic if any partition's value is unknown: too low a lag would silence an alert.
+func sumByTopic(progress []status.Progress, value func(status.Progress) int64, report func(topic string, sum int64)) {
 	sum, known := int64(0), true
 	for i, at := range progress {
-		sum, known = sum+value(at), known && value(at) != survey.Unknown
+		sum, known = sum+value(at), known && value(at) != status.Unknown
 		if i+1 < len(progress) && progress[i+1].Topic == at.Topic {
 			continue
 		}

@@ -18,15 +18,17 @@ import (
 
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/internal/survey"
 	"github.com/klamm/klamm/coordinator/rewind"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Sources are the parts of a broker that have something to report.
 type Sources struct {
-	Survey           *survey.Survey
+	Monitor          *monitor.Monitor
 	Requests         *Requests
 	Connections      func() server.Stats
 	IsController     func() bool
@@ -38,16 +40,16 @@ type Sources struct {
 func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	p := &page{out: bufio.NewWriterSize(out, 64<<10)}
 	// The groups wait for ZooKeeper and other brokers, so they are read meanwhile.
-	var groups []survey.Group
-	surveyed := make(chan error)
+	var groups []status.Group
+	groupsRead := make(chan error)
 	go func() {
 		var err error
-		groups, err = s.Survey.Groups(ctx, []int32{s.Survey.BrokerID})
-		surveyed <- err
+		groups, err = s.Monitor.Groups(ctx, []int32{s.Monitor.BrokerID})
+		groupsRead <- err
 	}()
 
-	image, controller := s.Survey.Metadata.Image(), s.IsController()
-	topics := s.Survey.Topics(image)
+	image, controller := s.Monitor.Metadata.Image(), s.IsController()
+	topics := s.Monitor.Topics(image)
 	p.gauge("kafka_controller_kafkacontroller_activecontrollercount", "1 if this broker is the controller.").int("", oneIf(controller))
 	p.counter("kafka_controller_controllerstats_uncleanleaderelections_total", "Leaders chosen here that may have lacked acknowledged writes.").int("", s.UncleanElections())
 	zooKeeper := s.ZooKeeperHealth(ctx)
@@ -57,28 +59,28 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	if controller {
 		s.writeCluster(p, image, topics)
 	}
-	writePartitions(p, topics, s.Survey.BrokerID, controller)
-	writeTraffic(p, s.Survey.Traffic())
+	writePartitions(p, topics, s.Monitor.BrokerID, controller)
+	writeTraffic(p, s.Monitor.Traffic())
 	s.writeLogDirs(p)
 	s.writeDamage(p)
 	writeConnections(p, s.Connections())
 	s.Requests.write(p)
 	writeProcess(p)
 
-	err := <-surveyed
+	err := <-groupsRead
 	writeGroups(p, groups)
 	p.gauge("klamm_group_metrics_complete", "0 if ZooKeeper or a broker did not answer, so that group series are missing.").int("", oneIf(err == nil))
 	return p.out.Flush()
 }
 
 // writeControllerTotals gives zeros on other brokers, as Kafka does.
-func writeControllerTotals(p *page, image *metadata.Image, topics []survey.Topic, controller bool) {
-	var partitions, offline, misled int64
+func writeControllerTotals(p *page, image *metadata.Image, topics []monitor.Topic, controller bool) {
+	var partitions, offline, notPreferred int64
 	for _, topic := range topics {
 		for _, state := range topic.Partitions {
 			partitions++
 			offline += oneIf(state.Leaderless())
-			misled += oneIf(!state.Leaderless() && !ledByPreferred(&state))
+			notPreferred += oneIf(!state.Leaderless() && !ledByPreferred(&state))
 		}
 	}
 	const prefix = "kafka_controller_kafkacontroller_"
@@ -87,14 +89,14 @@ func writeControllerTotals(p *page, image *metadata.Image, topics []survey.Topic
 	p.gauge(prefix+"globaltopiccount", "Topics in the cluster.").int("", here*int64(len(topics)))
 	p.gauge(prefix+"globalpartitioncount", "Partitions in the cluster.").int("", here*partitions)
 	p.gauge(prefix+"offlinepartitionscount", "Partitions without a leader.").int("", here*offline)
-	p.gauge(prefix+"preferredreplicaimbalancecount", "Partitions that another than their first replica leads.").int("", here*misled)
+	p.gauge(prefix+"preferredreplicaimbalancecount", "Partitions that another than their first replica leads.").int("", here*notPreferred)
 }
 
-func (s Sources) writeCluster(p *page, image *metadata.Image, topics []survey.Topic) {
+func (s Sources) writeCluster(p *page, image *metadata.Image, topics []monitor.Topic) {
 	p.gauge("kafka_brokers", "Live brokers.").int("", int64(len(image.Brokers)))
 	p.gauge("kafka_broker_info", "A live broker, with its inter-broker address.")
 	for _, b := range image.Brokers {
-		p.int(label("address", b.Endpoints[s.Survey.Listener].Address()).and("id", strconv.Itoa(int(b.ID))), 1)
+		p.int(label("address", b.Endpoints[s.Monitor.Listener].Address()).and("id", strconv.Itoa(int(b.ID))), 1)
 	}
 	p.gauge("kafka_topic_partitions", "Partitions of a topic.")
 	for _, topic := range topics {
@@ -125,7 +127,7 @@ func writeTraffic(p *page, traffic map[string]partition.Traffic) {
 }
 
 func (s Sources) writeLogDirs(p *page) {
-	dirs := s.Survey.Logs.Dirs()
+	dirs := s.Monitor.Logs.Dirs()
 	var offline int64
 	p.gauge("klamm_log_dir_size_bytes", "Size of the file system that holds a log dir.")
 	for _, dir := range dirs {
@@ -139,17 +141,17 @@ func (s Sources) writeLogDirs(p *page) {
 			p.int(label("dir", dir.Path), dir.UsableBytes)
 		}
 	}
-	p.gauge("klamm_log_dirs_stalled", "Log dirs that do not answer.").int("", int64(len(s.Survey.Logs.StalledDirs())))
+	p.gauge("klamm_log_dirs_stalled", "Log dirs that do not answer.").int("", int64(len(s.Monitor.Logs.StalledDirs())))
 	p.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log dirs that have failed or do not answer.").int("", offline)
 }
 
 func (s Sources) writeDamage(p *page) {
-	report := s.Survey.Damage()
+	report := s.Monitor.Damage()
 	p.gauge("klamm_damage_incidents", "What 'klamm damage' lists for this broker.")
 	for _, kind := range damage.Kinds {
 		p.int(label("kind", string(kind)), int64(report.Count(kind)))
 	}
-	p.counter("klamm_scrubbed_bytes_total", "Bytes that the background scrub has read.").int("", s.Survey.Logs.ScrubbedBytes())
+	p.counter("klamm_scrubbed_bytes_total", "Bytes that the background scrub has read.").int("", s.Monitor.Logs.ScrubbedBytes())
 }
 
 func writeConnections(p *page, stats server.Stats) {

@@ -12,7 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/internal/survey"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 func written(t *testing.T, write func(*page)) string {
@@ -27,8 +28,8 @@ func written(t *testing.T, write func(*page)) string {
 
 func TestAnUnknownLagIsLeftOutWithItsSum(t *testing.T) {
 	text := written(t, func(p *page) {
-		writeGroups(p, []survey.Group{{ID: "g", Progress: []survey.Progress{
-			{Topic: "a", Partition: 0, Lag: 3}, {Topic: "a", Partition: 1, Lag: survey.Unknown}, {Topic: "b", Partition: 0, Lag: 4},
+		writeGroups(p, []status.Group{{Name: "g", Partitions: []status.Progress{
+			{ID: status.ID{Topic: "a", Index: 0}, Lag: 3}, {ID: status.ID{Topic: "a", Index: 1}, Lag: status.Unknown}, {ID: status.ID{Topic: "b", Index: 0}, Lag: 4},
 		}}})
 	})
 	var got []string

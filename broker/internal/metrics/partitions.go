@@ -1,26 +1,28 @@
 package metrics
 
-import "github.com/klamm/klamm/broker/internal/survey"
+import (
+	"github.com/klamm/klamm/broker/internal/monitor"
+)
 
 // series is a partition with its labels, which many families share.
 type series struct {
-	*survey.Partition
+	*monitor.Partition
 	labels labels
 }
 
-func ledByPreferred(p *survey.Partition) bool {
+func ledByPreferred(p *monitor.Partition) bool {
 	return len(p.Replicas) > 0 && p.Leader == p.Replicas[0]
 }
 
-func writePartitions(p *page, topics []survey.Topic, self int32, controller bool) {
-	// The controller speaks for the partitions that have no leader to do so.
-	var hosted, led, spokenFor []series
+func writePartitions(p *page, topics []monitor.Topic, self int32, controller bool) {
+	// Each partition is reported by its leader, or by the controller if it has none.
+	var hosted, led, reported []series
 	for _, topic := range topics {
 		name := label("topic", topic.Name)
 		for i := range topic.Partitions {
 			state := &topic.Partitions[i]
-			leads, orphan := state.Local != nil && state.Leader == self, controller && state.Leaderless()
-			if state.Local == nil && !orphan {
+			leads, offline := state.Local != nil && state.Leader == self, controller && state.Leaderless()
+			if state.Local == nil && !offline {
 				continue
 			}
 			s := series{state, partitionLabels(name, state.Index)}
@@ -30,8 +32,8 @@ func writePartitions(p *page, topics []survey.Topic, self int32, controller bool
 			if leads {
 				led = append(led, s)
 			}
-			if leads || orphan {
-				spokenFor = append(spokenFor, s)
+			if leads || offline {
+				reported = append(reported, s)
 			}
 		}
 	}
@@ -49,10 +51,10 @@ func writePartitions(p *page, topics []survey.Topic, self int32, controller bool
 		p.gauge("kafka_server_replicamanager_"+name, help).int("", sum)
 	}
 	replicas := func(s series) int64 { return int64(len(s.Replicas)) }
-	inSync := func(s series) int64 { return int64(len(s.ISR)) * oneIf(!s.Leaderless()) }
-	underReplicated := func(s series) int64 { return oneIf(inSync(s) < replicas(s)) }
-	underMin := func(s series) int64 { return oneIf(inSync(s) < int64(s.MinISR)) }
-	atMin := func(s series) int64 { return oneIf(inSync(s) == int64(s.MinISR)) }
+	inSync := func(s series) int64 { return int64(s.Health().InSync()) }
+	underReplicated := func(s series) int64 { return oneIf(s.Health().UnderReplicated()) }
+	underMin := func(s series) int64 { return oneIf(s.Health().UnderMinISR()) }
+	atMin := func(s series) int64 { return oneIf(s.Health().AtMinISR()) }
 
 	p.gauge("kafka_server_replicamanager_partitioncount", "Replicas on this broker.").int("", int64(len(hosted)))
 	total("leadercount", "Partitions that this broker leads.", func(series) int64 { return 1 })
@@ -68,12 +70,12 @@ func writePartitions(p *page, topics []survey.Topic, self int32, controller bool
 		highWatermark, lastStable := s.Local.Log().Marks()
 		return highWatermark - lastStable
 	})
-	each(spokenFor, "kafka_cluster_partition_replicascount", "Replicas.", replicas)
-	each(spokenFor, "kafka_cluster_partition_atminisr", "1 if no in-sync replica can be spared.", atMin)
-	each(spokenFor, "kafka_cluster_partition_underminisr", "1 if writes with acks=all are refused.", underMin)
-	each(spokenFor, "kafka_topic_partition_replicas", "Replicas.", replicas)
-	each(spokenFor, "kafka_topic_partition_in_sync_replica", "In-sync replicas.", inSync)
-	each(spokenFor, "kafka_topic_partition_under_replicated_partition", "1 if a replica is out of sync.", underReplicated)
-	each(spokenFor, "kafka_topic_partition_leader", "The leader's id, or -1.", func(s series) int64 { return int64(s.Leader) })
-	each(spokenFor, "kafka_topic_partition_leader_is_preferred", "1 if the first replica leads.", func(s series) int64 { return oneIf(ledByPreferred(s.Partition)) })
+	each(reported, "kafka_cluster_partition_replicascount", "Replicas.", replicas)
+	each(reported, "kafka_cluster_partition_atminisr", "1 if no in-sync replica can be spared.", atMin)
+	each(reported, "kafka_cluster_partition_underminisr", "1 if writes with acks=all are refused.", underMin)
+	each(reported, "kafka_topic_partition_replicas", "Replicas.", replicas)
+	each(reported, "kafka_topic_partition_in_sync_replica", "In-sync replicas.", inSync)
+	each(reported, "kafka_topic_partition_under_replicated_partition", "1 if a replica is out of sync.", underReplicated)
+	each(reported, "kafka_topic_partition_leader", "The leader's id, or -1.", func(s series) int64 { return int64(s.Leader) })
+	each(reported, "kafka_topic_partition_leader_is_preferred", "1 if the first replica leads.", func(s series) int64 { return oneIf(ledByPreferred(s.Partition)) })
 }

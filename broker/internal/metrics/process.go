@@ -44,7 +44,7 @@ func writeProcess(p *page) {
 	p.gauge("go_goroutines", "Goroutines.").int("", int64(runtime.NumGoroutine()))
 }
 
-// procField reads a number that only Linux tells.
+// procField reads a number from a file under /proc/self, which only Linux has.
 func procField(file, key string) (int64, bool) {
 	text, _ := os.ReadFile("/proc/self/" + file)
 	for line := range strings.Lines(string(text)) {

@@ -18,7 +18,8 @@ var durationBounds = [...]time.Duration{
 	250 * time.Millisecond, time.Second, 5 * time.Second, 30 * time.Second,
 }
 
-// began makes a reading of the monotonic clock alone possible, at half the cost of time.Now.
+// began is the process's start. time.Since(began) reads only the monotonic clock, at half the cost of
+// time.Now.
 var began = time.Now()
 
 // Requests counts and times the requests of each API.

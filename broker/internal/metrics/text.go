@@ -37,7 +37,7 @@ func (p *page) family(kind, name, help string) *page {
 func (p *page) gauge(name, help string) *page   { return p.family("gauge", name, help) }
 func (p *page) counter(name, help string) *page { return p.family("counter", name, help) }
 
-// untyped is for a borrowed name whose ending the format's conventions keep for another type.
+// untyped is for a name taken from other exporters whose suffix Prometheus reserves for another type.
 func (p *page) untyped(name, help string) *page { return p.family("untyped", name, help) }
 
 func (p *page) int(l labels, value int64) { p.part("", l, value) }

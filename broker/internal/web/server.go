@@ -1,9 +1,8 @@
-// Package web owns the port of klamm.http.address: who may ask, the health checks,
-// and the way to the metrics, the console and the profiler.
+// Package web owns the port of klamm.http.address: authentication, the health checks, and the routes
+// to the metrics, the console and the profiler.
 //
-// No request changes anything. The port is open before the logs are recovered and
-// until the broker has stopped, so that a supervisor can tell slow from dead. A
-// Server is safe for concurrent use.
+// No request changes anything. The port is open from before log recovery until the broker has stopped,
+// so that a supervisor can tell a slow broker from a dead one. A Server is safe for concurrent use.
 package web
 
 import (
@@ -21,7 +20,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/broker/internal/survey"
+	"github.com/klamm/klamm/broker/internal/monitor"
 )
 
 const (
@@ -37,15 +36,15 @@ type Config struct {
 	Address string
 	// TLS is nil for plain HTTP.
 	TLS *tls.Config
-	// Password, if not empty, guards all but /healthz and /readyz.
+	// Password, if not empty, is required for everything but /healthz and /readyz.
 	Username, Password string
 	Profiler           bool
 	Logger             zerolog.Logger
 }
 
-// Broker is what can be asked once the broker serves.
+// Broker holds the parts that the handlers use once the broker has started.
 type Broker struct {
-	Survey *survey.Survey
+	Monitor *monitor.Monitor
 	// Isolated reports whether the broker has left the cluster because it reaches no peer.
 	Isolated           func() bool
 	ZooKeeperConnected func(context.Context) bool
@@ -90,7 +89,7 @@ func Listen(config Config) (*Server, error) {
 // URL is where the port listens.
 func (s *Server) URL() string { return s.url }
 
-// Attach says that the broker serves.
+// Attach reports the broker as started, and routes requests to its parts.
 func (s *Server) Attach(b *Broker) { s.broker.Store(b) }
 
 // Stopping says that the broker has begun to shut down.
@@ -109,24 +108,24 @@ func (s *Server) Close() {
 }
 
 func (s *Server) routes(config Config) http.Handler {
-	guarded := http.NewServeMux()
-	guarded.Handle("GET /metrics", inTurns(s.withBroker(serveMetrics)))
-	guarded.Handle("GET /safe-to-stop", s.withBroker(s.safeToStop))
-	guarded.Handle("GET /", s.withBroker(func(w http.ResponseWriter, r *http.Request, b *Broker) { b.Console.ServeHTTP(w, r) }))
+	protected := http.NewServeMux()
+	protected.Handle("GET /metrics", limitScrapes(s.withBroker(serveMetrics)))
+	protected.Handle("GET /safe-to-stop", s.withBroker(s.safeToStop))
+	protected.Handle("GET /", s.withBroker(func(w http.ResponseWriter, r *http.Request, b *Broker) { b.Console.ServeHTTP(w, r) }))
 	if config.Profiler {
 		// Not cmdline: an --override may be a secret.
-		guarded.HandleFunc("GET /debug/pprof/", pprof.Index)
-		guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		protected.HandleFunc("GET /debug/pprof/", pprof.Index)
+		protected.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		protected.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	} else {
-		guarded.HandleFunc("GET /debug/pprof/", func(w http.ResponseWriter, _ *http.Request) {
+		protected.HandleFunc("GET /debug/pprof/", func(w http.ResponseWriter, _ *http.Request) {
 			http.Error(w, "the profiler is off; start the broker with klamm.http.pprof.enable=true", http.StatusNotFound)
 		})
 	}
 	all := http.NewServeMux()
 	all.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "alive") })
 	all.Handle("GET /readyz", s.withBroker(s.ready))
-	all.Handle("/", requirePassword(config.Username, config.Password, guarded))
+	all.Handle("/", requirePassword(config.Username, config.Password, protected))
 	return withSafeHeaders(all)
 }
 
@@ -136,16 +135,18 @@ func (s *Server) withBroker(serve func(http.ResponseWriter, *http.Request, *Brok
 		case b != nil:
 			serve(w, r, b)
 		case s.stopping.Load():
-			refuse(w, "stopping")
+			unavailable(w, "stopping")
 		default:
-			refuse(w, "starting: the broker is reaching ZooKeeper or recovering its logs")
+			unavailable(w, "starting: the broker is reaching ZooKeeper or recovering its logs")
 		}
 	})
 }
 
-func refuse(w http.ResponseWriter, why string) { http.Error(w, why, http.StatusServiceUnavailable) }
+func unavailable(w http.ResponseWriter, why string) {
+	http.Error(w, why, http.StatusServiceUnavailable)
+}
 
-// warnings takes the HTTP library's complaints, such as failed handshakes.
+// warnings logs the errors of net/http, such as failed handshakes, as warnings.
 type warnings struct{ logger zerolog.Logger }
 
 func (w warnings) Write(line []byte) (int, error) {

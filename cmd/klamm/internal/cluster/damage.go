@@ -8,6 +8,8 @@ import (
 
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Incident is one on a broker.
@@ -17,7 +19,7 @@ type Incident struct {
 }
 
 // ID names the partition.
-func (i Incident) ID() ID { return ID{i.Topic, i.Partition} }
+func (i Incident) ID() status.ID { return status.ID{Topic: i.Topic, Index: i.Partition} }
 
 func (i Incident) String() string {
 	return fmt.Sprintf("%s on broker %d (offsets %s)", i.ID(), i.Broker, i.Offsets())

@@ -11,6 +11,8 @@ import (
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Dir is a log dir. Total and Free are those of its volume, and negative if unknown.
@@ -32,7 +34,7 @@ func (d Dir) UsedPercent() int {
 // Disk is what one broker stores.
 type Disk struct {
 	Dirs  []Dir
-	Sizes map[ID]int64
+	Sizes map[status.ID]int64
 	// ZooKeeper comes with the same answer. It is nil from a broker that does not tell.
 	ZooKeeper *rewind.Health
 	// Damage is nil from a broker that keeps no record of it.
@@ -52,7 +54,7 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		if err != nil {
 			return Disk{}, err
 		}
-		disk := Disk{Sizes: map[ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
+		disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
 		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 		for _, dir := range response.Dirs {
 			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
@@ -60,7 +62,7 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 			for _, t := range dir.Topics {
 				for _, p := range t.Partitions {
 					if !p.IsFuture {
-						disk.Sizes[ID{t.Topic, p.Partition}] = p.Size
+						disk.Sizes[status.ID{Topic: t.Topic, Index: p.Partition}] = p.Size
 					}
 				}
 			}

@@ -14,51 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator/pause"
+
+	"github.com/klamm/klamm/broker/status"
 )
-
-// Group is a group with its members. Lag and Partitions are set by AddLag.
-type Group struct {
-	Name        string   `json:"group"`
-	State       string   `json:"state"`
-	Coordinator int32    `json:"coordinator"`
-	Type        string   `json:"type"`
-	Assignor    string   `json:"assignor"`
-	Members     []Member `json:"members"`
-	// Lag sums that of the partitions. It is -1 if it is known for none.
-	Lag        int64      `json:"lag"`
-	Partitions []Progress `json:"partitions"`
-	// Problem says why the rest is missing.
-	Problem string `json:"problem,omitempty"`
-}
-
-// Member is one client in a group.
-type Member struct {
-	ID       string `json:"id"`
-	Instance string `json:"instance,omitempty"`
-	Client   string `json:"client"`
-	Host     string `json:"host"`
-	Assigned []ID   `json:"assigned"`
-}
-
-// Progress is a group's place in one partition. Numbers that are unknown are -1.
-type Progress struct {
-	ID
-	Committed int64  `json:"committed"`
-	End       int64  `json:"end"`
-	Lag       int64  `json:"lag"`
-	Member    string `json:"member,omitempty"`
-}
-
-// Exists is false for a group that its coordinator has never heard of.
-func (g Group) Exists() bool { return g.State != "Dead" }
-
-// Topics lists those that the group reads or has read.
-func (g Group) Topics() (names []string) {
-	for _, p := range g.Partitions {
-		names = append(names, p.Topic)
-	}
-	return slices.Compact(names)
-}
 
 // GroupNames lists the groups that those brokers coordinate. With an error it still returns those it found.
 func GroupNames(ctx context.Context, client *kgo.Client, brokers []int32) (names []string, err error) {
@@ -86,17 +44,17 @@ func GroupNames(ctx context.Context, client *kgo.Client, brokers []int32) (names
 }
 
 // ReadGroups describes those groups. One that cannot be read has a Problem.
-func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []Group {
-	groups := []Group{}
+func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []status.Group {
+	groups := []status.Group{}
 	if len(names) == 0 {
 		return groups
 	}
 	described, err := kadm.NewClient(client).DescribeGroups(ctx, names...)
 	for _, name := range names {
 		d, found := described[name]
-		g := Group{
+		g := status.Group{
 			Name: name, State: d.State, Coordinator: d.Coordinator.NodeID, Type: d.ProtocolType, Assignor: d.Protocol,
-			Members: []Member{}, Lag: -1, Partitions: []Progress{},
+			Members: []status.Member{}, Lag: status.Unknown, Partitions: []status.Progress{},
 		}
 		if !found || d.Err != nil {
 			g.Coordinator, g.Problem = -1, cmp.Or(d.Err, err, errors.New("its coordinator did not answer")).Error()
@@ -109,21 +67,13 @@ func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []Group
 	return groups
 }
 
-func memberOf(m kadm.DescribedGroupMember) Member {
-	member := Member{m.MemberID, Text(m.InstanceID), m.ClientID, m.ClientHost, []ID{}}
-	if assignment, isConsumer := m.Assigned.AsConsumer(); isConsumer {
-		for _, t := range assignment.Topics {
-			for _, index := range t.Partitions {
-				member.Assigned = append(member.Assigned, ID{t.Topic, index})
-			}
-		}
-	}
-	slices.SortFunc(member.Assigned, ID.Compare)
-	return member
+func memberOf(m kadm.DescribedGroupMember) status.Member {
+	assignment, _ := m.Assigned.AsConsumer() // nil for other protocols
+	return status.Member{ID: m.MemberID, Instance: Text(m.InstanceID), Client: m.ClientID, Host: m.ClientHost, Assigned: status.Assigned(assignment)}
 }
 
-// AddLag fills in each group's place in the partitions that it owns or has committed to.
-func AddLag(ctx context.Context, client *kgo.Client, partitions []Partition, groups []Group) {
+// AddLag fills in the groups' committed offsets and lag. It asks only the leaders of those partitions.
+func AddLag(ctx context.Context, client *kgo.Client, partitions []Partition, groups []status.Group) {
 	var names []string
 	for _, g := range groups {
 		if g.Problem == "" {
@@ -131,56 +81,30 @@ func AddLag(ctx context.Context, client *kgo.Client, partitions []Partition, gro
 		}
 	}
 	fetched := kadm.NewClient(client).FetchManyOffsets(ctx, names...)
-	wanted := map[ID]bool{}
 	for i := range groups {
-		groups[i].place(fetched[groups[i].Name])
-		for _, p := range groups[i].Partitions {
-			wanted[p.ID] = true
+		committed, err := committedOffsets(fetched[groups[i].Name])
+		if err != nil {
+			groups[i].Problem = "its offsets cannot be read: " + err.Error()
 		}
+		groups[i].SetCommitted(committed)
 	}
+	wanted := status.PartitionsOf(groups)
 	partitions = slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return !wanted[p.ID] })
 	bounds, _ := ReadBounds(ctx, client, partitions, End) // what is missing shows as unknown
 	for i := range groups {
-		groups[i].measure(bounds)
+		groups[i].SetLag(bounds.Start, bounds.End)
 	}
 }
 
-func (g *Group) place(fetched kadm.FetchOffsetsResponse) {
-	places := map[ID]Progress{}
-	failure := fetched.Err
+// committedOffsets returns the offsets that could be read, and an error if that is not all of them.
+func committedOffsets(fetched kadm.FetchOffsetsResponse) (status.Offsets, error) {
+	committed, err := status.Offsets{}, fetched.Err
 	fetched.Fetched.Each(func(o kadm.OffsetResponse) {
-		if id := (ID{o.Topic, o.Partition}); o.Err != nil {
-			failure = fmt.Errorf("%s: %w", id, o.Err)
-		} else if o.At >= 0 {
-			places[id] = Progress{ID: id, Committed: o.At}
+		if id := (status.ID{Topic: o.Topic, Index: o.Partition}); o.Err != nil {
+			err = fmt.Errorf("%s: %w", id, o.Err)
+		} else {
+			committed[id] = o.At
 		}
 	})
-	if failure != nil {
-		g.Problem = "its offsets cannot be read: " + failure.Error()
-	}
-	for _, m := range g.Members {
-		for _, id := range m.Assigned {
-			p, found := places[id]
-			if !found {
-				p = Progress{ID: id, Committed: -1}
-			}
-			p.Member = m.ID
-			places[id] = p
-		}
-	}
-	for _, id := range Sorted(places) {
-		g.Partitions = append(g.Partitions, places[id])
-	}
-}
-
-// measure counts only what is still there to be read.
-func (g *Group) measure(bounds Bounds) {
-	for i := range g.Partitions {
-		p := &g.Partitions[i]
-		p.End, p.Lag = bounds.End.Of(p.ID), -1
-		if p.End >= 0 && p.Committed >= 0 {
-			p.Lag = max(0, p.End-max(p.Committed, bounds.Start.Of(p.ID)))
-			g.Lag = max(g.Lag, 0) + p.Lag
-		}
-	}
+	return committed, err
 }

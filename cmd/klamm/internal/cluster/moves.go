@@ -3,19 +3,19 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"strconv"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Move is a reassignment under way.
 type Move struct{ From, To []int32 }
 
 // ReadMoves asks the controller for the reassignments under way.
-func ReadMoves(ctx context.Context, client *kgo.Client) (map[ID]Move, error) {
+func ReadMoves(ctx context.Context, client *kgo.Client) (map[status.ID]Move, error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.TimeoutMillis = 5000
 	response, err := request.RequestWith(ctx, client)
@@ -25,25 +25,21 @@ func ReadMoves(ctx context.Context, client *kgo.Client) (map[ID]Move, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing reassignments: %w", err)
 	}
-	moves := map[ID]Move{}
+	moves := map[status.ID]Move{}
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
-			moves[ID{t.Topic, p.Partition}] = Move{Without(p.Replicas, p.AddingReplicas), Without(p.Replicas, p.RemovingReplicas)}
+			moves[status.ID{Topic: t.Topic, Index: p.Partition}] = Move{Without(p.Replicas, p.AddingReplicas), Without(p.Replicas, p.RemovingReplicas)}
 		}
 	}
 	return moves, nil
 }
 
-// TopicNumbers reads one numeric setting of those topics, leaving out any that cannot be read.
-func TopicNumbers(ctx context.Context, client *kgo.Client, key string, topics ...string) map[string]int {
-	numbers := map[string]int{}
-	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, topics...)
-	for _, topic := range described {
-		for _, config := range topic.Configs {
-			if n, err := strconv.Atoi(config.MaybeValue()); config.Key == key && err == nil {
-				numbers[topic.Name] = n
-			}
-		}
+// Health returns the partition's health, given the reassignments under way. Its MinISR is unknown.
+func (p Partition) Health(moves map[status.ID]Move) status.Health {
+	h := status.Health{Offline: p.Leader < 0, Replicas: len(p.Replicas), ISR: len(p.ISR)}
+	if move, moving := moves[p.ID]; moving {
+		h.Adding = len(Without(move.To, move.From))
+		h.Replicas = len(move.From) + h.Adding
 	}
-	return numbers
+	return h
 }

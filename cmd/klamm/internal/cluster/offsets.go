@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,18 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
-
-// Offsets are by partition.
-type Offsets map[ID]int64
-
-// Of is -1 for a partition that has none.
-func (o Offsets) Of(id ID) int64 {
-	if offset, found := o[id]; found {
-		return offset
-	}
-	return -1
-}
 
 // A Query is a time in Unix milliseconds, or one of these.
 type Query int64
@@ -39,7 +29,7 @@ const (
 )
 
 // ReadOffsets asks the partitions' leaders. It returns what it got, and an error if that is not all.
-func ReadOffsets(ctx context.Context, client *kgo.Client, partitions []Partition, query Query) (Offsets, error) {
+func ReadOffsets(ctx context.Context, client *kgo.Client, partitions []Partition, query Query) (status.Offsets, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
 	if query == Stable {
 		request.IsolationLevel, query = 1, End
@@ -57,7 +47,7 @@ func ReadOffsets(ctx context.Context, client *kgo.Client, partitions []Partition
 		asked.Partition, asked.Timestamp = p.Index, int64(query)
 		last.Partitions = append(last.Partitions, asked)
 	}
-	offsets := Offsets{}
+	offsets := status.Offsets{}
 	if len(request.Topics) == 0 {
 		return offsets, failure
 	}
@@ -68,7 +58,7 @@ func ReadOffsets(ctx context.Context, client *kgo.Client, partitions []Partition
 		}
 		for _, t := range shard.Resp.(*kmsg.ListOffsetsResponse).Topics {
 			for _, p := range t.Partitions {
-				if id := (ID{t.Topic, p.Partition}); p.ErrorCode != 0 {
+				if id := (status.ID{Topic: t.Topic, Index: p.Partition}); p.ErrorCode != 0 {
 					failure = fmt.Errorf("listing the offsets of %s: %w", id, kerr.ErrorForCode(p.ErrorCode))
 				} else {
 					offsets[id] = p.Offset
@@ -136,7 +126,7 @@ func (p *Position) Given() bool { return p.kind != 0 }
 // Bounds are partitions with their first offset and the one after their last.
 type Bounds struct {
 	Partitions []Partition
-	Start, End Offsets
+	Start, End status.Offsets
 }
 
 // ReadBounds finds the bounds, with End or Stable as the end.
@@ -151,7 +141,7 @@ func ReadBounds(ctx context.Context, client *kgo.Client, partitions []Partition,
 
 // Resolve finds the position in each partition, no lower than its start. An
 // offset may lie past the end; a time that no record has reached is the end.
-func (p *Position) Resolve(ctx context.Context, client *kgo.Client, within Bounds) (offsets Offsets, err error) {
+func (p *Position) Resolve(ctx context.Context, client *kgo.Client, within Bounds) (offsets status.Offsets, err error) {
 	offsets = maps.Clone(within.End)
 	if p.kind == atTime {
 		if offsets, err = ReadOffsets(ctx, client, within.Partitions, Query(p.number)); err != nil {
@@ -171,6 +161,3 @@ func (p *Position) Resolve(ctx context.Context, client *kgo.Client, within Bound
 	}
 	return offsets, nil
 }
-
-// Sorted lists a map's partitions in order.
-func Sorted[M ~map[ID]V, V any](m M) []ID { return slices.SortedFunc(maps.Keys(m), ID.Compare) }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // The topics that brokers keep for themselves.
@@ -27,22 +29,9 @@ const (
 // ErrNoTopic is wrapped when a topic that was asked for does not exist.
 var ErrNoTopic = errors.New("does not exist")
 
-// ID names a partition.
-type ID struct {
-	Topic string `json:"topic"`
-	Index int32  `json:"partition"`
-}
-
-func (id ID) String() string { return id.Topic + "-" + strconv.Itoa(int(id.Index)) }
-
-// Compare orders by topic, then by number.
-func (id ID) Compare(other ID) int {
-	return cmp.Or(strings.Compare(id.Topic, other.Topic), cmp.Compare(id.Index, other.Index))
-}
-
 // Partition is where a partition lives. Leader is -1 while it is offline.
 type Partition struct {
-	ID
+	status.ID
 	Leader      int32    `json:"leader"`
 	LeaderEpoch int32    `json:"leader_epoch"`
 	Replicas    []int32  `json:"replicas"`
@@ -108,7 +97,7 @@ func topicOf(t kmsg.MetadataResponseTopic) Topic {
 	topic := Topic{Name: Text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
 	for _, p := range t.Partitions {
 		topic.Partitions = append(topic.Partitions, Partition{
-			ID: ID{topic.Name, p.Partition}, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
+			ID: status.ID{Topic: topic.Name, Index: p.Partition}, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch,
 			Replicas: p.Replicas, ISR: append([]int32{}, p.ISR...), TopicID: t.TopicID,
 		})
 	}
@@ -142,7 +131,7 @@ func (s Snapshot) Topic(name string) (Topic, bool) {
 }
 
 // Partition finds a partition.
-func (s Snapshot) Partition(id ID) (Partition, bool) {
+func (s Snapshot) Partition(id status.ID) (Partition, bool) {
 	topic, _ := s.Topic(id.Topic)
 	i, found := slices.BinarySearchFunc(topic.Partitions, id, Partition.Compare)
 	if !found {

@@ -16,6 +16,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 const (
@@ -32,7 +34,7 @@ const (
 // history is what coordinators have journalled of recent rebalances. No request
 // tells a group's generation, and most rebalances are over too soon to be seen.
 type history struct {
-	next   cluster.Offsets
+	next   status.Offsets
 	groups map[string]*turmoil
 }
 
@@ -87,7 +89,7 @@ func (h *history) Write(r *kgo.Record) error {
 func (e *evidence) readRebalances(ctx context.Context) error {
 	h := &e.rebalances
 	if h.groups == nil {
-		h.groups, h.next = map[string]*turmoil{}, cluster.Offsets{}
+		h.groups, h.next = map[string]*turmoil{}, status.Offsets{}
 	}
 	snapshot, err := cluster.Read(ctx, e.Client, cluster.OffsetsTopic)
 	if err != nil {
@@ -114,7 +116,7 @@ func (e *evidence) readRebalances(ctx context.Context) error {
 func (e *evidence) checkGroups(ctx context.Context) (found []Finding, err error) {
 	names, err := cluster.GroupNames(ctx, e.Client, e.answered()) // the others have findings of their own
 	e.groups = cluster.ReadGroups(ctx, e.Client, names)
-	if slices.ContainsFunc(e.groups, func(g cluster.Group) bool { return g.Type != "" }) {
+	if slices.ContainsFunc(e.groups, func(g status.Group) bool { return g.Type != "" }) {
 		err = cmp.Or(err, e.readRebalances(ctx))
 	}
 	for _, g := range e.groups {

@@ -17,6 +17,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/rewind"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // longAgo is the start of a fault that needs no watching.
@@ -34,7 +36,7 @@ type evidence struct {
 	silent       map[int32]error
 	disks        cluster.Disks
 	diskErrs     map[int32]error
-	groups       []cluster.Group
+	groups       []status.Group
 	advice       []string
 	lastRewind   rewind.Record
 }
@@ -173,8 +175,8 @@ func (e *evidence) reelect() string {
 	return "zookeeper-shell.sh " + show.Word(cmp.Or(e.Connect, "ZOOKEEPER")) + " delete /controller"
 }
 
-func idOf(p coordinator.PartitionTopology) cluster.ID {
-	return cluster.ID{Topic: p.Topic, Index: p.Index}
+func idOf(p coordinator.PartitionTopology) status.ID {
+	return status.ID{Topic: p.Topic, Index: p.Index}
 }
 
 func brokerNames(ids []int32) string {

@@ -10,6 +10,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 type partitions []coordinator.PartitionTopology
@@ -143,9 +145,10 @@ func (e *evidence) underMinimum(ctx context.Context, ps partitions) (count int) 
 	for _, p := range ps {
 		topics = append(topics, p.Topic)
 	}
-	minimum := cluster.TopicNumbers(ctx, e.Client, "min.insync.replicas", slices.Compact(topics)...)
+	minimum := cluster.MinISRs(ctx, e.Client, slices.Compact(topics)...)
 	for _, p := range ps {
-		if len(p.ISR) < minimum[p.Topic] {
+		health := status.Health{Replicas: len(p.Replicas), Adding: len(p.Adding), ISR: len(p.ISR)}
+		if health.WithMinISR(minimum[p.Topic]).UnderMinISR() {
 			count++
 		}
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // checkTransactions holds each partition's open transactions against their coordinators'.
@@ -25,7 +27,7 @@ func (e *evidence) checkTransactions(ctx context.Context) (found []Finding, _ er
 		return nil, knownErr
 	}
 	for _, p := range open {
-		id := cluster.ID{Topic: p.Topic, Index: p.Partition}
+		id := status.ID{Topic: p.Topic, Index: p.Partition}
 		f := Finding{
 			Kind: "hanging-transaction", subject: fmt.Sprint(id, " ", p.ProducerID, " ", p.CurrentTxnStartOffset), since: time.UnixMilli(p.LastTimestamp),
 			Problem: fmt.Sprintf("producer %d has a transaction open in %s at offset %d, which keeps %s from read_committed consumers",
@@ -48,7 +50,7 @@ func (e *evidence) checkTransactions(ctx context.Context) (found []Finding, _ er
 }
 
 // openTransactions asks only about partitions whose stable offset trails their end.
-func (e *evidence) openTransactions(ctx context.Context) (open []kadm.DescribedProducer, ends cluster.Offsets, _ error) {
+func (e *evidence) openTransactions(ctx context.Context) (open []kadm.DescribedProducer, ends status.Offsets, _ error) {
 	partitions := e.answering(e.directory.Partitions())
 	stable, stableErr := cluster.ReadOffsets(ctx, e.Client, partitions, cluster.Stable)
 	ends, endErr := cluster.ReadOffsets(ctx, e.Client, partitions, cluster.End)

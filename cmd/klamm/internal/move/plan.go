@@ -20,6 +20,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/move/balance"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator/pause"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 const (
@@ -41,9 +43,9 @@ type Plan struct {
 	Moves   []Step  `json:"moves"`
 	Brokers []Share `json:"brokers"`
 	// Elections are the partitions that stay as they are but are not led by their first replica.
-	Elections []cluster.ID `json:"elections"`
-	Bytes     show.Size    `json:"bytes"`
-	Throttle  show.Size    `json:"throttle"`
+	Elections []status.ID `json:"elections"`
+	Bytes     show.Size   `json:"bytes"`
+	Throttle  show.Size   `json:"throttle"`
 	// OldThrottle is set if an earlier reassignment left one, which this run removes.
 	OldThrottle bool `json:"old_throttle"`
 
@@ -53,7 +55,7 @@ type Plan struct {
 
 // Step is one partition's move. Bytes counts each new replica.
 type Step struct {
-	cluster.ID
+	status.ID
 	From  []int32   `json:"from"`
 	To    []int32   `json:"to"`
 	Bytes show.Size `json:"bytes"`
@@ -79,8 +81,8 @@ type Load struct {
 // state is the assignment, with each partition's move even if it stays where it is.
 type state struct {
 	cluster.Snapshot
-	moves   map[cluster.ID]cluster.Move
-	started map[cluster.ID]cluster.Move
+	moves   map[status.ID]cluster.Move
+	started map[status.ID]cluster.Move
 }
 
 func readState(ctx context.Context, client *kgo.Client) (s state, err error) {
@@ -90,7 +92,7 @@ func readState(ctx context.Context, client *kgo.Client) (s state, err error) {
 	if s.Snapshot, err = cluster.Read(ctx, client); err != nil {
 		return s, err
 	}
-	s.moves = map[cluster.ID]cluster.Move{}
+	s.moves = map[status.ID]cluster.Move{}
 	for _, p := range s.Partitions() {
 		move, started := s.started[p.ID]
 		if !started {
@@ -142,7 +144,7 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Moves: []Step{}, Elections: []cluster.ID{}, Throttle: goal.Throttle, goal: goal, basis: basis}
+	p := &Plan{Moves: []Step{}, Elections: []status.ID{}, Throttle: goal.Throttle, goal: goal, basis: basis}
 	disks, failures := cluster.ReadDisks(ctx, client, basis.BrokerIDs())
 	racks := balance.Racks{}
 	for _, b := range basis.Brokers {
@@ -179,8 +181,8 @@ func (p *Plan) knownBrokers() (ids []int32) {
 	return ids
 }
 
-func (p *Plan) place(racks balance.Racks, disks cluster.Disks) (map[cluster.ID][]int32, error) {
-	var ids []cluster.ID
+func (p *Plan) place(racks balance.Racks, disks cluster.Disks) (map[status.ID][]int32, error) {
+	var ids []status.ID
 	var partitions []balance.Partition
 	usable := append(p.basis.BrokerIDs(), p.goal.Leaving...)
 	for _, partition := range p.basis.Partitions() {
@@ -200,14 +202,14 @@ func (p *Plan) place(racks balance.Racks, disks cluster.Disks) (map[cluster.ID][
 		decide = balance.Evacuate
 	}
 	placed, err := decide(racks, partitions)
-	targets := map[cluster.ID][]int32{}
+	targets := map[status.ID][]int32{}
 	for i, replicas := range placed {
 		targets[ids[i]] = replicas
 	}
 	return targets, err
 }
 
-func (p *Plan) addSteps(targets map[cluster.ID][]int32, disks cluster.Disks) error {
+func (p *Plan) addSteps(targets map[status.ID][]int32, disks cluster.Disks) error {
 	before, after := map[int32]Load{}, map[int32]Load{}
 	for _, partition := range p.basis.Partitions() {
 		move, size := p.basis.moves[partition.ID], show.Size(max(0, disks.Size(partition)))

@@ -13,6 +13,8 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/coordinator/pause"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Runner carries plans out.
@@ -34,7 +36,7 @@ func (r Runner) Run(ctx context.Context, p *Plan) error {
 	if err := r.setThrottle(ctx, p.throttle()); err != nil {
 		return err
 	}
-	targets := map[cluster.ID][]int32{}
+	targets := map[status.ID][]int32{}
 	for _, step := range p.Moves {
 		if !step.Started {
 			targets[step.ID] = step.To
@@ -61,7 +63,7 @@ func (r Runner) Cancel(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	targets := map[cluster.ID][]int32{}
+	targets := map[status.ID][]int32{}
 	for id := range moves {
 		targets[id] = nil
 	}
@@ -72,7 +74,7 @@ func (r Runner) Cancel(ctx context.Context) (int, error) {
 }
 
 // reassign cancels the moves whose target is nil.
-func (r Runner) reassign(ctx context.Context, targets map[cluster.ID][]int32) error {
+func (r Runner) reassign(ctx context.Context, targets map[status.ID][]int32) error {
 	var request kadm.AlterPartitionAssignmentsReq
 	for id, replicas := range targets {
 		request.Assign(id.Topic, id.Index, replicas)

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 const (
@@ -39,7 +41,7 @@ type Consumer struct {
 	Uncommitted bool
 
 	// starts are committed where the group has no offset, so that its next run does not start later still.
-	starts cluster.Offsets
+	starts status.Offsets
 }
 
 // Run reads until the range is done, the count is reached or ctx ends.
@@ -51,7 +53,7 @@ func (c *Consumer) Run(ctx context.Context, dial Dial, sink Sink) error {
 	return c.Read(ctx, dial, from, until, sink)
 }
 
-func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.Offsets, err error) {
+func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until status.Offsets, err error) {
 	client, err := dial(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -77,7 +79,7 @@ func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.
 	if from = bounds.Start; err == nil && c.From.Given() {
 		from, err = c.From.Resolve(ctx, client, bounds)
 		c.starts = maps.Clone(from)
-		maps.DeleteFunc(c.starts, func(id cluster.ID, offset int64) bool { return offset > bounds.End[id] })
+		maps.DeleteFunc(c.starts, func(id status.ID, offset int64) bool { return offset > bounds.End[id] })
 	}
 	if err == nil && c.Until.Given() {
 		until, err = c.Until.Resolve(ctx, client, bounds)
@@ -89,7 +91,7 @@ func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until cluster.
 }
 
 // Read is Run for offsets that are known. A nil until is no end.
-func (c *Consumer) Read(ctx context.Context, dial Dial, from, until cluster.Offsets, sink Sink) error {
+func (c *Consumer) Read(ctx context.Context, dial Dial, from, until status.Offsets, sink Sink) error {
 	r := reader{Consumer: *c, sink: sink, span: newSpan(from, until, c.Group != "")}
 	if r.span.done() {
 		return nil
@@ -154,12 +156,12 @@ func (r *reader) poll(ctx context.Context) error {
 }
 
 func (r *reader) deliver(fetches kgo.Fetches) error {
-	last := map[cluster.ID]*kgo.Record{}
+	last := map[status.ID]*kgo.Record{}
 	for record := range fetches.RecordsAll() {
 		if r.full() {
 			break
 		}
-		id := cluster.ID{Topic: record.Topic, Index: record.Partition}
+		id := status.ID{Topic: record.Topic, Index: record.Partition}
 		wanted, finished := r.span.pass(id, record.Offset)
 		if finished {
 			r.client.PauseFetchPartitions(map[string][]int32{id.Topic: {id.Index}})

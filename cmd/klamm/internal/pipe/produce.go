@@ -115,7 +115,7 @@ func (p *Producer) connect(ctx context.Context, dial Dial) (*kgo.Client, error) 
 		partitioner = kgo.ManualPartitioner()
 	}
 	if p.BatchSize == 0 {
-		limit := cmp.Or(cluster.TopicNumbers(ctx, probe, "max.message.bytes", p.Topic)[p.Topic], stockBatch)
+		limit := cmp.Or(cluster.MaxMessageBytes(ctx, probe, p.Topic), stockBatch)
 		p.BatchSize = show.Size(min(max(limit, MinBatch), MaxBatch))
 	}
 	options := []kgo.Opt{

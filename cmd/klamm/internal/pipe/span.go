@@ -12,23 +12,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // span is how far a reader has come in the partitions that it owns. A group's
 // callbacks change it from another goroutine.
 type span struct {
-	from, until cluster.Offsets
+	from, until status.Offsets
 
 	mu      sync.Mutex
-	next    cluster.Offsets // -1 until the group's offset is known
+	next    status.Offsets // -1 until the group's offset is known
 	joining bool
 	// fresh are the partitions for which the group has no offset, nor this reader one to commit.
-	fresh map[cluster.ID]bool
+	fresh map[status.ID]bool
 }
 
-func newSpan(from, until cluster.Offsets, group bool) *span {
+func newSpan(from, until status.Offsets, group bool) *span {
 	if group {
-		return &span{from: from, until: until, next: cluster.Offsets{}, joining: true, fresh: map[cluster.ID]bool{}}
+		return &span{from: from, until: until, next: status.Offsets{}, joining: true, fresh: map[status.ID]bool{}}
 	}
 	return &span{from: from, until: until, next: maps.Clone(from)}
 }
@@ -49,7 +51,7 @@ func (s *span) starts() map[string]map[int32]kgo.Offset {
 }
 
 // pass moves past an offset. It says whether that is in the range, and whether the range is now done there.
-func (s *span) pass(id cluster.ID, offset int64) (wanted, finished bool) {
+func (s *span) pass(id status.ID, offset int64) (wanted, finished bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A start past the end sends the library back, to records that were not asked for.
@@ -63,7 +65,7 @@ func (s *span) pass(id cluster.ID, offset int64) (wanted, finished bool) {
 	return offset < s.until[id], offset+1 >= s.until[id]
 }
 
-func (s *span) skipTo(id cluster.ID, offset int64) {
+func (s *span) skipTo(id status.ID, offset int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if next, owned := s.next[id]; owned {
@@ -72,11 +74,11 @@ func (s *span) skipTo(id cluster.ID, offset int64) {
 }
 
 // unread is empty for a range without end.
-func (s *span) unread() (unread cluster.Offsets, joining bool) {
+func (s *span) unread() (unread status.Offsets, joining bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	unread = maps.Clone(s.next)
-	maps.DeleteFunc(unread, func(id cluster.ID, next int64) bool { return s.until == nil || next >= s.until[id] })
+	maps.DeleteFunc(unread, func(id status.ID, next int64) bool { return s.until == nil || next >= s.until[id] })
 	return unread, s.joining
 }
 
@@ -94,7 +96,7 @@ func (s *span) assigned(_ context.Context, _ *kgo.Client, partitions map[string]
 	s.joining = false
 	for topic, indexes := range partitions {
 		for _, index := range indexes {
-			s.next[cluster.ID{Topic: topic, Index: index}] = -1
+			s.next[status.ID{Topic: topic, Index: index}] = -1
 		}
 	}
 }
@@ -105,7 +107,7 @@ func (s *span) released(_ context.Context, _ *kgo.Client, partitions map[string]
 	s.joining = true
 	for topic, indexes := range partitions {
 		for _, index := range indexes {
-			id := cluster.ID{Topic: topic, Index: index}
+			id := status.ID{Topic: topic, Index: index}
 			delete(s.next, id)
 			delete(s.fresh, id)
 		}
@@ -118,7 +120,7 @@ func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset
 	defer s.mu.Unlock()
 	for topic, partitions := range offsets {
 		for index, offset := range partitions {
-			id := cluster.ID{Topic: topic, Index: index}
+			id := status.ID{Topic: topic, Index: index}
 			if s.next[id] = offset.EpochOffset().Offset; s.next[id] < 0 {
 				s.next[id], partitions[index] = s.from[id], kgo.NewOffset().At(s.from[id])
 				s.fresh[id] = true
@@ -128,13 +130,13 @@ func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset
 	return offsets, nil
 }
 
-func (s *span) marked(id cluster.ID) {
+func (s *span) marked(id status.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.fresh, id)
 }
 
-func (s *span) unmarked() []cluster.ID {
+func (s *span) unmarked() []status.ID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.fresh))

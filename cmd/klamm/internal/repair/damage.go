@@ -18,6 +18,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator/tagged"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // OrderTimeout bounds a broker's work on one order, which reads whole segments.
@@ -97,7 +99,7 @@ func Skip(ctx context.Context, client *kgo.Client, timeout time.Duration, topic 
 	if _, err := s.Topics[0].Only([]int32{index}); err != nil {
 		return Listing{}, err
 	}
-	id := cluster.ID{Topic: topic, Index: index}
+	id := status.ID{Topic: topic, Index: index}
 	stuck := Listing{Unasked: describeFailures(s.silent)}
 	stuck.Incidents = slices.DeleteFunc(s.disks.Damage().Incidents, func(i cluster.Incident) bool {
 		return i.ID() != id || i.Kind != damage.NoCopy && i.Kind != damage.Damaged

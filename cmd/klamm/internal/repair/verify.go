@@ -17,6 +17,8 @@ import (
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // What can be wrong with a replica.
@@ -28,7 +30,7 @@ const (
 
 // Finding is one replica that is not known to be sound.
 type Finding struct {
-	cluster.ID
+	status.ID
 	Broker  int32  `json:"broker"`
 	Problem string `json:"problem"`
 	Detail  string `json:"detail"`

@@ -11,10 +11,12 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Groups is a list of groups.
-type Groups []cluster.Group
+type Groups []status.Group
 
 // ListGroups fails rather than pass off some groups as all.
 func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Groups, error) {
@@ -52,7 +54,7 @@ func (groups Groups) Err() error {
 }
 
 // GroupDetail is one group in full.
-type GroupDetail cluster.Group
+type GroupDetail status.Group
 
 // DescribeGroup fails for a group that does not exist.
 func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupDetail, error) {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Seek says where to move a group's offsets.
@@ -36,7 +38,7 @@ type Sought struct {
 
 // Shift has -1 for an offset that the group did not have.
 type Shift struct {
-	cluster.ID
+	status.ID
 	Was int64 `json:"was"`
 	Now int64 `json:"now"`
 	Lag int64 `json:"lag"`
@@ -48,7 +50,7 @@ func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, erro
 	if err != nil {
 		return Sought{}, err
 	}
-	committed := cluster.Offsets{}
+	committed := status.Offsets{}
 	for _, p := range group.Partitions {
 		committed[p.ID] = p.Committed
 	}
@@ -60,7 +62,7 @@ func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, erro
 	if err != nil {
 		return Sought{}, err
 	}
-	targets := cluster.Offsets{}
+	targets := status.Offsets{}
 	if seek.To.Given() {
 		if targets, err = seek.To.Resolve(ctx, client, bounds); err != nil {
 			return Sought{}, err
@@ -91,10 +93,10 @@ func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, erro
 	return sought, nil
 }
 
-func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (cluster.Group, error) {
+func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (status.Group, error) {
 	groups, err := ListGroups(ctx, client, s.Group)
 	if err != nil {
-		return cluster.Group{}, err
+		return status.Group{}, err
 	}
 	// Offsets that cannot be read are no obstacle: a commit is their cure.
 	group, name := groups[0], show.Text(s.Group)
@@ -113,7 +115,7 @@ func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (cluster.Group,
 	return group, err
 }
 
-func (s Seek) choose(ctx context.Context, client *kgo.Client, group cluster.Group) (chosen []cluster.Partition, _ error) {
+func (s Seek) choose(ctx context.Context, client *kgo.Client, group status.Group) (chosen []cluster.Partition, _ error) {
 	topics := s.Topics
 	if len(topics) == 0 {
 		topics = group.Topics()

@@ -18,6 +18,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator/rewind"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // statusRows keeps the status on one screen; its JSON has everything.
@@ -68,7 +70,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 		Topics: len(snapshot.Topics), Partitions: len(snapshot.Partitions()),
 	}
 	up := s.addBrokers(ctx, client, snapshot) // each question to another would cost a timeout
-	moves := map[cluster.ID]cluster.Move{}
+	moves := map[status.ID]cluster.Move{}
 	if s.Controller < 0 {
 		s.Problems = append(s.Problems, "there is no controller")
 	} else if slices.Contains(up, s.Controller) {
@@ -79,7 +81,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 	for _, p := range s.Unhealthy {
 		counts[p.Problem]++
 	}
-	for _, problem := range problems {
+	for _, problem := range status.Problems {
 		if counts[problem] > 0 {
 			s.Problems = append(s.Problems, show.Count(counts[problem], "partition")+" "+problem)
 		}
@@ -93,7 +95,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 	}
 	s.Groups = cluster.ReadGroups(ctx, client, names)
 	cluster.AddLag(ctx, client, cluster.LedBy(up, snapshot.Partitions()), s.Groups)
-	if unread := len(slices.DeleteFunc(slices.Clone(s.Groups), func(g cluster.Group) bool { return g.Problem == "" })); unread > 0 {
+	if unread := len(slices.DeleteFunc(slices.Clone(s.Groups), func(g status.Group) bool { return g.Problem == "" })); unread > 0 {
 		s.Problems = append(s.Problems, show.Count(unread, "group")+" cannot be read")
 	}
 	s.Healthy = len(s.Problems) == 0
@@ -159,35 +161,20 @@ func (s *Status) addZooKeeper(broker int32, health *rewind.Health) {
 	}
 }
 
-// problems are a partition's, the worst first.
-var problems = []string{"offline", "under min ISR", "under-replicated"}
-
-// lacksReplicas does not count those that a reassignment is still filling.
-func lacksReplicas(p cluster.Partition, moves map[cluster.ID]cluster.Move) bool {
-	if move, moving := moves[p.ID]; moving {
-		return len(p.ISR) < len(move.From)
-	}
-	return len(p.ISR) < len(p.Replicas)
-}
-
-func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster.Partition, moves map[cluster.ID]cluster.Move) []Unhealthy {
+func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster.Partition, moves map[status.ID]cluster.Move) []Unhealthy {
 	unhealthy := []Unhealthy{}
 	var topics []string
 	for _, p := range partitions {
-		if p.Leader < 0 || lacksReplicas(p, moves) {
-			unhealthy, topics = append(unhealthy, Unhealthy{p, problems[2]}), append(topics, p.Topic)
+		if p.Health(moves).Problem() != "" {
+			unhealthy, topics = append(unhealthy, Unhealthy{Partition: p}), append(topics, p.Topic)
 		}
 	}
-	minimum := cluster.TopicNumbers(ctx, client, "min.insync.replicas", slices.Compact(topics)...)
+	minimum := cluster.MinISRs(ctx, client, slices.Compact(topics)...)
 	for i, p := range unhealthy {
-		if p.Leader < 0 {
-			unhealthy[i].Problem = problems[0]
-		} else if len(p.ISR) < minimum[p.Topic] {
-			unhealthy[i].Problem = problems[1]
-		}
+		unhealthy[i].Problem = p.Health(moves).WithMinISR(minimum[p.Topic]).Problem()
 	}
 	slices.SortStableFunc(unhealthy, func(a, b Unhealthy) int {
-		return cmp.Or(slices.Index(problems, a.Problem)-slices.Index(problems, b.Problem), cluster.UsersFirst(a.Topic, b.Topic))
+		return cmp.Or(slices.Index(status.Problems, a.Problem)-slices.Index(status.Problems, b.Problem), cluster.UsersFirst(a.Topic, b.Topic))
 	})
 	return unhealthy
 }
@@ -231,7 +218,7 @@ func (s Status) Print(out io.Writer) {
 		printRest(out, len(incidents), "'klamm damage' lists them")
 	}
 	if len(s.Groups) > 0 {
-		groups := slices.SortedStableFunc(slices.Values(s.Groups), func(a, b cluster.Group) int { return cmp.Compare(b.Lag, a.Lag) })
+		groups := slices.SortedStableFunc(slices.Values(s.Groups), func(a, b status.Group) int { return cmp.Compare(b.Lag, a.Lag) })
 		fmt.Fprintln(out)
 		Groups(groups[:min(len(groups), statusRows)]).Print(out)
 		printRest(out, len(groups), "'klamm group list' lists them")

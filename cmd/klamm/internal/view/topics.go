@@ -14,6 +14,8 @@ import (
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
 // Topics is the list of topics.
@@ -33,7 +35,7 @@ type TopicSummary struct {
 // storage is what the tables of topics need besides metadata. What cannot be read shows as unknown.
 type storage struct {
 	disks cluster.Disks
-	moves map[cluster.ID]cluster.Move
+	moves map[status.ID]cluster.Move
 }
 
 func readStorage(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (s storage) {
@@ -56,9 +58,9 @@ func (s storage) summarize(topic cluster.Topic) TopicSummary {
 		if size := s.disks.Size(p); size >= 0 {
 			summary.Bytes = max(summary.Bytes, 0) + show.Size(size)
 		}
-		if p.Leader < 0 {
+		if health := p.Health(s.moves); health.Offline {
 			summary.Offline++
-		} else if lacksReplicas(p, s.moves) {
+		} else if health.UnderReplicated() {
 			summary.UnderReplicated++
 		}
 	}

@@ -39,7 +39,7 @@ func withSafeHeaders(next http.Handler) http.Handler {
 	})
 }
 
-func inTurns(next http.Handler) http.Handler {
+func limitScrapes(next http.Handler) http.Handler {
 	turns := make(chan struct{}, parallelScrapes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {

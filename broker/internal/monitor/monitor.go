@@ -1,10 +1,10 @@
-// Package survey finds out how this broker and its cluster are doing, for the metrics,
-// the health checks and the console.
+// Package monitor collects the state of this broker and its cluster for the metrics, the health checks
+// and the console. Package status defines the figures.
 //
-// It reads no record. What other brokers know it asks for with Kafka's own requests,
-// so Java brokers are covered too, and a broker that does not answer costs only its
-// own part. A Survey is safe for concurrent use.
-package survey
+// It reads no record. It queries other brokers with Kafka's own requests, so Java brokers are covered
+// too, and a broker that does not answer only leaves its own part missing. A Monitor is safe for
+// concurrent use.
+package monitor
 
 import (
 	"cmp"
@@ -17,10 +17,12 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/log"
+
+	"github.com/klamm/klamm/broker/status"
 )
 
-// Survey is given its exported fields before first use.
-type Survey struct {
+// Monitor must have its exported fields set before first use.
+type Monitor struct {
 	BrokerID    int32
 	Metadata    *metadata.Cache
 	Settings    *liveconfig.Store
@@ -56,35 +58,35 @@ type Topic struct {
 // Leaderless reports whether the partition can be neither read nor written.
 func (p *Partition) Leaderless() bool { return p.Leader == metadata.NoBroker }
 
-// UnderReplicated reports whether a replica is out of sync.
-func (p *Partition) UnderReplicated() bool { return len(p.ISR) < len(p.Replicas) }
-
-// UnderMinISR reports whether writes with acks=all are refused.
-func (p *Partition) UnderMinISR() bool { return len(p.ISR) < p.MinISR }
+// Health returns the partition's health. The metadata does not say which replicas a reassignment
+// is adding, so those count as out of sync.
+func (p *Partition) Health() status.Health {
+	return status.Health{Offline: p.Leaderless(), Replicas: len(p.Replicas), ISR: len(p.ISR), MinISR: p.MinISR}
+}
 
 // Topics returns the image's topics by name.
-func (s *Survey) Topics(image *metadata.Image) []Topic {
+func (m *Monitor) Topics(image *metadata.Image) []Topic {
 	var topics []Topic
 	for _, t := range image.Topics() {
-		topics = append(topics, s.Topic(image, t))
+		topics = append(topics, m.Topic(image, t))
 	}
 	return topics
 }
 
 // Topic returns one of the image's topics.
-func (s *Survey) Topic(image *metadata.Image, t *metadata.Topic) Topic {
+func (m *Monitor) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 	topic := Topic{Name: t.Name, Partitions: make([]Partition, len(t.Partitions))}
-	minISR := s.Settings.Topic(t.Name).MinInsyncReplicas
+	minISR := m.Settings.Topic(t.Name).MinInsyncReplicas
 	for i, state := range t.Partitions {
 		p := Partition{Partition: state, MinISR: minISR.For(len(state.Replicas), 0)}
 		if image.Broker(p.Leader) == nil {
 			p.Leader = metadata.NoBroker
 		}
-		if slices.Contains(p.Replicas, s.BrokerID) {
-			p.Local, _ = s.Replicas.Get(log.TopicPartition{Topic: t.Name, Partition: p.Index})
+		if slices.Contains(p.Replicas, m.BrokerID) {
+			p.Local, _ = m.Replicas.Get(log.TopicPartition{Topic: t.Name, Partition: p.Index})
 		}
 		// A leader knows of a change to its ISR before the image does.
-		if p.Local != nil && p.Leader == s.BrokerID {
+		if p.Local != nil && p.Leader == m.BrokerID {
 			if isr := p.Local.ISR(); isr != nil {
 				p.ISR, p.MinISR = isr, cmp.Or(p.Local.MinISR(), p.MinISR)
 			}
@@ -94,22 +96,22 @@ func (s *Survey) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 	return topic
 }
 
-// Traffic returns what this broker has carried for each topic of which it has a
-// replica. No count falls when one of a topic's replicas moves away.
-func (s *Survey) Traffic() map[string]partition.Traffic {
-	s.draining.Lock()
-	defer s.draining.Unlock()
-	hosted := make(map[string]*partition.Traffic, len(s.traffic))
-	for _, p := range s.Replicas.All() {
+// Traffic returns this broker's counters for each topic of which it has a replica. The counters do not
+// fall when one of a topic's replicas moves away.
+func (m *Monitor) Traffic() map[string]partition.Traffic {
+	m.draining.Lock()
+	defer m.draining.Unlock()
+	hosted := make(map[string]*partition.Traffic, len(m.traffic))
+	for _, p := range m.Replicas.All() {
 		topic := p.ID().Topic
 		if hosted[topic] == nil {
-			if hosted[topic] = s.traffic[topic]; hosted[topic] == nil {
+			if hosted[topic] = m.traffic[topic]; hosted[topic] == nil {
 				hosted[topic] = new(partition.Traffic)
 			}
 		}
 		p.DrainTraffic(hosted[topic])
 	}
-	s.traffic = hosted
+	m.traffic = hosted
 	totals := make(map[string]partition.Traffic, len(hosted))
 	for topic, total := range hosted {
 		totals[topic] = *total

@@ -1,4 +1,4 @@
-package survey
+package monitor
 
 import (
 	"context"
@@ -12,8 +12,9 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 )
 
-// Patience bounds one question to one broker. Two in a row fit Prometheus's default timeout.
-const Patience = 4 * time.Second
+// Timeout bounds one round of requests to other brokers. Two in a row fit Prometheus's default scrape
+// timeout.
+const Timeout = 4 * time.Second
 
 // Peer is a connection to another broker, safe for concurrent use.
 type Peer interface {
@@ -28,27 +29,27 @@ type peers struct {
 	closed    bool
 }
 
-func (s *Survey) peer(broker int32) (Peer, error) {
-	image := s.Metadata.Image()
-	endpoint, live := image.Endpoint(broker, s.Listener)
-	s.peers.mu.Lock()
-	defer s.peers.mu.Unlock()
-	if !live || s.peers.closed {
+func (m *Monitor) peer(broker int32) (Peer, error) {
+	image := m.Metadata.Image()
+	endpoint, live := image.Endpoint(broker, m.Listener)
+	m.peers.mu.Lock()
+	defer m.peers.mu.Unlock()
+	if !live || m.peers.closed {
 		return nil, errors.New("it is not live")
 	}
-	if peer := s.peers.byAddress[endpoint.Address()]; peer != nil {
+	if peer := m.peers.byAddress[endpoint.Address()]; peer != nil {
 		return peer, nil
 	}
-	kept := map[string]Peer{endpoint.Address(): s.Dial(endpoint.Address())}
+	kept := map[string]Peer{endpoint.Address(): m.Dial(endpoint.Address())}
 	for _, b := range image.Brokers {
-		address := b.Endpoints[s.Listener].Address()
-		if peer := s.peers.byAddress[address]; peer != nil {
+		address := b.Endpoints[m.Listener].Address()
+		if peer := m.peers.byAddress[address]; peer != nil {
 			kept[address] = peer
-			delete(s.peers.byAddress, address)
+			delete(m.peers.byAddress, address)
 		}
 	}
-	s.peers.closeAll()
-	s.peers.byAddress = kept
+	m.peers.closeAll()
+	m.peers.byAddress = kept
 	return kept[endpoint.Address()], nil
 }
 
@@ -59,19 +60,19 @@ func (p *peers) closeAll() {
 }
 
 // Close ends the connections to other brokers.
-func (s *Survey) Close() {
-	s.peers.mu.Lock()
-	defer s.peers.mu.Unlock()
-	s.peers.closed = true
-	s.peers.closeAll()
+func (m *Monitor) Close() {
+	m.peers.mu.Lock()
+	defer m.peers.mu.Unlock()
+	m.peers.closed = true
+	m.peers.closeAll()
 }
 
-// ask sends a request to a broker, which may be this one if the request is about groups.
-func ask[R kmsg.Response](ctx context.Context, s *Survey, broker int32, request kmsg.Request) (none R, err error) {
-	if broker == s.BrokerID {
-		return s.answerHere(ctx, request).(R), nil
+// send sends a request to a broker, which may be this one if the request is about groups.
+func send[R kmsg.Response](ctx context.Context, m *Monitor, broker int32, request kmsg.Request) (none R, err error) {
+	if broker == m.BrokerID {
+		return m.requestLocally(ctx, request).(R), nil
 	}
-	peer, err := s.peer(broker)
+	peer, err := m.peer(broker)
 	if err != nil {
 		return none, err
 	}
@@ -85,7 +86,7 @@ func ask[R kmsg.Response](ctx context.Context, s *Survey, broker int32, request 
 // fromEach asks the brokers at the same time. It returns the answers that came, even
 // partial ones, and an error that names the brokers that failed.
 func fromEach[T any](ctx context.Context, brokers []int32, get func(ctx context.Context, broker int32) (T, error)) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	answers, failures := make([]T, len(brokers)), make([]error, len(brokers))
 	var asking sync.WaitGroup

@@ -1,4 +1,4 @@
-package survey
+package monitor
 
 import (
 	"context"
@@ -17,15 +17,15 @@ type Disk struct {
 	Damage damage.Report
 }
 
-// Disks returns that of each of the brokers, empty for one that did not answer.
-func (s *Survey) Disks(ctx context.Context, brokers []int32) ([]Disk, error) {
+// Disks returns each broker's Disk, in order. It is empty for a broker that did not answer.
+func (m *Monitor) Disks(ctx context.Context, brokers []int32) ([]Disk, error) {
 	return fromEach(ctx, brokers, func(ctx context.Context, broker int32) (disk Disk, _ error) {
-		if broker == s.BrokerID {
-			return Disk{s.Logs.Dirs(), s.Damage()}, nil
+		if broker == m.BrokerID {
+			return Disk{m.Logs.Dirs(), m.Damage()}, nil
 		}
 		request := &kmsg.DescribeLogDirsRequest{Version: 4}
 		tagged.DamageReport.Set(&request.UnknownTags)
-		response, err := ask[*kmsg.DescribeLogDirsResponse](ctx, s, broker, request)
+		response, err := send[*kmsg.DescribeLogDirsResponse](ctx, m, broker, request)
 		if err != nil {
 			return disk, err
 		}

@@ -1,4 +1,4 @@
-package survey
+package monitor
 
 import (
 	"context"
@@ -26,44 +26,45 @@ func (r Risk) String() string {
 		r.Topic, r.Index, r.MinISR, len(r.Left), r.Replicas, r.ISR)
 }
 
-// RisksOfStopping lists the partitions that cannot spare this broker. It does not count
-// on the silent brokers: a frozen one stays registered and in sync for many seconds.
-func (s *Survey) RisksOfStopping(ctx context.Context) (risks []Risk, silent []int32) {
-	silent = s.silentPeers(ctx)
-	image := s.Metadata.Image()
-	for _, topic := range s.Topics(image) {
+// RisksOfStopping lists the partitions that would fall under their minimum ISR without this broker.
+// Brokers that do not answer are returned, and not counted as in sync: a frozen one stays registered
+// and in the ISR for many seconds.
+func (m *Monitor) RisksOfStopping(ctx context.Context) (risks []Risk, unresponsive []int32) {
+	unresponsive = m.unresponsivePeers(ctx)
+	image := m.Metadata.Image()
+	for _, topic := range m.Topics(image) {
 		for _, p := range topic.Partitions {
-			if left, at := leftWithout(s.BrokerID, silent, p, image); at && len(left) < p.MinISR {
+			if left, at := leftWithout(m.BrokerID, unresponsive, p, image); at && len(left) < p.MinISR {
 				risks = append(risks, Risk{topic.Name, p, left})
 			}
 		}
 	}
-	return risks, silent
+	return risks, unresponsive
 }
 
-func (s *Survey) silentPeers(ctx context.Context) (silent []int32) {
-	others := slices.DeleteFunc(LiveBrokers(s.Metadata.Image()), func(id int32) bool { return id == s.BrokerID })
+func (m *Monitor) unresponsivePeers(ctx context.Context) (unresponsive []int32) {
+	others := slices.DeleteFunc(LiveBrokers(m.Metadata.Image()), func(id int32) bool { return id == m.BrokerID })
 	answered, _ := fromEach(ctx, others, func(ctx context.Context, broker int32) (bool, error) {
 		ping := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
-		_, err := ask[*kmsg.MetadataResponse](ctx, s, broker, ping)
+		_, err := send[*kmsg.MetadataResponse](ctx, m, broker, ping)
 		if err != nil { // the connection may date from before the broker's restart
-			_, err = ask[*kmsg.MetadataResponse](ctx, s, broker, ping)
+			_, err = send[*kmsg.MetadataResponse](ctx, m, broker, ping)
 		}
 		return err == nil, nil
 	})
 	for i, id := range others {
 		if !answered[i] {
-			silent = append(silent, id)
+			unresponsive = append(unresponsive, id)
 		}
 	}
-	return silent
+	return unresponsive
 }
 
-func leftWithout(broker int32, silent []int32, p Partition, image *metadata.Image) (left []int32, inSync bool) {
+func leftWithout(broker int32, unresponsive []int32, p Partition, image *metadata.Image) (left []int32, inSync bool) {
 	if !slices.Contains(p.ISR, broker) {
 		return nil, false
 	}
 	return slices.DeleteFunc(slices.Clone(p.ISR), func(id int32) bool {
-		return id == broker || image.Broker(id) == nil || slices.Contains(silent, id)
+		return id == broker || image.Broker(id) == nil || slices.Contains(unresponsive, id)
 	}), true
 }

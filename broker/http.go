@@ -58,7 +58,8 @@ func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 		return nil, nil
 	}
 	stores := security.ReadTLS(s.ByName)
-	if stores.Trust = (security.Store{}); own.Location != "" {
+	stores.Trust = (security.Store{})
+	if own.Location != "" {
 		stores.Keys = own
 	}
 	var loaded security.Reloader[*tls.Config]

@@ -31,9 +31,9 @@ type ResourceACLs struct {
 
 var aclNoticeFolders = []string{znode.LiteralACLChangesPath, znode.PrefixedACLChangesPath}
 
-// WatchACLs calls apply with all ACLs before it returns, unless there are none. From
-// then until Close it calls it from one goroutine with the resources whose ACLs
-// have changed. ctx bounds the first load only.
+// WatchACLs calls apply with all existing ACLs, if there are any, before it returns. After that, until
+// Close, one goroutine calls apply with the resources whose ACLs have changed. ctx bounds the first
+// load only.
 func (c *Client) WatchACLs(ctx context.Context, apply func([]ResourceACLs)) (CatchUp, error) {
 	folders, roots := znode.ACLFolders(), map[string]int{}
 	for folder := range folders {
@@ -65,9 +65,9 @@ func decodeACLs(path string, node session.Node) ([]ACL, error) {
 	return acls, nil
 }
 
-// UpdateACLs replaces each resource's ACLs with what edit makes of them, and notifies
-// Java brokers in the same step. It returns an error for each resource. Edits of
-// different resources run at once, and one is called again if another writer came first.
+// UpdateACLs replaces each resource's ACLs with the result of edit, and writes the change notification
+// for Java brokers in the same multi. It returns an error for each resource. Different resources are
+// edited concurrently, and edit is called again after a version conflict.
 func (c *Client) UpdateACLs(ctx context.Context, resources []ACLResource, edit func(i int, current []ACL) []ACL) []error {
 	errs := make([]error, len(resources))
 	_ = session.Each(ctx, len(resources), func(ctx context.Context, i int) error {

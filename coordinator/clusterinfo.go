@@ -19,10 +19,11 @@ type ClusterInfo struct {
 	ClusterID string
 	// Migrating is true once a move to KRaft has begun, and Restoring until a Restore has finished.
 	Migrating, Restoring bool
-	// Features are those that every broker must support.
+	// Features are the finalized features (KIP-584), which every broker must support.
 	Features         []string
 	DelegationTokens int
-	// Locked maps each znode that a broker adds children to, and this Client may not, to the ACL schemes that may.
+	// Locked lists the znodes under which a broker must create children but this Client may not. Each
+	// maps to the ACL schemes that may.
 	Locked map[string][]string
 	// JavaBrokers are the registered brokers that are not klamm.
 	JavaBrokers []Broker
@@ -122,7 +123,8 @@ func (v *ClusterInfo) readClusterFlags(ctx context.Context, s *session.Session) 
 		v.Features = slices.Sorted(maps.Keys(finalized.Features))
 	}
 	tokens, err := s.Stat(ctx, "/delegation_token/tokens")
-	if v.DelegationTokens = int(tokens.NumChildren); errors.Is(err, session.ErrNoNode) {
+	v.DelegationTokens = int(tokens.NumChildren)
+	if errors.Is(err, session.ErrNoNode) {
 		return nil
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// noticeLifetime is how long Java brokers are given to read the notice of a change.
+	// noticeLifetime is how long a change notification is kept for Java brokers to read.
 	noticeLifetime = 15 * time.Minute
 	// noticesPerPurge is more than one, so that purging keeps up with writing.
 	noticesPerPurge = 16
@@ -57,11 +57,10 @@ func (c *Client) Config(ctx context.Context, kind, name string) (config map[stri
 	return config, err
 }
 
-// UpdateConfig replaces an entity's config with what edit makes of it, and
-// notifies Java brokers in the same step. It calls edit again if another
-// writer came first, and returns edit's error as it is. For a topic that does
-// not exist it fails with ErrNoTopic. The znode of a user, client or address
-// goes with its last key.
+// UpdateConfig replaces an entity's config with the result of edit, and writes the change notification
+// for Java brokers in the same multi. It calls edit again after a version conflict, and returns edit's
+// error unchanged. It fails with ErrNoTopic for a topic that does not exist. The znode of a user,
+// client or address is deleted with its last key.
 func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(current map[string]string) (map[string]string, error)) error {
 	return c.editConfig(ctx, kind, name, func(s *session.Session, node session.Node, current map[string]string) error {
 		next, err := edit(current)
@@ -112,7 +111,7 @@ func (c *Client) UpdateConfig(ctx context.Context, kind, name string, edit func(
 	})
 }
 
-// createClientsFolder creates a user's folder of clients, and the user if need be.
+// createClientsFolder creates /config/users/<user>/clients, and the user's znode if it is missing.
 func createClientsFolder(ctx context.Context, s *session.Session, clients string) error {
 	user := path.Dir(clients)
 	if _, err := s.Stat(ctx, user); errors.Is(err, session.ErrNoNode) {
@@ -125,7 +124,8 @@ func createClientsFolder(ctx context.Context, s *session.Session, clients string
 	return s.EnsurePaths(ctx, clients)
 }
 
-// reserveNotice refuses a change while the notices that Java brokers may still need fill their folder.
+// reserveNotice reserves room for one change notification. It fails if the list is full of
+// notifications that Java brokers may still need.
 func (c *Client) reserveNotice(ctx context.Context, s *session.Session, prefix string) (release func(), err error) {
 	parent, name := path.Dir(prefix), path.Base(prefix)+"0000000000"
 	if release, err = s.Reserve(ctx, parent, name); !errors.Is(err, ErrListFull) {
@@ -138,7 +138,8 @@ func (c *Client) reserveNotice(ctx context.Context, s *session.Session, prefix s
 	return release, err
 }
 
-// pruneUser removes a user's folder of clients, and then the user, if they hold nothing. Failing at it harms nobody.
+// pruneUser deletes a user's clients znode and then the user's own, if they are empty. Errors are
+// ignored, since an empty znode is harmless.
 func pruneUser(ctx context.Context, s *session.Session, clients string) {
 	if _, err := s.Multi(ctx, session.Delete(clients, session.AnyVersion)); err != nil {
 		return
@@ -149,7 +150,7 @@ func pruneUser(ctx context.Context, s *session.Session, clients string) {
 	}
 }
 
-func namesEntity(kind, name string) bool {
+func isValidEntity(kind, name string) bool {
 	parts := strings.Split(name, "/")
 	if slices.ContainsFunc(parts, func(part string) bool { return part == "." || part == ".." }) {
 		return false
@@ -158,7 +159,7 @@ func namesEntity(kind, name string) bool {
 }
 
 func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*session.Session, session.Node, map[string]string) error) error {
-	if !namesEntity(kind, name) {
+	if !isValidEntity(kind, name) {
 		return fmt.Errorf("%s/%s does not name a config entity: %w", kind, name, ErrInvalidPath)
 	}
 	path := znode.ConfigPath(kind, name)
@@ -173,7 +174,8 @@ func (c *Client) editConfig(ctx context.Context, kind, name string, edit func(*s
 	})
 }
 
-// purgeNotices removes the oldest notices if they were made before that time. Failing at it harms nobody.
+// purgeNotices deletes up to most notifications that were created before that time. Errors are only
+// logged, since the next change purges again.
 func (c *Client) purgeNotices(ctx context.Context, s *session.Session, parent string, most int, before time.Time) {
 	names, err := s.Children(ctx, parent)
 	var expired []session.Op

@@ -11,7 +11,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// EntityConfig is the dynamic config of an entity, named as for Client.Config. That of a removed one is empty.
+// EntityConfig is the dynamic config of an entity, named as for Client.Config. A removed entity has an
+// empty one.
 type EntityConfig struct {
 	Kind, Name string
 	Config     map[string]string
@@ -31,7 +32,7 @@ func (c *Client) WatchConfigs(ctx context.Context, kinds []string, apply func(ki
 	})
 }
 
-// WatchEntities is WatchConfigs that also tells of malformed znodes.
+// WatchEntities is like WatchConfigs, but also reports malformed znodes.
 func (c *Client) WatchEntities(ctx context.Context, kinds []string, apply func(EntityConfig)) error {
 	roots := map[string]int{}
 	for _, kind := range kinds {
@@ -48,8 +49,8 @@ func (c *Client) WatchEntities(ctx context.Context, kinds []string, apply func(E
 	return err
 }
 
-// WatchQuotas is WatchConfigs for users, their clients, clients and addresses, with all that changed together in one call.
-// It leaves malformed ones out.
+// WatchQuotas watches the configs of users, users' clients, clients and addresses. It reports all that
+// changed together in one call, and skips malformed znodes.
 func (c *Client) WatchQuotas(ctx context.Context, apply func([]EntityConfig)) (CatchUp, error) {
 	roots := map[string]int{znode.ConfigsPath + "/users": 3, znode.ConfigsPath + "/clients": 1, znode.ConfigsPath + "/ips": 1}
 	return c.watchTrees(ctx, roots, func(changes map[string]session.Node) {
@@ -60,7 +61,7 @@ func (c *Client) WatchQuotas(ctx context.Context, apply func([]EntityConfig)) (C
 func (c *Client) decodeConfigs(nodes map[string]session.Node) (configs []EntityConfig) {
 	for _, path := range slices.Sorted(maps.Keys(nodes)) {
 		kind, name, _ := strings.Cut(strings.TrimPrefix(path, znode.ConfigsPath+"/"), "/")
-		if !namesEntity(kind, name) {
+		if !isValidEntity(kind, name) {
 			continue
 		}
 		config, malformed := znode.DecodeConfig(nodes[path].Data)

@@ -14,7 +14,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// Connected reports whether ZooKeeper answers at this moment. It asks, since a frozen server keeps its connections.
+// Connected reports whether ZooKeeper answers now. It sends a request, because a frozen server keeps
+// its connections open.
 func (c *Client) Connected(ctx context.Context) bool {
 	ctx, cancel := c.keeper.UntilAway(ctx)
 	defer cancel()

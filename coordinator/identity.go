@@ -11,8 +11,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// ClusterID returns the cluster's id, and draws one if it has none yet. From
-// then on the Client treats a ZooKeeper with another id, or none, as unavailable.
+// ClusterID returns the cluster's id, and generates one if there is none yet. From then on the Client
+// treats a ZooKeeper with another id, or with none, as unavailable.
 func (c *Client) ClusterID(ctx context.Context) (id string, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
 		node, err := s.Get(ctx, znode.ClusterIDPath)
@@ -45,7 +45,8 @@ func createClusterID(ctx context.Context, s *session.Session) error {
 	return err
 }
 
-// GenerateBrokerID returns an id above reservedMax that it has never returned before, to anyone.
+// GenerateBrokerID returns an id above reservedMax that no broker of the cluster has been given
+// before.
 func (c *Client) GenerateBrokerID(ctx context.Context, reservedMax int32) (id int32, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
 		results, err := s.Multi(ctx, session.Set(znode.BrokerSequencePath, nil, session.AnyVersion))

@@ -193,7 +193,7 @@ func witnessZnodes(t *testing.T, c *cluster) {
 	for _, topic := range []string{"kept", "rewritten", "refilled", "deleted"} {
 		c.createTopic(topic, []int32{2, 3, 4})
 		two.proposeISR(one, topic, two)
-		expect(t, "znode", string(c.node(znode.WitnessPath(topic, 0)).Data), `{"brokers":[3],"leader_epoch":0,"version":1}`)
+		expect(t, "znode", string(c.node(znode.LastISRPath(topic, 0)).Data), `{"brokers":[3],"leader_epoch":0,"version":1}`)
 	}
 	c.write(session.Set(znode.StatePath("rewritten", 0), c.state("rewritten", 0).Encode(), session.AnyVersion))
 	one.Leave()
@@ -201,7 +201,7 @@ func witnessZnodes(t *testing.T, c *cluster) {
 	c.start(4)
 	c.must(c.admin.DeleteTopic(t.Context(), "deleted"))
 	c.awaitGone(znode.TopicPath("deleted"))
-	names, err := c.session().Children(t.Context(), znode.WitnessesPath)
+	names, err := c.session().Children(t.Context(), znode.LastISRRoot)
 	c.must(err)
 	expect(t, "witnessed partitions", names, []string{"kept-0"})
 }

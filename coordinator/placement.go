@@ -8,11 +8,10 @@ import (
 	"slices"
 )
 
-// PlaceReplicas assigns replicas to the partitions from firstPartition on. Leaders
-// go round the brokers, beginning at a place chosen by start, which should be
-// random. Each partition spans as many racks as it can, and a broker's
-// partitions have different followers, so that its load spreads when it fails.
-// Either every broker has a rack or none has.
+// PlaceReplicas assigns replicas to the partitions from firstPartition on. Leaders are assigned
+// round-robin from a position chosen by start, which should be random. Each partition spans as many
+// racks as it can (KIP-36). A broker's partitions get different followers, so that its load is spread
+// when it fails. Either every broker has a rack or none has.
 func PlaceReplicas(brokers []Broker, firstPartition, partitions int32, replicationFactor int, start int) ([][]int32, error) {
 	switch {
 	case partitions <= 0 || firstPartition < 0:

@@ -13,7 +13,7 @@ import (
 // broker that is not the controller, or stopped being it on the way, says so;
 // the request may then have been applied or not.
 
-// AlterPartition changes ISRs at their leader's request.
+// AlterPartition changes ISRs at their leader's request (KIP-497).
 func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
 	if response := m.office.incumbent().AlterPartition(ctx, request); response != nil {
 		return response
@@ -21,7 +21,7 @@ func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitio
 	return &kmsg.AlterPartitionResponse{Version: request.Version, ErrorCode: kerr.NotController.Code}
 }
 
-// AllocateProducerIDs gives a broker a block of producer ids that no other has.
+// AllocateProducerIDs gives a broker a block of producer ids that no other broker has (KIP-730).
 func (m *Member) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
 	if response := m.office.incumbent().AllocateProducerIDs(ctx, request); response != nil {
 		return response
@@ -38,7 +38,7 @@ func (m *Member) ControlledShutdown(ctx context.Context, request *kmsg.Controlle
 	return &kmsg.ControlledShutdownResponse{Version: request.Version, ErrorCode: kerr.StaleControllerEpoch.Code}
 }
 
-// ElectLeaders holds preferred or unclean elections.
+// ElectLeaders runs preferred or unclean leader elections (KIP-460).
 func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	if response := m.office.incumbent().ElectLeaders(ctx, request); response != nil {
 		return response
@@ -46,7 +46,7 @@ func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersReq
 	return plan.RefuseElection(request, kerr.NotController)
 }
 
-// AlterPartitionAssignments starts, redirects or cancels the moves of partitions between brokers.
+// AlterPartitionAssignments starts, changes or cancels reassignments (KIP-455).
 func (m *Member) AlterPartitionAssignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
 	if response := m.office.incumbent().AlterReassignments(ctx, request); response != nil {
 		return response

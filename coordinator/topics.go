@@ -42,7 +42,7 @@ func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]in
 		switch existing, _ := znode.DecodeTopic(t.topic.Data); {
 		case existing.ID == topic.ID: // an attempt whose reply was lost
 			return nil
-		case t.marker.Exists:
+		case t.deletion.Exists:
 			return ErrTopicDeleting
 		case t.topic.Exists:
 			return ErrTopicExists
@@ -70,7 +70,7 @@ func (c *Client) Topic(ctx context.Context, name string) (topic Topic, err error
 		if err != nil {
 			return err
 		}
-		topic = Topic{ID: content.ID, Deleting: t.marker.Exists}
+		topic = Topic{ID: content.ID, Deleting: t.deletion.Exists}
 		for _, a := range content.Partitions {
 			topic.Assignment = append(topic.Assignment, a.Replicas)
 			topic.Reassigning = topic.Reassigning || a.Reassigning()
@@ -89,7 +89,7 @@ func (c *Client) AddPartitions(ctx context.Context, name string, expectedCount i
 		switch {
 		case err != nil:
 			return err
-		case t.marker.Exists:
+		case t.deletion.Exists:
 			return fmt.Errorf("%w: %w", ErrNoTopic, ErrTopicDeleting)
 		case bytes.Equal(t.topic.Data, attempted):
 			return nil
@@ -117,7 +117,7 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 			return nil
 		case !t.topic.Exists:
 			return ErrNoTopic
-		case t.marker.Exists:
+		case t.deletion.Exists:
 			return nil
 		}
 		attempted = t.topic.Stat.Czxid
@@ -127,8 +127,8 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 }
 
 type topicNodes struct {
-	name                  string
-	topic, config, marker session.Node
+	name                    string
+	topic, config, deletion session.Node
 }
 
 func (t topicNodes) decode() (znode.Topic, error) {
@@ -142,7 +142,8 @@ func (t topicNodes) decode() (znode.Topic, error) {
 	return content, nil
 }
 
-// editTopic shows edit a topic's znodes, again after each conflict or lost connection.
+// editTopic reads a topic's znodes and passes them to edit. It starts over after a version conflict or
+// a lost connection.
 func (c *Client) editTopic(ctx context.Context, name string, edit func(*session.Session, topicNodes) error) error {
 	if znode.CheckTopicName(name) != nil {
 		return fmt.Errorf("topic %q: %w", name, ErrNoTopic)
@@ -197,7 +198,8 @@ func (c *Client) Assigned(ctx context.Context, broker int32) (Assigned, error) {
 // Assigned is a broker's partitions in order, by topic. A topic whose znode is malformed has nil.
 type Assigned map[string][]int32
 
-// Has gives a malformed topic the benefit of the doubt.
+// Has reports whether the partition is assigned. It is true for every partition of a malformed topic,
+// so that no log is discarded because of one.
 func (a Assigned) Has(topic string, partition int32) bool {
 	partitions, exists := a[topic]
 	_, found := slices.BinarySearch(partitions, partition)

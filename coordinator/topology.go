@@ -37,7 +37,7 @@ type PartitionTopology struct {
 	Started bool
 	Leader  int32
 	ISR     []int32
-	// Changed is when the leader or the ISR last did.
+	// Changed is when the leader or the ISR last changed.
 	Changed time.Time
 }
 
@@ -68,7 +68,7 @@ func eachChild(ctx context.Context, s *session.Session, parent string, visit fun
 	return err
 }
 
-func (v *Topology) note(path string, err error) bool {
+func (v *Topology) recordMalformed(path string, err error) bool {
 	if err != nil {
 		v.Malformed[path] = err
 	}
@@ -82,14 +82,14 @@ func (v *Topology) readBrokers(ctx context.Context, s *session.Session) error {
 	}
 	if nodes[0].Exists {
 		v.ClusterID, err = znode.DecodeClusterID(nodes[0].Data)
-		v.note(znode.ClusterIDPath, err)
+		v.recordMalformed(znode.ClusterIDPath, err)
 	}
-	if id, err := znode.DecodeController(nodes[1].Data); nodes[1].Exists && v.note(znode.ControllerPath, err) {
+	if id, err := znode.DecodeController(nodes[1].Data); nodes[1].Exists && v.recordMalformed(znode.ControllerPath, err) {
 		v.Controller = id
 	}
 	return eachChild(ctx, s, znode.BrokersPath, func(name string, node session.Node) {
 		id, valid := znode.ParseID(name)
-		if _, err := znode.DecodeBroker(node.Data); v.note(znode.BrokersPath+"/"+name, err) && valid {
+		if _, err := znode.DecodeBroker(node.Data); v.recordMalformed(znode.BrokersPath+"/"+name, err) && valid {
 			v.Brokers[id] = time.UnixMilli(node.Stat.Ctime)
 		}
 	})
@@ -106,7 +106,7 @@ func (v *Topology) readTopics(ctx context.Context, s *session.Session) error {
 	var paths []string
 	err := eachChild(ctx, s, znode.TopicsPath, func(name string, node session.Node) {
 		topic, err := znode.DecodeTopic(node.Data)
-		if !v.note(znode.TopicPath(name), err) {
+		if !v.recordMalformed(znode.TopicPath(name), err) {
 			return
 		}
 		for i, a := range topic.Partitions {
@@ -124,7 +124,7 @@ func (v *Topology) readTopics(ctx context.Context, s *session.Session) error {
 	for i, p := range assigned {
 		if nodes[i].Exists {
 			state, err := znode.DecodeState(nodes[i].Data, 0)
-			if !v.note(paths[i], err) {
+			if !v.recordMalformed(paths[i], err) {
 				continue
 			}
 			p.Started, p.Leader, p.ISR, p.Changed = true, state.Leader, state.ISR, time.UnixMilli(nodes[i].Stat.Mtime)

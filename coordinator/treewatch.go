@@ -18,8 +18,8 @@ import (
 // CatchUp returns once a watch has applied every change that was acknowledged before the call.
 type CatchUp func(context.Context) error
 
-// treeWatch follows the znodes below some roots. It watches the znodes themselves,
-// so it depends on no notice being posted or still being there.
+// treeWatch follows the znodes below some roots. It watches the znodes themselves rather than Kafka's
+// change notifications, which may be missing or already purged.
 type treeWatch struct {
 	// roots gives the number of levels to follow below each.
 	roots map[string]int
@@ -34,13 +34,13 @@ type treeWatch struct {
 	applied map[string]treeNode
 	session *session.Session
 	watcher *session.Watcher
-	// current is set if everything has been read through the watcher since the last failure.
+	// current is true if everything has been read through the watcher since the last failure.
 	current bool
 }
 
 type treeNode struct {
 	mzxid int64
-	// generation is the broker's when the znode was read, or 0.
+	// generation is the broker's rewind generation when the znode was read, or 0.
 	generation int32
 	// below is the number of levels to follow under it.
 	below int
@@ -160,11 +160,14 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 		}
 		if node.mzxid == w.applied[path].mzxid {
 			delete(changes, path)
-		} else if w.applied[path] = node; !changes[path].Exists {
+		} else if changes[path].Exists {
+			w.applied[path] = node
+		} else {
 			delete(w.applied, path)
 		}
 	}
-	if w.current = true; len(changes) > 0 {
+	w.current = true
+	if len(changes) > 0 {
 		w.apply(changes)
 		memory.SawChange()
 	}

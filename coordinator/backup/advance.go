@@ -21,7 +21,7 @@ const maxBrokerSequence = 1_000_000
 var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
 	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
-	znode.LossesPath, znode.WitnessesPath, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
+	znode.LossesPath, znode.LastISRRoot, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
 	znode.HistoryPath, znode.RunsPath,
 	znode.DroppedRoot, // those replicas may have been given back since
 }

@@ -118,7 +118,7 @@ func TestEveryRestorePassesTheOneBeforeWhicheverFileItUses(t *testing.T) {
 func TestOrdersAndNoticesAreDropped(t *testing.T) {
 	dropped := []string{
 		znode.DeletionPath("t"), znode.ReassignmentPath, znode.PreferredElectionPath, znode.ConfigChangePrefix + "0000000007",
-		"/kafka-acl-changes/acl_changes_0000000003", znode.WitnessPath("t", 0), znode.LossPath(1), znode.RestoredPath + "/1", znode.MarkPath(1), znode.HistoryPath,
+		"/kafka-acl-changes/acl_changes_0000000003", znode.LastISRPath("t", 0), znode.LossPath(1), znode.RestoredPath + "/1", znode.MarkPath(1), znode.HistoryPath,
 		znode.DroppedPath("t"),
 	}
 	for _, at := range dropped {

@@ -82,7 +82,8 @@ func (d disks) logsOf(topic, id string) (seen []partitionLogs) {
 		}
 		seen = append(seen, make([]partitionLogs, max(0, int(h.Partition)+1-len(seen)))...)
 		s := &seen[h.Partition]
-		if s.epoch = max(s.epoch, h.LeaderEpoch); !slices.Contains(s.brokers, h.broker) {
+		s.epoch = max(s.epoch, h.LeaderEpoch)
+		if !slices.Contains(s.brokers, h.broker) {
 			s.brokers = append(s.brokers, h.broker)
 		}
 	}

@@ -142,7 +142,8 @@ func (w treeWalk) read(ctx context.Context, paths []string, known map[string]Zno
 		nodes, gone := make([]Znode, len(paths)), make([]bool, len(paths))
 		err := session.Each(ctx, len(paths), func(ctx context.Context, i int) (err error) {
 			nodes[i], err = readZnode(ctx, w.chroot, w.from, paths[i], w.skipLeaf)
-			if gone[i] = errors.Is(err, ErrNoZnode); gone[i] {
+			gone[i] = errors.Is(err, ErrNoZnode)
+			if gone[i] {
 				return nil
 			}
 			return err

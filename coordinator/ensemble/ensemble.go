@@ -1,7 +1,9 @@
-// Package ensemble judges ZooKeeper's servers by what their four-letter commands tell:
-// version, heap and the size of their files. As shipped a server answers only srvr,
-// and no command tells whether it purges. What is not known is never taken for fine.
-// The package does no I/O and keeps no state.
+// Package ensemble assesses ZooKeeper's servers from their replies to four-letter commands: version,
+// heap and the size of their files. By default a server answers only srvr, and no command shows
+// whether it purges its logs. What cannot be checked is reported as such, never as fine.
+//
+// The package does no I/O and keeps no state, so it is safe for concurrent use. It is not a public
+// API.
 package ensemble
 
 import (
@@ -26,7 +28,7 @@ const (
 // Commands are those whose replies Parse reads.
 var Commands = []string{"srvr", "envi", "conf", "dirs"}
 
-// Server is what one server tells. What it does not is zero.
+// Server is what one server reports. Fields that it does not report are zero.
 type Server struct {
 	Address                     string
 	Version                     string
@@ -66,7 +68,7 @@ func IsSafe(version string) bool {
 	}) >= 0
 }
 
-// Fault is something that a server has shown to be wrong.
+// Fault is a problem that a server's replies show.
 type Fault struct{ Kind, Server, Problem, Cause, Cure string }
 
 // Assess returns what is wrong, and what the operator must check because the servers do not tell.

@@ -29,7 +29,7 @@ var (
 	serverJar        = regexp.MustCompile(`^zookeeper(-[0-9].*)?\.jar$`)
 )
 
-// Safe reports whether it is known to be a release that keeps what it has committed.
+// Safe reports whether the version is known to be ensemble.SafeVersion or later.
 func (i Install) Safe() bool { return ensemble.IsSafe(i.Version) }
 
 // Find takes the ZooKeeper in ZOOKEEPER_HOME, if that is set. Otherwise it looks in KAFKA_HOME,

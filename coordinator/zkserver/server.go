@@ -3,7 +3,7 @@
 //
 // A server never outlives the process that started it, and keeps everything it
 // writes under its own folder, so starting again with the same Config resumes
-// with the same data. A Server is safe for concurrent use.
+// with the same data. A Server is safe for concurrent use. This package is not a public API.
 package zkserver
 
 import (
@@ -15,12 +15,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/klamm/klamm/coordinator/loopback"
-	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/coordinator/zkserver/childproc"
 )
 
 const (
@@ -46,7 +45,7 @@ type Config struct {
 type Server struct {
 	addr    string
 	logPath string
-	process *tether.Process
+	process *childproc.Process
 }
 
 // Start launches ZooKeeper. For a lone server it returns once that serves. A member
@@ -57,7 +56,7 @@ func Start(ctx context.Context, install Install, config Config) (*Server, error)
 		return nil, err
 	}
 	s := &Server{
-		addr:    net.JoinHostPort("127.0.0.1", strconv.Itoa(config.Port)),
+		addr:    loopback.Addr(config.Port),
 		logPath: filepath.Join(config.Dir, logName),
 	}
 	// Otherwise another ZooKeeper on this port would pass for ours.
@@ -76,7 +75,7 @@ func Start(ctx context.Context, install Install, config Config) (*Server, error)
 
 	cmd := exec.Command(install.Java, config.javaArguments(install)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = config.Dir, output, output
-	if s.process, err = tether.Start(cmd); err != nil {
+	if s.process, err = childproc.Start(cmd); err != nil {
 		return nil, fmt.Errorf("start ZooKeeper: %w", err)
 	}
 	if len(config.Ensemble) == 0 {
@@ -96,8 +95,8 @@ func (s *Server) Pid() int { return s.process.Pid() }
 // Done is closed once the process has ended.
 func (s *Server) Done() <-chan struct{} { return s.process.Done() }
 
-// Fate blocks until the process has ended and says how, as tether.Process.Fate does.
-func (s *Server) Fate() string { return s.process.Fate() }
+// ExitDescription blocks until the process has ended and says how, as childproc.Process.Fate does.
+func (s *Server) ExitDescription() string { return s.process.ExitDescription() }
 
 // Stop ends the process with SIGTERM and waits for it. It may be called again.
 func (s *Server) Stop() error { return s.process.Stop(stopGrace) }
@@ -114,7 +113,7 @@ func (s *Server) WaitServing(ctx context.Context) (mode string, err error) {
 		}
 		select {
 		case <-s.Done():
-			return "", fmt.Errorf("ZooKeeper %s before it served; %s ends with:\n%s", s.Fate(), s.logPath, s.logTail())
+			return "", fmt.Errorf("ZooKeeper %s before it served; %s ends with:\n%s", s.ExitDescription(), s.logPath, s.logTail())
 		case <-ctx.Done():
 			return "", fmt.Errorf("ZooKeeper at %s is not serving (see %s): %w", s.addr, s.logPath, ctx.Err())
 		case <-time.After(pollInterval):

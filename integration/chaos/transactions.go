@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/coordinator/zkserver/childproc"
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
@@ -101,9 +101,9 @@ func (w *transactions) keepCopying(ctx context.Context, name string) {
 		cmd.Env = append(os.Environ(), copierVariable+"="+name+" "+w.cluster.Bootstrap())
 		var complaint bytes.Buffer
 		cmd.Stderr = &complaint
-		var copier *tether.Process
+		var copier *childproc.Process
 		if err == nil {
-			copier, err = tether.Start(cmd)
+			copier, err = childproc.Start(cmd)
 		}
 		if err != nil {
 			w.t.Errorf("starting %s: %v", name, err)

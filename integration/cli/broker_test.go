@@ -41,8 +41,8 @@ func assertContains(t *testing.T, text string, parts ...string) {
 func assertFails(t *testing.T, cmd *exec.Cmd, parts ...string) (stderr string) {
 	t.Helper()
 	p := harness.Spawn(t, cmd)
-	if _ = p.Exit(); p.Fate() != "exited with status 1" {
-		t.Errorf("%v %s", cmd.Args, p.Fate())
+	if _ = p.Exit(); p.ExitDescription() != "exited with status 1" {
+		t.Errorf("%v %s", cmd.Args, p.ExitDescription())
 	}
 	assertContains(t, p.Stderr(), parts...)
 	return p.Stderr()
@@ -57,7 +57,7 @@ func waitFor(t *testing.T, p *harness.Process, output func() string, text string
 		}
 		select {
 		case <-p.Done():
-			t.Fatalf("it %s before it printed %q:\n%s%s", p.Fate(), text, output(), p.Stderr())
+			t.Fatalf("it %s before it printed %q:\n%s%s", p.ExitDescription(), text, output(), p.Stderr())
 		default:
 		}
 		return fmt.Errorf("so far: %s", output())

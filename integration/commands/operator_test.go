@@ -97,7 +97,7 @@ func awaitOutput(t *testing.T, p *harness.Process, part string) {
 		if strings.Contains(output, part) {
 			return nil
 		} else if ended {
-			t.Fatalf("it %s without printing %q:\n%s", p.Fate(), part, output)
+			t.Fatalf("it %s without printing %q:\n%s", p.ExitDescription(), part, output)
 		}
 		return fmt.Errorf("so far: %s", output)
 	})

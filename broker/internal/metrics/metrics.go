@@ -131,7 +131,8 @@ func (s Sources) writeLogDirs(p *page) {
 	var offline int64
 	p.gauge("klamm_log_dir_size_bytes", "Size of the file system that holds a log dir.")
 	for _, dir := range dirs {
-		if offline += oneIf(dir.Err != nil); dir.Err == nil {
+		offline += oneIf(dir.Err != nil)
+		if dir.Err == nil {
 			p.int(label("dir", dir.Path), dir.TotalBytes)
 		}
 	}

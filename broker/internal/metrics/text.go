@@ -52,7 +52,8 @@ func (p *page) real(suffix string, l labels, value float64) {
 
 func (p *page) begin(suffix string, l labels) []byte {
 	line := append(append(append(p.out.AvailableBuffer(), p.heading...), p.name...), suffix...)
-	if p.heading = ""; l != "" {
+	p.heading = ""
+	if l != "" {
 		line = append(append(append(line, '{'), l...), '}')
 	}
 	return append(line, ' ')

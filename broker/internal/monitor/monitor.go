@@ -105,7 +105,8 @@ func (m *Monitor) Traffic() map[string]partition.Traffic {
 	for _, p := range m.Replicas.All() {
 		topic := p.ID().Topic
 		if hosted[topic] == nil {
-			if hosted[topic] = m.traffic[topic]; hosted[topic] == nil {
+			hosted[topic] = m.traffic[topic]
+			if hosted[topic] == nil {
 				hosted[topic] = new(partition.Traffic)
 			}
 		}

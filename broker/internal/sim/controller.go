@@ -86,7 +86,7 @@ func (c *controller) observation() coordinator.SimObservation {
 	if c.w.Bug == TrustLatestEpoch {
 		c.planner = c.planner.Restart(c.w.clock())
 		for _, state := range o.Topics[0].States {
-			state.Witnesses.Brokers = nil
+			state.LastISRMembers.Brokers = nil
 		}
 	}
 	if c.w.Bug == StaleReplicaJoins { // as in Kafka, nothing is done about a follower that is in no ISR

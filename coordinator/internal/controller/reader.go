@@ -55,7 +55,7 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 		err = r.readTopics(ctx, planner, &o) // last, so that it holds every topic that the requests above name
 	}
 	if err == nil && !r.loaded {
-		err = r.readWitnesses(ctx, o.Topics)
+		err = r.readLastISRMembers(ctx, o.Topics)
 	}
 	if err == nil && !r.loaded {
 		err = r.readDropped(ctx, o.Topics)
@@ -160,8 +160,8 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 		}
 	}
 	return &plan.Broker{
-		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, ReportsInventory: klamm && incarnation.KnowsRewinds(),
-		FailsOverFast: klamm && incarnation.MindsSilence(), Returns: incarnation.Returns,
+		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, ReportsInventory: klamm && incarnation.RecoversFromRewinds(),
+		FailsOverFast: klamm && incarnation.DetectsSilence(), Returns: incarnation.Returns,
 	}, nil
 }
 

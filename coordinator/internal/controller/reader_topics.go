@@ -148,12 +148,12 @@ func (r *reader) readStates(ctx context.Context, topic string, from, to int) (ma
 	return states, nil
 }
 
-// readWitnesses adds them to the states of a first load. It removes those of
+// readLastISRMembers adds them to the states of a first load. It removes those of
 // states that are gone, or that a Java controller has written since.
-func (r *reader) readWitnesses(ctx context.Context, topics []plan.Topic) error {
-	names, err := r.session.Children(ctx, znode.WitnessesPath)
+func (r *reader) readLastISRMembers(ctx context.Context, topics []plan.Topic) error {
+	names, err := r.session.Children(ctx, znode.LastISRRoot)
 	if errors.Is(err, session.ErrNoNode) {
-		return r.session.EnsurePaths(ctx, znode.WitnessesPath)
+		return r.session.EnsurePaths(ctx, znode.LastISRRoot)
 	}
 	if err != nil {
 		return err
@@ -164,19 +164,19 @@ func (r *reader) readWitnesses(ctx context.Context, topics []plan.Topic) error {
 	}
 	removals := make([][][]session.Op, len(names))
 	err = session.Each(ctx, len(names), func(ctx context.Context, i int) (err error) {
-		topic, index := znode.ParseWitnessName(names[i])
+		topic, index := znode.ParseLastISRName(names[i])
 		if state := states[topic][index]; state != nil {
-			nodes, err := r.session.GetAll(ctx, []string{znode.WitnessPath(topic, index), znode.StatePath(topic, index)})
+			nodes, err := r.session.GetAll(ctx, []string{znode.LastISRPath(topic, index), znode.StatePath(topic, index)})
 			if err != nil {
 				return err
 			}
-			witnesses, malformed := znode.DecodeWitnesses(nodes[0].Data)
-			if malformed == nil && witnesses.Exist() && nodes[0].Stat.Mzxid == nodes[1].Stat.Mzxid {
-				state.Witnesses = witnesses
+			members, malformed := znode.DecodeLastISRMembers(nodes[0].Data)
+			if malformed == nil && members.Exist() && nodes[0].Stat.Mzxid == nodes[1].Stat.Mzxid {
+				state.LastISRMembers = members
 				return nil
 			}
 		}
-		removals[i], err = r.removal(ctx, znode.WitnessesPath+"/"+names[i])
+		removals[i], err = r.removal(ctx, znode.LastISRRoot+"/"+names[i])
 		return err
 	})
 	if err != nil {

@@ -117,14 +117,14 @@ func (s store) translateDeletions(ctx context.Context, topics []string) ([][]ses
 	if len(topics) == 0 {
 		return nil, nil
 	}
-	witnessed, err := s.session.Children(ctx, znode.WitnessesPath)
+	withMembers, err := s.session.Children(ctx, znode.LastISRRoot)
 	if err != nil {
 		return nil, err
 	}
 	var groups [][]session.Op
-	for _, name := range witnessed {
-		if topic, _ := znode.ParseWitnessName(name); slices.Contains(topics, topic) {
-			groups = append(groups, []session.Op{session.Delete(znode.WitnessesPath+"/"+name, session.AnyVersion)})
+	for _, name := range withMembers {
+		if topic, _ := znode.ParseLastISRName(name); slices.Contains(topics, topic) {
+			groups = append(groups, []session.Op{session.Delete(znode.LastISRRoot+"/"+name, session.AnyVersion)})
 		}
 	}
 	for _, name := range topics {
@@ -146,7 +146,7 @@ func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([
 	for i, w := range writes {
 		path, data := znode.StatePath(w.Topic, w.Partition), w.State.Encode()
 		if w.State.PartitionEpoch > 0 {
-			groups[i] = append(translateWitnesses(w), session.Set(path, data, w.State.PartitionEpoch-1))
+			groups[i] = append(translateLastISRMembers(w), session.Set(path, data, w.State.PartitionEpoch-1))
 			continue
 		}
 		for _, parent := range []string{znode.PartitionsPath(w.Topic), znode.PartitionPath(w.Topic, w.Partition)} {
@@ -160,13 +160,13 @@ func (s store) translateStates(ctx context.Context, writes []plan.StateWrite) ([
 	return groups, nil
 }
 
-func translateWitnesses(w plan.StateWrite) []session.Op {
-	path, witnesses := znode.WitnessPath(w.Topic, w.Partition), w.State.Witnesses
+func translateLastISRMembers(w plan.StateWrite) []session.Op {
+	path, members := znode.LastISRPath(w.Topic, w.Partition), w.State.LastISRMembers
 	switch {
-	case witnesses.Exist() && w.HadLastISRMembers:
-		return []session.Op{session.Set(path, witnesses.Encode(), session.AnyVersion)}
-	case witnesses.Exist():
-		return []session.Op{session.Create(path, witnesses.Encode())}
+	case members.Exist() && w.HadLastISRMembers:
+		return []session.Op{session.Set(path, members.Encode(), session.AnyVersion)}
+	case members.Exist():
+		return []session.Op{session.Create(path, members.Encode())}
 	case w.HadLastISRMembers:
 		return []session.Op{session.Delete(path, session.AnyVersion)}
 	default:

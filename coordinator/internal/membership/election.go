@@ -69,7 +69,7 @@ func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Wa
 		var ops []session.Op
 		if err == nil && seat.Taken && forRecovery {
 			var h holder
-			if h, err = readHolder(ctx, seat.Broker, getter(s)); !h.klamm || !h.incarnation.KnowsRewinds() {
+			if h, err = readHolder(ctx, seat.Broker, getter(s)); !h.klamm || !h.incarnation.RecoversFromRewinds() {
 				ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))
 			}
 		}

@@ -225,7 +225,7 @@ func (r *Registrar) RegisterAnew(ctx context.Context, s *session.Session) (withd
 		return false, err
 	}
 	controller, err := readHolder(ctx, seat.Broker, getter(s))
-	if err != nil || controller.klamm && controller.incarnation.KnowsRewinds() {
+	if err != nil || controller.klamm && controller.incarnation.RecoversFromRewinds() {
 		return false, err
 	}
 	return true, r.Withdraw(ctx, s)

@@ -79,7 +79,7 @@ func (y *Sentry) Run(ctx context.Context, s *session.Session) {
 func (y *Sentry) post(ctx context.Context, s *session.Session, peer holder, guards *sync.WaitGroup) (relieve func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	guards.Go(func() { y.guard(ctx, s, peer) })
-	if !peer.incarnation.MindsSilence() {
+	if !peer.incarnation.DetectsSilence() {
 		return cancel
 	}
 	y.links.use(func(v *liveness.View) { v.Add(peer.id) })

@@ -68,7 +68,7 @@ func (p *Planner) electMostComplete(r *partition, forced bool) {
 // place the witness may hold older ones that a later leader did commit. A log also
 // misleads if it has followed a leader that was deposed for what it lacked.
 func (r *partition) electableLogEnd(id int32) LogEnd {
-	end, members := r.logEndPoll[id].end, r.state.Witnesses
+	end, members := r.logEndPoll[id].end, r.state.LastISRMembers
 	unelectable := end.Epoch < members.LeaderEpoch && slices.ContainsFunc(members.Brokers, func(member int32) bool {
 		a := r.logEndPoll[member]
 		return a != nil && a.end.Known && a.end.Offset > 0 && a.end.Epoch < end.Epoch
@@ -80,18 +80,18 @@ func (r *partition) electableLogEnd(id int32) LogEnd {
 }
 
 // lastISRMembers returns those of the state that follows a partition's present one.
-func (p *Planner) lastISRMembers(r *partition, next znode.State) znode.Witnesses {
-	w := r.state.Witnesses
+func (p *Planner) lastISRMembers(r *partition, next znode.State) znode.LastISRMembers {
+	w := r.state.LastISRMembers
 	if len(r.state.ISR) > 1 {
-		w = znode.Witnesses{Brokers: r.state.ISR, LeaderEpoch: r.state.LeaderEpoch}
+		w = znode.LastISRMembers{Brokers: r.state.ISR, LeaderEpoch: r.state.LeaderEpoch}
 	}
 	w.Brokers = intersection(difference(w.Brokers, slices.Concat(next.ISR, p.step.lostWrites)), r.Replicas)
 	// With two replicas there is no third log to be misled by.
 	if len(next.ISR) > 1 || next.Recovering || next.Restored || len(r.Replicas) < 3 || !w.Exist() {
-		return znode.Witnesses{}
+		return znode.LastISRMembers{}
 	}
-	if !r.state.Witnesses.Exist() && p.lastISRBytes > maxLastISRBytes {
-		return znode.Witnesses{}
+	if !r.state.LastISRMembers.Exist() && p.lastISRBytes > maxLastISRBytes {
+		return znode.LastISRMembers{}
 	}
 	return w
 }
@@ -100,7 +100,7 @@ func (p *Planner) lastISRMembers(r *partition, next znode.State) znode.Witnesses
 const maxLastISRBytes = 999_000
 
 func (r *partition) lastISRBytes() int {
-	if !r.state.Witnesses.Exist() {
+	if !r.state.LastISRMembers.Exist() {
 		return 0
 	}
 	return 4 + len(r.String())

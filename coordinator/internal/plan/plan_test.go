@@ -173,10 +173,10 @@ func TestProbeIsRepeatedAtABrokersNewAddress(t *testing.T) {
 func TestWitnessOutweighsAnEpochThatCommittedNothing(t *testing.T) {
 	for lostToo, want := range map[int32]string{4: "leader 3 epoch 4 isr [3]", 3: "leader 2 epoch 4 isr [2]"} {
 		s := newStory(t, 1, 2, 3).die(1).register(1).propose(2, 3, 1).die(2).propose(1)
-		s.equal(s.state().Witnesses, znode.Witnesses{Brokers: []int32{3}, LeaderEpoch: 2})
+		s.equal(s.state().LastISRMembers, znode.LastISRMembers{Brokers: []int32{3}, LeaderEpoch: 2})
 		s.register(2).register(1, Loss{Broker: 1}, Loss{Broker: lostToo})
 		s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 1, 8}).show(3, LogEnd{true, 0, 6}).wrote(want)
-		s.propose(2, 3).equal(s.state().Witnesses.Exist(), false)
+		s.propose(2, 3).equal(s.state().LastISRMembers.Exist(), false)
 	}
 }
 

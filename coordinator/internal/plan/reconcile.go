@@ -113,7 +113,7 @@ func (p *Planner) beginLeaderEpoch(r *partition, next znode.State) {
 
 func (p *Planner) writeState(r *partition, next znode.State) {
 	next.ControllerEpoch, next.PartitionEpoch = p.config.ControllerEpoch, r.state.PartitionEpoch+1
-	next.Witnesses = p.lastISRMembers(r, next)
+	next.LastISRMembers = p.lastISRMembers(r, next)
 	next.Unchecked = intersection(difference(next.Unchecked, next.ISR), r.Replicas)
 	if len(next.Unchecked) == 0 {
 		next.Unchecked = nil
@@ -121,7 +121,7 @@ func (p *Planner) writeState(r *partition, next znode.State) {
 	if len(difference(r.Replicas, next.ISR)) == 0 {
 		next.UncleanEpoch = 0
 	}
-	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.Witnesses.Exist()})
+	p.step.Writes.States = append(p.step.Writes.States, StateWrite{r.topic.name, r.index, next, r.state.LastISRMembers.Exist()})
 	p.lastISRBytes -= r.lastISRBytes()
 	r.state = next
 	p.lastISRBytes += r.lastISRBytes()

@@ -9,10 +9,10 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
 
+	"github.com/klamm/klamm/coordinator/loopback"
 	"github.com/klamm/klamm/coordinator/zkserver/zktest"
 )
 
@@ -34,7 +34,7 @@ type Proxy struct {
 // Start listens on a free port.
 func Start(t testing.TB, target string) *Proxy {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(zktest.FreePort(t)))
+	listener, err := net.Listen("tcp", loopback.Addr(zktest.FreePort(t)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -136,11 +136,11 @@ func (p *Proxy) connect(client net.Conn) {
 		return
 	}
 	p.conns = append(p.conns, client, server)
-	doomed := false
-	go p.pump(client, server, func(packet []byte) ([]byte, bool) {
+	dropReply := false
+	go p.forward(client, server, func(packet []byte) ([]byte, bool) {
 		p.sent += len(packet)
 		if p.trigger != nil && bytes.Contains(packet, p.trigger) {
-			p.trigger, doomed = nil, true
+			p.trigger, dropReply = nil, true
 		}
 		if p.throttled != 0 && len(packet) >= 12 && binary.BigEndian.Uint32(packet[8:]) == p.throttled {
 			const throttledOp = 0xffffff81 // -127
@@ -150,11 +150,12 @@ func (p *Proxy) connect(client net.Conn) {
 		}
 		return packet, true
 	})
-	go p.pump(server, client, func(packet []byte) ([]byte, bool) { return packet, !doomed })
+	go p.forward(server, client, func(packet []byte) ([]byte, bool) { return packet, !dropReply })
 }
 
-// pump forwards what pass makes of each packet. It calls pass with the mutex held, and closes both ends if it says no.
-func (p *Proxy) pump(from, to net.Conn, pass func([]byte) ([]byte, bool)) {
+// forward copies packets through the filter pass, which it calls with the mutex held. It closes both
+// ends if pass returns false.
+func (p *Proxy) forward(from, to net.Conn, pass func([]byte) ([]byte, bool)) {
 	for in := bufio.NewReader(from); ; {
 		packet, err := readPacket(in)
 		p.mu.Lock()

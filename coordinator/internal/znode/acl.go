@@ -17,7 +17,7 @@ const (
 	PrefixedACLChangesPath = "/kafka-acl-extended-changes"
 )
 
-// ACLResource is what one znode's ACLs are about: a name, or all names with a prefix.
+// ACLResource is the resource of one znode's ACLs: a literal name, or a prefix (KIP-290).
 type ACLResource struct {
 	Type     kmsg.ACLResourceType
 	Name     string
@@ -53,7 +53,8 @@ func (r ACLResource) Folder() string {
 // Path holds the resource's ACLs. Kafka does not escape the name.
 func (r ACLResource) Path() string { return r.Folder() + "/" + r.Name }
 
-// Notice returns the sequential znode that makes Java brokers read the resource's ACLs again.
+// Notice returns the sequential znode of the change notification that makes Java brokers reload the
+// resource's ACLs.
 func (r ACLResource) Notice() (prefix string, data []byte) {
 	if r.Prefixed {
 		return PrefixedACLChangesPath + "/acl_changes_",

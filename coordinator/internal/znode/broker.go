@@ -49,7 +49,7 @@ type brokerJSON struct {
 	Rack      string            `json:"rack,omitempty"`
 }
 
-// Encode spells the registration as version 5.
+// Encode encodes the registration as version 5.
 func (b Broker) Encode(now time.Time) []byte {
 	j := brokerJSON{Version: 5, Port: -1, JMXPort: -1, Timestamp: millis(now), Protocols: map[string]string{}, Rack: b.Rack}
 	for _, e := range b.Endpoints {
@@ -117,21 +117,22 @@ type Incarnation struct {
 	Process string `json:"process"`
 	// FastFailover permits peers to remove the registration once the process is gone.
 	FastFailover bool `json:"fast_failover"`
-	// Challenged is set by a peer that thinks the process is gone. A live one clears it.
+	// Challenged is set by a peer that suspects the process has died. A live process clears it.
 	Challenged bool `json:"challenged"`
 	// SuspectedBy are the peers that have challenged it because it is silent.
 	SuspectedBy []int32 `json:"suspected_by,omitempty"`
-	// Returns is how often the process has had to register again of late.
+	// Returns counts the process's recent re-registrations.
 	Returns int `json:"returns,omitempty"`
 }
 
-// KnowsRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.
-func (i Incarnation) KnowsRewinds() bool { return i.Format >= 2 }
+// RecoversFromRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.
+func (i Incarnation) RecoversFromRewinds() bool { return i.Format >= 2 }
 
-// MindsSilence reports whether the broker watches its peers for silence, and may be removed for its own.
-func (i Incarnation) MindsSilence() bool { return i.Format >= 2 && i.FastFailover }
+// DetectsSilence reports whether the broker watches for unresponsive peers, and may itself be removed
+// if it stops responding.
+func (i Incarnation) DetectsSilence() bool { return i.Format >= 2 && i.FastFailover }
 
-// Encode spells the incarnation.
+// Encode encodes the incarnation.
 func (i Incarnation) Encode() []byte {
 	i.Version = 1
 	return encode(i)
@@ -143,12 +144,12 @@ func DecodeIncarnation(data []byte) (i Incarnation, err error) {
 	return i, err
 }
 
-// EncodeLoss spells the record that a broker may have lost writes. Only its presence counts.
+// EncodeLoss returns the data of a LossPath. Only the znode's presence matters.
 func EncodeLoss(now time.Time) []byte {
 	return encode(object{"version": 1, "timestamp": millis(now)})
 }
 
-// EncodeLogDirEvent spells the notice that one of a broker's log dirs has failed.
+// EncodeLogDirEvent encodes the notice that one of a broker's log dirs has failed.
 func EncodeLogDirEvent(broker int32) []byte {
 	return encode(object{"version": 1, "broker": broker, "event": 1})
 }

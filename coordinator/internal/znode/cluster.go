@@ -31,7 +31,8 @@ func encode(value any) []byte {
 
 func millis(t time.Time) string { return strconv.FormatInt(t.UnixMilli(), 10) }
 
-// NewID draws a topic or cluster id. Its text never starts with a dash, which tools would take for a flag.
+// NewID generates a topic or cluster id. Its text never starts with a dash, which tools would take for
+// a flag.
 func NewID(random io.Reader) (id [16]byte, err error) {
 	for {
 		if _, err := io.ReadFull(random, id[:]); err != nil {
@@ -44,10 +45,10 @@ func NewID(random io.Reader) (id [16]byte, err error) {
 	}
 }
 
-// FormatID spells an id as Kafka does.
+// FormatID encodes an id as Kafka does.
 func FormatID(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
-// EncodeClusterID spells /cluster/id.
+// EncodeClusterID encodes /cluster/id.
 func EncodeClusterID(id string) []byte { return encode(object{"version": "1", "id": id}) }
 
 // DecodeClusterID reads /cluster/id.
@@ -62,7 +63,7 @@ func DecodeClusterID(data []byte) (string, error) {
 	return j.ID, nil
 }
 
-// EncodeController spells /controller.
+// EncodeController encodes /controller.
 func EncodeController(broker int32, now time.Time) []byte {
 	return encode(object{"version": 2, "brokerid": broker, "timestamp": millis(now), "kraftControllerEpoch": -1})
 }
@@ -79,7 +80,7 @@ func DecodeController(data []byte) (int32, error) {
 	return *j.BrokerID, nil
 }
 
-// EncodeControllerEpoch spells /controller_epoch.
+// EncodeControllerEpoch encodes /controller_epoch.
 func EncodeControllerEpoch(epoch int32) []byte { return strconv.AppendInt(nil, int64(epoch), 10) }
 
 // DecodeControllerEpoch reads /controller_epoch.
@@ -91,7 +92,7 @@ func DecodeControllerEpoch(data []byte) (int32, error) {
 	return int32(epoch), nil
 }
 
-// EncodeFeatures spells /feature: versioning is on, and a ZooKeeper cluster has no feature.
+// EncodeFeatures encodes /feature: versioning is on, and a ZooKeeper cluster has no feature.
 func EncodeFeatures() []byte { return encode(object{"version": 2, "status": 1, "features": object{}}) }
 
 // NextProducerIDBlock returns the first id after the block in previous, but no lower than atLeast, and the record of a block that starts there.
@@ -115,7 +116,7 @@ func NextProducerIDBlock(previous []byte, broker int32, atLeast int64) (start in
 	}), nil
 }
 
-// EncodeConfig spells an entity's dynamic config.
+// EncodeConfig encodes an entity's dynamic config.
 func EncodeConfig(config map[string]string) []byte {
 	if config == nil {
 		config = map[string]string{}
@@ -137,7 +138,7 @@ func DecodeConfig(data []byte) (map[string]string, error) {
 	return j.Config, nil
 }
 
-// EncodeConfigChange spells the notice that an entity's config has changed.
+// EncodeConfigChange encodes the notice that an entity's config has changed.
 func EncodeConfigChange(kind, name string) []byte {
 	return encode(object{"version": 2, "entity_path": kind + "/" + name})
 }

@@ -17,7 +17,7 @@ type Dropped struct {
 // Drops gives, by broker and then by partition, the first leader epoch without that replica.
 type Drops = map[int32]map[int32]int32
 
-// Encode spells the znode.
+// Encode encodes the znode.
 func (d Dropped) Encode() []byte {
 	return encode(object{"version": 1, "topic_id": d.TopicID, "brokers": d.Brokers})
 }

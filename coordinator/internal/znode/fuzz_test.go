@@ -29,7 +29,7 @@ func FuzzZnodes(f *testing.F) {
 		`{"version":1,"broker":1,"block_start":"0","block_end":"999"}`, `{"version":1,"config":{"a":"b"}}`,
 		`{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[2,3]}]}`,
 		`{"version":1,"acls":[{"principal":"User:a","permissionType":"Allow","operation":"Read","host":"*"}]}`,
-		string(Incarnation{}.Encode()), string(Witnesses{}.Encode()), string(Dropped{Brokers: Drops{3: {0: 1}}}.Encode()),
+		string(Incarnation{}.Encode()), string(LastISRMembers{}.Encode()), string(Dropped{Brokers: Drops{3: {0: 1}}}.Encode()),
 	} {
 		f.Add([]byte(seed))
 	}
@@ -49,7 +49,7 @@ func FuzzZnodes(f *testing.F) {
 		settles(t, data, DecodePartitionRequests, EncodePartitionRequests)
 		settles(t, data, DecodeTopic, Topic.Encode)
 		settles(t, data, DecodeDropped, Dropped.Encode)
-		settles(t, data, DecodeWitnesses, Witnesses.Encode)
+		settles(t, data, DecodeLastISRMembers, LastISRMembers.Encode)
 		settles(t, data, func(data []byte) (State, error) { return DecodeState(data, 0) }, State.Encode)
 		if start, record, err := NextProducerIDBlock(data, 1, 0); err == nil {
 			if next, _, err := NextProducerIDBlock(record, 1, 0); start < 0 || err == nil && next <= start {
@@ -57,6 +57,6 @@ func FuzzZnodes(f *testing.F) {
 			}
 		}
 		ParseID(string(data))
-		ParseWitnessName(string(data))
+		ParseLastISRName(string(data))
 	})
 }

@@ -1,7 +1,6 @@
-// Package znode is Kafka's layout in ZooKeeper: where each thing lives and how
-// it is spelled. It writes what Kafka 3.9 writes and reads what any release
-// since 0.8 wrote. State that only klamm knows lives under /klamm. The package
-// does no I/O and keeps no state.
+// Package znode is Kafka's layout in ZooKeeper: the paths, and the encoding of each znode. It writes
+// what Kafka 3.9 writes and reads what any release since 0.8 wrote. State that only klamm knows lives
+// under /klamm. The package does no I/O and keeps no state, so it is safe for concurrent use.
 package znode
 
 import (
@@ -30,12 +29,12 @@ const (
 	ConfigChangePrefix    = ConfigChangesPath + "/config_change_"
 	ConsumersPath         = "/consumers"
 	MigrationPath         = "/migration"
-	// LossesPath has a child for each broker that came back with less than it may once have held.
+	// LossesPath has a child for each broker that restarted and may have lost unsynced writes.
 	LossesPath = "/klamm/lost_writes"
 	// RunsPath has a child for each broker, with the number of times that it has started or stopped.
 	RunsPath = "/klamm/runs"
-	// WitnessesPath has a child for each partition that has Witnesses.
-	WitnessesPath = "/klamm/witnesses"
+	// LastISRRoot has a child for each partition that has LastISRMembers.
+	LastISRRoot = "/klamm/witnesses"
 	// IncarnationsPath has an ephemeral child for each registered klamm broker.
 	IncarnationsPath = "/klamm/brokers"
 )
@@ -45,7 +44,7 @@ func BasePaths() []string {
 	return []string{
 		ConsumersPath, "/cluster", BrokersPath, TopicsPath, BrokerSequencePath, ConfigChangesPath,
 		"/config/topics", "/config/clients", "/config/users", "/config/brokers", "/config/ips",
-		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, RunsPath, WitnessesPath, IncarnationsPath,
+		DeletionsPath, ISRChangesPath, LogDirEventsPath, ProducerIDBlockPath, LossesPath, RunsPath, LastISRRoot, IncarnationsPath,
 	}
 }
 
@@ -61,13 +60,13 @@ func LossPath(id int32) string { return child(LossesPath, id) }
 // RunPath holds the number that a broker's log dirs had when it last started or stopped.
 func RunPath(id int32) string { return child(RunsPath, id) }
 
-// WitnessPath holds a partition's Witnesses.
-func WitnessPath(topic string, partition int32) string {
-	return WitnessesPath + "/" + topic + "-" + strconv.Itoa(int(partition))
+// LastISRPath holds a partition's LastISRMembers.
+func LastISRPath(topic string, partition int32) string {
+	return LastISRRoot + "/" + topic + "-" + strconv.Itoa(int(partition))
 }
 
-// ParseWitnessName reads the last part of a WitnessPath. The partition is -1 if there is none.
-func ParseWitnessName(name string) (topic string, partition int32) {
+// ParseLastISRName reads the last part of a LastISRPath. The partition is -1 if there is none.
+func ParseLastISRName(name string) (topic string, partition int32) {
 	if i := strings.LastIndexByte(name, '-'); i >= 0 {
 		if partition, ok := ParseID(name[i+1:]); ok {
 			return name[:i], partition
@@ -114,7 +113,7 @@ func DeletionPath(topic string) string { return DeletionsPath + "/" + topic }
 // ConfigPath holds an entity's dynamic config.
 func ConfigPath(kind, name string) string { return ConfigsPath + "/" + kind + "/" + name }
 
-// ParseID reads a broker id or partition number, in its one canonical spelling.
+// ParseID reads a broker id or partition number, in its one canonical form.
 func ParseID(name string) (int32, bool) {
 	id, err := strconv.ParseInt(name, 10, 32)
 	return int32(id), err == nil && id >= 0 && strconv.FormatInt(id, 10) == name

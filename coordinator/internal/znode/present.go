@@ -15,7 +15,8 @@ import (
 // means. The path may begin with a chroot. An unknown path has no meaning.
 func Present(path string, data []byte) (content, meaning string) {
 	data = withoutSecrets(path, data)
-	if content = string(data); !utf8.Valid(data) {
+	content = string(data)
+	if !utf8.Valid(data) {
 		content = "0x" + hex.EncodeToString(data)
 	}
 	names := strings.Split(path, "/")
@@ -46,31 +47,31 @@ var meanings = []struct {
 	{"consumers/*/offsets/*/*", explainOffset},
 	{"consumers/*/owners/*/*", func(data []byte) (string, error) { return "read by " + string(data), nil }},
 	{"consumers/*/ids/*", explainMember},
-	{"consumers/*/*/*", says("")},
+	{"consumers/*/*/*", constant("")},
 	{"config/users/*/clients/*", explainConfig},
-	{"klamm/offsets/*/*", says("")},
+	{"klamm/offsets/*/*", constant("")},
 	{"kafka-acl-extended/*/*/*", explainACLs},
 	{"kafka-acl/*/*", explainACLs},
 	{"brokers/topics/*", explainTopic},
 	{"brokers/ids/*", explainBroker},
-	{"admin/delete_topics/*", says("to be deleted")},
+	{"admin/delete_topics/*", constant("to be deleted")},
 	{"config/changes/*", fields("the config of %v has changed", "entity_path")},
 	{"config/*/*", explainConfig},
 	{"klamm/brokers/*", fields("a klamm broker, fast failover %v", "fast_failover")},
-	{"klamm/group_sessions/*", says("a session that holds groups' ids and owners")},
-	{"klamm/history/*", says("its version counts writes, so that brokers notice a ZooKeeper that went back in time")},
-	{"klamm/lost_writes/*", says("this broker may have lost writes")},
-	{"klamm/runs/*", says("counts the broker's starts and stops, to reveal an older copy of its log dirs")},
+	{"klamm/group_sessions/*", constant("a session that holds groups' ids and owners")},
+	{"klamm/history/*", constant("its version counts writes, so that brokers notice a ZooKeeper that went back in time")},
+	{"klamm/lost_writes/*", constant("this broker may have lost writes")},
+	{"klamm/runs/*", constant("counts the broker's starts and stops, to reveal an older copy of its log dirs")},
 	{"klamm/witnesses/*", fields("brokers %v left the ISR last, in leader epoch %v", "brokers", "leader_epoch")},
-	{"klamm/dropped/*", says("replicas that were moved away and are yet to be deleted")},
+	{"klamm/dropped/*", constant("replicas that were moved away and are yet to be deleted")},
 	{"klamm/offsets/*", fields("offset znodes are current up to record %v", "offset")},
 	{"log_dir_event_notification/*", fields("a log dir of broker %v has failed", "broker")},
 	{"admin/reassign_partitions", explainRequests("to be moved")},
 	{"admin/preferred_replica_election", explainRequests("to get the preferred leader")},
-	{"klamm/history", says("the terms of the last controllers")},
+	{"klamm/history", constant("the terms of the last controllers")},
 	{"klamm/rewind", fields("ZooKeeper went back in time, which was noticed at %v", "noticed_at")},
 	{"cluster/id", fields("cluster %v", "id")},
-	{"consumers/*", says("")},
+	{"consumers/*", constant("")},
 	{"controller", fields("broker %v is the controller", "brokerid")},
 	{"controller_epoch", func(data []byte) (string, error) {
 		epoch, err := DecodeControllerEpoch(data)
@@ -79,7 +80,7 @@ var meanings = []struct {
 	{"latest_producer_id_block", fields("broker %v has producer ids %v to %v", "broker", "block_start", "block_end")},
 }
 
-func says(meaning string) func([]byte) (string, error) {
+func constant(meaning string) func([]byte) (string, error) {
 	return func([]byte) (string, error) { return meaning, nil }
 }
 

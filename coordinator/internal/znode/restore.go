@@ -11,7 +11,7 @@ const (
 	RestoredPath = "/klamm/restored"
 )
 
-// EncodeRestored spells RestoredPath.
+// EncodeRestored encodes RestoredPath.
 func EncodeRestored(backup, now time.Time) []byte {
 	return encode(object{"version": 1, "timestamp": millis(now), "backup_timestamp": millis(backup)})
 }

@@ -16,10 +16,11 @@ const (
 	RewindPath = "/klamm/rewind"
 )
 
-// MarkPath is set by one broker alone, so that its version shows whether ZooKeeper has kept all that broker saw.
+// MarkPath is written by one broker only, so its version shows whether ZooKeeper has lost a write that
+// this broker saw.
 func MarkPath(id int32) string { return child(HistoryPath, id) }
 
-// EncodeHistory spells HistoryPath.
+// EncodeHistory encodes HistoryPath.
 func EncodeHistory(h rewind.History) []byte {
 	return encode(struct {
 		Version int `json:"version"`
@@ -27,7 +28,8 @@ func EncodeHistory(h rewind.History) []byte {
 	}{1, h})
 }
 
-// DecodeHistory reads HistoryPath, given the version of WriteCountPath. One that makes no sense is empty.
+// DecodeHistory reads HistoryPath, given the version of WriteCountPath. Malformed data gives an empty
+// history.
 func DecodeHistory(data []byte, count int32) (h rewind.History) {
 	if json.Unmarshal(data, &h) != nil {
 		h = rewind.History{}
@@ -36,7 +38,7 @@ func DecodeHistory(data []byte, count int32) (h rewind.History) {
 	return h
 }
 
-// EncodeRewind spells RewindPath.
+// EncodeRewind encodes RewindPath.
 func EncodeRewind(r rewind.Record) []byte {
 	return encode(struct {
 		Version int `json:"version"`

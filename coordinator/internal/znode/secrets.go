@@ -21,7 +21,8 @@ var plainEndings = []string{
 
 var plainValue = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(-?[0-9.]+([eE]-?[0-9]+)?|true|false|)$`) })
 
-// holdsSecrets matches below any chroot, since the reader may have left its own out.
+// holdsSecrets reports whether Kafka keeps credentials at the path. It matches below any chroot, since
+// the user may have connected without one.
 func holdsSecrets(path string) bool {
 	return strings.Contains(path, "/config/users/") || strings.Contains(path, "/config/brokers/")
 }
@@ -41,14 +42,14 @@ func withoutSecrets(path string, data []byte) []byte {
 		}
 		return data
 	}
-	// Data that is decoded can hide a value behind a repeated key, so strict paths are always spelled anew.
-	if value, changed := conceal("", value, strict); changed || strict {
+	// A repeated key can hide a value from the decoder, so strict paths are always re-encoded.
+	if value, changed := redact("", value, strict); changed || strict {
 		return encode(value)
 	}
 	return data
 }
 
-func conceal(key string, value any, strict bool) (_ any, changed bool) {
+func redact(key string, value any, strict bool) (_ any, changed bool) {
 	switch v := value.(type) {
 	case map[string]any:
 		for name, inner := range v {
@@ -56,14 +57,14 @@ func conceal(key string, value any, strict bool) (_ any, changed bool) {
 			if isSecretKey(name) && key != "subscription" { // whose keys are topics' names
 				v[name], hid = hidden, true
 			} else {
-				v[name], hid = conceal(name, inner, strict)
+				v[name], hid = redact(name, inner, strict)
 			}
 			changed = changed || hid
 		}
 	case []any:
 		for i := range v {
 			var hid bool
-			v[i], hid = conceal(key, v[i], strict)
+			v[i], hid = redact(key, v[i], strict)
 			changed = changed || hid
 		}
 	case string:

@@ -12,11 +12,11 @@ import (
 // NoLeader is the leader of an offline partition.
 const NoLeader int32 = -1
 
-// Assignment is where one partition lives. During a reassignment Replicas
-// holds old and new alike. The slices are never changed in place.
+// Assignment is one partition's replicas. During a reassignment Replicas holds both the old and the
+// new ones (KIP-455). The slices are never changed in place.
 type Assignment struct{ Replicas, Adding, Removing []int32 }
 
-// Reassigning reports whether the partition is on the move.
+// Reassigning reports whether a reassignment is under way.
 func (a Assignment) Reassigning() bool { return len(a.Adding)+len(a.Removing) > 0 }
 
 // Equal compares order as well as membership.
@@ -40,7 +40,7 @@ func (a Assignment) EncodedBytes(index int32) (bytes int) {
 	return bytes
 }
 
-// Topic is the content of a topic's znode. ID is zero if an old tool wrote it.
+// Topic is the content of a topic's znode. ID (KIP-516) is zero if an old tool wrote it.
 type Topic struct {
 	ID         [16]byte
 	Partitions []Assignment
@@ -54,7 +54,7 @@ type topicJSON struct {
 	Removing   map[string][]int32 `json:"removing_replicas"`
 }
 
-// Encode spells the topic as version 3.
+// Encode encodes the topic as version 3.
 func (t Topic) Encode() []byte {
 	j := topicJSON{Version: 3, Partitions: map[string][]int32{}, Adding: map[string][]int32{}, Removing: map[string][]int32{}}
 	if t.ID != [16]byte{} {
@@ -141,42 +141,47 @@ func CheckTopicName(name string) error {
 type State struct {
 	Leader, LeaderEpoch, ControllerEpoch int32
 	ISR                                  []int32
-	// Recovering is set from an unclean election until the leader reports back.
+	// Recovering is true from an unclean election until the leader reports that it has recovered
+	// (KIP-704).
 	Recovering bool
-	// Restored is set from a rewind or restore of ZooKeeper until the first election.
+	// Restored is true from a rewind or restore of ZooKeeper until the partition's first election.
 	Restored bool
-	// Searching says that this election must wait for every broker, since the log may have moved.
+	// Searching is true if that election must wait for every broker, because the log may have been
+	// reassigned to any of them.
 	Searching bool
-	// Unchecked replicas had not shown their logs at that election, and have not been in sync since.
+	// Unchecked lists the replicas that had not reported their logs at that election, and have not
+	// been in sync since.
 	Unchecked []int32
 	// UncleanEpoch is the leader epoch of the last unclean election, until every replica is in sync again, and then 0.
 	UncleanEpoch int32
-	// DeposedEpoch is the first of a leader that lacked committed records, until there is another, and then 0.
+	// DeposedEpoch is the first epoch of a leader that was found to lack committed records. It returns
+	// to 0 once there is a new leader.
 	DeposedEpoch int32
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
-	// Witnesses are in a znode of their own.
-	Witnesses Witnesses
+	// LastISRMembers is stored in a znode of its own.
+	LastISRMembers LastISRMembers
 }
 
-// Witnesses are the replicas whose leaving left one replica alone in the ISR.
-// They hold all that was committed until then, which was during LeaderEpoch.
-type Witnesses struct {
+// LastISRMembers are the members of the ISR just before it shrank to one replica, which happened in
+// LeaderEpoch. They hold everything that was committed until then, so they can stand in if that one
+// replica loses writes.
+type LastISRMembers struct {
 	Brokers     []int32 `json:"brokers"`
 	LeaderEpoch int32   `json:"leader_epoch"`
 }
 
-// Exist reports whether there are any, and so a znode.
-func (w Witnesses) Exist() bool { return len(w.Brokers) > 0 }
+// Exist reports whether there are any members. The znode exists only then.
+func (w LastISRMembers) Exist() bool { return len(w.Brokers) > 0 }
 
-// Encode spells the witnesses' znode. It is written in the same multi as the
-// state every time, and is void if the two differ in their mzxid.
-func (w Witnesses) Encode() []byte {
+// Encode returns the znode's data. It is always written in the same multi as the partition's state,
+// and is ignored if the two have different mzxids.
+func (w LastISRMembers) Encode() []byte {
 	return encode(object{"version": 1, "brokers": w.Brokers, "leader_epoch": w.LeaderEpoch})
 }
 
-// DecodeWitnesses reads what Encode wrote.
-func DecodeWitnesses(data []byte) (w Witnesses, err error) {
+// DecodeLastISRMembers reads what Encode wrote.
+func DecodeLastISRMembers(data []byte) (w LastISRMembers, err error) {
 	err = json.Unmarshal(data, &w)
 	return w, err
 }
@@ -203,7 +208,7 @@ func (s State) RecoveryState() int8 {
 	return 0
 }
 
-// Encode spells the state.
+// Encode encodes the state.
 func (s State) Encode() []byte {
 	return encode(stateJSON{
 		s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(),
@@ -234,7 +239,7 @@ type PartitionRequest struct {
 	Replicas  []int32 `json:"replicas,omitempty"`
 }
 
-// EncodePartitionRequests spells one of those znodes.
+// EncodePartitionRequests encodes one of those znodes.
 func EncodePartitionRequests(requests []PartitionRequest) []byte {
 	return encode(object{"version": 1, "partitions": requests})
 }

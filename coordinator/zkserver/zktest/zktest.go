@@ -1,6 +1,6 @@
 // Package zktest gives tests a real ZooKeeper and ports of their own. Everything
 // it hands out is taken back when the test ends. Any number of tests, in any number
-// of processes, may use it at once.
+// of processes, may use it at once. It is not a public API.
 package zktest
 
 import (

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/coordinator/zkserver/childproc"
 	"github.com/klamm/klamm/integration/internal/netfault"
 )
 
@@ -56,7 +56,7 @@ type Broker struct {
 	stock      bool
 	zookeeper  *ZooKeeper
 	proxy      *netfault.Proxy
-	process    *tether.Process // nil once its end has been accounted for
+	process    *childproc.Process // nil once its end has been accounted for
 	launched   Kind
 	java       atomic.Bool // whether launched is Java, for other goroutines
 	logOffset  int         // where the current process's output starts
@@ -196,7 +196,7 @@ func (b *Broker) Launch() {
 	if b.proxy != nil {
 		Check(b.t, b.proxy.Listen())
 	}
-	b.process, err = tether.Start(cmd)
+	b.process, err = childproc.Start(cmd)
 	Check(b.t, err)
 }
 
@@ -318,7 +318,7 @@ func (b *Broker) ended() {
 }
 
 // live returns the process, which must be running.
-func (b *Broker) live() *tether.Process {
+func (b *Broker) live() *childproc.Process {
 	b.t.Helper()
 	if b.CheckAlive(); b.process == nil {
 		b.t.Fatalf("%s is not running", b)

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/coordinator/zkserver/childproc"
 )
 
 // Process is a client program that runs until it ends or the test does.
 type Process struct {
-	*tether.Process
+	*childproc.Process
 	t              T
 	command        string
 	stdout, stderr lockedBuffer
@@ -28,7 +28,7 @@ func Spawn(t T, cmd *exec.Cmd) *Process {
 		cmd.Stderr = &p.stderr
 	}
 	var err error
-	p.Process, err = tether.Start(cmd)
+	p.Process, err = childproc.Start(cmd)
 	Check(t, err)
 	t.Cleanup(func() {
 		_ = p.Kill()

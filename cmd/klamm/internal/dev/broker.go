@@ -15,14 +15,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/coordinator/zkserver/tether"
+	"github.com/klamm/klamm/coordinator/zkserver/childproc"
 )
 
 const stopGrace = time.Minute
 
 // brokerProcess is a `klamm broker` that dev started.
 type brokerProcess struct {
-	*tether.Process
+	*childproc.Process
 	id       int
 	addr     string
 	logPath  string
@@ -53,7 +53,7 @@ func startBroker(p plan, id int) (*brokerProcess, error) {
 	cmd.Stdout, cmd.Stderr = output, output
 	// These would win over the file, and could send the broker into a real cluster.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KAFKA_") })
-	b.Process, err = tether.Start(cmd)
+	b.Process, err = childproc.Start(cmd)
 	return b, err
 }
 
@@ -83,8 +83,8 @@ func (b *brokerProcess) stop() error {
 		return fmt.Errorf("broker %d: %w", b.id, err)
 	}
 	// A broker that has only just been launched dies of the SIGTERM itself.
-	if b.Wait() != nil && b.Fate() != "was killed by SIGTERM" {
-		return fmt.Errorf("broker %d %s while stopping%s", b.id, b.Fate(), b.lastWords())
+	if b.Wait() != nil && b.ExitDescription() != "was killed by SIGTERM" {
+		return fmt.Errorf("broker %d %s while stopping%s", b.id, b.ExitDescription(), b.lastWords())
 	}
 	return nil
 }
@@ -92,7 +92,7 @@ func (b *brokerProcess) stop() error {
 // lastWords finishes a sentence about the broker's end, with the cause if it gave one.
 func (b *brokerProcess) lastWords() string {
 	where := ". Its log is " + shown(b.logPath)
-	if b.Wait() == nil || strings.HasPrefix(b.Fate(), "was killed") {
+	if b.Wait() == nil || strings.HasPrefix(b.ExitDescription(), "was killed") {
 		return where
 	}
 	file, err := os.Open(b.logPath)

@@ -116,7 +116,7 @@ func (c *cluster) start(ctx context.Context, install zkserver.Install) (err erro
 		for !b.knowsOf(ctx, c.plan.Brokers) {
 			select {
 			case dead := <-c.ended:
-				return fmt.Errorf("broker %d %s while starting%s", dead.id, dead.Fate(), dead.lastWords())
+				return fmt.Errorf("broker %d %s while starting%s", dead.id, dead.ExitDescription(), dead.lastWords())
 			case <-c.zooKeeper.Done():
 				return c.zooKeeperDied()
 			case <-ctx.Done():
@@ -138,14 +138,14 @@ func (c *cluster) watch(ctx context.Context) error {
 			return c.zooKeeperDied()
 		case b := <-c.ended:
 			fmt.Fprintf(c.out, "\nBroker %d (pid %d) %s%s\nTo bring it back, run this in another terminal, and stop it there:\n  %s broker %s\n",
-				b.id, b.Pid(), b.Fate(), b.lastWords(), ownName(), shellWord(shown(c.plan.settingsPath(b.id))))
+				b.id, b.Pid(), b.ExitDescription(), b.lastWords(), ownName(), shellWord(shown(c.plan.settingsPath(b.id))))
 		}
 	}
 }
 
 func (c *cluster) zooKeeperDied() error {
 	return fmt.Errorf("ZooKeeper (pid %d) %s, so the brokers were stopped too. Its log is %s",
-		c.zooKeeper.Pid(), c.zooKeeper.Fate(), shown(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
+		c.zooKeeper.Pid(), c.zooKeeper.ExitDescription(), shown(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
 }
 
 // stop ends the brokers first, since they need ZooKeeper to sign off.

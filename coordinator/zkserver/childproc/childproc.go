@@ -1,4 +1,4 @@
-// Package tether starts child processes that cannot outlive their parent, even
+// Package childproc starts child processes that cannot outlive their parent, even
 // when the parent dies of SIGKILL. It works alike on Linux and macOS.
 //
 // Each child shares a new process group with a small shell that waits on a pipe
@@ -8,8 +8,8 @@
 // pid. Being outside the terminal's group, the child does not see Ctrl-C: the
 // parent decides in which order things stop.
 //
-// A Process is safe for concurrent use.
-package tether
+// A Process is safe for concurrent use. This package is not a public API.
+package childproc
 
 import (
 	"errors"
@@ -37,7 +37,7 @@ type Process struct {
 func Start(cmd *exec.Cmd) (*Process, error) {
 	watchdog := exec.Command("/bin/sh", "-c", watchdogScript)
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	lifeline, err := watchdog.StdinPipe()
+	watchdogInput, err := watchdog.StdinPipe()
 	if err != nil {
 		return nil, fmt.Errorf("start watchdog: %w", err)
 	}
@@ -45,7 +45,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 		return nil, fmt.Errorf("start watchdog: %w", err)
 	}
 	release := func() {
-		_ = lifeline.Close()
+		_ = watchdogInput.Close()
 		_ = watchdog.Wait() // it always ends by its own SIGKILL
 	}
 
@@ -78,9 +78,9 @@ func (p *Process) Wait() error {
 	return p.err
 }
 
-// Fate blocks until the child has ended and says how: "exited with status 1" or
+// ExitDescription blocks until the child has ended and says how: "exited with status 1" or
 // "was killed by SIGKILL".
-func (p *Process) Fate() string {
+func (p *Process) ExitDescription() string {
 	<-p.done
 	state := p.cmd.ProcessState
 	if state == nil {

@@ -1,4 +1,4 @@
-package tether
+package childproc
 
 import (
 	"bufio"
@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-const parentVariable = "TETHER_TEST_PARENT"
+const parentVariable = "CHILDPROC_TEST_PARENT"
 
 // TestMain doubles as the parent that TestChildDiesWithKilledParent kills.
 func TestMain(m *testing.M) {
@@ -75,7 +75,7 @@ func TestStopKillsAChildThatIgnoresIt(t *testing.T) {
 	if err := process.Stop(10 * time.Millisecond); err == nil {
 		t.Error("Stop did not report that it had to kill")
 	}
-	if fate := process.Fate(); fate != "was killed by SIGKILL" {
+	if fate := process.ExitDescription(); fate != "was killed by SIGKILL" {
 		t.Errorf("the child %s", fate)
 	}
 }

@@ -250,7 +250,7 @@ func (a *builder) join(ctx context.Context) (err error) {
 		a.mayHaveLostWrites = true
 		a.logger.Error().Msg("the log dirs are an older copy, from before this broker last ran; it leads nothing until it has been compared with the other replicas")
 	}
-	if err := a.logs.Vouch(); err != nil {
+	if err := a.logs.ClearLostWritesFlag(); err != nil {
 		a.logger.Warn().Err(err).Msg("cannot note that the cluster knows of this start; the next start will report possible loss again")
 	}
 	return nil

@@ -75,7 +75,7 @@ func (a *builder) checkCanStart(ctx context.Context) error {
 	return r.Err()
 }
 
-func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.InspectedDir) error {
 	cluster, err := a.zooKeeper.ClusterInfo(ctx)
 	if err != nil {
 		return fmt.Errorf("looking the cluster over: %w", err)
@@ -98,7 +98,7 @@ func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.DirSur
 	return nil
 }
 
-func (a *builder) checkAssignments(ctx context.Context, r *Report, dirs []log.DirSurvey) error {
+func (a *builder) checkAssignments(ctx context.Context, r *Report, dirs []log.InspectedDir) error {
 	if r.BrokerID < 0 {
 		return nil
 	}

@@ -28,7 +28,7 @@ func TakeInventory(config *Config) (backup.Inventory, error) {
 			return inventory, fmt.Errorf("log dir %s belongs to cluster %s, and another to %s", d.Path, d.ClusterID, inventory.ClusterID)
 		}
 		for _, tp := range d.Replicas {
-			id, epoch, err := d.Lineage(tp)
+			id, epoch, err := d.TopicIDAndEpoch(tp)
 			if err != nil {
 				return inventory, err
 			}

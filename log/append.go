@@ -295,25 +295,3 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 	}
 	return nil
 }
-
-// EncodeBatch returns the records as one uncompressed batch for Validate. The
-// first record says whether it is transactional or a control batch, and only
-// then is its producer used.
-func EncodeBatch(records []Record) []byte {
-	h, size := batch.Anonymous(0), batch.HeaderSize
-	if len(records) > 0 && records[0].Transactional {
-		h.Attributes, h.ProducerID, h.ProducerEpoch, h.BaseSequence = batch.FlagTransactional, records[0].ProducerID, records[0].ProducerEpoch, 0
-	}
-	if len(records) > 0 && records[0].Control {
-		h.Attributes, h.BaseSequence = h.Attributes|batch.FlagControl, -1
-	}
-	for i := range records {
-		size += len(records[i].Key) + len(records[i].Value) + 16
-	}
-	w := batch.NewBuilder(h, size)
-	for i := range records {
-		r := &records[i]
-		w.Add(&batch.Record{Offset: int64(i), Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Headers: batch.Labelled(r.Label)})
-	}
-	return w.Plain()
-}

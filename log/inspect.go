@@ -10,8 +10,8 @@ import (
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
-// DirSurvey is a log dir as Inspect found it.
-type DirSurvey struct {
+// InspectedDir is a log dir as Inspect found it.
+type InspectedDir struct {
 	Path string
 	// Refusal is why Open would not start with it, and Failure why it would leave it offline.
 	Refusal, Failure error
@@ -25,8 +25,8 @@ type DirSurvey struct {
 }
 
 // Inspect reads the top of a log dir, which a broker may be using. It changes nothing.
-func Inspect(path string) DirSurvey {
-	survey := DirSurvey{Path: path}
+func Inspect(path string) InspectedDir {
+	survey := InspectedDir{Path: path}
 	meta, found, err := readMeta(vfs.OS{}, path)
 	survey.Used, survey.BrokerID, survey.ClusterID = found, meta.BrokerID, meta.ClusterID
 	if isRefusal(err) {
@@ -51,9 +51,9 @@ func Inspect(path string) DirSurvey {
 	return survey
 }
 
-// Lineage reads a replica's topic id, which is empty if it has none, and the last
+// TopicIDAndEpoch reads a replica's topic id, which is empty if it has none, and the last
 // leader epoch that it has noted, or -1. A damaged file counts as a missing one.
-func (d DirSurvey) Lineage(tp TopicPartition) (topicID string, leaderEpoch int32, err error) {
+func (d InspectedDir) TopicIDAndEpoch(tp TopicPartition) (topicID string, leaderEpoch int32, err error) {
 	var content [2][]byte
 	for i, name := range []string{topicIDFile, epochFile} {
 		if content[i], err = vfs.ReadFile(vfs.OS{}, filepath.Join(d.Path, tp.String(), name)); err != nil && !vfs.IsMissing(err) {

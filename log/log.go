@@ -98,8 +98,8 @@ func (l *Log) HighWatermark() int64 { return l.highWatermark.Load() }
 // LastStableOffset returns the first offset that a read_committed consumer may not see yet.
 func (l *Log) LastStableOffset() int64 { return l.stable.Load() }
 
-// Marks returns the high watermark and the last stable offset of one moment.
-func (l *Log) Marks() (highWatermark, lastStable int64) {
+// Watermarks returns the high watermark and the last stable offset of one moment.
+func (l *Log) Watermarks() (highWatermark, lastStable int64) {
 	l.view.Lock()
 	defer l.view.Unlock()
 	return l.highWatermark.Load(), l.stable.Load()

@@ -225,13 +225,13 @@ func (m *Manager) Reconfigure(topic string) {
 
 // MayHaveLostWrites reports whether this start cannot vouch for all that the
 // broker once held: a dir is new, a log was cut, or the last stop was unclean
-// and the machine has rebooted since. The answer survives restarts until Vouch.
+// and the machine has rebooted since. The answer survives restarts until ClearLostWritesFlag.
 func (m *Manager) MayHaveLostWrites() bool {
 	return slices.ContainsFunc(m.dirs, (*dir).mayHaveLostWrites)
 }
 
-// Vouch records that the cluster has been told of MayHaveLostWrites.
-func (m *Manager) Vouch() error {
+// ClearLostWritesFlag records that the cluster has been told of MayHaveLostWrites.
+func (m *Manager) ClearLostWritesFlag() error {
 	var errs []error
 	for _, d := range m.dirs {
 		if d.failed() == nil {

@@ -60,8 +60,8 @@ func damageOf(l *Log) (found []Damage) {
 	return found
 }
 
-// Shortfalls returns the committed offsets that replicas were known to hold, and lacked at the start.
-func (m *Manager) Shortfalls() map[TopicPartition]Extent { return m.shortfalls }
+// MissingAtStartup returns the committed offsets that replicas were known to hold, and lacked at the start.
+func (m *Manager) MissingAtStartup() map[TopicPartition]Extent { return m.shortfalls }
 
 // Repaired is what the repair of a segment has done.
 type Repaired struct {

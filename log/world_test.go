@@ -54,7 +54,7 @@ func newWorld(t testing.TB, seed uint64, adjust func(*world)) *world {
 		adjust(w)
 	}
 	w.must(w.open())
-	w.must(w.m.Vouch())
+	w.must(w.m.ClearLostWritesFlag())
 	return w
 }
 

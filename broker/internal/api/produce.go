@@ -17,7 +17,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/txnstate"
-	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
@@ -121,7 +120,7 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 		err = errcode.New(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", request.Acks)
 	case metadata.IsInternal(id.Topic):
 		err = errcode.New(kerr.InvalidTopicException, "only brokers write to %s", id.Topic)
-	case request.TransactionID == nil && wire.BatchIsTransactional(records):
+	case request.TransactionID == nil && log.BatchIsTransactional(records):
 		err = errcode.New(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
 	case err == nil:
 		if err = checkRetryOrder(call, id, records); err != nil {
@@ -244,5 +243,5 @@ func authorizeProduce(ctx context.Context, call *server.Call, caller acl.Caller,
 
 // hasTransactionalBatch looks at first batches only, since the log refuses a second.
 func hasTransactionalBatch(t kmsg.ProduceRequestTopic) bool {
-	return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool { return wire.BatchIsTransactional(p.Records) })
+	return slices.ContainsFunc(t.Partitions, func(p kmsg.ProduceRequestTopicPartition) bool { return log.BatchIsTransactional(p.Records) })
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
@@ -38,7 +37,7 @@ type refusedBatch struct {
 type refusedBatches map[producerPartition]refusedBatch
 
 func rememberRefusedBatch(call *server.Call, id log.TopicPartition, records []byte, err error) {
-	producerID, sequence, ok := wire.BatchProducer(records)
+	producerID, sequence, ok := log.BatchProducer(records)
 	// The Java producer splits a batch that is too large, and sends the parts.
 	resent := errcode.Kafka(err).Retriable || errors.Is(err, log.ErrBatchTooLarge)
 	if !ok || !resent || len(id.Topic) > metadata.MaxTopicName {
@@ -63,7 +62,7 @@ func checkRetryOrder(call *server.Call, id log.TopicPartition, records []byte) e
 	if len(refused) == 0 {
 		return nil
 	}
-	producerID, sequence, _ := wire.BatchProducer(records)
+	producerID, sequence, _ := log.BatchProducer(records)
 	key := producerPartition{id, producerID}
 	if refused[key].precedes(sequence) {
 		return errcode.New(kerr.NotLeaderForPartition, "an earlier batch to %s was refused, and must be sent again first", id)

@@ -50,7 +50,7 @@ func Open(logs *log.Manager, now func() time.Time, logger zerolog.Logger) *Store
 			s.note = n
 		}
 	}
-	shortfalls := logs.Shortfalls()
+	shortfalls := logs.MissingAtStartup()
 	for _, id := range slices.SortedFunc(maps.Keys(shortfalls), log.CompareNames) {
 		if lacked := shortfalls[id]; lacked.From < lacked.To {
 			s.Add(damage.Missing, id, lacked, "the log ended below its checkpoint when the broker started")

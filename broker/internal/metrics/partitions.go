@@ -67,7 +67,7 @@ func writePartitions(p *page, topics []monitor.Topic, self int32, controller boo
 	each(led, "kafka_topic_partition_current_offset", "The high watermark.", func(s series) int64 { return s.Local.Log().HighWatermark() })
 	each(led, "kafka_topic_partition_oldest_offset", "The first readable offset.", func(s series) int64 { return s.Local.Log().StartOffset() })
 	each(led, "kafka_cluster_partition_laststableoffsetlag", "Offsets that open transactions keep from read_committed consumers.", func(s series) int64 {
-		highWatermark, lastStable := s.Local.Log().Marks()
+		highWatermark, lastStable := s.Local.Log().Watermarks()
 		return highWatermark - lastStable
 	})
 	each(reported, "kafka_cluster_partition_replicascount", "Replicas.", replicas)

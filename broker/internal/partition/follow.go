@@ -3,7 +3,6 @@ package partition
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
@@ -62,7 +61,7 @@ func (p *Partition) Replicate(requested Position, response LeaderResponse) error
 		p.mu.Unlock()
 	}
 	// A deposed leader may have refilled its file before the bytes left it.
-	if records := wire.BatchesThroughEpoch(response.Records, requested.LeaderEpoch); len(records) > 0 {
+	if records := log.BatchesThroughEpoch(response.Records, requested.LeaderEpoch); len(records) > 0 {
 		if err := p.log.AppendAsFollower(records); err != nil {
 			return err
 		}

@@ -111,7 +111,7 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 	fetched := Fetched{Diverged: diverged}
 	if diverged != nil {
 		fetched.StartOffset = p.log.StartOffset()
-		fetched.HighWatermark, fetched.LastStableOffset = p.log.Marks()
+		fetched.HighWatermark, fetched.LastStableOffset = p.log.Watermarks()
 	} else {
 		if reader.IsFollower() {
 			if err := p.updateFollowerState(r, reader, at, &fetched); err != nil {
@@ -243,7 +243,7 @@ func (p *Partition) readableEnd(reader Reader, r *role) (end int64, behind bool)
 	if reader.isolation() == log.ToLogEnd {
 		return p.log.EndOffset(), false
 	}
-	highWatermark, lastStable := p.log.Marks()
+	highWatermark, lastStable := p.log.Watermarks()
 	behind = highWatermark < r.epochStartOffset
 	if reader.isolation() == log.ToLastStable {
 		return lastStable, behind

@@ -14,7 +14,7 @@ import (
 )
 
 // CheckCluster judges what ZooKeeper holds. It follows CheckDirs.
-func (r *Report) CheckCluster(cluster coordinator.ClusterInfo, dirs []log.DirSurvey) {
+func (r *Report) CheckCluster(cluster coordinator.ClusterInfo, dirs []log.InspectedDir) {
 	r.ClusterID = cluster.ClusterID
 	r.running = slices.ContainsFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
 	if cluster.Restoring {
@@ -69,7 +69,7 @@ func (r *Report) checkLocks(locked map[string][]string) {
 	}
 }
 
-func (r *Report) checkIdentity(dirs []log.DirSurvey) {
+func (r *Report) checkIdentity(dirs []log.InspectedDir) {
 	for _, d := range dirs {
 		switch {
 		case d.ClusterID == "" || d.ClusterID == r.ClusterID:

@@ -9,7 +9,7 @@ import (
 )
 
 // CheckDirs looks at the log dirs, and settles the broker's id.
-func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
+func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.InspectedDir) {
 	r.BrokerID = int32(s.Int(settings.BrokerID))
 	homes := map[log.TopicPartition]string{}
 	for _, path := range s.LogDirs() {
@@ -41,7 +41,7 @@ func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
 		}
 	}
 	add := r.Block
-	if slices.ContainsFunc(dirs, func(d log.DirSurvey) bool { return d.Failure == nil }) {
+	if slices.ContainsFunc(dirs, func(d log.InspectedDir) bool { return d.Failure == nil }) {
 		add = r.Note
 	}
 	for _, d := range dirs {
@@ -53,7 +53,7 @@ func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.DirSurvey) {
 }
 
 // CheckAssignments holds the logs against what the cluster expects on this broker. It follows CheckCluster.
-func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Assigned) {
+func (r *Report) CheckAssignments(dirs []log.InspectedDir, assigned coordinator.Assigned) {
 	r.checkMissing(dirs, assigned)
 	var orphans []string
 	for _, d := range dirs {
@@ -68,7 +68,7 @@ func (r *Report) CheckAssignments(dirs []log.DirSurvey, assigned coordinator.Ass
 	}
 }
 
-func (r *Report) checkMissing(dirs []log.DirSurvey, assigned coordinator.Assigned) {
+func (r *Report) checkMissing(dirs []log.InspectedDir, assigned coordinator.Assigned) {
 	found := map[log.TopicPartition]bool{}
 	for _, d := range dirs {
 		for _, tp := range d.Replicas {
@@ -85,7 +85,7 @@ func (r *Report) checkMissing(dirs []log.DirSurvey, assigned coordinator.Assigne
 	}
 	slices.Sort(missing)
 	// A running broker has marked each of its dirs.
-	unused := slices.IndexFunc(dirs, func(d log.DirSurvey) bool { return !d.Used && d.Failure == nil && d.Refusal == nil })
+	unused := slices.IndexFunc(dirs, func(d log.InspectedDir) bool { return !d.Used && d.Failure == nil && d.Refusal == nil })
 	switch {
 	case len(missing) == 0:
 	case r.running && unused >= 0:

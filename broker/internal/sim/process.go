@@ -142,7 +142,7 @@ func (p *process) visitZooKeeper() {
 		p.epoch = r.epoch
 	} else {
 		p.epoch = z.register(p.session, p.logs.MayHaveLostWrites() && p.w.Bug != TrustLastReplica)
-		p.w.must(p.logs.Vouch())
+		p.w.must(p.logs.ClearLostWritesFlag())
 		p.w.checker.registered(p)
 	}
 	switch {

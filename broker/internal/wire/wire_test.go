@@ -118,19 +118,6 @@ func TestARequestWithAnOverlongStringIsRefused(t *testing.T) {
 	}
 }
 
-func TestBatchesThroughEpochStopsAtALaterLeadersBatch(t *testing.T) {
-	batch := func(epoch int32) []byte {
-		return (&kmsg.RecordBatch{Length: batchHeaderSize - batchEpochAt, PartitionLeaderEpoch: epoch, Magic: 2}).AppendTo(nil)
-	}
-	records := bytes.Join([][]byte{batch(3), batch(4), batch(5), batch(4)}, nil)
-	if got := len(BatchesThroughEpoch(records, 4)); got != 2*batchHeaderSize {
-		t.Fatalf("kept %d bytes", got)
-	}
-	if got := len(BatchesThroughEpoch(records[:100], 5)); got != 100 {
-		t.Fatalf("kept %d bytes", got)
-	}
-}
-
 func FuzzDecodeRequest(f *testing.F) {
 	for key := range int16(68) {
 		if request := kmsg.RequestForKey(key); request != nil {

@@ -229,7 +229,7 @@ func (c *Cursor) Skip() (bool, error) {
 	b, err := c.peek(damaged, batch.MagicAt, headerChunk)
 	if err == nil && len(b) == batch.MagicAt {
 		var found bool
-		if found, err = c.tryAt(damaged + 12 + int64(binary.BigEndian.Uint32(b[8:]))); found {
+		if found, err = c.tryAt(damaged + batch.DeclaredSize(b)); found {
 			return true, nil
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/consumers"
 )
 
-// storageCode turns a failure of either store into what a group's client understands.
+// storageCode maps an error of the journal or of ZooKeeper to an error code that group clients handle.
 func storageCode(err error) int16 {
 	switch {
 	case err == nil:
@@ -33,8 +33,8 @@ func storageCode(err error) int16 {
 	return kerr.UnknownServerError.Code
 }
 
-// fetchCode is storageCode for OffsetFetch, where older Java consumers treat
-// COORDINATOR_NOT_AVAILABLE as fatal but wait out a load.
+// fetchCode is storageCode for OffsetFetch. Older Java consumers treat COORDINATOR_NOT_AVAILABLE as
+// fatal there, but retry COORDINATOR_LOAD_IN_PROGRESS.
 func fetchCode(err error) int16 {
 	if code := storageCode(err); code != kerr.CoordinatorNotAvailable.Code {
 		return code

@@ -27,7 +27,7 @@ type commit struct {
 	codes []*int16
 }
 
-// add takes a change into the commit, or sets the code that refuses it.
+// add validates a change and appends it to the commit, or sets its error code.
 func (c *Coordinator) add(to *commit, change reconcile.Change, metadata *string, partitions int32, code *int16) {
 	if metadata != nil {
 		change.Metadata = *metadata
@@ -42,23 +42,24 @@ func (c *Coordinator) add(to *commit, change reconcile.Change, metadata *string,
 	}
 }
 
-// javaLength counts UTF-16 units, which is what Kafka holds against the limit in bytes.
+// javaLength counts UTF-16 code units, which is what Kafka compares with offset.metadata.max.bytes.
 func javaLength(s string) int {
 	n := 0
 	for _, r := range s {
-		if n++; r > 0xFFFF {
+		n++
+		if r > 0xFFFF {
 			n++
 		}
 	}
 	return n
 }
 
-// admissible reports whether there is anything to store. It refuses a commit
-// that is too large to encode.
-func (c *commit) admissible() bool {
+// checkSize reports whether there is anything to store. It fails a commit that is too large to encode.
+func (c *commit) checkSize() bool {
 	bytes := 0
 	for _, change := range c.changes {
-		if bytes += len(c.group) + len(change.Topic) + len(change.Metadata); bytes > maxCommitBytes {
+		bytes += len(c.group) + len(change.Topic) + len(change.Metadata)
+		if bytes > maxCommitBytes {
 			c.fail(kerr.InvalidCommitOffsetSize.Code)
 			return false
 		}
@@ -83,13 +84,12 @@ func (c *commit) await(ctx context.Context, write *reconcile.Write) {
 	}
 }
 
-// OffsetCommit gives the commit its place in the order at once, so that a
-// connection can pipeline commits, and returns the wait for its reply. Call the
-// waits of one connection in order.
+// OffsetCommit queues the commit without blocking, so that a connection can pipeline commits, and
+// returns a function that waits for the response. Call the waits of one connection in order.
 func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
 	resp, valid := c.readCommit(req)
 	answered := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
-	if !valid.admissible() {
+	if !valid.checkSize() {
 		return answered
 	}
 	if req.Version == 0 {
@@ -143,7 +143,7 @@ func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCom
 	return resp, valid
 }
 
-// submit queues a write if the group admits its sender.
+// submit validates the sender's membership and queues the write.
 func (c *Coordinator) submit(group string, who rebalance.Committer, write *reconcile.Write) int16 {
 	s, code := c.lock(group)
 	if code != 0 {
@@ -152,7 +152,7 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *recon
 	defer s.mu.Unlock()
 	switch g := s.groups[group]; {
 	case g != nil:
-		code = g.core.AdmitCommit(time.Now(), who)
+		code = g.core.ValidateCommit(time.Now(), who)
 	case who.Generation >= 0 && s.offsets.Has(group):
 		code = kerr.UnknownMemberID.Code
 	case who.Generation >= 0:
@@ -164,8 +164,8 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *recon
 	return code
 }
 
-// commitUnfenced serves version 0, which any broker takes and which names no
-// member. To the group's coordinator it is like any other outside write.
+// commitUnfenced serves OffsetCommit v0, which any broker accepts and which names no member. It writes
+// the znodes directly, and the group's coordinator sees that as an external edit.
 func (c *Coordinator) commitUnfenced(ctx context.Context, valid *commit) {
 	place := map[log.TopicPartition]int{}
 	var changes []consumers.Change

@@ -1,15 +1,14 @@
-// Package consumergroup is the group coordinator: Kafka's classic group
-// protocol, with committed offsets kept in ZooKeeper.
+// Package consumergroup is the group coordinator: Kafka's classic group protocol, with committed
+// offsets kept in ZooKeeper.
 //
-// A broker coordinates the groups of the __consumer_offsets partitions it leads.
-// A commit is acknowledged only once that journal and the znode
-// /consumers/<group>/offsets/<topic>/<partition> both hold it, and OffsetFetch
-// answers from the znode. While ZooKeeper is away both rest on the journal
-// alone. Heartbeats never wait for either store.
+// A broker coordinates the groups of the __consumer_offsets partitions that it leads. That topic is
+// called the journal here. A commit is acknowledged only once both the journal and the znode
+// /consumers/<group>/offsets/<topic>/<partition> hold it, and OffsetFetch answers from the znode.
+// While ZooKeeper is unavailable, both use the journal alone. Heartbeats never wait for either store.
 //
-// A Coordinator is safe for concurrent use. Its request methods serve every
-// version that Kafka 3.9 does, block until they have the reply or their context
-// ends, and may keep the request's bytes.
+// A Coordinator is safe for concurrent use. Its request methods serve every version that Kafka 3.9
+// does, block until they have the response or their context ends, and may retain the request's bytes.
+// This package is not a public API.
 package consumergroup
 
 import (
@@ -57,7 +56,7 @@ type Options struct {
 	Logger    zerolog.Logger
 }
 
-// Client is who sent a request. Host is spelled as Kafka shows it: "/127.0.0.1".
+// Client identifies the sender of a request. Host has Kafka's form: "/127.0.0.1".
 type Client struct{ ID, Host string }
 
 // Coordinator serves the groups that this broker coordinates.
@@ -65,21 +64,21 @@ type Coordinator struct {
 	options  Options
 	znodes   *consumers.Tree
 	registry *registry
-	// repeated logs the failures that come again with every retry of a client.
-	repeated zerolog.Logger
-	loads    chan struct{}
-	shards   *journal.Shards[*shard]
+	// sampled is a rate-limited logger, for failures that recur with every retry of a client.
+	sampled zerolog.Logger
+	loads   chan struct{}
+	shards  *journal.Shards[*shard]
 }
 
 // New returns a Coordinator that leads no partition yet.
 func New(options Options) *Coordinator {
 	c := &Coordinator{
 		options: options, znodes: consumers.Open(options.ZooKeeper),
-		repeated: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
-		loads:    make(chan struct{}, maxConcurrentLoads), shards: journal.NewShards[*shard](),
+		sampled: options.Logger.Sample(&zerolog.BurstSampler{Burst: 20, Period: 10 * time.Second}),
+		loads:   make(chan struct{}, maxConcurrentLoads), shards: journal.NewShards[*shard](),
 	}
 	c.registry = newRegistry(c)
-	c.shards.Go(c.expireRegularly)
+	c.shards.Go(c.runExpiry)
 	c.shards.Go(func() { c.znodes.OnOutage(c.shards.Context(), c.outage) })
 	return c
 }
@@ -98,7 +97,8 @@ func (c *Coordinator) Elect(partition, leaderEpoch, partitionEpoch int32) {
 	})
 }
 
-// reload replays a shard's journal in the same term, to bring back the offsets that ZooKeeper has forgotten.
+// reload replays a shard's journal in the same leader epoch, to restore offsets that ZooKeeper has
+// lost.
 func (c *Coordinator) reload(old *shard, partition int32) {
 	c.shards.Replace(partition, func(latest *shard) *shard {
 		if old.life.Err() != nil {
@@ -114,7 +114,7 @@ func (c *Coordinator) reload(old *shard, partition int32) {
 func (c *Coordinator) outage() {
 	shards := c.shards.All()
 	if len(shards) > 0 {
-		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets rest on " + JournalTopic + " alone, and their znodes follow when it is back")
+		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets are stored in " + JournalTopic + " only, and are copied to their znodes when it is back")
 	}
 	for _, s := range shards {
 		s.outage()
@@ -143,7 +143,8 @@ func (c *Coordinator) Close() {
 	c.shards.Close()
 }
 
-// journalPartition is -1 until the broker has heard of the journal topic.
+// journalPartition returns the group's partition of the journal, or -1 while the topic is not in the
+// metadata.
 func (c *Coordinator) journalPartition(group string) int32 {
 	count := c.options.Topics.PartitionCount(JournalTopic)
 	if count <= 0 {
@@ -152,7 +153,7 @@ func (c *Coordinator) journalPartition(group string) int32 {
 	return journal.PartitionFor(group, count)
 }
 
-// lock returns a group's shard, locked and serving, or the code that says why not.
+// lock returns a group's shard, loaded and locked, or an error code.
 func (c *Coordinator) lock(group string) (*shard, int16) {
 	if len(group) > math.MaxInt16 { // the journal could not hold it
 		return nil, kerr.InvalidGroupID.Code
@@ -160,7 +161,7 @@ func (c *Coordinator) lock(group string) (*shard, int16) {
 	return c.lockPartition(c.journalPartition(group))
 }
 
-// lockNamed is lock for the requests that do not take the empty group id.
+// lockNamed is lock for requests that reject the empty group id.
 func (c *Coordinator) lockNamed(group string) (*shard, int16) {
 	if group == "" {
 		return nil, kerr.InvalidGroupID.Code

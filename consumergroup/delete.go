@@ -11,8 +11,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// DeleteGroups removes groups that have no members, and answers once they are
-// gone from both the journal and ZooKeeper.
+// DeleteGroups deletes groups that have no members (KIP-229). It responds once they are gone from both
+// the journal and ZooKeeper.
 func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
 	resp := &kmsg.DeleteGroupsResponse{Version: req.Version}
 	for _, id := range req.Groups {
@@ -26,7 +26,7 @@ func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRe
 }
 
 func (c *Coordinator) deleteGroup(ctx context.Context, id string) (offsets.Writes, int16) {
-	s, doomed, code := c.lockForDeletion(ctx, id)
+	s, toDelete, code := c.lockForDeletion(ctx, id)
 	if code != 0 {
 		return nil, code
 	}
@@ -34,11 +34,11 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) (offsets.Write
 	if !s.empty(id) {
 		return nil, kerr.NonEmptyGroup.Code
 	}
-	return append(s.offsets.Delete(id, doomed), s.bury(id)...), 0
+	return append(s.offsets.Delete(id, toDelete), s.removeGroup(id)...), 0
 }
 
-// lockForDeletion is lock for a group that must exist and must have no
-// ZooKeeper-era consumer. It also lists where the group has offsets, in either store.
+// lockForDeletion is lock for a group that must exist and must have no ZooKeeper-era consumer. It also
+// returns the partitions for which the group has an offset in either store.
 func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, []log.TopicPartition, int16) {
 	s, code := c.lock(id)
 	if code != 0 {
@@ -47,7 +47,7 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
 	defer cancel()
-	if inUse, err := c.znodes.HasOwnMembers(ctx, id); err != nil {
+	if inUse, err := c.znodes.HasLegacyMembers(ctx, id); err != nil {
 		return nil, nil, storageCode(err)
 	} else if inUse {
 		return nil, nil, kerr.NonEmptyGroup.Code
@@ -71,14 +71,15 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 	return s, partitions, 0
 }
 
-// OffsetDelete removes a group's offsets for topics it does not subscribe to.
+// OffsetDelete deletes a group's offsets for topics that it does not subscribe to (KIP-496).
 func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
 	resp := &kmsg.OffsetDeleteResponse{Version: req.Version}
 	topics, writes, code := c.deleteOffsets(ctx, req)
 	if code == 0 {
 		code = storageCode(writes.Wait(ctx))
 	}
-	if resp.ErrorCode = code; code == 0 {
+	resp.ErrorCode = code
+	if code == 0 {
 		resp.Topics = topics
 	}
 	return resp
@@ -119,11 +120,11 @@ func (c *Coordinator) deleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteR
 		}
 		topics = append(topics, kmsg.OffsetDeleteResponseTopic{Topic: topic.Topic, Partitions: replies})
 	}
-	var doomed []log.TopicPartition
+	var toDelete []log.TopicPartition
 	for _, tp := range held {
 		if asked[tp] {
-			doomed = append(doomed, tp)
+			toDelete = append(toDelete, tp)
 		}
 	}
-	return topics, s.offsets.Delete(req.Group, doomed), 0
+	return topics, s.offsets.Delete(req.Group, toDelete), 0
 }

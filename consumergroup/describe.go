@@ -58,7 +58,7 @@ func (s *shard) hasOffsets(ctx context.Context, id string) (bool, int16) {
 	if s.offsets.Has(id) {
 		return true, 0
 	}
-	found, err := s.offsets.FetchOrRecall(ctx, id, nil, false)
+	found, err := s.offsets.FetchWithFallback(ctx, id, nil, false)
 	return len(withOffsets(found)) > 0, storageCode(err)
 }
 
@@ -95,15 +95,15 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(listed)) {
-		if g := listed[id]; passes(req.StatesFilter, g.GroupState) && passes(req.TypesFilter, g.GroupType) {
+		if g := listed[id]; matchesFilter(req.StatesFilter, g.GroupState) && matchesFilter(req.TypesFilter, g.GroupType) {
 			resp.Groups = append(resp.Groups, g)
 		}
 	}
 	return resp
 }
 
-// groupsInZooKeeper finds none while ZooKeeper is away: that is when an
-// operator most needs the rest of the list.
+// groupsInZooKeeper returns nothing, rather than an error, while ZooKeeper is unavailable, so that
+// ListGroups still returns the other groups.
 func (c *Coordinator) groupsInZooKeeper(ctx context.Context, keep func(string) bool) []string {
 	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
 	defer cancel()
@@ -114,7 +114,7 @@ func (c *Coordinator) groupsInZooKeeper(ctx context.Context, keep func(string) b
 	return groups
 }
 
-func passes(filter []string, value string) bool {
+func matchesFilter(filter []string, value string) bool {
 	return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool {
 		return strings.EqualFold(strings.TrimSpace(wanted), value)
 	})

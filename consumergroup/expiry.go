@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-func (c *Coordinator) expireRegularly() {
+func (c *Coordinator) runExpiry() {
 	ticks := time.Tick(c.options.Config.RetentionCheckInterval)
 	for {
 		select {
@@ -38,7 +38,7 @@ func (s *shard) expire() {
 			s.logger.Warn().Err(err).Str("group", id).Msg("cannot expire offsets; trying again at the next check")
 		}
 		if kerr.IsRetriable(kerr.ErrorForCode(storageCode(err))) {
-			return // a store is away, and the other groups would fare no better
+			return // a store is unavailable, so the other groups would fail too
 		}
 	}
 	if s.lock() != 0 {
@@ -47,7 +47,7 @@ func (s *shard) expire() {
 	defer s.mu.Unlock()
 	for id, g := range s.groups {
 		if g.core.Idle() && !s.offsets.Has(id) {
-			s.bury(id)
+			s.removeGroup(id)
 		}
 	}
 }
@@ -56,45 +56,46 @@ func (s *shard) expireOffsets(id string) error {
 	if s.lock() != 0 {
 		return nil
 	}
-	due := s.dueOffsets(id, time.Now())
+	expired := s.expiredOffsets(id, time.Now())
 	s.mu.Unlock()
-	if len(due) == 0 {
+	if len(expired) == 0 {
 		return nil
 	}
 
-	// The group may be alive in ZooKeeper. Fetch gives a znode that was set
-	// there a new commit time.
+	// The offsets may have been set directly in ZooKeeper. Fetch gives such an offset a new commit
+	// time.
 	ctx, cancel := context.WithTimeout(s.life, s.owner.options.Config.CommitTimeout)
 	defer cancel()
-	if inUse, err := s.owner.znodes.HasOwnMembers(ctx, id); err != nil || inUse {
+	if inUse, err := s.owner.znodes.HasLegacyMembers(ctx, id); err != nil || inUse {
 		return err
 	}
 	current, err := s.offsets.Fetch(ctx, id, nil, false)
 	if err != nil || s.lock() != 0 {
 		return err
 	}
-	var doomed []log.TopicPartition
-	isDue := s.expiryRule(id, time.Now())
-	for _, tp := range s.offsets.Settled(id, isDue) {
-		if f := current[tp]; !f.Found || isDue(tp, f.Value) {
-			doomed = append(doomed, tp)
+	var toDelete []log.TopicPartition
+	isExpired := s.expiryRule(id, time.Now())
+	for _, tp := range s.offsets.SelectStable(id, isExpired) {
+		if f := current[tp]; !f.Found || isExpired(tp, f.Value) {
+			toDelete = append(toDelete, tp)
 		}
 	}
-	writes := s.offsets.Delete(id, doomed)
+	writes := s.offsets.Delete(id, toDelete)
 	s.mu.Unlock()
-	if err := writes.Wait(ctx); err != nil || len(doomed) == 0 {
+	if err := writes.Wait(ctx); err != nil || len(toDelete) == 0 {
 		return err
 	}
-	s.logger.Info().Str("group", id).Int("partitions", len(doomed)).Msg("offsets expired")
+	s.logger.Info().Str("group", id).Int("partitions", len(toDelete)).Msg("offsets expired")
 	return nil
 }
 
-func (s *shard) dueOffsets(id string, now time.Time) []log.TopicPartition {
-	return s.offsets.Settled(id, s.expiryRule(id, now))
+func (s *shard) expiredOffsets(id string, now time.Time) []log.TopicPartition {
+	return s.offsets.SelectStable(id, s.expiryRule(id, now))
 }
 
-// expiryRule keeps the offsets that members use. The others are kept for the
-// retention time after their commit, and after the group's last member left.
+// expiryRule returns a test of whether an offset has expired (KIP-211). Offsets of subscribed topics
+// never do. Others expire once the retention time has passed since both their commit and the departure
+// of the group's last member.
 func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, reconcile.Value) bool {
 	inUse := func(string) bool { return false }
 	var emptySince int64

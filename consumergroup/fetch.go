@@ -13,7 +13,9 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// OffsetFetch returns committed offsets as their znodes hold them, or while ZooKeeper is away as the journal does.
+// OffsetFetch returns committed offsets from their znodes, or from the journal while ZooKeeper is
+// unavailable. With RequireStable, an offset that a pending commit may change gets
+// UNSTABLE_OFFSET_COMMIT (KIP-447).
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	resp := &kmsg.OffsetFetchResponse{Version: req.Version}
 	if req.Version >= 8 {
@@ -94,7 +96,7 @@ func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[st
 	}
 	joined := !s.empty(group)
 	s.mu.Unlock()
-	found, err := s.offsets.FetchOrRecall(ctx, group, only, joined)
+	found, err := s.offsets.FetchWithFallback(ctx, group, only, joined)
 	return found, fetchCode(err)
 }
 
@@ -112,7 +114,7 @@ func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[str
 func (c *Coordinator) logUnreadable(group string, found reconcile.Answers) {
 	for _, f := range found {
 		if f.Err != nil {
-			c.repeated.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
+			c.sampled.Error().Err(f.Err).Str("group", group).Msg("cannot serve an offset; set its znode to a number, or delete it")
 		}
 	}
 }

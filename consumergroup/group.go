@@ -9,8 +9,8 @@ import (
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 )
 
-// group gives a rebalance state machine its clock, its journal and its clients.
-// The shard's lock guards it.
+// group connects a rebalance state machine to its timer, the journal and the waiting requests. The
+// shard's lock protects it.
 type group struct {
 	id    string
 	core  *rebalance.Group
@@ -28,8 +28,8 @@ func (s *shard) rebalanceConfig() rebalance.Config {
 	return rebalance.Config{InitialDelay: config.InitialRebalanceDelay, MaxSize: config.MaxGroupSize}
 }
 
-// carryOut follows every step of a group's state machine.
-func (s *shard) carryOut(g *group, effects rebalance.Effects) {
+// applyEffects performs the effects of one step of a group's state machine, and resets its timer.
+func (s *shard) applyEffects(g *group, effects rebalance.Effects) {
 	s.reply(effects)
 	for _, store := range effects.Stores {
 		write := s.offsets.StoreGroup(g.id, store.Value)
@@ -38,14 +38,14 @@ func (s *shard) carryOut(g *group, effects rebalance.Effects) {
 	for _, report := range effects.Finished {
 		s.logRebalance(g, report)
 	}
-	if effects.RosterChanged {
+	if effects.MembersChanged {
 		s.owner.registry.changed(g.id)
 	}
 
 	switch deadline := g.core.Deadline(); {
 	case g.core.Idle() && g.core.Generation() == 0:
 		g.stopTimer()
-		delete(s.groups, g.id) // nobody got in, so there is nothing to remember
+		delete(s.groups, g.id) // no member ever joined, so nothing was journalled
 	case deadline.IsZero():
 		g.stopTimer()
 	case g.timer == nil:
@@ -55,12 +55,12 @@ func (s *shard) carryOut(g *group, effects rebalance.Effects) {
 	}
 }
 
-// step runs a step that no request asked for, unless the group has gone meanwhile.
+// step runs a step caused by a timer or a finished write, unless the group has been removed meanwhile.
 func (s *shard) step(g *group, step func(now time.Time) rebalance.Effects) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.groups[g.id] == g {
-		s.carryOut(g, step(time.Now()))
+		s.applyEffects(g, step(time.Now()))
 	}
 }
 
@@ -78,7 +78,7 @@ func (s *shard) reply(effects rebalance.Effects) {
 func (s *shard) awaitStore(g *group, id uint64, write offsets.Writes) {
 	err := write.Wait(s.life)
 	if err != nil && s.life.Err() == nil {
-		s.owner.repeated.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
+		s.owner.sampled.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
 	}
 	code := storageCode(err)
 	if code == kerr.InvalidCommitOffsetSize.Code {
@@ -101,8 +101,8 @@ func (s *shard) logRebalance(g *group, r rebalance.Report) {
 	event.Int32("generation", r.Generation).Int("members", r.Members).Str("took", rounded(r.Took)).Msg("group rebalanced")
 }
 
-// bury ends a group that has no members, and returns the writes that record it.
-func (s *shard) bury(id string) offsets.Writes {
+// removeGroup removes a group that has no members, and returns the write of its tombstone.
+func (s *shard) removeGroup(id string) offsets.Writes {
 	g := s.groups[id]
 	if g == nil {
 		return nil

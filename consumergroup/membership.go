@@ -64,7 +64,7 @@ func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan
 	if req.MemberID == "" {
 		join.FreshID = newMemberID(client.ID, req.InstanceID)
 	}
-	s.carryOut(g, g.core.Join(now, join))
+	s.applyEffects(g, g.core.Join(now, join))
 	return 0
 }
 
@@ -75,13 +75,13 @@ func fitsJournal(req *kmsg.JoinGroupRequest) bool {
 		!slices.ContainsFunc(req.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return len(p.Name) > math.MaxInt16 })
 }
 
-// newMemberID follows Kafka: the instance id, or else the client id, and a random UUID.
+// newMemberID builds an id as Kafka does: the instance id, or else the client id, then a random UUID.
 func newMemberID(clientID string, instanceID *string) string {
 	prefix := clientID
 	if instanceID != nil {
 		prefix = *instanceID
 	}
-	// An id must survive a client's decoding and encoding of it.
+	// Clients decode the id as UTF-8 and send it back, so it must be valid.
 	prefix = strings.ToValidUTF8(prefix[:min(len(prefix), maxMemberIDPrefix)], "")
 	var u [16]byte
 	_, _ = rand.Read(u[:]) // never fails
@@ -89,8 +89,7 @@ func newMemberID(clientID string, instanceID *string) string {
 	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, u[:4], u[4:6], u[6:8], u[8:10], u[10:])
 }
 
-// SyncGroup takes the leader's assignment, and gives each member its share once
-// the journal holds it.
+// SyncGroup accepts the leader's assignment, and returns each member's part once the journal holds it.
 func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	reply := make(chan *kmsg.SyncGroupResponse, 1)
 	if code := c.sync(req, reply); code != 0 {
@@ -123,7 +122,7 @@ func (c *Coordinator) sync(req *kmsg.SyncGroupRequest, reply chan<- *kmsg.SyncGr
 	}
 	s.lastTicket++
 	s.syncs[s.lastTicket] = reply
-	s.carryOut(g, g.core.Sync(time.Now(), s.lastTicket, req))
+	s.applyEffects(g, g.core.Sync(time.Now(), s.lastTicket, req))
 	return 0
 }
 
@@ -132,7 +131,7 @@ func (c *Coordinator) Heartbeat(_ context.Context, req *kmsg.HeartbeatRequest) *
 	resp := &kmsg.HeartbeatResponse{Version: req.Version}
 	s, code := c.lockNamed(req.Group)
 	if code != 0 {
-		// During a load the member is taken at its word, so that it carries on undisturbed.
+		// During a load the heartbeat succeeds unchecked, so that the member does not rejoin.
 		if code != kerr.CoordinatorLoadInProgress.Code {
 			resp.ErrorCode = code
 		}
@@ -163,7 +162,7 @@ func (c *Coordinator) LeaveGroup(_ context.Context, req *kmsg.LeaveGroupRequest)
 	if g := s.groups[req.Group]; g != nil {
 		var effects rebalance.Effects
 		codes, effects = g.core.Leave(time.Now(), leaving)
-		s.carryOut(g, effects)
+		s.applyEffects(g, effects)
 	}
 	if req.Version < 3 {
 		resp.ErrorCode = codes[0]

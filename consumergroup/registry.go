@@ -17,14 +17,15 @@ const maxRegistryWriters = 6
 
 var errNotServing = errors.New("the group is loading, or may have moved")
 
-// registry keeps /consumers/<group>/ids and owners in step with the broker's
-// groups. It works behind the rebalances, which never wait for it.
+// registry keeps /consumers/<group>/ids and owners in step with the broker's groups. It writes in the
+// background, so a rebalance never waits for it.
 type registry struct {
 	owner  *Coordinator
 	znodes *consumers.Registry
 
 	mu sync.Mutex
-	// stale holds the groups whose entries must be looked at, and writing those that a writer has.
+	// stale holds the groups whose entries need rewriting, and writing those that a writer is working
+	// on.
 	stale, writing map[string]bool
 	writers        int
 	closed         bool
@@ -36,8 +37,8 @@ func newRegistry(owner *Coordinator) *registry {
 	return r
 }
 
-// changed has a group's entries rewritten soon, or withdrawn if the group has
-// moved: a Kafka coordinator would leave them standing. It never blocks.
+// changed schedules a rewrite of a group's entries. If the group has moved they are removed, because a
+// Java coordinator would not remove them. It never blocks.
 func (r *registry) changed(group string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -61,7 +62,7 @@ func (r *registry) run() {
 		err := r.write(group)
 		retry := isAny(err, coordinator.ErrUnavailable, consumers.ErrDeposed, errNotServing)
 		if err != nil && c.shards.Context().Err() == nil && (!retry || failures%64 == 63) {
-			c.repeated.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
+			c.sampled.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
 		if retry {
 			pause.For(c.shards.Context(), retryDelay(failures))
@@ -89,17 +90,18 @@ func (r *registry) write(group string) error {
 	}
 	s.mu.Unlock()
 
-	roster := make([]consumers.Member, len(members))
+	registered := make([]consumers.Member, len(members))
 	for i, m := range members {
-		if roster[i].ID = m.MemberID; ownsPartitions {
-			roster[i].Topics, _ = subscribedTopics(m.ProtocolMetadata)
-			roster[i].Owns = c.existing(assignedPartitions(m.MemberAssignment))
+		registered[i].ID = m.MemberID
+		if ownsPartitions {
+			registered[i].Topics, _ = subscribedTopics(m.ProtocolMetadata)
+			registered[i].Owns = c.existing(assignedPartitions(m.MemberAssignment))
 		}
 	}
-	return r.znodes.Register(c.shards.Context(), s.offsets.Lease(), group, roster)
+	return r.znodes.Register(c.shards.Context(), s.offsets.Lease(), group, registered)
 }
 
-// next gives a writer a group, or retires it.
+// next returns a stale group for a writer. If there is none, the writer must exit.
 func (r *registry) next() (group string, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

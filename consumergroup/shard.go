@@ -17,21 +17,22 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// shard is the groups of one journal partition, for one term of leadership.
-// Its lock is never held over I/O. A check of membership and the write that it
-// admits happen under one hold, so the journal has them in the same order.
+// shard holds the groups of one journal partition for one term of leadership. Its lock is never held
+// during I/O. A membership check and the write that it allows happen under one hold of the lock, so
+// the journal has them in the same order.
 type shard struct {
 	owner  *Coordinator
 	logger zerolog.Logger
 	life   context.Context
 	stop   context.CancelFunc
-	// loaded is closed when Load returns, and cleared when all has ended.
+	// loaded is closed when Load returns, and cleared once the shard has resigned and its store is
+	// closed.
 	loaded, cleared chan struct{}
 	// previousCleared is that of the partition's shard before this one, or nil.
 	previousCleared <-chan struct{}
-	// rewound says that the shard before it found ZooKeeper gone back in time.
+	// rewound is true if the previous shard found that ZooKeeper had gone back in time.
 	rewound bool
-	// offsets is set once, by Load. Whoever has passed lock may go on using it without the lock.
+	// offsets is set once, by Load. After lock has succeeded once, it may be used without the lock.
 	offsets *offsets.Store
 
 	mu       sync.Mutex
@@ -129,7 +130,7 @@ func (s *shard) tryLoad() error {
 	for id, value := range stored {
 		core, effects := rebalance.Restore(s.rebalanceConfig(), time.Now(), value)
 		s.groups[id] = &group{id: id, core: core}
-		s.carryOut(s.groups[id], effects)
+		s.applyEffects(s.groups[id], effects)
 	}
 	if len(s.deleted) > 0 {
 		store.Clean(s.deleted)
@@ -141,8 +142,8 @@ func (s *shard) tryLoad() error {
 	return nil
 }
 
-// renew reports whether the shard can go on in this epoch, which it can unless
-// another broker may have led in between.
+// renew moves the shard to a new epoch and reports whether it could. It cannot if an epoch was
+// skipped, since another broker may have led in between.
 func (s *shard) renew(leaderEpoch, partitionEpoch int32) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -193,7 +194,7 @@ func (s *shard) partitionsDeleted(deleted map[log.TopicPartition]bool) {
 	}
 }
 
-// outage lets the commits that wait for ZooKeeper go on without it.
+// outage acknowledges the commits that are waiting only for ZooKeeper.
 func (s *shard) outage() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

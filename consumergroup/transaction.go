@@ -13,9 +13,9 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// TxnOffsetCommit journals offsets as part of a producer's transaction. They
-// count, and reach their znodes, only once WriteMarker commits it. The caller
-// has checked that the transaction includes the group's journal partition.
+// TxnOffsetCommit journals offsets as part of a producer's transaction (KIP-98). They take effect, and
+// reach their znodes, only once WriteMarker commits it. The caller has verified that the transaction
+// includes the group's journal partition.
 func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
 	resp := &kmsg.TxnOffsetCommitResponse{Version: req.Version, Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
 	valid, now := &commit{group: req.Group}, time.Now().UnixMilli()
@@ -35,7 +35,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 			c.add(valid, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
-	if !valid.admissible() {
+	if !valid.checkSize() {
 		return resp
 	}
 
@@ -48,7 +48,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	case code == 0:
 		valid.await(ctx, write)
 	case code == kerr.CoordinatorLoadInProgress.Code && req.Version < 2:
-		valid.fail(kerr.CoordinatorNotAvailable.Code) // those producers take a load for fatal
+		valid.fail(kerr.CoordinatorNotAvailable.Code) // those producers treat COORDINATOR_LOAD_IN_PROGRESS as fatal
 	default:
 		valid.fail(code)
 	}
@@ -69,7 +69,7 @@ type Marker struct {
 func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker Marker) *kerr.Error {
 	s, code := c.lockPartition(partition)
 	if code != 0 {
-		return kerr.NotLeaderForPartition // also during a load: Kafka retries on no group error
+		return kerr.NotLeaderForPartition // also during a load, since Kafka's sender does not retry group error codes
 	}
 	write := s.offsets.EndTransaction(reconcile.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, marker.CoordinatorEpoch, marker.Commit)
 	s.mu.Unlock()

@@ -24,13 +24,14 @@ type Change struct {
 	Delete bool
 }
 
-// Copy is changes, no two of them to one znode, and the progress that they bring. It may take several multis.
+// Copy is a set of changes to write from the journal to the znodes, at most one for each znode, and
+// the progress to record after them. It may take several multis.
 type Copy struct {
 	// Lease is nil for OffsetCommit v0, which is not fenced.
 	Lease    *Lease
 	Changes  []Change
 	Progress Progress
-	// Emptied names znodes that someone else has deleted, so that their parents may go too.
+	// Emptied lists znodes that someone else has deleted, so that their empty parents can be pruned.
 	Emptied []Key
 
 	// Refused gives, by index, the changes that ZooKeeper will never take, such as one to a znode with a foreign ACL.
@@ -39,15 +40,17 @@ type Copy struct {
 	Err error
 }
 
-// Source has offsets to copy. Only the batcher's goroutine calls it, and it must not block.
+// Source supplies offsets to copy. Only the batcher's goroutine calls it, and it must not block.
 type Source interface {
-	// NextCopy may include up to that many deletions that nobody waits for, and says how many it did. It may return nil.
+	// NextCopy returns the next copy, or nil. It may include up to maxCleanups deletions that no
+	// client waits for, and returns how many it did.
 	NextCopy(maxCleanups int) (c *Copy, cleanups int)
-	// Copied follows each copy, before the next is asked for.
+	// Copied reports the outcome of each copy, before the next one is requested.
 	Copied(*Copy)
 }
 
-// Ready has the batcher ask a source for a copy, once any that is under way has ended. It never blocks.
+// Ready tells the batcher that a source has a copy. The batcher asks for it once the source's previous
+// copy has ended. Ready never blocks.
 func (t *Tree) Ready(source Source) {
 	b := t.batcher
 	b.mu.Lock()
@@ -61,8 +64,9 @@ func (t *Tree) Ready(source Source) {
 	}
 }
 
-// batcher merges the copies of all sources into one multi at a time. ZooKeeper's cost is mostly
-// per request. Whatever becomes ready during a multi shares the next, so a lone commit never waits.
+// batcher merges the copies of all sources into one multi at a time, because ZooKeeper's cost is
+// mostly per request. Whatever becomes ready during one multi goes into the next, so a single commit
+// never waits for a batch to fill.
 type batcher struct {
 	tree *Tree
 	wake chan struct{}
@@ -77,7 +81,8 @@ type batcher struct {
 
 func (b *batcher) run() {
 	for life := b.tree.client.Life; life.Err() == nil; {
-		if b.collect(); len(b.jobs) == 0 {
+		b.collect()
+		if len(b.jobs) == 0 {
 			select {
 			case <-b.wake:
 			case <-life.Done():
@@ -113,10 +118,11 @@ func (b *batcher) collect() {
 	}
 }
 
-// round sends one multi. If a job spoils it, the others go without that one, which has its turn again in the next round.
+// round sends one multi. If a job makes it fail, the multi is sent again without that job, which is
+// retried in the next round.
 func (b *batcher) round(ctx context.Context, s *session.Session) error {
 	jobs := b.choose()
-	if err := openFolders(ctx, s, jobs); err != nil {
+	if err := loadFolders(ctx, s, jobs); err != nil {
 		return err
 	}
 	for len(jobs) > 0 {
@@ -136,36 +142,39 @@ func (b *batcher) round(ctx context.Context, s *session.Session) error {
 			}
 			return nil
 		}
-		failed, blamed := errors.AsType[*session.OpError](err)
-		if !blamed {
+		failed, isOpError := errors.AsType[*session.OpError](err)
+		if !isOpError {
 			return err
 		}
-		culprit := slices.IndexFunc(jobs, func(j *job) bool { return failed.Index < j.firstOp+j.guards+len(j.planned) })
-		if failed.Index < jobs[culprit].firstOp+jobs[culprit].guards && session.IsConflict(err) {
-			jobs[culprit].conflict(err)
-			return recheck(ctx, s, jobs[culprit:])
+		failing := slices.IndexFunc(jobs, func(j *job) bool { return failed.Index < j.firstOp+j.fenceOps+len(j.planned) })
+		if failed.Index < jobs[failing].firstOp+jobs[failing].fenceOps && session.IsConflict(err) {
+			jobs[failing].conflict(err)
+			return recheck(ctx, s, jobs[failing:])
 		}
-		jobs[culprit].failed(failed)
-		jobs = slices.Delete(jobs, culprit, culprit+1)
+		jobs[failing].failed(failed)
+		jobs = slices.Delete(jobs, failing, failing+1)
 	}
 	return nil
 }
 
-// choose shares out one multi's operations. A large copy takes what the small ones leave, so that it never holds them up.
+// choose divides one multi's operations among the jobs. Small jobs go first, so that a large one never
+// delays them, and jobs that were skipped go before all others.
 func (b *batcher) choose() (chosen []*job) {
 	slices.SortStableFunc(b.jobs, func(x, y *job) int { return min(x.left(), maxMultiOps) - min(y.left(), maxMultiOps) })
-	slices.SortStableFunc(b.jobs, func(x, y *job) int { return y.passedOver - x.passedOver })
+	slices.SortStableFunc(b.jobs, func(x, y *job) int { return y.roundsSkipped - x.roundsSkipped })
 	room := maxMultiOps
 	for _, j := range b.jobs {
-		if j.passedOver++; room > 0 {
-			j.end, j.passedOver = j.next+min(j.left(), room), 0
+		j.roundsSkipped++
+		if room > 0 {
+			j.end, j.roundsSkipped = j.next+min(j.left(), room), 0
 			chosen, room = append(chosen, j), room-(j.end-j.next)
 		}
 	}
 	return chosen
 }
 
-// recheck looks at many leases at once: ZooKeeper names only the first culprit, and an ISR change makes many.
+// recheck refreshes all those jobs' leases at once. ZooKeeper reports only the first failed operation,
+// and an ISR change invalidates many leases together.
 func recheck(ctx context.Context, s *session.Session, jobs []*job) error {
 	return session.Each(ctx, len(jobs), func(ctx context.Context, i int) error {
 		if j := jobs[i]; j.Lease != nil && j.Err == nil {
@@ -175,7 +184,8 @@ func recheck(ctx context.Context, s *session.Session, jobs []*job) error {
 	})
 }
 
-// finish hands back the copies that are complete or have failed. Those that deleted nothing do not wait for the pruning.
+// finish reports the copies that are complete or have failed to their sources. Those that deleted
+// nothing are reported before the pruning.
 func (b *batcher) finish(ctx context.Context, s *session.Session, err error) {
 	var pruning []*job
 	b.jobs = slices.DeleteFunc(b.jobs, func(j *job) bool {
@@ -200,14 +210,14 @@ func (b *batcher) finish(ctx context.Context, s *session.Session, err error) {
 	}
 }
 
-// SetOffsets writes offset znodes with no fence, as any broker does for OffsetCommit v0.
+// SetOffsets writes offset znodes without fencing, as any broker does for OffsetCommit v0.
 func (t *Tree) SetOffsets(ctx context.Context, changes []Change) (refused map[int]error, err error) {
 	ctx, cancel := t.keeper.UntilAway(ctx)
 	defer cancel()
 	if ctx.Err() != nil { // nothing is queued during an outage
 		return nil, session.GaveUp(ctx)
 	}
-	source := &loneCopy{ctx: ctx, copy: &Copy{Changes: changes}, done: make(chan struct{})}
+	source := &singleCopy{ctx: ctx, copy: &Copy{Changes: changes}, done: make(chan struct{})}
 	t.Ready(source)
 	select {
 	case <-source.done:
@@ -217,21 +227,21 @@ func (t *Tree) SetOffsets(ctx context.Context, changes []Change) (refused map[in
 	}
 }
 
-// loneCopy is a source of one copy, which is dropped if its caller has given up.
-type loneCopy struct {
+// singleCopy is a Source of one copy, which is dropped if its caller has given up.
+type singleCopy struct {
 	ctx  context.Context
 	copy *Copy
 	done chan struct{}
 }
 
-func (c *loneCopy) NextCopy(int) (*Copy, int) {
+func (c *singleCopy) NextCopy(int) (*Copy, int) {
 	if c.ctx.Err() != nil {
 		return nil, 0
 	}
 	return c.copy, 0
 }
 
-func (c *loneCopy) Copied(*Copy) { close(c.done) }
+func (c *singleCopy) Copied(*Copy) { close(c.done) }
 
 func tooManyConflicts(last error) error {
 	return fmt.Errorf("%w: too many conflicts, the last being %w", session.ErrUnavailable, last)

@@ -20,7 +20,7 @@ type memberRecord struct {
 	Subscription map[string]int `json:"subscription"`
 	Pattern      string         `json:"pattern"`
 	Timestamp    string         `json:"timestamp"`
-	// Klamm tells a broker's entries from a ZooKeeper-era consumer's own.
+	// Klamm distinguishes a broker's entries from those of a ZooKeeper-era consumer.
 	Klamm bool `json:"klamm"`
 }
 
@@ -41,11 +41,13 @@ type entries struct {
 	version     int32
 	ids, owners map[string]session.Node // by path
 	topics      []string                // the paths of the folders under owners
-	// own holds this broker's sessions, and brokers those whose entries it may replace.
+	// own holds the ids of this broker's sessions, and brokers those of klamm sessions whose entries
+	// it may replace.
 	own, brokers map[int64]bool
 }
 
-// readEntries learns whose sessions are klamm's before it reads the owners, which go when a session ends.
+// readEntries reads the list of klamm's sessions before the owners. In the other order a session could
+// end in between, and its owners would look like a ZooKeeper-era consumer's.
 func readEntries(ctx context.Context, s *session.Session, group string) (*entries, error) {
 	e := &entries{group: group, version: -1, owners: map[string]session.Node{}, brokers: map[int64]bool{}}
 	stat, err := s.Stat(ctx, idsPath(group))
@@ -97,7 +99,7 @@ func (e *entries) usage(s *session.Session) map[int64]usage {
 	return held
 }
 
-// applied follows a multi that a session has made.
+// applied updates the entries after a successful multi in that session.
 func (e *entries) applied(ops []session.Op, sessionID int64) {
 	ids := idsPath(e.group)
 	for _, op := range ops {
@@ -113,7 +115,7 @@ func (e *entries) applied(ops []session.Op, sessionID int64) {
 	}
 }
 
-// wanted spells members as znodes, by path. full is set if some had to be left out.
+// wanted encodes members as znodes, by path. full is set if some had to be left out.
 func (e *entries) wanted(members []Member) (ids, owners map[string][]byte, full error) {
 	ids, owners = map[string][]byte{}, map[string][]byte{}
 	now, listBytes := strconv.FormatInt(time.Now().UnixMilli(), 10), 0
@@ -127,7 +129,8 @@ func (e *entries) wanted(members []Member) (ids, owners map[string][]byte, full 
 			full = fmt.Errorf("%w: the subscription of %s takes over %d bytes", ErrRegistryFull, name, session.BatchBytes)
 			continue
 		}
-		if listBytes += session.ChildBytes(name); listBytes > session.MaxChildListBytes {
+		listBytes += session.ChildBytes(name)
+		if listBytes > session.MaxChildListBytes {
 			return ids, owners, fmt.Errorf("%w: the members' names take over %d bytes", ErrRegistryFull, session.MaxChildListBytes)
 		}
 		ids[idsPath(e.group)+"/"+name] = data
@@ -141,12 +144,13 @@ func (e *entries) wanted(members []Member) (ids, owners map[string][]byte, full 
 	return ids, owners, full
 }
 
-// changes returns the operations that lead to members, and the parents they need.
-// Ids are deleted last and created first, so that a broker of format 1 can tell whose the owners are.
+// changes returns the operations that make the entries show members, and the parents that must exist.
+// Ids are created first and deleted last, because a broker of format 1 uses them to tell who created
+// the owners.
 func (e *entries) changes(members []Member) (ops []session.Op, parents []string, full error) {
 	ids, owners, full := e.wanted(members)
-	// review keeps a znode that is right, or not ours to change, and deletes any other.
-	review := func(wanted map[string][]byte, at string, node session.Node, right bool) {
+	// keepOrDelete keeps a znode that is right, or not ours to change, and deletes any other.
+	keepOrDelete := func(wanted map[string][]byte, at string, node session.Node, right bool) {
 		owner := node.Stat.EphemeralOwner
 		if keep := e.own[owner] && right || !e.own[owner] && !e.brokers[owner]; keep {
 			delete(wanted, at)
@@ -155,11 +159,11 @@ func (e *entries) changes(members []Member) (ops []session.Op, parents []string,
 		}
 	}
 	for at, node := range e.owners {
-		review(owners, at, node, string(owners[at]) == string(node.Data))
+		keepOrDelete(owners, at, node, string(owners[at]) == string(node.Data))
 	}
 	for at, node := range e.ids {
 		wanted := decodeMember(session.Node{Data: ids[at]})
-		review(ids, at, node, wanted.Klamm && maps.Equal(wanted.Subscription, decodeMember(node).Subscription))
+		keepOrDelete(ids, at, node, wanted.Klamm && maps.Equal(wanted.Subscription, decodeMember(node).Subscription))
 	}
 
 	for at, data := range ids {
@@ -189,7 +193,7 @@ func (e *entries) prune(ctx context.Context, s *session.Session, members []Membe
 	}
 	for _, node := range e.ids {
 		if !decodeMember(node).Klamm {
-			return // a ZooKeeper-era consumer counts on them
+			return // a ZooKeeper-era consumer needs the folders
 		}
 	}
 	for _, folder := range e.topics {

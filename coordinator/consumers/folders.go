@@ -8,8 +8,8 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// folders remembers which offset znodes exist, because a multi has no "create or set".
-// A folder is listed again only when ZooKeeper proves it wrong.
+// folders caches which offset znodes exist, because a multi has no "create or set". A folder is listed
+// again only after a write shows that the cache is wrong.
 type folders map[folderKey]*folder
 
 type folderKey struct{ group, topic string }
@@ -18,15 +18,15 @@ type folderKey struct{ group, topic string }
 type folder struct {
 	path   string
 	exists bool
-	// writable says that it exists and that its group is adopted.
+	// writable is true if it exists and its group is in Lease.adopted.
 	writable bool
 	nodes    map[int32]string // the paths of the znodes in it
 }
 
 func (k Key) folder() folderKey { return folderKey{k.Group, k.Topic} }
 
-// finder returns a lookup that is good until the folders change. It is quick
-// for changes to one folder in a row, which is how they mostly come.
+// finder returns a lookup that is valid until the folders change. It caches the last result, since
+// consecutive changes are mostly to one folder.
 func (all folders) finder() func(folderKey) *folder {
 	var last folderKey
 	var found *folder
@@ -38,8 +38,8 @@ func (all folders) finder() func(folderKey) *folder {
 	}
 }
 
-// opening is a folder that a job needs and does not know enough of.
-type opening struct {
+// folderLoad is a folder that a job needs, and that must first be listed or created.
+type folderLoad struct {
 	job      *job
 	key      folderKey
 	folder   folder
@@ -48,42 +48,42 @@ type opening struct {
 	err      error
 }
 
-// openFolders lists the folders of this round that are not known, and creates those that are to be written.
-func openFolders(ctx context.Context, s *session.Session, jobs []*job) error {
-	var openings []*opening
+// loadFolders lists the folders of this round that are not known, and creates those that are to be written.
+func loadFolders(ctx context.Context, s *session.Session, jobs []*job) error {
+	var loads []*folderLoad
 	for _, j := range jobs {
-		openings = append(openings, j.openings()...)
+		loads = append(loads, j.loads()...)
 	}
-	if len(openings) == 0 {
+	if len(loads) == 0 {
 		return nil
 	}
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}
-	err := session.Each(ctx, len(openings), func(ctx context.Context, i int) error { return openings[i].list(ctx, s) })
+	err := session.Each(ctx, len(loads), func(ctx context.Context, i int) error { return loads[i].list(ctx, s) })
 	if err != nil {
 		return err
 	}
-	if err := createFolders(ctx, s, openings); session.IsPermanent(err) {
-		for _, o := range openings { // to find which of them is to blame
+	if err := createFolders(ctx, s, loads); session.IsPermanent(err) {
+		for _, o := range loads { // one at a time, to find which one fails
 			if o.err == nil {
-				o.err = createFolders(ctx, s, []*opening{o})
+				o.err = createFolders(ctx, s, []*folderLoad{o})
 			}
 		}
 	} else if err != nil {
 		return err
 	}
-	for _, o := range openings {
+	for _, o := range loads {
 		if errors.Is(o.err, session.ErrUnavailable) {
 			return o.err
 		}
-		o.conclude()
+		o.apply()
 	}
 	return nil
 }
 
-func (j *job) openings() (openings []*opening) {
-	var seen map[folderKey]*opening
+func (j *job) loads() (loads []*folderLoad) {
+	var seen map[folderKey]*folderLoad
 	find := j.folders.finder()
 	for i := j.next; i < j.end; i++ {
 		c := &j.Changes[i]
@@ -93,25 +93,27 @@ func (j *job) openings() (openings []*opening) {
 		}
 		if seen[key] == nil {
 			if seen == nil {
-				seen = map[folderKey]*opening{}
+				seen = map[folderKey]*folderLoad{}
 			}
-			seen[key] = &opening{job: j, key: key, folder: folder{path: topicOffsetsPath(key.group, key.topic), nodes: map[int32]string{}}}
-			openings = append(openings, seen[key])
+			seen[key] = &folderLoad{job: j, key: key, folder: folder{path: topicOffsetsPath(key.group, key.topic), nodes: map[int32]string{}}}
+			loads = append(loads, seen[key])
 		}
 		seen[key].write = seen[key].write || !c.Delete
 	}
-	return openings
+	return loads
 }
 
-func (o *opening) list(ctx context.Context, s *session.Session) error {
+func (o *folderLoad) list(ctx context.Context, s *session.Session) error {
 	names, err := s.Children(ctx, o.folder.path)
 	for _, name := range names {
 		if partition, ok := znode.ParseID(name); ok {
 			o.folder.nodes[partition] = o.folder.path + "/" + name
 		}
 	}
-	if o.folder.exists = err == nil; errors.Is(err, session.ErrNoNode) {
-		if err = nil; o.write {
+	o.folder.exists = err == nil
+	if errors.Is(err, session.ErrNoNode) {
+		err = nil
+		if o.write {
 			var children int32
 			children, err = countChildren(ctx, s, groupPath(o.key.group))
 			o.newGroup = children < 0
@@ -123,10 +125,10 @@ func (o *opening) list(ctx context.Context, s *session.Session) error {
 	return err
 }
 
-// createFolders also marks their groups as adopted.
-func createFolders(ctx context.Context, s *session.Session, openings []*opening) error {
+// createFolders creates the missing folders and marks their groups as adopted.
+func createFolders(ctx context.Context, s *session.Session, loads []*folderLoad) error {
 	var newGroups, paths []string
-	for _, o := range openings {
+	for _, o := range loads {
 		if !o.write || o.err != nil {
 			continue
 		}
@@ -151,7 +153,7 @@ func createFolders(ctx context.Context, s *session.Session, openings []*opening)
 	return s.EnsurePaths(ctx, paths...)
 }
 
-func (o *opening) conclude() {
+func (o *folderLoad) apply() {
 	j := o.job
 	if o.err != nil {
 		for i := j.next; i < len(j.Changes); i++ {

@@ -14,14 +14,15 @@ type job struct {
 	source  Source
 	folders folders
 	// Changes[:next] are applied or refused, and Changes[next:end] are chosen for this round.
-	next, end             int
-	complete              bool
-	conflicts, passedOver int
+	next, end                int
+	complete                 bool
+	conflicts, roundsSkipped int
 
-	// Its part of the multi starts at firstOp: guards operations, and then one for each of the planned changes.
-	firstOp, guards int
-	planned         []int
-	progress        []byte // nil unless that multi is its last
+	// The job's part of the multi starts at firstOp: fenceOps fencing operations, then one for each
+	// planned change.
+	firstOp, fenceOps int
+	planned           []int
+	progress          []byte // nil unless that multi is its last
 }
 
 func newJob(source Source, c *Copy) *job {
@@ -45,9 +46,9 @@ func (j *job) deletes() bool {
 
 // plan adds the job's operations to a multi of that size, as far as they fit.
 func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op, int) {
-	j.firstOp, j.guards, j.planned, j.progress = len(ops), 0, j.planned[:0], nil
+	j.firstOp, j.fenceOps, j.planned, j.progress = len(ops), 0, j.planned[:0], nil
 	if j.Lease != nil {
-		j.guards = 2
+		j.fenceOps = 2
 		ops = append(ops, session.Op{}, session.Op{})
 	}
 	digits, find := make([]byte, 0, 12*(j.end-j.next)), j.folders.finder()
@@ -81,7 +82,7 @@ func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op
 		if j.end == len(j.Changes) {
 			j.progress = newProgressRecord(j.Progress).encode()
 		}
-		for i, op := range j.Lease.guard(j.progress) {
+		for i, op := range j.Lease.fenceOps(j.progress) {
 			ops[j.firstOp+i], size = op, size+s.Size(op)
 		}
 	}
@@ -90,35 +91,36 @@ func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op
 
 func (j *job) applied(ops []session.Op) {
 	for n, i := range j.planned {
-		if c, op := &j.Changes[i], &ops[j.firstOp+j.guards+n]; c.Delete {
+		if c, op := &j.Changes[i], &ops[j.firstOp+j.fenceOps+n]; c.Delete {
 			delete(j.folders[c.folder()].nodes, c.Partition)
 		} else if op.Creates() {
 			j.folders[c.folder()].nodes[c.Partition] = op.Path
 		}
 	}
 	if j.Lease != nil {
-		j.Lease.passed(j.progress)
+		j.Lease.recordWrite(j.progress)
 	}
 	j.next, j.complete, j.conflicts = j.end, j.end == len(j.Changes), 0
 }
 
-// failed follows a multi that one of the job's operations spoilt.
-func (j *job) failed(culprit *session.OpError) {
-	switch n := culprit.Index - j.firstOp - j.guards; {
+// failed handles a multi that failed at one of the job's operations.
+func (j *job) failed(failing *session.OpError) {
+	switch n := failing.Index - j.firstOp - j.fenceOps; {
 	case n < 0:
-		j.Err = culprit
-	case errors.Is(culprit, session.ErrNoNode), errors.Is(culprit, session.ErrNodeExists):
+		j.Err = failing
+	case errors.Is(failing, session.ErrNoNode), errors.Is(failing, session.ErrNodeExists):
 		for _, i := range j.planned {
 			delete(j.folders, j.Changes[i].folder())
 		}
-		j.conflict(culprit)
+		j.conflict(failing)
 	default: // one znode that cannot be written must not hold up the others
-		j.refuseAlike(j.planned[n], culprit)
+		j.refuseSimilar(j.planned[n], failing)
 	}
 }
 
 func (j *job) conflict(err error) {
-	if j.conflicts++; j.conflicts > maxConflicts {
+	j.conflicts++
+	if j.conflicts > maxConflicts {
 		j.Err = tooManyConflicts(err)
 	}
 }
@@ -130,18 +132,18 @@ func (j *job) refuse(i int, why error) {
 	j.Refused[i] = why
 }
 
-// refuseAlike gives up a change. Whether znodes may be created or deleted is up to
-// their folder, so the like changes after it go too, sparing a multi for each.
-func (j *job) refuseAlike(at int, why error) {
+// refuseSimilar gives up a change. Permission to create or delete depends on the folder's ACL, so
+// later changes of the same kind in that folder are refused too, which saves a failed multi for each.
+func (j *job) refuseSimilar(at int, why error) {
 	j.refuse(at, why)
-	culprit := j.Changes[at]
-	nodes := j.folders[culprit.folder()].nodes
+	failing := j.Changes[at]
+	nodes := j.folders[failing.folder()].nodes
 	sets := func(c Change) bool { return !c.Delete && nodes[c.Partition] != "" }
-	if sets(culprit) || !errors.Is(why, session.ErrRefused) {
+	if sets(failing) || !errors.Is(why, session.ErrRefused) {
 		return
 	}
 	for i := at + 1; i < len(j.Changes); i++ {
-		if c := j.Changes[i]; c.folder() == culprit.folder() && c.Delete == culprit.Delete && !sets(c) {
+		if c := j.Changes[i]; c.folder() == failing.folder() && c.Delete == failing.Delete && !sets(c) {
 			j.refuse(i, why)
 		}
 	}

@@ -27,12 +27,14 @@ type Leadership struct {
 	LeaderEpoch, PartitionEpoch int32
 }
 
-// Lease is the right to write the znodes of the groups in one journal partition.
+// Lease is the right to write the znodes of the groups in one journal partition. Every multi starts
+// with two fencing operations.
 //
-// Each multi checks the version of the partition's state znode, which any
-// controller, Kafka's included, changes in the very write that deposes a leader.
-// Each also sets the progress znode by version, so a multi given up for lost
-// can never land after a later one, and a ZooKeeper that has gone back in time is noticed.
+// The first checks the version of the partition's state znode. Any controller, Kafka's included,
+// changes that znode in the write that replaces the leader, so a deposed coordinator's multi fails.
+//
+// The second sets the progress znode by version. So a multi that timed out can never land after a
+// later one, and a ZooKeeper that has gone back in time is detected.
 type Lease struct {
 	tree                    *Tree
 	statePath, progressPath string
@@ -55,17 +57,18 @@ func (t *Tree) Lease(term Leadership) *Lease {
 	}
 }
 
-// Standing is what earlier terms have left in ZooKeeper.
-type Standing struct {
+// Checkpoint is what earlier leaders have recorded in ZooKeeper.
+type Checkpoint struct {
 	Progress Progress
-	// Continues says that an earlier term left the progress in this very tree. If not, the znodes may lack what they once held.
+	// Continues is true if an earlier leader wrote the progress and ZooKeeper has not been rewound or
+	// restored since. Otherwise the znodes may have lost offsets.
 	Continues bool
 	// Adopted reports whether klamm has written a group's offsets.
 	Adopted func(group string) bool
 }
 
-// Begin reads where the znodes stand. rewound says that an earlier lease ended with ErrRewound.
-func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
+// Begin reads the checkpoint. Set rewound if the previous lease ended with ErrRewound.
+func (l *Lease) Begin(ctx context.Context, rewound bool) (Checkpoint, error) {
 	var node session.Node
 	var names []string
 	err := l.tree.read(ctx, func(ctx context.Context, s *session.Session) (err error) {
@@ -81,7 +84,7 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
 		return err
 	})
 	if err != nil {
-		return Standing{}, err
+		return Checkpoint{}, err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -89,7 +92,7 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
 	for _, name := range names {
 		l.adopted[name] = true
 	}
-	standing := Standing{Progress: Progress{Start, Start}, Adopted: func(group string) bool {
+	checkpoint := Checkpoint{Progress: Progress{Start, Start}, Adopted: func(group string) bool {
 		_, found := slices.BinarySearch(names, escapeNodeName(group))
 		return found
 	}}
@@ -97,14 +100,15 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Standing, error) {
 	case err != nil:
 		l.tree.client.Logger.Warn().Err(err).Str("znode", l.progressPath).Msg("unreadable progress; the journal will overwrite the offset znodes")
 	case record.progress().Commits.LeaderEpoch > l.term.LeaderEpoch:
-		// Left by a journal topic since deleted, or by a successor, whose fence will stop this term.
+		// This progress is from a deleted journal topic, or from a later leader, in which case this
+		// lease is fenced anyway.
 	default:
-		standing.Progress, standing.Continues = record.progress(), len(l.progress.data) > 0 && !record.Restored
+		checkpoint.Progress, checkpoint.Continues = record.progress(), len(l.progress.data) > 0 && !record.Restored
 	}
-	return standing, nil
+	return checkpoint, nil
 }
 
-// Renew follows a rise of the leader epoch under the same leader.
+// Renew updates the epochs after the leader epoch rose without a change of leader.
 func (l *Lease) Renew(leaderEpoch, partitionEpoch int32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -142,8 +146,9 @@ func (l *Lease) fence() session.Op {
 	return session.Check(l.statePath, l.term.PartitionEpoch)
 }
 
-// guard leads a multi. next is the new progress, or nil if more of the same copy is to follow.
-func (l *Lease) guard(next []byte) []session.Op {
+// fenceOps returns the operations that start a multi. next is the new progress, or nil if the copy
+// continues in another multi.
+func (l *Lease) fenceOps(next []byte) []session.Op {
 	fence := l.fence()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -153,19 +158,21 @@ func (l *Lease) guard(next []byte) []session.Op {
 	return []session.Op{fence, session.Set(l.progressPath, next, l.progress.version)}
 }
 
-// passed follows the success of a multi that guard led.
-func (l *Lease) passed(next []byte) {
+// recordWrite updates the lease after a multi that started with fenceOps has succeeded.
+func (l *Lease) recordWrite(next []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.progress.exists = true
-	if l.progress.version++; next != nil {
+	l.progress.version++
+	if next != nil {
 		l.progress.data = next
 	}
 }
 
-// recheck follows a failed guard. It returns nil if another try may succeed.
+// recheck refreshes the lease after its fencing operations failed. It returns nil if a retry may
+// succeed.
 func (l *Lease) recheck(ctx context.Context, s *session.Session) error {
-	if err := l.confirm(ctx, s); err != nil {
+	if err := l.confirmLeader(ctx, s); err != nil {
 		return err
 	}
 	node, err := l.readProgress(ctx, s)
@@ -181,8 +188,9 @@ func (l *Lease) recheck(ctx context.Context, s *session.Session) error {
 	return nil
 }
 
-// confirm tells an ISR change, which also moves the fence, from the end of the term.
-func (l *Lease) confirm(ctx context.Context, s *session.Session) error {
+// confirmLeader returns ErrDeposed if the leader or its epoch has changed. Otherwise only the ISR
+// changed, and it adopts the state znode's new version.
+func (l *Lease) confirmLeader(ctx context.Context, s *session.Session) error {
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}
@@ -208,9 +216,9 @@ func (l *Lease) confirm(ctx context.Context, s *session.Session) error {
 	return nil
 }
 
-// Orphans returns the offset znodes that the journal must once have known and, by
-// journalled, no longer does: those of groups klamm has written, unchanged since the
-// progress that Begin found. Call it before any copy.
+// Orphans returns the offset znodes whose records were deleted and compacted away. These are the
+// znodes of adopted groups that are not journalled and have not changed since the checkpoint. Call it
+// before any copy.
 func (l *Lease) Orphans(ctx context.Context, journalled func(Key) bool) ([]Key, error) {
 	names := slices.Collect(maps.Keys(l.adopted))
 	orphans := make([][]Key, len(names))

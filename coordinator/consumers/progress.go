@@ -21,7 +21,7 @@ func (p Position) Before(other Position) bool {
 	return p.LeaderEpoch < other.LeaderEpoch || (p.LeaderEpoch == other.LeaderEpoch && p.Offset < other.Offset)
 }
 
-// Progress says up to which record the offset znodes are current.
+// Progress is the journal position up to which the offset znodes are current.
 type Progress struct {
 	// All covers every record. Commits leaves deletions out, and is ahead during a clean-up.
 	All, Commits Position
@@ -60,22 +60,23 @@ func (r progressRecord) encode() []byte {
 	return append(data, '}')
 }
 
-// progressNode is what a lease knows of its progress znode.
+// progressNode is a lease's cached copy of its progress znode.
 type progressNode struct {
 	exists bool
-	// data is what a multi leaves there if more of the same copy are to follow.
+	// data is what a multi writes back if it is not the last of its copy.
 	data []byte
 	// version turns negative after 2^31 multis, which a busy partition sees within a year.
 	version int32
-	// zxid is when it came to its position.
+	// zxid is that of the write that recorded the position.
 	zxid int64
 }
 
-// newProgressNode is told if ZooKeeper is known to have gone back in time.
+// newProgressNode takes rewound as true if ZooKeeper is known to have gone back in time.
 func newProgressNode(node session.Node, rewound bool) progressNode {
 	n := progressNode{exists: node.Exists, data: node.Data, version: node.Stat.Version, zxid: node.Stat.Mzxid}
-	// A lease creates the znode empty and then sets it; a restore creates it with its content.
-	// The first multi takes that sign away, so the content has to carry it on.
+	// A lease creates the znode empty and then sets it, while a restore creates it with content. So
+	// content at version 0 means a restore. The first multi raises the version, so the fact is saved
+	// in the record.
 	if record, err := n.decode(); err == nil && len(n.data) > 0 && (n.version == 0 || record.Restored || rewound) {
 		record.Restored = true
 		n.data, n.zxid = record.encode(), node.Stat.Czxid

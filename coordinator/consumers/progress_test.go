@@ -41,9 +41,9 @@ func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
 		l := &Lease{progressPath: "/p", progress: newProgressNode(node, false)}
 		next := progressRecord{Position: Position{LeaderEpoch: 2, Offset: 9}}.encode()
 
-		got := []session.Op{l.guard(nil)[1]}
-		l.passed(nil)
-		got = append(got, l.guard(next)[1])
+		got := []session.Op{l.fenceOps(nil)[1]}
+		l.recordWrite(nil)
+		got = append(got, l.fenceOps(next)[1])
 		want := []session.Op{session.Set("/p", []byte(c.meanwhile), c.first), session.Set("/p", []byte(atNine), c.second)}
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)

@@ -6,21 +6,23 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
 
-// emptied is a group that may have no offsets left in some folders.
-type emptied struct {
+// emptiedGroup is a group that may have no offsets left in some folders.
+type emptiedGroup struct {
 	lease   *Lease
 	group   string
 	folders map[string]bool
-	// removals are what was found empty, children first. shared says that the group has ids or owners, for now.
+	// removals are the znodes found empty, children first. shared is true if the group also has ids or
+	// owners.
 	removals []string
 	shared   bool
-	// disowned says that its mark of adoption is among them.
-	disowned bool
+	// unadopted is true if removals includes the group's child of the progress znode.
+	unadopted bool
 }
 
-// prune removes the parents that the jobs' deletions left empty. One that stays behind does no harm, so it gives up on any failure.
+// prune deletes the parents that the jobs' deletions left empty. Errors are ignored, since an empty
+// parent is harmless.
 func prune(ctx context.Context, s *session.Session, jobs []*job) {
-	var groups []*emptied
+	var groups []*emptiedGroup
 	for _, j := range jobs {
 		groups = append(groups, j.emptiedGroups()...)
 	}
@@ -32,7 +34,7 @@ func prune(ctx context.Context, s *session.Session, jobs []*job) {
 		for _, path := range e.removals {
 			ops = append(ops, []session.Op{session.Delete(path, session.AnyVersion)})
 		}
-		if e.disowned { // if the mark stays after all, the next write finds it
+		if e.unadopted { // if the deletion fails, the next write tolerates the existing znode
 			delete(e.lease.adopted, escapeNodeName(e.group))
 		}
 	}
@@ -50,13 +52,13 @@ func prune(ctx context.Context, s *session.Session, jobs []*job) {
 	})
 }
 
-// emptiedGroups forgets the folders that it returns.
-func (j *job) emptiedGroups() (groups []*emptied) {
-	byName := map[string]*emptied{}
+// emptiedGroups also drops the returned folders from the cache.
+func (j *job) emptiedGroups() (groups []*emptiedGroup) {
+	byName := map[string]*emptiedGroup{}
 	add := func(key Key) {
 		e := byName[key.Group]
 		if e == nil {
-			e = &emptied{lease: j.Lease, group: key.Group, folders: map[string]bool{}}
+			e = &emptiedGroup{lease: j.Lease, group: key.Group, folders: map[string]bool{}}
 			byName[key.Group], groups = e, append(groups, e)
 		}
 		e.folders[topicOffsetsPath(key.Group, key.Topic)] = true
@@ -73,7 +75,7 @@ func (j *job) emptiedGroups() (groups []*emptied) {
 	return groups
 }
 
-func (e *emptied) inspect(ctx context.Context, s *session.Session) error {
+func (e *emptiedGroup) inspect(ctx context.Context, s *session.Session) error {
 	for path := range e.folders {
 		switch count, err := countChildren(ctx, s, path); {
 		case err != nil:
@@ -90,11 +92,12 @@ func (e *emptied) inspect(ctx context.Context, s *session.Session) error {
 		e.removals = append(e.removals, offsetsPath(e.group))
 	}
 	if name := escapeNodeName(e.group); e.lease != nil && e.lease.adopted[name] {
-		e.disowned = true
+		e.unadopted = true
 		e.removals = append(e.removals, e.lease.progressPath+"/"+name)
 	}
 	children, err := countChildren(ctx, s, groupPath(e.group))
-	if e.shared = children > 1 || children == 1 && topics < 0; children >= 0 && !e.shared {
+	e.shared = children > 1 || children == 1 && topics < 0
+	if children >= 0 && !e.shared {
 		e.removals = append(e.removals, groupPath(e.group))
 	}
 	return err

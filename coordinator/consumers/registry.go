@@ -41,14 +41,14 @@ func (r *Registry) Register(ctx context.Context, lease *Lease, group string, mem
 
 // Withdraw removes this broker's entries for a group that it no longer coordinates.
 func (r *Registry) Withdraw(ctx context.Context, group string) error {
-	if len(r.pool.holding(group)) == 0 {
+	if len(r.pool.sessionsOf(group)) == 0 {
 		return nil
 	}
 	return r.reconcile(ctx, nil, group, nil)
 }
 
-// HasOwnMembers reports whether ZooKeeper-era consumers are registered in a group.
-func (t *Tree) HasOwnMembers(ctx context.Context, group string) (found bool, err error) {
+// HasLegacyMembers reports whether ZooKeeper-era consumers are registered in a group.
+func (t *Tree) HasLegacyMembers(ctx context.Context, group string) (found bool, err error) {
 	err = t.read(ctx, func(ctx context.Context, s *session.Session) error {
 		ids, err := s.GetChildren(ctx, idsPath(group))
 		for _, node := range ids {
@@ -59,7 +59,8 @@ func (t *Tree) HasOwnMembers(ctx context.Context, group string) (found bool, err
 	return found, err
 }
 
-// reconcile withdraws if lease is nil.
+// reconcile makes the group's entries show members. With a nil lease it only removes this broker's
+// entries.
 func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, members []Member) error {
 	for conflicts := 0; ; conflicts++ {
 		s, err := r.tree.keeper.Session(ctx)
@@ -77,7 +78,7 @@ func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, me
 			return tooManyConflicts(err)
 		}
 		if lease != nil {
-			if err := lease.confirm(ctx, s); err != nil {
+			if err := lease.confirmLeader(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -86,8 +87,8 @@ func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, me
 
 func (r *Registry) read(ctx context.Context, s *session.Session, group string, leading bool) (*entries, error) {
 	own := map[int64]bool{}
-	for _, holder := range r.pool.holding(group) {
-		// A write that was given up has either landed or failed once its session has answered this.
+	for _, holder := range r.pool.sessionsOf(group) {
+		// After this sync, any earlier write in that session has either been applied or failed.
 		if err := holder.Sync(ctx); err != nil {
 			return nil, err
 		}
@@ -100,7 +101,8 @@ func (r *Registry) read(ctx context.Context, s *session.Session, group string, l
 	if err != nil {
 		return nil, err
 	}
-	if e.own = own; !leading {
+	e.own = own
+	if !leading {
 		clear(e.brokers)
 	}
 	r.pool.recount(group, e.usage(s))
@@ -129,11 +131,11 @@ func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, 
 				writer = holder.Session
 			}
 		}
-		guard := []session.Op{session.Set(idsPath(e.group), nil, version)}
+		fenceOps := []session.Op{session.Set(idsPath(e.group), nil, version)}
 		if lease != nil {
-			guard = append(guard, lease.fence())
+			fenceOps = append(fenceOps, lease.fence())
 		}
-		if _, err := writer.Multi(ctx, append(guard, ops...)...); err != nil {
+		if _, err := writer.Multi(ctx, append(fenceOps, ops...)...); err != nil {
 			return err
 		}
 		e.applied(ops, writer.ID())
@@ -147,7 +149,8 @@ func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, 
 func nextMulti(s *session.Session, ops []session.Op) (count int, need usage) {
 	for bytes := 0; count < len(ops) && bytes < maxRegistryMultiBytes; count++ {
 		op := ops[count]
-		if bytes += s.Size(op); op.Creates() {
+		bytes += s.Size(op)
+		if op.Creates() {
 			need = need.plus(usageOf(s, op.Path, op.Data()))
 		}
 	}

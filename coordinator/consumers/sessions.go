@@ -43,15 +43,16 @@ func (u usage) minus(other usage) usage {
 	return usage{u.pathBytes - other.pathBytes, u.heap - other.heap}
 }
 
-// sessionPool spreads ephemeral znodes over as many sessions as it takes to keep each
-// under session.MaxEphemeralBytes. Room is reserved before a write and given back only
-// when the znodes are known to be gone, so its counts are never too low.
+// sessionPool spreads ephemeral znodes over enough sessions to keep each under
+// session.MaxEphemeralBytes, because ZooKeeper can fail when a larger session ends (ZOOKEEPER-4306).
+// Room is reserved before a write and released only when the znodes are known to be gone, so the
+// counts are never too low.
 type sessionPool struct {
 	client coordinator.Handle
 	// lost is called for each group that had znodes in a session that has ended.
 	lost func(group string)
-	// opening admits one caller of reserve at a time.
-	opening sync.Mutex
+	// openMu serialises reserve, so that only one session is opened at a time.
+	openMu sync.Mutex
 
 	mu       sync.Mutex
 	sessions []*pooledSession
@@ -67,15 +68,16 @@ type pooledSession struct {
 
 func (s *pooledSession) set(group string, u usage) {
 	s.total = s.total.minus(s.groups[group]).plus(u)
-	if s.groups[group] = u; u == (usage{}) {
+	s.groups[group] = u
+	if u == (usage{}) {
 		delete(s.groups, group)
 	}
 }
 
 // reserve returns a session that has room for more of a group's znodes.
 func (p *sessionPool) reserve(ctx context.Context, group string, need usage) (*pooledSession, error) {
-	p.opening.Lock()
-	defer p.opening.Unlock()
+	p.openMu.Lock()
+	defer p.openMu.Unlock()
 	if s, err := p.reserveInOpen(group, need); s != nil || err != nil {
 		return s, err
 	}
@@ -137,8 +139,8 @@ func (p *sessionPool) remove(ended *pooledSession) (groups []string) {
 	return slices.Collect(maps.Keys(ended.groups))
 }
 
-// holding lists the sessions in which a group has room reserved.
-func (p *sessionPool) holding(group string) (sessions []*pooledSession) {
+// sessionsOf lists the sessions in which a group has room reserved.
+func (p *sessionPool) sessionsOf(group string) (sessions []*pooledSession) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.sessions {
@@ -149,8 +151,8 @@ func (p *sessionPool) holding(group string) (sessions []*pooledSession) {
 	return sessions
 }
 
-// recount takes what a group has in each session, by id, when no write for it is
-// under way. Sessions that are left empty are closed, but for one.
+// recount replaces a group's usage, given by session id. No write for the group may be under way. It
+// closes sessions that become empty, except the last.
 func (p *sessionPool) recount(group string, held map[int64]usage) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

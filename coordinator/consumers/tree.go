@@ -1,10 +1,12 @@
-// Package consumers owns the /consumers tree: each group's offsets, members and
-// partition owners, in the layout of the ZooKeeper-era consumer.
+// Package consumers owns the /consumers tree: each group's offsets, members and partition owners, in
+// the layout of the ZooKeeper-era consumer (Kafka 0.8).
 //
-// What must stay true: a deposed coordinator writes nothing, a write that was given up
-// for lost never lands after a later one, and a ZooKeeper-era consumer's ids and owners
-// are never touched. One goroutine, the batcher, makes all writes of offsets.
-// Everything exported is safe for concurrent use unless it says otherwise.
+// A deposed group coordinator writes nothing, a write that timed out never lands after a later one,
+// and a ZooKeeper-era consumer's ids and owners are never touched. One goroutine, the batcher, makes
+// all writes of offsets. "The journal" is the topic __consumer_offsets.
+//
+// Everything exported is safe for concurrent use unless it says otherwise. This package is not a
+// public API.
 package consumers
 
 import (
@@ -47,8 +49,8 @@ func Open(c *coordinator.Client) *Tree {
 	return t
 }
 
-// Away reports whether ZooKeeper has stopped answering.
-func (t *Tree) Away() bool {
+// Unavailable reports whether ZooKeeper has stopped answering.
+func (t *Tree) Unavailable() bool {
 	answering, _ := t.keeper.Outage()
 	return answering.Err() != nil
 }
@@ -209,8 +211,7 @@ func countChildren(ctx context.Context, s *session.Session, path string) (int32,
 	return stat.NumChildren, err
 }
 
-// removeIfEmpty reports whether the znode is gone. A parent that stays behind
-// does no harm, so any failure just means no.
+// removeIfEmpty tries to delete a znode, and reports whether it is gone.
 func removeIfEmpty(ctx context.Context, s *session.Session, path string) bool {
 	_, err := s.Multi(ctx, session.Delete(path, session.AnyVersion))
 	return err == nil || errors.Is(err, session.ErrNoNode)

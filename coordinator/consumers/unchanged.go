@@ -11,8 +11,8 @@ import (
 // maxWatchedOffsets bounds the watches that one session sets on offset znodes. Any others are read each time.
 const maxWatchedOffsets = 50_000
 
-// unchangedCache keeps the offsets that idle consumers commit again and again. Each is
-// watched, so that a sync is enough to know that no operator has edited it.
+// unchangedCache holds the offsets that idle consumers keep committing. Each znode is watched, so a
+// sync is enough to know that no operator has edited it.
 type unchangedCache struct {
 	mu      sync.Mutex
 	session *session.Session
@@ -29,7 +29,8 @@ func (t *Tree) Holds(ctx context.Context, changes []Change) (holds []bool, err e
 	return holds, err
 }
 
-// check follows a sync, before whose answer ZooKeeper fires the watches of earlier writes.
+// check must be called after a sync: ZooKeeper fires the watches of earlier writes before it answers
+// one.
 func (c *unchangedCache) check(ctx context.Context, s *session.Session, changes []Change) ([]bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -65,7 +66,8 @@ func (c *unchangedCache) check(ctx context.Context, s *session.Session, changes 
 	})
 	for n, node := range nodes {
 		if offset, malformed := parseOffset(paths[n], node.Data); malformed == nil {
-			if holds[unknown[n]] = offset == changes[unknown[n]].Offset; n < room {
+			holds[unknown[n]] = offset == changes[unknown[n]].Offset
+			if n < room {
 				c.offsets[paths[n]] = offset
 			}
 		}

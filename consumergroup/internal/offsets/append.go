@@ -15,7 +15,7 @@ import (
 func (s *Store) appendQueued() {
 	for {
 		var writes []*reconcile.Write
-		s.with(func(state *reconcile.State) {
+		s.update(func(state *reconcile.State) {
 			if s.life.Err() == nil {
 				writes = state.NextAppend(time.Now())
 			}
@@ -26,28 +26,30 @@ func (s *Store) appendQueued() {
 		}
 		last := int64(-1)
 		for len(writes) > 0 {
-			n := shareable(writes)
+			n := batchLength(writes)
 			last, writes = max(last, s.appendTogether(writes[:n])), writes[n:]
 		}
 		if last < 0 || s.awaitReplicated(last) {
-			s.with((*reconcile.State).Replicated)
+			s.update((*reconcile.State).Replicated)
 		}
 	}
 }
 
-// shareable returns how many of the first writes can be one batch, at least one.
-func shareable(writes []*reconcile.Write) int {
+// batchLength returns how many of the first writes fit in one record batch, at least one.
+func batchLength(writes []*reconcile.Write) int {
 	n := 0
 	for bytes := 0; n < len(writes); n++ {
 		w := writes[n]
-		if bytes += w.Bytes(); w.Kind > reconcile.Cleanup || bytes > reconcile.MaxBatchBytes {
+		bytes += w.Bytes()
+		if w.Kind > reconcile.Cleanup || bytes > reconcile.MaxBatchBytes {
 			break
 		}
 	}
 	return max(n, 1)
 }
 
-// appendTogether returns the last offset that it appended, or -1. If the batch is refused, each write is judged by itself.
+// appendTogether appends the writes as one batch, and returns the last offset appended, or -1. If the
+// batch is rejected it tries each write separately.
 func (s *Store) appendTogether(writes []*reconcile.Write) int64 {
 	last, err := s.append(writes)
 	if err == nil {
@@ -65,7 +67,7 @@ func (s *Store) appendTogether(writes []*reconcile.Write) int64 {
 			return last
 		}
 	}
-	s.with(func(state *reconcile.State) { state.Dropped(writes[0], err) })
+	s.update(func(state *reconcile.State) { state.Dropped(writes[0], err) })
 	return -1
 }
 
@@ -76,7 +78,7 @@ func (s *Store) currentEpoch() int32 {
 }
 
 func (s *Store) append(writes []*reconcile.Write) (int64, error) {
-	d, epoch := newDraft(writes), s.currentEpoch()
+	d, epoch := newRecordBuffer(writes), s.currentEpoch()
 	defer d.release()
 	last, err := s.options.Journal.Append(s.options.Term.Partition, epoch, d.records)
 	if err != nil {
@@ -103,7 +105,7 @@ func (s *Store) awaitReplicated(last int64) bool {
 			return true
 		}
 		if s.life.Err() == nil {
-			s.with(func(state *reconcile.State) { state.NotReplicated(err) })
+			s.update(func(state *reconcile.State) { state.NotReplicated(err) })
 		}
 		if !s.pause(attempt) {
 			return false

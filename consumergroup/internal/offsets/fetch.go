@@ -21,8 +21,8 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 	defer cancel()
 	var read reconcile.Read
 	var attached bool
-	s.with(func(state *reconcile.State) { read, attached = state.BeginRead(group, only), state.Attached() })
-	defer s.with(func(state *reconcile.State) { state.EndRead(read) })
+	s.update(func(state *reconcile.State) { read, attached = state.BeginRead(group, only), state.Attached() })
+	defer s.update(func(state *reconcile.State) { state.EndRead(read) })
 	if !attached {
 		return nil, errNotAttached
 	}
@@ -40,12 +40,12 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 		}
 	}
 	var writes Writes
-	s.with(func(state *reconcile.State) { writes = state.Answer(read, answers, joined, s.deadline()) })
+	s.update(func(state *reconcile.State) { writes = state.Answer(read, answers, joined, s.deadline()) })
 	for _, w := range writes {
 		if w.Kind == reconcile.Mirror {
 			s.options.Logger.Info().Str("group", group).Int("partitions", len(w.Changes)).Msg("taking over offsets that were changed in ZooKeeper")
 		}
-		// The znode's word stands even if the journal cannot be told just now.
+		// The znode's value is the answer even if its mirror record cannot be written now.
 		if err := Wait(ctx, w); err != nil && w.Kind != reconcile.Mirror {
 			return nil, err
 		}
@@ -53,20 +53,22 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 	return answers, nil
 }
 
-// noGroup names a group that nobody has, so that its tombstone changes nothing, for Kafka either.
-var noGroup = "klamm.leader.check." + rand.Text()
+// leaderCheckGroup is a group id that no client uses, so its tombstone changes nothing, for Kafka
+// either.
+var leaderCheckGroup = "klamm.leader.check." + rand.Text()
 
-// FetchOrRecall is Fetch, but answers from the journal while ZooKeeper is away. This broker may then have
-// been replaced without hearing of it, so it first has a record replicated, which only a leader can.
-func (s *Store) FetchOrRecall(ctx context.Context, group string, only map[string][]int32, joined bool) (answers reconcile.Answers, err error) {
+// FetchWithFallback is Fetch, but answers from the journal while ZooKeeper is unavailable. This broker
+// may then have been replaced without knowing it. So it first replicates a record, which only the
+// leader can do.
+func (s *Store) FetchWithFallback(ctx context.Context, group string, only map[string][]int32, joined bool) (answers reconcile.Answers, err error) {
 	answers, err = s.Fetch(ctx, group, only, joined)
-	if !errors.Is(err, coordinator.ErrUnavailable) || !s.options.Znodes.Away() {
+	if !errors.Is(err, coordinator.ErrUnavailable) || !s.options.Znodes.Unavailable() {
 		return answers, err
 	}
-	if err := s.StoreGroup(noGroup, nil).Wait(ctx); err != nil {
+	if err := s.StoreGroup(leaderCheckGroup, nil).Wait(ctx); err != nil {
 		return nil, err
 	}
-	s.with(func(state *reconcile.State) {
+	s.update(func(state *reconcile.State) {
 		read := state.BeginRead(group, only)
 		defer state.EndRead(read)
 		answers, err = state.AnswerFromJournal(read)

@@ -11,16 +11,17 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Load replays a journal partition and returns its offsets and the last record of each
-// group. Znodes that lag behind the journal, after a crash or a spell under Kafka, are
-// brought up to date in the background. The Store lives until Close, whatever becomes of ctx.
+// Load replays a journal partition and returns its offsets and each group's last membership record.
+// Znodes that are behind the journal, after a crash or under a Java coordinator, are updated in the
+// background. The Store lives until Close, even if ctx ends.
 func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupMetadataValue, error) {
-	s := &Store{options: options, lease: options.Znodes.Lease(options.Term), epoch: options.Term.LeaderEpoch, state: reconcile.New(options.Znodes.Away)}
+	s := &Store{options: options, lease: options.Znodes.Lease(options.Term), epoch: options.Term.LeaderEpoch, state: reconcile.New(options.Znodes.Unavailable)}
 	groups, skipped := map[string]*kmsg.GroupMetadataValue{}, 0
 	err := options.Journal.Scan(options.Term.Partition, func(record log.Record) error {
 		decoded, err := decode(record, groups)
 		if err != nil {
-			if skipped++; skipped == 1 {
+			skipped++
+			if skipped == 1 {
 				options.Logger.Warn().Err(err).Int64("offset", record.Offset).Msg("skipping journal records that cannot be read; this is the first")
 			}
 		}
@@ -32,7 +33,7 @@ func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupM
 	}
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	switch err := s.attach(ctx); {
-	case err != nil && !options.Znodes.Away():
+	case err != nil && !options.Znodes.Unavailable():
 		s.stop()
 		return nil, nil, err
 	case err != nil:
@@ -45,14 +46,14 @@ func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupM
 	return s, groups, nil
 }
 
-// attach reads where the znodes stand.
+// attach reads the checkpoint from ZooKeeper and passes it to the state.
 func (s *Store) attach(ctx context.Context) error {
-	standing, err := s.lease.Begin(ctx, s.options.Rewound)
+	checkpoint, err := s.lease.Begin(ctx, s.options.Rewound)
 	if err != nil {
 		return err
 	}
 	var orphans []consumers.Key
-	if query(s, func(state *reconcile.State) bool { return state.MayHideDeletions(standing.Progress) }) {
+	if query(s, func(state *reconcile.State) bool { return state.MayHideDeletions(checkpoint.Progress) }) {
 		orphans, err = s.lease.Orphans(ctx, func(key consumers.Key) bool {
 			return query(s, func(state *reconcile.State) bool { return state.Knows(key) })
 		})
@@ -60,10 +61,10 @@ func (s *Store) attach(ctx context.Context) error {
 			return err
 		}
 	}
-	outsiders, err := s.options.Znodes.Groups(ctx, func(group string) bool { return s.options.Owns(group) && !standing.Adopted(group) })
+	znodeOnlyGroups, err := s.options.Znodes.Groups(ctx, func(group string) bool { return s.options.Owns(group) && !checkpoint.Adopted(group) })
 	if err != nil {
 		return err
 	}
-	s.with(func(state *reconcile.State) { state.Attach(standing, orphans, outsiders) })
+	s.update(func(state *reconcile.State) { state.Attach(checkpoint, orphans, znodeOnlyGroups) })
 	return nil
 }

@@ -29,7 +29,7 @@ const (
 	markerAbort, markerCommit = 0, 1
 )
 
-// A label is the name of a record's header. Kafka reads none here.
+// These are the names of record headers that klamm adds. Kafka ignores headers in this topic.
 const (
 	// mirrorLabel marks a record that repeats what its znode held.
 	mirrorLabel = "klamm.znode"
@@ -39,16 +39,16 @@ const (
 
 var errShortRecord = errors.New("the record is cut short")
 
-// draft is the records of one append. Its memory is used again for the next.
-type draft struct {
+// recordBuffer holds the records of one append. Buffers are pooled.
+type recordBuffer struct {
 	records []log.Record
 	bytes   []byte
 }
 
-var drafts = sync.Pool{New: func() any { return new(draft) }}
+var recordBuffers = sync.Pool{New: func() any { return new(recordBuffer) }}
 
-func newDraft(writes []*reconcile.Write) *draft {
-	d, now := drafts.Get().(*draft), time.Now().UnixMilli()
+func newRecordBuffer(writes []*reconcile.Write) *recordBuffer {
+	d, now := recordBuffers.Get().(*recordBuffer), time.Now().UnixMilli()
 	for _, w := range writes {
 		first, label := len(d.records), ""
 		for i := range w.Changes {
@@ -72,15 +72,15 @@ func newDraft(writes []*reconcile.Write) *draft {
 	return d
 }
 
-func (d *draft) release() {
+func (d *recordBuffer) release() {
 	if cap(d.bytes) <= reconcile.MaxBatchBytes {
 		clear(d.records)
 		d.records, d.bytes = d.records[:0], d.bytes[:0]
-		drafts.Put(d)
+		recordBuffers.Put(d)
 	}
 }
 
-func (d *draft) addOffset(group string, c *reconcile.Change, now int64) {
+func (d *recordBuffer) addOffset(group string, c *reconcile.Change, now int64) {
 	key := kmsg.OffsetCommitKey{Version: offsetKeyVersion, Group: group, Topic: c.Topic, Partition: c.Partition}
 	start := len(d.bytes)
 	d.bytes = key.AppendTo(d.bytes)
@@ -135,8 +135,8 @@ func checkValueVersion(value []byte) error {
 	return nil
 }
 
-// decode reads a record for a replay, and keeps the last membership of each group in groups.
-// A record that cannot be read comes back as one that changes no offset.
+// decode decodes a record for a replay, and keeps each group's last membership in groups. For a record
+// that cannot be read it returns an error and a record that changes no offset.
 func decode(record log.Record, groups map[string]*kmsg.GroupMetadataValue) (reconcile.Record, error) {
 	r := reconcile.Record{
 		Position: consumers.Position{LeaderEpoch: record.LeaderEpoch, Offset: record.Offset}, Kind: reconcile.Membership, ProducerID: record.ProducerID,

@@ -1,9 +1,9 @@
-// Package offsets stores the committed offsets of the groups in one partition of
-// __consumer_offsets. A reconcile.State decides what goes where; this package carries that
-// out against the journal and ZooKeeper, and owns the journal's record formats.
+// Package offsets stores the committed offsets of the groups in one partition of __consumer_offsets,
+// the journal. A reconcile.State decides what to write. This package does the I/O against the journal
+// and ZooKeeper, and owns the journal's record formats.
 //
-// A Store is safe for concurrent use. Its lock is never held over I/O, and it
-// runs goroutines only while it has work.
+// A Store is safe for concurrent use. Its lock is never held during I/O, and it runs goroutines only
+// while it has work.
 package offsets
 
 import (
@@ -52,15 +52,16 @@ type Store struct {
 	mu    sync.Mutex
 	state *reconcile.State
 	epoch int32
-	// These say which goroutines run, and that the batcher has been told of a copy.
+	// appending and checking are true while their goroutines run, and copying once the batcher has
+	// been told of a copy.
 	appending, checking, copying bool
 	// copyErr is why the last copy failed, and copyFailures how many have in a row.
 	copyErr      error
 	copyFailures int
 }
 
-// with runs do on the state, and then starts whatever work that has brought.
-func (s *Store) with(do func(*reconcile.State)) {
+// update runs do on the state under the lock, and then starts any work that the state now has.
+func (s *Store) update(do func(*reconcile.State)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	do(s.state)
@@ -91,7 +92,7 @@ func query[T any](s *Store, ask func(*reconcile.State) T) T {
 // Lease returns the Store's right to write its groups' znodes.
 func (s *Store) Lease() *consumers.Lease { return s.lease }
 
-// Renew follows a rise of the leader epoch with no other leader in between.
+// Renew updates the epochs after the leader epoch rose without a change of leader.
 func (s *Store) Renew(leaderEpoch, partitionEpoch int32) {
 	s.lease.Renew(leaderEpoch, partitionEpoch)
 	s.mu.Lock()
@@ -106,12 +107,12 @@ func (s *Store) Deposed() bool {
 	return s.copyErr != nil && errors.Is(s.copyErr, consumers.ErrDeposed)
 }
 
-// Outage lets the writes that wait for ZooKeeper go on without it.
-func (s *Store) Outage() { s.with((*reconcile.State).Outage) }
+// Outage acknowledges the writes that are waiting only for ZooKeeper.
+func (s *Store) Outage() { s.update((*reconcile.State).Outage) }
 
 // Close fails every unfinished write and waits for the Store's goroutines.
 func (s *Store) Close() {
-	s.with(func(*reconcile.State) { s.stop() })
+	s.update(func(*reconcile.State) { s.stop() })
 	s.workers.Wait()
 }
 
@@ -128,34 +129,34 @@ func (s *Store) Partitions(group string) []log.TopicPartition {
 	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.Partitions(group) })
 }
 
-// Settled lists a group's offsets that pass test and have no change under way.
-func (s *Store) Settled(group string, test func(log.TopicPartition, reconcile.Value) bool) []log.TopicPartition {
-	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.Settled(group, test) })
+// SelectStable lists a group's offsets that pass test and have no change under way.
+func (s *Store) SelectStable(group string, test func(log.TopicPartition, reconcile.Value) bool) []log.TopicPartition {
+	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.SelectStable(group, test) })
 }
 
 func (s *Store) deadline() time.Time { return time.Now().Add(s.options.Timeout) }
 
-// Submit gives a write its place in the order. It never blocks.
+// Submit queues a write. Writes are appended in the order of submission. It never blocks.
 func (s *Store) Submit(w *reconcile.Write) Writes {
 	w.Deadline = s.deadline()
-	s.with(func(state *reconcile.State) { state.Submit(w) })
+	s.update(func(state *reconcile.State) { state.Submit(w) })
 	return Writes{w}
 }
 
 // Delete removes offsets from both stores.
 func (s *Store) Delete(group string, partitions []log.TopicPartition) (writes Writes) {
-	s.with(func(state *reconcile.State) {
+	s.update(func(state *reconcile.State) {
 		writes = state.SubmitSplit(reconcile.Commit, group, reconcile.Deletions(partitions), s.deadline())
 	})
 	return writes
 }
 
-// Clean removes every group's offsets for partitions that were deleted. It keeps at it until it has succeeded.
+// Clean deletes every group's offsets for partitions that were deleted. It retries until it succeeds.
 func (s *Store) Clean(deleted map[log.TopicPartition]bool) {
-	s.with(func(state *reconcile.State) { state.Clean(deleted) })
+	s.update(func(state *reconcile.State) { state.Clean(deleted) })
 }
 
-// StoreGroup journals a group's membership, or with nil its end.
+// StoreGroup journals a group's membership, or a tombstone if value is nil.
 func (s *Store) StoreGroup(group string, value *kmsg.GroupMetadataValue) Writes {
 	return s.Submit(&reconcile.Write{Kind: reconcile.Membership, Record: groupRecord(group, value)})
 }
@@ -167,10 +168,11 @@ func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int
 	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit), Producer: producer, Commits: commit})
 }
 
-// Writes is some batches that serve one purpose.
+// Writes are the batches of one operation.
 type Writes []*reconcile.Write
 
-// Wait returns the first failure, be it of one change only. The writes may still take effect after it.
+// Wait returns the first error, including ZooKeeper's refusal of a single change. The writes may still
+// take effect after an error.
 func (writes Writes) Wait(ctx context.Context) error {
 	for _, w := range writes {
 		if err := Wait(ctx, w); err != nil {
@@ -183,7 +185,8 @@ func (writes Writes) Wait(ctx context.Context) error {
 	return nil
 }
 
-// Wait returns a write's outcome, but for the changes that ZooKeeper has refused.
+// Wait returns a write's outcome. Changes that ZooKeeper refused are not an error here; see
+// Write.Refused.
 func Wait(ctx context.Context, w *reconcile.Write) error {
 	var timeout <-chan time.Time
 	if !w.Deadline.IsZero() {

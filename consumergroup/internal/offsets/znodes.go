@@ -9,15 +9,16 @@ import (
 	"github.com/klamm/klamm/coordinator/consumers"
 )
 
-// copier is a Store as the batcher sees it.
+// copier adapts a Store to consumers.Source.
 type copier struct{ *Store }
 
 func (s copier) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
-	s.with(func(state *reconcile.State) {
+	s.update(func(state *reconcile.State) {
 		if s.life.Err() == nil {
 			c, cleanups = state.NextCopy(maxCleanups)
 		}
-		if s.copying = c != nil; c != nil {
+		s.copying = c != nil
+		if c != nil {
 			c.Lease = s.lease
 		}
 	})
@@ -26,10 +27,11 @@ func (s copier) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
 
 func (s copier) Copied(c *consumers.Copy) {
 	var failures int
-	s.with(func(state *reconcile.State) {
+	s.update(func(state *reconcile.State) {
 		state.Copied(c, !errors.Is(c.Err, coordinator.ErrUnavailable))
 		failures = s.copyFailures
-		if s.copyErr, s.copying = c.Err, c.Err != nil; c.Err != nil {
+		s.copyErr, s.copying = c.Err, c.Err != nil
+		if c.Err != nil {
 			s.copyFailures++
 		} else {
 			s.copyFailures = 0
@@ -46,7 +48,7 @@ func (s copier) Copied(c *consumers.Copy) {
 		if failures == 0 {
 			logger.Warn().Err(c.Err).Msg("cannot write offsets to ZooKeeper; trying again")
 		}
-		time.AfterFunc(backoff(failures), func() { s.with(func(*reconcile.State) { s.copying = false }) })
+		time.AfterFunc(backoff(failures), func() { s.update(func(*reconcile.State) { s.copying = false }) })
 	case failures > 0:
 		logger.Info().Msg("offsets reach ZooKeeper again")
 	}
@@ -60,7 +62,7 @@ func (s copier) Copied(c *consumers.Copy) {
 func (s *Store) checkUnchanged() {
 	for failures := 0; ; {
 		var expected []consumers.Change
-		s.with(func(state *reconcile.State) {
+		s.update(func(state *reconcile.State) {
 			if s.life.Err() == nil {
 				expected = state.NextCheck()
 			}
@@ -72,10 +74,10 @@ func (s *Store) checkUnchanged() {
 		holds, err := s.options.Znodes.Holds(s.life, expected)
 		if err == nil {
 			failures = 0
-			s.with(func(state *reconcile.State) { state.Checked(expected, holds) })
+			s.update(func(state *reconcile.State) { state.Checked(expected, holds) })
 			continue
 		}
-		s.with((*reconcile.State).NotChecked)
+		s.update((*reconcile.State).NotChecked)
 		s.pause(failures)
 		failures++
 	}

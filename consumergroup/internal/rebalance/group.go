@@ -1,14 +1,12 @@
-// Package rebalance is the state machine of one group under Kafka's classic
-// protocol: who belongs to it, in which generation, and with what assignment.
+// Package rebalance is the state machine of one group under Kafka's classic protocol: its members, its
+// generation and its assignment.
 //
-// It is pure. Every call is handed the time and returns the Effects its caller
-// must carry out; there is no I/O, clock, goroutine or randomness here, and no
-// result depends on map order. What stays true:
+// It is pure. Every call is given the time and returns the Effects that its caller must perform. There
+// is no I/O, clock, goroutine or randomness, and no result depends on map order.
 //
-//   - every Ticket handed in is answered exactly once;
-//   - no member learns an assignment before the journal holds it;
-//   - a group that is not Empty always has a Deadline or a Store outstanding,
-//     so no member can stall it for ever.
+// Every Ticket is answered exactly once. No member learns an assignment before the journal
+// (__consumer_offsets) holds it. A group that is not Empty always has a Deadline or a Store
+// outstanding, so no member can stall it for ever.
 //
 // A Group is not safe for concurrent use.
 package rebalance
@@ -52,8 +50,8 @@ type Effects struct {
 	Stores []Store
 	// Finished describes the rebalances that ended in this step.
 	Finished []Report
-	// RosterChanged says that a member left, or that assignments changed.
-	RosterChanged bool
+	// MembersChanged says that a member left, or that assignments changed.
+	MembersChanged bool
 }
 
 // JoinReply answers the JoinGroup request that came with Ticket.
@@ -68,17 +66,17 @@ type SyncReply struct {
 	Response *kmsg.SyncGroupResponse
 }
 
-// Store asks for Value to be written to the journal, in the order of asking,
-// and for the outcome to be reported to Stored under ID.
+// Store asks the caller to append Value to the journal, in the order of the Stores, and to report the
+// outcome to Stored with ID.
 type Store struct {
 	ID    uint64
 	Value *kmsg.GroupMetadataValue
 }
 
-// Cause says why a rebalance began and who began it.
+// Cause says why a rebalance began and which member caused it.
 type Cause struct {
 	Reason string
-	// ClientReason is the member's own account, if it gave one.
+	// ClientReason is the reason that the member sent, if any (KIP-800).
 	ClientReason         string
 	MemberID, ClientHost string
 }
@@ -109,21 +107,22 @@ type Group struct {
 	static  map[string]*member
 	// support counts, for each protocol, the members that offer it.
 	support map[string]int
-	// invited holds ids that were handed out but not yet used, with their expiry.
-	invited map[string]time.Time
+	// pendingMembers holds the ids that were returned with MEMBER_ID_REQUIRED but not yet used, with
+	// their expiry.
+	pendingMembers map[string]time.Time
 
-	// phaseEnds is when joining is cut off while PreparingRebalance, and
-	// afterwards when the members that owe a SyncGroup are evicted.
-	phaseEnds time.Time
-	delay     initialDelay
-	cause     Cause
-	began     time.Time
+	// phaseDeadline ends the join phase during PreparingRebalance. After that, it is when members that
+	// have not sent SyncGroup are removed.
+	phaseDeadline time.Time
+	delay         initialDelay
+	cause         Cause
+	began         time.Time
 
 	lastStore uint64
 	// assigning is the store that carries this generation's assignment.
 	assigning *assignment
-	// swaps are the stores that record a static member's new id.
-	swaps map[uint64]swap
+	// replacements are the pending stores that record a static member's new id.
+	replacements map[uint64]replacement
 
 	out Effects
 }
@@ -146,12 +145,12 @@ func (g *Group) Generation() int32 { return g.generation }
 func (g *Group) ProtocolType() string { return g.protocolType }
 
 // Idle reports whether the group has no member and expects none.
-func (g *Group) Idle() bool { return g.state == Empty && len(g.invited) == 0 }
+func (g *Group) Idle() bool { return g.state == Empty && len(g.pendingMembers) == 0 }
 
 // Deadline returns when Tick must next be called, or zero if never. Heartbeat
-// and AdmitCommit only ever move it later, so a timer need not follow them.
+// and ValidateCommit only ever move it later, so a timer need not follow them.
 func (g *Group) Deadline() time.Time {
-	next := g.phaseEnds
+	next := g.phaseDeadline
 	consider := func(t time.Time) {
 		if next.IsZero() || t.Before(next) {
 			next = t
@@ -162,7 +161,7 @@ func (g *Group) Deadline() time.Time {
 			consider(m.expires)
 		}
 	}
-	for _, expires := range g.invited {
+	for _, expires := range g.pendingMembers {
 		consider(expires)
 	}
 	return next
@@ -170,18 +169,19 @@ func (g *Group) Deadline() time.Time {
 
 // Tick acts on every deadline that has passed.
 func (g *Group) Tick(now time.Time) Effects {
-	for id, expires := range g.invited {
+	for id, expires := range g.pendingMembers {
 		if !now.Before(expires) {
-			delete(g.invited, id)
+			delete(g.pendingMembers, id)
 		}
 	}
-	// Judged before any eviction, which would release the waiting members.
+	// The expired members are listed before any is removed, since a removal answers the waiting
+	// members.
 	for _, m := range g.membersWhere(func(m *member) bool { return !m.waiting() && !now.Before(m.expires) }) {
 		g.evict(now, m, m.cause("member's session timed out", nil))
 	}
-	if g.state != PreparingRebalance && !g.phaseEnds.IsZero() && !now.Before(g.phaseEnds) {
-		g.phaseEnds = time.Time{}
-		for _, m := range g.membersWhere(func(m *member) bool { return m.owesSync }) {
+	if g.state != PreparingRebalance && !g.phaseDeadline.IsZero() && !now.Before(g.phaseDeadline) {
+		g.phaseDeadline = time.Time{}
+		for _, m := range g.membersWhere(func(m *member) bool { return m.awaitingSync }) {
 			g.evict(now, m, m.cause("member did not send SyncGroup in time", nil))
 		}
 	}
@@ -191,12 +191,12 @@ func (g *Group) Tick(now time.Time) Effects {
 // Abandon answers every waiting request with code. The group must not be used again.
 func (g *Group) Abandon(now time.Time, code int16) Effects {
 	for _, m := range g.members {
-		g.refuseWaiting(now, m, code)
+		g.failWaiting(now, m, code)
 	}
 	return g.take()
 }
 
-// finish ends every step that may have changed who the group is waiting for.
+// finish completes the join phase if it can, and returns the step's effects.
 func (g *Group) finish(now time.Time) Effects {
 	if g.state == PreparingRebalance {
 		g.tryCompleteJoin(now)
@@ -210,7 +210,7 @@ func (g *Group) take() Effects {
 	return out
 }
 
-func (g *Group) enter(now time.Time, state State) {
+func (g *Group) transitionTo(now time.Time, state State) {
 	g.state, g.stateSince = state, now
 }
 
@@ -218,7 +218,7 @@ func (g *Group) report(now time.Time) {
 	g.out.Finished = append(g.out.Finished, Report{
 		Cause: g.cause, Generation: g.generation, Members: len(g.members), Took: now.Sub(g.began),
 	})
-	g.out.RosterChanged = true
+	g.out.MembersChanged = true
 	g.began = time.Time{}
 }
 
@@ -232,7 +232,8 @@ func (g *Group) membersWhere(test func(*member) bool) []*member {
 	return found
 }
 
-// identify finds the member a request speaks for, or the code that refuses it.
+// identify returns the member that a request names, or an error code. An instance id whose member id
+// has been replaced is fenced (KIP-345).
 func (g *Group) identify(memberID string, instanceID *string) (*member, int16) {
 	if instanceID != nil {
 		switch m := g.static[*instanceID]; {
@@ -269,12 +270,12 @@ func (g *Group) add(m *member, protocols []kmsg.JoinGroupRequestProtocol) {
 	if g.leader == nil {
 		g.leader = m
 	}
-	g.offer(m, protocols)
+	g.setProtocols(m, protocols)
 }
 
 func (g *Group) remove(now time.Time, m *member) {
-	g.refuseWaiting(now, m, kerr.UnknownMemberID.Code)
-	g.offer(m, nil)
+	g.failWaiting(now, m, kerr.UnknownMemberID.Code)
+	g.setProtocols(m, nil)
 	g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
 	delete(g.byID, m.id)
 	if m.instanceID != nil {
@@ -286,7 +287,7 @@ func (g *Group) remove(now time.Time, m *member) {
 			g.leader = g.members[0]
 		}
 	}
-	g.out.RosterChanged = true
+	g.out.MembersChanged = true
 }
 
 func (g *Group) evict(now time.Time, m *member, cause Cause) {

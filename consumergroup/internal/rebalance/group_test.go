@@ -38,10 +38,10 @@ func (s *story) hear(ticket Ticket, code int16, success string) {
 	if code != 0 {
 		success = kerr.TypedErrorForCode(code).Message
 	}
-	s.heard = append(s.heard, s.names[ticket-1]+" "+success)
+	s.heard = append(s.renewSession, s.names[ticket-1]+" "+success)
 }
 
-func (s *story) carryOut(effects Effects) {
+func (s *story) applyEffects(effects Effects) {
 	for _, r := range effects.Joins {
 		line := ""
 		if resp := r.Response; resp.ErrorCode == 0 {
@@ -60,7 +60,7 @@ func (s *story) carryOut(effects Effects) {
 	}
 	for _, store := range effects.Stores {
 		s.journal = store.Value
-		s.carryOut(s.group.Stored(s.now, store.ID, 0))
+		s.applyEffects(s.group.Stored(s.now, store.ID, 0))
 	}
 }
 
@@ -87,7 +87,7 @@ func (s *story) arrive(name string, options ...option) {
 	for _, apply := range append([]option{offering("range")}, options...) {
 		apply(req)
 	}
-	s.carryOut(s.group.Join(s.now, Join{Ticket: s.ticket(name), Request: req, FreshID: name}))
+	s.applyEffects(s.group.Join(s.now, Join{Ticket: s.ticket(name), Request: req, FreshID: name}))
 }
 
 func (s *story) rejoin(name string, options ...option) {
@@ -100,7 +100,7 @@ func (s *story) sync(name string) {
 	for _, m := range s.group.members {
 		req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: m.id, MemberAssignment: []byte(m.id)})
 	}
-	s.carryOut(s.group.Sync(s.now, s.ticket(name), req))
+	s.applyEffects(s.group.Sync(s.now, s.ticket(name), req))
 }
 
 // pass lets seconds go by, while the members named keep heartbeating.
@@ -108,7 +108,7 @@ func (s *story) pass(seconds int, beating ...string) {
 	for range seconds {
 		s.now = s.now.Add(time.Second)
 		if deadline := s.group.Deadline(); !deadline.IsZero() && !deadline.After(s.now) {
-			s.carryOut(s.group.Tick(s.now))
+			s.applyEffects(s.group.Tick(s.now))
 		}
 		for _, name := range beating {
 			s.group.Heartbeat(s.now, &kmsg.HeartbeatRequest{MemberID: name, Generation: s.group.generation})
@@ -212,11 +212,11 @@ func TestOnlyTheLeaderOrAChangeStartsARebalance(t *testing.T) {
 	// A cooperative member rejoins with the partitions it has given up.
 	s.rejoin("b", func(r *kmsg.JoinGroupRequest) { r.Protocols[0].Metadata = []byte("owns less") })
 	s.expect(PreparingRebalance)
-	if code := s.group.AdmitCommit(s.now, Committer{Generation: 2, MemberID: "a"}); code != 0 {
+	if code := s.group.ValidateCommit(s.now, Committer{Generation: 2, MemberID: "a"}); code != 0 {
 		t.Fatalf("a commit before rejoining got code %d", code)
 	}
 	s.rejoin("a")
-	if code := s.group.AdmitCommit(s.now, Committer{Generation: 3, MemberID: "a"}); code != kerr.RebalanceInProgress.Code {
+	if code := s.group.ValidateCommit(s.now, Committer{Generation: 3, MemberID: "a"}); code != kerr.RebalanceInProgress.Code {
 		t.Fatalf("a commit before the assignment got code %d", code)
 	}
 }
@@ -260,7 +260,7 @@ func TestAStaticLeaderRestartsWithoutARebalance(t *testing.T) {
 	s.group, _ = Restore(s.group.config, s.now, s.journal)
 	for id, want := range map[string]int16{"a3": 0, "a": kerr.FencedInstanceID.Code} {
 		beat := s.group.Heartbeat(s.now, &kmsg.HeartbeatRequest{MemberID: id, InstanceID: new("i"), Generation: 2})
-		commit := s.group.AdmitCommit(s.now, Committer{MemberID: id, InstanceID: new("i"), Generation: 2})
+		commit := s.group.ValidateCommit(s.now, Committer{MemberID: id, InstanceID: new("i"), Generation: 2})
 		if beat != want || commit != want {
 			t.Fatalf("after a failover %s got codes %d and %d, want %d", id, beat, commit, want)
 		}
@@ -275,7 +275,7 @@ func TestAStaticMemberKeepsItsPlaceUntilItsSessionEnds(t *testing.T) {
 	s.pass(30, "a")
 	s.expect(CompletingRebalance, "b in 3 by range under b of 3", "c in 3 by range under b")
 	codes, effects := s.group.Leave(s.now, []kmsg.LeaveGroupRequestMember{{InstanceID: new("other")}, {InstanceID: new("i")}})
-	if s.carryOut(effects); codes[0] != kerr.UnknownMemberID.Code || codes[1] != 0 || len(s.group.members) != 2 {
+	if s.applyEffects(effects); codes[0] != kerr.UnknownMemberID.Code || codes[1] != 0 || len(s.group.members) != 2 {
 		t.Fatalf("removal by instance id gave %v and left %d members", codes, len(s.group.members))
 	}
 }

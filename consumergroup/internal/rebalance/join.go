@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// maxInvited bounds the ids a group has handed out but not seen again.
-	maxInvited = 10_000
+	// maxPendingMembers bounds Group.pendingMembers.
+	maxPendingMembers = 10_000
 
-	// JoinGroup versions that changed what a client can be told.
+	// The JoinGroup versions that added MEMBER_ID_REQUIRED (KIP-394) and SkipAssignment (KIP-814).
 	versionMemberIDRequired = 4
 	versionSkipAssignment   = 9
 )
@@ -26,12 +26,12 @@ type Join struct {
 	FreshID string
 }
 
-// initialDelay holds back the first join of an Empty group, so that members
-// started together share one rebalance.
+// initialDelay postpones the first rebalance of an Empty group, so that members that start together
+// share it (KIP-134).
 type initialDelay struct {
-	active   bool
-	newcomer bool          // someone arrived in the current period
-	budget   time.Duration // by how much it may still be prolonged
+	active         bool
+	newMemberAdded bool          // a member joined in the current period
+	budget         time.Duration // by how much it may still be prolonged
 }
 
 // JoinError returns a JoinGroup reply that carries only an error.
@@ -50,12 +50,13 @@ func (g *Group) Join(now time.Time, j Join) Effects {
 func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 	req := j.Request
 	var known *member
-	switch _, invited := g.invited[req.MemberID]; {
+	switch _, isPending := g.pendingMembers[req.MemberID]; {
 	case req.MemberID == "" && req.InstanceID != nil:
 		known = g.static[*req.InstanceID]
-	case req.MemberID != "" && (!invited || req.InstanceID != nil):
+	case req.MemberID != "" && (!isPending || req.InstanceID != nil):
 		var code int16
-		if known, code = g.identify(req.MemberID, req.InstanceID); code != 0 {
+		known, code = g.identify(req.MemberID, req.InstanceID)
+		if code != 0 {
 			return JoinError(req.MemberID, code)
 		}
 	}
@@ -63,15 +64,16 @@ func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 		if known != nil {
 			g.remove(now, known)
 		}
-		delete(g.invited, req.MemberID)
+		delete(g.pendingMembers, req.MemberID)
 		return JoinError("", kerr.GroupMaxSizeReached.Code)
 	}
 	protocols := distinct(req.Protocols)
-	if !g.accepts(req.ProtocolType, protocols) {
+	if !g.supportsProtocols(req.ProtocolType, protocols) {
 		if req.ProtocolType != g.protocolType || !slices.ContainsFunc(g.members, func(m *member) bool { return m.restored }) {
 			return JoinError(req.MemberID, kerr.InconsistentGroupProtocol.Code)
 		}
-		// That refusal is fatal to a client, so first hear all that the members offer.
+		// INCONSISTENT_GROUP_PROTOCOL is fatal to a client, and the journal holds only one protocol
+		// for each member. So rebalance first, to learn all that they support.
 		g.beginRebalance(now, Cause{Reason: "a client asked for another protocol after a failover", MemberID: req.MemberID, ClientHost: j.ClientHost})
 		return JoinError(req.MemberID, kerr.CoordinatorLoadInProgress.Code)
 	}
@@ -80,20 +82,20 @@ func (g *Group) join(now time.Time, j Join) (refusal *kmsg.JoinGroupResponse) {
 	case req.MemberID == "" && known != nil:
 		g.replaceStatic(now, known, j, protocols)
 	case req.MemberID == "" && req.InstanceID == nil && req.Version >= versionMemberIDRequired:
-		return g.invite(now, j)
+		return g.requireMemberID(now, j)
 	case req.MemberID == "":
-		g.admit(now, j.FreshID, j, protocols)
+		g.addNewMember(now, j.FreshID, j, protocols)
 	case known == nil:
-		delete(g.invited, req.MemberID)
-		g.admit(now, req.MemberID, j, protocols)
+		delete(g.pendingMembers, req.MemberID)
+		g.addNewMember(now, req.MemberID, j, protocols)
 	default:
 		g.rejoin(now, known, j, protocols)
 	}
 	return nil
 }
 
-// hasRoomFor takes nil for a newcomer. During a rebalance the places go to
-// those who join first, which is how a group shrinks to a lowered limit.
+// hasRoomFor enforces group.max.size (KIP-389). m is nil for a new member. During a rebalance those
+// that join first stay, which is how a group shrinks to a lowered limit.
 func (g *Group) hasRoomFor(m *member) bool {
 	if g.state != PreparingRebalance {
 		return m != nil || len(g.members) < g.config.MaxSize
@@ -111,32 +113,32 @@ func (g *Group) joined() int {
 	return n
 }
 
-// invite makes a newcomer come back with an id, so that one whose first
-// attempts time out does not leave a ghost member behind for each.
-func (g *Group) invite(now time.Time, j Join) *kmsg.JoinGroupResponse {
-	if len(g.invited) >= maxInvited {
+// requireMemberID makes a new member join again with an id, so that attempts that time out do not each
+// leave a member behind (KIP-394).
+func (g *Group) requireMemberID(now time.Time, j Join) *kmsg.JoinGroupResponse {
+	if len(g.pendingMembers) >= maxPendingMembers {
 		return JoinError("", kerr.CoordinatorNotAvailable.Code)
 	}
-	if g.invited == nil {
-		g.invited = map[string]time.Time{}
+	if g.pendingMembers == nil {
+		g.pendingMembers = map[string]time.Time{}
 	}
-	g.invited[j.FreshID] = now.Add(millis(j.Request.SessionTimeoutMillis))
+	g.pendingMembers[j.FreshID] = now.Add(millis(j.Request.SessionTimeoutMillis))
 	return JoinError(j.FreshID, kerr.MemberIDRequired.Code)
 }
 
-func (g *Group) admit(now time.Time, id string, j Join, protocols []kmsg.JoinGroupRequestProtocol) {
+func (g *Group) addNewMember(now time.Time, id string, j Join, protocols []kmsg.JoinGroupRequestProtocol) {
 	m := &member{id: id, instanceID: j.Request.InstanceID, clientID: j.ClientID, clientHost: j.ClientHost}
 	g.protocolType = j.Request.ProtocolType
 	g.add(m, protocols)
-	g.await(now, m, j)
-	g.delay.newcomer = g.state == PreparingRebalance && g.generation == 0
+	g.holdJoin(now, m, j)
+	g.delay.newMemberAdded = g.state == PreparingRebalance && g.generation == 0
 	g.beginRebalance(now, m.cause("member joined", j.Request.Reason))
 }
 
 func (g *Group) rejoin(now time.Time, m *member, j Join, protocols []kmsg.JoinGroupRequestProtocol) {
-	changed := !m.offers(protocols)
-	g.offer(m, protocols)
-	g.await(now, m, j)
+	changed := !m.hasProtocols(protocols)
+	g.setProtocols(m, protocols)
+	g.holdJoin(now, m, j)
 	switch {
 	case changed:
 		g.beginRebalance(now, m.cause("member changed its subscription", j.Request.Reason))
@@ -148,9 +150,10 @@ func (g *Group) rejoin(now time.Time, m *member, j Join, protocols []kmsg.JoinGr
 	}
 }
 
-// await parks the request. One the member had parked before is sent back.
-func (g *Group) await(now time.Time, m *member, j Join) {
-	g.refuseWaiting(now, m, kerr.RebalanceInProgress.Code)
+// holdJoin keeps the request until the rebalance completes. Any earlier waiting request of the member
+// gets REBALANCE_IN_PROGRESS.
+func (g *Group) holdJoin(now time.Time, m *member, j Join) {
+	g.failWaiting(now, m, kerr.RebalanceInProgress.Code)
 	m.joining, m.restored = j.Ticket, false
 	m.sessionTimeout = millis(j.Request.SessionTimeoutMillis)
 	m.rebalanceTimeout = millis(j.Request.RebalanceTimeoutMillis)
@@ -163,18 +166,18 @@ func (g *Group) beginRebalance(now time.Time, cause Cause) {
 	if g.state == PreparingRebalance {
 		return
 	}
-	// A rebalance that starts over keeps its first cause and its clock.
+	// A rebalance that restarts keeps its original cause and start time.
 	if g.began.IsZero() {
 		g.cause, g.began = cause, now
 	}
 	for _, m := range g.members {
-		m.owesSync = false
+		m.awaitingSync = false
 		if m.syncing != 0 {
 			g.answerSync(now, m, SyncError(kerr.RebalanceInProgress.Code))
 		}
 	}
 	g.assigning = nil
-	clear(g.swaps) // their members are parked, and so have joined this rebalance
+	clear(g.replacements) // their JoinGroup requests are waiting, so they count as joined
 
 	wait := g.rebalanceTimeout()
 	g.delay = initialDelay{}
@@ -182,8 +185,8 @@ func (g *Group) beginRebalance(now time.Time, cause Cause) {
 		g.delay = initialDelay{active: true, budget: max(wait-g.config.InitialDelay, 0)}
 		wait = g.config.InitialDelay
 	}
-	g.phaseEnds = now.Add(wait)
-	g.enter(now, PreparingRebalance)
+	g.phaseDeadline = now.Add(wait)
+	g.transitionTo(now, PreparingRebalance)
 }
 
 func (g *Group) rebalanceTimeout() time.Duration {
@@ -195,27 +198,28 @@ func (g *Group) rebalanceTimeout() time.Duration {
 }
 
 func (g *Group) tryCompleteJoin(now time.Time) {
-	if now.Before(g.phaseEnds) {
-		if g.delay.active || len(g.invited) > 0 || g.joined() < len(g.members) {
+	if now.Before(g.phaseDeadline) {
+		if g.delay.active || len(g.pendingMembers) > 0 || g.joined() < len(g.members) {
 			return
 		}
-	} else if g.delay.active && g.delay.newcomer && g.delay.budget > 0 {
+	} else if g.delay.active && g.delay.newMemberAdded && g.delay.budget > 0 {
 		more := min(g.config.InitialDelay, g.delay.budget)
 		g.delay = initialDelay{active: true, budget: g.delay.budget - more}
-		g.phaseEnds = now.Add(more)
+		g.phaseDeadline = now.Add(more)
 		return
 	}
 	g.delay = initialDelay{}
 
-	// A static member keeps its place until its session ends.
+	// A static member stays until its session expires, even if it did not rejoin (KIP-345).
 	for _, m := range g.membersWhere(func(m *member) bool { return m.joining == 0 && m.instanceID == nil }) {
 		g.remove(now, m)
 	}
 	if len(g.members) > 0 && g.leader.joining == 0 {
 		i := slices.IndexFunc(g.members, func(m *member) bool { return m.joining != 0 })
 		if i < 0 {
-			// Nobody is here to lead. The floor keeps a zero timeout from spinning.
-			g.phaseEnds = now.Add(max(g.rebalanceTimeout(), time.Second))
+			// No member has rejoined, so none can lead. The minimum keeps a zero timeout from causing
+			// a busy loop.
+			g.phaseDeadline = now.Add(max(g.rebalanceTimeout(), time.Second))
 			return
 		}
 		g.leader = g.members[i]
@@ -226,17 +230,17 @@ func (g *Group) tryCompleteJoin(now time.Time) {
 func (g *Group) nextGeneration(now time.Time) {
 	g.generation++
 	if len(g.members) == 0 {
-		g.protocol, g.phaseEnds = "", time.Time{}
-		g.enter(now, Empty)
+		g.protocol, g.phaseDeadline = "", time.Time{}
+		g.transitionTo(now, Empty)
 		g.store(nil)
 		g.report(now)
 		return
 	}
-	g.protocol = g.electProtocol()
-	g.phaseEnds = now.Add(g.rebalanceTimeout())
-	g.enter(now, CompletingRebalance)
+	g.protocol = g.selectProtocol()
+	g.phaseDeadline = now.Add(g.rebalanceTimeout())
+	g.transitionTo(now, CompletingRebalance)
 	for _, m := range g.members {
-		m.owesSync = true
+		m.awaitingSync = true
 		if m.joining != 0 {
 			g.answerJoin(now, m, g.joinResponse(m))
 		}
@@ -261,7 +265,7 @@ func (g *Group) joinResponse(m *member) *kmsg.JoinGroupResponse {
 func (g *Group) answerJoin(now time.Time, m *member, resp *kmsg.JoinGroupResponse) {
 	g.out.Joins = append(g.out.Joins, JoinReply{m.joining, resp})
 	m.joining = 0
-	m.heard(now)
+	m.renewSession(now)
 }
 
 func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// maxClientReason is how much of a member's own account reaches the log.
+// maxClientReason is how many bytes of a member's reason are logged.
 const maxClientReason = 255
 
 type member struct {
@@ -23,16 +23,16 @@ type member struct {
 	// restored marks a member known only from the journal, which keeps just the protocol in use.
 	restored bool
 
-	// expires does not count while the member waits for a reply, since it
-	// cannot heartbeat then; the reply starts its session afresh.
+	// expires is ignored while the member waits for a response, since it cannot heartbeat then. The
+	// response restarts its session.
 	expires          time.Time
 	joining, syncing Ticket
-	owesSync         bool
+	awaitingSync     bool
 }
 
 func (m *member) waiting() bool { return m.joining != 0 || m.syncing != 0 }
 
-func (m *member) heard(now time.Time) { m.expires = now.Add(m.sessionTimeout) }
+func (m *member) renewSession(now time.Time) { m.expires = now.Add(m.sessionTimeout) }
 
 func (m *member) metadata(protocol string) []byte {
 	for _, p := range m.protocols {
@@ -43,7 +43,7 @@ func (m *member) metadata(protocol string) []byte {
 	return nil
 }
 
-func (m *member) offers(protocols []kmsg.JoinGroupRequestProtocol) bool {
+func (m *member) hasProtocols(protocols []kmsg.JoinGroupRequestProtocol) bool {
 	return slices.EqualFunc(m.protocols, protocols, func(a, b kmsg.JoinGroupRequestProtocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
@@ -67,10 +67,11 @@ func distinct(protocols []kmsg.JoinGroupRequestProtocol) []kmsg.JoinGroupRequest
 	})
 }
 
-// offer replaces the protocols of m.
-func (g *Group) offer(m *member, protocols []kmsg.JoinGroupRequestProtocol) {
+// setProtocols replaces the protocols of m.
+func (g *Group) setProtocols(m *member, protocols []kmsg.JoinGroupRequestProtocol) {
 	for _, p := range m.protocols {
-		if g.support[p.Name]--; g.support[p.Name] == 0 {
+		g.support[p.Name]--
+		if g.support[p.Name] == 0 {
 			delete(g.support, p.Name)
 		}
 	}
@@ -80,8 +81,8 @@ func (g *Group) offer(m *member, protocols []kmsg.JoinGroupRequestProtocol) {
 	}
 }
 
-// accepts reports whether every member shares one of these protocols.
-func (g *Group) accepts(protocolType string, protocols []kmsg.JoinGroupRequestProtocol) bool {
+// supportsProtocols reports whether one of these protocols is supported by every member.
+func (g *Group) supportsProtocols(protocolType string, protocols []kmsg.JoinGroupRequestProtocol) bool {
 	if len(g.members) == 0 {
 		return protocolType != "" && len(protocols) > 0
 	}
@@ -92,9 +93,9 @@ func (g *Group) sharedByAll(p kmsg.JoinGroupRequestProtocol) bool {
 	return g.support[p.Name] == len(g.members)
 }
 
-// electProtocol lets each member vote for its favourite among the protocols
+// selectProtocol lets each member vote for its favourite among the protocols
 // that all share. The leader's order breaks a tie.
-func (g *Group) electProtocol() string {
+func (g *Group) selectProtocol() string {
 	votes := map[string]int{}
 	for _, m := range g.members {
 		if i := slices.IndexFunc(m.protocols, g.sharedByAll); i >= 0 {
@@ -110,7 +111,7 @@ func (g *Group) electProtocol() string {
 	return winner
 }
 
-func (g *Group) refuseWaiting(now time.Time, m *member, code int16) {
+func (g *Group) failWaiting(now time.Time, m *member, code int16) {
 	if m.joining != 0 {
 		id := m.id
 		if code == kerr.UnknownMemberID.Code {
@@ -129,7 +130,7 @@ func (g *Group) Heartbeat(now time.Time, req *kmsg.HeartbeatRequest) int16 {
 	if code != 0 {
 		return code
 	}
-	m.heard(now)
+	m.renewSession(now)
 	if g.state == PreparingRebalance {
 		return kerr.RebalanceInProgress.Code
 	}
@@ -144,13 +145,13 @@ type Committer struct {
 	Transactional bool
 }
 
-// AdmitCommit returns 0 if the commit may be stored, or the code that refuses
-// it. A member's commit counts as a heartbeat.
-func (g *Group) AdmitCommit(now time.Time, c Committer) int16 {
+// ValidateCommit returns 0 if the commit may be stored, or an error code. A member's commit counts as
+// a heartbeat.
+func (g *Group) ValidateCommit(now time.Time, c Committer) int16 {
 	if c.Generation < 0 && g.state == Empty {
 		return 0
 	}
-	// Producers older than TxnOffsetCommit v3 cannot say which member they serve.
+	// Before TxnOffsetCommit v3 a producer cannot name its group member (KIP-447).
 	if c.Transactional && c.Generation < 0 && c.MemberID == "" && c.InstanceID == nil {
 		return 0
 	}
@@ -161,7 +162,7 @@ func (g *Group) AdmitCommit(now time.Time, c Committer) int16 {
 	case g.state == CompletingRebalance:
 		return kerr.RebalanceInProgress.Code
 	}
-	m.heard(now)
+	m.renewSession(now)
 	return 0
 }
 
@@ -169,8 +170,8 @@ func (g *Group) AdmitCommit(now time.Time, c Committer) int16 {
 func (g *Group) Leave(now time.Time, leaving []kmsg.LeaveGroupRequestMember) ([]int16, Effects) {
 	codes := make([]int16, len(leaving))
 	for i, who := range leaving {
-		if _, ok := g.invited[who.MemberID]; ok {
-			delete(g.invited, who.MemberID)
+		if _, ok := g.pendingMembers[who.MemberID]; ok {
+			delete(g.pendingMembers, who.MemberID)
 			continue
 		}
 		reason := "member left"
@@ -178,7 +179,8 @@ func (g *Group) Leave(now time.Time, leaving []kmsg.LeaveGroupRequestMember) ([]
 			who.MemberID, reason = g.static[*who.InstanceID].id, "static member was removed by request"
 		}
 		var m *member
-		if m, codes[i] = g.identify(who.MemberID, who.InstanceID); m != nil {
+		m, codes[i] = g.identify(who.MemberID, who.InstanceID)
+		if m != nil {
 			g.evict(now, m, m.cause(reason, who.Reason))
 		}
 	}

@@ -99,7 +99,7 @@ func (w *world) run(d time.Duration) {
 	for !done && w.failure == nil {
 		if !w.timer.IsZero() && !w.timer.After(w.agenda[0].at) {
 			w.now = w.timer
-			w.carryOut(w.group.Tick(w.now))
+			w.applyEffects(w.group.Tick(w.now))
 			continue
 		}
 		next := w.agenda[0]
@@ -129,15 +129,15 @@ func (w *world) reply(effects Effects) {
 		w.answer(r.Ticket, r.Response)
 	}
 	for _, r := range effects.Syncs {
-		if share := r.Response.MemberAssignment; len(share) > 0 && !w.isDurable(share) {
-			w.failf("assignment %q was handed out before the journal held it", share)
+		if assigned := r.Response.MemberAssignment; len(assigned) > 0 && !w.isDurable(assigned) {
+			w.failf("assignment %q was handed out before the journal held it", assigned)
 		}
 		w.answer(r.Ticket, r.Response)
 	}
 }
 
-// carryOut does the coordinator's part, and checks the group after the step.
-func (w *world) carryOut(effects Effects) {
+// applyEffects does the coordinator's part, and checks the group after the step.
+func (w *world) applyEffects(effects Effects) {
 	w.reply(effects)
 	for _, store := range effects.Stores {
 		w.unreplicated = append(w.unreplicated, store)
@@ -170,11 +170,11 @@ func (w *world) carryOut(effects Effects) {
 }
 
 // isDurable takes any journalled assignment at least as new: a failed store may be durable too.
-func (w *world) isDurable(share []byte) bool {
+func (w *world) isDurable(assigned []byte) bool {
 	if w.durable == nil {
 		return false
 	}
-	serial, _ := decodeShare(share)
+	serial, _ := decodeShare(assigned)
 	return w.durable.Generation > w.group.generation || slices.ContainsFunc(w.durable.Members, func(m kmsg.GroupMetadataValueMember) bool {
 		stored, _ := decodeShare(m.Assignment)
 		return stored >= serial
@@ -193,7 +193,7 @@ func (w *world) replicateOldest() {
 		code = kerr.CoordinatorNotAvailable.Code
 	}
 	w.trace("store %d of generation %d: code %d", store.ID, store.Value.Generation, code)
-	w.carryOut(w.group.Stored(w.now, store.ID, code))
+	w.applyEffects(w.group.Stored(w.now, store.ID, code))
 }
 
 func (w *world) journal(store Store) {
@@ -221,14 +221,14 @@ func (w *world) failOver() {
 	} else {
 		w.group, effects = Restore(w.config, w.now, w.durable)
 	}
-	w.carryOut(effects)
+	w.applyEffects(effects)
 }
 
 func (w *world) admitCommit(who Committer, under claim, partitions []int) {
 	if w.bug == "commits are not fenced by generation" {
 		who.Generation = w.group.generation
 	}
-	if w.group.AdmitCommit(w.now, who) != 0 {
+	if w.group.ValidateCommit(w.now, who) != 0 {
 		return
 	}
 	for _, p := range partitions {

@@ -31,14 +31,14 @@ type client struct {
 }
 
 // A share is the assignment's serial number in two bytes, then one byte for each partition.
-func decodeShare(share []byte) (serial int, partitions []int) {
-	if len(share) < 2 {
+func decodeShare(assigned []byte) (serial int, partitions []int) {
+	if len(assigned) < 2 {
 		return 0, nil
 	}
-	for _, p := range share[2:] {
+	for _, p := range assigned[2:] {
 		partitions = append(partitions, int(p))
 	}
-	return int(share[0])<<8 | int(share[1]), partitions
+	return int(assigned[0])<<8 | int(assigned[1]), partitions
 }
 
 func (w *world) startClient() {
@@ -66,7 +66,7 @@ func (c *client) suffer() {
 		who := []kmsg.LeaveGroupRequestMember{{MemberID: c.id, InstanceID: c.instanceID}}
 		w.carry(func() {
 			_, effects := w.group.Leave(w.now, who)
-			w.carryOut(effects)
+			w.applyEffects(effects)
 		})
 	case 2:
 		w.trace("process %d freezes", c.process)
@@ -116,7 +116,7 @@ func (c *client) join() {
 	}
 	c.call(simRebalanceTimeout+5*time.Second, func(reply func(any)) {
 		ticket := w.ticket(reply)
-		w.carryOut(w.group.Join(w.now, Join{Ticket: ticket, Request: req, FreshID: fmt.Sprintf("m%06d", ticket)}))
+		w.applyEffects(w.group.Join(w.now, Join{Ticket: ticket, Request: req, FreshID: fmt.Sprintf("m%06d", ticket)}))
 	}, func(reply any) {
 		switch resp, _ := reply.(*kmsg.JoinGroupResponse); {
 		case resp == nil:
@@ -149,17 +149,17 @@ func (c *client) joined(resp *kmsg.JoinGroupResponse) {
 	if resp.LeaderID == c.id && !resp.SkipAssignment {
 		w.assignments++
 		for i, m := range resp.Members {
-			share := []byte{byte(w.assignments >> 8), byte(w.assignments)}
+			assigned := []byte{byte(w.assignments >> 8), byte(w.assignments)}
 			for p := range simPartitions {
 				if (p+w.assignments)%len(resp.Members) == i {
-					share = append(share, byte(p))
+					assigned = append(assigned, byte(p))
 				}
 			}
-			req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: share})
+			req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: assigned})
 		}
 	}
 	c.call(simRebalanceTimeout+5*time.Second, func(reply func(any)) {
-		w.carryOut(w.group.Sync(w.now, w.ticket(reply), req))
+		w.applyEffects(w.group.Sync(w.now, w.ticket(reply), req))
 	}, func(reply any) {
 		switch resp, _ := reply.(*kmsg.SyncGroupResponse); {
 		case resp == nil:

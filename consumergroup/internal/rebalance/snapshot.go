@@ -9,9 +9,9 @@ import (
 // groupValueVersion is the journal format that Kafka 3.9 writes.
 const groupValueVersion = 3
 
-// store asks for the group to be journalled with these shares, or with the
-// current assignments if there are none, and returns the Store's id.
-func (g *Group) store(shares map[string][]byte) uint64 {
+// store asks for the group to be journalled with these assignments, or with the current ones if they
+// are nil. It returns the Store's id.
+func (g *Group) store(assignments map[string][]byte) uint64 {
 	value := &kmsg.GroupMetadataValue{
 		Version: groupValueVersion, ProtocolType: g.protocolType, Generation: g.generation,
 		CurrentStateTimestamp: -1,
@@ -23,15 +23,15 @@ func (g *Group) store(shares map[string][]byte) uint64 {
 		value.Protocol, value.Leader = new(g.protocol), new(g.leader.id)
 	}
 	for _, m := range g.members {
-		share := m.assignment
-		if shares != nil {
-			share = shares[m.id]
+		assigned := m.assignment
+		if assignments != nil {
+			assigned = assignments[m.id]
 		}
 		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
 			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.clientID, ClientHost: m.clientHost,
 			RebalanceTimeoutMillis: int32(m.rebalanceTimeout.Milliseconds()),
 			SessionTimeoutMillis:   int32(m.sessionTimeout.Milliseconds()),
-			Subscription:           m.metadata(g.protocol), Assignment: share,
+			Subscription:           m.metadata(g.protocol), Assignment: assigned,
 		})
 	}
 	g.lastStore++
@@ -50,7 +50,7 @@ func Restore(config Config, now time.Time, value *kmsg.GroupMetadataValue) (*Gro
 	if len(value.Members) == 0 {
 		return g, Effects{}
 	}
-	g.state, g.out.RosterChanged = Stable, true
+	g.state, g.out.MembersChanged = Stable, true
 	if value.Protocol != nil {
 		g.protocol = *value.Protocol
 	}
@@ -63,7 +63,7 @@ func Restore(config Config, now time.Time, value *kmsg.GroupMetadataValue) (*Gro
 		if value.Version == 0 {
 			m.rebalanceTimeout = m.sessionTimeout
 		}
-		m.heard(now)
+		m.renewSession(now)
 		g.add(m, []kmsg.JoinGroupRequestProtocol{{Name: g.protocol, Metadata: stored.Subscription}})
 		if value.Leader != nil && *value.Leader == m.id {
 			g.leader = m

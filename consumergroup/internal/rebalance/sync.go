@@ -8,10 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// assignment is the leader's decision on its way to the journal.
+// assignment is the leader's assignment while it is being journalled.
 type assignment struct {
-	store  uint64
-	shares map[string][]byte // by member id
+	store       uint64
+	assignments map[string][]byte // by member id
 }
 
 // SyncError returns a SyncGroup reply that carries only an error.
@@ -38,28 +38,28 @@ func (g *Group) Sync(now time.Time, ticket Ticket, req *kmsg.SyncGroupRequest) E
 	if m.syncing != 0 {
 		g.answerSync(now, m, SyncError(kerr.RebalanceInProgress.Code))
 	}
-	m.syncing, m.owesSync = ticket, false
-	if !slices.ContainsFunc(g.members, func(m *member) bool { return m.owesSync }) {
-		g.phaseEnds = time.Time{}
+	m.syncing, m.awaitingSync = ticket, false
+	if !slices.ContainsFunc(g.members, func(m *member) bool { return m.awaitingSync }) {
+		g.phaseDeadline = time.Time{}
 	}
 	switch {
 	case g.state == Stable:
 		g.answerSync(now, m, g.syncResponse(m))
 	case m == g.leader && g.assigning == nil:
-		shares := make(map[string][]byte, len(req.GroupAssignment))
-		for _, share := range req.GroupAssignment {
-			shares[share.MemberID] = share.MemberAssignment
+		assignments := make(map[string][]byte, len(req.GroupAssignment))
+		for _, assigned := range req.GroupAssignment {
+			assignments[assigned.MemberID] = assigned.MemberAssignment
 		}
-		g.assigning = &assignment{store: g.store(shares), shares: shares}
+		g.assigning = &assignment{store: g.store(assignments), assignments: assignments}
 	}
 	return g.take()
 }
 
 // Stored reports the outcome of a Store: 0, or the code to give the members.
 func (g *Group) Stored(now time.Time, id uint64, code int16) Effects {
-	if s, ok := g.swaps[id]; ok {
-		delete(g.swaps, id)
-		g.swapStored(now, s, code)
+	if s, ok := g.replacements[id]; ok {
+		delete(g.replacements, id)
+		g.replacementStored(now, s, code)
 	} else if g.assigning != nil && g.assigning.store == id {
 		g.assignmentStored(now, code)
 	}
@@ -69,19 +69,19 @@ func (g *Group) Stored(now time.Time, id uint64, code int16) Effects {
 func (g *Group) assignmentStored(now time.Time, code int16) {
 	if code != 0 {
 		for _, m := range g.members {
-			g.refuseWaiting(now, m, code)
+			g.failWaiting(now, m, code)
 		}
 		g.beginRebalance(now, g.leader.cause("the assignment could not be stored", nil))
 		return
 	}
 	for _, m := range g.members {
-		m.assignment = g.assigning.shares[m.id]
+		m.assignment = g.assigning.assignments[m.id]
 		if m.syncing != 0 {
 			g.answerSync(now, m, g.syncResponse(m))
 		}
 	}
 	g.assigning = nil
-	g.enter(now, Stable)
+	g.transitionTo(now, Stable)
 	g.report(now)
 }
 
@@ -94,5 +94,5 @@ func (g *Group) syncResponse(m *member) *kmsg.SyncGroupResponse {
 func (g *Group) answerSync(now time.Time, m *member, resp *kmsg.SyncGroupResponse) {
 	g.out.Syncs = append(g.out.Syncs, SyncReply{m.syncing, resp})
 	m.syncing = 0
-	m.heard(now)
+	m.renewSession(now)
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/klamm/klamm/coordinator/consumers"
 )
 
-// An idle consumer commits the same offsets again and again. Writing them would fill
-// ZooKeeper's transaction log, so their znodes are only read. Their records say so, because
-// the progress does not pass them, and a replay must not take them for unfinished copies.
-// If an operator has edited such a znode, or it cannot be read, the offset is journalled
-// again as a Repeat, which is copied like any commit.
+// An idle consumer keeps committing the same offsets. Writing them would fill ZooKeeper's transaction
+// log, so their znodes are only read, which is called a check. Their records are marked as unchanged,
+// because the progress does not advance past them, and a replay must not mistake them for unfinished
+// copies. If an operator has edited such a znode, or it cannot be read, the offset is journalled again
+// as a Repeat, which is copied like any commit.
 
 // NeedsCheck reports whether NextCheck has something.
 func (s *State) NeedsCheck() bool { return len(s.unchecked) > 0 }
@@ -47,7 +47,7 @@ func (s *State) Checked(expected []consumers.Change, holds []bool) {
 	s.Outage()
 }
 
-// NotChecked has the check made again.
+// NotChecked reports that the check failed, and queues it again.
 func (s *State) NotChecked() { s.checking, s.unchecked = nil, slices.Concat(s.checking, s.unchecked) }
 
 func (s *State) checked(w *Write, holds func(*entry) bool) {
@@ -58,10 +58,10 @@ func (s *State) checked(w *Write, holds func(*entry) bool) {
 		}
 		switch {
 		case !e.present || e.value.Offset != w.Changes[i].Offset: // a later record has its own copy
-			if e.debt == cleanup {
-				s.owe(e)
+			if e.copyState == cleanupQueued {
+				s.scheduleCopy(e)
 			}
-			if e.debt != nothing {
+			if e.copyState != inSync {
 				s.awaitCopy(w)
 			}
 		case !holds(e):
@@ -73,15 +73,16 @@ func (s *State) checked(w *Write, holds func(*entry) bool) {
 		s.forgetIfUnused(e)
 	}
 	if len(repeat.entries) == 0 {
-		s.step(w)
+		s.finishWait(w)
 		return
 	}
 	s.begin(repeat)
 	s.queue = slices.Insert(s.queue, 0, repeat)
 }
 
-// fillRepeat runs when every earlier record has taken effect, and no later one has been
-// appended, so that the Repeat undoes none. It reports whether there is anything to repeat.
+// fillRepeat sets a Repeat's changes, and reports whether there are any. It runs when every earlier
+// record has taken effect and no later one has been appended, so the Repeat overwrites no newer
+// commit.
 func (s *State) fillRepeat(w *Write) bool {
 	inTransaction := map[*entry]bool{}
 	for _, held := range s.open {
@@ -96,7 +97,7 @@ func (s *State) fillRepeat(w *Write) bool {
 		}
 		e.pending--
 		e.changing--
-		s.owe(e) // a record now would overrule the transaction's
+		s.scheduleCopy(e) // a new record would override the transaction's
 		return true
 	})
 	return len(w.Changes) > 0

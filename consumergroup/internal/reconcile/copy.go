@@ -16,23 +16,25 @@ type pendingCopy struct {
 	writes  []*Write
 }
 
-// owe puts an entry's value into the next copy.
-func (s *State) owe(e *entry) {
-	if e.ahead = s.clock; e.debt != copyNext {
-		e.debt, s.next.entries = copyNext, append(s.next.entries, e)
+// scheduleCopy puts an entry's value into the next copy.
+func (s *State) scheduleCopy(e *entry) {
+	e.aheadAt = s.clock
+	if e.copyState != copyNext {
+		e.copyState, s.next.entries = copyNext, append(s.next.entries, e)
 	}
 	s.next.wanted = true
 }
 
-func (s *State) oweCleanup(e *entry) {
-	e.promised = true
-	if e.ahead = s.clock; e.debt != copyNext && e.debt != cleanup {
-		e.debt, s.cleanups = cleanup, append(s.cleanups, e)
+func (s *State) scheduleCleanup(e *entry) {
+	e.acked = true
+	e.aheadAt = s.clock
+	if e.copyState != copyNext && e.copyState != cleanupQueued {
+		e.copyState, s.cleanups = cleanupQueued, append(s.cleanups, e)
 	}
 }
 
 func (s *State) awaitCopy(w *Write) {
-	w.steps++
+	w.waitingFor++
 	s.next.wanted, s.next.writes = true, append(s.next.writes, w)
 }
 
@@ -47,8 +49,8 @@ func (s *State) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
 		return nil, 0
 	}
 	for ; len(s.cleanups) > 0 && cleanups < maxCleanups; s.cleanups = s.cleanups[1:] {
-		if e := s.cleanups[0]; e.debt == cleanup {
-			s.owe(e)
+		if e := s.cleanups[0]; e.copyState == cleanupQueued {
+			s.scheduleCopy(e)
 			cleanups++
 		}
 		s.next.wanted = true
@@ -66,13 +68,14 @@ func (s *State) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
 		s.cleanups = nil
 	}
 	for i, e := range s.next.entries {
-		e.debt, c.Changes[i] = copyUnderWay, consumers.Change{Key: e.key(), Offset: e.value.Offset, Delete: !e.present}
+		e.copyState, c.Changes[i] = copyUnderWay, consumers.Change{Key: e.key(), Offset: e.value.Offset, Delete: !e.present}
 	}
 	s.copying, s.next = new(s.next), pendingCopy{}
 	return c, cleanups
 }
 
-// Copied takes the outcome of a copy. After an error its writes wait for the next, unless giveUp is set.
+// Copied reports the outcome of a copy. After an error its writes wait for the next copy, or fail if
+// giveUp is set.
 func (s *State) Copied(c *consumers.Copy, giveUp bool) {
 	pending := s.copying
 	s.copying = nil
@@ -83,37 +86,40 @@ func (s *State) Copied(c *consumers.Copy, giveUp bool) {
 	}
 	s.progress = c.Progress
 	if len(c.Refused) > 0 {
-		blame(pending, c.Refused)
+		recordRefusals(pending, c.Refused)
 	}
 	for i, e := range pending.entries {
-		if e.ahead = s.clock; e.debt != copyUnderWay {
+		e.aheadAt = s.clock
+		if e.copyState != copyUnderWay {
 			continue
 		}
-		if e.promised = e.promised && c.Refused[i] != nil; e.promised {
-			e.debt = refused
+		e.acked = e.acked && c.Refused[i] != nil
+		if e.acked {
+			e.copyState = copyRefused
 		} else {
-			e.debt = nothing
+			e.copyState = inSync
 			s.forgetIfUnused(e)
 		}
 	}
 	for _, w := range pending.writes {
-		s.step(w)
+		s.finishWait(w)
 	}
 }
 
 func (s *State) retry(failed *pendingCopy, err error, giveUp bool) {
 	for _, e := range failed.entries {
-		s.owe(e)
+		s.scheduleCopy(e)
 	}
 	s.next.wanted, s.next.emptied = true, append(s.next.emptied, failed.emptied...)
-	if s.next.writes = slices.Concat(failed.writes, s.next.writes); giveUp {
+	s.next.writes = slices.Concat(failed.writes, s.next.writes)
+	if giveUp {
 		s.finishAll(s.next.writes, err)
 		s.next.writes = nil
 	}
 }
 
-// blame tells each write which of its changes were refused.
-func blame(pending *pendingCopy, refusals map[int]error) {
+// recordRefusals records in each write which of its changes ZooKeeper refused.
+func recordRefusals(pending *pendingCopy, refusals map[int]error) {
 	reasons := make(map[*entry]error, len(refusals))
 	for i, why := range refusals {
 		reasons[pending.entries[i]] = why
@@ -127,8 +133,9 @@ func blame(pending *pendingCopy, refusals map[int]error) {
 	}
 }
 
-// barrier returns a write that succeeds once a fenced multi begun after this
-// moment has: the znodes then hold all that memory does now, and the term still ran.
+// barrier returns a write that succeeds once a fenced multi that starts after this call has succeeded.
+// That proves that the znodes hold everything now in memory, and that this broker was still the
+// leader.
 func (s *State) barrier() *Write {
 	w := &Write{}
 	s.begin(w)

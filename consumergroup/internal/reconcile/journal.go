@@ -12,11 +12,11 @@ import (
 // ErrTimeout fails a write whose deadline has passed.
 var ErrTimeout = fmt.Errorf("offsets.commit.timeout.ms passed: %w", context.DeadlineExceeded)
 
-// heldChange is an offset of an open transaction. It keeps its entry pending.
-type heldChange struct {
-	entry  *entry
-	change Change
-	order  int64
+// txnChange is an offset in an open transaction. It counts in its entry's pending.
+type txnChange struct {
+	entry        *entry
+	change       Change
+	recordOffset int64
 }
 
 // Queued is how many writes wait for NextAppend.
@@ -73,32 +73,34 @@ func (s *State) takeEffect(w *Write) {
 	s.reached = w.position
 	first, changed := w.position.Offset-int64(len(w.Changes))+1, len(w.Changes) == 0
 	for i, e := range w.entries {
-		c, order := &w.Changes[i], first+int64(i)
+		c, recordOffset := &w.Changes[i], first+int64(i)
 		if w.Kind == Transaction {
-			s.open[w.Producer.ID] = append(s.open[w.Producer.ID], heldChange{e, *c, order})
+			s.open[w.Producer.ID] = append(s.open[w.Producer.ID], txnChange{e, *c, recordOffset})
 			continue
 		}
-		e.apply(c, order)
+		e.apply(c, recordOffset)
 		if _, unchanged := w.Unchanged(i); unchanged {
-			continue // it stays pending, or a read could take the very edit that it must overwrite
+			continue // it stays pending, or a read could mirror an edit that this commit must overwrite
 		}
 		w.release(i)
-		switch changed = true; w.Kind {
+		changed = true
+		switch w.Kind {
 		case Mirror:
-			if e.mirrored = s.clock; c.Delete {
+			e.mirroredAt = s.clock
+			if c.Delete {
 				s.next.emptied = append(s.next.emptied, e.key())
 			}
 			s.forgetIfUnused(e)
 		case Cleanup:
-			s.oweCleanup(e)
+			s.scheduleCleanup(e)
 		default:
-			s.owe(e)
+			s.scheduleCopy(e)
 		}
 	}
 	if w.Kind == Marker {
 		s.endTransaction(w.Producer.ID, w.Commits, func(e *entry) {
-			s.owe(e)
-			e.promised = true
+			s.scheduleCopy(e)
+			e.acked = true
 		})
 	}
 	if w.Kind >= Cleanup {
@@ -107,7 +109,7 @@ func (s *State) takeEffect(w *Write) {
 		return
 	}
 	if w.unchanged != nil {
-		w.steps++
+		w.waitingFor++
 		s.unchecked = append(s.unchecked, w)
 	}
 	if changed {
@@ -115,14 +117,14 @@ func (s *State) takeEffect(w *Write) {
 	}
 }
 
-// endTransaction applies each offset in the place of its record, not of the
-// marker: a plain commit made in between stays.
+// endTransaction applies a committed transaction's offsets. Each is ordered by its own record and not
+// by the marker, so a plain commit made in between wins.
 func (s *State) endTransaction(producerID int64, commit bool, applied func(*entry)) {
 	for _, held := range s.open[producerID] {
 		e := held.entry
 		e.pending--
 		e.changing--
-		if commit && e.apply(&held.change, held.order) {
+		if commit && e.apply(&held.change, held.recordOffset) {
 			applied(e)
 		}
 		s.forgetIfUnused(e)
@@ -130,9 +132,10 @@ func (s *State) endTransaction(producerID int64, commit bool, applied func(*entr
 	delete(s.open, producerID)
 }
 
-// Outage is called when ZooKeeper may have stopped answering. If so, the writes that wait for it rest on the journal alone.
+// Outage checks whether ZooKeeper is unavailable. If so, it stops making writes wait for their znodes,
+// so they succeed on the journal alone.
 func (s *State) Outage() {
-	if !s.away() {
+	if !s.unavailable() {
 		return
 	}
 	for _, w := range slices.Concat(s.checking, s.unchecked) {
@@ -145,9 +148,9 @@ func (s *State) Outage() {
 		}
 		for _, w := range pending.writes {
 			for _, e := range w.entries {
-				e.promised = e.promised || e.debt != nothing
+				e.acked = e.acked || e.copyState != inSync
 			}
-			s.step(w)
+			s.finishWait(w)
 		}
 		pending.writes = nil
 	}

@@ -37,23 +37,25 @@ func FromZnodes(stored []consumers.Stored, now time.Time) Answers {
 	return answers
 }
 
-// Read is a reading of one group's znodes that is under way.
+// Read is a read of one group's znodes that is under way.
 type Read struct {
 	group *group
 	only  map[string][]int32
 	began uint64
 }
 
-// BeginRead comes before the znodes are read: those listed in only by topic, or all if only is nil. Follow it with EndRead.
+// BeginRead must be called before the znodes are read, and EndRead afterwards. only lists the
+// partitions by topic, and nil means all.
 func (s *State) BeginRead(id string, only map[string][]int32) Read {
 	g := s.group(id)
 	g.readers++
 	return Read{g, only, s.clock}
 }
 
-// EndRead lets go of what a Read has kept.
+// EndRead releases the entries that were kept for a Read.
 func (s *State) EndRead(r Read) {
-	if r.group.readers--; r.group.readers > 0 {
+	r.group.readers--
+	if r.group.readers > 0 {
 		return
 	}
 	for _, e := range r.group.entries {
@@ -64,7 +66,7 @@ func (s *State) EndRead(r Read) {
 	}
 }
 
-// entries lists those that the read asks about.
+// entries returns the entries that the read covers.
 func (r Read) entries() (found []*entry) {
 	if r.only == nil {
 		for _, e := range r.group.entries {
@@ -81,25 +83,28 @@ func (r Read) entries() (found []*entry) {
 	return found
 }
 
-// overtaken reports whether the znode may have been read before it got what memory holds.
-func (r Read) overtaken(e *entry) bool { return e.debt != nothing || e.doomed > 0 || e.ahead > r.began }
+// mayBeStale reports whether the znode may have been read before it received the value in memory.
+func (r Read) mayBeStale(e *entry) bool {
+	return e.copyState != inSync || e.deleting > 0 || e.aheadAt > r.began
+}
 
 func (e *entry) agrees(answer Fetched) bool {
 	return answer.Found == e.present && (!e.present || answer.Offset == e.value.Offset)
 }
 
 func (e *entry) answer() Fetched {
-	if e.doomed > 0 {
-		return Fetched{Unstable: e.pending > e.doomed}
+	if e.deleting > 0 {
+		return Fetched{Unstable: e.pending > e.deleting}
 	}
 	return Fetched{Value: e.value, Found: e.present, Unstable: e.pending > 0}
 }
 
-// Differs reports whether the znodes disagree with the journal. That is an edit only if ZooKeeper has not gone back in time.
+// Differs reports whether the znodes disagree with the journal. Before treating that as an edit, the
+// caller must verify that ZooKeeper has not gone back in time.
 func (s *State) Differs(r Read, znodes Answers) bool {
 	differs := false
 	for _, e := range r.entries() {
-		differs = differs || !r.overtaken(e) && !e.agrees(znodes[e.tp])
+		differs = differs || !r.mayBeStale(e) && !e.agrees(znodes[e.tp])
 	}
 	for tp := range znodes {
 		differs = differs || r.group.entries[tp] == nil
@@ -107,60 +112,64 @@ func (s *State) Differs(r Read, znodes Answers) bool {
 	return differs
 }
 
-// Answer sets what the znodes held against memory, in place. The answers stand once the writes have finished.
+// Answer merges memory into the answers read from the znodes, in place. The answers are valid once the
+// returned writes have finished.
 //
-// What someone else changed is journalled, so that a Kafka broker taking over would see it too. That is done only
-// for a group that has offsets in the journal or is joined: looking at a ZooKeeper-era group does not adopt it.
+// External edits are journalled, so that a Java broker that takes over sees them too. That happens
+// only for a group that has members, or offsets in the journal: reading a ZooKeeper-era group's
+// offsets does not import them.
 func (s *State) Answer(r Read, answers Answers, joined bool, deadline time.Time) (writes []*Write) {
 	g, adopt := r.group, joined || r.group.inUse()
 	var edits []Change
-	var fromMemory, outsider bool
+	var fromMemory, isZnodeOnly bool
 	for tp, answer := range answers {
 		switch {
 		case g.entries[tp] != nil || answer.Err != nil:
 		case adopt:
 			edits = append(edits, Change{TopicPartition: tp, Value: answer.Value})
 		default:
-			outsider = true
+			isZnodeOnly = true
 		}
 	}
 	for _, e := range r.entries() {
 		answer := answers[e.tp]
-		if e.debt == refused {
-			s.owe(e)
+		if e.copyState == copyRefused {
+			s.scheduleCopy(e)
 		}
 		switch {
-		case r.overtaken(e):
+		case r.mayBeStale(e):
 			answers[e.tp], fromMemory = e.answer(), true
 			continue
 		case answer.Err != nil:
 		case e.agrees(answer):
 			answer.Value = e.value
-		case e.mirrored > r.began: // either may be the newer; the next reading will tell
-		case adopt && e.pending == 0: // or else our record would overrule the one under way
+		case e.mirroredAt > r.began: // either value may be newer; the next read decides
+		case adopt && e.pending == 0: // otherwise the mirror would override a pending commit
 			edits = append(edits, Change{TopicPartition: e.tp, Value: answer.Value, Delete: !answer.Found})
 		}
 		answer.Unstable = e.pending > 0
 		answers[e.tp] = answer
 	}
-	if outsider {
-		s.outsiders[g.id] = true
+	if isZnodeOnly {
+		s.znodeOnly[g.id] = true
 	} else if r.only == nil {
-		delete(s.outsiders, g.id)
+		delete(s.znodeOnly, g.id)
 	}
 	writes = s.SubmitSplit(Mirror, g.id, edits, deadline)
 	if fromMemory {
-		// Memory may speak only for a leader: a successor could have moved on.
+		// Memory is current only if this broker is still the leader.
 		writes = append(writes, s.barrier())
 	}
 	return writes
 }
 
-// AnswerFromJournal is for while ZooKeeper is away. It refuses to say "no offset" where ZooKeeper may have one.
+// AnswerFromJournal answers a read while ZooKeeper is unavailable. It fails rather than report no
+// offset where ZooKeeper may have one.
 func (s *State) AnswerFromJournal(r Read) (Answers, error) {
 	answers, found := Answers{}, 0
 	for _, e := range r.entries() {
-		if answers[e.tp] = e.answer(); e.present {
+		answers[e.tp] = e.answer()
+		if e.present {
 			found++
 		}
 	}
@@ -168,7 +177,7 @@ func (s *State) AnswerFromJournal(r Read) (Answers, error) {
 	for _, partitions := range r.only {
 		asked += len(partitions)
 	}
-	if complete := r.only != nil && found >= asked; !complete && (s.outsiders[r.group.id] || s.replay != nil && !r.group.inUse()) {
+	if complete := r.only != nil && found >= asked; !complete && (s.znodeOnly[r.group.id] || s.replay != nil && !r.group.inUse()) {
 		return nil, errOnlyInZooKeeper
 	}
 	return answers, nil

@@ -20,24 +20,28 @@ type Record struct {
 	Commits    bool
 }
 
-// replay is what the journal says about the znodes, until Attach can hold that against the progress.
+// replay holds what the journal implies about the znodes, until Attach compares that with the
+// progress.
 type replay struct {
 	origins map[*entry]origin
 	// gap is the last position that compaction has removed, perhaps with a deletion.
-	gap     consumers.Position
-	vouched vouch
+	gap           consumers.Position
+	lastUnchanged unchangedCommit
 }
 
 // origin is where an entry's value comes from.
 type origin struct {
-	// last is its last record. needs is the progress from which the znode is known to have held the value.
+	// last is the entry's last record. The znode is known to have received the value if the progress
+	// has reached needs.
 	last, needs consumers.Position
 	// deleted marks a deletion of a coordinator's own, which only Progress.All covers.
 	deleted bool
 }
 
-// vouch is an unchanged commit: it shows that a klamm coordinator had dealt with all before it, given that progress.
-type vouch struct{ at, since consumers.Position }
+// unchangedCommit is the position of a commit that was marked unchanged, and the progress at that
+// time. It proves that a klamm coordinator had processed every earlier record, provided ZooKeeper
+// still has that progress.
+type unchangedCommit struct{ at, since consumers.Position }
 
 func later(a, b consumers.Position) consumers.Position {
 	if a.Before(b) {
@@ -46,7 +50,8 @@ func later(a, b consumers.Position) consumers.Position {
 	return a
 }
 
-// Replay takes the journal's records, in order and before anything else.
+// Replay applies one record of the journal. Call it for every record, in order, before any other
+// method.
 func (s *State) Replay(r Record) {
 	if r.Position.Offset > s.reached.Offset+1 {
 		s.replay.gap = consumers.Position{LeaderEpoch: r.Position.LeaderEpoch, Offset: r.Position.Offset - 1}
@@ -59,7 +64,7 @@ func (s *State) Replay(r Record) {
 		e := s.group(r.Group).entry(r.Change.TopicPartition)
 		e.pending++
 		e.changing++
-		s.open[r.ProducerID] = append(s.open[r.ProducerID], heldChange{e, r.Change, r.Position.Offset})
+		s.open[r.ProducerID] = append(s.open[r.ProducerID], txnChange{e, r.Change, r.Position.Offset})
 	case Commit, Mirror:
 		e := s.group(r.Group).entry(r.Change.TopicPartition)
 		e.apply(&r.Change, r.Position.Offset)
@@ -74,13 +79,13 @@ func (p *replay) note(e *entry, r Record) {
 	}
 	switch {
 	case r.Unchanged:
-		p.origins[e], p.vouched = origin{last: r.Position, needs: later(before.needs, r.Since)}, vouch{r.Position, r.Since}
+		p.origins[e], p.lastUnchanged = origin{last: r.Position, needs: later(before.needs, r.Since)}, unchangedCommit{r.Position, r.Since}
 	case r.Kind == Mirror:
 		// The znode held this value, and may have been edited again since. But
 		// after compaction the mirror may stand for a commit that the znode never got.
 		needs := p.gap
-		if needs.Before(p.vouched.at) {
-			needs = p.vouched.since
+		if needs.Before(p.lastUnchanged.at) {
+			needs = p.lastUnchanged.since
 		}
 		p.origins[e] = origin{last: r.Position, needs: later(before.needs, needs)}
 	default:
@@ -95,51 +100,54 @@ func (s *State) Attached() bool { return s.replay == nil }
 // coordinator has seen. A Kafka coordinator may have deleted offsets so long ago that the tombstones are gone too.
 func (s *State) MayHideDeletions(progress consumers.Progress) bool {
 	p := s.replay
-	seen := p.gap.Before(p.vouched.at) && !progress.All.Before(p.vouched.since)
+	seen := p.gap.Before(p.lastUnchanged.at) && !progress.All.Before(p.lastUnchanged.since)
 	return progress.All.Offset >= 0 && progress.All.Before(p.gap) && progress.All.Offset < p.gap.Offset && !seen
 }
 
-// Attach says where the znodes stand, and has those that lag behind the journal brought up to date.
-// orphans are to be deleted. outsiders are the groups that have offsets in ZooKeeper alone.
-func (s *State) Attach(standing consumers.Standing, orphans []consumers.Key, outsiders []string) {
+// Attach supplies ZooKeeper's checkpoint, and schedules a copy for each znode that is behind the
+// journal. orphans are znodes to delete. znodeOnly lists the groups that have offsets only in
+// ZooKeeper.
+func (s *State) Attach(checkpoint consumers.Checkpoint, orphans []consumers.Key, znodeOnly []string) {
 	p := s.replay
 	s.clock++
 	for _, key := range orphans {
 		if !s.Knows(key) {
-			s.owe(s.group(key.Group).entry(log.TopicPartition{Topic: key.Topic, Partition: key.Partition}))
+			s.scheduleCopy(s.group(key.Group).entry(log.TopicPartition{Topic: key.Topic, Partition: key.Partition}))
 		}
 	}
-	for _, id := range outsiders {
-		s.outsiders[id] = true
+	for _, id := range znodeOnly {
+		s.znodeOnly[id] = true
 	}
-	s.replay, s.progress = nil, standing.Progress
+	s.replay, s.progress = nil, checkpoint.Progress
 	for _, g := range s.groups {
-		adopted := standing.Adopted(g.id)
+		adopted := checkpoint.Adopted(g.id)
 		for _, e := range g.entries {
 			switch o, replayed := p.origins[e]; {
-			case !replayed || e.debt != nothing:
-			case o.deleted && standing.Continues && o.lags(standing):
-				s.oweCleanup(e)
-			case o.lags(standing), e.present && !adopted: // ZooKeeper had no room for such a group, or refused it
-				s.owe(e)
-				e.promised = true
+			case !replayed || e.copyState != inSync:
+			case o.deleted && checkpoint.Continues && o.lags(checkpoint):
+				s.scheduleCleanup(e)
+			case o.lags(checkpoint), e.present && !adopted: // ZooKeeper had no room for such a group, or refused it
+				s.scheduleCopy(e)
+				e.acked = true
 			}
 			s.forgetIfUnused(e)
 		}
 	}
-	// A progress that does not continue is written even if it is current, so that the next term's does.
-	s.next.wanted = s.next.wanted || s.reached != standing.Progress.All || standing.Progress.All.Offset >= 0 && !standing.Continues
-	s.reached = later(s.reached, standing.Progress.Commits)
+	// After a rewind or restore the progress is rewritten even if it is current, so that the next
+	// leader can trust it.
+	s.next.wanted = s.next.wanted || s.reached != checkpoint.Progress.All || checkpoint.Progress.All.Offset >= 0 && !checkpoint.Continues
+	s.reached = later(s.reached, checkpoint.Progress.Commits)
 }
 
-func (o origin) lags(standing consumers.Standing) bool {
-	progress := standing.Progress.Commits
+func (o origin) lags(checkpoint consumers.Checkpoint) bool {
+	progress := checkpoint.Progress.Commits
 	if o.deleted {
-		progress = standing.Progress.All
+		progress = checkpoint.Progress.All
 	}
-	if standing.Continues {
+	if checkpoint.Continues {
 		return progress.Before(o.needs)
 	}
-	// After a rewind the progress may bear an epoch of another history, so the offset counts too.
+	// After a rewind the progress may carry an epoch from the lost history, so the offsets are
+	// compared too.
 	return progress.Before(o.last) || progress.Offset < o.last.Offset
 }

@@ -299,9 +299,9 @@ func (w *world) fetchStep() {
 func (w *world) attach() {
 	if !w.state.Attached() && !w.away {
 		w.version = w.tree.version
-		standing := consumers.Standing{Progress: w.tree.progress, Continues: !w.tree.distrusted, Adopted: func(string) bool { return true }}
+		checkpoint := consumers.Checkpoint{Progress: w.tree.progress, Continues: !w.tree.distrusted, Adopted: func(string) bool { return true }}
 		w.note("attach %+v", w.tree)
-		w.state.Attach(standing, nil, nil)
+		w.state.Attach(checkpoint, nil, nil)
 		w.tree.distrusted = w.tree.distrusted && w.state.NeedsCopy()
 	}
 }
@@ -413,7 +413,7 @@ func (w *world) agree() bool {
 		}
 	}
 	for _, e := range w.state.group(simGroup).entries {
-		if e.pending != 0 || e.changing != 0 || e.doomed != 0 || e.debt != nothing {
+		if e.pending != 0 || e.changing != 0 || e.deleting != 0 || e.copyState != inSync {
 			return false
 		}
 	}

@@ -1,16 +1,21 @@
-// Package reconcile keeps the committed offsets of one partition of __consumer_offsets
-// the same in two stores: that journal, and a znode each. A State is told what has
-// happened and asked what to do next. It has no I/O, clock or goroutine, so that a
-// simulator can drive it, and it is for one goroutine at a time.
+// Package reconcile keeps the committed offsets of one partition of __consumer_offsets equal in two
+// stores: that partition, called the journal, and one znode for each offset. The caller reports events
+// to a State and asks it what to do next. A State has no I/O, clock or goroutine, so a simulator can
+// drive it. It is not safe for concurrent use.
 //
-// A write is appended to the journal, replicated, and then copied to the znodes together
-// with the journal position reached, the progress. What must stay true:
+// A write is appended to the journal, replicated, and then copied to the znodes. Each copy also stores
+// the journal position that it reaches, called the progress. Four things stay true.
 //
-//   - A commit succeeds only once the journal holds it and, unless ZooKeeper is away, its znode.
-//   - What was appended is never given up, so memory always agrees with a replay of the journal.
-//   - Records past the progress overrule the znodes. In every other case the znode is the
-//     offset, whoever wrote it, and a read that finds it changed journals that as a mirror.
-//   - A commit of the offset that a znode holds already is checked by a read, and writes nothing there.
+// A commit succeeds only once the journal holds it and, unless ZooKeeper is unavailable, its znode
+// does too.
+//
+// An appended record always takes effect, so memory agrees with a replay of the journal.
+//
+// Records past the progress override the znodes. Otherwise the znode is the offset, whoever wrote it,
+// and a read that finds it edited journals the new value as a Mirror record.
+//
+// A commit of the offset that its znode already holds is verified by a read, and writes nothing to
+// ZooKeeper.
 package reconcile
 
 import (
@@ -39,17 +44,17 @@ type Change struct {
 
 // State is one journal partition's offsets during one term of leadership.
 type State struct {
-	// away reports whether ZooKeeper has stopped answering.
-	away   func() bool
-	groups map[string]*group
+	// unavailable reports whether ZooKeeper has stopped answering.
+	unavailable func() bool
+	groups      map[string]*group
 	// open holds the replicated offsets of unfinished transactions, by producer id.
-	open map[int64][]heldChange
-	// clock counts the moments at which a reading of the znodes may have gone stale.
+	open map[int64][]txnChange
+	// clock is a logical clock. It advances at each event that can make a read of the znodes stale.
 	clock uint64
 	// replay is nil once the State has been attached to ZooKeeper.
 	replay *replay
-	// outsiders are the groups known to have offsets in ZooKeeper that the journal lacks.
-	outsiders map[string]bool
+	// znodeOnly holds the groups known to have offsets in ZooKeeper that the journal lacks.
+	znodeOnly map[string]bool
 
 	// queue waits to be appended, and appending to be replicated. backlog is the size of all unfinished writes.
 	queue, appending []*Write
@@ -66,11 +71,12 @@ type State struct {
 	cleanups []*entry
 }
 
-// New returns a State for Replay and then Attach. It serves writes and reads in between, as while ZooKeeper is away.
-func New(away func() bool) *State {
+// New returns a State. Call Replay for each record, and then Attach. Until Attach it serves writes and
+// reads as it does while ZooKeeper is unavailable.
+func New(unavailable func() bool) *State {
 	return &State{
-		away: away, groups: map[string]*group{}, open: map[int64][]heldChange{}, outsiders: map[string]bool{},
-		replay:   &replay{origins: map[*entry]origin{}, gap: consumers.Start, vouched: vouch{consumers.Start, consumers.Start}},
+		unavailable: unavailable, groups: map[string]*group{}, open: map[int64][]txnChange{}, znodeOnly: map[string]bool{},
+		replay:   &replay{origins: map[*entry]origin{}, gap: consumers.Start, lastUnchanged: unchangedCommit{consumers.Start, consumers.Start}},
 		progress: consumers.Progress{All: consumers.Start, Commits: consumers.Start}, reached: consumers.Start,
 	}
 }
@@ -85,37 +91,37 @@ type group struct {
 	readers int
 }
 
-// debt is what a znode is owed.
-type debt int8
+// copyState says how an entry's znode is to catch up with memory.
+type copyState int8
 
 const (
-	nothing debt = iota
-	// cleanup is a deletion in State.cleanups.
-	cleanup
-	// copyNext is a change in the next copy, and copyUnderWay one in the present.
+	inSync copyState = iota
+	// cleanupQueued is a deletion that waits in State.cleanups.
+	cleanupQueued
+	// copyNext is a change in the next copy, and copyUnderWay one in the current copy.
 	copyNext
 	copyUnderWay
-	// refused is an acknowledged value that ZooKeeper would not take. Each read offers it again.
-	refused
+	// copyRefused is an acknowledged value that ZooKeeper refused. Each read retries it.
+	copyRefused
 )
 
 type entry struct {
 	group *group
 	tp    log.TopicPartition
 
-	value   Value
-	present bool
-	order   int64 // the journal offset of the record behind value
+	value        Value
+	present      bool
+	recordOffset int64 // the journal offset of the record behind value
 
-	// pending counts the submitted changes that have not taken effect, or are yet to be checked.
-	// changing counts those among them that may alter the offset, and doomed the cleanups.
-	pending, changing, doomed int32
-	debt                      debt
-	// promised says that a client was told of the value although the znode lacks it.
-	promised bool
-	// ahead and mirrored are on the clock: when memory was last ahead of
-	// the znode, and when it last took over a value that the znode had held.
-	ahead, mirrored uint64
+	// pending counts the submitted changes that have not taken effect or are yet to be checked. Of
+	// those, changing counts the ones that may alter the offset, and deleting the cleanups.
+	pending, changing, deleting int32
+	copyState                   copyState
+	// acked is true if the value was acknowledged to a client although the znode lacks it.
+	acked bool
+	// aheadAt and mirroredAt are values of State.clock: when memory was last ahead of the znode, and
+	// when it last took its value from the znode.
+	aheadAt, mirroredAt uint64
 }
 
 func (e *entry) key() consumers.Key {
@@ -145,7 +151,7 @@ func (s *State) group(id string) *group {
 func (g *group) entry(tp log.TopicPartition) *entry {
 	e := g.entries[tp]
 	if e == nil {
-		e = &entry{group: g, tp: tp, order: -1}
+		e = &entry{group: g, tp: tp, recordOffset: -1}
 		g.entries[tp] = e
 	}
 	return e
@@ -162,19 +168,20 @@ func (g *group) entriesFor(changes []Change) []*entry {
 }
 
 // apply makes a replicated change take effect, and reports whether it did: a later record may have already.
-func (e *entry) apply(c *Change, order int64) bool {
-	if order <= e.order {
+func (e *entry) apply(c *Change, recordOffset int64) bool {
+	if recordOffset <= e.recordOffset {
 		return false
 	}
-	e.value, e.present, e.order = c.Value, !c.Delete, order
+	e.value, e.present, e.recordOffset = c.Value, !c.Delete, recordOffset
 	return true
 }
 
 // forgetIfUnused keeps deletions until Attach, which may find that their znodes remain.
 func (s *State) forgetIfUnused(e *entry) {
-	if g := e.group; !e.inUse() && e.debt == nothing && g.readers == 0 && s.replay == nil && g.entries[e.tp] == e {
+	if g := e.group; !e.inUse() && e.copyState == inSync && g.readers == 0 && s.replay == nil && g.entries[e.tp] == e {
 		g.recent = nil
-		if delete(g.entries, e.tp); len(g.entries) == 0 {
+		delete(g.entries, e.tp)
+		if len(g.entries) == 0 {
 			delete(s.groups, g.id)
 		}
 	}
@@ -194,7 +201,7 @@ func (s *State) Groups() []string {
 // Has reports whether a group has offsets, or is about to.
 func (s *State) Has(id string) bool { return s.groups[id] != nil && s.groups[id].inUse() }
 
-// Knows reports whether the journal has a record of an offset, be it a deletion.
+// Knows reports whether the journal has any record of an offset, even a tombstone.
 func (s *State) Knows(key consumers.Key) bool {
 	g := s.groups[key.Group]
 	return g != nil && g.entries[log.TopicPartition{Topic: key.Topic, Partition: key.Partition}] != nil
@@ -205,8 +212,8 @@ func (s *State) Partitions(id string) []log.TopicPartition {
 	return s.selectEntries(id, (*entry).inUse)
 }
 
-// Settled lists a group's offsets that pass test and have no change under way.
-func (s *State) Settled(id string, test func(log.TopicPartition, Value) bool) []log.TopicPartition {
+// SelectStable lists a group's offsets that pass test and have no change under way.
+func (s *State) SelectStable(id string, test func(log.TopicPartition, Value) bool) []log.TopicPartition {
 	return s.selectEntries(id, func(e *entry) bool { return e.present && e.pending == 0 && test(e.tp, e.value) })
 }
 

@@ -14,7 +14,7 @@ func attached(progress int64, records ...Record) *State {
 	for _, r := range records {
 		s.Replay(r)
 	}
-	s.Attach(consumers.Standing{
+	s.Attach(consumers.Checkpoint{
 		Progress: consumers.Progress{All: at(progress), Commits: at(progress)}, Continues: true, Adopted: func(string) bool { return true },
 	}, nil, nil)
 	return s

@@ -24,15 +24,16 @@ var errBacklog = fmt.Errorf("too many commits are waiting: %w", kerr.Coordinator
 // Kind says what a write is for.
 type Kind int8
 
-// The first three end once the znodes are current, the others once replicated.
+// The first three kinds finish once the znodes are current, and the others once they are replicated.
 const (
 	// Commit sets or deletes offsets for a client.
 	Commit Kind = iota
-	// Mirror tells the journal what the znodes already hold.
+	// Mirror copies an external edit of the znodes into the journal.
 	Mirror
-	// Repeat journals again the unchanged offsets of a commit, when their znodes turn out to need them.
+	// Repeat journals a commit's unchanged offsets again, after their check has failed.
 	Repeat
-	// Cleanup deletes the offsets of a deleted topic. Nobody would send it again, so it is never refused.
+	// Cleanup deletes the offsets of a deleted topic. No client would retry it, so the backlog limit
+	// does not apply.
 	Cleanup
 	Membership
 	Transaction
@@ -45,7 +46,7 @@ type Producer struct {
 	Epoch int16
 }
 
-// Write is records on their way to the journal. They stay together in one batch.
+// Write is a set of records to append to the journal as one batch.
 type Write struct {
 	Kind  Kind
 	Group string
@@ -55,7 +56,7 @@ type Write struct {
 	// Producer is that of a Transaction or a Marker, which Commits it or not.
 	Producer Producer
 	Commits  bool
-	// Deadline, if not zero, is when it is no longer worth appending.
+	// Deadline, if not zero, is the time after which it is dropped rather than appended.
 	Deadline time.Time
 
 	entries []*entry
@@ -65,9 +66,10 @@ type Write struct {
 	bytes     int
 	appended  bool
 	position  consumers.Position // of the last record
-	// steps counts the check, copy and Repeat that it still waits for. A Repeat is a step of its parent.
-	steps  int
-	parent *Write
+	// waitingFor counts the check, copy and Repeat that it still waits for. A Repeat is one of its
+	// parent's.
+	waitingFor int
+	parent     *Write
 
 	done     chan struct{}
 	finished bool
@@ -96,9 +98,9 @@ func (c *Change) bytes(group string) int {
 	return len(group) + len(c.Topic) + len(c.Metadata) + recordOverhead
 }
 
-// Submit gives a write its place in the order, or finishes it with a refusal.
+// Submit queues a write, or fails it at once if the backlog is full.
 func (s *State) Submit(w *Write) {
-	// A flood of commits leaves room for rebalances.
+	// Membership writes have twice the limit, so that a flood of commits cannot block rebalances.
 	if w.Kind != Cleanup && s.backlog > maxBacklog && (w.Kind != Membership || s.backlog > 2*maxBacklog) {
 		w.done = make(chan struct{})
 		s.finish(w, errBacklog)
@@ -107,8 +109,8 @@ func (s *State) Submit(w *Write) {
 	s.enqueue(w)
 }
 
-// SubmitSplit is Submit for changes that need not stay together. They are admitted
-// as a whole, since the parts are bounded by what the group holds.
+// SubmitSplit is Submit for changes that may span several batches. If the first batch is accepted so
+// are the rest, since their size is bounded by the group's offsets.
 func (s *State) SubmitSplit(kind Kind, group string, changes []Change, deadline time.Time) (writes []*Write) {
 	for len(changes) > 0 {
 		n := 0
@@ -129,8 +131,8 @@ func (s *State) SubmitSplit(kind Kind, group string, changes []Change, deadline 
 // Clean deletes every group's offsets for these partitions. Reads find them gone at once.
 func (s *State) Clean(deleted map[log.TopicPartition]bool) {
 	for id := range s.groups {
-		doomed := s.selectEntries(id, func(e *entry) bool { return deleted[e.tp] && e.inUse() })
-		s.SubmitSplit(Cleanup, id, Deletions(doomed), time.Time{})
+		toDelete := s.selectEntries(id, func(e *entry) bool { return deleted[e.tp] && e.inUse() })
+		s.SubmitSplit(Cleanup, id, Deletions(toDelete), time.Time{})
 	}
 }
 
@@ -152,21 +154,23 @@ func (s *State) enqueue(w *Write) {
 	for i, e := range w.entries {
 		c := &w.Changes[i]
 		e.pending++
-		if mayCheck && e.present && !c.Delete && c.Offset == e.value.Offset && e.debt == nothing && e.changing == 0 && !s.away() {
+		if mayCheck && e.present && !c.Delete && c.Offset == e.value.Offset && e.copyState == inSync && e.changing == 0 && !s.unavailable() {
 			if w.unchanged == nil {
 				w.unchanged, w.since = make([]bool, len(w.entries)), s.progress.Commits
 			}
 			w.unchanged[i] = true
 			continue
 		}
-		if e.changing++; w.Kind == Cleanup {
-			e.doomed++
+		e.changing++
+		if w.Kind == Cleanup {
+			e.deleting++
 		}
 	}
 	s.queue = append(s.queue, w)
 }
 
-// begin counts a write in the backlog. A clean-up does not count, or it would turn commits away.
+// begin counts a write in the backlog. Cleanups are not counted, or they would cause commits to be
+// rejected.
 func (s *State) begin(w *Write) {
 	w.done, w.bytes = make(chan struct{}), recordOverhead
 	for i := range w.Changes {
@@ -180,25 +184,27 @@ func (s *State) begin(w *Write) {
 	}
 }
 
-// release ends the pending of a write's change.
+// release removes one change of a write from its entry's counters.
 func (w *Write) release(i int) {
 	e := w.entries[i]
 	e.pending--
 	if _, unchanged := w.Unchanged(i); !unchanged {
-		if e.changing--; w.Kind == Cleanup {
-			e.doomed--
+		e.changing--
+		if w.Kind == Cleanup {
+			e.deleting--
 		}
 	}
 }
 
-// step ends one of the things that a write waits for.
-func (s *State) step(w *Write) {
-	if w.steps--; w.steps == 0 {
+// finishWait ends one of a write's waits, and finishes the write after the last.
+func (s *State) finishWait(w *Write) {
+	w.waitingFor--
+	if w.waitingFor == 0 {
 		s.finish(w, nil)
 	}
 }
 
-// finish answers a write's waiter, the first time it is called.
+// finish sets a write's outcome. Only the first call has an effect.
 func (s *State) finish(w *Write, err error) {
 	if w.finished {
 		return
@@ -217,7 +223,7 @@ func (s *State) finish(w *Write, err error) {
 	if err != nil {
 		s.finish(w.parent, err)
 	} else {
-		s.step(w.parent)
+		s.finishWait(w.parent)
 	}
 }
 

@@ -84,7 +84,7 @@ func runBroker(ctx context.Context, config *broker.Config, logger zerolog.Logger
 
 func newLogger(level zerolog.Level) zerolog.Logger {
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
-	out := &impatientWriter{out: os.Stderr}
+	out := &droppingWriter{out: os.Stderr}
 	logger := zerolog.New(out)
 	if isatty.IsTerminal(os.Stderr.Fd()) {
 		logger = zerolog.New(zerolog.ConsoleWriter{

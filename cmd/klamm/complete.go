@@ -20,7 +20,7 @@ import (
 // completionTimeout keeps a shell from hanging on a cluster that is away.
 const completionTimeout = 2 * time.Second
 
-// complete offers the names that list finds. One that cannot find any offers none.
+// complete returns a shell completion for the names that list returns. Errors give no completions.
 func (o *operator) complete(list func(context.Context, *kgo.Client) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
@@ -64,7 +64,7 @@ func completeFlag(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, with))
 }
 
-func words(choices ...string) cobra.CompletionFunc {
+func fixedChoices(choices ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
 }
 

@@ -49,8 +49,8 @@ partition, %o the offset and %d the time. %v{hex} and %v{base64} encode.`,
 	cmd.MarkFlagsMutuallyExclusive("group", "partition")
 	cmd.MarkFlagsMutuallyExclusive("until", "exit")
 	completeFlag(cmd, "group", o.complete(groupNames))
-	completeFlag(cmd, "from", words("start", "end"))
-	completeFlag(cmd, "until", words("end"))
+	completeFlag(cmd, "from", fixedChoices("start", "end"))
+	completeFlag(cmd, "until", fixedChoices("end"))
 	cmd.ValidArgsFunction = o.complete(topicNames)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		switch {
@@ -67,7 +67,8 @@ partition, %o the offset and %d the time. %v{hex} and %v{base64} encode.`,
 				return usageError(cmd, err)
 			}
 		}
-		// A closed pipe must come as an error, so that the group is left in good order.
+		// A closed pipe must give an error and not kill the process, so that the consumer commits and
+		// leaves its group.
 		ctx, stop := untilStopped(cmd.Context())
 		defer stop()
 		consumer.Topics = args

@@ -30,7 +30,7 @@ It exits with 3 if there is anything but repairs.`,
 		if len(args) > 0 {
 			return parentOnly(cmd, args)
 		}
-		listing, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
+		listing, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
 			return repair.List(ctx, client, o.Timeout)
 		})
 		if err == nil && len(listing.Troubles()) > 0 {
@@ -52,7 +52,7 @@ reporting them. It removes no file. Damage that is still there goes on being rep
 		Args:              arguments(0, 0, ""),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
 				return repair.Acknowledge(ctx, client, o.Timeout)
 			})
 			return err
@@ -76,12 +76,13 @@ consumers and replicas pass over their offsets. The damaged file is kept.`,
 		if err != nil {
 			return usageError(cmd, fmt.Errorf("the partition %q is not a number", args[1]))
 		}
-		_, err = ask(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
+		_, err = runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (repair.Listing, error) {
 			return repair.Skip(ctx, client, o.Timeout, args[0], int32(index), func(stuck repair.Listing) error {
 				if *yes {
 					return nil
 				}
-				if stuck.Print(cmd.ErrOrStderr()); !isTerminal(os.Stdin) {
+				stuck.Print(cmd.ErrOrStderr())
+				if !isTerminal(os.Stdin) {
 					return errors.New("this gives up those records for good; add --yes to do it")
 				}
 				return confirm(cmd, "Give up those records for good?")

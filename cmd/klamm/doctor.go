@@ -23,7 +23,7 @@ func newDoctorCommand() *cobra.Command {
 fault: addresses, partitions, deletions, moves, groups, transactions and disks.
 
 It only reads. A fault counts once it is older than --grace, so a rolling restart is
-none; the doctor watches a younger one until it passes or comes of age. It exits
+none; the doctor watches a younger one until it ends or is that old. It exits
 with 3 if it finds a fault, and with 1 if it finds none but could not check all.`,
 		Example: `  klamm doctor
   klamm doctor -b kafka1:9092 -z zk1:2181/kafka --json
@@ -59,7 +59,7 @@ with 3 if it finds a fault, and with 1 if it finds none but could not check all.
 	return cmd
 }
 
-// examine needs the brokers or ZooKeeper to answer, not both.
+// examine runs the doctor. It needs either the brokers or ZooKeeper to answer.
 func examine(ctx context.Context, o *operator, d *doctor.Doctor) (doctor.Report, error) {
 	options, err := o.KafkaOptions()
 	if err != nil {
@@ -73,7 +73,8 @@ func examine(ctx context.Context, o *operator, d *doctor.Doctor) (doctor.Report,
 		o.ZooKeeper, d.NoZooKeeper = brokersZooKeeper(ctx, o)
 	}
 	if d.NoZooKeeper == nil {
-		if d.ZooKeeper, d.NoZooKeeper = o.Inspect(ctx); d.NoZooKeeper == nil {
+		d.ZooKeeper, d.NoZooKeeper = o.Inspect(ctx)
+		if d.NoZooKeeper == nil {
 			defer d.ZooKeeper.Close()
 		}
 	}

@@ -36,7 +36,7 @@ func newGroupListCommand(o *operator) *cobra.Command {
 		Args:              arguments(0, 0, ""),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Groups, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Groups, error) {
 				return view.ListGroups(ctx, client)
 			})
 			return err
@@ -52,7 +52,7 @@ func newGroupDescribeCommand(o *operator) *cobra.Command {
 		Args:              arguments(1, 1, "one group"),
 		ValidArgsFunction: o.complete(groupNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.GroupDetail, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.GroupDetail, error) {
 				return view.DescribeGroup(ctx, client, args[0])
 			})
 			return err
@@ -71,7 +71,7 @@ func newGroupCreateCommand(o *operator) *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cobra.CheckErr(seek.To.Set("start"))
-	return addSeeking(o, cmd, &seek)
+	return addSeekFlags(o, cmd, &seek)
 }
 
 func newGroupSeekCommand(o *operator) *cobra.Command {
@@ -89,10 +89,10 @@ must have no members. An offset outside a partition becomes its start or end.
 		ValidArgsFunction: o.complete(groupNames),
 	}
 	cmd.Flags().Int64Var(&seek.By, "by", 0, "shift by a `number` of offsets, forwards or back, in place of --to")
-	return addSeeking(o, cmd, &seek)
+	return addSeekFlags(o, cmd, &seek)
 }
 
-func addSeeking(o *operator, cmd *cobra.Command, seek *view.Seek) *cobra.Command {
+func addSeekFlags(o *operator, cmd *cobra.Command, seek *view.Seek) *cobra.Command {
 	flags := cmd.Flags()
 	flags.Var(&seek.To, "to", "where consumers will go on")
 	flags.StringSliceVarP(&seek.Topics, "topic", "t", nil, "the `topics`; may be repeated")
@@ -100,7 +100,7 @@ func addSeeking(o *operator, cmd *cobra.Command, seek *view.Seek) *cobra.Command
 	flags.Lookup("partition").DefValue = ""
 	flags.BoolVar(&seek.DryRun, "dry-run", false, "show the new offsets, and change nothing")
 	completeFlag(cmd, "topic", o.complete(topicNames))
-	completeFlag(cmd, "to", words("start", "end"))
+	completeFlag(cmd, "to", fixedChoices("start", "end"))
 	cmd.Args = arguments(1, 1, "one group")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -110,7 +110,7 @@ func addSeeking(o *operator, cmd *cobra.Command, seek *view.Seek) *cobra.Command
 			return usageError(cmd, errors.New("name a --topic"))
 		}
 		seek.Group = args[0]
-		_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Sought, error) {
+		_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.SeekResult, error) {
 			return view.SeekGroup(ctx, client, *seek)
 		})
 		return err

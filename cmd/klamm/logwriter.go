@@ -7,26 +7,26 @@ import (
 	"time"
 )
 
-// logPatience is how long a line of the log may hold up the goroutine that wrote it.
-const logPatience = time.Second
+// logWriteTimeout is how long a log line may block the goroutine that wrote it.
+const logWriteTimeout = time.Second
 
-// impatientWriter drops lines while an earlier one hangs. The log may lie on the disk that has
-// stalled, and the broker must still be able to hand over its partitions.
-type impatientWriter struct {
+// droppingWriter drops log lines while an earlier write is blocked. The log may be on a stalled disk,
+// and the broker must still be able to hand over its partitions.
+type droppingWriter struct {
 	out io.Writer
 
 	mu sync.Mutex
-	// hanging, if not nil, is closed when the line that outlasted logPatience has been written.
-	hanging chan struct{}
+	// blocked, if not nil, is closed when the write that exceeded logWriteTimeout returns.
+	blocked chan struct{}
 }
 
-func (w *impatientWriter) Write(line []byte) (int, error) {
+func (w *droppingWriter) Write(line []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.hanging != nil {
+	if w.blocked != nil {
 		select {
-		case <-w.hanging:
-			w.hanging = nil
+		case <-w.blocked:
+			w.blocked = nil
 		default:
 			return len(line), nil
 		}
@@ -38,8 +38,8 @@ func (w *impatientWriter) Write(line []byte) (int, error) {
 	}()
 	select {
 	case <-written:
-	case <-time.After(logPatience):
-		w.hanging = written
+	case <-time.After(logWriteTimeout):
+		w.blocked = written
 	}
 	return len(line), nil
 }

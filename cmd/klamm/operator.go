@@ -20,7 +20,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
-// exitTrouble tells a fault that a command found from a failure of the command, which is 1.
+// exitTrouble is the exit status of a command that worked and found a fault. A command that fails
+// exits with 1.
 const exitTrouble = 3
 
 // errTrouble ends a command that has printed what is wrong with the cluster or a file.
@@ -50,7 +51,7 @@ func addOperatorCommands(root *cobra.Command) {
 	}
 }
 
-// operator is what the commands that talk to brokers share.
+// operator holds the flags shared by the commands that talk to brokers.
 type operator struct {
 	connect.Target
 	json bool
@@ -78,8 +79,8 @@ func (o *operator) print(cmd *cobra.Command, result printable) error {
 	return out.Flush()
 }
 
-// ask connects, prints what work returns, and then fails if the result has an Err.
-func ask[T printable](cmd *cobra.Command, o *operator, work func(context.Context, *kgo.Client) (T, error), options ...kgo.Opt) (result T, _ error) {
+// runAndPrint connects, runs work and prints its result. It then fails if the result has an Err.
+func runAndPrint[T printable](cmd *cobra.Command, o *operator, work func(context.Context, *kgo.Client) (T, error), options ...kgo.Opt) (result T, _ error) {
 	client, err := o.Kafka(cmd.Context(), options...)
 	if err != nil {
 		return result, err
@@ -111,17 +112,18 @@ func parentOnly(cmd *cobra.Command, args []string) error {
 
 func isTerminal(file *os.File) bool { return isatty.IsTerminal(file.Fd()) }
 
-// confirm asks the user at the terminal, and takes only a yes for one.
+// confirm asks the user at the terminal, and fails unless the answer is yes.
 func confirm(cmd *cobra.Command, question string) error {
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", question)
 	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer != "y" && answer != "yes" {
 		return errors.New("nothing was changed")
 	}
 	return nil
 }
 
-// arguments wants least to most arguments; a negative most is no limit.
+// arguments requires from least to most arguments. A negative most means no limit.
 func arguments(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

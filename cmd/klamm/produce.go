@@ -17,7 +17,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
-// produceFlags are those that need reading before they fit a pipe.Producer.
+// produceFlags are the flags that must be parsed before they go into a pipe.Producer.
 type produceFlags struct {
 	key, separator, delimiter, compression, acks string
 	headers                                      []string
@@ -55,8 +55,8 @@ record that fails, and says how many were written.`,
 	flags.StringVar(&given.acks, "acks", "all", "how many `replicas` must have a record: all, 1 or 0")
 	flags.DurationVar(&producer.DeliveryTimeout, "delivery-timeout", time.Minute, "how long to retry while nothing is acknowledged")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator", "json")
-	completeFlag(cmd, "compression", words("none", "gzip", "snappy", "lz4", "zstd"))
-	completeFlag(cmd, "acks", words("all", "1", "0"))
+	completeFlag(cmd, "compression", fixedChoices("none", "gzip", "snappy", "lz4", "zstd"))
+	completeFlag(cmd, "acks", fixedChoices("all", "1", "0"))
 	cmd.ValidArgsFunction = o.complete(topicNames)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		producer.Topic, producer.JSON = args[0], o.json

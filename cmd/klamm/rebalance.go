@@ -101,7 +101,7 @@ func (m *mover) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer client.Close()
-	runner := move.Runner{Client: client, Patience: m.Timeout, Bar: &move.Bar{Out: cmd.ErrOrStderr(), Terminal: isTerminal(os.Stderr)}}
+	runner := move.Runner{Client: client, Timeout: m.Timeout, Bar: &move.Bar{Out: cmd.ErrOrStderr(), Terminal: isTerminal(os.Stderr)}}
 	if m.cancel {
 		count, err := runner.Cancel(cmd.Context())
 		if err != nil {
@@ -109,7 +109,7 @@ func (m *mover) run(cmd *cobra.Command) error {
 		}
 		return m.print(cmd, cancelled{count})
 	}
-	plan, err := m.agree(cmd, client)
+	plan, err := m.confirmPlan(cmd, client)
 	if plan == nil {
 		return err
 	}
@@ -121,21 +121,22 @@ func (m *mover) run(cmd *cobra.Command) error {
 		return err
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "Done. The throttle is off.")
-	m.sayEmptied(cmd)
+	m.printEmptied(cmd)
 	return nil
 }
 
-// agree shows the plan, and returns it if it is to be run.
-func (m *mover) agree(cmd *cobra.Command, client *kgo.Client) (*move.Plan, error) {
+// confirmPlan prints the plan, and returns it if it is to be run.
+func (m *mover) confirmPlan(cmd *cobra.Command, client *kgo.Client) (*move.Plan, error) {
 	plan, err := move.NewPlan(cmd.Context(), client, m.goal)
 	if err != nil {
 		return nil, err
 	}
-	switch err = m.print(cmd, plan); {
+	err = m.print(cmd, plan)
+	switch {
 	case err != nil || m.dryRun:
 		return nil, err
 	case plan.Empty():
-		m.sayEmptied(cmd)
+		m.printEmptied(cmd)
 		return nil, nil
 	case m.yes:
 	case !isTerminal(os.Stdin):
@@ -148,7 +149,7 @@ func (m *mover) agree(cmd *cobra.Command, client *kgo.Client) (*move.Plan, error
 	return plan, nil
 }
 
-func (m *mover) sayEmptied(cmd *cobra.Command) {
+func (m *mover) printEmptied(cmd *cobra.Command) {
 	for _, id := range m.goal.Leaving {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Broker %d holds no replica and can be shut down for good.\n", id)
 	}

@@ -22,7 +22,7 @@ lacks a replica, or records are damaged or lost. Lag alone is not trouble.`,
 	}
 	o := newOperator(cmd, printJSON)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := ask(cmd, o, view.ReadStatus)
+		status, err := runAndPrint(cmd, o, view.ReadStatus)
 		if err == nil && !status.Healthy {
 			return errTrouble
 		}

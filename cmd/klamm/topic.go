@@ -38,7 +38,7 @@ func newTopicListCommand(o *operator) *cobra.Command {
 		Args:              arguments(0, 0, ""),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Topics, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Topics, error) {
 				return view.ListTopics(ctx, client, internal)
 			})
 			return err
@@ -58,7 +58,7 @@ func newTopicDescribeCommand(o *operator) *cobra.Command {
 		Args:              arguments(1, 1, "one topic"),
 		ValidArgsFunction: o.complete(topicNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.TopicDetail, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.TopicDetail, error) {
 				return view.DescribeTopic(ctx, client, args[0], allSettings)
 			})
 			return err
@@ -92,7 +92,7 @@ func newTopicCreateCommand(o *operator) *cobra.Command {
 			if !cmd.Flags().Changed("replicas") {
 				topic.Replicas = -1
 			}
-			_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
+			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
 				return view.CreateTopics(ctx, client, args, topic, o.Timeout)
 			})
 			return err
@@ -120,7 +120,7 @@ func newTopicDeleteCommand(o *operator) *cobra.Command {
 func newDeleteCommand(o *operator, cmd *cobra.Command, question string, remove func(context.Context, *kgo.Client, []string) (view.Changes, error)) *cobra.Command {
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		_, err := ask(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
+		_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
 			if !*yes && isTerminal(os.Stdin) {
 				if err := confirm(cmd, fmt.Sprintf(question, strings.Join(args, ", "))); err != nil {
 					return nil, err

@@ -50,8 +50,8 @@ only if it is a backup of the same cluster, and only once the new one is whole.`
 	}
 }
 
-// checkReplaceable keeps a scheduled backup from replacing the last good one with
-// the new cluster that a Java broker founds in a wiped ZooKeeper.
+// checkReplaceable keeps a scheduled backup from overwriting the last good one with the empty cluster
+// that a Java broker creates in a wiped ZooKeeper.
 func checkReplaceable(path, clusterID string) error {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
@@ -73,7 +73,7 @@ func checkReplaceable(path, clusterID string) error {
 	return nil
 }
 
-// replaceFile leaves either the old file or all of the new one, on disk.
+// replaceFile replaces a file atomically and durably.
 func replaceFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file", path)
@@ -102,7 +102,7 @@ func newZKRestoreCommand(target *connect.Target) *cobra.Command {
 		Use:   "restore FILE [INVENTORY]...",
 		Short: "Rebuild the cluster's znodes in an empty ZooKeeper",
 		Long: `Write the backup in FILE to an empty ZooKeeper, or to an empty chroot of one.
-Every epoch and the producer ids leap past what the brokers can have seen.
+Every epoch and the producer ids are set above any earlier value.
 
 Each INVENTORY is one broker's, from 'klamm inventory'. With them, topics that were
 created, grown or moved since the backup come back too. Without them those logs

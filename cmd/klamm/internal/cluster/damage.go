@@ -12,7 +12,7 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-// Incident is one on a broker.
+// Incident is a damage incident with the broker that reported it.
 type Incident struct {
 	Broker int32 `json:"broker"`
 	damage.Incident
@@ -32,7 +32,7 @@ type Damage struct {
 	Counts map[damage.Kind]int `json:"counts"`
 }
 
-// MergeDamage takes the reports by broker.
+// MergeDamage merges the brokers' reports, given by broker id.
 func MergeDamage(reports map[int32]damage.Report) Damage {
 	d := Damage{Incidents: []Incident{}, Counts: map[damage.Kind]int{}}
 	for _, broker := range slices.Sorted(maps.Keys(reports)) {
@@ -49,7 +49,7 @@ func MergeDamage(reports map[int32]damage.Report) Damage {
 	return d
 }
 
-// Damage gathers that of the brokers that told it.
+// Damage merges the reports of the brokers that sent one.
 func (d Disks) Damage() Damage {
 	reports := map[int32]damage.Report{}
 	for broker, disk := range d {
@@ -65,7 +65,7 @@ func (d Damage) Of(kind damage.Kind) []Incident {
 	return slices.DeleteFunc(slices.Clone(d.Incidents), func(i Incident) bool { return i.Kind != kind })
 }
 
-// Troubles counts each kind that is trouble, in words.
+// Troubles describes each kind of incident that makes the cluster unhealthy, with its count.
 func (d Damage) Troubles() (troubles []string) {
 	for _, kind := range damage.Kinds {
 		if d.Counts[kind] > 0 && kind.IsTrouble() {

@@ -19,7 +19,7 @@ import (
 type Dir struct {
 	Path        string
 	Total, Free int64
-	// Stalled is Offline that ends when the disk answers again.
+	// A Stalled dir is also Offline, but only until its disk responds again.
 	Offline, Stalled bool
 }
 
@@ -35,7 +35,8 @@ func (d Dir) UsedPercent() int {
 type Disk struct {
 	Dirs  []Dir
 	Sizes map[status.ID]int64
-	// ZooKeeper comes with the same answer. It is nil from a broker that does not tell.
+	// ZooKeeper is the broker's view of ZooKeeper, from the same response. It is nil for a broker that
+	// does not send it.
 	ZooKeeper *rewind.Health
 	// Damage is nil from a broker that keeps no record of it.
 	Damage *damage.Report
@@ -44,7 +45,7 @@ type Disk struct {
 // Disks are by broker.
 type Disks map[int32]Disk
 
-// ReadDisks asks those brokers, and says why any did not answer.
+// ReadDisks sends DescribeLogDirs to those brokers. It returns the error of each one that failed.
 func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks, map[int32]error) {
 	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) {
 		request := kmsg.NewPtrDescribeLogDirsRequest()

@@ -11,7 +11,8 @@ import (
 	"github.com/klamm/klamm/coordinator/pause"
 )
 
-// AskEach puts a question to each of those brokers at once, and does not retry.
+// AskEach calls ask for each of those brokers concurrently, and returns results and errors by broker.
+// It does not retry.
 func AskEach[T any](client *kgo.Client, brokers []int32, ask func(id int32, broker kmsg.Requestor) (T, error)) (map[int32]T, map[int32]error) {
 	answers, failures := map[int32]T{}, map[int32]error{}
 	var mu sync.Mutex
@@ -32,9 +33,9 @@ func AskEach[T any](client *kgo.Client, brokers []int32, ask func(id int32, brok
 	return answers, failures
 }
 
-// Await repeats check until it passes or patience runs out, and returns its last error.
-func Await(ctx context.Context, patience time.Duration, check func() error) error {
-	deadline := time.Now().Add(patience)
+// Await repeats check until it passes or the timeout ends, and returns its last error.
+func Await(ctx context.Context, timeout time.Duration, check func() error) error {
+	deadline := time.Now().Add(timeout)
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		err := check()
 		if err == nil || time.Now().After(deadline) || !pause.For(ctx, delay) {

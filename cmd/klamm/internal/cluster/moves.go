@@ -20,7 +20,7 @@ func ReadMoves(ctx context.Context, client *kgo.Client) (map[status.ID]Move, err
 	request.TimeoutMillis = 5000
 	response, err := request.RequestWith(ctx, client)
 	if err == nil {
-		err = Refusal(kerr.ErrorForCode(response.ErrorCode), Text(response.ErrorMessage))
+		err = WithMessage(kerr.ErrorForCode(response.ErrorCode), Text(response.ErrorMessage))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing reassignments: %w", err)

@@ -1,7 +1,9 @@
-// Package cluster asks brokers what they know, through Kafka's protocol alone,
-// so klamm and Java brokers answer alike. It changes nothing and caches nothing,
-// and what one broker cannot tell never hides what the others can. Its
-// functions are safe for concurrent use.
+// Package cluster queries brokers for the commands, through Kafka's protocol alone, so it works with
+// klamm and Java brokers alike. Package status defines the figures that are derived from the
+// responses.
+//
+// It changes nothing and caches nothing, and one broker's failure never hides the responses of the
+// others. Its functions are safe for concurrent use.
 package cluster
 
 import (
@@ -81,7 +83,7 @@ func Read(ctx context.Context, from kmsg.Requestor, topics ...string) (Snapshot,
 		switch err := kerr.ErrorForCode(t.ErrorCode); {
 		case err == nil:
 			s.Topics = append(s.Topics, topicOf(t))
-		case len(topics) == 0: // it is coming or going
+		case len(topics) == 0: // the topic is being created or deleted
 		case errors.Is(err, kerr.UnknownTopicOrPartition):
 			return s, fmt.Errorf("topic %s %w", Text(t.Topic), ErrNoTopic)
 		default:
@@ -159,7 +161,7 @@ func LedBy(brokers []int32, partitions []Partition) []Partition {
 	return slices.DeleteFunc(slices.Clone(partitions), func(p Partition) bool { return !slices.Contains(brokers, p.Leader) })
 }
 
-// UsersFirst orders the brokers' own topics after the rest, which matter more to a reader.
+// UsersFirst compares topic names so that internal topics sort last.
 func UsersFirst(a, b string) int {
 	rank := map[string]int{OffsetsTopic: 1, TransactionsTopic: 2}
 	return rank[a] - rank[b]
@@ -178,8 +180,9 @@ func Text(s *string) string {
 	return *s
 }
 
-// Refusal prefers a broker's own words to the stock text of its error code.
-func Refusal(err error, message string) error {
+// WithMessage replaces the generic text of a Kafka error with the broker's error message, if there is
+// one.
+func WithMessage(err error, message string) error {
 	if code, ok := errors.AsType[*kerr.Error](err); ok && message != "" {
 		return fmt.Errorf("%s (%s)", strings.TrimSuffix(message, "."), code.Message)
 	}

@@ -57,8 +57,8 @@ func startBroker(p plan, id int) (*brokerProcess, error) {
 	return b, err
 }
 
-// knowsOf reports whether the broker answers and lists that many brokers.
-func (b *brokerProcess) knowsOf(ctx context.Context, brokers int) bool {
+// seesBrokers reports whether the broker answers, and lists a controller and that many brokers.
+func (b *brokerProcess) seesBrokers(ctx context.Context, brokers int) bool {
 	client, err := kgo.NewClient(kgo.SeedBrokers(b.addr), kgo.ClientID("klamm-dev"))
 	if err != nil {
 		return false
@@ -84,14 +84,15 @@ func (b *brokerProcess) stop() error {
 	}
 	// A broker that has only just been launched dies of the SIGTERM itself.
 	if b.Wait() != nil && b.ExitDescription() != "was killed by SIGTERM" {
-		return fmt.Errorf("broker %d %s while stopping%s", b.id, b.ExitDescription(), b.lastWords())
+		return fmt.Errorf("broker %d %s while stopping%s", b.id, b.ExitDescription(), b.exitDetails())
 	}
 	return nil
 }
 
-// lastWords finishes a sentence about the broker's end, with the cause if it gave one.
-func (b *brokerProcess) lastWords() string {
-	where := ". Its log is " + shown(b.logPath)
+// exitDetails returns the end of a sentence about the broker's exit: the cause from its log, if any,
+// and the log's path.
+func (b *brokerProcess) exitDetails() string {
+	where := ". Its log is " + displayPath(b.logPath)
 	if b.Wait() == nil || strings.HasPrefix(b.ExitDescription(), "was killed") {
 		return where
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/coordinator/zkserver"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 const (
@@ -76,9 +78,9 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 	}
 
 	c := &cluster{plan: p, out: out, ended: make(chan *brokerProcess, p.Brokers)}
-	fmt.Fprintf(out, "Starting ZooKeeper from %s, and %s...\n", install.Source, count(p.Brokers, "broker"))
+	fmt.Fprintf(out, "Starting ZooKeeper from %s, and %s...\n", install.Source, show.Count(p.Brokers, "broker"))
 	if err = c.start(ctx, install); err == nil {
-		c.greet()
+		c.printBanner()
 		err = c.watch(ctx)
 	}
 	if ctx.Err() != nil {
@@ -86,7 +88,7 @@ func Run(ctx context.Context, options Options, out io.Writer) error {
 		fmt.Fprintln(out, "\nStopping...")
 	}
 	if err = errors.Join(err, c.stop()); err == nil {
-		fmt.Fprintf(out, "Stopped. The data stays in %s.\n", shown(p.Dir))
+		fmt.Fprintf(out, "Stopped. The data stays in %s.\n", displayPath(p.Dir))
 	}
 	return err
 }
@@ -113,14 +115,14 @@ func (c *cluster) start(ctx context.Context, install zkserver.Install) (err erro
 		}()
 	}
 	for _, b := range c.brokers {
-		for !b.knowsOf(ctx, c.plan.Brokers) {
+		for !b.seesBrokers(ctx, c.plan.Brokers) {
 			select {
 			case dead := <-c.ended:
-				return fmt.Errorf("broker %d %s while starting%s", dead.id, dead.ExitDescription(), dead.lastWords())
+				return fmt.Errorf("broker %d %s while starting%s", dead.id, dead.ExitDescription(), dead.exitDetails())
 			case <-c.zooKeeper.Done():
 				return c.zooKeeperDied()
 			case <-ctx.Done():
-				return fmt.Errorf("broker %d was not ready after %s; see %s", b.id, startTimeout, shown(b.logPath))
+				return fmt.Errorf("broker %d was not ready after %s; see %s", b.id, startTimeout, displayPath(b.logPath))
 			case <-time.After(pollInterval):
 			}
 		}
@@ -138,14 +140,14 @@ func (c *cluster) watch(ctx context.Context) error {
 			return c.zooKeeperDied()
 		case b := <-c.ended:
 			fmt.Fprintf(c.out, "\nBroker %d (pid %d) %s%s\nTo bring it back, run this in another terminal, and stop it there:\n  %s broker %s\n",
-				b.id, b.Pid(), b.ExitDescription(), b.lastWords(), ownName(), shellWord(shown(c.plan.settingsPath(b.id))))
+				b.id, b.Pid(), b.ExitDescription(), b.exitDetails(), ownName(), show.Word(displayPath(c.plan.settingsPath(b.id))))
 		}
 	}
 }
 
 func (c *cluster) zooKeeperDied() error {
 	return fmt.Errorf("ZooKeeper (pid %d) %s, so the brokers were stopped too. Its log is %s",
-		c.zooKeeper.Pid(), c.zooKeeper.ExitDescription(), shown(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
+		c.zooKeeper.Pid(), c.zooKeeper.ExitDescription(), displayPath(filepath.Join(c.plan.zooKeeperDir(), "zookeeper.log")))
 }
 
 // stop ends the brokers first, since they need ZooKeeper to sign off.

@@ -28,7 +28,7 @@ func lockFolder(dir string) (unlock func(), afterKill bool, err error) {
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		_ = file.Close()
 		return nil, false, fmt.Errorf("%s is in use by another klamm dev (pid %s); stop that one, or give this one its own --dir, --port and --zookeeper-port",
-			shown(dir), strings.TrimSpace(string(holder)))
+			displayPath(dir), strings.TrimSpace(string(holder)))
 	}
 	if err == nil {
 		err = file.Truncate(0)
@@ -38,7 +38,7 @@ func lockFolder(dir string) (unlock func(), afterKill bool, err error) {
 	}
 	if err != nil {
 		_ = file.Close()
-		return nil, false, fmt.Errorf("cannot lock %s: %w", shown(dir), err)
+		return nil, false, fmt.Errorf("cannot lock %s: %w", displayPath(dir), err)
 	}
 	return func() {
 		_ = file.Truncate(0)

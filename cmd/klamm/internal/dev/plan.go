@@ -14,6 +14,8 @@ import (
 
 	"github.com/klamm/klamm/broker"
 	"github.com/klamm/klamm/coordinator/loopback"
+
+	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 const maxBrokers = 32
@@ -61,7 +63,7 @@ func newPlan(options Options) (p plan, err error) {
 		return p, err
 	}
 	if p.Brokers < existing {
-		p.notes = append(p.notes, fmt.Sprintf("%s holds the data of %d brokers. With only %d, some partitions may have no leader.", shown(p.Dir), existing, p.Brokers))
+		p.notes = append(p.notes, fmt.Sprintf("%s holds the data of %d brokers. With only %d, some partitions may have no leader.", displayPath(p.Dir), existing, p.Brokers))
 	}
 	return p, p.chooseSettings()
 }
@@ -71,13 +73,13 @@ func (p *plan) checkFlags(givenDir string) error {
 	case p.Brokers < 1 || p.Brokers > maxBrokers:
 		return fmt.Errorf("--brokers is %d; it must be from 1 to %d", p.Brokers, maxBrokers)
 	case p.Port < 1 || p.Port > 65536-p.Brokers:
-		return fmt.Errorf("--port is %d; for %s it must be from 1 to %d", p.Port, count(p.Brokers, "broker"), 65536-p.Brokers)
+		return fmt.Errorf("--port is %d; for %s it must be from 1 to %d", p.Port, show.Count(p.Brokers, "broker"), 65536-p.Brokers)
 	case p.ZooKeeperPort < 1 || p.ZooKeeperPort > 65535:
 		return fmt.Errorf("--zookeeper-port is %d; it must be from 1 to 65535", p.ZooKeeperPort)
 	case p.ZooKeeperPort >= p.Port && p.ZooKeeperPort <= lastPort:
 		return fmt.Errorf("--zookeeper-port is %d, but the brokers take %d to %d; choose one outside those", p.ZooKeeperPort, p.Port, lastPort)
 	case p.HTTPPort < 0 || p.HTTPPort > 65536-p.Brokers:
-		return fmt.Errorf("--http-port is %d; for %s it must be from 0 to %d", p.HTTPPort, count(p.Brokers, "broker"), 65536-p.Brokers)
+		return fmt.Errorf("--http-port is %d; for %s it must be from 0 to %d", p.HTTPPort, show.Count(p.Brokers, "broker"), 65536-p.Brokers)
 	case p.HTTPPort > 0 && (p.takesForHTTP(p.Port) || p.takesForHTTP(lastPort) || p.takesForHTTP(p.ZooKeeperPort)):
 		return fmt.Errorf("--http-port takes %d to %d, but the brokers take %d to %d and ZooKeeper %d; choose one clear of those",
 			p.HTTPPort, p.HTTPPort+p.Brokers-1, p.Port, lastPort, p.ZooKeeperPort)

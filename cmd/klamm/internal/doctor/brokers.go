@@ -15,12 +15,12 @@ import (
 )
 
 func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {
-	if e.directoryErr != nil {
-		return nil, fmt.Errorf("no broker answers at %s: %w", e.Bootstrap, e.directoryErr)
+	if e.bootstrapErr != nil {
+		return nil, fmt.Errorf("no broker answers at %s: %w", e.Bootstrap, e.bootstrapErr)
 	}
-	for _, b := range e.directory.Brokers {
+	for _, b := range e.bootstrap.Brokers {
 		if !e.live(b.ID) {
-			continue // whoever still lists it has a stale view
+			continue // it is not registered, so this metadata is stale
 		}
 		if cause, cure := e.unreachable(b); cause != "" {
 			found = append(found, Finding{
@@ -41,15 +41,15 @@ func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {
 
 func (e *evidence) unreachable(b cluster.Broker) (cause, cure string) {
 	cure = fmt.Sprintf("Set advertised.listeners on broker %d to an address of its own that clients can reach, and restart it.", b.ID)
-	twin := slices.IndexFunc(e.directory.Brokers, func(other cluster.Broker) bool {
+	duplicate := slices.IndexFunc(e.bootstrap.Brokers, func(other cluster.Broker) bool {
 		return other.ID != b.ID && other.Address == b.Address && e.live(other.ID)
 	})
-	err := e.silent[b.ID]
+	err := e.metadataErrs[b.ID]
 	lookup, _ := errors.AsType[*net.DNSError](err)
 	operation, _ := errors.AsType[*net.OpError](err)
 	switch {
-	case twin >= 0:
-		return fmt.Sprintf("Broker %d advertises the same address.", e.directory.Brokers[twin].ID), cure
+	case duplicate >= 0:
+		return fmt.Sprintf("Broker %d advertises the same address.", e.bootstrap.Brokers[duplicate].ID), cure
 	case err == nil && e.views[b.ID].ClusterID != e.ClusterID:
 		return fmt.Sprintf("A broker of another cluster, %s, answers there.", e.views[b.ID].ClusterID), cure
 	case err == nil:
@@ -65,7 +65,7 @@ func (e *evidence) unreachable(b cluster.Broker) (cause, cure string) {
 		fmt.Sprintf("Look at the log and the load of broker %d, and check what has that port.", b.ID)
 }
 
-// disagreement is the first thing that a broker believes and ZooKeeper does not.
+// disagreement describes the first difference between a broker's metadata and ZooKeeper, or is empty.
 func (e *evidence) disagreement(broker int32) string {
 	view := e.views[broker]
 	if live := slices.Sorted(maps.Keys(e.Brokers)); !slices.Equal(view.BrokerIDs(), live) {
@@ -78,16 +78,16 @@ func (e *evidence) disagreement(broker int32) string {
 		if _, deleting := e.Deleting[p.Topic]; deleting || !p.Started || !e.live(p.Leader) {
 			continue
 		}
-		switch believed, known := view.Partition(idOf(p)); {
+		switch reported, known := view.Partition(idOf(p)); {
 		case !known && e.isListed(p.Topic):
 			return fmt.Sprintf("it does not know %s", idOf(p))
 		case !known: // ACLs may hide it from this user
-		case believed.Leader != p.Leader:
-			return fmt.Sprintf("it takes broker %d for the leader of %s, not %d", believed.Leader, idOf(p), p.Leader)
-		case !sameSet(believed.ISR, p.ISR):
-			return fmt.Sprintf("it has %v as the ISR of %s, not %v", believed.ISR, idOf(p), p.ISR)
-		case !sameSet(believed.Replicas, p.Replicas):
-			return fmt.Sprintf("it has %v as the replicas of %s, not %v", believed.Replicas, idOf(p), p.Replicas)
+		case reported.Leader != p.Leader:
+			return fmt.Sprintf("it takes broker %d for the leader of %s, not %d", reported.Leader, idOf(p), p.Leader)
+		case !sameSet(reported.ISR, p.ISR):
+			return fmt.Sprintf("it has %v as the ISR of %s, not %v", reported.ISR, idOf(p), p.ISR)
+		case !sameSet(reported.Replicas, p.Replicas):
+			return fmt.Sprintf("it has %v as the replicas of %s, not %v", reported.Replicas, idOf(p), p.Replicas)
 		}
 	}
 	return ""
@@ -129,7 +129,7 @@ func (e *evidence) checkDisks(context.Context) (found []Finding, err error) {
 				found = append(found, Finding{
 					Kind: "disk-nearly-full", subject: subject, since: longAgo,
 					Problem: fmt.Sprintf("the disk under %s of broker %d is %d%% full, with %v free", dir.Path, id, dir.UsedPercent(), show.Size(dir.Free)),
-					Cause:   occupants(e.disks[id], dir),
+					Cause:   describeUsage(e.disks[id], dir),
 					Cure:    "Lower retention.ms or retention.bytes of the largest topics, free or add space, or add a broker and run 'klamm rebalance'.",
 				})
 			}
@@ -138,7 +138,7 @@ func (e *evidence) checkDisks(context.Context) (found []Finding, err error) {
 	return found, err
 }
 
-func occupants(disk cluster.Disk, dir cluster.Dir) string {
+func describeUsage(disk cluster.Disk, dir cluster.Dir) string {
 	sizes, total := map[string]int64{}, int64(0)
 	for id, size := range disk.Sizes {
 		sizes[id.Topic], total = sizes[id.Topic]+size, total+size

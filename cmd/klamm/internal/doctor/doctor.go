@@ -1,8 +1,9 @@
-// Package doctor finds what is wrong with a cluster, and says why and what to do.
-// It only reads. A look gathers evidence from ZooKeeper and from every broker,
-// and checks turn that into suspicions. One becomes a finding only if every look
-// confirms it until it is older than the grace period, so what heals by itself,
-// as in a rolling restart, is never reported. One goroutine uses a Doctor.
+// Package doctor finds what is wrong with a cluster, and says why and what to do. It only reads.
+//
+// A scan gathers evidence from ZooKeeper and from every broker, and runs the checks on it. What the
+// first scan finds is reported only if every later scan confirms it until it is older than the grace
+// period. So faults that end by themselves, as in a rolling restart, are not reported. A Doctor is for
+// one goroutine at a time.
 package doctor
 
 import (
@@ -33,10 +34,11 @@ type Finding struct {
 	check   string
 	subject string    // with Kind, it tells one fault from another
 	since   time.Time // when it began, if the evidence says
-	// backlog is set for work that is stuck unless this number falls.
+	// backlog, if set, is the amount of work left. The finding is dropped if a later scan shows less.
 	backlog int64
-	// turn is set for a fault that is real only if this number rises.
-	turn int64
+	// eventCount, if set, counts occurrences. The finding is confirmed only if a later scan shows
+	// more.
+	eventCount int64
 }
 
 // Report is the outcome of an examination.
@@ -66,9 +68,10 @@ type Doctor struct {
 	rebalances history
 }
 
-// Examine returns at once if the first look finds nothing.
+// Examine scans the cluster until each finding is confirmed or gone. It returns at once if the first
+// scan finds nothing.
 func (d *Doctor) Examine(ctx context.Context) (Report, error) {
-	e, found, err := d.look(ctx)
+	e, found, err := d.scan(ctx)
 	if err != nil {
 		return Report{}, err
 	}
@@ -78,15 +81,15 @@ func (d *Doctor) Examine(ctx context.Context) (Report, error) {
 			fmt.Fprintf(d.Notes, "Watching for up to %s whether this passes: %s\n", show.Age(wait), show.Text(s.Problem))
 		}
 	}
-	for settled, delay := len(found) == 0, 200*time.Millisecond; !settled; delay = min(delay*3/2, 2*time.Second) {
+	for done, delay := len(found) == 0, 200*time.Millisecond; !done; delay = min(delay*3/2, 2*time.Second) {
 		if !pause.For(ctx, delay) {
 			return Report{}, ctx.Err()
 		}
 		began := time.Now()
-		if e, found, err = d.look(ctx); err != nil {
+		if e, found, err = d.scan(ctx); err != nil {
 			return Report{}, err
 		}
-		settled = w.update(found, began)
+		done = w.update(found, began)
 	}
 	return Report{w.findings(), append([]string{}, e.advice...), len(e.Brokers), len(e.Partitions), len(e.groups)}, nil
 }

@@ -21,37 +21,37 @@ import (
 )
 
 const (
-	// A group is suspect after manyRebalances within lookBack.
+	// A group is reported after manyRebalances within lookBack.
 	manyRebalances = 5
 	lookBack       = 10 * time.Minute
-	// journalTail bounds the records read from a partition of the offsets topic in one look.
+	// journalTail bounds the records read from one partition of the offsets topic in one scan.
 	journalTail = 10_000
 	// maxJoins bounds the member ids remembered for one client.
 	maxJoins        = 1000
 	groupKeyVersion = 2
 )
 
-// history is what coordinators have journalled of recent rebalances. No request
-// tells a group's generation, and most rebalances are over too soon to be seen.
+// history counts recent rebalances from the group records in __consumer_offsets. No request returns a
+// group's generation, and most rebalances end too quickly to be seen by polling.
 type history struct {
 	next   status.Offsets
-	groups map[string]*turmoil
+	groups map[string]*groupHistory
 }
 
-type turmoil struct {
+type groupHistory struct {
 	rebalances int64
 	generation int32
-	clients    map[string]*joins
+	clients    map[string]*clientJoins
 }
 
-// joins are the member ids that one client has had, and how many it has had at once.
-type joins struct {
+// clientJoins holds the member ids that one client has had, and the most that it has had at once.
+type clientJoins struct {
 	ids                map[string]bool
-	together           int
+	concurrent         int
 	session, rebalance int32
 }
 
-func (j *joins) returns() int { return len(j.ids) - j.together }
+func (j *clientJoins) rejoins() int { return len(j.ids) - j.concurrent }
 
 func (h *history) Flush() error { return nil }
 
@@ -63,7 +63,7 @@ func (h *history) Write(r *kgo.Record) error {
 	}
 	t := h.groups[key.Group]
 	if t == nil {
-		t = &turmoil{clients: map[string]*joins{}}
+		t = &groupHistory{clients: map[string]*clientJoins{}}
 		h.groups[key.Group] = t
 	}
 	if len(value.Members) > 0 && value.Generation != t.generation {
@@ -75,13 +75,14 @@ func (h *history) Write(r *kgo.Record) error {
 		name := fmt.Sprintf("%q on %s", m.ClientID, strings.TrimPrefix(m.ClientHost, "/"))
 		j := t.clients[name]
 		if j == nil {
-			j = &joins{ids: map[string]bool{}}
+			j = &clientJoins{ids: map[string]bool{}}
 			t.clients[name] = j
 		}
-		if present[name]++; len(j.ids) < maxJoins {
+		present[name]++
+		if len(j.ids) < maxJoins {
 			j.ids[m.MemberID] = true
 		}
-		j.together, j.session, j.rebalance = max(j.together, present[name]), m.SessionTimeoutMillis, m.RebalanceTimeoutMillis
+		j.concurrent, j.session, j.rebalance = max(j.concurrent, present[name]), m.SessionTimeoutMillis, m.RebalanceTimeoutMillis
 	}
 	return nil
 }
@@ -89,13 +90,13 @@ func (h *history) Write(r *kgo.Record) error {
 func (e *evidence) readRebalances(ctx context.Context) error {
 	h := &e.rebalances
 	if h.groups == nil {
-		h.groups, h.next = map[string]*turmoil{}, status.Offsets{}
+		h.groups, h.next = map[string]*groupHistory{}, status.Offsets{}
 	}
 	snapshot, err := cluster.Read(ctx, e.Client, cluster.OffsetsTopic)
 	if err != nil {
 		return err
 	}
-	bounds, err := cluster.ReadBounds(ctx, e.Client, e.answering(snapshot.Partitions()), cluster.End)
+	bounds, err := cluster.ReadBounds(ctx, e.Client, e.withReachableLeader(snapshot.Partitions()), cluster.End)
 	if err != nil {
 		return err
 	}
@@ -142,17 +143,17 @@ func (h *history) count(group string) int64 {
 	return 0
 }
 
-func (t *turmoil) finding(group string) Finding {
+func (t *groupHistory) finding(group string) Finding {
 	f := Finding{
-		Kind: "rebalancing-group", subject: group, turn: t.rebalances,
+		Kind: "rebalancing-group", subject: group, eventCount: t.rebalances,
 		Problem: fmt.Sprintf("group %s keeps rebalancing: %d times in the last %.0f minutes", group, t.rebalances, lookBack.Minutes()),
 		Cause:   "No one client keeps coming back: consumers start and stop under new names, or their subscriptions change.",
 		Cure:    "During a deployment this ends by itself. Otherwise look for a crash loop, and give each consumer a group.instance.id.",
 	}
-	name := slices.MaxFunc(slices.Sorted(maps.Keys(t.clients)), func(a, b string) int { return t.clients[a].returns() - t.clients[b].returns() })
-	if j := t.clients[name]; j.returns() >= 2 {
+	name := slices.MaxFunc(slices.Sorted(maps.Keys(t.clients)), func(a, b string) int { return t.clients[a].rejoins() - t.clients[b].rejoins() })
+	if j := t.clients[name]; j.rejoins() >= 2 {
 		f.Cause = fmt.Sprintf("Client %s has left and joined again %d times: it crashes, takes over %v between polls, or is silent for over %v.",
-			name, j.returns(), time.Duration(j.rebalance)*time.Millisecond, time.Duration(j.session)*time.Millisecond)
+			name, j.rejoins(), time.Duration(j.rebalance)*time.Millisecond, time.Duration(j.session)*time.Millisecond)
 		f.Cure = "Read that client's log. Lower max.poll.records or raise max.poll.interval.ms if it is slow; set group.instance.id if it must restart."
 	}
 	return f

@@ -24,12 +24,12 @@ func (ps partitions) String() string {
 	return show.Some(names)
 }
 
-// since is when the first of them came to be as it is now.
+// since returns the earliest of the partitions' last state changes.
 func (ps partitions) since() time.Time {
 	return slices.MinFunc(ps, func(a, b coordinator.PartitionTopology) int { return a.Changed.Compare(b.Changed) }).Changed
 }
 
-// checkPartitions makes one finding for each cause, however many partitions it strikes.
+// checkPartitions makes one finding for each cause, however many partitions it affects.
 func (e *evidence) checkPartitions(ctx context.Context) (found []Finding, _ error) {
 	offline, missing, waiting := map[string]partitions{}, map[int32]partitions{}, map[int32]partitions{}
 	for _, p := range e.Partitions {
@@ -115,7 +115,7 @@ func (e *evidence) underReplicated(ctx context.Context, broker int32, ps partiti
 		Kind: "under-replicated", subject: fmt.Sprint(broker, live), since: ps.since(),
 		Problem: fmt.Sprintf("broker %d is out of sync in %s: %v", broker, show.Count(len(ps), "partition"), ps),
 	}
-	if registered.After(f.since) { // it deserves time to catch up
+	if registered.After(f.since) { // the grace period starts when the broker came back
 		f.since = registered
 	}
 	if refusing := e.underMinimum(ctx, ps); refusing > 0 {

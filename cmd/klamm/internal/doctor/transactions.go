@@ -16,7 +16,8 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-// checkTransactions holds each partition's open transactions against their coordinators'.
+// checkTransactions finds hanging transactions (KIP-664), by comparing each partition's open
+// transactions with those that the coordinators know.
 func (e *evidence) checkTransactions(ctx context.Context) (found []Finding, _ error) {
 	open, ends, err := e.openTransactions(ctx)
 	if len(open) == 0 {
@@ -51,7 +52,7 @@ func (e *evidence) checkTransactions(ctx context.Context) (found []Finding, _ er
 
 // openTransactions asks only about partitions whose stable offset trails their end.
 func (e *evidence) openTransactions(ctx context.Context) (open []kadm.DescribedProducer, ends status.Offsets, _ error) {
-	partitions := e.answering(e.directory.Partitions())
+	partitions := e.withReachableLeader(e.bootstrap.Partitions())
 	stable, stableErr := cluster.ReadOffsets(ctx, e.Client, partitions, cluster.Stable)
 	ends, endErr := cluster.ReadOffsets(ctx, e.Client, partitions, cluster.End)
 	var held kadm.TopicsSet
@@ -76,10 +77,11 @@ func (e *evidence) openTransactions(ctx context.Context) (open []kadm.DescribedP
 	return open, ends, cmp.Or(failure, err)
 }
 
-// knownTransactions must hear from every coordinator, or a sound transaction would look abandoned.
+// knownTransactions fails unless every coordinator answers, or a healthy transaction would look
+// abandoned.
 func (e *evidence) knownTransactions(ctx context.Context, open []kadm.DescribedProducer) (map[int64]kadm.DescribedTransaction, error) {
-	journal, _ := e.directory.Topic(cluster.TransactionsTopic)
-	if len(e.answering(journal.Partitions)) < len(journal.Partitions) {
+	journal, _ := e.bootstrap.Topic(cluster.TransactionsTopic)
+	if len(e.withReachableLeader(journal.Partitions)) < len(journal.Partitions) {
 		return nil, errors.New("a transaction coordinator is away")
 	}
 	var producers []int64

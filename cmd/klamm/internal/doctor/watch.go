@@ -5,14 +5,15 @@ import (
 	"time"
 )
 
-// watch follows the suspicions of the first look. Later ones are not taken up, or it might never end.
+// watch tracks the findings of the first scan. Findings of later scans are ignored, or it might never
+// end.
 type watch struct{ suspects []suspect }
 
 type suspect struct {
 	Finding
-	due                     time.Time
-	firstBacklog, firstTurn int64
-	confirmed               bool // by the latest look
+	due                           time.Time
+	firstBacklog, firstEventCount int64
+	confirmed                     bool // by the latest scan
 }
 
 func newWatch(found []Finding, now time.Time, grace time.Duration) *watch {
@@ -24,16 +25,17 @@ func newWatch(found []Finding, now time.Time, grace time.Duration) *watch {
 		}
 		s := suspect{Finding: f, due: since.Add(grace), firstBacklog: f.backlog}
 		if grace > 0 {
-			s.firstTurn = f.turn
+			s.firstEventCount = f.eventCount
 		}
 		w.suspects = append(w.suspects, s)
 	}
 	return w
 }
 
-// update takes in a look that began at that time, and reports whether no more are needed.
-func (w *watch) update(found []Finding, now time.Time) (settled bool) {
-	settled = true
+// update applies the findings of a scan that began at now, and reports whether no more scans are
+// needed.
+func (w *watch) update(found []Finding, now time.Time) (done bool) {
+	done = true
 	var kept []suspect
 	for _, s := range w.suspects {
 		same := slices.IndexFunc(found, func(f Finding) bool { return f.Kind == s.Kind && f.subject == s.subject })
@@ -41,8 +43,8 @@ func (w *watch) update(found []Finding, now time.Time) (settled bool) {
 		switch {
 		case same >= 0 && found[same].backlog >= s.firstBacklog:
 			s.Finding = found[same]
-			s.confirmed = s.firstTurn == 0 || s.turn > s.firstTurn
-		case same < 0 && failed >= 0: // not seen is not gone
+			s.confirmed = s.firstEventCount == 0 || s.eventCount > s.firstEventCount
+		case same < 0 && failed >= 0: // its check failed, so the fault may still be there
 			s.confirmed = false
 			if !now.Before(s.due) {
 				s = suspect{Finding: found[failed], confirmed: true}
@@ -51,10 +53,10 @@ func (w *watch) update(found []Finding, now time.Time) (settled bool) {
 			continue
 		}
 		kept = append(kept, s)
-		settled = settled && (!now.Before(s.due) || s.confirmed && s.firstTurn != 0)
+		done = done && (!now.Before(s.due) || s.confirmed && s.firstEventCount != 0)
 	}
 	w.suspects = kept
-	return settled
+	return done
 }
 
 func (w *watch) findings() []Finding {

@@ -12,7 +12,7 @@ func TestOnlyWhatLastsIsFound(t *testing.T) {
 	failed := Finding{Kind: unchecked, subject: "brokers", check: "brokers"}
 	old := Finding{Kind: "old", since: start.Add(-time.Hour)}
 	move := func(backlog int64) Finding { return Finding{Kind: "move", backlog: backlog} }
-	group := func(turn int64) Finding { return Finding{Kind: "group", turn: turn} }
+	group := func(eventCount int64) Finding { return Finding{Kind: "group", eventCount: eventCount} }
 	// Looks are 30 s apart, and the last is the one that settles it.
 	for name, c := range map[string]struct {
 		looks [][]Finding
@@ -30,9 +30,9 @@ func TestOnlyWhatLastsIsFound(t *testing.T) {
 		"a group that is still off": {[][]Finding{{group(5)}, {group(6)}}, []string{"group"}},
 	} {
 		w := newWatch(c.looks[0], start, time.Minute)
-		for i, look := range c.looks[1:] {
-			if settled := w.update(look, start.Add(time.Duration(i+1)*30*time.Second)); settled != (i == len(c.looks)-2) {
-				t.Errorf("%s: after look %d, settled is %v", name, i+2, settled)
+		for i, scan := range c.looks[1:] {
+			if done := w.update(scan, start.Add(time.Duration(i+1)*30*time.Second)); done != (i == len(c.looks)-2) {
+				t.Errorf("%s: after look %d, settled is %v", name, i+2, done)
 			}
 		}
 		var got []string

@@ -138,7 +138,8 @@ func (p *Printer) entries(path string) error {
 	for _, row := range e.Rows {
 		cells, object := make([]any, len(row)), map[string]int64{}
 		for i, column := range e.Columns {
-			if cells[i], object[column] = show.Known(row[i]), row[i]; column == "timestamp" {
+			cells[i], object[column] = show.Known(row[i]), row[i]
+			if column == "timestamp" {
 				cells[i] = stamp(row[i])
 			}
 		}

@@ -57,7 +57,7 @@ func (b *Bar) draw(at progress) {
 	b.print(line, at.moved == at.moves)
 }
 
-func (b *Bar) trouble(err error) {
+func (b *Bar) showError(err error) {
 	b.print(fmt.Sprintf("%.79s", "waiting for the cluster: "+show.Text(err.Error())), false)
 }
 

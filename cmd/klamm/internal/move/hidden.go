@@ -11,8 +11,8 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 )
 
-// checkNothingHidden refuses a principal who could take a broker for empty. Metadata
-// silently leaves out the topics that ACLs hide, but the brokers' disks list them all.
+// checkNothingHidden fails if ACLs hide a topic from this user, since its replicas would stay on the
+// leaving brokers. Metadata silently omits such topics, but DescribeLogDirs lists them.
 func checkNothingHidden(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot, disks cluster.Disks) error {
 	listed := map[string]bool{}
 	for _, topic := range snapshot.Topics {
@@ -30,7 +30,8 @@ func checkNothingHidden(ctx context.Context, client *kgo.Client, snapshot cluste
 	if request.Topics == nil {
 		return nil
 	}
-	// Asked for by name, a hidden topic differs from the remains of a deleted one.
+	// When requested by name, a hidden topic gives a different error than the leftover logs of a
+	// deleted one.
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return fmt.Errorf("asking for topics: %w", err)

@@ -1,7 +1,9 @@
-// Package move is the commands rebalance and decommission. It keeps no state of
-// its own: the controller holds the moves and the brokers' settings hold the
-// throttle, so a run may die at any point and the next one carries on. Only one
-// run should work on a cluster at a time.
+// Package move implements the commands rebalance and decommission, with Kafka's reassignment requests
+// (KIP-455) and replication throttles (KIP-73).
+//
+// It keeps no state of its own: the controller holds the reassignments and the dynamic configs hold
+// the throttle, so a run may die at any point and the next one continues. Only one run should work on
+// a cluster at a time, and a Plan or Runner is for one goroutine.
 package move
 
 import (
@@ -25,9 +27,10 @@ import (
 )
 
 const (
-	// settleTime is for news of a finished move to reach every broker.
-	settleTime = 200 * time.Millisecond
-	planRows   = 20
+	// propagationDelay is the time allowed for a finished reassignment to reach every broker's
+	// metadata.
+	propagationDelay = 200 * time.Millisecond
+	planRows         = 20
 )
 
 // Goal is to empty the brokers in Leaving, or else to even out Topics or all topics.
@@ -40,8 +43,8 @@ type Goal struct {
 
 // Plan is what a run will do.
 type Plan struct {
-	Moves   []Step  `json:"moves"`
-	Brokers []Share `json:"brokers"`
+	Moves   []Step       `json:"moves"`
+	Brokers []BrokerLoad `json:"brokers"`
 	// Elections are the partitions that stay as they are but are not led by their first replica.
 	Elections []status.ID `json:"elections"`
 	Bytes     show.Size   `json:"bytes"`
@@ -59,12 +62,12 @@ type Step struct {
 	From  []int32   `json:"from"`
 	To    []int32   `json:"to"`
 	Bytes show.Size `json:"bytes"`
-	// Started is set if the controller is at it already.
+	// Started is true if this reassignment is already under way.
 	Started bool `json:"started"`
 }
 
-// Share is what a broker holds before and after. Leaders are the preferred ones.
-type Share struct {
+// BrokerLoad is what a broker holds before and after. Leaders are the preferred ones.
+type BrokerLoad struct {
 	Broker int32  `json:"broker"`
 	Rack   string `json:"rack,omitempty"`
 	Before Load   `json:"before"`
@@ -78,21 +81,28 @@ type Load struct {
 	Bytes    show.Size `json:"bytes"`
 }
 
-// state is the assignment, with each partition's move even if it stays where it is.
+// state is the cluster's assignment. moves has every partition, with From equal to To if it is not
+// moving. started has only the reassignments under way.
 type state struct {
 	cluster.Snapshot
 	moves   map[status.ID]cluster.Move
 	started map[status.ID]cluster.Move
 }
 
-func readState(ctx context.Context, client *kgo.Client) (s state, err error) {
-	if s.started, err = cluster.ReadMoves(ctx, client); err != nil {
-		return s, err
+func readState(ctx context.Context, client *kgo.Client) (state, error) {
+	started, err := cluster.ReadMoves(ctx, client)
+	if err != nil {
+		return state{}, err
 	}
-	if s.Snapshot, err = cluster.Read(ctx, client); err != nil {
-		return s, err
+	snapshot, err := cluster.Read(ctx, client)
+	if err != nil {
+		return state{}, err
 	}
-	s.moves = map[status.ID]cluster.Move{}
+	return newState(snapshot, started), nil
+}
+
+func newState(snapshot cluster.Snapshot, started map[status.ID]cluster.Move) state {
+	s := state{Snapshot: snapshot, started: started, moves: map[status.ID]cluster.Move{}}
 	for _, p := range s.Partitions() {
 		move, started := s.started[p.ID]
 		if !started {
@@ -100,11 +110,12 @@ func readState(ctx context.Context, client *kgo.Client) (s state, err error) {
 		}
 		s.moves[p.ID] = move
 	}
-	return s, nil
+	return s
 }
 
-// holds reports whether every partition of an earlier state is still bound for the same brokers.
-func (s state) holds(earlier state) bool {
+// sameTargets reports whether the live brokers, and the target replicas of every partition in an
+// earlier state, are unchanged.
+func (s state) sameTargets(earlier state) bool {
 	for id, move := range earlier.moves {
 		if !slices.Equal(move.To, s.moves[id].To) {
 			return false
@@ -113,19 +124,19 @@ func (s state) holds(earlier state) bool {
 	return slices.Equal(s.BrokerIDs(), earlier.BrokerIDs())
 }
 
-// readSettled reads until two readings agree. Just after a move, metadata still lists the
-// old replicas beside the new, and a plan made from that would raise the replication factor.
-func readSettled(ctx context.Context, client *kgo.Client) (state, error) {
+// readStable reads the state until two reads agree. Just after a reassignment, metadata still lists
+// both the old and the new replicas, and a plan made from that would raise the replication factor.
+func readStable(ctx context.Context, client *kgo.Client) (state, error) {
 	earlier, err := readState(ctx, client)
 	for range 25 {
 		if err != nil {
 			return state{}, err
 		}
-		if !pause.For(ctx, settleTime) {
+		if !pause.For(ctx, propagationDelay) {
 			return state{}, ctx.Err()
 		}
 		var now state
-		if now, err = readState(ctx, client); err == nil && now.holds(earlier) && len(now.moves) == len(earlier.moves) {
+		if now, err = readState(ctx, client); err == nil && now.sameTargets(earlier) && len(now.moves) == len(earlier.moves) {
 			return now, nil
 		}
 		earlier = now
@@ -133,25 +144,21 @@ func readSettled(ctx context.Context, client *kgo.Client) (state, error) {
 	return state{}, errors.New("the cluster's topics or brokers keep changing; try again when they have settled")
 }
 
-// NewPlan takes the moves that are under way as done, and adds what is then missing.
+// NewPlan plans the moves that reach the goal, assuming that the reassignments under way will finish.
 func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) {
 	if len(goal.Topics) > 0 {
 		if _, err := cluster.Read(ctx, client, goal.Topics...); err != nil {
 			return nil, err
 		}
 	}
-	basis, err := readSettled(ctx, client)
+	basis, err := readStable(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Moves: []Step{}, Elections: []status.ID{}, Throttle: goal.Throttle, goal: goal, basis: basis}
 	disks, failures := cluster.ReadDisks(ctx, client, basis.BrokerIDs())
-	racks := balance.Racks{}
-	for _, b := range basis.Brokers {
-		if !slices.Contains(goal.Leaving, b.ID) {
-			if racks[b.ID] = b.Rack; failures[b.ID] != nil {
-				return nil, fmt.Errorf("broker %d does not describe its disks: %w", b.ID, failures[b.ID])
-			}
+	for _, id := range cluster.Without(basis.BrokerIDs(), goal.Leaving) {
+		if failures[id] != nil {
+			return nil, fmt.Errorf("broker %d does not describe its disks: %w", id, failures[id])
 		}
 	}
 	if len(goal.Leaving) > 0 {
@@ -159,11 +166,8 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 			return nil, err
 		}
 	}
-	targets, err := p.place(racks, disks)
+	p, err := planMoves(goal, basis, disks)
 	if err != nil {
-		return nil, err
-	}
-	if err := p.addSteps(targets, disks); err != nil {
 		return nil, err
 	}
 	old, err := readThrottle(ctx, client, basis.Snapshot)
@@ -172,6 +176,22 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 		return nil, fmt.Errorf("there is no broker %d: it is not running and holds no replica", unknown[0])
 	}
 	return p, err
+}
+
+// planMoves is the part of NewPlan that needs no I/O.
+func planMoves(goal Goal, basis state, disks cluster.Disks) (*Plan, error) {
+	p := &Plan{Moves: []Step{}, Elections: []status.ID{}, Throttle: goal.Throttle, goal: goal, basis: basis}
+	racks := balance.Racks{}
+	for _, b := range basis.Brokers {
+		if !slices.Contains(goal.Leaving, b.ID) {
+			racks[b.ID] = b.Rack
+		}
+	}
+	targets, err := p.place(racks, disks)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.addSteps(targets, disks)
 }
 
 func (p *Plan) knownBrokers() (ids []int32) {
@@ -216,12 +236,13 @@ func (p *Plan) addSteps(targets map[status.ID][]int32, disks cluster.Disks) erro
 		_, started := p.basis.started[partition.ID]
 		to, planned := targets[partition.ID]
 		if !planned {
-			if to = move.To; !started { // the throttle must outlast even the moves of other topics
+			to = move.To
+			if !started { // the throttle must outlast even the moves of other topics
 				continue
 			}
 		}
-		count(before, move.From, size)
-		count(after, to, size)
+		addLoad(before, move.From, size)
+		addLoad(after, to, size)
 		if !started && slices.Equal(move.From, to) {
 			if len(p.goal.Leaving) == 0 && partition.Leader != to[0] && slices.Contains(partition.ISR, to[0]) {
 				p.Elections = append(p.Elections, partition.ID)
@@ -247,22 +268,24 @@ func (p *Plan) addSteps(targets map[status.ID][]int32, disks cluster.Disks) erro
 		racks[b.ID] = b.Rack
 	}
 	for _, id := range slices.Sorted(maps.Keys(racks)) {
-		p.Brokers = append(p.Brokers, Share{id, racks[id], before[id], after[id]})
+		p.Brokers = append(p.Brokers, BrokerLoad{id, racks[id], before[id], after[id]})
 	}
 	return p.checkRoom(disks)
 }
 
-func count(loads map[int32]Load, replicas []int32, size show.Size) {
+func addLoad(loads map[int32]Load, replicas []int32, size show.Size) {
 	for i, id := range replicas {
 		load := loads[id]
-		if load.Replicas, load.Bytes = load.Replicas+1, load.Bytes+size; i == 0 {
+		load.Replicas, load.Bytes = load.Replicas+1, load.Bytes+size
+		if i == 0 {
 			load.Leaders++
 		}
 		loads[id] = load
 	}
 }
 
-// checkRoom takes no credit for replicas that leave, since they may be the last to.
+// checkRoom fails if a broker has too little free space for its new replicas. It does not count the
+// space of replicas that leave, since they may leave last.
 func (p *Plan) checkRoom(disks cluster.Disks) error {
 	needs := map[int32]int64{}
 	for _, step := range p.Moves {

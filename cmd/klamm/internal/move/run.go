@@ -17,20 +17,21 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-// Runner carries plans out.
+// Runner executes plans.
 type Runner struct {
 	Client *kgo.Client
-	// Patience bounds each wait but the one for data to be copied.
-	Patience time.Duration
-	Bar      *Bar
+	// Timeout bounds each wait except the one for data to be copied.
+	Timeout time.Duration
+	Bar     *Bar
 }
 
-// Run returns once the replicas have moved, their first ones lead and the throttle is gone.
+// Run executes a plan. It returns once the replicas have moved, the throttle is removed and the
+// preferred leaders are elected.
 func (r Runner) Run(ctx context.Context, p *Plan) error {
 	switch now, err := readState(ctx, r.Client); {
 	case err != nil:
 		return err
-	case !now.holds(p.basis):
+	case !now.sameTargets(p.basis):
 		return errors.New("the cluster has changed since the plan was made, and nothing was moved; run the command again")
 	}
 	if err := r.setThrottle(ctx, p.throttle()); err != nil {
@@ -51,13 +52,13 @@ func (r Runner) Run(ctx context.Context, p *Plan) error {
 	if err := r.setThrottle(ctx, nil); err != nil {
 		return err
 	}
-	if err := cluster.Await(ctx, r.Patience, func() error { return r.checkResult(ctx, p) }); err != nil {
+	if err := cluster.Await(ctx, r.Timeout, func() error { return r.checkResult(ctx, p) }); err != nil {
 		return err
 	}
-	return cluster.Await(ctx, r.Patience, func() error { return r.elect(ctx, p) })
+	return cluster.Await(ctx, r.Timeout, func() error { return r.elect(ctx, p) })
 }
 
-// Cancel takes back every move under way, removes the throttle, and returns how many there were.
+// Cancel cancels every reassignment under way, removes the throttle, and returns how many there were.
 func (r Runner) Cancel(ctx context.Context) (int, error) {
 	moves, err := cluster.ReadMoves(ctx, r.Client)
 	if err != nil {
@@ -73,7 +74,7 @@ func (r Runner) Cancel(ctx context.Context) (int, error) {
 	return len(moves), r.setThrottle(ctx, nil)
 }
 
-// reassign cancels the moves whose target is nil.
+// reassign starts reassignments. A nil target cancels one.
 func (r Runner) reassign(ctx context.Context, targets map[status.ID][]int32) error {
 	var request kadm.AlterPartitionAssignmentsReq
 	for id, replicas := range targets {
@@ -85,13 +86,14 @@ func (r Runner) reassign(ctx context.Context, targets map[status.ID][]int32) err
 	}
 	for _, result := range results.Sorted() {
 		if result.Err != nil && !errors.Is(result.Err, kerr.NoReassignmentInProgress) {
-			return fmt.Errorf("reassigning %s-%d: %w", result.Topic, result.Partition, cluster.Refusal(result.Err, result.ErrMessage))
+			return fmt.Errorf("reassigning %s-%d: %w", result.Topic, result.Partition, cluster.WithMessage(result.Err, result.ErrMessage))
 		}
 	}
 	return nil
 }
 
-// awaitMoves outlasts failovers, since the moves do too.
+// awaitMoves waits until no reassignment is left. It keeps polling through errors, since reassignments
+// survive a failover.
 func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
 	if len(p.Moves) == 0 {
 		return nil
@@ -102,7 +104,7 @@ func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			r.Bar.trouble(err)
+			r.Bar.showError(err)
 		default:
 			disks, _ := cluster.ReadDisks(ctx, r.Client, now.BrokerIDs())
 			r.Bar.draw(p.progress(now, disks))
@@ -126,7 +128,8 @@ func (p *Plan) progress(now state, disks cluster.Disks) progress {
 		}
 		size := max(0, disks.Size(partition))
 		for _, id := range cluster.Without(step.To, step.From) {
-			if at.bytes += size; moving {
+			at.bytes += size
+			if moving {
 				at.copied += disks[id].Sizes[step.ID]
 			} else {
 				at.copied += size
@@ -136,7 +139,8 @@ func (p *Plan) progress(now state, disks cluster.Disks) progress {
 	return at
 }
 
-// checkResult does not take the end of a move for its success: someone may have cancelled it.
+// checkResult verifies the final assignment, since someone may have cancelled or changed a
+// reassignment.
 func (r Runner) checkResult(ctx context.Context, p *Plan) error {
 	snapshot, err := cluster.Read(ctx, r.Client)
 	if err != nil {
@@ -165,17 +169,17 @@ func (r Runner) elect(ctx context.Context, p *Plan) error {
 	for _, step := range p.Moves {
 		ids = append(ids, step.ID)
 	}
-	var misled kadm.TopicsSet
+	var notPreferred kadm.TopicsSet
 	for _, id := range ids {
 		if now, exists := snapshot.Partition(id); exists && now.Leader != now.Replicas[0] && slices.Contains(now.ISR, now.Replicas[0]) {
-			misled.Add(id.Topic, id.Index)
+			notPreferred.Add(id.Topic, id.Index)
 		}
 	}
-	if len(misled) == 0 {
+	if len(notPreferred) == 0 {
 		return nil
 	}
-	if _, err := kadm.NewClient(r.Client).ElectLeaders(ctx, kadm.ElectPreferredReplica, misled); err != nil {
+	if _, err := kadm.NewClient(r.Client).ElectLeaders(ctx, kadm.ElectPreferredReplica, notPreferred); err != nil {
 		return fmt.Errorf("electing leaders: %w", err)
 	}
-	return fmt.Errorf("the replicas are in place, but some leaders of %s did not change; run the command again", misled.Topics()[0])
+	return fmt.Errorf("the replicas are in place, but some leaders of %s did not change; run the command again", notPreferred.Topics()[0])
 }

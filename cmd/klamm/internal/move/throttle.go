@@ -29,8 +29,8 @@ type setting struct {
 	name, key string
 }
 
-// throttle is the settings of one. A topic's "*" and a rate for all brokers are an
-// operator's standing choice, and are never changed.
+// throttle holds the dynamic configs of a replication throttle. A topic's "*" and a cluster-wide
+// default rate are an operator's permanent settings, and are never changed.
 type throttle map[setting]string
 
 func (t throttle) exists() bool {
@@ -64,7 +64,8 @@ func readThrottle(ctx context.Context, client *kgo.Client, snapshot cluster.Snap
 	return found, nil
 }
 
-// throttle lists every old replica as a source, since any of them may come to lead.
+// throttle returns the configs that throttle the plan's copies. Every old replica is throttled as a
+// leader, since any of them may become one.
 func (p *Plan) throttle() throttle {
 	t := throttle{}
 	if p.Throttle == 0 {
@@ -98,7 +99,7 @@ func (p *Plan) throttle() throttle {
 
 // setThrottle replaces the cluster's throttle, and returns once the brokers show the new one.
 func (r Runner) setThrottle(ctx context.Context, wanted throttle) error {
-	return cluster.Await(ctx, r.Patience, func() error {
+	return cluster.Await(ctx, r.Timeout, func() error {
 		snapshot, err := cluster.Read(ctx, r.Client)
 		if err != nil {
 			return err
@@ -117,7 +118,7 @@ func (r Runner) setThrottle(ctx context.Context, wanted throttle) error {
 		}
 		for _, resource := range response.Resources {
 			if err := kerr.ErrorForCode(resource.ErrorCode); err != nil {
-				return fmt.Errorf("changing the throttle of %s: %w", resource.ResourceName, cluster.Refusal(err, cluster.Text(resource.ErrorMessage)))
+				return fmt.Errorf("changing the throttle of %s: %w", resource.ResourceName, cluster.WithMessage(err, cluster.Text(resource.ErrorMessage)))
 			}
 		}
 		return fmt.Errorf("the throttle of %s was changed, but the change does not show", request.Resources[0].ResourceName)

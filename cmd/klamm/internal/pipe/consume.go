@@ -40,7 +40,8 @@ type Consumer struct {
 	Group       string
 	Uncommitted bool
 
-	// starts are committed where the group has no offset, so that its next run does not start later still.
+	// starts are committed where the group has no offset, so that a position such as "end" is not
+	// resolved again, later, by the next run.
 	starts status.Offsets
 }
 
@@ -76,7 +77,8 @@ func (c *Consumer) resolve(ctx context.Context, dial Dial) (from, until status.O
 		end = cluster.End
 	}
 	bounds, err := cluster.ReadBounds(ctx, client, partitions, end)
-	if from = bounds.Start; err == nil && c.From.Given() {
+	from = bounds.Start
+	if err == nil && c.From.Given() {
 		from, err = c.From.Resolve(ctx, client, bounds)
 		c.starts = maps.Clone(from)
 		maps.DeleteFunc(c.starts, func(id status.ID, offset int64) bool { return offset > bounds.End[id] })
@@ -162,14 +164,15 @@ func (r *reader) deliver(fetches kgo.Fetches) error {
 			break
 		}
 		id := status.ID{Topic: record.Topic, Index: record.Partition}
-		wanted, finished := r.span.pass(id, record.Offset)
+		wanted, finished := r.span.advance(id, record.Offset)
 		if finished {
 			r.client.PauseFetchPartitions(map[string][]int32{id.Topic: {id.Index}})
 		}
 		if !wanted {
 			continue
 		}
-		if last[id] = record; !record.Attrs.IsControl() {
+		last[id] = record
+		if !record.Attrs.IsControl() {
 			if err := r.sink.Write(record); err != nil {
 				return err
 			}
@@ -199,7 +202,8 @@ func (r *reader) commit(ctx context.Context, client *kgo.Client) (err error) {
 	}
 	if len(starts) > 0 {
 		client.CommitOffsetsSync(ctx, starts, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
-			if err = failure; err != nil {
+			err = failure
+			if err != nil {
 				return
 			}
 			for _, t := range response.Topics {
@@ -221,7 +225,7 @@ func (r *reader) revoked(ctx context.Context, client *kgo.Client, partitions map
 // failureOf ignores what the library recovers from by itself.
 func failureOf(fetches kgo.Fetches) error {
 	for _, f := range fetches.Errors() {
-		if _, reset := errors.AsType[*kgo.ErrDataLoss](f.Err); reset || errors.Is(f.Err, context.DeadlineExceeded) || errors.Is(f.Err, context.Canceled) || isPassing(f.Err) {
+		if _, reset := errors.AsType[*kgo.ErrDataLoss](f.Err); reset || errors.Is(f.Err, context.DeadlineExceeded) || errors.Is(f.Err, context.Canceled) || isTransient(f.Err) {
 			continue
 		}
 		if f.Topic == "" {

@@ -1,7 +1,7 @@
 // Package pipe moves records between topics and standard input or output. It
 // reports success only for records that a broker acknowledged, and commits a
 // group's offsets only for records that were written out. Each call has its own
-// client, and shares nothing.
+// client. A Producer or Consumer is for one call at a time.
 package pipe
 
 import (
@@ -28,9 +28,9 @@ const (
 	MaxBatch = 64 << 20
 	// MinBatch is the least that the client library takes.
 	MinBatch = 512
-	// stockBatch is what a broker takes by default.
-	stockBatch  = 1_048_588
-	batchHeader = 61
+	// defaultMaxMessageBytes is what a broker takes by default.
+	defaultMaxMessageBytes = 1_048_588
+	batchHeader            = 61
 )
 
 // Dial returns a new client with more options.
@@ -92,7 +92,7 @@ func (p *Producer) Run(ctx context.Context, dial Dial, in io.Reader) (written in
 	}
 }
 
-// connect also settles the batch size.
+// connect returns the producing client, and sets BatchSize if it is zero.
 func (p *Producer) connect(ctx context.Context, dial Dial) (*kgo.Client, error) {
 	probe, err := dial(ctx)
 	if err != nil {
@@ -115,7 +115,7 @@ func (p *Producer) connect(ctx context.Context, dial Dial) (*kgo.Client, error) 
 		partitioner = kgo.ManualPartitioner()
 	}
 	if p.BatchSize == 0 {
-		limit := cmp.Or(cluster.MaxMessageBytes(ctx, probe, p.Topic), stockBatch)
+		limit := cmp.Or(cluster.MaxMessageBytes(ctx, probe, p.Topic), defaultMaxMessageBytes)
 		p.BatchSize = show.Size(min(max(limit, MinBatch), MaxBatch))
 	}
 	options := []kgo.Opt{
@@ -193,7 +193,8 @@ func (p *Producer) parse(text []byte) (*kgo.Record, error) {
 		}
 	case len(p.KeySeparator) > 0:
 		var found bool
-		if record.Key, record.Value, found = bytes.Cut(text, p.KeySeparator); !found {
+		record.Key, record.Value, found = bytes.Cut(text, p.KeySeparator)
+		if !found {
 			return nil, fmt.Errorf("it has no key separator %q", p.KeySeparator)
 		}
 	}
@@ -204,8 +205,8 @@ func (p *Producer) parse(text []byte) (*kgo.Record, error) {
 	return record, nil
 }
 
-// deliveries counts records out and back. It keeps the time itself, because the
-// library's timeout spares an idempotent batch that was sent once.
+// deliveries tracks the records in flight. It enforces the delivery timeout itself, because the
+// client's timeout does not apply to an idempotent batch that has been sent.
 type deliveries struct {
 	client  *kgo.Client
 	failed  chan struct{}
@@ -228,12 +229,13 @@ func (d *deliveries) send(record *kgo.Record, number int64) bool {
 		d.mu.Unlock()
 		return false
 	}
-	if d.outstanding++; d.outstanding == 1 {
+	d.outstanding++
+	if d.outstanding == 1 {
 		d.progress = time.Now()
 	}
 	d.mu.Unlock()
 	d.pending.Add(1)
-	d.client.Produce(context.Background(), record, func(_ *kgo.Record, err error) { d.settle(number, err) })
+	d.client.Produce(context.Background(), record, func(_ *kgo.Record, err error) { d.recordResult(number, err) })
 	return true
 }
 
@@ -243,7 +245,7 @@ func (d *deliveries) close() {
 	d.closed = true
 }
 
-func (d *deliveries) settle(number int64, err error) {
+func (d *deliveries) recordResult(number int64, err error) {
 	defer d.pending.Done()
 	d.mu.Lock()
 	defer d.mu.Unlock()

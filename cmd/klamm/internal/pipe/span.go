@@ -16,21 +16,22 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-// span is how far a reader has come in the partitions that it owns. A group's
-// callbacks change it from another goroutine.
+// span tracks a reader's position in the partitions that it owns. A group's callbacks change it from
+// another goroutine.
 type span struct {
 	from, until status.Offsets
 
 	mu      sync.Mutex
 	next    status.Offsets // -1 until the group's offset is known
 	joining bool
-	// fresh are the partitions for which the group has no offset, nor this reader one to commit.
-	fresh map[status.ID]bool
+	// uncommitted holds the partitions for which the group has no offset and this reader has not
+	// marked one.
+	uncommitted map[status.ID]bool
 }
 
 func newSpan(from, until status.Offsets, group bool) *span {
 	if group {
-		return &span{from: from, until: until, next: status.Offsets{}, joining: true, fresh: map[status.ID]bool{}}
+		return &span{from: from, until: until, next: status.Offsets{}, joining: true, uncommitted: map[status.ID]bool{}}
 	}
 	return &span{from: from, until: until, next: maps.Clone(from)}
 }
@@ -50,11 +51,13 @@ func (s *span) starts() map[string]map[int32]kgo.Offset {
 	return starts
 }
 
-// pass moves past an offset. It says whether that is in the range, and whether the range is now done there.
-func (s *span) pass(id status.ID, offset int64) (wanted, finished bool) {
+// advance moves past an offset. It reports whether the offset is in the range, and whether the
+// partition's range is now finished.
+func (s *span) advance(id status.ID, offset int64) (wanted, finished bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A start past the end sends the library back, to records that were not asked for.
+	// A start beyond the log's end makes the client reset to the beginning. Those records were not
+	// asked for.
 	if offset < s.from[id] && s.next[id] == s.from[id] {
 		return false, false
 	}
@@ -109,21 +112,22 @@ func (s *span) released(_ context.Context, _ *kgo.Client, partitions map[string]
 		for _, index := range indexes {
 			id := status.ID{Topic: topic, Index: index}
 			delete(s.next, id)
-			delete(s.fresh, id)
+			delete(s.uncommitted, id)
 		}
 	}
 }
 
-// resume puts the range's start where the group has committed nothing.
+// resume starts at the range's start in partitions where the group has committed nothing.
 func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for topic, partitions := range offsets {
 		for index, offset := range partitions {
 			id := status.ID{Topic: topic, Index: index}
-			if s.next[id] = offset.EpochOffset().Offset; s.next[id] < 0 {
+			s.next[id] = offset.EpochOffset().Offset
+			if s.next[id] < 0 {
 				s.next[id], partitions[index] = s.from[id], kgo.NewOffset().At(s.from[id])
-				s.fresh[id] = true
+				s.uncommitted[id] = true
 			}
 		}
 	}
@@ -133,17 +137,17 @@ func (s *span) resume(_ context.Context, offsets map[string]map[int32]kgo.Offset
 func (s *span) marked(id status.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.fresh, id)
+	delete(s.uncommitted, id)
 }
 
 func (s *span) unmarked() []status.ID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.fresh))
+	return slices.Collect(maps.Keys(s.uncommitted))
 }
 
-// isPassing is true of a group session that ended and that the library will begin again.
-func isPassing(err error) bool {
+// isTransient reports whether err ended a group session that the client will start again.
+func isTransient(err error) bool {
 	if _, session := errors.AsType[*kgo.ErrGroupSession](err); !session {
 		return false
 	}
@@ -151,8 +155,8 @@ func isPassing(err error) bool {
 	return !answered || code.Retriable || code == kerr.UnknownMemberID || code == kerr.IllegalGeneration || code == kerr.RebalanceInProgress
 }
 
-// skipInvisible finishes partitions whose last offsets no consumer is shown, being
-// aborted, compacted or expired. The library passes over those without a word.
+// skipInvisible finishes partitions whose last offsets are never delivered, because they were aborted,
+// compacted or deleted. The client skips those silently.
 func (r *reader) skipInvisible(ctx context.Context) {
 	unread, _ := r.span.unread()
 	if len(unread) == 0 {

@@ -1,5 +1,6 @@
-// Package repair is the commands damage and verify. Each function does a command's work
-// and returns a value that is both its JSON and its tables. It keeps no state.
+// Package repair implements the commands damage and verify. Each function does a command's work and
+// returns one value that is printed as either JSON or tables. It keeps no state, so it is safe for
+// concurrent use.
 package repair
 
 import (
@@ -33,32 +34,32 @@ type Listing struct {
 	none string
 }
 
-// survey is the cluster, and what its brokers have said of their disks.
-type survey struct {
+// clusterState is the cluster's metadata and its brokers' log dirs.
+type clusterState struct {
 	cluster.Snapshot
 	disks cluster.Disks
-	// silent says why a broker that has replicas did not answer.
-	silent map[int32]error
+	// unreachable holds the error of each broker that has replicas and did not answer.
+	unreachable map[int32]error
 }
 
-func readSurvey(ctx context.Context, client *kgo.Client, timeout time.Duration, topics ...string) (s survey, err error) {
+func readClusterState(ctx context.Context, client *kgo.Client, timeout time.Duration, topics ...string) (s clusterState, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if s.Snapshot, err = cluster.Read(ctx, client, topics...); err != nil {
 		return s, err
 	}
 	live := s.BrokerIDs()
-	s.disks, s.silent = cluster.ReadDisks(ctx, client, live)
+	s.disks, s.unreachable = cluster.ReadDisks(ctx, client, live)
 	for _, p := range s.Partitions() {
 		for _, id := range cluster.Without(p.Replicas, live) {
-			s.silent[id] = errors.New("it is down")
+			s.unreachable[id] = errors.New("it is down")
 		}
 	}
 	return s, nil
 }
 
-// keepers returns the brokers that keep a record of damage, as no Java broker does.
-func (s survey) keepers() []int32 {
+// reportingBrokers returns the brokers that report damage, which Java brokers do not.
+func (s clusterState) reportingBrokers() []int32 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.disks)), func(id int32) bool { return s.disks[id].Damage == nil })
 }
 
@@ -72,27 +73,27 @@ func describeFailures(failures map[int32]error) []string {
 
 // List asks every broker for its incidents.
 func List(ctx context.Context, client *kgo.Client, timeout time.Duration) (Listing, error) {
-	s, err := readSurvey(ctx, client, timeout)
-	return Listing{s.disks.Damage(), describeFailures(s.silent), "No damage is known."}, err
+	s, err := readClusterState(ctx, client, timeout)
+	return Listing{s.disks.Damage(), describeFailures(s.unreachable), "No damage is known."}, err
 }
 
 // Acknowledge has every broker forget the incidents that are over, and lists those.
 func Acknowledge(ctx context.Context, client *kgo.Client, timeout time.Duration) (Listing, error) {
-	s, err := readSurvey(ctx, client, timeout)
+	s, err := readClusterState(ctx, client, timeout)
 	if err != nil {
 		return Listing{}, err
 	}
-	reports, failures := cluster.AskEach(client, s.keepers(), func(_ int32, broker kmsg.Requestor) (damage.Report, error) {
+	reports, failures := cluster.AskEach(client, s.reportingBrokers(), func(_ int32, broker kmsg.Requestor) (damage.Report, error) {
 		outcome, err := send(ctx, broker, damage.Order{Action: damage.Acknowledge})
 		return outcome.Report, err
 	})
-	maps.Copy(failures, s.silent)
+	maps.Copy(failures, s.unreachable)
 	return Listing{cluster.MergeDamage(reports), describeFailures(failures), "There is nothing to acknowledge."}, nil
 }
 
 // Skip gives up a partition's damaged records that cannot be repaired now, once confirm has seen them.
 func Skip(ctx context.Context, client *kgo.Client, timeout time.Duration, topic string, index int32, confirm func(Listing) error) (Listing, error) {
-	s, err := readSurvey(ctx, client, timeout, topic)
+	s, err := readClusterState(ctx, client, timeout, topic)
 	if err != nil {
 		return Listing{}, err
 	}
@@ -100,7 +101,7 @@ func Skip(ctx context.Context, client *kgo.Client, timeout time.Duration, topic 
 		return Listing{}, err
 	}
 	id := status.ID{Topic: topic, Index: index}
-	stuck := Listing{Unasked: describeFailures(s.silent)}
+	stuck := Listing{Unasked: describeFailures(s.unreachable)}
 	stuck.Incidents = slices.DeleteFunc(s.disks.Damage().Incidents, func(i cluster.Incident) bool {
 		return i.ID() != id || i.Kind != damage.NoCopy && i.Kind != damage.Damaged
 	})
@@ -110,12 +111,13 @@ func Skip(ctx context.Context, client *kgo.Client, timeout time.Duration, topic 
 	if err := confirm(stuck); err != nil {
 		return Listing{}, err
 	}
-	// One at a time, so that each can copy from those before it what they have saved.
+	// One broker at a time, so that each can copy the records that the earlier ones salvaged.
 	reports, failures := map[int32]damage.Report{}, map[int32]error{}
 	for _, i := range stuck.Incidents {
 		if _, asked := reports[i.Broker]; !asked {
 			outcome, err := send(ctx, client.Broker(int(i.Broker)), damage.Order{Action: damage.Skip, Topic: topic, Partition: index})
-			if reports[i.Broker] = outcome.Report; err != nil {
+			reports[i.Broker] = outcome.Report
+			if err != nil {
 				failures[i.Broker] = err
 			}
 		}

@@ -39,7 +39,7 @@ type Finding struct {
 // Verification is the outcome of Verify.
 type Verification struct {
 	Partitions int `json:"partitions"`
-	// Compared counts the partitions of which two replicas or more were held against each other.
+	// Compared counts the partitions in which at least two replicas were compared.
 	Compared int       `json:"compared"`
 	Replicas int       `json:"replicas"`
 	Bytes    show.Size `json:"bytes"`
@@ -51,7 +51,7 @@ type Verification struct {
 type verifier struct {
 	client  *kgo.Client
 	timeout time.Duration
-	survey
+	clusterState
 	progress func(done Verification, partitions int, bytes show.Size)
 	// partitions and total are all that there is to read.
 	partitions int
@@ -61,7 +61,7 @@ type verifier struct {
 	result Verification
 }
 
-// reading is what one replica has shown of itself.
+// reading is the result of verifying one replica.
 type reading struct {
 	damage.Segment
 	// reached is where the log ended before it was read.
@@ -71,14 +71,14 @@ type reading struct {
 
 // Verify has every replica of the topics, or of all, read back now, and compares them.
 func Verify(ctx context.Context, client *kgo.Client, timeout time.Duration, topics []string, progress func(done Verification, partitions int, bytes show.Size)) (Verification, error) {
-	s, err := readSurvey(ctx, client, timeout, topics...)
+	s, err := readClusterState(ctx, client, timeout, topics...)
 	if err != nil {
 		return Verification{}, err
 	}
-	v := &verifier{client: client, timeout: timeout, survey: s, progress: progress}
-	keepers, partitions := s.keepers(), s.Partitions()
+	v := &verifier{client: client, timeout: timeout, clusterState: s, progress: progress}
+	reportingBrokers, partitions := s.reportingBrokers(), s.Partitions()
 	v.partitions = len(partitions)
-	v.result = Verification{Findings: []Finding{}, Unable: cluster.Without(slices.AppendSeq([]int32{}, maps.Keys(s.disks)), keepers)}
+	v.result = Verification{Findings: []Finding{}, Unable: cluster.Without(slices.AppendSeq([]int32{}, maps.Keys(s.disks)), reportingBrokers)}
 	slices.Sort(v.result.Unable)
 	for _, p := range partitions {
 		for _, broker := range cluster.Without(p.Replicas, v.result.Unable) {
@@ -86,7 +86,7 @@ func Verify(ctx context.Context, client *kgo.Client, timeout time.Duration, topi
 		}
 	}
 	var work errgroup.Group
-	work.SetLimit(max(len(keepers), 1)) // each broker reads one segment at a time
+	work.SetLimit(max(len(reportingBrokers), 1)) // each broker reads one segment at a time
 	for _, p := range partitions {
 		work.Go(func() error {
 			v.verify(ctx, p)
@@ -106,7 +106,7 @@ func (v *verifier) update(change func(*Verification)) {
 	v.progress(v.result, v.partitions, v.total)
 }
 
-func (v *verifier) find(p cluster.Partition, broker int32, problem, detail string) {
+func (v *verifier) addFinding(p cluster.Partition, broker int32, problem, detail string) {
 	v.update(func(r *Verification) { r.Findings = append(r.Findings, Finding{p.ID, broker, problem, detail}) })
 }
 
@@ -126,10 +126,10 @@ func (v *verifier) verify(ctx context.Context, p cluster.Partition) {
 		readings, failures = v.read(ctx, p, window)
 	}
 	for _, broker := range p.Replicas {
-		if err := cmp.Or(v.silent[broker], failures[broker]); err != nil {
-			v.find(p, broker, unchecked, err.Error())
+		if err := cmp.Or(v.unreachable[broker], failures[broker]); err != nil {
+			v.addFinding(p, broker, unchecked, err.Error())
 		} else if r := readings[broker]; len(r.damaged) > 0 {
-			v.find(p, broker, damaged, "in the segments of offsets "+show.Some(r.damaged))
+			v.addFinding(p, broker, damaged, "in the segments of offsets "+show.Some(r.damaged))
 		}
 	}
 	v.update(func(r *Verification) { r.Replicas += len(readings) })
@@ -167,7 +167,7 @@ func (v *verifier) read(ctx context.Context, p cluster.Partition, order damage.O
 	})
 }
 
-// compare blames the replicas that are in the minority, or all if there is no majority.
+// compare reports the replicas whose digest is in the minority, or all if there is no majority.
 func (v *verifier) compare(p cluster.Partition, window damage.Order, readings map[int32]reading) {
 	byDigest, count := map[uint64][]int32{}, 0
 	for _, broker := range slices.Sorted(maps.Keys(readings)) {
@@ -182,7 +182,7 @@ func (v *verifier) compare(p cluster.Partition, window damage.Order, readings ma
 	for _, brokers := range byDigest {
 		for _, broker := range brokers {
 			if 2*len(brokers) <= count {
-				v.find(p, broker, differs, fmt.Sprintf("its offsets %d to %d are not those of the other replicas", window.From, window.To-1))
+				v.addFinding(p, broker, differs, fmt.Sprintf("its offsets %d to %d are not those of the other replicas", window.From, window.To-1))
 			}
 		}
 	}

@@ -40,7 +40,7 @@ type encodedBytes struct {
 	Base64 []byte `json:"base64"`
 }
 
-// MarshalJSON loses nothing.
+// MarshalJSON encodes the bytes without loss.
 func (b Bytes) MarshalJSON() ([]byte, error) {
 	var value any
 	if !utf8.Valid(b) {

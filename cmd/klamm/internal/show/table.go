@@ -43,7 +43,7 @@ func (t *Table) Row(cells ...any) {
 	t.rows = append(t.rows, row)
 }
 
-// Known is a cell for a number that is negative when there is none.
+// Known returns n as a table cell, or an empty cell if n is negative.
 func Known[N int | int32 | int64](n N) any {
 	if n < 0 {
 		return nil

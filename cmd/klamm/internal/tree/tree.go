@@ -1,5 +1,5 @@
-// Package tree prints znodes for klamm zk. It sees them only as coordinator
-// presents them, with their secrets removed, and keeps no state.
+// Package tree prints znodes for klamm zk. It reads them through package browse, which removes their
+// secrets. It keeps no state, so it is safe for concurrent use.
 package tree
 
 import (

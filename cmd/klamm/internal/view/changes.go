@@ -28,14 +28,14 @@ type Change struct {
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
 
-	sentence string
+	message string
 }
 
-func (c *Changes) add(kind, name, result, sentence string, err error) {
+func (c *Changes) add(kind, name, result, message string, err error) {
 	if err != nil {
-		*c = append(*c, Change{Name: name, Error: err.Error(), sentence: fmt.Sprintf("%s %s was not %s: %v", kind, name, result, err)})
+		*c = append(*c, Change{Name: name, Error: err.Error(), message: fmt.Sprintf("%s %s was not %s: %v", kind, name, result, err)})
 	} else {
-		*c = append(*c, Change{Name: name, Result: result, sentence: sentence})
+		*c = append(*c, Change{Name: name, Result: result, message: message})
 	}
 }
 
@@ -43,7 +43,7 @@ func (c *Changes) add(kind, name, result, sentence string, err error) {
 func (c Changes) Print(out io.Writer) {
 	for _, change := range c {
 		if change.Error == "" {
-			fmt.Fprintln(out, show.Text(change.sentence))
+			fmt.Fprintln(out, show.Text(change.message))
 		}
 	}
 }
@@ -52,7 +52,7 @@ func (c Changes) Print(out io.Writer) {
 func (c Changes) Err() (err error) {
 	for _, change := range c {
 		if change.Error != "" {
-			err = errors.Join(err, errors.New(show.Text(change.sentence)))
+			err = errors.Join(err, errors.New(show.Text(change.message)))
 		}
 	}
 	return err
@@ -60,7 +60,7 @@ func (c Changes) Err() (err error) {
 
 func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
-// NewTopic has -1 for the cluster's default.
+// NewTopic describes topics to create. -1 selects the cluster's default.
 type NewTopic struct {
 	Partitions  int32
 	Replicas    int16
@@ -69,7 +69,7 @@ type NewTopic struct {
 }
 
 // CreateTopics returns once the brokers know the new leaders, so the next command can use them.
-func CreateTopics(ctx context.Context, client *kgo.Client, names []string, topic NewTopic, patience time.Duration) (changes Changes, _ error) {
+func CreateTopics(ctx context.Context, client *kgo.Client, names []string, topic NewTopic, timeout time.Duration) (changes Changes, _ error) {
 	names = distinct(names)
 	created, err := kadm.NewClient(client).CreateTopics(ctx, topic.Partitions, topic.Replicas, topic.Settings, names...)
 	if err != nil {
@@ -81,17 +81,17 @@ func CreateTopics(ctx context.Context, client *kgo.Client, names []string, topic
 			changes.add("topic", name, "exists", "Topic "+name+" exists already.", nil)
 			continue
 		}
-		sentence := fmt.Sprintf("Created topic %s: %s of %s.", name, show.Count(c.NumPartitions, "partition"), show.Count(int(c.ReplicationFactor), "replica"))
-		if c.Err == nil && cluster.Await(ctx, patience, func() error { return checkLed(ctx, client, name) }) != nil {
-			sentence += " It has no leaders yet."
+		message := fmt.Sprintf("Created topic %s: %s of %s.", name, show.Count(c.NumPartitions, "partition"), show.Count(int(c.ReplicationFactor), "replica"))
+		if c.Err == nil && cluster.Await(ctx, timeout, func() error { return checkLeaders(ctx, client, name) }) != nil {
+			message += " It has no leaders yet."
 		}
-		changes.add("topic", name, "created", sentence, cluster.Refusal(c.Err, c.ErrMessage))
+		changes.add("topic", name, "created", message, cluster.WithMessage(c.Err, c.ErrMessage))
 	}
 	return changes, nil
 }
 
-// checkLed passes once every broker that answers sees a leader for each partition.
-func checkLed(ctx context.Context, client *kgo.Client, topic string) error {
+// checkLeaders passes once every broker that answers sees a leader for each partition.
+func checkLeaders(ctx context.Context, client *kgo.Client, topic string) error {
 	snapshot, err := cluster.Read(ctx, client, topic)
 	if err != nil {
 		return err
@@ -107,7 +107,7 @@ func checkLed(ctx context.Context, client *kgo.Client, topic string) error {
 	return nil
 }
 
-// DeleteTopics refuses the brokers' own topics.
+// DeleteTopics deletes topics, but refuses the internal ones.
 func DeleteTopics(ctx context.Context, client *kgo.Client, names []string) (changes Changes, _ error) {
 	for _, name := range distinct(names) {
 		err := errors.New("brokers keep the state of groups and transactions in it")
@@ -117,7 +117,7 @@ func DeleteTopics(ctx context.Context, client *kgo.Client, names []string) (chan
 			if errors.Is(err, kerr.UnknownTopicOrPartition) {
 				err = errors.New("it does not exist")
 			}
-			err = cluster.Refusal(err, deleted[name].ErrMessage)
+			err = cluster.WithMessage(err, deleted[name].ErrMessage)
 		}
 		changes.add("topic", name, "deleted", "Deleted topic "+name+".", err)
 	}

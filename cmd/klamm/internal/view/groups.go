@@ -18,7 +18,7 @@ import (
 // Groups is a list of groups.
 type Groups []status.Group
 
-// ListGroups fails rather than pass off some groups as all.
+// ListGroups reads the named groups, or all. It fails rather than return an incomplete list of names.
 func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Groups, error) {
 	snapshot, err := cluster.Read(ctx, client)
 	if err != nil {

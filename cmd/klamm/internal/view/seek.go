@@ -22,21 +22,21 @@ type Seek struct {
 	// Topics default to those that the group has offsets for.
 	Topics     []string
 	Partitions []int32
-	// To is where to go. Without it the offsets shift By so many.
+	// To is the new position. If it is not given, each offset moves by By.
 	To cluster.Position
 	By int64
-	// Create wants a group that does not exist yet, and otherwise it must.
+	// With Create the group must not exist yet. Without it, it must.
 	Create, DryRun bool
 }
 
-// Sought is a group's offsets before and after.
-type Sought struct {
+// SeekResult is a group's offsets before and after a seek.
+type SeekResult struct {
 	Group      string  `json:"group"`
 	Applied    bool    `json:"applied"`
 	Partitions []Shift `json:"partitions"`
 }
 
-// Shift has -1 for an offset that the group did not have.
+// Shift is the change of one offset. Was is -1 if the group had none.
 type Shift struct {
 	status.ID
 	Was int64 `json:"was"`
@@ -45,10 +45,10 @@ type Shift struct {
 }
 
 // SeekGroup commits offsets for a group that has no members. Each lies within its partition.
-func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, error) {
+func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (SeekResult, error) {
 	group, err := seek.idleGroup(ctx, client)
 	if err != nil {
-		return Sought{}, err
+		return SeekResult{}, err
 	}
 	committed := status.Offsets{}
 	for _, p := range group.Partitions {
@@ -56,19 +56,19 @@ func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, erro
 	}
 	partitions, err := seek.choose(ctx, client, group)
 	if err != nil {
-		return Sought{}, err
+		return SeekResult{}, err
 	}
 	bounds, err := cluster.ReadBounds(ctx, client, partitions, cluster.End)
 	if err != nil {
-		return Sought{}, err
+		return SeekResult{}, err
 	}
 	targets := status.Offsets{}
 	if seek.To.Given() {
 		if targets, err = seek.To.Resolve(ctx, client, bounds); err != nil {
-			return Sought{}, err
+			return SeekResult{}, err
 		}
 	}
-	sought, offsets := Sought{Group: seek.Group, Applied: !seek.DryRun}, kadm.Offsets{}
+	result, offsets := SeekResult{Group: seek.Group, Applied: !seek.DryRun}, kadm.Offsets{}
 	for _, p := range partitions {
 		was, now, end := committed.Of(p.ID), targets[p.ID], bounds.End[p.ID]
 		if !seek.To.Given() {
@@ -78,19 +78,19 @@ func SeekGroup(ctx context.Context, client *kgo.Client, seek Seek) (Sought, erro
 			now = max(was+min(seek.By, end), bounds.Start[p.ID])
 		}
 		now = min(now, end)
-		sought.Partitions = append(sought.Partitions, Shift{p.ID, was, now, end - now})
+		result.Partitions = append(result.Partitions, Shift{p.ID, was, now, end - now})
 		offsets.AddOffset(p.Topic, p.Index, now, -1)
 	}
 	if len(offsets) == 0 {
-		return sought, errors.New("the group has no offset there to shift; use --to")
+		return result, errors.New("the group has no offset there to shift; use --to")
 	}
 	if seek.DryRun {
-		return sought, nil
+		return result, nil
 	}
 	if err := kadm.NewClient(client).CommitAllOffsets(ctx, seek.Group, offsets); err != nil {
-		return sought, fmt.Errorf("committing for group %s: %w", show.Text(seek.Group), err)
+		return result, fmt.Errorf("committing for group %s: %w", show.Text(seek.Group), err)
 	}
-	return sought, nil
+	return result, nil
 }
 
 func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (status.Group, error) {
@@ -98,7 +98,7 @@ func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (status.Group, 
 	if err != nil {
 		return status.Group{}, err
 	}
-	// Offsets that cannot be read are no obstacle: a commit is their cure.
+	// Unreadable offsets do not prevent a seek, since the commit overwrites them.
 	group, name := groups[0], show.Text(s.Group)
 	switch {
 	case group.Coordinator < 0:
@@ -135,7 +135,7 @@ func (s Seek) choose(ctx context.Context, client *kgo.Client, group status.Group
 }
 
 // Print writes the table.
-func (s Sought) Print(out io.Writer) {
+func (s SeekResult) Print(out io.Writer) {
 	table := show.NewTable("TOPIC", "PARTITION", "WAS", "NOW", "LAG")
 	for _, p := range s.Partitions {
 		table.Row(p.Topic, p.Index, show.Known(p.Was), p.Now, p.Lag)

@@ -1,6 +1,6 @@
-// Package view is the commands status, topic and group. Each function does a
-// command's work and returns a value that is both its JSON and its tables, so
-// the two never disagree. It keeps no state.
+// Package view implements the commands status, topic and group. Each function does a command's work
+// and returns one value that is printed as either JSON or tables, so the two never disagree. It keeps
+// no state, so it is safe for concurrent use.
 package view
 
 import (
@@ -38,7 +38,7 @@ type Status struct {
 	Groups     Groups         `json:"groups"`
 	Problems   []string       `json:"problems"`
 	Damage     cluster.Damage `json:"damage"`
-	// Rewind is set if ZooKeeper went back in time and no operator has seen to it.
+	// Rewind is set if ZooKeeper went back in time and no operator has dismissed that.
 	Rewind *rewind.Record `json:"zookeeper_rewind,omitempty"`
 }
 
@@ -69,7 +69,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 		Cluster: snapshot.ClusterID, Controller: snapshot.Controller, Problems: []string{},
 		Topics: len(snapshot.Topics), Partitions: len(snapshot.Partitions()),
 	}
-	up := s.addBrokers(ctx, client, snapshot) // each question to another would cost a timeout
+	up := s.addBrokers(ctx, client, snapshot) // only these are queried below; any other would cost a timeout
 	moves := map[status.ID]cluster.Move{}
 	if s.Controller < 0 {
 		s.Problems = append(s.Problems, "there is no controller")
@@ -118,7 +118,8 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 			if brokers[id] == nil {
 				brokers[id] = &BrokerStatus{Broker: cluster.Broker{ID: id}, State: "down", Bytes: -1, DiskUsed: -1}
 			}
-			if brokers[id].Replicas++; id == p.Leader {
+			brokers[id].Replicas++
+			if id == p.Leader {
 				brokers[id].Leaders++
 			}
 		}
@@ -132,7 +133,8 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		}
 		s.addZooKeeper(id, disks[id].ZooKeeper)
 		for _, dir := range disks[id].Dirs {
-			if b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent()); dir.Stalled {
+			b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent())
+			if dir.Stalled {
 				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d does not answer", dir.Path, id))
 			} else if dir.Offline {
 				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id))
@@ -179,7 +181,7 @@ func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster
 	return unhealthy
 }
 
-// Print writes the tables, and the verdict last, where the eye is.
+// Print writes the tables, and then the overall result.
 func (s Status) Print(out io.Writer) {
 	fmt.Fprintf(out, "Cluster %s: %s, %s", show.Text(s.Cluster), show.Count(s.Topics, "topic"), show.Count(s.Partitions, "partition"))
 	if s.Moving > 0 {

@@ -40,7 +40,7 @@ type storage struct {
 
 func readStorage(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (s storage) {
 	s.disks, _ = cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
-	// Only a partition with a replica out of sync can be on the move.
+	// A reassignment shows as a replica out of sync, so without one there is no need to ask.
 	if slices.ContainsFunc(snapshot.Partitions(), func(p cluster.Partition) bool { return len(p.ISR) < len(p.Replicas) }) {
 		s.moves, _ = cluster.ReadMoves(ctx, client)
 	}

@@ -1,7 +1,7 @@
 // Package balance decides where replicas should live. It never changes a
 // partition's replication factor or spreads it over fewer racks than it can have,
 // and a second run on its own result changes nothing. It is pure: no I/O, clock
-// or randomness.
+// or randomness, so it is safe for concurrent use.
 package balance
 
 import (
@@ -114,8 +114,8 @@ func (l *layout) move(p int, from, to int32) {
 	l.account(p, to, 1)
 }
 
-// neighbours counts the partition's replicas in a broker's rack, leaving one out.
-func (l *layout) neighbours(p int, broker, except int32) (n int) {
+// replicasInRack counts the partition's replicas in a broker's rack, apart from the one on except.
+func (l *layout) replicasInRack(p int, broker, except int32) (n int) {
 	rack := l.racks[broker]
 	for _, id := range l.replicas[p] {
 		if other, stays := l.racks[id]; stays && id != except && other == rack {
@@ -125,15 +125,16 @@ func (l *layout) neighbours(p int, broker, except int32) (n int) {
 	return n
 }
 
-// bestHome is the broker in the least used rack that has least of the rest.
-func (l *layout) bestHome(p int, from int32) (home *load, found bool) {
+// bestTarget picks the broker for a replica that leaves from. It prefers the rack with the fewest of
+// the partition's replicas, then the fewest replicas overall, of the topic, and bytes.
+func (l *layout) bestTarget(p int, from int32) (target *load, found bool) {
 	free := slices.DeleteFunc(slices.Clone(l.brokers), func(b *load) bool { return slices.Contains(l.replicas[p], b.id) })
 	if len(free) == 0 {
 		return nil, false
 	}
 	return slices.MinFunc(free, func(a, b *load) int {
 		return cmp.Or(
-			l.neighbours(p, a.id, from)-l.neighbours(p, b.id, from),
+			l.replicasInRack(p, a.id, from)-l.replicasInRack(p, b.id, from),
 			len(a.partitions)-len(b.partitions),
 			a.byTopic[l.topicOf[p]]-b.byTopic[l.topicOf[p]],
 			cmp.Compare(a.bytes, b.bytes))
@@ -144,8 +145,8 @@ func (l *layout) evacuate() {
 	for p, replicas := range l.replicas {
 		for _, id := range replicas {
 			if l.loads[id] == nil {
-				home, _ := l.bestHome(p, id) // newLayout saw to it that there is one
-				l.move(p, id, home.id)
+				target, _ := l.bestTarget(p, id) // newLayout has checked that there is one
+				l.move(p, id, target.id)
 			}
 		}
 	}
@@ -156,13 +157,13 @@ func (l *layout) spreadOverRacks() {
 	for p := range l.replicas {
 		for {
 			from := slices.MaxFunc(l.replicas[p], func(a, b int32) int {
-				return cmp.Or(l.neighbours(p, a, a)-l.neighbours(p, b, b), len(l.loads[a].partitions)-len(l.loads[b].partitions))
+				return cmp.Or(l.replicasInRack(p, a, a)-l.replicasInRack(p, b, b), len(l.loads[a].partitions)-len(l.loads[b].partitions))
 			})
-			home, found := l.bestHome(p, from)
-			if !found || l.neighbours(p, home.id, from) >= l.neighbours(p, from, from) {
+			target, found := l.bestTarget(p, from)
+			if !found || l.replicasInRack(p, target.id, from) >= l.replicasInRack(p, from, from) {
 				break
 			}
-			l.move(p, from, home.id)
+			l.move(p, from, target.id)
 		}
 	}
 }
@@ -184,8 +185,9 @@ func (l *layout) evenOnce() bool {
 	return false
 }
 
-// bestReplica prefers one that is moving anyway, then the most lopsided topic, then
-// the one that the source has most of, then a size that evens out the bytes along with the numbers.
+// bestReplica picks the replica to move between two brokers. It prefers one that is moving anyway,
+// then the topic that is most unevenly split between them, then the topic that the source has most of,
+// then the size that best evens out their bytes.
 func (l *layout) bestReplica(from, to *load) (best int, found bool) {
 	ideal := max(0, from.bytes-to.bytes) / int64(len(from.partitions)-len(to.partitions))
 	sameRack := l.racks[from.id] == l.racks[to.id]
@@ -199,7 +201,7 @@ func (l *layout) bestReplica(from, to *load) (best int, found bool) {
 		if found && slices.Compare(score[:], bestScore[:]) >= 0 || slices.Contains(l.replicas[p], to.id) {
 			continue
 		}
-		if sameRack || l.neighbours(p, to.id, from.id) <= l.neighbours(p, from.id, from.id) {
+		if sameRack || l.replicasInRack(p, to.id, from.id) <= l.replicasInRack(p, from.id, from.id) {
 			best, bestScore, found = p, score, true
 		}
 	}

@@ -2,7 +2,8 @@ package balance
 
 import "slices"
 
-// leaders is who is first in each partition's list. Changing that copies no data.
+// leaders tracks the preferred leaders, which are first in each replica list. Changing them copies no
+// data.
 type leaders struct {
 	*layout
 	led     map[int32][]int // the partitions that a broker may hand over
@@ -25,25 +26,25 @@ func (l *layout) evenLeaders(free func(p int) bool) {
 	}
 	for {
 		busiest := slices.SortedStableFunc(slices.Values(l.brokers), func(a, b *load) int { return s.count[b.id] - s.count[a.id] })
-		if !slices.ContainsFunc(busiest, func(b *load) bool { return s.relieve(b.id) }) {
+		if !slices.ContainsFunc(busiest, func(b *load) bool { return s.shedLeader(b.id) }) {
 			return
 		}
 	}
 }
 
-// relieve passes one leadership from a broker to one that has two fewer. If they
-// share no partition it goes through brokers between, whose numbers stay the same.
-func (s leaders) relieve(start int32) bool {
+// shedLeader moves one leadership from a broker to one that has at least two fewer. If they share no
+// partition, it finds a chain of transfers through other brokers, whose counts stay the same.
+func (s leaders) shedLeader(start int32) bool {
 	type handover struct {
 		partition int
 		from      int32
 	}
 	reached := map[int32]handover{start: {}}
 	for queue := []int32{start}; len(queue) > 0; queue = queue[1:] {
-		offers, idlest := s.offers(queue[0]), start
+		candidates, idlest := s.candidates(queue[0]), start
 		for _, b := range s.brokers {
-			p, offered := offers[b.id]
-			if _, seen := reached[b.id]; offered && !seen {
+			p, found := candidates[b.id]
+			if _, seen := reached[b.id]; found && !seen {
 				reached[b.id], queue = handover{p, queue[0]}, append(queue, b.id)
 				if s.count[b.id] < s.count[idlest] {
 					idlest = b.id
@@ -60,18 +61,19 @@ func (s leaders) relieve(start int32) bool {
 	return false
 }
 
-// offers has, for each follower of a broker, the shared partition whose topic is most lopsided between them.
-func (s leaders) offers(from int32) map[int32]int {
-	offers, own := map[int32]int{}, s.byTopic[from]
+// candidates maps each follower of a broker to the best partition to transfer to it: the one whose
+// topic is most unevenly led between them.
+func (s leaders) candidates(from int32) map[int32]int {
+	candidates, own := map[int32]int{}, s.byTopic[from]
 	for _, p := range s.led[from] {
 		for _, to := range s.replicas[p][1:] {
 			theirs := s.byTopic[to]
-			if best, found := offers[to]; !found || own[s.topicOf[p]]-theirs[s.topicOf[p]] > own[s.topicOf[best]]-theirs[s.topicOf[best]] {
-				offers[to] = p
+			if best, found := candidates[to]; !found || own[s.topicOf[p]]-theirs[s.topicOf[p]] > own[s.topicOf[best]]-theirs[s.topicOf[best]] {
+				candidates[to] = p
 			}
 		}
 	}
-	return offers
+	return candidates
 }
 
 func (s leaders) handOver(p int, to int32) {

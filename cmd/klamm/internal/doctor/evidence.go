@@ -21,19 +21,20 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-// longAgo is the start of a fault that needs no watching.
+// longAgo is the start time of a fault that is reported at once, without a grace period.
 var longAgo = time.Unix(0, 0)
 
-// evidence is what one look gathered. The Topology is the truth that brokers are held to.
+// evidence is what one scan gathered. The brokers' metadata is compared with Topology.
 type evidence struct {
 	*Doctor
 	coordinator.Topology
 	topologyErr error
-	// directory is some broker's answer. Its addresses are those that clients here are given.
-	directory    cluster.Snapshot
-	directoryErr error
+	// bootstrap is the metadata from any one broker. It has the addresses that clients on this machine
+	// are given.
+	bootstrap    cluster.Snapshot
+	bootstrapErr error
 	views        map[int32]cluster.Snapshot
-	silent       map[int32]error
+	metadataErrs map[int32]error
 	disks        cluster.Disks
 	diskErrs     map[int32]error
 	groups       []status.Group
@@ -56,7 +57,7 @@ var checks = []struct {
 	{"the transactions", (*evidence).checkTransactions},
 }
 
-func (d *Doctor) look(ctx context.Context) (*evidence, []Finding, error) {
+func (d *Doctor) scan(ctx context.Context) (*evidence, []Finding, error) {
 	e, err := d.gather(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -96,9 +97,9 @@ func (d *Doctor) gather(ctx context.Context) (*evidence, error) {
 		defer cancel()
 		work(ctx)
 	}
-	bounded(e.readDirectory)
+	bounded(e.readBootstrap)
 	bounded(func(ctx context.Context) {
-		e.views, e.silent = cluster.AskEach(d.Client, e.directory.BrokerIDs(), func(_ int32, broker kmsg.Requestor) (cluster.Snapshot, error) {
+		e.views, e.metadataErrs = cluster.AskEach(d.Client, e.bootstrap.BrokerIDs(), func(_ int32, broker kmsg.Requestor) (cluster.Snapshot, error) {
 			return cluster.Read(ctx, broker)
 		})
 	})
@@ -106,14 +107,14 @@ func (d *Doctor) gather(ctx context.Context) (*evidence, error) {
 		e.Topology, e.topologyErr = d.ZooKeeper.Topology(ctx)
 	}
 	switch {
-	case e.topologyErr != nil && e.directoryErr != nil:
-		return nil, fmt.Errorf("neither a broker nor ZooKeeper answers: %w; %w", e.directoryErr, e.topologyErr)
+	case e.topologyErr != nil && e.bootstrapErr != nil:
+		return nil, fmt.Errorf("neither a broker nor ZooKeeper answers: %w; %w", e.bootstrapErr, e.topologyErr)
 	case e.topologyErr != nil:
-		bounded(e.believeBrokers)
+		bounded(e.topologyFromBrokers)
 	case e.ClusterID == "":
 		return nil, fmt.Errorf("ZooKeeper holds no cluster at %s; is the chroot right?", d.Connect)
-	case e.directoryErr == nil && e.ClusterID != e.directory.ClusterID:
-		return nil, fmt.Errorf("the brokers are cluster %s, but ZooKeeper at %s holds cluster %s", e.directory.ClusterID, d.Connect, e.ClusterID)
+	case e.bootstrapErr == nil && e.ClusterID != e.bootstrap.ClusterID:
+		return nil, fmt.Errorf("the brokers are cluster %s, but ZooKeeper at %s holds cluster %s", e.bootstrap.ClusterID, d.Connect, e.ClusterID)
 	}
 	bounded(func(ctx context.Context) {
 		e.disks, e.diskErrs = cluster.ReadDisks(ctx, d.Client, e.answered())
@@ -121,32 +122,32 @@ func (d *Doctor) gather(ctx context.Context) (*evidence, error) {
 	return e, nil
 }
 
-// readDirectory tries the seeds first, since every advertised address may be wrong.
-func (e *evidence) readDirectory(ctx context.Context) {
+// readBootstrap tries the seed brokers first, since every advertised address may be wrong.
+func (e *evidence) readBootstrap(ctx context.Context) {
 	for _, seed := range e.Client.SeedBrokers() {
 		// A broker that has only just started lists nobody.
-		if e.directory, e.directoryErr = cluster.Read(ctx, seed); e.directoryErr == nil && len(e.directory.Brokers) > 0 {
+		if e.bootstrap, e.bootstrapErr = cluster.Read(ctx, seed); e.bootstrapErr == nil && len(e.bootstrap.Brokers) > 0 {
 			return
 		}
 	}
 	if len(e.Client.DiscoveredBrokers()) > 0 {
-		e.directory, e.directoryErr = cluster.Read(ctx, e.Client)
+		e.bootstrap, e.bootstrapErr = cluster.Read(ctx, e.Client)
 	}
 }
 
-// believeBrokers stands in for ZooKeeper with what a broker says.
-func (e *evidence) believeBrokers(ctx context.Context) {
-	e.Topology = coordinator.Topology{ClusterID: e.directory.ClusterID, Controller: e.directory.Controller, Brokers: map[int32]time.Time{}}
-	for _, id := range e.directory.BrokerIDs() {
+// topologyFromBrokers fills in Topology from the brokers' metadata, when ZooKeeper cannot be read.
+func (e *evidence) topologyFromBrokers(ctx context.Context) {
+	e.Topology = coordinator.Topology{ClusterID: e.bootstrap.ClusterID, Controller: e.bootstrap.Controller, Brokers: map[int32]time.Time{}}
+	for _, id := range e.bootstrap.BrokerIDs() {
 		e.Brokers[id] = time.Time{}
 	}
 	moves, _ := cluster.ReadMoves(ctx, e.Client) // without them a new replica counts as missing
-	for _, p := range e.directory.Partitions() {
-		believed := coordinator.PartitionTopology{Topic: p.Topic, Index: p.Index, Started: true, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR}
+	for _, p := range e.bootstrap.Partitions() {
+		reported := coordinator.PartitionTopology{Topic: p.Topic, Index: p.Index, Started: true, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR}
 		if move, moving := moves[p.ID]; moving {
-			believed.Adding, believed.Removing = cluster.Without(move.To, move.From), cluster.Without(move.From, move.To)
+			reported.Adding, reported.Removing = cluster.Without(move.To, move.From), cluster.Without(move.From, move.To)
 		}
-		e.Partitions = append(e.Partitions, believed)
+		e.Partitions = append(e.Partitions, reported)
 	}
 }
 
@@ -159,14 +160,15 @@ func (e *evidence) down(brokers []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(brokers), e.live)
 }
 
-// answering leaves out the partitions whose leader would only make the doctor wait.
-func (e *evidence) answering(partitions []cluster.Partition) []cluster.Partition {
+// withReachableLeader drops the partitions whose leader did not answer, since requests to it would
+// only time out.
+func (e *evidence) withReachableLeader(partitions []cluster.Partition) []cluster.Partition {
 	return cluster.LedBy(e.answered(), partitions)
 }
 
 func (e *evidence) answered() []int32 { return slices.Sorted(maps.Keys(e.views)) }
 
-// tool is the start of a command line of Kafka's.
+// tool returns the start of a command line for one of Kafka's scripts.
 func (e *evidence) tool(name string) string {
 	return name + ".sh --bootstrap-server " + show.Word(e.Bootstrap)
 }

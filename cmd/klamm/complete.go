@@ -17,7 +17,7 @@ import (
 	"github.com/klamm/klamm/coordinator/browse"
 )
 
-// completionTimeout keeps a shell from hanging on a cluster that is away.
+// completionTimeout keeps a shell from hanging on a cluster that does not answer.
 const completionTimeout = 2 * time.Second
 
 // complete returns a shell completion for the names that list returns. Errors give no completions.

@@ -100,5 +100,5 @@ func brokersZooKeeper(ctx context.Context, o *operator) (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("no broker tells its zookeeper.connect: %w", cmp.Or(err, errors.New("none has one")))
+	return "", fmt.Errorf("no broker reports its zookeeper.connect: %w", cmp.Or(err, errors.New("none has one")))
 }

@@ -182,7 +182,8 @@ func (t *Tree) Groups(ctx context.Context, keep func(group string) bool) (groups
 	return groups, err
 }
 
-// read runs do once the session has caught up with the ensemble's leader. It gives up as soon as ZooKeeper is away.
+// read syncs with the ensemble's leader and then runs do. It gives up as soon as ZooKeeper is
+// unavailable.
 func (t *Tree) read(ctx context.Context, do func(context.Context, *session.Session) error) error {
 	ctx, cancel := t.keeper.UntilAway(ctx)
 	defer cancel()

@@ -114,6 +114,7 @@ func brokerDown(t *testing.T, shared clusters) {
 	o := shared.start(t, klamms(2))
 	o.CreateTopicOn("pair", [][]int32{{1, 2}, {2, 1}}, "min.insync.replicas=2")
 	o.CreateTopicOn("single", [][]int32{{2}})
+	o.CreateTopicOn("unset", [][]int32{{1, 2}}) // its minimum ISR is 1, although DescribeConfigs shows 2
 	o.CreateTopicOn("doomed", [][]int32{{1, 2}})
 	o.Broker(2).Stop()
 	o.WaitForBrokers()
@@ -122,7 +123,7 @@ func brokerDown(t *testing.T, shared clusters) {
 	says(t, found[0], "single-0", "broker 2 is down", "Start broker 2.")
 	says(t, found[1], "pair-0, pair-1", "in 2 of them acks=all writes fail", "klamm decommission 2")
 	says(t, found[2], "topic doomed", "broker 2 is down")
-	says(t, o.exits(exitTrouble, "", "status"), "2 down", "single-0 offline - 2", "pair-1 under min ISR 1 2,1 1", "Not healthy")
+	says(t, o.exits(exitTrouble, "", "status"), "2 down", "single-0 offline - 2", "pair-1 under min ISR 1 2,1 1", "unset-0 under-replicated 1 1,2 1", "Not healthy")
 	says(t, o.run("topic", "list"), "single 1 1 - 1 offline")
 	o.refuses("single-0 has no leader", "consume", "single")
 	says(t, o.exits(exitFailure, "x\n", "produce", "pair", "--delivery-timeout", "1s"), "nothing was acknowledged", "Wrote 0 records")

@@ -38,7 +38,7 @@ func (s *story) hear(ticket Ticket, code int16, success string) {
 	if code != 0 {
 		success = kerr.TypedErrorForCode(code).Message
 	}
-	s.heard = append(s.renewSession, s.names[ticket-1]+" "+success)
+	s.heard = append(s.heard, s.names[ticket-1]+" "+success)
 }
 
 func (s *story) applyEffects(effects Effects) {

@@ -59,7 +59,7 @@ func (e *evidence) unreachable(b cluster.Broker) (cause, cure string) {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "It is registered in ZooKeeper, but nothing listens at that address: the host or port is wrong, or a container's port is not published.", cure
 	case operation != nil && operation.Op == "dial":
-		return fmt.Sprintf("No connection comes about (%v): the address is private to another network, or a firewall drops it.", operation.Err), cure + " Or open the port."
+		return fmt.Sprintf("No connection can be made (%v): the address is private to another network, or a firewall drops it.", operation.Err), cure + " Or open the port."
 	}
 	return fmt.Sprintf("A connection opens, but no answer comes (%v): the broker is frozen or overloaded, or something else listens there.", err),
 		fmt.Sprintf("Look at the log and the load of broker %d, and check what has that port.", b.ID)
@@ -123,7 +123,7 @@ func (e *evidence) checkDisks(context.Context) (found []Finding, err error) {
 					Kind: "offline-log-dir", subject: subject, since: longAgo,
 					Problem: fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id),
 					Cause:   "The broker met an I/O error there, which its log names.",
-					Cure:    fmt.Sprintf("Mend or replace the disk, then restart broker %d.", id),
+					Cure:    fmt.Sprintf("Repair or replace the disk, then restart broker %d.", id),
 				})
 			} else if dir.UsedPercent() >= e.DiskLimit {
 				found = append(found, Finding{

@@ -91,7 +91,7 @@ func (e *evidence) offline(holders string, ps partitions) Finding {
 			up = cluster.Without(p.ISR, down)
 		}
 		f.Cause = fmt.Sprintf("The controller has not elected %s, though registered: the replica's log dir is offline, or the controller is stuck.", brokerNames(up))
-		f.Cure = "Mend any offline log dir. Otherwise have a new controller reload everything: " + e.reelect()
+		f.Cure = "Repair any offline log dir. Otherwise have a new controller reload everything: " + e.reelect()
 		return f
 	}
 	if i := slices.IndexFunc(ps, func(p coordinator.PartitionTopology) bool { return slices.ContainsFunc(p.Replicas, e.live) }); i >= 0 {
@@ -119,7 +119,7 @@ func (e *evidence) underReplicated(ctx context.Context, broker int32, ps partiti
 		f.since = registered
 	}
 	if refusing := e.underMinimum(ctx, ps); refusing > 0 {
-		f.Problem += fmt.Sprintf("; in %d of them acks=all writes fail for want of min.insync.replicas", refusing)
+		f.Problem += fmt.Sprintf("; in %d of them acks=all writes fail because the ISR is below min.insync.replicas", refusing)
 	}
 	switch {
 	case !live:
@@ -129,7 +129,7 @@ func (e *evidence) underReplicated(ctx context.Context, broker int32, ps partiti
 		f.Cause, f.Cure = fmt.Sprintf("A log dir of broker %d does not answer.", broker), "It catches up by itself once the disk does."
 	case slices.ContainsFunc(e.disks[broker].Dirs, func(d cluster.Dir) bool { return d.Offline }):
 		f.Cause = fmt.Sprintf("A log dir of broker %d is offline.", broker)
-		f.Cure = "Mend or replace the disk, then restart the broker."
+		f.Cure = "Repair or replace the disk, then restart the broker."
 	default:
 		f.Cause = fmt.Sprintf("Broker %d runs but is %v behind: it is catching up, throttled, short of disk or cut off from the leaders.", broker, show.Size(e.behind(broker, ps)))
 		f.Cure = fmt.Sprintf("If that figure falls, wait. If not, read its log, and check its disk and its link to broker %d.", ps[0].Leader)
@@ -188,7 +188,7 @@ func (e *evidence) stuckDeletion(topic string) Finding {
 		f.Cause, f.Cure = "A Java controller waits for the topic's reassignment to end.", "Let it end, or: klamm rebalance --cancel"
 	default:
 		f.Cause = "Every replica's broker is up, so one has an offline log dir, or the controller is stuck or refused by ZooKeeper."
-		f.Cure = "Mend any offline log dir, and any refusal in the controller's log. Otherwise have a new controller reload everything: " + e.reelect()
+		f.Cure = "Repair any offline log dir, and fix any refusal in the controller's log. Otherwise have a new controller reload everything: " + e.reelect()
 	}
 	return f
 }

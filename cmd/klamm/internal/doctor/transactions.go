@@ -82,7 +82,7 @@ func (e *evidence) openTransactions(ctx context.Context) (open []kadm.DescribedP
 func (e *evidence) knownTransactions(ctx context.Context, open []kadm.DescribedProducer) (map[int64]kadm.DescribedTransaction, error) {
 	journal, _ := e.bootstrap.Topic(cluster.TransactionsTopic)
 	if len(e.withReachableLeader(journal.Partitions)) < len(journal.Partitions) {
-		return nil, errors.New("a transaction coordinator is away")
+		return nil, errors.New("a transaction coordinator does not answer")
 	}
 	var producers []int64
 	for _, p := range open {

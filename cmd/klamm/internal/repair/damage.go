@@ -134,7 +134,7 @@ func send(ctx context.Context, broker kmsg.Requestor, order damage.Order) (damag
 	}
 	switch outcome := tagged.JSON[damage.Outcome](tagged.DamageOrder, &response.UnknownTags); {
 	case outcome == nil:
-		return damage.Outcome{}, errors.New("it does not take such orders")
+		return damage.Outcome{}, errors.New("it does not support this request")
 	case outcome.Error != "":
 		return *outcome, errors.New(outcome.Error)
 	default:

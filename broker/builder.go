@@ -313,15 +313,16 @@ func (a *builder) startReplication(link tocontroller.Config, throttles throttles
 	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
 	alterPartitions := tocontroller.NewAlterPartitionSender(link, a.lastSeen.Detector)
 	a.background(alterPartitions.Run)
-	followers := follower.NewManager(follower.Config{
+	followers := follower.NewManager(context.Background(), follower.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
-		Credentials:       link.Credentials,
+		Connect: func(clientID string) follower.Connection {
+			return follower.OverTCP{Route: &wire.Route{ClientID: clientID, Timeout: s.Duration(settings.ReplicaSocketTimeout), Credentials: link.Credentials}}
+		},
 		CaughtUp:          a.caughtUp,
 		Throttle:          throttles.follower,
 		Fetchers:          s.Int(settings.NumReplicaFetchers),
 		MaxWait:           s.Duration(settings.ReplicaFetchWaitMax),
 		Backoff:           s.Duration(settings.ReplicaFetchBackoff),
-		SocketTimeout:     s.Duration(settings.ReplicaSocketTimeout),
 		MinBytes:          int32(s.Int(settings.ReplicaFetchMinBytes)),
 		MaxBytes:          int32(s.Int(settings.ReplicaFetchResponseMaxBytes)),
 		PartitionMaxBytes: int32(s.Int(settings.ReplicaFetchMaxBytes)),

@@ -15,7 +15,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +24,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const defaultSessionTimeout = 18 * time.Second
@@ -45,6 +45,8 @@ type Options struct {
 	MaxChildListBytes int
 	Security          Security
 	Logger            zerolog.Logger
+	// Dialer is nil except in the simulator.
+	Dialer session.Dialer
 }
 
 // Security says how the link to ZooKeeper and the znodes are protected.
@@ -57,7 +59,7 @@ type Client struct {
 	logger zerolog.Logger
 	life   context.Context // ends at Close
 	stop   context.CancelFunc
-	loops  sync.WaitGroup // goroutines that Close waits for
+	loops  sched.Group // goroutines that Close waits for
 	// memory is the rewind detector of the broker that has joined, or nil before Join.
 	memory atomic.Pointer[rewind.Detector]
 }
@@ -84,7 +86,7 @@ func open(ctx context.Context, options Options, leaveChroot bool) (*Client, erro
 	keeper, err := session.Open(ctx, session.Config{
 		Connect: options.Connect, SessionTimeout: timeout,
 		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Security: options.Security, Logger: options.Logger,
-		MaxChildListBytes: options.MaxChildListBytes, LeaveChroot: leaveChroot,
+		MaxChildListBytes: options.MaxChildListBytes, LeaveChroot: leaveChroot, Dialer: options.Dialer,
 	})
 	if err != nil {
 		return nil, err
@@ -122,27 +124,29 @@ type Handle struct {
 
 // Handle returns the Client's Handle.
 func (c *Client) Handle() Handle {
-	return Handle{Keeper: c.keeper, Retry: c.retry, Life: c.life, Go: c.loops.Go, Logger: c.logger}
+	return Handle{Keeper: c.keeper, Retry: c.retry, Life: c.life, Go: c.spawn, Logger: c.logger}
 }
 
 // Close stops every watch and membership and ends the session.
 func (c *Client) Close() {
 	c.stop()
-	c.loops.Wait()
+	c.loops.Wait(c.life)
 	c.keeper.Close()
 }
 
-// retry runs idempotent work, and repeats it for about one session timeout while ZooKeeper is
-// unavailable.
+// spawn runs a goroutine that Close waits for.
+func (c *Client) spawn(task func()) { c.loops.Go(c.life, task) }
+
+// retry repeats work that is safe to repeat while ZooKeeper is away, for about one session timeout.
 func (c *Client) retry(ctx context.Context, work func(*session.Session) error) error {
 	backoff := session.Backoff{Limit: time.Second}
-	for began := time.Now(); ; {
+	for began := sched.Now(ctx); ; {
 		s, err := c.keeper.Session(ctx)
 		if err != nil {
 			return err
 		}
 		err = work(s)
-		if !errors.Is(err, ErrUnavailable) || time.Since(began) >= s.Timeout() || !pause.For(ctx, backoff.Next()) {
+		if !errors.Is(err, ErrUnavailable) || sched.Since(ctx, began) >= s.Timeout() || !pause.For(ctx, backoff.Next()) {
 			return err
 		}
 	}

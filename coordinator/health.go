@@ -66,4 +66,4 @@ func (c *Client) NearlyFullLists(ctx context.Context) (nearlyFull []string, err 
 
 // UncleanElections counts the leaders that this broker, as controller, has chosen
 // although they may lack acknowledged writes.
-func (m *Member) UncleanElections() int64 { return m.office.unclean.Load() }
+func (m *Member) UncleanElections() int64 { return m.controller.unclean.Load() }

@@ -13,12 +13,12 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/membership"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
-// leavePatience bounds Leave when ZooKeeper is away; the znodes then go with the session.
-const leavePatience = 2 * time.Second
+// leaveTimeout bounds Leave when ZooKeeper is away; the znodes then go with the session.
+const leaveTimeout = 2 * time.Second
 
 // Endpoint is one advertised listener. Protocol is PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.
 type Endpoint struct {
@@ -50,7 +50,9 @@ type MemberOptions struct {
 	ControlPlaneListener string
 	// Dial makes the controller's connections, to its own broker too. It must not block.
 	Dial func(Endpoint) Peer
-	// MayHaveLostWrites says that the broker cannot vouch for all it once held.
+	// Probe is nil except in the simulator.
+	Probe membership.Prober
+	// MayHaveLostWrites says that the broker may have lost unsynced writes, or a disk.
 	// Join records that, and a klamm controller then takes it out of every ISR.
 	MayHaveLostWrites bool
 	// Runs may be nil. An older copy of the log dirs counts as MayHaveLostWrites.
@@ -76,19 +78,20 @@ type MemberOptions struct {
 
 // Member is a broker's place in the cluster.
 type Member struct {
-	client    *Client
-	options   MemberOptions
-	registrar *membership.Registrar
-	sentry    *membership.Sentry
-	rewinds   *membership.RewindDetector
-	office    office
-	stop      context.CancelFunc
-	done      chan struct{}
-	leave     sync.Once
-	olderCopy bool
-	links     *membership.Links
-	// cuts belongs to attend.
-	cuts cuts
+	client     *Client
+	options    MemberOptions
+	registrar  *membership.Registrar
+	detector   *membership.FailureDetector
+	rewinds    *membership.RewindDetector
+	controller controllerRunner
+	life       context.Context
+	stop       context.CancelFunc
+	done       chan struct{}
+	leave      sync.Once
+	olderCopy  bool
+	links      *membership.Links
+	// badLinks belongs to runSession.
+	badLinks badLinks
 }
 
 // Join registers a broker and keeps it registered, across sessions, until Leave
@@ -108,27 +111,27 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 		return nil, fmt.Errorf("reading %s: %w", znode.RunPath(self.ID), err)
 	}
 	m.links = membership.NewLinks()
-	m.registrar, m.sentry = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.olderCopy), membership.NewSentry(self, m.links)
+	m.registrar, m.detector = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.olderCopy), membership.NewFailureDetector(self, m.links)
 	memory := cmp.Or(options.Memory, rewind.NewUnsavedDetector())
 	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
 	c.memory.Store(memory)
 	memory.SawChange() // the configs that it has loaded
-	m.office = office{options: options, logger: c.logger}
+	m.controller = controllerRunner{options: options, logger: c.logger}
 	if err := m.register(ctx); err != nil {
 		m.withdraw(false) // the write may have been applied
 		return nil, fmt.Errorf("registering broker %d: %w", self.ID, err)
 	}
 	m.warnOfUncountedRun(c.retry(ctx, func(s *session.Session) error { return m.countRun(ctx, s) }))
 	life, stop := context.WithCancel(c.life)
-	m.stop = stop
-	c.loops.Go(func() {
+	m.life, m.stop = life, stop
+	c.spawn(func() {
 		defer close(m.done)
 		for life.Err() == nil {
 			s, err := c.keeper.Session(life)
 			if err != nil {
 				return
 			}
-			m.attend(life, s)
+			m.runSession(life, s)
 		}
 	})
 	return m, nil
@@ -137,6 +140,10 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 func (o MemberOptions) self() (membership.Self, error) {
 	self := membership.Self{ID: o.Broker.ID, Listener: o.InterBrokerListener, FastFailover: o.FastFailover}
 	self.Rack, self.SilenceTimeout = o.Broker.Rack, cmp.Or(o.SilenceTimeout, 3*time.Second)
+	self.Probe = o.Probe
+	if o.Probe == nil {
+		self.Probe = membership.ProbeTCP
+	}
 	self.Dial = func(e znode.Endpoint) membership.Peer { return o.Dial(Endpoint(e)) }
 	for _, e := range o.Broker.Endpoints {
 		self.Endpoints = append(self.Endpoints, znode.Endpoint(e))
@@ -167,31 +174,31 @@ func (m *Member) register(ctx context.Context) error {
 	})
 }
 
-// attend keeps the broker registered and the seat filled for as long as one session lasts.
-func (m *Member) attend(ctx context.Context, s *session.Session) {
+// runSession keeps the broker registered and a controller elected for as long as one session lasts.
+func (m *Member) runSession(ctx context.Context, s *session.Session) {
 	ctx, cancel := s.Bind(ctx)
-	var watchers sync.WaitGroup
-	defer watchers.Wait()
+	var watchers sched.Group
+	defer watchers.Wait(ctx)
 	defer cancel()
-	defer m.office.resign()
+	defer m.controller.resign()
 	if m.options.FastFailover {
-		watchers.Go(func() { m.sentry.Run(ctx, s) })
+		watchers.Go(ctx, func() { m.detector.Run(ctx, s) })
 	}
 	_ = m.rewinds.Check(ctx, s) // before this broker registers or leads; Run tries again, and reports a failure
-	watchers.Go(func() { m.rewinds.Run(ctx, s) })
+	watchers.Go(ctx, func() { m.rewinds.Run(ctx, s) })
 	w := s.NewWatcher()
 	defer w.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	for {
 		w.Stale()
-		seat, err := m.converge(ctx, s, w)
+		election, err := m.registerAndElect(ctx, s, w)
 		if err == nil {
 			backoff.Reset()
-			err = m.awaitChange(ctx, s, w, seat)
+			err = m.awaitChange(ctx, s, w, election)
 		}
 		if err != nil && ctx.Err() == nil {
 			m.client.logger.Warn().Err(err).Msg("cannot keep up this broker's place in ZooKeeper; trying again")
-			pause.For(ctx, backoff.Next())
+			sched.Sleep(ctx, backoff.Next())
 		}
 		if ctx.Err() != nil {
 			return
@@ -199,72 +206,65 @@ func (m *Member) attend(ctx context.Context, s *session.Session) {
 	}
 }
 
-func (m *Member) converge(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Seat, error) {
+func (m *Member) registerAndElect(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Election, error) {
 	isolated, badLink := m.links.Verdicts()
-	if m.setIsolated(isolated); isolated {
-		m.office.resign()
-		return membership.Seat{}, m.registrar.Withdraw(ctx, s)
+	m.setIsolated(isolated)
+	if isolated {
+		m.controller.resign()
+		return membership.Election{}, m.registrar.Withdraw(ctx, s)
 	}
 	if err := m.registrar.Maintain(ctx, s, w); err != nil {
 		if errors.Is(err, membership.ErrIDInUse) {
-			m.office.resign()
-			err = errors.Join(err, m.registrar.StandDown(ctx, s))
+			m.controller.resign()
+			err = errors.Join(err, m.registrar.Resign(ctx, s))
 		}
-		return membership.Seat{}, err
+		return membership.Election{}, err
 	}
 	if badLink {
 		if err := m.yieldController(ctx, s); err != nil {
-			return membership.Seat{}, err
+			return membership.Election{}, err
 		}
 	}
 	unreachable := m.links.Unreachable()
-	seat, err := m.registrar.Stand(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.cuts.hasAbstained)
+	election, err := m.registrar.Elect(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.badLinks.hasAbstained)
 	if err == nil {
-		if seat.Taken {
-			m.cuts.noteElection(seat.Term, badLink, seat.Broker == m.options.Broker.ID && !unreachable, time.Now())
+		if election.HasController {
+			m.badLinks.noteElection(election.Term, badLink, election.Broker == m.options.Broker.ID && !unreachable, sched.Now(ctx))
 		}
-		m.cuts.hasAbstained = false
-		m.office.follow(ctx, s, seat)
+		m.badLinks.hasAbstained = false
+		m.controller.update(ctx, s, election)
 	}
-	return seat, err
+	return election, err
 }
 
-func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session.Watcher, seat membership.Seat) error {
-	// A controller that keeps its seat for longer than a session lasts is alive, and has seen this registration.
-	settled := time.NewTimer(2 * s.Timeout())
-	defer settled.Stop()
-	var abstained, mayYield <-chan time.Time
-	if m.cuts.isolated {
-		settled.Stop()
-	} else if !seat.Taken && m.links.Unreachable() {
-		abstained = time.After(longAbstention)
-	} else if !seat.Taken {
-		abstained = time.After(abstention)
+// awaitChange returns when registerAndElect may have something to do.
+func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session.Watcher, election membership.Election) error {
+	now := sched.Now(ctx)
+	var retractAt, abstainedAt, mayYieldAt time.Time
+	if !m.badLinks.isolated {
+		// A controller that stays for longer than a session lasts is alive, and has seen this registration.
+		retractAt = now.Add(2 * s.Timeout())
+		if !election.HasController {
+			abstainedAt = now.Add(m.abstention())
+		}
 	}
-	if wait := time.Until(m.cuts.nextYield); wait > 0 {
-		mayYield = time.After(wait)
+	if m.badLinks.nextYield.After(now) {
+		mayYieldAt = m.badLinks.nextYield
 	}
 	for {
-		select {
-		case <-abstained:
-			m.cuts.hasAbstained = true
+		timeout := min(sched.Until(ctx, retractAt), sched.Until(ctx, abstainedAt), sched.Until(ctx, mayYieldAt))
+		switch {
+		case sched.Wait(ctx, timeout, m.links.Changed(), w.Changed(), m.rewinds.Needed(), m.controller.ended()) != sched.TimedOut:
 			return nil
-		case <-mayYield:
+		case sched.Until(ctx, abstainedAt) <= 0:
+			m.badLinks.hasAbstained = true
 			return nil
-		case <-m.links.Changed():
+		case sched.Until(ctx, retractAt) > 0:
 			return nil
-		case <-settled.C:
-			if err := m.registrar.RetractLoss(ctx, s, seat); err != nil {
-				return err
-			}
-		case <-w.Changed():
-			return nil
-		case <-m.rewinds.Needed():
-			return nil
-		case <-m.office.ended():
-			return nil
-		case <-ctx.Done():
-			return nil
+		}
+		retractAt = time.Time{}
+		if err := m.registrar.RetractLoss(ctx, s, election); err != nil {
+			return err
 		}
 	}
 }
@@ -277,7 +277,7 @@ func (m *Member) BrokerEpoch() int64 { return m.registrar.Epoch() }
 func (m *Member) TrustsZooKeeper() bool { return m.rewinds.Trusted() }
 
 // IsController reports whether this broker is the controller, as far as it can tell.
-func (m *Member) IsController() bool { return m.office.incumbent() != nil }
+func (m *Member) IsController() bool { return m.controller.active() != nil }
 
 // FoundOlderCopy reports whether the log dirs were from before the broker's last start or stop.
 func (m *Member) FoundOlderCopy() bool { return m.olderCopy }
@@ -286,13 +286,13 @@ func (m *Member) FoundOlderCopy() bool { return m.olderCopy }
 func (m *Member) Leave() {
 	m.leave.Do(func() {
 		m.stop()
-		<-m.done
+		sched.Await(m.life, m.done)
 		m.withdraw(true)
 	})
 }
 
 func (m *Member) withdraw(hasRun bool) {
-	ctx, cancel := context.WithTimeout(m.client.life, leavePatience)
+	ctx, cancel := sched.WithTimeout(m.client.life, leaveTimeout)
 	defer cancel()
 	s, err := m.client.keeper.Session(ctx)
 	if err == nil {

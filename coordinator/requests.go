@@ -15,7 +15,7 @@ import (
 
 // AlterPartition changes ISRs at their leader's request (KIP-497).
 func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
-	if response := m.office.incumbent().AlterPartition(ctx, request); response != nil {
+	if response := m.controller.active().AlterPartition(ctx, request); response != nil {
 		return response
 	}
 	return &kmsg.AlterPartitionResponse{Version: request.Version, ErrorCode: kerr.NotController.Code}
@@ -23,7 +23,7 @@ func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitio
 
 // AllocateProducerIDs gives a broker a block of producer ids that no other broker has (KIP-730).
 func (m *Member) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
-	if response := m.office.incumbent().AllocateProducerIDs(ctx, request); response != nil {
+	if response := m.controller.active().AllocateProducerIDs(ctx, request); response != nil {
 		return response
 	}
 	return &kmsg.AllocateProducerIDsResponse{Version: request.Version, ErrorCode: kerr.NotController.Code}
@@ -32,7 +32,7 @@ func (m *Member) AllocateProducerIDs(ctx context.Context, request *kmsg.Allocate
 // ControlledShutdown moves a broker's leaderships away and lists those that
 // nobody can take. As in Kafka, "not the controller" is STALE_CONTROLLER_EPOCH here.
 func (m *Member) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
-	if response := m.office.incumbent().ControlledShutdown(ctx, request); response != nil {
+	if response := m.controller.active().ControlledShutdown(ctx, request); response != nil {
 		return response
 	}
 	return &kmsg.ControlledShutdownResponse{Version: request.Version, ErrorCode: kerr.StaleControllerEpoch.Code}
@@ -40,7 +40,7 @@ func (m *Member) ControlledShutdown(ctx context.Context, request *kmsg.Controlle
 
 // ElectLeaders runs preferred or unclean leader elections (KIP-460).
 func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
-	if response := m.office.incumbent().ElectLeaders(ctx, request); response != nil {
+	if response := m.controller.active().ElectLeaders(ctx, request); response != nil {
 		return response
 	}
 	return plan.RefuseElection(request, kerr.NotController)
@@ -48,7 +48,7 @@ func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersReq
 
 // AlterPartitionAssignments starts, changes or cancels reassignments (KIP-455).
 func (m *Member) AlterPartitionAssignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	if response := m.office.incumbent().AlterReassignments(ctx, request); response != nil {
+	if response := m.controller.active().AlterReassignments(ctx, request); response != nil {
 		return response
 	}
 	return &kmsg.AlterPartitionAssignmentsResponse{Version: request.Version, ErrorCode: kerr.NotController.Code}
@@ -56,7 +56,7 @@ func (m *Member) AlterPartitionAssignments(ctx context.Context, request *kmsg.Al
 
 // ListPartitionReassignments reports the moves in progress.
 func (m *Member) ListPartitionReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	if response := m.office.incumbent().ListReassignments(ctx, request); response != nil {
+	if response := m.controller.active().ListReassignments(ctx, request); response != nil {
 		return response
 	}
 	return &kmsg.ListPartitionReassignmentsResponse{Version: request.Version, ErrorCode: kerr.NotController.Code}

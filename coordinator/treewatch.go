@@ -53,7 +53,7 @@ func (c *Client) watchTrees(ctx context.Context, roots map[string]int, apply fun
 		w.close()
 		return nil, err
 	}
-	c.loops.Go(func() { w.run(c.life, c.keeper) })
+	c.spawn(func() { w.run(c.life, c.keeper) })
 	return func(ctx context.Context) error {
 		return c.retry(ctx, func(s *session.Session) error { return w.catchUp(ctx, s) })
 	}, nil

@@ -4,13 +4,11 @@ package pause
 import (
 	"context"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // For waits that long, and reports whether ctx is still alive.
 func For(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
+	return sched.Sleep(ctx, d)
 }

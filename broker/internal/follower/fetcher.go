@@ -14,7 +14,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
@@ -26,35 +26,37 @@ const (
 	abandonAfter = 5 * time.Millisecond
 )
 
-// fetcher follows one leader.
+// fetcher follows one leader, as Kafka's ReplicaFetcherThread does.
 type fetcher struct {
 	config *Config
-	lane
+	fetcherID
 	logger zerolog.Logger
 	stop   context.CancelFunc
 	// assigned counts its partitions, under the manager's lock.
 	assigned int
 
-	route wire.Route
+	sched sched.Scheduler
+	conn  Connection
 	wake  chan struct{}
 	// unanswered counts the calls of Manager.Unanswered since the last round trip.
 	unanswered atomic.Int32
 
 	mu sync.Mutex
 	// changes says for each partition whether to follow it from the next fetch on.
-	changes    map[*partition.Partition]bool
-	abandoning *time.Timer
+	changes map[*partition.Partition]bool
+	// stopAbandoning is nil unless the timer runs that abandons the fetch in flight.
+	stopAbandoning func() bool
 
 	// The rest belongs to run.
 	session    session
-	outOfRange []*cursor
+	outOfRange []*partitionState
 }
 
-func newFetcher(config *Config, l lane, stop context.CancelFunc) *fetcher {
+func newFetcher(scheduler sched.Scheduler, config *Config, l fetcherID, stop context.CancelFunc) *fetcher {
 	logger := config.Logger.With().Int32("leader", l.leader).Logger()
 	return &fetcher{
-		config: config, lane: l, stop: stop, logger: logger,
-		route:   wire.Route{ClientID: fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index), Timeout: config.SocketTimeout, Credentials: config.Credentials},
+		config: config, fetcherID: l, stop: stop, logger: logger, sched: scheduler,
+		conn:    config.Connect(fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index)),
 		wake:    make(chan struct{}, 1),
 		changes: map[*partition.Partition]bool{},
 		session: newSession(),
@@ -68,22 +70,19 @@ func (f *fetcher) set(p *partition.Partition, follow bool) {
 	if !follow {
 		return
 	}
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-	if f.abandoning == nil {
+	sched.Signal(f.wake)
+	if f.stopAbandoning == nil {
 		// Or the first acks=all write to the partition would wait out an idle poll.
-		f.abandoning = time.AfterFunc(abandonAfter, f.route.Abandon)
+		f.stopAbandoning = f.sched.AfterFunc(abandonAfter, f.conn.Abandon)
 	}
 }
 
 func (f *fetcher) takeChanges() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.abandoning != nil {
-		f.abandoning.Stop()
-		f.abandoning = nil
+	if f.stopAbandoning != nil {
+		f.stopAbandoning()
+		f.stopAbandoning = nil
 	}
 	select {
 	case <-f.wake:
@@ -101,15 +100,15 @@ func (f *fetcher) takeChanges() {
 func (f *fetcher) hasChanges() bool { return len(f.wake) > 0 }
 
 func (f *fetcher) run(ctx context.Context) {
-	defer f.route.Close()
+	defer f.conn.Close()
 	var backoff time.Duration
 	for ctx.Err() == nil {
-		client, err := f.connection(ctx)
+		address, err := f.leaderAddress(ctx)
 		if err != nil {
 			return
 		}
 		f.takeChanges()
-		if err = f.fetch(ctx, client); err == nil {
+		if err = f.fetch(ctx, address); err == nil {
 			backoff = 0
 			continue
 		}
@@ -120,7 +119,7 @@ func (f *fetcher) run(ctx context.Context) {
 		if f.backOff(&backoff) {
 			f.logger.Warn().Err(err).Msg("cannot fetch from the leader; retrying")
 		}
-		f.pause(ctx, backoff)
+		sched.Wait(ctx, backoff, f.wake)
 	}
 }
 
@@ -131,39 +130,26 @@ func (f *fetcher) backOff(delay *time.Duration) (lasting bool) {
 	return before < limit && *delay == limit
 }
 
-func (f *fetcher) pause(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-f.wake:
-	case <-ctx.Done():
-	}
-}
-
-// connection waits until the leader is known to be live, and follows a change of its address.
-func (f *fetcher) connection(ctx context.Context) (*wire.Client, error) {
+// leaderAddress waits until the leader is known to be live.
+func (f *fetcher) leaderAddress(ctx context.Context) (string, error) {
 	var endpoint metadata.Endpoint
 	_, err := f.config.Metadata.Await(ctx, func(image *metadata.Image) (ok bool) {
 		endpoint, ok = image.Endpoint(f.leader, f.config.Listener)
 		return ok
 	})
-	if err != nil {
-		return nil, err
-	}
-	return f.route.To(endpoint.Address()), nil
+	return endpoint.Address(), err
 }
 
 // fetch makes one round trip, or waits if every partition is backing off.
-func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
-	now := time.Now()
+func (f *fetcher) fetch(ctx context.Context, address string) error {
+	now := f.sched.Now()
 	wait := min(f.config.MaxWait, f.session.resume(now))
 	if f.config.Throttle.Active() {
-		wait = min(wait, f.holdBack(now))
+		wait = min(wait, f.suspendThrottled(now))
 	}
 	if f.session.idle() {
 		f.unanswered.Store(0)
-		f.pause(ctx, max(wait, time.Millisecond))
+		sched.Wait(ctx, max(wait, time.Millisecond), f.wake)
 		return nil
 	}
 	request := f.session.nextRequest(f.config.PartitionMaxBytes)
@@ -173,7 +159,7 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 	request.MaxWaitMillis = int32((wait + time.Millisecond - 1) / time.Millisecond)
 
 	var refusal error
-	err := client.Fetch(ctx, request, func(response *kmsg.FetchResponse) {
+	err := f.conn.Fetch(ctx, address, request, func(response *kmsg.FetchResponse) {
 		if refusal = kerr.ErrorForCode(response.ErrorCode); refusal != nil {
 			return
 		}
@@ -187,7 +173,7 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 		}
 	})
 	for _, c := range f.outOfRange {
-		f.settle(c, f.realign(ctx, client, c))
+		f.scheduleNext(c, f.handleOutOfRange(ctx, address, c))
 	}
 	f.outOfRange = nil
 	f.config.CaughtUp.Sync()
@@ -197,18 +183,18 @@ func (f *fetcher) fetch(ctx context.Context, client *wire.Client) error {
 	return errors.Join(err, refusal)
 }
 
-func (f *fetcher) apply(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
+func (f *fetcher) apply(c *partitionState, answer *kmsg.FetchResponseTopicPartition) {
 	switch answer.ErrorCode {
 	case 0:
 	case kerr.OffsetOutOfRange.Code:
 		f.outOfRange = append(f.outOfRange, c)
 		return
 	default:
-		f.settle(c, kerr.ErrorForCode(answer.ErrorCode))
+		f.scheduleNext(c, kerr.ErrorForCode(answer.ErrorCode))
 		return
 	}
 	replication := partition.LeaderResponse{Records: answer.RecordBatches, HighWatermark: answer.HighWatermark, StartOffset: answer.LogStartOffset}
-	if answer.DivergingEpoch.Epoch >= 0 {
+	if answer.DivergingEpoch.Epoch >= 0 { // the leader says where to truncate (KIP-595)
 		replication.Diverged = &partition.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}
 	}
 	if start, found := tagged.EpochStart.Int64(&answer.UnknownTags); found {
@@ -220,20 +206,20 @@ func (f *fetcher) apply(c *cursor, answer *kmsg.FetchResponseTopicPartition) {
 			Msg("truncated records that the leader does not have")
 	}
 	if f.config.Throttle.Active() {
-		f.charge(c, len(answer.RecordBatches), answer.HighWatermark)
+		f.recordThrottled(c, len(answer.RecordBatches), answer.HighWatermark)
 	}
-	f.settle(c, err)
+	f.scheduleNext(c, err)
 }
 
-// settle has the next fetch ask from the partition's new position, or ask later after an error.
-func (f *fetcher) settle(c *cursor, err error) {
+// scheduleNext has the next fetch ask from the partition's new position, or ask later after an error.
+func (f *fetcher) scheduleNext(c *partitionState, err error) {
 	if err == nil {
 		c.backoff = 0
-		f.session.moved(c)
+		f.session.markChanged(c)
 		return
 	}
 	if f.backOff(&c.backoff) && !c.partition.Closed() {
 		f.logger.Warn().Err(err).Stringer("partition", c.partition.ID()).Msg("cannot replicate a partition; retrying")
 	}
-	f.session.suspend(c, time.Now().Add(c.backoff))
+	f.session.suspend(c, f.sched.Now().Add(c.backoff))
 }

@@ -1,8 +1,8 @@
 // Package follower copies partitions from their leaders, with num.replica.fetchers
 // goroutines and connections for each leader, however many partitions it leads.
 //
-// It only carries questions and answers: what they do to a log is decided by the
-// partition, which refuses an answer that comes too late. A Manager is safe for
+// It only carries requests and responses. What they do to a log is decided by the partition,
+// which rejects a response if the epoch or offset changed since the request. A Manager is safe for
 // concurrent use.
 package follower
 
@@ -20,7 +20,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/throttle"
-	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -31,19 +31,20 @@ type Config struct {
 	Metadata    *metadata.Cache
 	CaughtUp    *caughtup.Store
 	// Listener is the inter-broker listener's name.
-	Listener    string
-	Credentials wire.Credentials
-	Fetchers    int
+	Listener string
+	// Connect must not block.
+	Connect  func(clientID string) Connection
+	Fetchers int
 	// Throttle limits what replicas that are out of sync fetch. It may be nil.
 	Throttle *throttle.Throttle
 
-	MaxWait, Backoff, SocketTimeout       time.Duration
+	MaxWait, Backoff                      time.Duration
 	MinBytes, MaxBytes, PartitionMaxBytes int32
 	Logger                                zerolog.Logger
 }
 
-// lane is one of the connections to a leader.
-type lane struct {
+// fetcherID names one of the connections to a leader.
+type fetcherID struct {
 	leader int32
 	index  uint32
 }
@@ -53,19 +54,19 @@ type Manager struct {
 	config  Config
 	ctx     context.Context
 	cancel  context.CancelFunc
-	running sync.WaitGroup
+	running sched.Group
 
 	mu        sync.Mutex
-	fetchers  map[lane]*fetcher
+	fetchers  map[fetcherID]*fetcher
 	following map[*partition.Partition]*fetcher
 }
 
 // NewManager returns a manager that follows nothing.
-func NewManager(config Config) *Manager {
-	ctx, cancel := context.WithCancel(context.Background())
+func NewManager(ctx context.Context, config Config) *Manager {
+	ctx, cancel := context.WithCancel(ctx)
 	return &Manager{
 		config: config, ctx: ctx, cancel: cancel,
-		fetchers: map[lane]*fetcher{}, following: map[*partition.Partition]*fetcher{},
+		fetchers: map[fetcherID]*fetcher{}, following: map[*partition.Partition]*fetcher{},
 	}
 }
 
@@ -83,7 +84,7 @@ func (m *Manager) Restart() {
 	for _, f := range m.fetchers {
 		f.stop()
 	}
-	partitions := slices.Collect(maps.Keys(m.following))
+	partitions := slices.SortedFunc(maps.Keys(m.following), func(a, b *partition.Partition) int { return log.CompareNames(a.ID(), b.ID()) })
 	clear(m.fetchers)
 	clear(m.following)
 	m.update(partitions)
@@ -95,7 +96,7 @@ func (m *Manager) Unanswered(ticks int32) (partitions []*partition.Partition) {
 	defer m.mu.Unlock()
 	silent := map[*fetcher]bool{}
 	for _, f := range m.fetchers {
-		if !f.route.Receiving() && f.unanswered.Add(1) > ticks {
+		if !f.conn.Receiving() && f.unanswered.Add(1) > ticks {
 			silent[f] = true
 		}
 	}
@@ -118,7 +119,7 @@ func (m *Manager) update(partitions []*partition.Partition) {
 			old.set(p, false)
 		}
 		if leader, _ := p.Leader(); leader >= 0 && leader != m.config.BrokerID {
-			f := m.fetcherFor(lane{leader, m.laneIndex(p.ID())})
+			f := m.fetcherFor(fetcherID{leader, m.fetcherIndex(p.ID())})
 			m.following[p] = f
 			f.assigned++
 			f.set(p, true)
@@ -132,17 +133,17 @@ func (m *Manager) update(partitions []*partition.Partition) {
 	}
 }
 
-func (m *Manager) laneIndex(id log.TopicPartition) uint32 {
+func (m *Manager) fetcherIndex(id log.TopicPartition) uint32 {
 	return (crc32.ChecksumIEEE([]byte(id.Topic)) + uint32(id.Partition)) % uint32(m.config.Fetchers)
 }
 
-func (m *Manager) fetcherFor(l lane) *fetcher {
+func (m *Manager) fetcherFor(l fetcherID) *fetcher {
 	f := m.fetchers[l]
 	if f == nil {
 		ctx, stop := context.WithCancel(m.ctx)
-		f = newFetcher(&m.config, l, stop)
+		f = newFetcher(sched.Of(ctx), &m.config, l, stop)
 		m.fetchers[l] = f
-		m.running.Go(func() { f.run(ctx) })
+		m.running.Go(ctx, func() { f.run(ctx) })
 	}
 	return f
 }
@@ -150,5 +151,5 @@ func (m *Manager) fetcherFor(l lane) *fetcher {
 // Close stops every fetcher and waits for them. Update must not follow.
 func (m *Manager) Close() {
 	m.cancel()
-	m.running.Wait()
+	m.running.Wait(m.ctx)
 }

@@ -18,15 +18,15 @@ const (
 	fetchByName = 12
 )
 
-// cursor is a partition being followed.
-type cursor struct {
+// partitionState is the fetch state of one partition.
+type partitionState struct {
 	partition *partition.Partition
 	id        log.TopicPartition
 	topicID   [16]byte
 	// asked is the position that the leader holds for us, if inSession.
 	asked     partition.Position
 	inSession bool
-	listed    bool // in session.touched
+	inChanged bool // in session.changed
 	removed   bool
 	// behind says that it had not reached the high watermark when last throttled.
 	behind bool
@@ -41,27 +41,27 @@ type idKey struct {
 	partition int32
 }
 
-// session is the follower's end of a fetch session. After the first request it
-// sends only the partitions that moved.
+// session is the follower's end of a fetch session (KIP-227). After the first request it
+// sends only the partitions whose position has changed.
 type session struct {
 	id, epoch int32
-	byName    map[log.TopicPartition]*cursor
-	byID      map[idKey]*cursor
+	byName    map[log.TopicPartition]*partitionState
+	byID      map[idKey]*partitionState
 	// version is that of the requests since the last full one.
 	version   int16
-	touched   []*cursor
-	suspended []*cursor
+	changed   []*partitionState
+	suspended []*partitionState
 }
 
 func newSession() session {
-	return session{byName: map[log.TopicPartition]*cursor{}, byID: map[idKey]*cursor{}}
+	return session{byName: map[log.TopicPartition]*partitionState{}, byID: map[idKey]*partitionState{}}
 }
 
 func (s *session) add(p *partition.Partition) {
 	if old := s.byName[p.ID()]; old != nil {
 		s.remove(old.partition)
 	}
-	c := &cursor{partition: p, id: p.ID(), topicID: p.Log().TopicID()}
+	c := &partitionState{partition: p, id: p.ID(), topicID: p.Log().TopicID()}
 	s.byName[c.id] = c
 	if c.topicID != [16]byte{} {
 		s.byID[idKey{c.topicID, c.id.Partition}] = c
@@ -77,38 +77,38 @@ func (s *session) remove(p *partition.Partition) {
 	delete(s.byName, c.id)
 	delete(s.byID, idKey{c.topicID, c.id.Partition})
 	c.removed = true
-	s.moved(c)
+	s.markChanged(c)
 }
 
 // restart makes the next request a full one, which also closes the old session.
 func (s *session) restart() { s.epoch = 0 }
 
-func (s *session) moved(c *cursor) {
-	if !c.listed {
-		c.listed = true
-		s.touched = append(s.touched, c)
+func (s *session) markChanged(c *partitionState) {
+	if !c.inChanged {
+		c.inChanged = true
+		s.changed = append(s.changed, c)
 	}
 }
 
 // suspend takes a partition out of the fetches for a while, or its error would end every long poll.
-func (s *session) suspend(c *cursor, until time.Time) {
+func (s *session) suspend(c *partitionState, until time.Time) {
 	if !c.suspended {
 		s.suspended = append(s.suspended, c)
 	}
 	c.suspended, c.resumeAt = true, until
-	s.moved(c)
+	s.markChanged(c)
 }
 
 // resume brings back the partitions whose time has come, and returns how long until the next.
 func (s *session) resume(now time.Time) time.Duration {
 	next := time.Duration(math.MaxInt64)
-	s.suspended = slices.DeleteFunc(s.suspended, func(c *cursor) bool {
+	s.suspended = slices.DeleteFunc(s.suspended, func(c *partitionState) bool {
 		if left := c.resumeAt.Sub(now); left > 0 && !c.removed {
 			next = min(next, left)
 			return false
 		}
 		c.suspended = false
-		s.moved(c)
+		s.markChanged(c)
 		return true
 	})
 	return next
@@ -119,12 +119,12 @@ func (s *session) idle() bool { return len(s.suspended) == len(s.byName) }
 
 func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 	if s.epoch == 0 {
-		s.startOver()
+		s.listAll()
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.SessionID, request.SessionEpoch = s.version, s.id, s.epoch
-	for _, c := range s.touched {
-		c.listed = false
+	for _, c := range s.changed {
+		c.inChanged = false
 		if c.removed || c.suspended {
 			if c.inSession {
 				c.inSession = false
@@ -133,20 +133,20 @@ func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 			}
 		} else if at := c.partition.Position(); !c.inSession || at != c.asked {
 			c.inSession, c.asked = true, at
-			ask(request, c, partitionMaxBytes)
+			addPartition(request, c, partitionMaxBytes)
 		}
 	}
-	clear(s.touched)
-	s.touched = s.touched[:0]
+	clear(s.changed)
+	s.changed = s.changed[:0]
 	return request
 }
 
-// startOver lists every partition. Map order varies, so none starves on a leader that grants no session.
-func (s *session) startOver() {
-	s.touched = s.touched[:0]
+// listAll lists every partition. Map order varies, so none starves on a leader that grants no session.
+func (s *session) listAll() {
+	s.changed = s.changed[:0]
 	for _, c := range s.byName {
-		c.inSession, c.listed = false, false
-		s.moved(c)
+		c.inSession, c.inChanged = false, false
+		s.markChanged(c)
 	}
 	s.version = fetchByID
 	if len(s.byID) < len(s.byName) {
@@ -154,7 +154,7 @@ func (s *session) startOver() {
 	}
 }
 
-func ask(request *kmsg.FetchRequest, c *cursor, maxBytes int32) {
+func addPartition(request *kmsg.FetchRequest, c *partitionState, maxBytes int32) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.PartitionMaxBytes = c.id.Partition, maxBytes
 	p.CurrentLeaderEpoch, p.LastFetchedEpoch = c.asked.LeaderEpoch, c.asked.LastEpoch
@@ -179,8 +179,8 @@ func (s *session) answered(id int32) {
 	}
 }
 
-// find returns the cursor that a part of a response answers, or nil.
-func (s *session) find(topic kmsg.FetchResponseTopic, index int32) *cursor {
+// find returns the partitionState that a part of a response answers, or nil.
+func (s *session) find(topic kmsg.FetchResponseTopic, index int32) *partitionState {
 	c := s.byID[idKey{topic.TopicID, index}]
 	if s.version == fetchByName {
 		c = s.byName[log.TopicPartition{Topic: topic.Topic, Partition: index}]

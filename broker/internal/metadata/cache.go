@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -55,9 +56,7 @@ func (c *Cache) Await(ctx context.Context, done func(*Image) bool) (*Image, erro
 		if done(image) {
 			return image, nil
 		}
-		select {
-		case <-image.superseded:
-		case <-ctx.Done():
+		if sched.Wait(ctx, sched.Forever, image.superseded) == sched.Canceled {
 			return image, ctx.Err()
 		}
 	}

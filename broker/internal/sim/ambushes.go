@@ -1,5 +1,3 @@
-//go:build sim
-
 package sim
 
 import (
@@ -7,17 +5,17 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/broker/internal/isr"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/coordinatortest"
 )
 
 // The faults here wait for their moment, which chance alone would seldom hit.
 
 // once calls do as soon as the partition's state satisfies reached, if that is soon.
-func (w *world) once(index int32, reached func(coordinator.SimState) bool, do func(coordinator.SimState)) {
+func (w *world) once(index int32, reached func(coordinatortest.State) bool, do func(coordinatortest.State)) {
 	deadline := min(w.now+3*time.Second, faultyPeriod-100*time.Millisecond)
 	var look func()
 	look = func() {
-		if state, exists := w.zooKeeper.states[index]; w.now < deadline && exists && state.Leader >= 0 && reached(state) {
+		if state, exists := w.znodes().State(topic, index); w.now < deadline && exists && state.Leader >= 0 && reached(state) {
 			do(state)
 		} else if w.now < deadline {
 			w.after(10*time.Millisecond, look)
@@ -64,14 +62,14 @@ func (w *world) wipeLastStanding(*machine) bool {
 
 // wipeLeaderOf takes a leader's followers down, and damages its disk once they have left the ISR.
 func (w *world) wipeLeaderOf(index int32) {
-	w.once(index, func(state coordinator.SimState) bool { return len(state.ISR) > 1 }, func(state coordinator.SimState) {
+	w.once(index, func(state coordinatortest.State) bool { return len(state.ISR) > 1 }, func(state coordinatortest.State) {
 		w.after(w.between(0, 30*time.Millisecond), func() {
 			for _, id := range state.ISR {
 				if id != state.Leader {
 					w.takeDown(w.machines[id], nothingLost, w.between(0, time.Second))
 				}
 			}
-			w.once(index, func(state coordinator.SimState) bool { return len(state.ISR) == 1 }, func(state coordinator.SimState) {
+			w.once(index, func(state coordinatortest.State) bool { return len(state.ISR) == 1 }, func(state coordinatortest.State) {
 				w.takeDown(w.machines[state.Leader], pick(w, unsyncedLost, diskLost), w.outage())
 			})
 		})
@@ -82,7 +80,7 @@ func (w *world) wipeLeaderOf(index int32) {
 // While it is away the others commit what it lacks, and then their leader loses it.
 func (w *world) passLeadershipUnseen(*machine) bool {
 	index := w.drawPartition()
-	state, replicas := w.zooKeeper.states[index], w.zooKeeper.assignments[index].Replicas
+	state, replicas := w.state(index), w.assignments()[index].Replicas
 	heir := slices.IndexFunc(replicas, func(id int32) bool { return id != state.Leader && slices.Contains(state.ISR, id) })
 	if heir < 0 || state.Leader < 0 {
 		return false
@@ -95,11 +93,11 @@ func (w *world) passLeadershipUnseen(*machine) bool {
 	}
 	w.after(w.between(0, maxLag/2), func() {
 		w.takeDown(w.machines[state.Leader], nothingLost, w.between(0, 200*time.Millisecond))
-		w.once(index, func(coordinator.SimState) bool {
+		w.once(index, func(coordinatortest.State) bool {
 			return brief.process != nil && brief.process.hasWrittenAsLeader(index)
-		}, func(coordinator.SimState) {
+		}, func(coordinatortest.State) {
 			w.takeDown(brief, nothingLost, w.between(0, 3*time.Second))
-			w.once(index, func(state coordinator.SimState) bool { return state.Leader != brief.id }, func(coordinator.SimState) { w.wipeLeaderOf(index) })
+			w.once(index, func(state coordinatortest.State) bool { return state.Leader != brief.id }, func(coordinatortest.State) { w.wipeLeaderOf(index) })
 		})
 	})
 	return true

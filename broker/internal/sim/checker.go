@@ -1,5 +1,3 @@
-//go:build sim
-
 package sim
 
 import (
@@ -9,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/coordinatortest"
 	"github.com/klamm/klamm/log"
 )
 
@@ -26,6 +24,8 @@ const (
 	CommittedIsKept         Invariant = "a replica drops no record that it knows to be committed"
 	OneLeaderPerEpoch       Invariant = "an epoch has one leader, which is in the ISR"
 	OffsetsInOrder          Invariant = "log start <= high watermark <= log end"
+	RetentionKeepsEnough    Invariant = "a log starts later only as far as retention.bytes allows"
+	DeletedIsGone           Invariant = "a topic holds no record of a deleted one of the same name"
 	DeposedIsPowerless      Invariant = "a deposed controller changes nothing"
 	Settles                 Invariant = "a healed cluster takes writes and refills every ISR"
 	WritesResume            Invariant = "writes resume while two healthy replicas reach each other and ZooKeeper"
@@ -59,13 +59,15 @@ type history struct {
 	committedIn []int32
 	next        map[int64]int32 // by producer
 	leaders     map[int32]int32 // by epoch
+	// highestEnd is the furthest that any replica has reached.
+	highestEnd int64
 	// scarred is set from a loss until the ISR is full again.
 	scarred bool
 }
 
 type view struct {
-	verified int64
-	ledIn    int32
+	start, verified int64
+	ledIn           int32
 }
 
 func newChecker(w *world) checker {
@@ -76,12 +78,23 @@ func newChecker(w *world) checker {
 	return c
 }
 
-// read stands in the committed record for one that is damaged, since a repair is to bring it back.
+// read stands in the committed record for one that retention has deleted,
+// and for one that is damaged, since a repair is to bring it back.
 func (c *checker) read(l *log.Log, from, to int64) (records []record) {
-	if l != nil && l.Stalled() {
+	if from >= to {
+		return nil
+	}
+	if h, start := &c.histories[l.TopicPartition().Partition], l.StartOffset(); from < start {
+		kept := c.w.shape.retentionBytes / int64(len(encode(value{}, c.w.clock())))
+		if kept == 0 || start > min(h.highestEnd-kept, int64(len(h.records))) {
+			c.w.violate(RetentionKeepsEnough, "%s starts at %d, and has reached %d", l.TopicPartition(), start, h.highestEnd)
+		}
+		records = slices.Clone(h.records[from:min(start, to)])
+	}
+	if l.Stalled() {
 		defer l.Unstall()()
 	}
-	for next := from; l != nil && next < to; next = from + int64(len(records)) {
+	for next := from + int64(len(records)); next < to; next = from + int64(len(records)) {
 		err := l.Scan(next, func(r log.Record) error {
 			if r.Offset < to {
 				records = append(records, record{decode(r), r.LeaderEpoch})
@@ -135,6 +148,12 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 	if start > mark || mark > end {
 		w.violate(OffsetsInOrder, "broker %d has %d, %d, %d in partition %d", p.id, start, mark, end, index)
 	}
+	h.highestEnd = max(h.highestEnd, end)
+	if start > v.start {
+		w.report["log starts advanced"]++
+		c.read(l, start-1, start)
+	}
+	v.start = start
 	if end < v.verified {
 		w.violate(CommittedIsKept, "broker %d cuts partition %d from %d to %d", p.id, index, v.verified, end)
 	}
@@ -155,6 +174,9 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 		case offset < len(h.records) && h.records[offset] != found:
 			w.violate(OneValuePerOffset, "broker %d has %+v at offset %d of partition %d, where %+v was", p.id, found, offset, index, h.records[offset])
 		case offset < len(h.records):
+		case found.sequence < h.next[found.producer] && slices.ContainsFunc(h.records[:start], func(r record) bool { return r.value == found.value }):
+			// Retention has deleted the first copy, and with it what a new replica could know of the producer.
+			h.records, h.committedIn = append(h.records, found), append(h.committedIn, epoch)
 		case found.sequence != h.next[found.producer]:
 			w.violate(OnceAndInOrder, "partition %d commits %+v where sequence %d is due", index, found, h.next[found.producer])
 		default:
@@ -172,10 +194,10 @@ func (c *checker) acknowledged(index int32, offset int64, sent value) {
 	}
 }
 
-func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
+func (c *checker) stateWritten(index int32, old, next coordinatortest.State) {
 	w, h := c.w, &c.histories[index]
-	if next.ControllerEpoch != w.zooKeeper.controllerEpoch {
-		w.violate(DeposedIsPowerless, "controller %d wrote partition %d under controller %d", next.ControllerEpoch, index, w.zooKeeper.controllerEpoch)
+	if next.ControllerEpoch != w.znodes().ControllerEpoch() {
+		w.violate(DeposedIsPowerless, "controller %d wrote partition %d under controller %d", next.ControllerEpoch, index, w.znodes().ControllerEpoch())
 	}
 	c.highestEpoch = max(c.highestEpoch, next.LeaderEpoch)
 	if next.LeaderEpoch < c.doubtfulBelow {
@@ -185,7 +207,7 @@ func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
 		w.violate(OneLeaderPerEpoch, "partition %d goes from %+v to %+v", index, old, next)
 	}
 	h.leaders[next.LeaderEpoch] = next.Leader
-	if len(next.ISR) >= len(w.zooKeeper.assignments[index].Replicas) && len(c.damaged)+len(w.zooKeeper.losses) == 0 {
+	if len(next.ISR) >= len(w.assignments()[index].Replicas) && len(c.damaged)+w.znodes().Losses() == 0 {
 		h.scarred = false
 	}
 	if len(old.ISR) == 0 && len(next.ISR) > 0 && next.PartitionEpoch > 0 {
@@ -193,7 +215,7 @@ func (c *checker) stateWritten(index int32, old, next coordinator.SimState) {
 	}
 	for _, id := range next.ISR {
 		// A loss that the controller has yet to act on will take the replica out again.
-		if slices.Contains(old.ISR, id) || c.damaged[id] || w.zooKeeper.losses[id] > 0 || w.machines[id].stale {
+		if slices.Contains(old.ISR, id) || c.damaged[id] || w.znodes().HasLoss(id) || w.machines[id].stale {
 			continue
 		}
 		if offset := h.lacks(c.contents(id, index), next.LeaderEpoch); offset >= 0 {
@@ -227,8 +249,8 @@ func (c *checker) survivable(broker int32) bool {
 	if c.w.hasStaleCopy() {
 		return false
 	}
-	for index, a := range c.w.zooKeeper.assignments {
-		if state := c.w.zooKeeper.states[int32(index)]; c.doubtfulBelow > 0 && (state.Restored || state.LeaderEpoch < c.doubtfulBelow) {
+	for index, a := range c.w.assignments() {
+		if state := c.w.state(int32(index)); c.doubtfulBelow > 0 && (state.Restored || state.LeaderEpoch < c.doubtfulBelow) {
 			return false // what it remembers may be all that tells of a rewind
 		}
 		h := &c.histories[index]
@@ -253,13 +275,13 @@ func (c *checker) unsettled() string {
 			return fmt.Sprintf("producer %d has had no write to partition %d acknowledged", p.next.producer, p.partition)
 		}
 	}
-	for index, a := range w.zooKeeper.assignments {
-		state := w.zooKeeper.states[int32(index)]
+	for index, a := range w.assignments() {
+		state := w.state(int32(index))
 		if a.Reassigning() || len(state.ISR) < len(a.Replicas) || state.Leader < 0 {
 			return fmt.Sprintf("partition %d is %+v on %+v", index, state, a)
 		}
 		for _, m := range w.machines {
-			if m.process == nil {
+			if m.process == nil || !m.process.serving() || m.process.stopping {
 				return fmt.Sprintf("broker %d is down", m.id)
 			}
 			if len(m.process.logs.StalledDirs()) > 0 {
@@ -273,21 +295,28 @@ func (c *checker) unsettled() string {
 			}
 		}
 	}
-	if len(w.zooKeeper.losses)+len(c.damaged) > 0 {
+	if w.znodes().Losses()+len(c.damaged) > 0 {
 		return "a loss has not been acted on"
 	}
-	return ""
+	return w.undeleted()
 }
 
 // compareReplicas demands the same bytes of every replica, through the last committed record.
 func (c *checker) compareReplicas() {
-	for index, a := range c.w.zooKeeper.assignments {
+	for index, a := range c.w.assignments() {
 		var first []byte
+		var start int64
+		logOf := func(id int32) *log.Log {
+			return c.w.machines[id].process.logs.Get(log.TopicPartition{Topic: topic, Partition: int32(index)})
+		}
+		for _, id := range a.Replicas {
+			start = max(start, logOf(id).StartOffset())
+		}
 		for i, id := range a.Replicas {
 			if offset := c.histories[index].lacks(c.contents(id, int32(index)), partition.LastEpoch); offset >= 0 {
 				c.w.violate(OneValuePerOffset, "in the end broker %d lacks offset %d of partition %d", id, offset, index)
 			}
-			raw := c.bytesOf(c.w.machines[id].process.logs.Get(log.TopicPartition{Topic: topic, Partition: int32(index)}), int64(len(c.histories[index].records)))
+			raw := c.bytesOf(logOf(id), start, int64(len(c.histories[index].records)))
 			if i == 0 {
 				first = raw
 			} else if !bytes.Equal(raw, first) {
@@ -298,9 +327,9 @@ func (c *checker) compareReplicas() {
 }
 
 // bytesOf relies on each batch holding one record, and on all being of one size.
-func (c *checker) bytesOf(l *log.Log, end int64) (raw []byte) {
+func (c *checker) bytesOf(l *log.Log, start, end int64) (raw []byte) {
 	size := len(encode(value{}, c.w.clock()))
-	for offset := int64(0); offset < end; offset = int64(len(raw) / size) {
+	for offset := start; offset < end; offset = start + int64(len(raw)/size) {
 		fetched, err := l.Read(offset, int(end-offset)*size, log.ToLogEnd, true)
 		c.w.must(err)
 		chunk := make([]byte, fetched.Span.Len())

@@ -1,5 +1,3 @@
-//go:build sim
-
 package sim
 
 import (
@@ -9,11 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/heal"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/log"
 )
@@ -24,11 +22,11 @@ const checksummedFrom = 17
 // damageFile stops or kills a broker, and flips a bit in a committed batch, or shortens or removes a segment that holds only such.
 func (w *world) damageFile(m *machine) bool {
 	r := m.process.replica(w.drawPartition())
-	if r == nil || r.Log().Stalled() || r.Log().HighWatermark() == 0 || !w.checker.survivable(m.id) {
+	if r == nil || r.Log().Stalled() || r.Log().HighWatermark() == r.Log().StartOffset() || !w.checker.survivable(m.id) {
 		return false
 	}
 	p, l, size := m.process, r.Log(), len(encode(value{}, w.clock()))
-	offset, bases := w.random.Int64N(l.HighWatermark()), l.SegmentBases()
+	offset, bases := l.StartOffset()+w.random.Int64N(l.HighWatermark()-l.StartOffset()), l.SegmentBases()
 	i, _ := slices.BinarySearch(bases, offset+1)
 	position := int(offset-bases[i-1])*size + checksummedFrom + w.random.IntN(size-checksummedFrom)
 	change := func(content []byte) []byte {
@@ -38,6 +36,7 @@ func (w *world) damageFile(m *machine) bool {
 		return content
 	}
 	w.checker.stopping(p, unsyncedLost)
+	p.end()
 	if w.chance(0.5) {
 		m.disk.Crash(false)
 	} else if w.must(p.logs.Close()); i < len(bases) && bases[i] <= l.HighWatermark() {
@@ -45,7 +44,7 @@ func (w *world) damageFile(m *machine) bool {
 	}
 	w.tracef("broker %d has offset %d of partition %d damaged", m.id, offset, r.ID().Partition)
 	w.must(m.disk.Edit(fmt.Sprintf("/data/%s/%020d.log", r.ID(), bases[i-1]), change))
-	m.process, m.rotten = nil, true
+	m.rotten = true
 	w.after(w.outage(), m.boot)
 	return true
 }
@@ -71,7 +70,7 @@ func (p *process) heal() {
 	p.rotten = p.rotten && len(damaged) > 0
 	for _, d := range damaged {
 		state := p.metadata.Image().Partition(d.Topic, d.Partition)
-		if state == nil {
+		if state == nil || d.Topic != topic {
 			continue
 		}
 		var peers []log.Peer
@@ -93,7 +92,7 @@ func (p *process) heal() {
 
 func (p *process) isStillStale(l *log.Log) bool {
 	below, known := p.staleBelow[l.TopicPartition().Partition]
-	return !known || int(l.HighWatermark()) < below
+	return l.TopicPartition().Topic == topic && (!known || int(l.HighWatermark()) < below)
 }
 
 func (m *machine) readForRepair(index int32) log.Peer {
@@ -103,7 +102,9 @@ func (m *machine) readForRepair(index int32) log.Peer {
 		}
 		at := partition.Position{LeaderEpoch: partition.NoEpoch, LastEpoch: partition.NoEpoch, Offset: offset}
 		fetched, err := m.process.replica(index).Fetch(partition.Reader{Replica: partition.DebuggingReplica}, at, 1<<10, true)
-		if err != nil {
+		if errors.Is(err, kerr.OffsetOutOfRange) {
+			return log.PeerAnswer{StartOffset: m.process.replica(index).Log().StartOffset()}, nil
+		} else if err != nil {
 			return answer, err
 		}
 		defer fetched.Span.Release()
@@ -117,7 +118,9 @@ func (m *machine) readForRepair(index int32) log.Peer {
 func (w *world) restoreOlderCopy(m *machine) bool {
 	older, ends, reassignments := m.disk.Copy(), map[int32]int64{}, w.reassignments
 	for _, l := range m.process.logs.Logs() {
-		ends[l.TopicPartition().Partition] = l.EndOffset()
+		if l.TopicPartition().Topic == topic {
+			ends[l.TopicPartition().Partition] = l.EndOffset()
+		}
 	}
 	w.after(w.between(200*time.Millisecond, 2*time.Second), func() {
 		if w.now > faultyPeriod-2*time.Second || w.reassignments != reassignments || !w.othersKnowMore(m, ends) {
@@ -155,7 +158,7 @@ func (w *world) othersKnowMore(m *machine, ends map[int32]int64) bool {
 		}) {
 		return false
 	}
-	for index, a := range w.zooKeeper.assignments {
+	for index, a := range w.assignments() {
 		end, held := ends[int32(index)]
 		if a.Reassigning() || w.checker.histories[index].scarred || held != slices.Contains(a.Replicas, m.id) {
 			return false
@@ -184,17 +187,14 @@ func (p *process) refused(r *partition.Partition) {
 			p.w.tracef("broker %d sets partition %d aside: %+v", p.id, r.ID().Partition, *refusal)
 			p.w.report["committed records set aside"]++
 			p.w.must(heal.SetAsideAndTruncate(p.logs, p.incidents, r, refusal))
-			p.changed()
 		}
-		if refusal.LeaderCommittedPast || p.w.Bug == TrustLeader {
+		if refusal.LeaderCommittedPast {
 			yield()
 			return
 		}
-		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.epoch}
+		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch()}
 		leaderchange.SetRequests(request, []leaderchange.Request{heal.LeaderChangeFor(r, refusal)})
-		askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionResponse, coordinator.SimEffects) {
-			return planner.AlterPartition(now, request)
-		}, func(response *kmsg.AlterPartitionResponse) {
+		askController(p, request, func(response *kmsg.AlterPartitionResponse) {
 			if response == nil || response.ErrorCode != 0 {
 				return
 			}

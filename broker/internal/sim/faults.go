@@ -1,13 +1,10 @@
-//go:build sim
-
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm/klamm/coordinator"
 )
 
 // A fault strikes a machine on which a process runs, and reports whether it did anything.
@@ -38,6 +35,7 @@ var faults = []fault{
 	{"reassignment", (*world).reassign},
 	{"damaged file", (*world).damageFile},
 	{"older copy of a disk", (*world).restoreOlderCopy},
+	{"topic deletion", (*world).deleteOrCreate},
 	{"copy of ZooKeeper", (*world).copyZooKeeper},
 }
 
@@ -49,6 +47,9 @@ func (w *world) injectFaults() {
 	}
 	if w.chance(0.3) {
 		menu = append(menu, faults[len(faults)-1])
+	}
+	if w.Faults != nil {
+		menu = slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(w.Faults, f.name) })
 	}
 	pace := pick(w, 300*time.Millisecond, 800*time.Millisecond, 2*time.Second)
 	for at := w.between(0, time.Second); at < faultyPeriod; at += w.between(0, pace) {
@@ -63,12 +64,12 @@ func (w *world) injectFaults() {
 
 // victim favours leaders and the controller.
 func (w *world) victim() *machine {
-	z := w.zooKeeper
-	switch state, exists := z.states[w.drawPartition()]; {
+	controller, elected := w.znodes().Controller()
+	switch state, exists := w.znodes().State(topic, w.drawPartition()); {
 	case exists && state.Leader >= 0 && w.chance(0.35):
 		return w.machines[state.Leader]
-	case z.seat != nil && w.chance(0.25):
-		return w.machines[z.seat.broker]
+	case elected && w.chance(0.25):
+		return w.machines[controller]
 	}
 	return pick(w, w.machines...)
 }
@@ -84,9 +85,7 @@ func (w *world) crash(m *machine, lost damage) bool {
 	if m.process == nil || (lost != nothingLost && !w.checker.survivable(m.id)) {
 		return false
 	}
-	if s := m.process.session; s != nil && w.chance(0.5) { // fast failover
-		w.after(w.between(250*time.Millisecond, 400*time.Millisecond), func() { w.zooKeeper.evict(s) })
-	}
+	m.dark = w.chance(0.5)
 	m.crash(lost)
 	w.after(w.outage(), m.boot)
 	return true
@@ -101,7 +100,11 @@ func (w *world) killAll(*machine) bool {
 
 func (w *world) restart(m *machine) bool {
 	p := m.process
-	p.run(func() { p.shutDown(func() { w.after(w.outage(), m.boot) }) })
+	if p.replicas == nil || p.stopping {
+		return false
+	}
+	p.stopping = true
+	p.Run(p.shutDown)
 	return true
 }
 
@@ -139,46 +142,32 @@ func (w *world) cutFromZooKeeper(m *machine) bool {
 	return true
 }
 
-func (w *world) expireSession(m *machine) bool {
-	if s := m.process.session; s != nil {
-		w.zooKeeper.expire(s)
-	}
-	return m.process.session != nil
-}
-
-func (w *world) evictLive(m *machine) bool {
-	if s := m.process.session; s != nil {
-		w.zooKeeper.evict(s)
-	}
-	return m.process.session != nil
-}
+func (w *world) expireSession(m *machine) bool { return w.zooKeeper.ExpireSession(m.id) }
+func (w *world) evictLive(m *machine) bool     { return w.zooKeeper.Evict(m.id) }
 
 func (w *world) electPreferred(m *machine) bool {
-	return operate(m.process, func(p *coordinator.SimPlanner, now time.Time) (*kmsg.ElectLeadersResponse, coordinator.SimEffects) {
-		return p.ElectLeaders(now, &kmsg.ElectLeadersRequest{})
-	})
+	return operate(m.process, &kmsg.ElectLeadersRequest{})
 }
 
 // reassign starts, redirects or cancels a move.
 func (w *world) reassign(m *machine) bool {
-	if w.reassignments++; w.hasStaleCopy() {
+	w.reassignments++
+	if w.hasStaleCopy() {
 		return false // new replicas could commit with it before any other refuses
 	}
 	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: w.drawPartition()}
 	if w.chance(0.8) {
-		move.Replicas = w.zooKeeper.drawReplicas()
+		move.Replicas = w.drawReplicas()
 	}
 	request := &kmsg.AlterPartitionAssignmentsRequest{
 		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{move}}},
 	}
-	return operate(m.process, func(p *coordinator.SimPlanner, now time.Time) (*kmsg.AlterPartitionAssignmentsResponse, coordinator.SimEffects) {
-		return p.AlterReassignments(now, request)
-	})
+	return operate(m.process, request)
 }
 
 // operate is an operator's request, made through any broker.
-func operate[Response any](through *process, decide func(*coordinator.SimPlanner, time.Time) (*Response, coordinator.SimEffects)) bool {
-	through.run(func() { askController(through, decide, func(*Response) {}) })
+func operate(through *process, request kmsg.Request) bool {
+	through.Run(func() { askController(through, request, func(kmsg.Response) {}) })
 	return true
 }
 

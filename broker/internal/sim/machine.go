@@ -1,9 +1,9 @@
-//go:build sim
-
 package sim
 
 import (
 	"context"
+	"errors"
+	"io"
 	"strconv"
 	"sync"
 	"time"
@@ -15,11 +15,10 @@ import (
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
-	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -35,6 +34,8 @@ type machine struct {
 	rotten, stale bool
 	// staleBelow is how many records each partition had committed when the older copy was put back.
 	staleBelow map[int32]int
+	// dark says that the machine answers nothing while no process runs there, not even with a refusal.
+	dark bool
 	// offlineUntil is when it can reach ZooKeeper again.
 	offlineUntil time.Duration
 }
@@ -61,37 +62,35 @@ func (m *machine) boot() {
 	w := m.w
 	config := log.DefaultConfig()
 	config.SegmentBytes, config.SegmentIndexBytes, config.IndexIntervalBytes = 8<<10, 1<<10, 512
-	logs, err := m.disk.Open(log.Options{
+	if w.shape.retentionBytes > 0 {
+		config.SegmentBytes, config.RetentionBytes = w.shape.retentionBytes/3, w.shape.retentionBytes
+	}
+	p := &process{machine: m, metadata: metadata.NewCache(), exited: make(chan struct{})}
+	p.scheduler = &scheduler{p: p}
+	p.ctx, p.logger = sched.With(context.Background(), p.scheduler), zerolog.New(io.Discard).Level(zerolog.InfoLevel).Hook(zerolog.HookFunc(p.logged))
+	var err error
+	p.logs, err = m.disk.Open(log.Options{
 		Dirs: []string{"/data"}, ClusterID: "simulated", BrokerID: m.id, Logger: zerolog.Nop(),
 		ConfigFor: func(string) log.Config { return config },
+		MayDiscard: func(id log.TopicPartition) bool {
+			return p.replicas != nil && p.replicas.InService(id) && p.member.TrustsZooKeeper()
+		},
 	})
 	w.must(err)
-	if w.Bug == TruncateToHighWatermark {
-		for _, l := range logs.Logs() {
-			w.must(l.TruncateTo(l.HighWatermark()))
-		}
-	}
-	p := &process{machine: m, logs: logs, metadata: metadata.NewCache(), epoch: -1, sentry: newSentry(), following: map[*partition.Partition]bool{}}
-	p.caughtUp, p.incidents = caughtup.Open(logs, zerolog.Nop()), incident.Open(logs, w.clock, zerolog.Nop())
-	host := &partition.Host{
-		BrokerID: m.id, MaxLag: maxLag, Now: func() time.Duration { return w.now }, Alive: p.metadata.Alive, OnProposal: p.proposed,
-		OnRefusedTruncation: p.refused, CaughtUp: p.caughtUp,
-	}
-	configs, err := configsByMinISR[w.shape.minISR]()
-	w.must(err)
-	p.lastSeen = lastseen.Open(logs, zerolog.Nop())
-	if w.Bug == TrustZooKeeper {
-		p.lastSeen.Detector = rewind.NewUnsavedDetector()
-	}
-	m.memory = p.lastSeen.Detector
-	p.replicas = replica.NewManager(replica.Options{
-		Host: host, BrokerEpoch: func() int64 { return p.epoch }, Logs: logs, Metadata: p.metadata,
-		Configs: configs, Followers: p, LastSeen: p.lastSeen, TrustsZooKeeper: m.memory.Verified, Logger: zerolog.Nop(),
-		Incidents: p.incidents, MayHaveLostWrites: logs.MayHaveLostWrites(),
-	})
-	m.process = p
+	p.caughtUp, p.incidents = caughtup.Open(p.logs, zerolog.Nop()), incident.Open(p.logs, w.clock, zerolog.Nop())
+	p.lastSeen = lastseen.Open(p.logs, zerolog.Nop())
+	m.process, m.memory, m.dark = p, p.lastSeen.Detector, false
 	w.tracef("broker %d boots", m.id)
-	p.start()
+	p.scheduler.Go(func() {
+		if err := p.join(); err != nil {
+			w.tracef("broker %d cannot start", m.id)
+			if !errors.Is(err, coordinator.ErrUnavailable) {
+				w.must(err)
+			}
+			p.after(0, p.exit)
+		}
+	})
+	p.after(0, func() {})
 }
 
 func (m *machine) crash(lost damage) {
@@ -99,11 +98,12 @@ func (m *machine) crash(lost damage) {
 		return
 	}
 	m.w.checker.stopping(m.process, lost)
-	m.process = nil
+	m.process.end()
 	if lost != nothingLost {
 		m.memory = nil
 	}
-	if m.disk.Crash(lost != nothingLost); lost == diskLost {
+	m.disk.Crash(lost != nothingLost)
+	if lost == diskLost {
 		m.disk = log.NewSimDisk(m.w.random.Uint64(), m.w.clock)
 	}
 }

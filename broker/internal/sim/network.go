@@ -1,5 +1,3 @@
-//go:build sim
-
 package sim
 
 import "time"
@@ -38,6 +36,11 @@ func (n *network) latency() time.Duration {
 	return n.w.between(200*time.Microsecond, 8*time.Millisecond)
 }
 
+// open reports whether two brokers reach each other without delay.
+func (n *network) open(a, b int32) bool {
+	return max(n.cutUntil[link{a, b}], n.cutUntil[link{b, a}], n.stalledUntil[link{a, b}], n.stalledUntil[link{b, a}]) <= n.w.now
+}
+
 func (n *network) transmit(l link, arrive func()) {
 	w := n.w
 	if n.cutUntil[l] > w.now || w.chance(n.loss) {
@@ -50,8 +53,8 @@ func (n *network) transmit(l link, arrive func()) {
 // caller is a process or a client.
 type caller interface {
 	address() int32
-	// run does something unless the caller is dead, and later if it is frozen.
-	run(func())
+	// Run does something unless the caller is dead, and later if it is frozen.
+	Run(func())
 }
 
 // call sends a request to whichever process runs as broker to. That calls
@@ -60,7 +63,10 @@ type caller interface {
 func (n *network) call(from caller, to int32, serve func(at *process, reply func(func())), timedOut func()) {
 	w, finished := n.w, false
 	finish := func(do func()) {
-		from.run(func() {
+		if finished {
+			return
+		}
+		from.Run(func() {
 			if !finished {
 				finished = true
 				do()
@@ -70,11 +76,11 @@ func (n *network) call(from caller, to int32, serve func(at *process, reply func
 	w.after(requestTimeout, func() { finish(timedOut) })
 	n.transmit(link{from.address(), to}, func() {
 		at := w.machines[to].process
-		if at == nil || !at.joined() {
+		if at == nil || !at.serving() {
 			w.after(10*time.Millisecond, func() { finish(timedOut) }) // refused
 			return
 		}
-		at.run(func() {
+		at.Run(func() {
 			serve(at, func(handle func()) {
 				n.transmit(link{to, from.address()}, func() { finish(handle) })
 			})

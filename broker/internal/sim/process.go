@@ -1,85 +1,130 @@
-//go:build sim
-
 package sim
 
 import (
 	"context"
-	"math"
+	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/caughtup"
+	"github.com/klamm/klamm/broker/internal/fetch"
+	"github.com/klamm/klamm/broker/internal/follower"
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/coordinator"
-	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
 
 // process is one life of a broker.
 type process struct {
 	*machine
+	scheduler *scheduler
+	ctx       context.Context
+	exited    chan struct{}
+	logger    zerolog.Logger
+
 	logs      *log.Manager
 	metadata  *metadata.Cache
-	replicas  *replica.Manager
 	lastSeen  *lastseen.Store
 	caughtUp  *caughtup.Store
 	incidents *incident.Store
-	following map[*partition.Partition]bool
+	// These are set once it has registered.
+	client    *coordinator.Client
+	member    *coordinator.Member
+	replicas  *replica.Manager
+	followers *follower.Manager
+	fetches   *fetch.Service
+
 	// waiting are the acks=all writes that have no answer yet. Each reports whether it is done.
 	waiting []func() bool
-
-	session    *session
-	epoch      int64
-	controller *controller
-	// obeyed is the highest controller epoch whose request took effect here.
-	obeyed      int32
-	frozenUntil time.Duration
-	sentry      sentry
+	// controllerEpoch is the highest whose request took effect here.
+	controllerEpoch    int32
+	frozenUntil        time.Duration
+	isolated, stopping bool
 	// cutFrom are the brokers that a lasting fault keeps it from.
 	cutFrom []int32
 }
 
 func (p *process) address() int32 { return p.id }
-func (p *process) joined() bool   { return p.epoch >= 0 && !p.sentry.view.Isolated() }
+func (p *process) serving() bool  { return p.replicas != nil && !p.isolated }
 
-func (p *process) run(do func()) {
+// Run does something in the process, and then lets its coroutines and the checker see the result.
+func (p *process) Run(do func()) {
 	switch w := p.w; {
 	case p.process != p:
 	case p.frozenUntil > w.now:
-		w.after(p.frozenUntil-w.now+w.between(0, time.Millisecond), func() { p.run(do) })
+		w.after(p.frozenUntil-w.now+w.between(0, time.Millisecond), func() { p.Run(do) })
 	default:
 		do()
+		if p.process == p {
+			p.scheduler.runUntilBlocked()
+			p.changed()
+		}
 	}
 }
 
-func (p *process) after(delay time.Duration, do func()) { p.w.after(delay, func() { p.run(do) }) }
-
-func (p *process) every(low, high time.Duration, do func()) {
-	p.after(p.w.between(low, high), func() {
-		do()
-		p.every(low, high, do)
+// join takes the steps of broker.Start that follow the opening of the logs.
+func (p *process) join() (err error) {
+	w := p.w
+	p.client, err = coordinator.Connect(p.ctx, coordinator.Options{
+		Connect: "simulated", SessionTimeout: sessionTimeout, Logger: p.logger, Dialer: w.zooKeeper.Dialer(p.ctx, zooKeeperLink{p}),
 	})
+	if err != nil {
+		return err
+	}
+	rebalanceInterval := pick(w, 0, 700*time.Millisecond, 3*time.Second)
+	p.member, err = p.client.Join(p.ctx, coordinator.MemberOptions{
+		Broker: coordinator.Broker{ID: p.id, Endpoints: []coordinator.Endpoint{endpoint(p.id)}}, InterBrokerListener: listener,
+		Dial: func(e coordinator.Endpoint) coordinator.Peer { return peer{p, e.Port - 1} }, Probe: p.probe,
+		MayHaveLostWrites: p.logs.MayHaveLostWrites(), Runs: p.lastSeen, Memory: p.lastSeen.Detector,
+		MinISR:            func(string, int) int { return w.shape.minISR },
+		DeleteTopicEnable: true, FastFailover: true, SilenceTimeout: silenceTimeout,
+		AutoLeaderRebalance: rebalanceInterval > 0, LeaderImbalanceCheckInterval: rebalanceInterval,
+		OnIsolated: func(isolated bool) { p.isolated = isolated },
+	})
+	if err != nil {
+		return err
+	}
+	mayHaveLostWrites := p.logs.MayHaveLostWrites() || p.member.FoundOlderCopy()
+	w.must(p.logs.Vouch())
+	w.checker.registered(p)
+
+	configs, err := configsByMinISR[w.shape.minISR]()
+	w.must(err)
+	p.followers = follower.NewManager(p.ctx, follower.Config{
+		BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch, Metadata: p.metadata, CaughtUp: p.caughtUp, Listener: listener, Logger: p.logger,
+		Connect:  func(string) follower.Connection { return &leaderConnection{from: p} },
+		Fetchers: pick(w, 1, 2), MaxWait: 80 * time.Millisecond, Backoff: 80 * time.Millisecond, MinBytes: 1, PartitionMaxBytes: 1 << 20,
+	})
+	host := &partition.Host{
+		BrokerID: p.id, MaxLag: maxLag, Now: w.Now, Alive: p.metadata.Alive, OnProposal: p.proposed, OnRefusedTruncation: p.refused, CaughtUp: p.caughtUp,
+	}
+	p.replicas = replica.NewManager(replica.Options{
+		Host: host, BrokerEpoch: p.member.BrokerEpoch, Logs: p.logs, Metadata: p.metadata, Configs: configs, Followers: p.followers,
+		LastSeen: p.lastSeen, TrustsZooKeeper: p.member.TrustsZooKeeper, Logger: zerolog.Nop(), Incidents: p.incidents, MayHaveLostWrites: mayHaveLostWrites,
+	})
+	p.fetches = fetch.New(fetch.Options{Replicas: p.replicas, Metadata: p.metadata, Settings: configs.Topic, MaxBytes: 1 << 20, SessionSlots: 1 << 20})
+	p.startTimers()
+	return nil
 }
 
-func (p *process) start() {
-	p.every(5*time.Millisecond, 150*time.Millisecond, p.visitZooKeeper)
-	p.every(silenceTick, silenceTick+time.Millisecond, p.mindSilence)
+func (p *process) startTimers() {
+	p.every(complaintTick, complaintTick+time.Millisecond, p.complain)
 	p.every(maxLag/4, maxLag/2, func() {
 		for _, r := range p.hosted() {
 			if !p.awaitsReplacement(r) {
 				r.Tick()
 			}
 		}
-		p.changed()
+		p.useScratchTopic()
 	})
 	p.every(500*time.Millisecond, time.Second, func() {
-		if p.lastSeen.Detector.Verified() {
+		if p.member.TrustsZooKeeper() {
 			p.lastSeen.RememberCluster(p.metadata, nil)
 		}
 	})
@@ -94,7 +139,19 @@ func (p *process) start() {
 	p.every(50*time.Millisecond, 500*time.Millisecond, p.heal)
 }
 
+func (p *process) after(delay time.Duration, do func()) { p.w.after(delay, func() { p.Run(do) }) }
+
+func (p *process) every(low, high time.Duration, do func()) {
+	p.after(p.w.between(low, high), func() {
+		do()
+		p.every(low, high, do)
+	})
+}
+
 func (p *process) replica(index int32) *partition.Partition {
+	if p.replicas == nil {
+		return nil
+	}
 	r, _ := p.replicas.Get(log.TopicPartition{Topic: topic, Partition: index})
 	return r
 }
@@ -122,134 +179,55 @@ func (p *process) changed() {
 	}
 }
 
-// visitZooKeeper stands for heartbeats and watches. Until the next visit a deposed controller knows nothing.
-func (p *process) visitZooKeeper() {
-	z := p.w.zooKeeper
-	if !p.online() {
-		return
-	}
-	if p.session == nil || p.session.expired {
-		p.session, p.controller = z.open(p.id), nil
-	}
-	p.session.heard = p.w.now
-	if p.controller != nil {
-		p.controller.poll() // its loop may well be quicker than the news that it is deposed
-	}
-	if p.checkForRewind(); p.keepsAway() {
-		return
-	}
-	if r := z.registrations[p.id]; r.owner == p.session {
-		p.epoch = r.epoch
-	} else {
-		p.epoch = z.register(p.session, p.logs.MayHaveLostWrites() && p.w.Bug != TrustLastReplica)
-		p.w.must(p.logs.ClearLostWritesFlag())
-		p.w.checker.registered(p)
-	}
-	switch {
-	case z.seat == nil && p.w.now < p.sentry.abstainsUntil:
-		p.controller = nil
-	case z.seat == nil:
-		z.seat = p.session
-		z.controllerEpoch++
-		p.controller = startController(p, z.controllerEpoch)
-	case z.seat != p.session:
-		p.controller = nil
-	}
-}
-
-// obey serves a controller's request.
-func (p *process) obey(request kmsg.Request, controllerEpoch int32) (response kmsg.Response) {
-	claimed := controllerEpoch
-	if p.w.Bug == UnfencedCommands {
-		claimed = math.MaxInt32
-	}
-	var code int16
-	switch request := request.(type) {
-	case *kmsg.LeaderAndISRRequest:
-		request.ControllerEpoch = claimed
-		answer, err := p.replicas.LeaderAndISR(context.Background(), request)
-		if p.w.must(err); err != nil {
-			return nil
-		}
-		response, code = answer, answer.ErrorCode
-	case *kmsg.UpdateMetadataRequest:
-		request.ControllerEpoch = claimed
-		answer := p.replicas.UpdateMetadata(request)
-		response, code = answer, answer.ErrorCode
-	case *kmsg.StopReplicaRequest:
-		request.ControllerEpoch = claimed
-		answer := p.replicas.StopReplica(request)
-		response, code = answer, answer.ErrorCode
-	}
-	switch {
-	case code == kerr.StaleControllerEpoch.Code:
-		p.w.report["deposed controller's requests refused"]++
-	case code == 0 && controllerEpoch < p.obeyed:
-		p.w.violate(DeposedIsPowerless, "broker %d obeyed controller epoch %d after %d", p.id, controllerEpoch, p.obeyed)
-	case code == 0:
-		p.obeyed = controllerEpoch
-	}
-	p.changed()
-	return response
-}
-
-func (p *process) showLogs(m coordinator.SimMessage) []coordinator.SimLogEnd {
-	ends := make([]coordinator.SimLogEnd, len(m.Probes))
-	for i, probe := range m.Probes {
-		if r := p.replica(probe.Partition); r != nil {
-			end, err := r.OffsetForLeaderEpoch(partition.DebuggingReplica, probe.LeaderEpoch, partition.LastEpoch)
-			if p.w.Bug == TrustLatestEpoch {
-				end.Epoch = r.Log().LatestEpoch()
-			}
-			ends[i] = coordinator.SimLogEnd{Known: err == nil, Epoch: end.Epoch, Offset: end.EndOffset}
-			p.w.tracef("broker %d shows %+v of partition %d", p.id, ends[i], probe.Partition)
-		}
-	}
-	return ends
-}
-
-// askController sends a request to the controller that this broker last heard
-// from. A nil response stands for NOT_CONTROLLER and for every failure.
-func askController[Response any](p *process, decide func(*coordinator.SimPlanner, time.Time) (*Response, coordinator.SimEffects), handle func(*Response)) {
-	to := p.metadata.Image().Controller
-	if to < 0 {
-		p.after(50*time.Millisecond, func() { handle(nil) })
-		return
-	}
-	p.w.network.call(p, to, func(at *process, reply func(func())) {
-		var response *Response
-		c := at.controller
-		c.submit(task{
-			decide: func(planner *coordinator.SimPlanner) (effects coordinator.SimEffects) {
-				response, effects = decide(planner, p.w.clock())
-				return effects
-			},
-			done: func(committed bool) {
-				if !committed {
-					response = nil
-				} else if answer, ok := any(response).(*kmsg.AlterPartitionResponse); ok {
-					rewind.SetOrigin(&answer.UnknownTags, c.planner.Origin(c.history))
-				}
-				reply(func() { handle(response) })
-			},
-		})
-	}, func() { handle(nil) })
-}
-
 // shutDown hands over what it can, and then stops cleanly whatever the answer.
-func (p *process) shutDown(stopped func()) {
-	request := &kmsg.ControlledShutdownRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.epoch}
-	askController(p, func(planner *coordinator.SimPlanner, now time.Time) (*kmsg.ControlledShutdownResponse, coordinator.SimEffects) {
-		return planner.ControlledShutdown(now, request)
-	}, func(*kmsg.ControlledShutdownResponse) {
-		p.logs.SetStalled(false) // a stop waits for the disk
-		p.w.checker.stopping(p, nothingLost)
-		p.lastSeen.Sync()
-		p.caughtUp.Flush()
-		p.w.must(p.logs.Close())
-		if p.process = nil; p.online() && p.session != nil {
-			p.w.zooKeeper.expire(p.session)
-		}
-		stopped()
+func (p *process) shutDown() {
+	request := &kmsg.ControlledShutdownRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch()}
+	askController(p, request, func(*kmsg.ControlledShutdownResponse) {
+		p.scheduler.Go(func() {
+			p.logs.SetStalled(false) // a stop waits for the disk
+			p.member.Leave()
+			p.client.Close()
+			p.after(0, p.exit)
+		})
 	})
+}
+
+// exit closes the logs, and has the broker started again.
+func (p *process) exit() {
+	p.logs.SetStalled(false)
+	p.w.checker.stopping(p, nothingLost)
+	p.end()
+	p.lastSeen.Sync()
+	p.caughtUp.Flush()
+	p.w.must(p.logs.Close())
+	p.w.after(p.w.outage(), p.boot)
+}
+
+func (p *process) end() {
+	p.process = nil
+	p.scheduler.kill()
+	close(p.exited)
+}
+
+// counted gives the name in a Report of the log lines that begin so.
+var counted = map[string]string{
+	"the controller is reading the cluster's state afresh":       "controller reloads",
+	"ZooKeeper has refused a write of this controller":           "deposed controller's writes refused",
+	"removing the registration of a broker that has gone silent": "silent brokers removed",
+	"removing the registration of a broker that refuses":         "dead brokers removed",
+	"this broker reaches no other":                               "isolated brokers gone",
+	"the controller and a live broker cannot reach each other":   "controllers with a bad link gone",
+	"truncated records that the leader does not have":            "truncations",
+	"this replica lies outside the leader's log":                 "followers out of range",
+	"topic deleted": "topics deleted",
+}
+
+func (p *process) logged(event *zerolog.Event, _ zerolog.Level, message string) {
+	event.Discard()
+	p.w.tracef("broker %d: %s", p.id, message)
+	for beginning, name := range counted {
+		if strings.HasPrefix(message, beginning) {
+			p.w.report[name]++
+		}
+	}
 }

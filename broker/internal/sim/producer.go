@@ -1,5 +1,3 @@
-//go:build sim
-
 package sim
 
 import (
@@ -38,7 +36,7 @@ func startProducer(w *world, id int64, partition int32) *producer {
 }
 
 func (p *producer) address() int32 { return outside }
-func (p *producer) run(do func())  { do() }
+func (p *producer) Run(do func())  { do() }
 func (p *producer) pause()         { p.w.after(p.w.between(0, p.pace), p.send) }
 
 // send believes any broker about the leader, a cut-off one too.
@@ -90,7 +88,6 @@ func (p *process) produce(index int32, batch []byte, answer func(offset int64, e
 		}
 		return committed || err != nil
 	})
-	p.changed()
 }
 
 func encode(v value, now time.Time) []byte {
@@ -100,6 +97,9 @@ func encode(v value, now time.Time) []byte {
 		Magic: 2, FirstTimestamp: now.UnixMilli(), MaxTimestamp: now.UnixMilli(),
 		ProducerID: v.producer, FirstSequence: v.sequence, NumRecords: 1, Records: record.AppendTo(nil),
 	}).AppendTo(nil)
+	if v.producer < 0 {
+		copy(batch[51:], []byte{255, 255, 255, 255, 255, 255}) // no producer epoch, no sequence
+	}
 	binary.BigEndian.PutUint32(batch[8:], uint32(len(batch)-12))
 	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli))
 	return batch

@@ -1,26 +1,22 @@
-//go:build sim
-
 package sim
 
 import (
-	"maps"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/coordinatortest"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
 // copyZooKeeper puts ZooKeeper back to this moment later on: at once, as when it forgets a commit, or seconds later.
 func (w *world) copyZooKeeper(*machine) bool {
-	taken, then := w.now, *w.zooKeeper
-	then.registrations, then.losses, then.states = maps.Clone(then.registrations), maps.Clone(then.losses), maps.Clone(then.states)
+	taken, then := w.now, w.zooKeeper.Copy()
 	var look func()
 	look = func() {
 		switch {
 		case w.now >= faultyPeriod:
-		case w.rewindIsSurvivable(then.history):
+		case w.rewindIsSurvivable(then.History()):
 			w.rewindTo(then, taken)
 		default:
 			w.after(w.between(0, 100*time.Millisecond), look)
@@ -49,51 +45,15 @@ func (w *world) rewindIsSurvivable(then rewind.History) bool {
 	return unaware < w.shape.minISR
 }
 
-func (w *world) rewindTo(then zooKeeper, taken time.Duration) {
+func (w *world) rewindTo(then coordinatortest.Copy, taken time.Duration) {
 	w.tracef("FAULT ZooKeeper goes back to %v", taken)
 	w.report["rewinds"]++
 	sessionsSurvive := w.chance(0.5)
 	if sessionsSurvive && w.chance(0.3) {
 		w.killAll(nil)
 	}
-	z := w.zooKeeper
-	*z = then
-	for _, m := range w.machines {
-		if p := m.process; p != nil && p.session != nil && (!sessionsSurvive || p.session.opened > taken) {
-			p.session.expired = true
-		}
-		if r, registered := z.registrations[m.id]; registered && r.owner.expired {
-			z.evict(r.owner)
-		}
-	}
-	if z.seat != nil && z.seat.expired {
-		z.seat = nil
-	}
+	w.zooKeeper.Restore(then, sessionsSurvive, w.between(0, sessionTimeout))
 	w.checker.doubtfulBelow = math.MaxInt32
-}
-
-// checkForRewind stands for the broker's RewindDetector.
-func (p *process) checkForRewind() {
-	w, z, memory := p.w, p.w.zooKeeper, p.lastSeen.Detector
-	if w.Bug == TrustZooKeeper {
-		return
-	}
-	seen := memory.Seen()
-	reason, known := memory.Verify(seen, rewind.Reading{History: z.history, Record: z.rewind.Record}), seen.HighestGeneration()
-	if s := memory.TakeEpochRegression(); s != nil && z.states[s.Partition].LeaderEpoch < s.LogEpoch && !z.rewind.Pending {
-		reason, known = "a log is ahead of its state", max(known, s.LogEpoch)
-	}
-	if reason == "" {
-		return
-	}
-	generation, err := rewind.NextGeneration(w.clock(), max(known, z.rewind.Generation, z.controllerEpoch))
-	w.must(err)
-	w.tracef("broker %d starts generation %d: %s", p.id, generation, reason)
-	w.report["rewinds noticed"]++
-	z.rewind = coordinator.SimRewind{Record: z.rewind.Next(generation, w.clock(), reason)}
-	z.controllerEpoch, z.seat = generation, nil
-	z.zxid++
-	w.checker.doubtfulBelow = max(generation, w.checker.highestEpoch+1)
 }
 
 func (c *checker) logsDiverge() bool {

@@ -1,13 +1,11 @@
-//go:build sim
-
 // Package sim runs a cluster on one goroutine, on a clock, network and disks
 // that a seed controls, so that a seed replays a run exactly.
 //
-// The planner, the replica manager, partitions, the ISR rules, the metadata
-// cache and the log are the real ones. ZooKeeper, and the goroutines that carry
-// messages between those parts, are modelled here. A run injects faults while
-// producers write, heals everything, and demands that the cluster settle. The
-// checker watches throughout. Runs share nothing and may go on concurrently.
+// The ZooKeeper session, membership, the controller, followers, the leader's end of Fetch,
+// replicas and the log are the production code. The ZooKeeper server, the network and disks are
+// modelled, and so is the wiring that package broker does, with the senders of ISR changes
+// and repairs. A run injects faults while producers write, heals everything, and demands that
+// the cluster settle. The checker watches throughout. Runs share nothing and may go on concurrently.
 package sim
 
 import (
@@ -19,6 +17,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/klamm/klamm/coordinator/coordinatortest"
 	"github.com/klamm/klamm/log"
 )
 
@@ -35,34 +34,11 @@ const (
 
 var topicID = [16]byte{1}
 
-// Bug is a defect that the simulator can put back, to show that the checker catches it.
-type Bug int
-
-// The bugs are made by tampering with what the real code is given.
-const (
-	NoBug Bug = iota
-	// TruncateToHighWatermark has a restarted broker cut its logs to their high watermarks.
-	TruncateToHighWatermark
-	// StaleReplicaJoins hides from the controller that a follower has restarted since it was found in sync.
-	StaleReplicaJoins
-	// UnfencedWrites lets a deposed controller write to ZooKeeper.
-	UnfencedWrites
-	// UnfencedCommands hides a request's controller epoch from the broker.
-	UnfencedCommands
-	// TrustLastReplica has brokers keep quiet about lost writes.
-	TrustLastReplica
-	// TrustLatestEpoch hides from the controller which replicas were the last to leave the ISR, and in which epochs they caught up.
-	TrustLatestEpoch
-	// TrustZooKeeper has brokers forget what they have seen when they restart, and never compare.
-	TrustZooKeeper
-	// TrustLeader has a follower drop whatever its leader lacks.
-	TrustLeader
-)
-
 // Options describes one run.
 type Options struct {
 	Seed uint64
-	Bug  Bug
+	// Faults names the only ones to inject. If it is nil the seed chooses.
+	Faults []string
 	// Trace, if set, gets a line for each event of note.
 	Trace io.Writer
 }
@@ -91,6 +67,11 @@ func Run(options Options) (report Report, err error) {
 			err = &Violation{NoPanic, w.now, fmt.Sprintf("%v\n%s", failure, debug.Stack())}
 		}
 		report = w.report
+		for _, m := range w.machines {
+			if m.process != nil {
+				m.process.end()
+			}
+		}
 	}()
 	w.build()
 	w.injectFaults()
@@ -112,26 +93,34 @@ type world struct {
 
 	shape     shape
 	network   network
-	zooKeeper *zooKeeper
+	zooKeeper *coordinatortest.Ensemble
 	machines  []*machine // by broker id
 	producers []*producer
 	checker   checker
 	ambushed  *machine
 	// reassignments counts those that have been asked for.
 	reassignments int
+	scratchTopics byte
 }
 
 // shape is the cluster that a seed has drawn.
 type shape struct {
 	brokers, partitions, replicas, minISR int
+	// retentionBytes is 0 where everything is kept.
+	retentionBytes int64
 }
 
 func (w *world) build() {
 	w.shape = shape{brokers: 3 + w.random.IntN(3), partitions: 1 + w.random.IntN(2), replicas: pick(w, 3, 3, 3, 2), minISR: pick(w, 2, 2, 1)}
-	w.network = newNetwork(w)
-	w.zooKeeper = newZooKeeper(w)
-	w.checker = newChecker(w)
+	w.shape.retentionBytes = pick[int64](w, 0, 0, 1500)
 	w.tracef("%+v", w.shape)
+	w.network, w.checker = newNetwork(w), newChecker(w)
+	w.zooKeeper = coordinatortest.NewEnsemble(w, sessionTimeout, w)
+	var assignments []coordinatortest.Assignment
+	for range w.shape.partitions {
+		assignments = append(assignments, coordinatortest.Assignment{Replicas: w.drawReplicas()})
+	}
+	w.zooKeeper.CreateTopic(topic, topicID, assignments)
 	for id := range int32(w.shape.brokers) {
 		w.machines = append(w.machines, newMachine(w, id))
 		w.machines[id].boot()
@@ -153,6 +142,11 @@ func (w *world) awaitSettled() {
 	}
 	w.checker.compareReplicas()
 }
+
+// Now and After implement coordinatortest.Clock.
+func (w *world) Now() time.Duration { return w.now }
+
+func (w *world) After(delay time.Duration, do func()) { w.after(delay, do) }
 
 func (w *world) after(delay time.Duration, do func()) {
 	w.serial++

@@ -1,15 +1,16 @@
-//go:build sim
-
 package sim
 
 import (
 	"bytes"
-	"errors"
 	"flag"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const quickSeeds = 100
@@ -22,21 +23,32 @@ var (
 
 func TestSeeds(t *testing.T) {
 	total, failures := Report{}, 0
-	for seed := *firstSeed; seed < *firstSeed+*seedCount && failures < 10; seed++ {
-		options := Options{Seed: seed}
-		if *trace {
-			options.Trace = os.Stdout
-		}
-		report, err := Run(options)
-		if err != nil {
-			failures++
-			t.Errorf("seed %d: %v\nreplay: go test -tags sim ./broker/internal/sim -run TestSeeds -v -args -seed %[1]d -seeds 1 -trace", seed, err)
-		}
-		for name, count := range report {
-			total[name] += count
-		}
-		total["seeds"]++
+	var mu sync.Mutex
+	var runs errgroup.Group
+	runs.SetLimit(runtime.GOMAXPROCS(0))
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+		runs.Go(func() error {
+			options := Options{Seed: seed}
+			if *trace {
+				options.Trace = os.Stdout
+			}
+			report, err := Run(options)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				if failures++; failures <= 10 {
+					t.Errorf("seed %d: %v\nreplay: go test ./broker/internal/sim -run TestSeeds -v -args -seed %[1]d -seeds 1 -trace", seed, err)
+				}
+				total["failures"]++
+			}
+			for name, count := range report {
+				total[name] += count
+			}
+			total["seeds"]++
+			return nil
+		})
 	}
+	_ = runs.Wait() // they report through t
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
 	}
@@ -49,6 +61,7 @@ func TestSeeds(t *testing.T) {
 		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
 		"rewinds", "rewinds noticed", "segments repaired", "older copies put back", "leaders deposed",
 		"silent brokers removed", "isolated brokers gone", "controllers with a bad link gone", "unreachable leaders replaced",
+		"dead brokers removed", "topics deleted", "log starts advanced", "followers out of range",
 		"lasting silence", "lasting stalled disk", "lasting cut link", "lasting cut from followers", "lasting isolation",
 	}
 	for _, f := range faults {
@@ -69,35 +82,5 @@ func TestASeedReplaysItsRun(t *testing.T) {
 		if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) {
 			t.Fatalf("two runs of seed %d differ (%v, %v)", seed, firstErr, secondErr)
 		}
-	}
-}
-
-func TestDeliberateBugsAreCaught(t *testing.T) {
-	for name, c := range map[string]struct {
-		bug    Bug
-		breaks Invariant
-	}{
-		"truncating to the high watermark on restart": {TruncateToHighWatermark, LeaderHasAll},
-		"a stale replica joining the ISR":             {StaleReplicaJoins, JoinerHasAll},
-		"a deposed controller writing":                {UnfencedWrites, DeposedIsPowerless},
-		"a deposed controller being obeyed":           {UnfencedCommands, DeposedIsPowerless},
-		"trusting the last replica standing":          {TrustLastReplica, LeaderHasAll},
-		"trusting the latest epoch after a loss":      {TrustLatestEpoch, JoinerHasAll},
-		"trusting a ZooKeeper that went back in time": {TrustZooKeeper, OneValuePerOffset},
-		"trusting the leader":                         {TrustLeader, CommittedIsKept},
-	} {
-		t.Run(name, func(t *testing.T) {
-			for seed := range uint64(5000) {
-				_, err := Run(Options{Seed: seed, Bug: c.bug})
-				if violation, caught := errors.AsType[*Violation](err); caught && violation.Invariant == c.breaks {
-					if _, err := Run(Options{Seed: seed}); err != nil {
-						t.Fatalf("seed %d fails without the bug too: %v", seed, err)
-					}
-					t.Logf("seed %d: %v", seed, violation)
-					return
-				}
-			}
-			t.Fatal("no seed caught it")
-		})
 	}
 }

@@ -2,13 +2,14 @@
 // ZooKeeper's changes and brokers' requests to a plan.Planner, commits the
 // writes it asks for, and only then sends its messages and replies.
 //
-// Every write is a multi led by a check of /controller_epoch, so a deposed
+// Every write is a multi led by a check of /controller_epoch (KAFKA-6082), so a deposed
 // controller changes nothing. After a write that failed, or whose outcome is
 // unknown, the plan is thrown away and read afresh. A Controller's methods are
 // safe for concurrent use; all else belongs to the loop's goroutine.
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxWarnings is how many of one step's warnings are logged in full.
@@ -53,13 +55,14 @@ type Options struct {
 
 // Controller is one term.
 type Controller struct {
-	logger zerolog.Logger
-	store  store
-	post   *post
-	locks  locks
-	events chan event
-	stop   context.CancelFunc
-	done   chan struct{}
+	logger   zerolog.Logger
+	store    store
+	channels *channelManager
+	locks    locks
+	events   *sched.Queue[event]
+	life     context.Context
+	stop     context.CancelFunc
+	done     chan struct{}
 
 	unclean *atomic.Int64
 }
@@ -67,11 +70,13 @@ type Controller struct {
 // event is a request or a broker's answer, waiting for its turn in the loop.
 type event struct {
 	decide func(ctx context.Context, p *plan.Planner, now time.Time) (plan.Effects, error)
-	// outcome, if not nil, has room for one value.
-	outcome chan outcome
+	// outcome is nil unless the event is a request.
+	outcome *outcome
 }
 
+// outcome may be read once known is closed.
 type outcome struct {
+	known     chan struct{}
 	committed bool
 	origin    rewind.Origin
 	// delivered are closed as the event's messages reach their brokers.
@@ -81,15 +86,15 @@ type outcome struct {
 // Start begins a term that lasts until Stop, the session's end or the next election.
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
-	c := &Controller{logger: options.Logger, events: make(chan event), stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
-	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), counter: &writeCounter{}, logger: c.logger}
-	c.post = &post{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, outboxes: map[int32]*outbox{}}
-	go func() {
+	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), life: ctx, stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
+	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), counter: newWriteCounter(), logger: c.logger}
+	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
+	sched.Of(ctx).Go(func() {
 		defer close(c.done)
-		defer c.post.close()
+		defer c.channels.close(ctx)
 		defer stop()
 		c.run(ctx, options)
-	}()
+	})
 	return c
 }
 
@@ -99,7 +104,7 @@ func (c *Controller) Done() <-chan struct{} { return c.done }
 // Stop ends the term and waits for its goroutines.
 func (c *Controller) Stop() {
 	c.stop()
-	<-c.done
+	sched.Await(c.life, c.done)
 }
 
 func (c *Controller) run(ctx context.Context, options Options) {
@@ -107,10 +112,14 @@ func (c *Controller) run(ctx context.Context, options Options) {
 	defer watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	options.Plan.WriteDenied = c.locks.has
-	for planner := plan.New(options.Plan, time.Now()); ; planner = planner.Restart(time.Now()) {
-		began := time.Now()
-		err := c.follow(ctx, planner, newReader(c.store, watcher, options))
-		if ctx.Err() != nil || errors.Is(err, errDeposed) {
+	for planner := plan.New(options.Plan, sched.Now(ctx)); ; planner = planner.Restart(sched.Now(ctx)) {
+		began := sched.Now(ctx)
+		err := c.loadAndServe(ctx, planner, newReader(c.store, watcher, options))
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, errDeposed) {
+			c.logger.Info().Msg("ZooKeeper has refused a write of this controller, because another has been elected")
 			return
 		}
 		if refused, ok := errors.AsType[*refusal](err); ok {
@@ -119,7 +128,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 			}
 		}
 		c.logger.Warn().Err(err).Msg("the controller is reading the cluster's state afresh")
-		if time.Since(began) > backoff.Limit {
+		if sched.Since(ctx, began) > backoff.Limit {
 			backoff.Reset()
 		}
 		if !pause.For(ctx, backoff.Next()) {
@@ -128,38 +137,36 @@ func (c *Controller) run(ctx context.Context, options Options) {
 	}
 }
 
-// follow loads the cluster and then handles events until something fails.
-func (c *Controller) follow(ctx context.Context, planner *plan.Planner, reader *reader) error {
+// loadAndServe loads the cluster and then handles events until something fails.
+func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, reader *reader) error {
 	if err := c.store.prepare(ctx); err != nil {
 		return err
 	}
 	if err := c.catchUp(ctx, planner, reader); err != nil {
 		return err
 	}
-	alarm := time.NewTimer(0)
-	defer alarm.Stop()
-	var lockCheck <-chan time.Time
+	var lockCheckAt time.Time
 	if len(c.locks.causes) > 0 {
-		lockCheck = time.Tick(lockCheckInterval)
+		lockCheckAt = sched.Now(ctx).Add(lockCheckInterval)
 	}
 	for {
-		if due := planner.NextTick(); due.IsZero() {
-			alarm.Stop()
-		} else {
-			alarm.Reset(time.Until(due))
-		}
+		untilTick, untilLockCheck := sched.Until(ctx, planner.NextTick()), sched.Until(ctx, lockCheckAt)
 		var err error
-		select {
-		case <-ctx.Done():
+		switch sched.Wait(ctx, min(untilTick, untilLockCheck), reader.watcher.Changed(), c.events.Ready()) {
+		case sched.Canceled:
 			return ctx.Err()
-		case <-reader.watcher.Changed():
+		case 0:
 			err = c.catchUp(ctx, planner, reader)
-		case <-alarm.C:
-			_, err = c.apply(ctx, planner, planner.Tick(time.Now()), false)
-		case <-lockCheck:
+		case 1:
+			err = c.handle(ctx, planner, reader, c.events.Take())
+		}
+		// Timers are looked at after every event, so that a busy controller cannot starve them.
+		if err == nil && sched.Until(ctx, planner.NextTick()) <= 0 {
+			_, err = c.apply(ctx, planner, planner.Tick(sched.Now(ctx)), false)
+		}
+		if err == nil && sched.Until(ctx, lockCheckAt) <= 0 {
+			lockCheckAt = sched.Now(ctx).Add(lockCheckInterval)
 			err = c.locks.check(ctx, c.store.session)
-		case e := <-c.events:
-			err = c.handle(ctx, planner, reader, e)
 		}
 		if err != nil {
 			return err
@@ -172,17 +179,16 @@ func (c *Controller) catchUp(ctx context.Context, planner *plan.Planner, reader 
 	if err != nil {
 		return err
 	}
-	if _, err := c.apply(ctx, planner, planner.Observe(time.Now(), seen), false); err != nil {
+	if _, err := c.apply(ctx, planner, planner.Observe(sched.Now(ctx), seen), false); err != nil {
 		return err
 	}
 	return c.store.commit(ctx, consumed)
 }
 
 func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *reader, e event) (err error) {
-	var result outcome
-	isRequest := e.outcome != nil
+	result, isRequest := cmp.Or(e.outcome, &outcome{}), e.outcome != nil
 	if isRequest {
-		defer func() { e.outcome <- result }()
+		defer close(result.known)
 		// The sender may have seen a topic or a registration before this controller did.
 		if err := c.store.session.Sync(ctx); err != nil {
 			return err
@@ -191,7 +197,7 @@ func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *
 			return err
 		}
 	}
-	effects, err := e.decide(ctx, planner, time.Now())
+	effects, err := e.decide(ctx, planner, sched.Now(ctx))
 	if err != nil {
 		return err
 	}
@@ -214,7 +220,7 @@ func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects p
 		return nil, err
 	}
 	c.report(effects)
-	return c.post.send(ctx, planner, effects.Messages, c.store.counter.current()), nil
+	return c.channels.send(ctx, planner, effects.Messages, c.store.counter.current()), nil
 }
 
 func (c *Controller) report(effects plan.Effects) {

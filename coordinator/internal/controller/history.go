@@ -6,26 +6,30 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // writeCounter is the history of the controllers' writes, as far as this one knows that they were committed.
+// Brokers remember it, and so can tell when ZooKeeper has gone back in time.
 type writeCounter struct {
-	// mu is held through each multi, which raises the count from the version that it expects.
-	mu      sync.Mutex
-	history rewind.History
+	// writing is held through each multi, which raises the count from the version that it expects.
+	writing sched.Semaphore
+	history atomic.Pointer[rewind.History]
 }
 
-func (c *writeCounter) current() rewind.History {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.history
+func newWriteCounter() *writeCounter {
+	c := &writeCounter{writing: sched.NewSemaphore(1)}
+	c.history.Store(&rewind.History{})
+	return c
 }
+
+func (c *writeCounter) current() rewind.History { return *c.history.Load() }
 
 // resumeHistory goes on with this controller's term, or begins one if it has none or ZooKeeper has forgotten part of it.
 func (s store) resumeHistory(ctx context.Context) error {
@@ -45,26 +49,28 @@ func (s store) resumeHistory(ctx context.Context) error {
 			return fenced(err)
 		}
 	}
-	s.counter.mu.Lock()
-	defer s.counter.mu.Unlock()
-	s.counter.history = history
+	s.counter.history.Store(&history)
 	return nil
 }
 
-// guardOps is how many operations multi puts before those that it is given.
-const guardOps = 2
+// fenceOps is how many operations multi puts before those that it is given.
+const fenceOps = 2
 
 // multi fences a write and counts it. Without ops it only checks.
 func (s store) multi(ctx context.Context, ops []session.Op) error {
-	s.counter.mu.Lock()
-	defer s.counter.mu.Unlock()
-	count := session.Set(znode.WriteCountPath, nil, s.counter.history.Count)
+	if !s.counter.writing.Acquire(ctx) {
+		return session.GaveUp(ctx)
+	}
+	defer s.counter.writing.Release()
+	history := s.counter.current()
+	count := session.Set(znode.WriteCountPath, nil, history.Count)
 	if len(ops) == 0 {
-		count = session.Check(znode.WriteCountPath, s.counter.history.Count)
+		count = session.Check(znode.WriteCountPath, history.Count)
 	}
 	_, err := s.session.Multi(ctx, slices.Concat([]session.Op{s.fence, count}, ops)...)
 	if err == nil && len(ops) > 0 {
-		s.counter.history.Count++
+		history.Count++
+		s.counter.history.Store(&history)
 	}
 	return fenced(err)
 }

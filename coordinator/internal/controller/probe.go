@@ -18,20 +18,20 @@ const (
 )
 
 // probe asks the broker where each log ends. What it cannot find out is left unknown.
-func (c courier) probe(ctx context.Context, probes []plan.Probe) []plan.LogEnd {
+func (s sender) probe(ctx context.Context, probes []plan.Probe) []plan.LogEnd {
 	ends := make([]plan.LogEnd, len(probes))
 	for i, probe := range probes {
-		if c.klamm {
-			ends[i] = c.probeKlamm(ctx, probe)
+		if s.klamm {
+			ends[i] = s.probeKlamm(ctx, probe)
 		} else {
-			ends[i] = c.probeJava(ctx, probe)
+			ends[i] = s.probeJava(ctx, probe)
 		}
 	}
 	return ends
 }
 
-func (c courier) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
-	response, _ := c.request(ctx, &kmsg.OffsetForLeaderEpochRequest{
+func (s sender) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
+	response, _ := s.request(ctx, &kmsg.OffsetForLeaderEpochRequest{
 		Version: 4, ReplicaID: debuggingReplica,
 		Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
 			Topic: probe.Topic,
@@ -50,11 +50,11 @@ func (c courier) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
 // probeJava has to guess, since a Java follower has no request for its last
 // epoch. A fetch from far beyond the end, naming an epoch, is out of range if
 // the log has not reached that epoch, and otherwise tells where the epoch ends.
-func (c courier) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
+func (s sender) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
 	end := plan.LogEnd{Known: true, Epoch: -1}
 	for low, high := int32(0), probe.LeaderEpoch; low <= high; {
 		guess := low + (high-low)/2
-		response, _ := c.request(ctx, fetchBeyondEnd(probe, guess)).(*kmsg.FetchResponse)
+		response, _ := s.request(ctx, fetchBeyondEnd(probe, guess)).(*kmsg.FetchResponse)
 		if response == nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 			return plan.LogEnd{}
 		}

@@ -13,16 +13,17 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
-// deliveryPatience bounds how long a reply waits for brokers to hear of its effects.
-const deliveryPatience = time.Second
+// deliveryTimeout bounds how long a reply waits for brokers to hear of its effects.
+const deliveryTimeout = time.Second
 
-// Each method here returns nil if this controller cannot vouch for an answer,
+// Each method here returns nil if this controller could not commit its answer,
 // which the caller turns into NOT_CONTROLLER. The request may still have been
 // applied. A nil Controller always answers so.
 
-// AlterPartition changes ISRs at their leader's request.
+// AlterPartition changes ISRs at their leader's request (KIP-497).
 func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
 	var leader plan.Broker
 	response, result := serve(ctx, c, func(ctx context.Context, p *plan.Planner, now time.Time) (*kmsg.AlterPartitionResponse, plan.Effects, error) {
@@ -50,7 +51,7 @@ func (c *Controller) ElectLeaders(ctx context.Context, request *kmsg.ElectLeader
 	return response
 }
 
-// AlterReassignments starts or cancels the moves of partitions.
+// AlterReassignments starts or cancels the moves of partitions (KIP-455).
 func (c *Controller) AlterReassignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
 	response, result := serve(ctx, c, planned((*plan.Planner).AlterReassignments, request))
 	awaitDelivery(ctx, result.delivered)
@@ -65,7 +66,7 @@ func (c *Controller) ListReassignments(ctx context.Context, request *kmsg.ListPa
 	return response
 }
 
-// AllocateProducerIDs hands out the next block of producer ids.
+// AllocateProducerIDs hands out the next block of producer ids (KIP-730).
 func (c *Controller) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
 	response, _ := serve(ctx, c, func(ctx context.Context, p *plan.Planner, _ time.Time) (*kmsg.AllocateProducerIDsResponse, plan.Effects, error) {
 		response, err := c.allocate(ctx, p, request)
@@ -101,7 +102,7 @@ func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (start 
 	if err != nil {
 		return 0, err
 	}
-	start, record, err := znode.NextProducerIDBlock(node.Data, broker, rewind.FirstProducerID(time.Now()))
+	start, record, err := znode.NextProducerIDBlock(node.Data, broker, rewind.FirstProducerID(sched.Now(ctx)))
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", errMalformed, err)
 	}
@@ -122,35 +123,29 @@ func serve[Response any](ctx context.Context, c *Controller, handle handler[Resp
 		return nil, outcome{}
 	}
 	var response *Response
-	e := event{outcome: make(chan outcome, 1)}
+	e := event{outcome: &outcome{known: make(chan struct{})}}
 	e.decide = func(ctx context.Context, p *plan.Planner, now time.Time) (effects plan.Effects, err error) {
 		response, effects, err = handle(ctx, p, now)
 		return effects, err
 	}
-	select {
-	case c.events <- e:
-	case <-c.done:
-		return nil, outcome{}
-	case <-ctx.Done():
+	if !c.events.Send(ctx, e, c.done) {
 		return nil, outcome{}
 	}
+	sched.Wait(ctx, sched.Forever, e.outcome.known, c.done)
 	select {
-	case result := <-e.outcome:
-		if result.committed {
-			return response, result
+	case <-e.outcome.known:
+		if e.outcome.committed {
+			return response, *e.outcome
 		}
-	case <-ctx.Done():
+	default:
 	}
 	return nil, outcome{}
 }
 
 func awaitDelivery(ctx context.Context, delivered []<-chan struct{}) {
-	ctx, cancel := context.WithTimeout(ctx, deliveryPatience)
-	defer cancel()
+	deadline := sched.Now(ctx).Add(deliveryTimeout)
 	for _, done := range delivered {
-		select {
-		case <-done:
-		case <-ctx.Done():
+		if sched.Wait(ctx, sched.Until(ctx, deadline), done) != 0 {
 			return
 		}
 	}

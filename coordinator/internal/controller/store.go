@@ -31,12 +31,12 @@ func (s store) commit(ctx context.Context, groups [][]session.Op) error {
 		case err == nil:
 			groups = groups[n:]
 			continue
-		case blamed && failed.Index < guardOps, !isPermanent(err):
+		case blamed && failed.Index < fenceOps, !isPermanent(err):
 			return err
 		}
 		culprit := 0 // only a group that is alone makes a multi too large
 		if blamed {
-			culprit = groupOf(groups, failed.Index-guardOps)
+			culprit = groupOf(groups, failed.Index-fenceOps)
 		}
 		if !onlyTidies(groups[culprit]) {
 			return &refusal{cause: err, groups: groups[culprit:]}

@@ -7,12 +7,12 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
-// Seat is the state of the controller's election.
-type Seat struct {
-	Taken bool
+// Election is the state of the controller's election.
+type Election struct {
+	HasController bool
 	// Broker is -1 if /controller cannot be read.
 	Broker              int32
 	Epoch, EpochVersion int32
@@ -24,83 +24,82 @@ type Seat struct {
 	epoch session.Node
 }
 
-// readSeat reads the epoch first, so that a check of its version also vouches for /controller.
-func readSeat(ctx context.Context, s *session.Session, get getFunc) (seat Seat, err error) {
-	if seat.epoch, err = getter(s)(ctx, znode.ControllerEpochPath); err != nil {
-		return seat, err
+// readElection reads the epoch first, so that a check of its version also covers /controller.
+func readElection(ctx context.Context, s *session.Session, get getFunc) (election Election, err error) {
+	if election.epoch, err = getter(s)(ctx, znode.ControllerEpochPath); err != nil {
+		return election, err
 	}
-	if seat.epoch.Exists {
-		seat.EpochVersion = seat.epoch.Stat.Version
-		if seat.Epoch, err = znode.DecodeControllerEpoch(seat.epoch.Data); err != nil {
-			return seat, fmt.Errorf("%s: %w", znode.ControllerEpochPath, err)
+	if election.epoch.Exists {
+		election.EpochVersion = election.epoch.Stat.Version
+		if election.Epoch, err = znode.DecodeControllerEpoch(election.epoch.Data); err != nil {
+			return election, fmt.Errorf("%s: %w", znode.ControllerEpochPath, err)
 		}
 	}
 	node, err := get(ctx, znode.ControllerPath)
 	if err != nil {
-		return seat, err
+		return election, err
 	}
-	seat.Taken, seat.Term, seat.owner, seat.Broker = node.Exists, node.Stat.Czxid, node.Stat.EphemeralOwner, -1
+	election.HasController, election.Term, election.owner, election.Broker = node.Exists, node.Stat.Czxid, node.Stat.EphemeralOwner, -1
 	if broker, malformed := znode.DecodeController(node.Data); malformed == nil {
-		seat.Broker = broker
+		election.Broker = broker
 	}
-	return seat, nil
+	return election, nil
 }
 
-// HeldBy reports whether the broker won the latest election, in that session.
-func (seat Seat) HeldBy(broker int32, s *session.Session) bool {
-	return seat.Taken && seat.Broker == broker && seat.owner == s.ID() && seat.Term == seat.epoch.Stat.Mzxid
+// WonBy reports whether the broker won the latest election, in that session.
+func (election Election) WonBy(broker int32, s *session.Session) bool {
+	return election.HasController && election.Broker == broker && election.owner == s.ID() && election.Term == election.epoch.Stat.Mzxid
 }
 
-func (seat Seat) vacate() []session.Op {
+func (election Election) resignation() []session.Op {
 	removal := session.Delete(znode.ControllerPath, session.AnyVersion)
-	if !seat.epoch.Exists {
+	if !election.epoch.Exists {
 		return []session.Op{removal}
 	}
-	return []session.Op{session.Check(znode.ControllerEpochPath, seat.EpochVersion), removal}
+	return []session.Op{session.Check(znode.ControllerEpochPath, election.EpochVersion), removal}
 }
 
-// Stand takes the seat if it is free, and returns it once someone has it. The
-// broker must be registered. A seat in its name that it does not hold is its
-// dead predecessor's or an ended session's, and is vacated first. For a recovery
-// from a rewind, the seat is taken from a broker that could not make one. To abstain is to leave a free seat free.
-func (r *Registrar) Stand(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery, abstain bool) (Seat, error) {
+// Elect creates /controller if there is none, and returns once some broker is the controller. This broker must
+// be registered. A /controller that names it but was not created by this session is left over, and is removed first.
+// With forRecovery it also replaces a controller that cannot recover from a rewind. With abstain it creates nothing.
+func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery, abstain bool) (Election, error) {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
-		seat, err := readSeat(ctx, s, w.Get)
+		election, err := readElection(ctx, s, w.Get)
 		var ops []session.Op
-		if err == nil && seat.Taken && forRecovery {
-			var h holder
-			if h, err = readHolder(ctx, seat.Broker, getter(s)); !h.klamm || !h.incarnation.RecoversFromRewinds() {
+		if err == nil && election.HasController && forRecovery {
+			var reg registration
+			if reg, err = readRegistration(ctx, election.Broker, getter(s)); !reg.klamm || !reg.incarnation.RecoversFromRewinds() {
 				ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))
 			}
 		}
 		switch {
-		case err != nil, abstain && !seat.Taken:
-			return seat, err
-		case !seat.Taken, len(ops) > 0:
-			if !seat.epoch.Exists {
+		case err != nil, abstain && !election.HasController:
+			return election, err
+		case !election.HasController, len(ops) > 0:
+			if !election.epoch.Exists {
 				ops = append(ops, session.Create(znode.ControllerEpochPath, znode.EncodeControllerEpoch(0)))
 			}
 			ops = append(ops,
-				session.Set(znode.ControllerEpochPath, znode.EncodeControllerEpoch(seat.Epoch+1), seat.EpochVersion),
-				session.CreateEphemeral(znode.ControllerPath, znode.EncodeController(r.self.ID, time.Now())))
-		case (seat.Broker == r.self.ID || (seat.Broker < 0 && seat.owner == s.ID())) && !seat.HeldBy(r.self.ID, s):
-			ops = seat.vacate()
+				session.Set(znode.ControllerEpochPath, znode.EncodeControllerEpoch(election.Epoch+1), election.EpochVersion),
+				session.CreateEphemeral(znode.ControllerPath, znode.EncodeController(r.self.ID, sched.Now(ctx))))
+		case (election.Broker == r.self.ID || (election.Broker < 0 && election.owner == s.ID())) && !election.WonBy(r.self.ID, s):
+			ops = election.resignation()
 		default:
-			return seat, nil
+			return election, nil
 		}
 		if _, err := s.Multi(ctx, ops...); session.IsConflict(err) {
-			pause.For(ctx, backoff.Next())
+			sched.Sleep(ctx, backoff.Next())
 		} else if err != nil {
-			return seat, err
+			return election, err
 		}
 	}
 }
 
-// StandDown frees the seat if this broker holds it.
-func (r *Registrar) StandDown(ctx context.Context, s *session.Session) error {
-	seat, err := readSeat(ctx, s, getter(s))
-	if err == nil && seat.HeldBy(r.self.ID, s) {
-		_, err = s.Multi(ctx, seat.vacate()...)
+// Resign removes /controller if this broker is the controller.
+func (r *Registrar) Resign(ctx context.Context, s *session.Session) error {
+	election, err := readElection(ctx, s, getter(s))
+	if err == nil && election.WonBy(r.self.ID, s) {
+		_, err = s.Multi(ctx, election.resignation()...)
 	}
 	return err
 }

@@ -7,7 +7,8 @@
 // challenge left in ZooKeeper. A Java broker's is never removed. A mistake costs
 // no data: the owner registers again, and epochs fence what it did before.
 //
-// A Registrar is for one goroutine, but for Epoch and RegisterAnew. So is a Sentry.
+// A Registrar is for one goroutine, except for Epoch and RegisterAnew. So is a FailureDetector.
+// docs/design.md explains the protocol.
 package membership
 
 import (
@@ -23,7 +24,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // ErrIDInUse means that another live broker is registered with this one's id.
@@ -39,6 +40,7 @@ type Self struct {
 	// SilenceTimeout is how long a peer may be silent, and Dial makes the connections that ping it.
 	SilenceTimeout time.Duration
 	Dial           func(znode.Endpoint) Peer
+	Probe          Prober
 	Logger         zerolog.Logger
 }
 
@@ -63,29 +65,29 @@ func NewRegistrar(self Self, links *Links, mayHaveLostWrites bool) *Registrar {
 	return r
 }
 
-// Epoch is the broker epoch of the latest registration.
+// Epoch is the broker epoch of the latest registration: the zxid that created it (KIP-380).
 func (r *Registrar) Epoch() int64 { return r.epoch.Load() }
 
 // Maintain registers the broker unless it is, and answers any challenge. Call it again when w fires.
 func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session.Watcher) error {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
-		h, err := readHolder(ctx, r.self.ID, w.GetExisting)
+		reg, err := readRegistration(ctx, r.self.ID, w.GetExisting)
 		if err != nil {
 			return err
 		}
 		switch {
-		case !h.klamm || h.incarnation.Process != r.incarnation.Process || h.owner() != s.ID():
-			err = r.register(ctx, s, h)
-		case h.incarnation.Challenged:
-			_, err = s.Multi(ctx, session.Put(znode.IncarnationPath(h.id), r.incarnation.Encode(), h.mark))
-			r.links.use(func(v *liveness.View) { v.SuspectedBy(h.incarnation.SuspectedBy) })
-			r.noisy.Warn().Ints32("suspected_by", h.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
+		case !reg.klamm || reg.incarnation.Process != r.incarnation.Process || reg.owner() != s.ID():
+			err = r.register(ctx, s, reg)
+		case reg.incarnation.Challenged:
+			_, err = s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), r.incarnation.Encode(), reg.incarnationNode))
+			r.links.use(func(v *liveness.View) { v.SuspectedBy(reg.incarnation.SuspectedBy) })
+			r.noisy.Warn().Ints32("suspected_by", reg.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
 		default:
-			r.registered(h.registration.Stat.Czxid)
+			r.registered(ctx, reg.broker.Stat.Czxid)
 			return nil
 		}
 		if session.IsConflict(err) {
-			pause.For(ctx, backoff.Next())
+			sched.Sleep(ctx, backoff.Next())
 			err = errors.Join(s.Sync(ctx), s.EnsurePaths(ctx, znode.BrokersPath, znode.IncarnationsPath, znode.LossesPath))
 		}
 		if err != nil {
@@ -94,10 +96,10 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 	}
 }
 
-func (r *Registrar) registered(epoch int64) {
+func (r *Registrar) registered(ctx context.Context, epoch int64) {
 	r.lost = false
 	if r.epoch.Swap(epoch) != epoch {
-		r.incarnation.Returns, r.registeredAt = r.returns(), time.Now()
+		r.incarnation.Returns, r.registeredAt = r.returns(ctx), sched.Now(ctx)
 		r.self.Logger.Info().Int64("broker_epoch", epoch).Msg("registered in ZooKeeper")
 	}
 }
@@ -105,12 +107,12 @@ func (r *Registrar) registered(epoch int64) {
 // steadyAfter is how long a registration must last for the earlier ones to be forgotten.
 const steadyAfter = 3 * time.Hour
 
-// returns is what Incarnation.Returns is to be in the next registration.
-func (r *Registrar) returns() int {
+// returns counts how often this process has had to register again of late, the next time included.
+func (r *Registrar) returns(ctx context.Context) int {
 	switch {
 	case r.registeredAt.IsZero():
 		return 0
-	case time.Since(r.registeredAt) > steadyAfter:
+	case sched.Since(ctx, r.registeredAt) > steadyAfter:
 		return 1
 	}
 	return r.incarnation.Returns + 1
@@ -118,85 +120,85 @@ func (r *Registrar) returns() int {
 
 // register replaces whatever is there with this broker's znodes. The record of
 // a loss goes in the same multi, so no controller sees one without the other.
-func (r *Registrar) register(ctx context.Context, s *session.Session, h holder) error {
-	ours := h.incarnation.Process == r.incarnation.Process || (!h.mark.Exists && h.owner() == s.ID() && r.Epoch() >= 0)
-	if h.registration.Exists && !ours {
-		// What the cluster has entrusted to this id meanwhile went to another process's disk.
+func (r *Registrar) register(ctx context.Context, s *session.Session, reg registration) error {
+	ours := reg.incarnation.Process == r.incarnation.Process || (!reg.incarnationNode.Exists && reg.owner() == s.ID() && r.Epoch() >= 0)
+	if reg.broker.Exists && !ours {
+		// Records that were replicated to this id meanwhile went to another process's disk.
 		r.lost = r.lost || r.Epoch() >= 0
 		var err error
-		if h, err = r.outlive(ctx, s, h); err != nil {
+		if reg, err = r.awaitPredecessor(ctx, s, reg); err != nil {
 			return err
 		}
 	}
-	path, data := znode.BrokerPath(h.id), r.self.Encode(time.Now())
+	path, data := znode.BrokerPath(reg.id), r.self.Encode(sched.Now(ctx))
 	incarnation := r.incarnation
-	incarnation.Returns = r.returns()
-	ops := append(h.removal(),
-		session.CreateEphemeral(znode.IncarnationPath(h.id), incarnation.Encode()),
+	incarnation.Returns = r.returns(ctx)
+	ops := append(reg.removal(),
+		session.CreateEphemeral(znode.IncarnationPath(reg.id), incarnation.Encode()),
 		session.CreateEphemeral(path, data), session.Set(path, data, 0)) // only a set returns the czxid
 	epochAt := len(ops) - 1
 	if r.lost {
-		record, err := s.Get(ctx, znode.LossPath(h.id))
+		record, err := s.Get(ctx, znode.LossPath(reg.id))
 		if err != nil && !errors.Is(err, session.ErrNoNode) {
 			return err
 		}
-		ops = append(ops, session.Put(znode.LossPath(h.id), znode.EncodeLoss(time.Now()), record))
+		ops = append(ops, session.Put(znode.LossPath(reg.id), znode.EncodeLoss(sched.Now(ctx)), record))
 	}
 	results, err := s.Multi(ctx, ops...)
 	if err == nil {
-		r.registered(results[epochAt].Stat.Czxid)
+		r.registered(ctx, results[epochAt].Stat.Czxid)
 	}
 	return err
 }
 
-// outlive returns once another process's registration may be replaced, or has gone.
-func (r *Registrar) outlive(ctx context.Context, s *session.Session, h holder) (holder, error) {
+// awaitPredecessor returns once another process's registration may be replaced, or has gone.
+func (r *Registrar) awaitPredecessor(ctx context.Context, s *session.Session, reg registration) (registration, error) {
 	own, _ := r.self.Endpoint(r.self.Listener)
-	theirs := h.address(r.self.Listener)
-	inUse := fmt.Errorf("broker.id %d is in use by the live broker at %s (%s): %w", h.id, theirs, znode.BrokerPath(h.id), ErrIDInUse)
-	reach := refused // this process has bound the address, so the other has let go of it
+	theirs := reg.address(r.self.Listener)
+	inUse := fmt.Errorf("broker.id %d is in use by the live broker at %s (%s): %w", reg.id, theirs, znode.BrokerPath(reg.id), ErrIDInUse)
+	reach := Refused // this process has bound the address, so the other has let go of it
 	if theirs != own.Address() {
-		reach = knock(ctx, theirs)
+		reach = r.self.Probe.once(ctx, theirs)
 	}
-	if h.klamm {
-		switch after, silent, err := challenge(ctx, s, h); {
+	if reg.klamm {
+		switch after, silent, err := challenge(ctx, s, reg); {
 		case err != nil:
-			return h, err
-		case !after.sameAs(h):
-			return h, session.ErrBadVersion
+			return reg, err
+		case !after.sameAs(reg):
+			return reg, session.ErrBadVersion
 		case !silent:
-			return h, inUse
-		case reach == refused:
+			return reg, inUse
+		case reach == Refused:
 			r.self.Logger.Info().Msg("replacing the registration of this broker's dead predecessor")
 			return after, nil
 		}
-	} else if reach == accepted {
-		return h, inUse
+	} else if reach == Accepted {
+		return reg, inUse
 	}
 	r.self.Logger.Warn().Str("registered_at", theirs).Msg("waiting for the ZooKeeper session that holds this broker.id to expire")
-	for deadline := time.Now().Add(s.Timeout() * 3 / 2); time.Now().Before(deadline); {
-		if !pause.For(ctx, 100*time.Millisecond) {
-			return h, ctx.Err()
+	for deadline := sched.Now(ctx).Add(s.Timeout() * 3 / 2); sched.Now(ctx).Before(deadline); {
+		if !sched.Sleep(ctx, 100*time.Millisecond) {
+			return reg, ctx.Err()
 		}
-		now, err := readHolder(ctx, h.id, getter(s))
+		now, err := readRegistration(ctx, reg.id, getter(s))
 		if err != nil {
-			return h, err
+			return reg, err
 		}
-		if !now.sameAs(h) {
-			return h, session.ErrBadVersion
+		if !now.sameAs(reg) {
+			return reg, session.ErrBadVersion
 		}
 	}
-	return h, inUse
+	return reg, inUse
 }
 
 // Withdraw removes this broker's znodes, /controller among them.
 func (r *Registrar) Withdraw(ctx context.Context, s *session.Session) error {
 	for {
-		h, err := readHolder(ctx, r.self.ID, getter(s))
-		if err != nil || !h.klamm || h.incarnation.Process != r.incarnation.Process {
+		reg, err := readRegistration(ctx, r.self.ID, getter(s))
+		if err != nil || !reg.klamm || reg.incarnation.Process != r.incarnation.Process {
 			return err
 		}
-		if err := evict(ctx, s, h); !session.IsConflict(err) {
+		if err := evict(ctx, s, reg); !session.IsConflict(err) {
 			return err
 		}
 	}
@@ -204,13 +206,13 @@ func (r *Registrar) Withdraw(ctx context.Context, s *session.Session) error {
 
 // RetractLoss removes the record of a loss if the controller is a Java broker.
 // That one has trusted this broker's logs regardless, and to a klamm controller
-// of a later day the record would be a false alarm.
-func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, seat Seat) error {
-	controller, err := readHolder(ctx, seat.Broker, getter(s))
-	if err != nil || controller.klamm || !controller.registration.Exists {
+// that is elected later the record would be a false alarm.
+func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, election Election) error {
+	controller, err := readRegistration(ctx, election.Broker, getter(s))
+	if err != nil || controller.klamm || !controller.broker.Exists {
 		return err
 	}
-	_, err = s.Multi(ctx, session.Check(znode.ControllerEpochPath, seat.EpochVersion), session.Delete(znode.LossPath(r.self.ID), session.AnyVersion))
+	_, err = s.Multi(ctx, session.Check(znode.ControllerEpochPath, election.EpochVersion), session.Delete(znode.LossPath(r.self.ID), session.AnyVersion))
 	if session.IsConflict(err) {
 		return nil
 	}
@@ -220,11 +222,11 @@ func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, seat Se
 // RegisterAnew removes the registration, for Maintain to make another, unless the controller is
 // one that takes a stalled replica back by itself. It reports whether it did.
 func (r *Registrar) RegisterAnew(ctx context.Context, s *session.Session) (withdrawn bool, _ error) {
-	seat, err := readSeat(ctx, s, getter(s))
-	if err != nil || !seat.Taken {
+	election, err := readElection(ctx, s, getter(s))
+	if err != nil || !election.HasController {
 		return false, err
 	}
-	controller, err := readHolder(ctx, seat.Broker, getter(s))
+	controller, err := readRegistration(ctx, election.Broker, getter(s))
 	if err != nil || controller.klamm && controller.incarnation.RecoversFromRewinds() {
 		return false, err
 	}

@@ -11,15 +11,15 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // markInterval is the least time between two writes of a broker's mark.
 const markInterval = 250 * time.Millisecond
 
 // RewindDetector compares ZooKeeper with a broker's memory, on every connection and whenever
-// the memory asks, and files the record that starts a recovery. Check and Run are for one goroutine at a time.
+// the memory asks, and writes the record that starts a recovery. Check and Run are for one goroutine at a time.
 type RewindDetector struct {
 	broker      int32
 	memory      *rewind.Detector
@@ -28,9 +28,9 @@ type RewindDetector struct {
 	needed      chan struct{}
 	// checkedOn is the connection of the last comparison.
 	checkedOn atomic.Uint64
-	// filedFor keeps one log from starting recoveries without end.
-	filedFor rewind.EpochRegression
-	logged   int32
+	// recoveredFor keeps one log from starting recoveries without end.
+	recoveredFor rewind.EpochRegression
+	logged       int32
 }
 
 // NewRewindDetector is given session.Keeper.Connections.
@@ -58,22 +58,18 @@ func (d *RewindDetector) Run(ctx context.Context, s *session.Session) {
 		reading, err := d.check(ctx, s, w.Get)
 		if err == nil && d.memory.TakeChange() {
 			if err = d.raiseMark(ctx, s, reading); err == nil {
-				pause.For(ctx, markInterval)
+				sched.Sleep(ctx, markInterval)
 			}
 		}
 		if err != nil {
 			if !errors.Is(err, session.ErrUnavailable) {
 				d.logger.Warn().Err(err).Msg("cannot check whether ZooKeeper has gone back in time; trying again")
 			}
-			pause.For(ctx, backoff.Next())
+			sched.Sleep(ctx, backoff.Next())
 			continue
 		}
 		backoff.Reset()
-		select {
-		case <-w.Changed():
-		case <-d.memory.Changed():
-		case <-ctx.Done():
-		}
+		sched.Wait(ctx, sched.Forever, w.Changed(), d.memory.Changed())
 	}
 }
 
@@ -96,7 +92,7 @@ func (d *RewindDetector) check(ctx context.Context, s *session.Session, get getF
 		reason, known := d.memory.Verify(before, reading), before.HighestGeneration()
 		d.checkedOn.Store(connection)
 		suspicion := d.memory.TakeEpochRegression()
-		if reason == "" && suspicion != nil && *suspicion != d.filedFor {
+		if reason == "" && suspicion != nil && *suspicion != d.recoveredFor {
 			reason, err = d.confirm(ctx, s, *suspicion)
 			known = max(known, suspicion.LogEpoch)
 		}
@@ -105,12 +101,12 @@ func (d *RewindDetector) check(ctx context.Context, s *session.Session, get getF
 			return reading, nil
 		}
 		if err == nil {
-			err = d.file(ctx, s, record, reason, known)
+			err = d.startRecovery(ctx, s, record, reason, known)
 		}
 		switch {
 		case suspicion == nil:
 		case err == nil:
-			d.filedFor = *suspicion
+			d.recoveredFor = *suspicion
 		default:
 			d.memory.ReportEpochRegression(*suspicion)
 		}
@@ -148,12 +144,12 @@ func (d *RewindDetector) confirm(ctx context.Context, s *session.Session, about 
 	return reason, err
 }
 
-// file starts a generation, in one multi: it deposes the controller, and moves each counter past all that may have been used.
-func (d *RewindDetector) file(ctx context.Context, s *session.Session, old session.Node, reason string, known int32) error {
+// startRecovery starts a generation, in one multi: it deposes the controller, and moves each counter past all that may have been used.
+func (d *RewindDetector) startRecovery(ctx context.Context, s *session.Session, old session.Node, reason string, known int32) error {
 	if err := s.EnsurePaths(ctx, znode.BasePaths()...); err != nil {
 		return err
 	}
-	seat, err := readSeat(ctx, s, getter(s))
+	election, err := readElection(ctx, s, getter(s))
 	if err != nil {
 		return err
 	}
@@ -161,19 +157,19 @@ func (d *RewindDetector) file(ctx context.Context, s *session.Session, old sessi
 	if err != nil {
 		return err
 	}
-	now := time.Now()
+	now := sched.Now(ctx)
 	record, _ := znode.DecodeRewind(old.Data)
-	generation, err := rewind.NextGeneration(now, max(known, record.Generation, seat.Epoch))
+	generation, err := rewind.NextGeneration(now, max(known, record.Generation, election.Epoch))
 	if err != nil {
 		return err
 	}
 	record = record.Next(generation, now, fmt.Sprintf("broker %d found that %s", d.broker, reason))
-	ops := []session.Op{session.Put(znode.ControllerEpochPath, znode.EncodeControllerEpoch(generation), seat.epoch)}
+	ops := []session.Op{session.Put(znode.ControllerEpochPath, znode.EncodeControllerEpoch(generation), election.epoch)}
 	if old.Exists { // made anew, so that its czxid tells which znodes are older
 		ops = append(ops, session.Delete(znode.RewindPath, old.Stat.Version))
 	}
 	ops = append(ops, session.Create(znode.RewindPath, znode.EncodeRewind(record)))
-	if seat.Taken {
+	if election.HasController {
 		ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))
 	}
 	if _, next, malformed := znode.NextProducerIDBlock(block.Data, d.broker, rewind.FirstProducerID(now)); malformed == nil {
@@ -193,10 +189,7 @@ func (d *RewindDetector) announce(record rewind.Record) {
 			Msg("ZooKeeper has gone back in time. " + rewind.Advice)
 	}
 	if d.NeedsController() {
-		select {
-		case d.needed <- struct{}{}:
-		default:
-		}
+		sched.Signal(d.needed)
 	}
 }
 

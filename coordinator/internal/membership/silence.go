@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // Peer is a connection to a broker.
@@ -35,11 +35,9 @@ func (l *Links) use(do func(*liveness.View)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	isolated, bad := l.view.Isolated(), l.view.HasBadLink()
-	if do(l.view); isolated != l.view.Isolated() || bad != l.view.HasBadLink() {
-		select {
-		case l.changed <- struct{}{}:
-		default:
-		}
+	do(l.view)
+	if isolated != l.view.Isolated() || bad != l.view.HasBadLink() {
+		sched.Signal(l.changed)
 	}
 }
 
@@ -58,42 +56,43 @@ func (l *Links) Unreachable() (unreachable bool) {
 // Changed receives a value when Verdicts may have.
 func (l *Links) Changed() <-chan struct{} { return l.changed }
 
-func (y *Sentry) ticks(n int) time.Duration {
-	return y.self.SilenceTimeout / liveness.Timeout * time.Duration(n)
+func (d *FailureDetector) ticks(n int) time.Duration {
+	return d.self.SilenceTimeout / liveness.Timeout * time.Duration(n)
 }
 
-func (y *Sentry) keepTime(ctx context.Context) {
-	for pause.For(ctx, y.ticks(1)) {
-		y.links.use((*liveness.View).Tick)
+func (d *FailureDetector) tick(ctx context.Context) {
+	for sched.Sleep(ctx, d.ticks(1)) {
+		d.links.use((*liveness.View).Tick)
 	}
 }
 
 // ping uses the cheapest request there is, which touches no disk and no lock.
-func (y *Sentry) ping(ctx context.Context, peer holder) {
-	broker, _ := znode.DecodeBroker(peer.registration.Data)
-	endpoint, _ := broker.Endpoint(y.self.Listener)
-	conn := y.self.Dial(endpoint)
+func (d *FailureDetector) ping(ctx context.Context, peer registration) {
+	broker, _ := znode.DecodeBroker(peer.broker.Data)
+	endpoint, _ := broker.Endpoint(d.self.Listener)
+	conn := d.self.Dial(endpoint)
 	defer conn.Close()
-	for ok := true; ok; ok = pause.For(ctx, y.ticks(liveness.PingEvery)) {
-		bounded, cancel := context.WithTimeout(ctx, y.ticks(liveness.Timeout))
+	for ok := true; ok; ok = sched.Sleep(ctx, d.ticks(liveness.PingEvery)) {
+		bounded, cancel := sched.WithTimeout(ctx, d.ticks(liveness.Timeout))
 		if _, err := conn.Request(bounded, &kmsg.ApiVersionsRequest{}); err == nil {
-			y.links.use(func(v *liveness.View) { v.OnPingResponse(peer.id) })
+			d.links.use(func(v *liveness.View) { v.OnPingResponse(peer.id) })
 		}
 		cancel()
 	}
 }
 
-// mindSilence removes a peer that answers neither pings nor, through ZooKeeper, two brokers that ask.
-func (y *Sentry) mindSilence(ctx context.Context, s *session.Session, peer holder) {
-	for delay := 1; pause.For(ctx, y.ticks(delay)); {
+// watchForSilence removes a peer that answers neither pings nor, through ZooKeeper, two brokers that ask.
+func (d *FailureDetector) watchForSilence(ctx context.Context, s *session.Session, peer registration) {
+	for delay := 1; sched.Sleep(ctx, d.ticks(delay)); {
 		var suspects bool
-		y.links.use(func(v *liveness.View) { suspects = v.Suspects(peer.id) })
-		if delay = 1; !suspects {
+		d.links.use(func(v *liveness.View) { suspects = v.Suspects(peer.id) })
+		delay = 1
+		if !suspects {
 			continue
 		}
-		answered, err := y.question(ctx, s, peer)
+		answered, err := d.suspect(ctx, s, peer)
 		if answered {
-			y.links.use(func(v *liveness.View) { v.OnZooKeeperResponse(peer.id) })
+			d.links.use(func(v *liveness.View) { v.OnZooKeeperResponse(peer.id) })
 		}
 		if answered || err != nil && !session.IsConflict(err) {
 			delay = liveness.SuspectEvery
@@ -101,18 +100,18 @@ func (y *Sentry) mindSilence(ctx context.Context, s *session.Session, peer holde
 	}
 }
 
-// question adds this broker to those that suspect a peer, and waits. Each tick of the grace
+// suspect adds this broker to those that suspect a peer, and waits. Each tick of the grace
 // includes a round trip through ZooKeeper's leader, so a slow ZooKeeper lengthens it.
-func (y *Sentry) question(ctx context.Context, s *session.Session, peer holder) (answered bool, _ error) {
+func (d *FailureDetector) suspect(ctx context.Context, s *session.Session, peer registration) (answered bool, _ error) {
 	var asked []int32
 	for waited := 0; ; waited++ {
 		if err := s.Sync(ctx); err != nil {
 			return false, err
 		}
-		now, err := readHolder(ctx, peer.id, getter(s))
+		now, err := readRegistration(ctx, peer.id, getter(s))
 		var silent bool
 		var needed int
-		y.links.use(func(v *liveness.View) { silent, needed = v.Silent(peer.id), v.SuspicionsNeeded() })
+		d.links.use(func(v *liveness.View) { silent, needed = v.Silent(peer.id), v.SuspicionsNeeded() })
 		suspectedBy := now.incarnation.SuspectedBy
 		switch {
 		case err != nil || !now.sameAs(peer) || !now.klamm || !silent:
@@ -120,18 +119,19 @@ func (y *Sentry) question(ctx context.Context, s *session.Session, peer holder) 
 		case waited > 0 && !slices.Equal(asked, suspectedBy[:min(len(asked), len(suspectedBy))]):
 			return true, nil
 		case waited >= liveness.Grace && len(suspectedBy) >= needed:
-			y.self.Logger.Warn().Int32("peer", peer.id).Ints32("suspected_by", suspectedBy).
+			d.self.Logger.Warn().Int32("peer", peer.id).Ints32("suspected_by", suspectedBy).
 				Msg("removing the registration of a broker that has gone silent and does not answer through ZooKeeper")
 			return false, evict(ctx, s, now)
-		case len(suspectedBy) < 2 && !slices.Contains(suspectedBy, y.self.ID):
+		case len(suspectedBy) < 2 && !slices.Contains(suspectedBy, d.self.ID):
 			question := now.incarnation
-			question.Challenged, question.SuspectedBy = true, append(suspectedBy, y.self.ID)
-			if _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(peer.id), question.Encode(), now.mark)); err != nil {
+			question.Challenged, question.SuspectedBy = true, append(suspectedBy, d.self.ID)
+			if _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(peer.id), question.Encode(), now.incarnationNode)); err != nil {
 				return false, err
 			}
 			suspectedBy = question.SuspectedBy
 		}
-		if asked = suspectedBy; !pause.For(ctx, y.ticks(1)) {
+		asked = suspectedBy
+		if !sched.Sleep(ctx, d.ticks(1)) {
 			return false, ctx.Err()
 		}
 	}

@@ -1,27 +1,22 @@
 package session
 
-import "context"
+import (
+	"context"
+)
 
 // call runs one library call once the session is trusted.
 func call[T any](ctx context.Context, s *Session, do func() (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout())
+	ctx, cancel := s.sched.WithTimeout(ctx, s.Timeout())
 	defer cancel()
-	select {
-	case <-s.trusted:
-		return callUntrusted(ctx, s, do)
-	case <-ctx.Done():
-	case <-s.life.Done():
+	if !s.await(ctx, s.trusted) {
+		var zero T
+		return zero, s.gaveUp(ctx)
 	}
-	var zero T
-	return zero, s.gaveUp(ctx)
+	return callUntrusted(ctx, s, do)
 }
 
 // callUntrusted runs the call, which knows no deadline, on a goroutine that can be left behind.
 func callUntrusted[T any](ctx context.Context, s *Session, do func() (T, error)) (T, error) {
-	type outcome struct {
-		value T
-		err   error
-	}
 	var zero T
 	if ctx.Err() != nil {
 		return zero, s.gaveUp(ctx)
@@ -30,24 +25,21 @@ func callUntrusted[T any](ctx context.Context, s *Session, do func() (T, error))
 	if err := s.AwaitConnected(ctx); err != nil {
 		return zero, err
 	}
-	select {
-	case s.slots <- struct{}{}:
-	case <-ctx.Done():
+	if !s.slots.Acquire(ctx) {
 		return zero, s.gaveUp(ctx)
 	}
-	done := make(chan outcome, 1)
+	var value T
+	var err error
+	done := make(chan struct{})
 	s.monitor.sent()
-	go func() {
-		value, err := do()
+	s.sched.Go(func() {
+		value, err = do()
 		s.monitor.returned(!unanswered(err))
-		<-s.slots
-		done <- outcome{value, err}
-	}()
-	select {
-	case o := <-done:
-		return o.value, translate(o.err)
-	case <-ctx.Done():
-	case <-s.life.Done():
+		s.slots.Release()
+		close(done)
+	})
+	if !s.await(ctx, done) {
+		return zero, s.gaveUp(ctx)
 	}
-	return zero, s.gaveUp(ctx)
+	return value, translate(err)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // Config says which ensemble to use.
@@ -33,6 +34,8 @@ type Config struct {
 	MaxChildListBytes int
 	// LeaveChroot keeps Open from creating a chroot that is missing.
 	LeaveChroot bool
+	// Dialer is nil except in the simulator.
+	Dialer Dialer
 }
 
 // Keeper holds one session at a time for as long as it is open.
@@ -40,6 +43,7 @@ type Keeper struct {
 	config  Config
 	hosts   []string
 	chroot  string
+	life    context.Context
 	stop    context.CancelFunc
 	stopped chan struct{}
 	monitor *outageMonitor
@@ -62,13 +66,13 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Keeper{config: config, hosts: hosts, chroot: chroot, monitor: newOutageMonitor(), stopped: make(chan struct{}), replaced: make(chan struct{})}
+	k := &Keeper{config: config, hosts: hosts, chroot: chroot, monitor: newOutageMonitor(sched.Of(ctx)), stopped: make(chan struct{}), replaced: make(chan struct{})}
 	first, err := dial(hosts, chroot, config, k.monitor)
 	if err != nil {
 		return nil, err
 	}
 	first.trust()
-	ctx, cancel := context.WithTimeout(ctx, config.ConnectionTimeout)
+	ctx, cancel := sched.WithTimeout(ctx, config.ConnectionTimeout)
 	defer cancel()
 	if err := first.AwaitConnected(ctx); err != nil {
 		first.Close()
@@ -81,9 +85,8 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 		}
 	}
 	k.current = first
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	k.stop = stop
-	go k.renew(life, first)
+	k.life, k.stop = context.WithCancel(context.WithoutCancel(ctx))
+	sched.Of(ctx).Go(func() { k.renew(k.life, first) })
 	return k, nil
 }
 
@@ -97,11 +100,10 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 		if s.life.Err() == nil {
 			return s, nil
 		}
-		select {
-		case <-replaced:
-		case <-k.stopped:
+		switch sched.Wait(ctx, sched.Forever, replaced, k.stopped) {
+		case 1:
 			return nil, fmt.Errorf("%w: the client is closed", ErrUnavailable)
-		case <-ctx.Done():
+		case sched.Canceled:
 			return nil, GaveUp(ctx)
 		}
 	}
@@ -109,11 +111,11 @@ func (k *Keeper) Session(ctx context.Context) (*Session, error) {
 
 // OpenExtra opens one more session, which is not renewed when it ends. The caller must Close it.
 func (k *Keeper) OpenExtra(ctx context.Context) (*Session, error) {
-	s, err := dial(k.hosts, k.chroot, k.config, newOutageMonitor())
+	s, err := dial(k.hosts, k.chroot, k.config, newOutageMonitor(k.monitor.sched))
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.config.ConnectionTimeout)
+	ctx, cancel := sched.WithTimeout(ctx, k.config.ConnectionTimeout)
 	defer cancel()
 	k.mu.Lock()
 	pinned := k.pinned
@@ -140,17 +142,15 @@ func (k *Keeper) Pin(path string, data []byte) {
 // Close ends the session, which removes its ephemeral nodes if a server can be reached.
 func (k *Keeper) Close() {
 	k.stop()
-	<-k.stopped
+	sched.Await(k.life, k.stopped)
 }
 
 func (k *Keeper) renew(life context.Context, s *Session) {
 	defer close(k.stopped)
 	for {
-		select {
-		case <-life.Done():
+		if sched.Wait(life, sched.Forever, s.Done()) == sched.Canceled {
 			s.Close()
 			return
-		case <-s.Done():
 		}
 		k.config.Logger.Warn().Err(context.Cause(s.life)).Msg("ZooKeeper session ended; opening a new one")
 		s.Close()

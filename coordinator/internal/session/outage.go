@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // OutagePatience is how long ZooKeeper may leave calls unanswered, or be out of reach,
@@ -16,6 +18,8 @@ var errAway = fmt.Errorf("%w: it has not answered for %v", ErrUnavailable, Outag
 // outageMonitor tells a ZooKeeper that is away from one that is only busy: a busy one
 // keeps answering. The library notices a frozen server only after two thirds of the session timeout.
 type outageMonitor struct {
+	sched sched.Scheduler
+
 	mu sync.Mutex
 	// waiting counts the calls inside the library.
 	waiting int
@@ -31,8 +35,8 @@ type outageMonitor struct {
 	over      chan struct{}
 }
 
-func newOutageMonitor() *outageMonitor {
-	m := &outageMonitor{over: make(chan struct{})}
+func newOutageMonitor(scheduler sched.Scheduler) *outageMonitor {
+	m := &outageMonitor{sched: scheduler, over: make(chan struct{})}
 	m.answering, m.begin = context.WithCancelCause(context.Background())
 	return m
 }
@@ -47,7 +51,8 @@ func (m *outageMonitor) sent() {
 func (m *outageMonitor) returned(answered bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.waiting--; answered && !m.offline {
+	m.waiting--
+	if answered && !m.offline {
 		m.heard()
 	}
 }
@@ -66,13 +71,13 @@ func (m *outageMonitor) setOffline(offline bool) {
 
 func (m *outageMonitor) expectAnswer() {
 	if m.waiting == 0 && !m.offline {
-		m.silentSince = time.Now()
+		m.silentSince = m.sched.Now()
 	}
 	m.checkIn(OutagePatience)
 }
 
 func (m *outageMonitor) heard() {
-	m.silentSince = time.Now()
+	m.silentSince = m.sched.Now()
 	if m.answering.Err() != nil {
 		close(m.over)
 		m.over = make(chan struct{})
@@ -84,7 +89,7 @@ func (m *outageMonitor) heard() {
 func (m *outageMonitor) checkIn(d time.Duration) {
 	if !m.timing {
 		m.timing = true
-		time.AfterFunc(d, m.check)
+		m.sched.AfterFunc(d, m.check)
 	}
 }
 
@@ -92,7 +97,7 @@ func (m *outageMonitor) check() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.timing = false
-	switch left := OutagePatience - time.Since(m.silentSince); {
+	switch left := OutagePatience - m.sched.Now().Sub(m.silentSince); {
 	case m.waiting == 0 && !m.offline:
 	case left > 0:
 		m.checkIn(left)
@@ -113,7 +118,7 @@ func (k *Keeper) Outage() (answering context.Context, over <-chan struct{}) {
 func (k *Keeper) UntilAway(ctx context.Context) (context.Context, context.CancelFunc) {
 	answering, _ := k.Outage()
 	ctx, cancel := context.WithCancelCause(ctx)
-	unbind := context.AfterFunc(answering, func() { cancel(errAway) })
+	unbind := k.monitor.sched.OnDone(answering, func() { cancel(errAway) })
 	if answering.Err() != nil {
 		cancel(errAway)
 	}

@@ -4,11 +4,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 func TestOnlySilenceIsAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := newOutageMonitor()
+		m := newOutageMonitor(sched.Of(t.Context()))
 		k := &Keeper{monitor: m}
 		after := func(d time.Duration, what string, want bool) {
 			t.Helper()

@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // pipelineDepth is how many calls Each keeps in flight; more gains little.
@@ -137,15 +138,7 @@ func read[T any](ctx context.Context, s *Session, path string, do func(full stri
 // Each runs do for 0 to n-1, many at a time so that their calls share round
 // trips. It returns the first error, after all that started have returned.
 func Each(ctx context.Context, n int, do func(ctx context.Context, i int) error) error {
-	if n == 1 {
-		return do(ctx, 0)
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(pipelineDepth)
-	for i := range n {
-		group.Go(func() error { return do(ctx, i) })
-	}
-	return group.Wait()
+	return sched.Each(ctx, n, pipelineDepth, do)
 }
 
 // All runs unlike steps at the same time, as Each does.

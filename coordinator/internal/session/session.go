@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-zookeeper/zk"
 	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxCalls bounds the goroutines that wait inside the library.
@@ -28,13 +30,14 @@ var (
 // call gives up with ErrUnavailable when its context or the session ends, or
 // after one session timeout.
 type Session struct {
-	conn         *zk.Conn
+	conn         Conn
+	sched        sched.Scheduler
 	chroot       string
 	security     Security
 	logger       zerolog.Logger
 	life         context.Context
 	end          context.CancelCauseFunc
-	slots        chan struct{}
+	slots        sched.Semaphore
 	rotation     *rotation
 	monitor      *outageMonitor
 	maxListBytes int
@@ -50,8 +53,9 @@ type Session struct {
 	dialErr   error
 	online    bool
 	connected chan struct{} // closed while online
-	silence   *time.Timer   // runs while an established session is offline
-	watchers  map[*Watcher]struct{}
+	// stopExpiry stops the timer that runs while an established session is offline. It is nil until the first time.
+	stopExpiry func() bool
+	watchers   map[*Watcher]struct{}
 	// refusals counts the times that a server would not restore the watches.
 	refusals int
 	// listSizes and reserved are by parent.
@@ -68,14 +72,18 @@ func (l *libraryLogger) Printf(format string, args ...any) {
 func dial(hosts []string, chroot string, config Config, monitor *outageMonitor) (*Session, error) {
 	s := &Session{
 		chroot: chroot, security: config.Security, logger: config.Logger, timeout: config.SessionTimeout,
-		slots: make(chan struct{}, maxCalls), trusted: make(chan struct{}),
+		sched: monitor.sched, slots: sched.NewSemaphore(maxCalls), trusted: make(chan struct{}),
 		connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
 		monitor: monitor, maxListBytes: cmp.Or(config.MaxChildListBytes, MaxChildListBytes), listSizes: map[string]listSize{}, reserved: map[string]int{},
 	}
-	s.life, s.end = context.WithCancelCause(context.Background())
+	s.life, s.end = context.WithCancelCause(sched.With(context.Background(), s.sched))
 	s.rotation = &rotation{life: s.life}
 	s.mu.Lock() // events read s.conn
 	defer s.mu.Unlock()
+	if config.Dialer != nil {
+		s.conn = config.Dialer(s.onEvent)
+		return s, nil
+	}
 	conn, _, err := zk.Connect(hosts, config.SessionTimeout,
 		zk.WithHostProvider(s.rotation), zk.WithDialer(s.dialServer), zk.WithEventCallback(s.onEvent),
 		zk.WithLogger(&libraryLogger{config.Logger}), zk.WithLogInfo(false))
@@ -108,7 +116,7 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 // Bind returns a context that also ends with the session.
 func (s *Session) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	unbind := context.AfterFunc(s.life, cancel)
+	unbind := s.sched.OnDone(s.life, cancel)
 	return ctx, func() { unbind(); cancel() }
 }
 
@@ -117,15 +125,15 @@ func (s *Session) AwaitConnected(ctx context.Context) error {
 	s.mu.Lock()
 	connected := s.connected
 	s.mu.Unlock()
-	select {
-	case <-connected:
-		if s.life.Err() == nil {
-			return nil
-		}
-	case <-s.life.Done():
-	case <-ctx.Done():
+	if !s.await(ctx, connected) || s.life.Err() != nil {
+		return s.gaveUp(ctx)
 	}
-	return s.gaveUp(ctx)
+	return nil
+}
+
+// await reports whether a signal came before ctx or the session ended.
+func (s *Session) await(ctx context.Context, signal <-chan struct{}) bool {
+	return sched.Wait(ctx, sched.Forever, signal, s.life.Done()) == 0
 }
 
 func (s *Session) gaveUp(ctx context.Context) error {
@@ -159,23 +167,25 @@ func (s *Session) onEvent(event zk.Event) {
 			s.monitor.setOffline(true)
 			s.logger.Warn().Str("server", event.Server).Msg("lost the connection to ZooKeeper")
 			// A server reports expiry only once it is reachable again, and never if it lost its data.
-			s.silence = time.AfterFunc(s.timeout, func() { s.end(errSilent) })
+			s.stopExpiry = s.sched.AfterFunc(s.timeout, func() { s.end(errSilent) })
 		}
 	}
 }
 
 func (s *Session) wentOnline(server string) {
-	s.link.established.Store(true)
-	s.timeout = s.link.granted
+	if s.link != nil { // the simulator has none
+		s.link.established.Store(true)
+		s.timeout = s.link.granted
+	}
 	s.id = s.conn.SessionID()
 	s.online, s.dialErr = true, nil
 	close(s.connected)
 	s.reportOnline()
 	s.logger.Info().Str("server", server).Str("timeout", s.timeout.String()).Msg("connected to ZooKeeper")
-	if s.silence == nil {
+	if s.stopExpiry == nil {
 		return
 	}
-	s.silence.Stop()
+	s.stopExpiry()
 	for w := range s.watchers {
 		w.reconnected()
 	}
@@ -204,14 +214,14 @@ func (s *Session) Close() {
 	s.end(errClosed)
 	s.mu.Lock()
 	online, link := s.online, s.link
-	if s.silence != nil {
-		s.silence.Stop()
+	if s.stopExpiry != nil {
+		s.stopExpiry()
 	}
 	s.mu.Unlock()
 	if online {
 		s.conn.Close()
 	} else {
-		go s.conn.Close() // it waits a second for a reply that cannot come
+		s.sched.Go(s.conn.Close) // it waits a second for a reply that cannot come
 	}
 	if link != nil {
 		_ = link.Close()

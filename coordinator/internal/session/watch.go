@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // Watch names one thing that was read through a Watcher.
@@ -178,7 +180,8 @@ func (s *Session) watchesRefused() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.logger.Warn().Msg("ZooKeeper refused to restore this session's watches; setting each again")
-	if s.refusals++; s.refusals > maxRefusals {
+	s.refusals++
+	if s.refusals > maxRefusals {
 		s.end(errNoWatches)
 	}
 	for w := range s.watchers {
@@ -191,8 +194,5 @@ func (s *Session) watchesRefused() {
 
 func (w *Watcher) markStale(watch Watch) {
 	w.stale[watch] = true
-	select {
-	case w.signal <- struct{}{}:
-	default:
-	}
+	sched.Signal(w.signal)
 }

@@ -45,7 +45,8 @@ func (s *Session) Reserve(ctx context.Context, parent string, names ...string) (
 	release = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.reserved[parent] -= need; s.reserved[parent] == 0 {
+		s.reserved[parent] -= need
+		if s.reserved[parent] == 0 {
 			delete(s.reserved, parent)
 		}
 	}

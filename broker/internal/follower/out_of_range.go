@@ -8,19 +8,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 const listOffsetsVersion = 9
 
-// realign asks where the leader's log lies, which an OFFSET_OUT_OF_RANGE does not say.
-func (f *fetcher) realign(ctx context.Context, client *wire.Client, c *cursor) error {
-	latest, err := f.leaderOffset(ctx, client, c, partition.Latest)
+// handleOutOfRange asks where the leader's log lies, which an OFFSET_OUT_OF_RANGE does not say.
+func (f *fetcher) handleOutOfRange(ctx context.Context, address string, c *partitionState) error {
+	latest, err := f.leaderOffset(ctx, address, c, partition.Latest)
 	if err != nil {
 		return err
 	}
-	earliest, err := f.leaderOffset(ctx, client, c, partition.Earliest)
+	earliest, err := f.leaderOffset(ctx, address, c, partition.Earliest)
 	if err != nil {
 		return err
 	}
@@ -37,7 +36,7 @@ func (f *fetcher) realign(ctx context.Context, client *wire.Client, c *cursor) e
 	return c.partition.HandleOutOfRange(c.asked, partition.LeaderBounds{DeletedBefore: deletedBefore, Start: start, End: end})
 }
 
-func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *cursor, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
+func (f *fetcher) leaderOffset(ctx context.Context, address string, c *partitionState, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
 	id := c.partition.ID()
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version, request.ReplicaID = listOffsetsVersion, f.config.BrokerID
@@ -45,7 +44,7 @@ func (f *fetcher) leaderOffset(ctx context.Context, client *wire.Client, c *curs
 		Topic:      id.Topic,
 		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: id.Partition, CurrentLeaderEpoch: c.asked.LeaderEpoch, Timestamp: timestamp}},
 	}}
-	reply, err := client.Request(ctx, request)
+	reply, err := f.conn.Request(ctx, address, request)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 func TestEachControllerWithABadLinkStaysLongerThanTheLast(t *testing.T) {
-	var c cuts
+	var c badLinks
 	now := time.Now()
 	for _, step := range []struct {
 		term         int64

@@ -5,19 +5,20 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
-	// abstention is the head start that a broker with a bad link gives the others in an election.
+	// An abstention is the head start that a broker with a bad link gives the others in an election.
 	// One that several peers cannot reach gives a longer one.
-	abstention, longAbstention = time.Second, 3 * time.Second
+	shortAbstention, longAbstention = time.Second, 3 * time.Second
 	// A controller with a bad link stands down, and then not again for a pause that doubles
 	// between these two, since every other broker may have one too.
 	firstYieldPause, lastYieldPause = 10 * time.Second, time.Hour
 )
 
-// cuts is what a broker has done about peers that it cannot reach.
-type cuts struct {
+// badLinks is what a broker has done about peers that it cannot reach.
+type badLinks struct {
 	isolated, hasAbstained bool
 	nextYield              time.Time
 	yieldPause             time.Duration
@@ -28,9 +29,10 @@ type cuts struct {
 
 // noteElection makes a winner that has a bad link stay for longer, the more brokers have tried before it.
 // Otherwise one unreachable broker would have all the others pass the role around.
-func (c *cuts) noteElection(term int64, badLink, mayStay bool, now time.Time) {
+func (c *badLinks) noteElection(term int64, badLink, mayStay bool, now time.Time) {
 	isNew := term != c.term
-	if c.term = term; !badLink {
+	c.term = term
+	if !badLink {
 		c.elections = 0
 	}
 	if !badLink || !isNew {
@@ -43,10 +45,11 @@ func (c *cuts) noteElection(term int64, badLink, mayStay bool, now time.Time) {
 }
 
 func (m *Member) setIsolated(isolated bool) {
-	if m.cuts.isolated == isolated {
+	if m.badLinks.isolated == isolated {
 		return
 	}
-	if m.cuts.isolated = isolated; isolated {
+	m.badLinks.isolated = isolated
+	if isolated {
 		m.client.logger.Error().Msg("this broker reaches no other, and they cannot reach it; it leaves the cluster and turns clients away until that heals")
 	} else {
 		m.client.logger.Warn().Msg("this broker is no longer cut off, and returns to the cluster")
@@ -58,8 +61,8 @@ func (m *Member) setIsolated(isolated bool) {
 
 // yieldController lets a broker take over that may reach all the others.
 func (m *Member) yieldController(ctx context.Context, s *session.Session) error {
-	c, now := &m.cuts, time.Now()
-	if m.office.incumbent() == nil || now.Before(c.nextYield) {
+	c, now := &m.badLinks, sched.Now(ctx)
+	if m.controller.active() == nil || now.Before(c.nextYield) {
 		return nil
 	}
 	if now.Sub(c.nextYield) > c.yieldPause {
@@ -68,6 +71,13 @@ func (m *Member) yieldController(ctx context.Context, s *session.Session) error 
 	c.yieldPause = min(max(2*c.yieldPause, firstYieldPause), lastYieldPause)
 	c.nextYield = now.Add(c.yieldPause)
 	m.client.logger.Warn().Msg("the controller and a live broker cannot reach each other; standing down")
-	m.office.resign()
-	return m.registrar.StandDown(ctx, s)
+	m.controller.resign()
+	return m.registrar.Resign(ctx, s)
+}
+
+func (m *Member) abstention() time.Duration {
+	if m.links.Unreachable() {
+		return longAbstention
+	}
+	return shortAbstention
 }

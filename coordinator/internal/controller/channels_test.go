@@ -11,6 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // slowPeer answers only as fast as the test takes its requests.
@@ -29,18 +30,18 @@ func (p slowPeer) Request(ctx context.Context, request kmsg.Request) (kmsg.Respo
 
 func TestBacklogIsReplacedByTheWholeState(t *testing.T) {
 	peers := make(chan slowPeer, 2)
-	p := &post{outboxes: map[int32]*outbox{}, events: make(chan event, 2), dial: func(znode.Endpoint) Peer {
+	p := &channelManager{channels: map[int32]*brokerChannel{}, events: sched.NewQueue[event](2), dial: func(znode.Endpoint) Peer {
 		peer := make(slowPeer)
 		peers <- peer
 		return peer
 	}}
-	defer p.close()
+	defer p.close(t.Context())
 	planner := plan.New(plan.Config{}, time.Now())
 	p.send(t.Context(), planner, planner.Observe(time.Now(), plan.Observation{BrokersRead: true, Brokers: []plan.Broker{{ID: 1}}}).Messages, rewind.History{})
 	<-peers
 
 	topics := 0
-	for first := p.outboxes[1]; p.outboxes[1] == first; topics++ {
+	for first := p.channels[1]; p.channels[1] == first; topics++ {
 		if topics > maxBacklog {
 			t.Fatalf("%d steps are queued", topics)
 		}

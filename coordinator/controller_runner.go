@@ -1,0 +1,77 @@
+package coordinator
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/rs/zerolog"
+
+	"github.com/klamm/klamm/coordinator/internal/controller"
+	"github.com/klamm/klamm/coordinator/internal/membership"
+	"github.com/klamm/klamm/coordinator/internal/plan"
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+)
+
+// controllerRunner runs the controller while this broker holds the election. Only active may be called from outside the Member's loop.
+type controllerRunner struct {
+	options MemberOptions
+	logger  zerolog.Logger
+	term    int64
+	running atomic.Pointer[controller.Controller]
+	unclean atomic.Int64
+}
+
+// active is nil unless a term is under way.
+func (r *controllerRunner) active() *controller.Controller {
+	select {
+	case <-r.ended():
+		return nil
+	default:
+		return r.running.Load()
+	}
+}
+
+// ended is closed if a term has stopped by itself.
+func (r *controllerRunner) ended() <-chan struct{} {
+	if c := r.running.Load(); c != nil {
+		return c.Done()
+	}
+	return nil
+}
+
+func (r *controllerRunner) update(ctx context.Context, s *session.Session, election membership.Election) {
+	won := election.WonBy(r.options.Broker.ID, s)
+	if won && election.Term == r.term && r.active() != nil {
+		return
+	}
+	r.resign()
+	if !won {
+		return
+	}
+	config := plan.Config{
+		ControllerID: election.Broker, ControllerEpoch: election.Epoch, Listener: r.options.InterBrokerListener,
+		UncleanElection: r.options.UncleanElection, MinISR: r.options.MinISR, DeleteTopics: r.options.DeleteTopicEnable,
+		ImbalancePercent: r.options.LeaderImbalancePercent,
+	}
+	if config.UncleanElection == nil {
+		config.UncleanElection = func(string) bool { return false }
+	}
+	if r.options.AutoLeaderRebalance {
+		config.RebalanceInterval = r.options.LeaderImbalanceCheckInterval
+	}
+	logger := r.logger.With().Int32("controller_epoch", election.Epoch).Logger()
+	logger.Info().Msg("elected controller")
+	r.term = election.Term
+	r.running.Store(controller.Start(ctx, controller.Options{
+		Session: s, EpochVersion: election.EpochVersion, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
+		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID,
+	}))
+}
+
+func (r *controllerRunner) resign() {
+	if c := r.running.Swap(nil); c != nil {
+		c.Stop()
+		r.logger.Info().Msg("no longer the controller")
+	}
+}

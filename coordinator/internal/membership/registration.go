@@ -1,0 +1,123 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/sched"
+)
+
+const (
+	// challengeGrace is how long a live broker has to answer; it needs two round trips to ZooKeeper.
+	challengeGrace = 250 * time.Millisecond
+)
+
+// registration is what ZooKeeper holds for one broker id.
+type registration struct {
+	id int32
+	// broker is /brokers/ids/ID, and incarnationNode /klamm/brokers/ID, which names the process.
+	broker, incarnationNode session.Node
+	incarnation             znode.Incarnation
+	// klamm is set if both were made in one multi. A Java broker makes only the first.
+	klamm bool
+}
+
+// getFunc reads a znode that need not exist.
+type getFunc func(ctx context.Context, path string) (session.Node, error)
+
+func getter(s *session.Session) getFunc {
+	return func(ctx context.Context, path string) (session.Node, error) {
+		node, err := s.Get(ctx, path)
+		if errors.Is(err, session.ErrNoNode) {
+			err = nil
+		}
+		return node, err
+	}
+}
+
+func readRegistration(ctx context.Context, id int32, get getFunc) (reg registration, err error) {
+	reg.id = id
+	if reg.broker, err = get(ctx, znode.BrokerPath(id)); err != nil {
+		return reg, err
+	}
+	if reg.incarnationNode, err = get(ctx, znode.IncarnationPath(id)); err != nil {
+		return reg, err
+	}
+	if reg.broker.Exists && reg.incarnationNode.Stat.Czxid == reg.broker.Stat.Czxid {
+		incarnation, malformed := znode.DecodeIncarnation(reg.incarnationNode.Data)
+		reg.incarnation, reg.klamm = incarnation, malformed == nil
+	}
+	return reg, nil
+}
+
+func (reg registration) owner() int64 { return reg.broker.Stat.EphemeralOwner }
+
+func (reg registration) sameAs(other registration) bool {
+	return reg.broker.Stat.Czxid == other.broker.Stat.Czxid
+}
+
+// address is empty if the registration does not give one.
+func (reg registration) address(listener string) string {
+	broker, _ := znode.DecodeBroker(reg.broker.Data)
+	if endpoint, ok := broker.Endpoint(listener); ok {
+		return endpoint.Address()
+	}
+	return ""
+}
+
+// removal fails if a challenge has been answered since h was read.
+func (reg registration) removal() []session.Op {
+	var ops []session.Op
+	if reg.incarnationNode.Exists {
+		ops = append(ops, session.Delete(znode.IncarnationPath(reg.id), reg.incarnationNode.Stat.Version))
+	}
+	if reg.broker.Exists {
+		ops = append(ops, session.Delete(znode.BrokerPath(reg.id), reg.broker.Stat.Version))
+	}
+	return ops
+}
+
+// challenge asks a klamm broker, through ZooKeeper, to show that it is alive. It returns the znodes as they are afterwards.
+func challenge(ctx context.Context, s *session.Session, reg registration) (after registration, silent bool, err error) {
+	if !reg.incarnation.Challenged {
+		question := reg.incarnation
+		question.Challenged = true
+		switch _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), question.Encode(), reg.incarnationNode)); {
+		case err == nil:
+			reg.incarnationNode.Stat.Version++
+		case !session.IsConflict(err):
+			return reg, false, err
+		default: // another peer has most likely asked just now
+			now, err := readRegistration(ctx, reg.id, getter(s))
+			if err != nil || !now.sameAs(reg) || !now.incarnation.Challenged {
+				return now, false, err
+			}
+			reg = now
+		}
+	}
+	if !sched.Sleep(ctx, challengeGrace) {
+		return reg, false, ctx.Err()
+	}
+	after, err = readRegistration(ctx, reg.id, getter(s))
+	// Each peer that adds its suspicion writes the znode once. Any other write is the broker's answer.
+	suspicions := len(after.incarnation.SuspectedBy) - len(reg.incarnation.SuspectedBy)
+	answered := !after.incarnation.Challenged || int(after.incarnationNode.Stat.Version-reg.incarnationNode.Stat.Version) != suspicions
+	return after, err == nil && after.sameAs(reg) && !answered, err
+}
+
+// evict removes a broker's znodes in one step, with /controller if it holds that.
+func evict(ctx context.Context, s *session.Session, reg registration) error {
+	election, err := readElection(ctx, s, getter(s))
+	if err != nil {
+		return err
+	}
+	ops := reg.removal()
+	if election.HasController && election.Broker == reg.id && election.owner == reg.owner() {
+		ops = append(ops, election.resignation()...)
+	}
+	_, err = s.Multi(ctx, ops...)
+	return err
+}

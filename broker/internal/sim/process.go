@@ -91,7 +91,7 @@ func (p *process) join() (err error) {
 		return err
 	}
 	mayHaveLostWrites := p.logs.MayHaveLostWrites() || p.member.FoundOlderCopy()
-	w.must(p.logs.Vouch())
+	w.must(p.logs.ClearLostWritesFlag())
 	w.checker.registered(p)
 
 	configs, err := configsByMinISR[w.shape.minISR]()

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/klamm/klamm/log/internal/background"
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/codec"
 	"github.com/klamm/klamm/log/internal/segment"
@@ -23,7 +26,7 @@ func (v Validated) Producer() (id int64, epoch int16, transactional bool) {
 	return v.header.ProducerID, v.header.ProducerEpoch, v.header.Has(batch.FlagTransactional)
 }
 
-// Produce versions that changed what a request may hold.
+// The Produce versions that introduced message format 2 (KIP-98) and zstd (KIP-110).
 const firstVersionOfFormat2, firstVersionOfZstd = 3, 7
 
 // Validate checks what one partition was sent against the topic's settings, and
@@ -41,7 +44,7 @@ func (l *Log) Validate(records []byte, origin Origin, produceVersion int16) (Val
 	rules.Codec, rules.ForceCodec = codec.Named(config.Compression)
 	if !config.LogAppendTime && (config.TimestampBeforeMaxMs != math.MaxInt64 || config.TimestampAfterMaxMs != math.MaxInt64) {
 		now := l.env.nowMs()
-		rules.EarliestTime, rules.LatestTime = now-config.TimestampBeforeMaxMs, addMs(now, config.TimestampAfterMaxMs)
+		rules.EarliestTime, rules.LatestTime = now-config.TimestampBeforeMaxMs, background.AddMs(now, config.TimestampAfterMaxMs)
 	}
 	v := Validated{origin: origin}
 	var err error
@@ -61,18 +64,15 @@ func (c *Config) levels() codec.Levels {
 	return codec.Levels{Gzip: c.GzipLevel, LZ4: c.LZ4Level, Zstd: c.ZstdLevel}
 }
 
-// addMs adds a duration to a time without overflowing.
-func addMs(ms, duration int64) int64 { return ms + min(duration, math.MaxInt64-max(ms, 0)) }
-
 // AppendAsLeader checks the producer's sequence, gives the batch its offsets
 // and epoch, and writes it. It keeps no reference to the bytes.
 func (l *Log) AppendAsLeader(v Validated, leaderEpoch int32) (AppendInfo, error) {
 	config := l.config.Load()
-	l.writer.Lock()
+	l.appendMu.Lock()
 	info, err := l.appendAsLeader(&v, leaderEpoch, config)
-	l.writer.Unlock()
+	l.appendMu.Unlock()
 	if err == nil {
-		err = l.flushIfFull(config)
+		err = l.flushIfDue(config)
 	}
 	if err != nil {
 		return AppendInfo{FirstOffset: -1, LastOffset: -1, LogAppendTime: -1}, err
@@ -107,7 +107,7 @@ func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (A
 		h.Seal(v.bytes)
 	}
 	if err := l.write(v.bytes, h, config, now); err != nil {
-		return info, l.failure(err)
+		return info, l.handleError(err)
 	}
 	l.publish(h, v.marker)
 	info.FirstOffset, info.LastOffset = h.BaseOffset, h.LastOffset
@@ -116,7 +116,7 @@ func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (A
 
 // write appends batches to one segment; extent gives their offsets and highest timestamp.
 func (l *Log) write(batches []byte, extent *batch.Header, config *Config, now int64) error {
-	if l.active().Full(l.limits(config), len(batches), extent.LastOffset, extent.MaxTimestamp, now) {
+	if l.active().ShouldRoll(l.limits(config), len(batches), extent.LastOffset, extent.MaxTimestamp, now) {
 		// A segment is named after the end of the one before, so that recovery
 		// can tell lost batches from a gap left by the leader's compaction.
 		base := l.end.Load()
@@ -135,9 +135,9 @@ func (l *Log) write(batches []byte, extent *batch.Header, config *Config, now in
 	if err := l.active().Append(batches, now); err != nil {
 		return err
 	}
-	if config.FlushMs != math.MaxInt64 && !l.flushDue {
-		l.flushDue = true
-		l.env.flushes.add(flushTask{l, true}, addMs(now, config.FlushMs))
+	if config.FlushMs != math.MaxInt64 && !l.flushScheduled {
+		l.flushScheduled = true
+		l.env.flushes.Add(flushTask{l, true}, background.AddMs(now, config.FlushMs))
 	}
 	return nil
 }
@@ -148,42 +148,31 @@ func (l *Log) limits(config *Config) segment.Limits {
 		ms = min(ms, config.MaxCompactionLagMs)
 	}
 	if jitter := min(config.SegmentJitterMs, ms); jitter > 0 {
-		ms -= int64(l.hash(l.active().Base) % uint64(jitter))
+		ms -= int64(logdir.Hash(l.tp, l.active().Base) % uint64(jitter))
 	}
 	return segment.Limits{Bytes: config.SegmentBytes, IndexBytes: config.SegmentIndexBytes, Ms: ms}
 }
 
-// hash scatters logs and a number, standing in for randomness so that runs can be replayed.
-func (l *Log) hash(n int64) uint64 {
-	const prime = 0x9e3779b97f4a7c15
-	h := (uint64(n)+1)*prime + uint64(l.tp.Partition)
-	for i := range len(l.tp.Topic) {
-		h = (h ^ uint64(l.tp.Topic[i])) * prime
-	}
-	h = (h ^ h>>32) * prime
-	return h ^ h>>29
-}
-
-// publish makes a written batch visible. The caller holds writer.
+// publish makes a written batch visible. The caller holds appendMu.
 func (l *Log) publish(h *batch.Header, marker batch.Marker) {
 	ended, isEnd := l.producers.Apply(h, marker)
 	if isEnd && ended.Aborted {
-		l.active().AddAbort(abortEntry(ended))
+		l.active().AddAbort(ended.AbortEntry())
 	}
-	l.view.Lock()
-	defer l.view.Unlock()
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
 	if h.LeaderEpoch != l.epochs.Latest() {
 		l.epochs.Assign(h.LeaderEpoch, h.BaseOffset)
 	}
-	l.unstable.open = l.producers.FirstOpen()
+	l.unstable.FirstOpen = l.producers.FirstOpen()
 	if isEnd {
-		l.unstable.add(ended)
+		l.unstable.Add(ended)
 	}
 	l.size.Add(int64(h.Size))
 	l.end.Store(h.LastOffset + 1)
 }
 
-// roll begins a new segment and leaves the old one to be synced in the background. The caller holds writer.
+// roll begins a new segment and leaves the old one to be synced in the background. The caller holds appendMu.
 func (l *Log) roll(base int64) error {
 	old := l.active()
 	if base <= old.Base {
@@ -198,13 +187,13 @@ func (l *Log) roll(base int64) error {
 		return err
 	}
 	old.Seal(base)
-	l.namesUnsynced.Store(true)
-	l.takeSnapshot(base)
-	l.view.Lock()
+	l.folder.MarkNamesUnsynced()
+	l.snapshots.Take(&l.producers, base)
+	l.stateMu.Lock()
 	l.segments = append(l.segments, fresh)
 	l.end.Store(base)
-	l.view.Unlock()
-	l.env.flushes.add(flushTask{l, false}, now)
+	l.stateMu.Unlock()
+	l.env.flushes.Add(flushTask{l, false}, now)
 	return nil
 }
 
@@ -223,13 +212,13 @@ func (l *Log) AppendAsFollower(records []byte) error {
 		}
 	}
 	config := l.config.Load()
-	l.writer.Lock()
+	l.appendMu.Lock()
 	err = l.appendAsFollower(records, &extent, config)
-	l.writer.Unlock()
+	l.appendMu.Unlock()
 	if err != nil {
 		return err
 	}
-	return l.flushIfFull(config)
+	return l.flushIfDue(config)
 }
 
 func checkReplicated(records []byte) (whole []byte, extent batch.Header, err error) {
@@ -267,28 +256,28 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 		return fmt.Errorf("%w: the leader sent offset %d, and %s ends at %d", ErrOffsetOutOfRange, extent.BaseOffset, l.tp, end)
 	}
 	now, next := l.env.nowMs(), l.end.Load()
-	together := !l.active().Full(l.limits(config), len(records), extent.LastOffset, extent.MaxTimestamp, now) &&
+	inOneWrite := !l.active().ShouldRoll(l.limits(config), len(records), extent.LastOffset, extent.MaxTimestamp, now) &&
 		int64(len(records)) <= config.SegmentBytes
-	if together {
+	if inOneWrite {
 		if err := l.write(records, extent, config, now); err != nil {
-			return l.failure(err)
+			return l.handleError(err)
 		}
 	}
 	var h batch.Header
 	for ; len(records) > 0; records = records[h.Size:] {
 		err := h.Parse(records)
-		if err == nil && !together {
+		if err == nil && !inOneWrite {
 			err = l.write(records[:h.Size], &h, config, now)
 		}
 		if err != nil {
-			return l.failure(err)
+			return l.handleError(err)
 		}
 		marker, err := h.Marker(records)
 		if err != nil {
 			return err
 		}
 		if h.Sparse() || h.Magic == 2 && h.BaseOffset > next {
-			l.claims.notePurged(h.LastOffset + 1)
+			l.manifest.RaisePurged(h.LastOffset + 1)
 		}
 		next = h.LastOffset + 1
 		l.publish(&h, marker)

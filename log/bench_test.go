@@ -124,7 +124,7 @@ func BenchmarkTailRead(b *testing.B) {
 func BenchmarkCreatePartition(b *testing.B) {
 	m, _ := openOnDisk(b, diskOptions(b, nil))
 	for partition := int32(0); b.Loop(); partition++ {
-		l, err := m.GetOrCreate(TopicPartition{"many", partition}, testTopicID)
+		l, err := m.GetOrCreate(TopicPartition{Topic: "many", Partition: partition}, testTopicID)
 		check(b, err)
 		check(b, l.AssignEpoch(0, 0))
 	}

@@ -2,22 +2,18 @@ package log
 
 import (
 	"math"
-	"strconv"
 	"time"
+
+	"github.com/klamm/klamm/log/internal/logdir"
 
 	"github.com/rs/zerolog"
 )
 
-// TopicPartition names one log.
-type TopicPartition struct {
-	Topic     string
-	Partition int32
-}
+// TopicPartition names one log. Its fields are Topic and Partition, and it prints as its folder's name, such as "orders-0".
+type TopicPartition = logdir.TopicPartition
 
-// String returns the name of the partition's folder, such as "orders-0".
-func (tp TopicPartition) String() string {
-	return tp.Topic + "-" + strconv.Itoa(int(tp.Partition))
-}
+// CompareNames orders by topic, and then by partition.
+func CompareNames(a, b TopicPartition) int { return logdir.Compare(a, b) }
 
 // Config holds one topic's settings in Kafka's units. Where Kafka reads -1 as
 // unlimited, so does this package. Start from DefaultConfig: zero is a limit,
@@ -76,14 +72,14 @@ type Options struct {
 	// false, compaction keeps the tombstones and markers that a replica may have missed.
 	AllReplicasInSync func(TopicPartition) bool
 	// MayDiscard must be cheap and never block; nil means always. While it is false, neither
-	// retention nor compaction touches a log. It is asked after ConfigFor's answer is read.
+	// retention nor compaction touches a log. It is called after the log's settings are read.
 	MayDiscard func(TopicPartition) bool
 
-	// StallTimeout is how long a disk may leave a call unanswered; zero is for ever.
+	// StallTimeout is how long a call to a disk may take before its dir counts as stalled; zero is no limit.
 	StallTimeout time.Duration
-	// OnStall, if set, says that Manager.StalledDirs has changed. It must neither block nor call back.
+	// OnStall, if set, is called when Manager.StalledDirs changes. It must not block or call the Manager.
 	OnStall func()
-	// OnDamage, if set, says that Manager.Damaged has more. It must neither block nor call back.
+	// OnDamage, if set, is called when a log is found damaged. It must not block or call the Manager.
 	OnDamage func()
 	// OnDirFailure is called once for each dir that goes offline after Open,
 	// from a goroutine that holds no lock of this package.

@@ -101,7 +101,7 @@ var operations = []struct {
 	},
 	{
 		"compaction", (*world).fillCompactable, (*world).tick,
-		func(w *world) bool { return w.l.cleanedTo.Load() > 0 },
+		func(w *world) bool { return w.l.manifest.Cleaned.Load() > 0 },
 	},
 	{
 		"expiry of tombstones and markers",
@@ -123,7 +123,7 @@ var operations = []struct {
 			_, err := w.m.Move(testPartition, "/b")
 			return errors.Join(err, w.tick())
 		},
-		func(w *world) bool { return w.l.home.Load().path == "/b" },
+		func(w *world) bool { return w.l.dir.Load().Path == "/b" },
 	},
 	{
 		"stop and start", (*world).fill, (*world).reopen,
@@ -229,7 +229,7 @@ func (w *world) interrupt(k int, f fault, act func(*world) error) bool {
 		w.fatalf("the error is no ErrStorage: %v", err)
 	}
 	held := w.durable
-	if !f.powerLoss && !starting && w.resetTo == 0 && w.l.cuts == 0 {
+	if !f.powerLoss && !starting && w.resetTo == 0 && w.l.generation == 0 {
 		held = w.l.EndOffset() // A kill loses nothing that was acknowledged.
 	}
 	// A log that goes on after an error must be whole, and take writes again.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klamm/klamm/log/internal/segment"
+
 	"github.com/klamm/klamm/log/internal/batch"
 )
 
@@ -84,7 +86,7 @@ func TestAFlippedBitInASegmentIsNeitherServedNorSilentlyRemoved(t *testing.T) {
 					// Base offset, length, epoch, magic, checksum, last offset, highest timestamp, a record.
 					for i, at := range []int{0, 6, 7, 7, 8, 11, 12, 15, 16, 19, 26, 42, h.Size - 2} {
 						isEpoch := at >= 12 && at < 16
-						// Only its two neighbours can vouch for a batch's epoch.
+						// Only its two neighbours can confirm a batch's epoch.
 						if !isEpoch || !outermost {
 							flipBit(t, clean, name, start+at, (i+start)%8, h.BaseOffset)
 						}
@@ -206,7 +208,7 @@ func TestDamagedIndexesCheckpointsAndSnapshotsAreRebuilt(t *testing.T) {
 		"shortest": func(b []byte) []byte { return b[:min(len(b), 24)] },
 	}
 	for _, clean := range []bool{true, false} {
-		for _, suffix := range []string{".index", ".timeindex", ".txnindex", ".snapshot", "-checkpoint", topicIDFile} {
+		for _, suffix := range []string{".index", ".timeindex", ".txnindex", ".snapshot", "-checkpoint", segment.TopicIDFile} {
 			for harm, apply := range harms {
 				t.Run(fmt.Sprint(clean, " ", suffix, " ", harm), func(t *testing.T) {
 					w := stopped(t, clean)

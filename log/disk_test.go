@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"go.uber.org/goleak"
 
 	"github.com/klamm/klamm/log/internal/batch"
@@ -136,7 +138,7 @@ func TestAnIdleLogCostsNoGoroutineAndLittleMemory(t *testing.T) {
 	const logs = 300
 	goroutines, heap := measure()
 	for partition := range int32(logs) {
-		l, err := m.GetOrCreate(TopicPartition{"idle", partition}, testTopicID)
+		l, err := m.GetOrCreate(TopicPartition{Topic: "idle", Partition: partition}, testTopicID)
 		check(t, err)
 		check(t, l.AssignEpoch(0, 0))
 	}
@@ -201,7 +203,7 @@ func TestEverythingAtOnce(t *testing.T) {
 	const often = 2 * time.Millisecond
 	options.Dirs, options.CleanerEnabled = append(options.Dirs, t.TempDir()), true
 	options.CleanerBackoff, options.RetentionCheckInterval, options.HighWatermarkCheckpointInterval = often, often, often
-	m, err := open(options, machine{fs: vfs.OS{}, now: time.Now, maxFiles: 3})
+	m, err := open(options, logdir.Host{FS: vfs.OS{}, Now: time.Now, MaxFiles: 3})
 	check(t, err)
 	l, err := m.GetOrCreate(testPartition, testTopicID)
 	check(t, err)
@@ -227,7 +229,7 @@ func TestEverythingAtOnce(t *testing.T) {
 		}
 		_, err := appendTo(l, EncodeBatch([]Record{{Timestamp: time.Now().UnixMilli(), Key: fmt.Append(nil, end%400), Value: fmt.Append(nil, end)}}), FromClient)
 		l.SetHighWatermark(max(l.HighWatermark(), end-5))
-		if moves.Load() >= 6 && reads.Load() > 1000 && l.StartOffset() > 1000 && l.cleanedTo.Load() > 0 {
+		if moves.Load() >= 6 && reads.Load() > 1000 && l.StartOffset() > 1000 && l.manifest.Cleaned.Load() > 0 {
 			stop()
 		}
 		return err
@@ -241,7 +243,7 @@ func TestEverythingAtOnce(t *testing.T) {
 				return nil
 			})
 			if errors.Is(err, ErrClosed) || errors.Is(err, ErrOffsetOutOfRange) {
-				err = nil // A truncation overtook the scan.
+				err = nil // The log was truncated during the scan.
 			}
 			_, _, lookUpErr := l.OffsetOfMaxTimestamp()
 			return errors.Join(err, lookUpErr)
@@ -250,9 +252,9 @@ func TestEverythingAtOnce(t *testing.T) {
 	repeat(func() error {
 		m.Reconfigure("")
 		m.Dirs()
-		m.eachLog((*Log).rest)
-		m.eachLog((*Log).distrust)
-		if l.home.Load().path == options.Dirs[moves.Load()%2] {
+		m.eachLog((*Log).releaseIdleBuffers)
+		m.eachLog((*Log).expireChecksumCache)
+		if l.dir.Load().Path == options.Dirs[moves.Load()%2] {
 			moves.Add(1)
 		}
 		time.Sleep(often)

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/segment"
 	"github.com/klamm/klamm/log/internal/vfs"
@@ -22,9 +24,9 @@ type EpochStart struct {
 
 // EpochStarts returns the last few epochs that have records, in order. It reads two batches for each.
 func (l *Log) EpochStarts(most int) (starts []EpochStart) {
-	l.view.Lock()
+	l.stateMu.Lock()
 	entries, end := l.epochs.Entries(), l.end.Load()
-	l.view.Unlock()
+	l.stateMu.Unlock()
 	var buf []byte
 	for i, entry := range entries {
 		if entry.StartOffset >= end || i < len(entries)-most {
@@ -33,7 +35,7 @@ func (l *Log) EpochStarts(most int) (starts []EpochStart) {
 		start := EpochStart{Epoch: entry.Epoch, Offset: entry.StartOffset}
 		// Retention moves the first entry's offset, and a follower's epoch begins at whatever its leader's compaction
 		// has left. A batch that cannot be read leaves the checksum unknown.
-		if start.Offset > 0 && (i == 0 || !l.holds(start.Offset-1)) {
+		if start.Offset > 0 && (i == 0 || !l.batchEndsAt(start.Offset-1)) {
 			starts = append(starts, start)
 			continue
 		}
@@ -51,11 +53,11 @@ func (l *Log) EpochStarts(most int) (starts []EpochStart) {
 	return starts
 }
 
-// holds reports whether a batch ends at an offset.
-func (l *Log) holds(offset int64) bool {
+// batchEndsAt reports whether a batch ends at an offset.
+func (l *Log) batchEndsAt(offset int64) bool {
 	f, err := l.Read(offset, 1, ToLogEnd, true)
 	defer f.Span.Release()
-	return err == nil && f.Span.Len() > 0 && f.Span.run.Next == offset+1
+	return err == nil && f.Span.Len() > 0 && f.Span.batches.Next == offset+1
 }
 
 // CopyTail copies a log's records from an offset on to a -stray folder, where they stay until an operator removes it.
@@ -64,18 +66,15 @@ func (m *Manager) CopyTail(tp TopicPartition, offset int64) (folder string, err 
 	if l == nil || err != nil {
 		return "", cmp.Or(err, ErrClosed)
 	}
-	m.changing.Lock()
-	m.serial++
-	stray := l.home.Load().folder(stagedName(tp, strayStage, m.env.now(), m.serial))
-	m.changing.Unlock()
-	if err := l.copyTail(max(offset, l.StartOffset()), stray); err != nil {
-		return "", errors.Join(l.failure(err), m.env.files.Remove(stray.Path))
+	stray := l.dir.Load().StagedFolder(tp, logdir.Stray)
+	if err := copyTail(l, max(offset, l.StartOffset()), stray); err != nil {
+		return "", errors.Join(l.handleError(err), m.env.files.Remove(stray.Path))
 	}
 	return stray.Path, nil
 }
 
 // copyTail durably writes the batches from an offset on into a new folder, as segments of 1 GiB at most.
-func (l *Log) copyTail(from int64, to *segment.Folder) error {
+func copyTail(l *Log, from int64, to *segment.Folder) error {
 	if err := l.env.files.Mkdir(to.Path); err != nil {
 		return err
 	}
@@ -84,7 +83,7 @@ func (l *Log) copyTail(from int64, to *segment.Folder) error {
 		if err != nil {
 			return err
 		}
-		from, err = l.copyBatches(from, file)
+		from, err = copyBatches(l, from, file)
 		if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 			return err
 		}
@@ -92,12 +91,12 @@ func (l *Log) copyTail(from int64, to *segment.Folder) error {
 	return errors.Join(l.env.files.SyncDir(to.Path), l.env.files.SyncDir(filepath.Dir(to.Path)))
 }
 
-func (l *Log) copyBatches(from int64, to vfs.File) (next int64, err error) {
+func copyBatches(l *Log, from int64, to vfs.File) (next int64, err error) {
 	var buf []byte
 	for position := int64(0); position < 1<<30; {
 		f, err := l.Read(from, scanBytes, ToLogEnd, true)
 		if errors.Is(err, ErrCorruptBatch) {
-			from++ // what is damaged cannot be kept
+			from++ // Damaged batches are skipped.
 			continue
 		}
 		if err != nil || f.Span.Len() == 0 {
@@ -112,7 +111,7 @@ func (l *Log) copyBatches(from int64, to vfs.File) (next int64, err error) {
 		if err != nil {
 			return from, err
 		}
-		from, position = f.Span.run.Next, position+int64(len(buf))
+		from, position = f.Span.batches.Next, position+int64(len(buf))
 	}
 	return from, nil
 }

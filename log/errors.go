@@ -3,6 +3,8 @@ package log
 import (
 	"errors"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/producer"
 )
@@ -15,7 +17,7 @@ var (
 	ErrCorruptBatch = batch.ErrCorrupt
 	// ErrInvalidRecord is an intact batch that breaks a rule.
 	ErrInvalidRecord = batch.ErrInvalidRecord
-	// ErrBatchTooLarge is a batch above max.message.bytes, or one that inflates beyond all reason.
+	// ErrBatchTooLarge is a batch above max.message.bytes, or one that decompresses to an excessive size.
 	ErrBatchTooLarge = batch.ErrTooLarge
 	// ErrBatchExceedsSegment is an append above segment.bytes.
 	ErrBatchExceedsSegment = errors.New("record batch is larger than a segment")
@@ -34,7 +36,9 @@ var (
 	// ErrInconsistentTopicID means the folder belongs to another topic of the same name.
 	ErrInconsistentTopicID = errors.New("inconsistent topic id")
 	// ErrStorage is any I/O failure, an offline dir or a full disk.
-	ErrStorage = errors.New("storage error")
+	ErrStorage = logdir.ErrStorage
+	// ErrStalled is an ErrStorage that ends when the disk responds again.
+	ErrStalled = logdir.ErrStalled
 	// ErrUnknownDir is a path that is not one of the broker's log dirs.
 	ErrUnknownDir = errors.New("not a log dir of this broker")
 	// ErrClosed means the log was closed or deleted.
@@ -42,10 +46,10 @@ var (
 )
 
 // BadRecords returns the indexes of the records, the first 1,000 at most, that
-// an error from Validate blames. It is nil if the batch as a whole is at fault.
+// an error from Validate rejects (KIP-467). It is nil if the batch as a whole is at fault.
 func BadRecords(err error) []int32 {
-	if refusal, ok := errors.AsType[*batch.Refusal](err); ok {
-		return refusal.Records
+	if rejected, ok := errors.AsType[*batch.RecordsError](err); ok {
+		return rejected.Records
 	}
 	return nil
 }

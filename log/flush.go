@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/klamm/klamm/log/internal/segment"
+
 	"github.com/klamm/klamm/log/internal/checkpoint"
 	"github.com/klamm/klamm/log/internal/vfs"
-)
-
-const (
-	epochFile   = "leader-epoch-checkpoint"
-	topicIDFile = "partition.metadata"
 )
 
 // flushTask asks for a log to be flushed: all of it, or its sealed segments.
@@ -23,8 +20,8 @@ type flushTask struct {
 // Flush makes everything appended so far durable.
 func (l *Log) Flush() error { return l.maintain(func() error { return l.flush(true) }) }
 
-// flushIfFull applies flush.messages. Appends that wait together share one sync.
-func (l *Log) flushIfFull(config *Config) error {
+// flushIfDue applies flush.messages. Appends that wait together share one sync.
+func (l *Log) flushIfDue(config *Config) error {
 	end := l.end.Load()
 	if end-l.recoveryPoint.Load() < config.FlushMessages {
 		return nil
@@ -38,16 +35,16 @@ func (l *Log) flushIfFull(config *Config) error {
 }
 
 // flush syncs the sealed segments, and with all the active one, and then moves
-// the recovery point. The caller holds upkeep.
+// the recovery point. The caller holds maintenanceMu.
 func (l *Log) flush(all bool) error {
-	l.writer.Lock()
+	l.appendMu.Lock()
 	segments, active := l.segments, l.active()
 	point := active.Base
 	if all {
-		point, l.flushDue = l.end.Load(), false
+		point, l.flushScheduled = l.end.Load(), false
 	}
-	l.writer.Unlock()
-	sealed := segments[segmentFor(segments, l.unsyncedFrom) : len(segments)-1]
+	l.appendMu.Unlock()
+	sealed := segments[segments.Index(l.unsyncedFrom) : len(segments)-1]
 	for _, s := range sealed {
 		if err := s.WriteIndexes(); err != nil {
 			return err
@@ -70,39 +67,28 @@ func (l *Log) flush(all bool) error {
 		return err
 	}
 	l.recoveryPoint.Store(max(l.recoveryPoint.Load(), point))
-	if !l.claims.unsaved.Load() && len(sealed) == 0 {
+	if !l.manifest.Dirty.Load() && len(sealed) == 0 {
 		return nil
 	}
-	return l.claims.save(false)
+	return l.saveManifest(false)
 }
 
-// saveMetadata makes the epochs, the topic id and the files' names durable. The caller holds upkeep.
+// saveMetadata makes the epochs, the topic id and the files' names durable. The caller holds maintenanceMu.
 func (l *Log) saveMetadata() error {
 	if err := l.saveEpochs(); err != nil {
 		return err
 	}
-	if l.idUnsynced.Load() {
-		if err := l.syncIdentity(); err != nil {
+	if l.topicIDUnsynced.Load() {
+		if err := l.syncTopicID(); err != nil {
 			return err
 		}
-		l.idUnsynced.Store(false)
+		l.topicIDUnsynced.Store(false)
 	}
-	return l.syncNames()
+	return l.folder.SyncNames()
 }
 
-func (l *Log) syncNames() error {
-	if !l.namesUnsynced.Swap(false) {
-		return nil
-	}
-	err := l.env.files.SyncDir(l.folder.Path)
-	if err != nil {
-		l.namesUnsynced.Store(true)
-	}
-	return err
-}
-
-func (l *Log) syncIdentity() error {
-	f, err := l.env.files.Open(filepath.Join(l.folder.Path, topicIDFile))
+func (l *Log) syncTopicID() error {
+	f, err := l.env.files.Open(l.folder.Named(segment.TopicIDFile))
 	if err == nil {
 		err = errors.Join(vfs.Fatal(f.Sync()), f.Close())
 	}
@@ -113,34 +99,52 @@ func (l *Log) syncIdentity() error {
 }
 
 func (l *Log) saveEpochs() error {
-	l.view.Lock()
+	l.stateMu.Lock()
 	if !l.epochs.Changed {
-		l.view.Unlock()
+		l.stateMu.Unlock()
 		return nil
 	}
 	entries := l.epochs.Entries()
 	l.epochs.Changed = false
-	l.view.Unlock()
-	err := vfs.ReplaceFile(l.env.files, filepath.Join(l.folder.Path, epochFile), checkpoint.FormatEpochs(entries))
+	l.stateMu.Unlock()
+	err := vfs.ReplaceFile(l.env.files, l.folder.Named(segment.EpochFile), checkpoint.FormatEpochs(entries))
 	if err != nil {
-		l.view.Lock()
+		l.stateMu.Lock()
 		l.epochs.Changed = true
-		l.view.Unlock()
+		l.stateMu.Unlock()
 	}
 	return err
 }
 
-// metadataUnsaved reports whether a log that holds records has epochs or an id to save.
-func (l *Log) metadataUnsaved() bool {
-	l.view.Lock()
-	defer l.view.Unlock()
-	return l.end.Load() > 0 && (l.epochs.Changed || l.idUnsynced.Load() || l.claims.unsaved.Load())
+// saveManifest records the sealed segments that are synced, and with all the active one too. The caller holds maintenanceMu.
+func (l *Log) saveManifest(all bool) error {
+	durableTo := l.unsyncedFrom
+	if all {
+		durableTo = segment.Unsealed
+	}
+	l.manifest.Dirty.Store(false)
+	return l.manifest.Save(l.folder, l.TopicID(), l.start.Load(), l.currentSegments(), durableTo)
 }
 
-// claim checks the log against a topic id, which it takes if it has none.
-func (l *Log) claim(id [16]byte) error {
-	l.upkeep.Lock()
-	defer l.upkeep.Unlock()
+// saveMetadataIfIdle saves what has changed of the epochs, topic id and manifest, unless the log is empty or under maintenance.
+func (l *Log) saveMetadataIfIdle() error {
+	l.stateMu.Lock()
+	changed := l.end.Load() > 0 && (l.epochs.Changed || l.topicIDUnsynced.Load() || l.manifest.Dirty.Load())
+	l.stateMu.Unlock()
+	if !changed || !l.maintenanceMu.TryLock() {
+		return nil
+	}
+	defer l.maintenanceMu.Unlock()
+	if err := l.usable(); err != nil {
+		return err
+	}
+	return errors.Join(l.saveMetadata(), l.saveManifest(false))
+}
+
+// assignTopicID stores a topic id if the log has none, and fails if it has another (KIP-516).
+func (l *Log) assignTopicID(id [16]byte) error {
+	l.maintenanceMu.Lock()
+	defer l.maintenanceMu.Unlock()
 	switch stored := l.TopicID(); stored {
 	case id:
 		return nil
@@ -151,35 +155,21 @@ func (l *Log) claim(id [16]byte) error {
 	if err := l.usable(); err != nil {
 		return err
 	}
-	if err := vfs.ReplaceFile(l.env.files, filepath.Join(l.folder.Path, topicIDFile), checkpoint.FormatTopicID(id)); err != nil {
-		return l.failure(err)
+	if err := vfs.ReplaceFile(l.env.files, l.folder.Named(segment.TopicIDFile), checkpoint.FormatTopicID(id)); err != nil {
+		return l.handleError(err)
 	}
-	l.view.Lock()
-	defer l.view.Unlock()
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
 	l.topicID = id
 	return nil
 }
 
-// finish leaves the files as a clean stop must, and shuts the log.
-func (l *Log) finish() error {
-	l.upkeep.Lock()
-	defer l.upkeep.Unlock()
-	defer l.shut()
-	if err := l.usable(); err != nil {
-		return err
-	}
-	l.writer.Lock()
-	l.closed.Store(true)
-	l.writer.Unlock()
-	return l.failure(l.flushCompletely())
-}
-
-// flushCompletely is flush with the active segment's indexes and a snapshot, so
+// flushForShutdown is flush with the active segment's indexes and a snapshot, so
 // that the next start need not scan. Nothing may be appending.
-func (l *Log) flushCompletely() error {
-	l.writer.Lock()
+func (l *Log) flushForShutdown() error {
+	l.appendMu.Lock()
 	active, end := l.active(), l.end.Load()
-	l.writer.Unlock()
+	l.appendMu.Unlock()
 	if end == 0 {
 		return l.syncEmpty()
 	}
@@ -189,26 +179,26 @@ func (l *Log) flushCompletely() error {
 	if err := active.Sync(true); err != nil {
 		return err
 	}
-	l.writer.Lock()
-	l.takeSnapshot(end)
-	l.writer.Unlock()
-	l.claims.unsaved.Store(false) // one save will do
+	l.appendMu.Lock()
+	l.snapshots.Take(&l.producers, end)
+	l.appendMu.Unlock()
+	l.manifest.Dirty.Store(false) // Keeps flush from saving the manifest, which is saved below.
 	if err := l.flush(true); err != nil {
 		return err
 	}
-	if err := l.claims.save(true); err != nil {
+	if err := l.saveManifest(true); err != nil {
 		return err
 	}
-	l.writer.Lock()
-	defer l.writer.Unlock()
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
 	// Only the newest snapshot from inside a segment is worth keeping.
-	return l.dropSnapshots(func(at int64) bool { return at != end && l.segments[segmentFor(l.segments, at)].Base != at })
+	return l.snapshots.Drop(l.folder, func(at int64) bool { return at != end && l.segments.At(at).Base != at })
 }
 
 // syncEmpty saves a log that never held a record. Its epochs are not worth a sync.
 func (l *Log) syncEmpty() error {
-	if err := l.active().Trim(); err != nil || !l.idUnsynced.Load() {
+	if err := l.active().Trim(); err != nil || !l.topicIDUnsynced.Load() {
 		return err
 	}
-	return l.syncIdentity()
+	return l.syncTopicID()
 }

@@ -64,7 +64,7 @@ func TestOldFormatsAreServedStoredAndCompacted(t *testing.T) {
 			w.must(w.l.roll(w.l.EndOffset()))
 			w.commit(w.l.EndOffset())
 			w.reconfigure(func(c *Config) { c.Compact = true })
-			w.m.tick()
+			w.m.Tick()
 			_, got = w.oldConsumer(format, 300)
 			for _, offset := range got {
 				w.wantEqual("a compacted record", offset, newest[w.entries[offset].key])

@@ -3,6 +3,8 @@ package log
 import (
 	"errors"
 	"testing"
+
+	"github.com/klamm/klamm/log/internal/logdir"
 )
 
 // Whatever a segment and its indexes hold, the log opens, serves only intact batches and takes appends.
@@ -22,7 +24,7 @@ func FuzzSegment(f *testing.F) {
 		w.setFile(first+".index", offsets)
 		w.setFile(first+".timeindex", times)
 		if !clean {
-			w.must(w.disk.Mount().Remove("/a/" + cleanFile))
+			w.must(w.disk.Mount().Remove("/a/" + logdir.CleanShutdownFile))
 		}
 		w.must(w.open())
 		_, _, lookUpErr := w.l.OffsetOfMaxTimestamp()

@@ -2,7 +2,11 @@ package log
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
+
+	"github.com/klamm/klamm/log/internal/logdir"
+	"github.com/klamm/klamm/log/internal/segment"
 
 	"golang.org/x/sys/unix"
 
@@ -26,36 +30,36 @@ type InspectedDir struct {
 
 // Inspect reads the top of a log dir, which a broker may be using. It changes nothing.
 func Inspect(path string) InspectedDir {
-	survey := InspectedDir{Path: path}
-	meta, found, err := readMeta(vfs.OS{}, path)
-	survey.Used, survey.BrokerID, survey.ClusterID = found, meta.BrokerID, meta.ClusterID
-	if isRefusal(err) {
-		survey.Refusal, err = err, nil
+	dir := InspectedDir{Path: path}
+	meta, found, err := logdir.ReadMeta(vfs.OS{}, path)
+	dir.Used, dir.BrokerID, dir.ClusterID = found, meta.BrokerID, meta.ClusterID
+	if logdir.IsConfigError(err) {
+		dir.Refusal, err = err, nil
 	}
 	entries, listErr := vfs.OS{}.List(path)
 	if err = errors.Join(err, listErr); !vfs.IsMissing(err) {
-		survey.Failure = err
+		dir.Failure = err
 	}
 	if err == nil {
-		survey.Failure = unix.Access(path, unix.W_OK)
+		dir.Failure = unix.Access(path, unix.W_OK)
 	}
 	for _, e := range entries {
-		switch tp, stage, ok := parseFolder(e.Name); {
-		case !e.IsDir || stage != "":
+		switch tp, stage, ok := logdir.ParseFolder(e.Name); {
+		case !e.IsDir || stage != logdir.Live:
 		case ok:
-			survey.Replicas = append(survey.Replicas, tp)
+			dir.Replicas = append(dir.Replicas, tp)
 		default:
-			survey.Foreign = append(survey.Foreign, e.Name)
+			dir.Foreign = append(dir.Foreign, e.Name)
 		}
 	}
-	return survey
+	return dir
 }
 
 // TopicIDAndEpoch reads a replica's topic id, which is empty if it has none, and the last
-// leader epoch that it has noted, or -1. A damaged file counts as a missing one.
+// leader epoch in its checkpoint, or -1. A damaged file counts as a missing one.
 func (d InspectedDir) TopicIDAndEpoch(tp TopicPartition) (topicID string, leaderEpoch int32, err error) {
 	var content [2][]byte
-	for i, name := range []string{topicIDFile, epochFile} {
+	for i, name := range []string{segment.TopicIDFile, segment.EpochFile} {
 		if content[i], err = vfs.ReadFile(vfs.OS{}, filepath.Join(d.Path, tp.String(), name)); err != nil && !vfs.IsMissing(err) {
 			return "", -1, err
 		}
@@ -67,4 +71,23 @@ func (d InspectedDir) TopicIDAndEpoch(tp TopicPartition) (topicID string, leader
 		return topicID, epochs[len(epochs)-1].Epoch, nil
 	}
 	return topicID, -1, nil
+}
+
+// StoredBrokerID returns the broker id that the dirs were last used with. It
+// changes nothing, and leaves an unreadable dir for Open to report.
+func StoredBrokerID(dirs []string) (id int32, found bool, err error) {
+	var source string
+	for _, dir := range dirs {
+		meta, ok, err := logdir.ReadMeta(vfs.OS{}, dir)
+		switch {
+		case logdir.IsConfigError(err):
+			return 0, false, err
+		case !ok:
+		case found && meta.BrokerID != id:
+			return 0, false, fmt.Errorf("log dir %s belongs to broker %d, but %s to broker %d", source, id, dir, meta.BrokerID)
+		default:
+			id, found, source = meta.BrokerID, true, dir
+		}
+	}
+	return id, found, nil
 }

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/klamm/klamm/log/internal/vfs/memfs"
 )
 
@@ -128,7 +130,7 @@ func TestMayHaveLostWrites(t *testing.T) {
 	expect("ClearLostWritesFlag", false)
 
 	w.must(w.m.Close())
-	w.must(w.disk.Mount().Remove("/a/" + cleanFile))
+	w.must(w.disk.Mount().Remove("/a/" + logdir.CleanShutdownFile))
 	w.must(w.open())
 	expect("an unclean run of a Java broker", true)
 	w.must(steps(w.m.ClearLostWritesFlag, w.m.Close))
@@ -170,10 +172,10 @@ func TestDeletionWaitsForTheDelayAndSpansOutliveIt(t *testing.T) {
 	f, err := w.l.Read(0, 1000, ToLogEnd, true)
 	w.must(err)
 	w.must(w.m.Delete(testPartition))
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("folders before the delay", len(w.names("/a/", "-delete")), 1)
 	w.advance(time.Minute)
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("folders after it", len(w.names("/a/", "-delete")), 0)
 	got := make([]byte, f.Span.Len())
 	w.must(f.Span.ReadInto(got))
@@ -206,12 +208,12 @@ func TestAStrayReplicaIsKept(t *testing.T) {
 
 func TestPartitionNamesCannotLeaveTheDir(t *testing.T) {
 	w := newWorld(t, 1, nil)
-	for _, tp := range []TopicPartition{{"../x", 0}, {"", 0}, {"a", -1}, {"a/b", 0}, {strings.Repeat("a", 255), 0}} {
+	for _, tp := range []TopicPartition{{Topic: "../x", Partition: 0}, {Topic: "", Partition: 0}, {Topic: "a", Partition: -1}, {Topic: "a/b", Partition: 0}, {Topic: strings.Repeat("a", 255)}} {
 		if _, err := w.m.GetOrCreate(tp, testTopicID); err == nil {
 			t.Errorf("made %q", tp)
 		}
 	}
-	long := TopicPartition{strings.Repeat("a", 249), 12}
+	long := TopicPartition{Topic: strings.Repeat("a", 249), Partition: 12}
 	_, err := w.m.GetOrCreate(long, testTopicID)
 	w.must(errors.Join(err, w.m.Delete(long)))
 	w.wantEqual("length of the folder's name", len(w.names("/a/", "-delete")[0]), len("/a/")+255)
@@ -234,11 +236,11 @@ func TestPlacementAndMoves(t *testing.T) {
 	w.fill()
 	_, err := w.m.Move(testPartition, "/c")
 	w.wantError(err, ErrUnknownDir)
-	exists, err := w.m.Move(TopicPartition{"t", 0}, "/a/")
+	exists, err := w.m.Move(TopicPartition{Topic: "t", Partition: 0}, "/a/")
 	w.must(err)
 	w.wantEqual("exists", exists, false)
 	for partition := range int32(3) {
-		_, err := w.m.GetOrCreate(TopicPartition{"t", partition}, testTopicID)
+		_, err := w.m.GetOrCreate(TopicPartition{Topic: "t", Partition: partition}, testTopicID)
 		w.must(err)
 	}
 	w.wantEqual("placement", w.placement(), map[string][]string{"/a": {"orders-0", "t-0"}, "/b": {"t-1", "t-2"}})
@@ -271,7 +273,7 @@ func TestAFailedDirTakesOnlyItsOwnReplicasOffline(t *testing.T) {
 			reports = append(reports, fmt.Sprint(dir, offline, errors.Is(cause, syscall.EROFS)))
 		}
 	})
-	unlucky := TopicPartition{"unlucky", 0}
+	unlucky := TopicPartition{Topic: "unlucky", Partition: 0}
 	l, err := w.m.GetOrCreate(unlucky, testTopicID)
 	w.must(err)
 	w.disk.SetFault(func(op memfs.Op, path string) error {
@@ -287,7 +289,7 @@ func TestAFailedDirTakesOnlyItsOwnReplicasOffline(t *testing.T) {
 	_, err = w.m.GetOrCreate(unlucky, testTopicID)
 	w.wantError(err, ErrStorage)
 	w.wantError(w.m.Dirs()[1].Err, ErrStorage)
-	_, err = w.m.GetOrCreate(TopicPartition{"later", 0}, testTopicID)
+	_, err = w.m.GetOrCreate(TopicPartition{Topic: "later", Partition: 0}, testTopicID)
 	w.must(err)
 	w.fill()
 	w.check()
@@ -306,7 +308,7 @@ func TestAFullDiskRefusesWritesUntilSpaceIsFreed(t *testing.T) {
 		"by retention":      func(w *world) { w.reconfigure(func(c *Config) { c.RetentionBytes = 3000 }) },
 		"by age":            func(w *world) { w.reconfigure(func(c *Config) { c.RetentionMs = 0 }); w.advance(time.Second) },
 		"by DeleteRecords":  func(w *world) { w.start = w.l.LastStableOffset(); w.must(w.l.DeleteRecordsBefore(w.start)) },
-		"by deleting a log": func(w *world) { w.must(w.m.Delete(TopicPartition{"ballast", 0})) },
+		"by deleting a log": func(w *world) { w.must(w.m.Delete(TopicPartition{Topic: "ballast", Partition: 0})) },
 	}
 	restart := map[string]func(*world){
 		"running": func(*world) {},
@@ -317,7 +319,7 @@ func TestAFullDiskRefusesWritesUntilSpaceIsFreed(t *testing.T) {
 		for _, when := range slices.Sorted(maps.Keys(restart)) {
 			t.Run(how+" "+when, func(t *testing.T) {
 				w := newWorld(t, 3, nil)
-				ballast, err := w.m.GetOrCreate(TopicPartition{"ballast", 0}, testTopicID)
+				ballast, err := w.m.GetOrCreate(TopicPartition{Topic: "ballast", Partition: 0}, testTopicID)
 				w.must(err)
 				for i := range int32(40) {
 					_, err := appendTo(ballast, sequenced(1, 0, i*10, 10, false), FromClient)
@@ -383,6 +385,9 @@ func TestTheSteadyStateCostsTheDiskLittle(t *testing.T) {
 	w.wantEqual("a new epoch", w.count("", func() { w.must(w.newEpoch()) }), map[memfs.Op]int{})
 	w.must(steps(w.tick, w.tick))
 	w.wantEqual("idle background work", w.count("", func() { w.must(w.tick()) }), map[memfs.Op]int{})
-	creation := w.count("", func() { _, err := w.m.GetOrCreate(TopicPartition{"new", 0}, testTopicID); w.must(err) })
+	creation := w.count("", func() {
+		_, err := w.m.GetOrCreate(TopicPartition{Topic: "new", Partition: 0}, testTopicID)
+		w.must(err)
+	})
 	w.wantEqual("syncs to create a log", creation[memfs.OpSync]+creation[memfs.OpSyncDir], 0)
 }

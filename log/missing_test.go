@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/background"
+
 	"github.com/klamm/klamm/log/internal/batch"
 )
 
@@ -86,7 +88,7 @@ func TestAMoveWaitsWhileTheLogEndsInDamage(t *testing.T) {
 	w.must(w.tick())
 	w.wantEqual("placement", w.placement(), map[string][]string{"/a": {"orders-0"}, "/b": {"orders-0 (future)"}})
 	w.must(w.produce(1))
-	w.advance(retryMs * time.Millisecond)
+	w.advance(background.RetryMs * time.Millisecond)
 	w.must(w.tick())
 	w.wantEqual("placement", w.placement(), map[string][]string{"/b": {"orders-0"}})
 }

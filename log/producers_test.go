@@ -90,7 +90,7 @@ func TestTransactionRules(t *testing.T) {
 	open := ProducerState{ID: 8, LastTimestamp: 1_700_000_000_000, TransactionStart: 3, CoordinatorEpoch: -1}
 	w.wantEqual("producers", w.l.Producers(), []ProducerState{{7, 0, -1, -1, 3, 1}, open})
 	w.advance(w.options.ProducerIDExpiration + time.Hour)
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("producers after expiry", w.l.Producers(), []ProducerState{open})
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/log/internal/segment"
 )
 
-// Fetched is the answer to a read. Its offsets were taken at one instant.
+// Fetched is the result of a read. Its offsets were taken at one instant.
 type Fetched struct {
 	Span                                                    Span
 	StartOffset, EndOffset, HighWatermark, LastStableOffset int64
@@ -24,15 +24,15 @@ type Fetched struct {
 // Span is a run of whole batches in one segment. It stays readable until
 // Release, even if the segment is deleted. The zero Span is empty.
 type Span struct {
-	log *Log
-	run segment.Range
+	log     *Log
+	batches segment.Range
 }
 
 // Len returns the span's size in bytes.
-func (s Span) Len() int { return s.run.Length }
+func (s Span) Len() int { return s.batches.Length }
 
 // Release ends the use of the span. Call it once, whatever copies were made.
-func (s Span) Release() { s.run.Release() }
+func (s Span) Release() { s.batches.Release() }
 
 // ReadInto copies the span to the start of dst. It fails with ErrClosed if the
 // log has been truncated meanwhile.
@@ -43,7 +43,7 @@ func (s Span) ReadInto(dst []byte) error {
 	if len(dst) < s.Len() {
 		return io.ErrShortBuffer
 	}
-	return s.failure(s.run.ReadInto(dst[:s.Len()]))
+	return s.handleError(s.batches.ReadInto(dst[:s.Len()]))
 }
 
 // SendTo writes the span to a socket by sendfile. After an error the connection must be closed.
@@ -51,14 +51,14 @@ func (s Span) SendTo(conn syscall.RawConn) error {
 	if s.Len() == 0 {
 		return nil
 	}
-	return s.failure(s.run.SendTo(conn))
+	return s.handleError(s.batches.SendTo(conn))
 }
 
-func (s Span) failure(err error) error {
+func (s Span) handleError(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w: %w", ErrCorruptBatch, err)
 	}
-	return s.log.failure(err)
+	return s.log.handleError(err)
 }
 
 // Read returns the batches from the one that holds offset, up to maxBytes and
@@ -66,12 +66,12 @@ func (s Span) failure(err error) error {
 // The offsets in Fetched are set even with an error. A read that begins at a
 // damaged batch fails with ErrCorruptBatch.
 func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch bool) (Fetched, error) {
-	l.shape.RLock()
-	defer l.shape.RUnlock()
-	l.view.Lock()
+	l.segmentsMu.RLock()
+	defer l.segmentsMu.RUnlock()
+	l.stateMu.Lock()
 	f := Fetched{StartOffset: l.start.Load(), EndOffset: l.end.Load(), HighWatermark: l.highWatermark.Load(), LastStableOffset: l.stable.Load()}
 	segments := l.segments
-	l.view.Unlock()
+	l.stateMu.Unlock()
 	if err := l.usable(); err != nil {
 		return f, err
 	}
@@ -92,11 +92,11 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 	if upTo == ToLastStable && l.ProducersIncomplete() {
 		return f, fmt.Errorf("%w: which transactions of %s were aborted is not known until it is repaired", ErrCorruptBatch, l.tp)
 	}
-	segments = segments[segmentFor(segments, offset):]
-	if l.awaitsAlignment(segments) {
+	segments = segments.From(offset)
+	if l.manifest.HasFaults.Load() && segments.HasFault(segment.NeedsRefetch) {
 		return f, fmt.Errorf("%w: %s may show deleted records until its repair is over", ErrCorruptBatch, l.tp)
 	}
-	// Some clients, kafka-go among them, never get past an answer that begins with an empty batch.
+	// Some clients, kafka-go among them, never get past a response that begins with an empty batch.
 	// Others need one at the very end, to learn that nothing is left before it.
 	q.SkipEmpty = upTo != ToLogEnd
 	err := l.readSegments(&f, segments, q, upTo)
@@ -104,11 +104,11 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 		q.SkipEmpty = false
 		err = l.readSegments(&f, segments, q, upTo)
 	}
-	return f, l.failure(err)
+	return f, l.handleError(err)
 }
 
-// readSegments fills f from the first of the segments that has an answer.
-func (l *Log) readSegments(f *Fetched, segments []*segment.Segment, q segment.Request, upTo Isolation) error {
+// readSegments fills f from the first of the segments that has batches to return.
+func (l *Log) readSegments(f *Fetched, segments segment.List, q segment.Request, upTo Isolation) error {
 	for offset := q.Offset; len(segments) > 0 && segments[0].Base < q.Limit; segments = segments[1:] {
 		q.Offset = max(offset, segments[0].Base)
 		run, outcome, err := segments[0].Read(q)
@@ -133,19 +133,20 @@ func (l *Log) readSegments(f *Fetched, segments []*segment.Segment, q segment.Re
 	return nil
 }
 
-func abortedBetween(segments []*segment.Segment, from, to int64) (aborted []AbortedTransaction, err error) {
-	err = visitAborts(segments, from, to, func(e index.Abort) {
+func abortedBetween(segments segment.List, from, to int64) (aborted []AbortedTransaction, err error) {
+	err = segments.Aborts(from, to, func(e index.Abort) {
 		aborted = append(aborted, AbortedTransaction{e.ProducerID, e.FirstOffset})
 	})
 	return aborted, err
 }
 
-// visitAborts visits the aborted transactions that overlap the offsets [from, to).
-func visitAborts(segments []*segment.Segment, from, to int64, visit func(index.Abort)) error {
-	for _, s := range segments {
-		if settled, err := s.Aborts(from, to, visit); settled || err != nil {
-			return err
-		}
+// ReadPart is ReadInto for a piece of the span: it fills dst, starting that many bytes in.
+func (s Span) ReadPart(dst []byte, from int) error {
+	if from < 0 || from+len(dst) > s.Len() {
+		return io.ErrUnexpectedEOF
 	}
-	return nil
+	if len(dst) == 0 {
+		return nil
+	}
+	return s.handleError(s.batches.ReadPart(dst, from))
 }

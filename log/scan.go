@@ -44,9 +44,9 @@ func (l *Log) Scan(from int64, visit func(Record) error) error {
 			return visitErr
 		}
 		if err != nil {
-			return l.failure(err)
+			return l.handleError(err)
 		}
-		from = f.Span.run.Next
+		from = f.Span.batches.Next
 	}
 	return l.usable()
 }
@@ -82,7 +82,8 @@ func (l *Log) ReadConverted(offset int64, maxBytes int, upTo Isolation, atLeastO
 		// Converting costs memory, so a large request is answered in parts.
 		f, err := l.Read(offset, min(maxBytes, 1<<20), upTo, atLeastOneBatch)
 		span := f.Span
-		if f.Span = (Span{}); err != nil || span.Len() == 0 {
+		f.Span = Span{}
+		if err != nil || span.Len() == 0 {
 			return nil, f, err
 		}
 		full := false
@@ -90,12 +91,13 @@ func (l *Log) ReadConverted(offset int64, maxBytes int, upTo Isolation, atLeastO
 			if full {
 				return nil
 			}
-			// The messages get new checksums, which must not vouch for damage.
+			// The messages get new checksums, which would hide damage, so verify the old one.
 			if err := h.ParseWhole(b); err != nil {
 				return err
 			}
 			longer, err := h.Downgrade(converted, b, format, offset)
-			if full = err != nil && len(converted) > 0; err != nil {
+			if err != nil {
+				full = len(converted) > 0
 				if full {
 					return nil // The next read begins here and reports it.
 				}
@@ -108,10 +110,11 @@ func (l *Log) ReadConverted(offset int64, maxBytes int, upTo Isolation, atLeastO
 		if err != nil {
 			return nil, f, err
 		}
-		if f.More = f.More || full; len(converted) > 0 || !f.More {
+		f.More = f.More || full
+		if len(converted) > 0 || !f.More {
 			return converted, f, nil
 		}
-		offset = span.run.Next // Only markers and emptied batches so far.
+		offset = span.batches.Next // Only markers and emptied batches so far.
 	}
 }
 

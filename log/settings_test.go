@@ -68,10 +68,10 @@ func TestFlushSettings(t *testing.T) {
 	w.reconfigure(func(c *Config) { c.FlushMessages, c.FlushMs = math.MaxInt64, 100 })
 	for end := int64(7); end < 9; end++ {
 		w.advance(99 * time.Millisecond)
-		w.m.tick()
+		w.m.Tick()
 		w.wantEqual("flushed before the time", w.l.recoveryPoint.Load(), end-1)
 		w.advance(time.Millisecond)
-		w.m.tick()
+		w.m.Tick()
 		w.wantEqual("flushed by time", w.l.recoveryPoint.Load(), end)
 		w.add("k", "v")
 	}
@@ -83,7 +83,7 @@ func TestRetention(t *testing.T) {
 		w.add("k", "v")
 		w.advance(time.Second)
 	}
-	expect := func(why string, start int64) { t.Helper(); w.m.tick(); w.wantEqual(why, w.l.StartOffset(), start) }
+	expect := func(why string, start int64) { t.Helper(); w.m.Tick(); w.wantEqual(why, w.l.StartOffset(), start) }
 	w.reconfigure(func(c *Config) { c.RetentionBytes = 35*70 + 1 })
 	expect("what would remain is below retention.bytes", 0)
 	w.reconfigure(func(c *Config) { c.RetentionBytes = 35 * 70 })
@@ -185,7 +185,7 @@ func (w *world) addAll(words string) {
 
 func (w *world) wantAfterCleaning(want string) {
 	w.t.Helper()
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("contents", w.contents(), want)
 }
 
@@ -222,11 +222,11 @@ func TestTombstonesAndMarkersWaitForAnAbsentReplica(t *testing.T) {
 	for range 5 {
 		w.addAll("x=1 x=2")
 		w.advance(time.Hour)
-		w.m.tick()
+		w.m.Tick()
 	}
 	w.wantEqual("contents", strings.Fields(w.contents())[:2], []string{"marker=", "a="})
 	passes := strings.Count(w.logged.String(), "log compacted")
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("passes while nothing may expire", strings.Count(w.logged.String(), "log compacted"), passes)
 	inSync = true
 	w.wantAfterCleaning("x=2 x=1 x=2")
@@ -297,9 +297,9 @@ func TestCompactionRespectsTransactions(t *testing.T) {
 	// Once its producer has expired and its records are gone, a marker goes too.
 	for _, words := range []string{"y=3 y=4", "y=5 y=6", "y=7 y=8"} {
 		w.advance(2 * w.options.ProducerIDExpiration)
-		w.m.tick()
+		w.m.Tick()
 		w.addAll(words)
-		w.m.tick()
+		w.m.Tick()
 	}
 	w.wantEqual("producers", len(w.l.Producers()), 0)
 	w.wantEqual("markers", strings.Count(w.contents(), "marker"), 1)
@@ -314,11 +314,11 @@ func TestOneBadLogDoesNotStopTheCleaner(t *testing.T) {
 	damaged[len(damaged)-1] ^= 1
 	w.setFile(name, damaged)
 	var err error
-	w.l, err = w.m.GetOrCreate(TopicPartition{"sound", 0}, testTopicID)
+	w.l, err = w.m.GetOrCreate(TopicPartition{Topic: "sound", Partition: 0}, testTopicID)
 	w.must(err)
 	w.addAll("a=1 a=2 a=3 a=4 a=5")
 	w.wantAfterCleaning("a=4 a=5")
-	w.m.tick()
+	w.m.Tick()
 	w.wantEqual("segments that await repair", len(w.m.Damaged()), 1)
 	w.wantEqual("the damaged segment", w.file(name), damaged)
 	w.wantEqual("leftovers", w.names(testFolder, ".cleaned"), []string(nil))

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/klamm/klamm/log/internal/vfs"
 	"github.com/klamm/klamm/log/internal/vfs/memfs"
 )
@@ -23,7 +25,7 @@ func NewSimDisk(seed uint64, now func() time.Time) *SimDisk {
 
 // Open is Open on this disk, with no goroutine and no timer. Dirs must be absolute paths.
 func (d *SimDisk) Open(options Options) (*Manager, error) {
-	return open(options, machine{fs: d.disk.Mount(), now: d.now, maxFiles: 1 << 16, manual: true})
+	return open(options, logdir.Host{FS: d.disk.Mount(), Now: d.now, MaxFiles: 1 << 16, Manual: true})
 }
 
 // Crash kills the open Manager, which must not be used again. Without powerLoss
@@ -31,7 +33,7 @@ func (d *SimDisk) Open(options Options) (*Manager, error) {
 // unsynced write may vanish or be torn.
 func (d *SimDisk) Crash(powerLoss bool) { d.disk.Crash(powerLoss) }
 
-// Copy returns the disk as a snapshot of it now would bring it back.
+// Copy returns the disk as it would be after restoring a snapshot taken now.
 func (d *SimDisk) Copy() *SimDisk { return &SimDisk{d.disk.Copy(), d.now} }
 
 // Edit durably replaces a file's content with what change returns, or removes the file if that is nil.
@@ -41,7 +43,8 @@ func (d *SimDisk) Edit(path string, change func([]byte) []byte) error {
 	if err != nil {
 		return err
 	}
-	if content = change(content); content != nil {
+	content = change(content)
+	if content != nil {
 		return vfs.ReplaceFile(files, path, content)
 	}
 	return errors.Join(files.Remove(path), files.SyncDir(filepath.Dir(path)))
@@ -58,20 +61,16 @@ func (l *Log) SegmentBases() (bases []int64) {
 // SetCapacity makes writes fail as on a full disk beyond that many bytes. Zero is no limit.
 func (d *SimDisk) SetCapacity(bytes int64) { d.disk.SetCapacity(bytes) }
 
-// SetStalled has every dir count as stalled, or no longer.
+// SetStalled begins or ends a stall of every dir.
 func (m *Manager) SetStalled(stalled bool) {
-	for _, d := range m.dirs {
-		m.setStalled(d, stalled)
+	for _, d := range m.dirs.Dirs {
+		d.SetStalled(stalled)
 	}
 }
 
 // Unstall lets a checker read a stalled log, until it calls restore.
-func (l *Log) Unstall() (restore func()) {
-	stalled := &l.home.Load().health.stalled
-	stalled.Store(false)
-	return func() { stalled.Store(true) }
-}
+func (l *Log) Unstall() (restore func()) { return l.dir.Load().SuspendStall() }
 
 // Tick runs each background job of a simulated Manager once: due flushes,
 // retention, compaction, moves, checkpoints, expiry and OnDirFailure.
-func (m *Manager) Tick() { m.tick() }
+func (m *Manager) Tick() { m.dirs.Scheduler.Tick() }

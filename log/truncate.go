@@ -3,8 +3,9 @@ package log
 import (
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
+
+	"github.com/klamm/klamm/log/internal/logdir"
 
 	"github.com/klamm/klamm/log/internal/epoch"
 	"github.com/klamm/klamm/log/internal/producer"
@@ -13,11 +14,11 @@ import (
 )
 
 // CheckTruncation fails with ErrCorruptBatch if the last committed record before offset is damaged, since the log
-// would then end at the last sound batch. It passes once a repair has mended that, or found every record on peers.
+// would then end at the last sound batch. It passes once a repair has fixed that, or found every record on peers.
 func (l *Log) CheckTruncation(offset int64) error {
 	return l.maintain(func() error {
 		segments, committed := l.currentSegments(), min(l.HighWatermark(), offset)
-		s := segments[segmentFor(segments, offset)]
+		s := segments.At(offset)
 		if offset >= l.end.Load() || committed <= max(s.Base, s.RepairableBelow()) {
 			return nil
 		}
@@ -34,17 +35,17 @@ func (l *Log) TruncateTo(offset int64) error {
 	if offset < 0 {
 		return fmt.Errorf("%w: cannot truncate %s to %d", ErrOffsetOutOfRange, l.tp, offset)
 	}
-	l.view.Lock()
+	l.stateMu.Lock()
 	end := l.end.Load()
 	if offset >= end {
 		l.epochs.DropFrom(end)
 	}
-	l.view.Unlock()
+	l.stateMu.Unlock()
 	if offset >= end {
 		return l.usable()
 	}
 	return l.maintain(func() error {
-		return l.exclusively(func() error {
+		return l.withIOBlocked(func() error {
 			if offset < l.segments[0].Base {
 				return l.reset(offset)
 			}
@@ -58,37 +59,37 @@ func (l *Log) truncate(offset int64) error {
 	if offset >= oldEnd {
 		return nil
 	}
-	n := segmentFor(l.segments, offset)
+	n := l.segments.Index(offset)
 	last := l.segments[n]
 	position, first, err := last.PositionOf(offset)
 	if err != nil {
 		return err
 	}
-	// The cut may fall lower than first, if a gap or damage precedes it.
-	if err := l.retreat(last.Base, first); err != nil {
+	// The log may end below first, if a gap or damage precedes it.
+	if err := l.lowerCheckpoints(last.Base, first); err != nil {
 		return err
 	}
-	// From here on a failure leaves files and memory apart.
-	err = l.dropSnapshots(func(at int64) bool { return at > first })
+	// From here on a failure leaves the files and memory inconsistent, so it is fatal.
+	err = l.snapshots.Drop(l.folder, func(at int64) bool { return at > first })
 	if err == nil {
-		err = l.removeSegments(l.segments[n+1:])
+		err = l.folder.RemoveSegments(l.segments[n+1:])
 	}
 	if err == nil {
-		err = last.Cut(position, first, segment.Unsealed)
+		err = last.Truncate(position, first, segment.Unsealed)
 	}
 	if err != nil {
 		return vfs.Fatal(err)
 	}
 	end := last.Next()
-	l.view.Lock()
+	l.stateMu.Lock()
 	l.setSegments(slices.Clip(l.segments[:n+1]))
 	l.start.Store(min(l.start.Load(), end))
-	l.settle(min(l.highWatermark.Load(), end))
+	l.setHighWatermark(min(l.highWatermark.Load(), end))
 	l.end.Store(end)
 	l.epochs.DropFrom(end)
-	l.view.Unlock()
-	l.cleanedTo.Store(min(l.cleanedTo.Load(), last.Base))
-	if err := l.dropSnapshots(func(at int64) bool { return at > end }); err != nil {
+	l.stateMu.Unlock()
+	l.manifest.Cleaned.Store(min(l.manifest.Cleaned.Load(), last.Base))
+	if err := l.snapshots.Drop(l.folder, func(at int64) bool { return at > end }); err != nil {
 		return vfs.Fatal(err)
 	}
 	if l.producers.DependsOn(end) {
@@ -96,65 +97,43 @@ func (l *Log) truncate(offset int64) error {
 			return vfs.Fatal(err)
 		}
 	}
-	l.env.logger.Info().Stringer("partition", l.tp).Int64("from", oldEnd).Int64("to", end).Msg("log truncated")
+	l.env.Logger.Info().Stringer("partition", l.tp).Int64("from", oldEnd).Int64("to", end).Msg("log truncated")
 	return l.saveTruncation()
 }
 
-// retreat lowers the checkpoints before the files are cut, so that after a
-// crash none of them vouches for offsets that are about to be reused.
-func (l *Log) retreat(base, highWatermark int64) error {
-	l.cuts++
+// lowerCheckpoints runs before the files are truncated, so that after a
+// crash none of them covers offsets that are about to be reused.
+func (l *Log) lowerCheckpoints(base, highWatermark int64) error {
+	l.generation++
 	l.unsyncedFrom = min(l.unsyncedFrom, base)
-	l.cleanedTo.Store(min(l.cleanedTo.Load(), base))
+	l.manifest.Cleaned.Store(min(l.manifest.Cleaned.Load(), base))
 	if l.recoveryPoint.Load() > highWatermark {
 		l.recoveryPoint.Store(base)
 	}
-	l.view.Lock()
-	l.settle(min(l.highWatermark.Load(), highWatermark))
-	l.view.Unlock()
-	if err := l.claims.beforeCut(base, highWatermark); err != nil {
+	l.stateMu.Lock()
+	l.setHighWatermark(min(l.highWatermark.Load(), highWatermark))
+	l.stateMu.Unlock()
+	if err := l.manifest.BeforeTruncation(l.folder, base, highWatermark); err != nil {
 		return err
 	}
-	return l.home.Load().retract(l)
+	return l.dir.Load().LowerCheckpoints(logHandle{l})
 }
 
 // saveTruncation records what a truncation changed, before anything is appended.
 func (l *Log) saveTruncation() error {
 	err := l.saveEpochs()
 	if vfs.IsFull(err) {
-		// No file is better than a wrong one: a missing one is rebuilt.
-		l.namesUnsynced.Store(true)
-		err = l.env.files.Remove(filepath.Join(l.folder.Path, epochFile))
+		// Remove the stale file. Recovery rebuilds a missing one.
+		l.folder.MarkNamesUnsynced()
+		err = l.env.files.Remove(l.folder.Named(segment.EpochFile))
 	}
 	if err == nil {
-		err = l.syncNames()
+		err = l.folder.SyncNames()
 	}
 	if err == nil {
-		err = l.home.Load().retract(l)
+		err = l.dir.Load().LowerCheckpoints(logHandle{l})
 	}
 	return vfs.Fatal(err)
-}
-
-// removeSegments durably deletes segments, newest first so that a crash leaves a prefix of the log.
-func (l *Log) removeSegments(segments []*segment.Segment) error {
-	for _, s := range slices.Backward(segments) {
-		if err := l.discard(s, 0); err != nil {
-			return err
-		}
-	}
-	return l.syncNames()
-}
-
-// discard takes a segment's files out of the log, and removes them after a delay.
-func (l *Log) discard(s *segment.Segment, delayMs int64) error {
-	s.Retire()
-	l.namesUnsynced.Store(true)
-	for _, suffix := range s.Files().Suffixes() {
-		if err := l.home.Load().discard(l.folder.File(s.Base, suffix), delayMs); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Reset empties the log and restarts it at an offset.
@@ -162,17 +141,17 @@ func (l *Log) Reset(startOffset int64) error {
 	if startOffset < 0 {
 		return fmt.Errorf("%w: cannot restart %s at %d", ErrOffsetOutOfRange, l.tp, startOffset)
 	}
-	return l.maintain(func() error { return l.exclusively(func() error { return l.reset(startOffset) }) })
+	return l.maintain(func() error { return l.withIOBlocked(func() error { return l.reset(startOffset) }) })
 }
 
 func (l *Log) reset(start int64) error {
-	if err := l.retreat(0, 0); err != nil {
+	if err := l.lowerCheckpoints(0, 0); err != nil {
 		return err
 	}
 	l.recoveryPoint.Store(0)
-	err := l.dropSnapshots(func(int64) bool { return true })
+	err := l.snapshots.Drop(l.folder, func(int64) bool { return true })
 	if err == nil {
-		err = l.removeSegments(l.segments)
+		err = l.folder.RemoveSegments(l.segments)
 	}
 	if err != nil {
 		return vfs.Fatal(err)
@@ -181,23 +160,23 @@ func (l *Log) reset(start int64) error {
 	if err != nil {
 		return vfs.Fatal(err)
 	}
-	l.namesUnsynced.Store(true)
+	l.folder.MarkNamesUnsynced()
 	l.producers = producer.State{}
-	l.view.Lock()
-	l.setSegments([]*segment.Segment{fresh})
-	l.epochs, l.unstable = epoch.History{Changed: true}, unstable{open: math.MaxInt64}
+	l.stateMu.Lock()
+	l.setSegments(segment.List{fresh})
+	l.epochs, l.unstable = epoch.History{Changed: true}, producer.Unstable{FirstOpen: math.MaxInt64}
 	l.start.Store(start)
 	l.end.Store(start)
-	l.settle(start)
-	l.view.Unlock()
-	l.env.logger.Info().Stringer("partition", l.tp).Int64("start", start).Msg("log emptied")
+	l.setHighWatermark(start)
+	l.stateMu.Unlock()
+	l.env.Logger.Info().Stringer("partition", l.tp).Int64("start", start).Msg("log emptied")
 	if err := l.saveTruncation(); err != nil {
 		return err
 	}
 	if err := l.saveMetadata(); err != nil && !vfs.IsFull(err) {
 		return err
 	}
-	l.claims.purged.Store(0)
+	l.manifest.ResetPurged()
 	l.recoveryPoint.Store(start)
 	return nil
 }
@@ -209,8 +188,8 @@ func (l *Log) AdvanceStartOffset(offset int64) error {
 	if err := l.usable(); err != nil || offset <= min(l.start.Load(), l.DeletedBefore()) {
 		return err
 	}
-	l.view.Lock()
-	defer l.view.Unlock()
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
 	if highWatermark := l.highWatermark.Load(); offset > highWatermark {
 		return fmt.Errorf("%w: cannot move the start of %s to %d, past its high watermark %d", ErrOffsetOutOfRange, l.tp, offset, highWatermark)
 	}
@@ -218,33 +197,34 @@ func (l *Log) AdvanceStartOffset(offset int64) error {
 	return nil
 }
 
-// advanceStart raises the start offset. The caller holds view.
+// advanceStart raises the start offset. The caller holds stateMu.
 func (l *Log) advanceStart(offset int64) {
-	l.claims.deleted.Store(max(l.claims.deleted.Load(), offset))
-	l.claims.unsaved.Store(true)
+	l.manifest.Deleted.Store(max(l.manifest.Deleted.Load(), offset))
+	l.manifest.Dirty.Store(true)
 	if offset > l.start.Load() {
 		l.start.Store(offset)
 		l.epochs.DropBefore(offset)
-		l.settle(l.highWatermark.Load())
+		l.setHighWatermark(l.highWatermark.Load())
 	}
 }
 
-// DeleteRecordsBefore is AdvanceStartOffset made durable, as DeleteRecords needs
-// it. On a full disk it frees the segments first.
+// DeleteRecordsBefore is AdvanceStartOffset made durable, as DeleteRecords (KIP-107)
+// requires. On a full disk it frees the segments first.
 func (l *Log) DeleteRecordsBefore(offset int64) error {
 	if err := l.AdvanceStartOffset(offset); err != nil {
 		return err
 	}
 	return l.maintain(func() error {
-		if err := l.claims.save(false); err != nil {
+		if err := l.saveManifest(false); err != nil {
 			return err
 		}
-		d := l.home.Load()
-		err := d.checkpoint(highWatermarks, startOffsets)
+		d := l.dir.Load()
+		err := d.WriteCheckpoints(logdir.HighWatermarks, logdir.StartOffsets)
 		if vfs.IsFull(err) {
-			_ = d.failure(err) // Notes that the disk is full, so that files go without delay.
-			if err = l.applyRetention(); err == nil {
-				err = d.checkpoint(highWatermarks, startOffsets)
+			_ = d.HandleError(err) // Marks the dir as full, so that files are removed without delay.
+			err = logEditor{logHandle{l}}.applyRetention()
+			if err == nil {
+				err = d.WriteCheckpoints(logdir.HighWatermarks, logdir.StartOffsets)
 			}
 		}
 		return err

@@ -34,7 +34,7 @@ type AppendInfo struct {
 // AbortedTransaction tells a read_committed consumer which records to drop.
 type AbortedTransaction struct{ ProducerID, FirstOffset int64 }
 
-// TimestampOffset is the answer to a look-up by time.
+// TimestampOffset is the result of a look-up by time.
 type TimestampOffset struct {
 	Timestamp, Offset int64
 	// LeaderEpoch is -1 in the message formats that have none.

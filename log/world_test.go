@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm/klamm/log/internal/logdir"
+
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/log/internal/batch"
@@ -19,7 +21,7 @@ import (
 )
 
 var (
-	testPartition = TopicPartition{"orders", 0}
+	testPartition = TopicPartition{Topic: "orders", Partition: 0}
 	testTopicID   = [16]byte{1, 2, 3}
 )
 
@@ -76,7 +78,7 @@ func (w *world) must(err error) {
 }
 
 func (w *world) open() error {
-	m, err := open(w.options, machine{fs: w.disk.Mount(), now: w.now, maxFiles: 4, manual: true})
+	m, err := open(w.options, logdir.Host{FS: w.disk.Mount(), Now: w.now, MaxFiles: 4, Manual: true})
 	if err != nil {
 		return err
 	}
@@ -215,9 +217,9 @@ func (w *world) expect(entries []entry) {
 	w.entries, w.end = append(w.entries, entries...), w.end+int64(len(entries))
 }
 
-// settleAppend drops from the model what a failed append did not write. In a
+// afterAppend drops from the model what a failed append did not write. In a
 // dir that has failed, only the next start can tell.
-func (w *world) settleAppend(err error) error {
+func (w *world) afterAppend(err error) error {
 	if err != nil && w.l.usable() == nil {
 		w.cut(w.l.EndOffset())
 	}
@@ -235,7 +237,7 @@ func (w *world) appendBatch(b []byte, entries []entry, origin Origin) error {
 	if want := (AppendInfo{entries[0].offset, w.end - 1, -1, false}); err == nil && info != want {
 		w.fatalf("append gave %+v, want %+v", info, want)
 	}
-	return w.settleAppend(err)
+	return w.afterAppend(err)
 }
 
 func (w *world) produce(batches int) error {
@@ -270,7 +272,7 @@ func (w *world) replicate(batches int) error {
 		set = append(set, b...)
 		w.expect(entries)
 	}
-	return w.settleAppend(w.l.AppendAsFollower(append(set, set[:w.random.IntN(batch.HeaderSize+5)]...)))
+	return w.afterAppend(w.l.AppendAsFollower(append(set, set[:w.random.IntN(batch.HeaderSize+5)]...)))
 }
 
 func (w *world) newEpoch() error {
@@ -333,7 +335,7 @@ func (w *world) tick() error {
 		}
 	}
 	before, size := w.l.StartOffset(), w.l.Size()
-	w.m.tick()
+	w.m.Tick()
 	start := w.l.StartOffset()
 	if start > before && (!w.config.Delete || w.config.RetentionMs < 0 && (w.config.RetentionBytes < 0 || size <= w.config.RetentionBytes)) {
 		w.fatalf("the start moved from %d to %d though nothing had expired", before, start)

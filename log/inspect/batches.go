@@ -1,6 +1,8 @@
 // Package inspect reads a partition's files for people to look at. It takes no
 // lock and writes nothing, so it may read beside a running broker of either kind,
 // and no content makes it panic. Its functions are safe for concurrent use.
+//
+// It is not a public API: only packages broker and broker/brokertest are.
 package inspect
 
 import (
@@ -117,16 +119,20 @@ func describe(h batch.Header, data []byte, position, previous int64) Batch {
 	if err == nil {
 		b.Count = 0
 		err = h.Each(data, func(r *batch.Record) error {
-			b.Count, b.FirstOffset = b.Count+1, min(b.FirstOffset, r.Offset) // an old wrapper bears only its last offset
+			b.Count, b.FirstOffset = b.Count+1, min(b.FirstOffset, r.Offset) // A legacy wrapper has only its last offset.
 			return nil
 		})
 	}
 	if err == nil && h.Has(batch.FlagControl) {
 		var marker batch.Marker
-		if marker, err = h.Marker(data); !marker.Present {
+		marker, err = h.Marker(data)
+		switch {
+		case !marker.Present:
 			b.Control = "control"
-		} else if b.Control = "abort"; marker.Commit {
+		case marker.Commit:
 			b.Control = "commit"
+		default:
+			b.Control = "abort"
 		}
 	}
 	if err == nil && b.FirstOffset <= previous {
@@ -143,7 +149,7 @@ func (b *Batch) Records(visit func(Record)) {
 	if b.Damage != "" || b.Control != "" {
 		return
 	}
-	_ = b.header.Each(b.data, func(r *batch.Record) error { // describe has been through them
+	_ = b.header.Each(b.data, func(r *batch.Record) error { // describe has already checked them.
 		visit(Record{r.Offset, r.Timestamp, r.Key, r.Value, headers(r.Headers)})
 		return nil
 	})

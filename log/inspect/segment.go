@@ -10,7 +10,7 @@ import (
 	"github.com/klamm/klamm/log/internal/segment"
 )
 
-// maxProblems bounds what is said of one segment.
+// maxProblems bounds the problems reported for one segment.
 const maxProblems = 10
 
 // Segment sums up a .log file. Offsets and the time are -1 if it is empty.
@@ -25,7 +25,7 @@ type Segment struct {
 	Problems     []string `json:"problems"`
 }
 
-// Check reads a .log file in full, and holds its indexes against it. A missing
+// Check reads a .log file in full, and compares its indexes with it. A missing
 // index is no problem, since a broker builds it again.
 func Check(path string) (Segment, error) {
 	s := Segment{Path: path, FirstOffset: -1, LastOffset: -1, MaxTimestamp: -1, Problems: []string{}}
@@ -34,7 +34,8 @@ func Check(path string) (Segment, error) {
 	indexes := map[string][][]int64{}
 	for _, kind := range []string{segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix} {
 		entries, err := ReadEntries(strings.TrimSuffix(path, segment.LogSuffix) + kind)
-		if indexes[kind] = entries.Rows; errors.Is(err, ErrDamaged) {
+		indexes[kind] = entries.Rows
+		if errors.Is(err, ErrDamaged) {
 			s.problem("the %s file is %v", kind, err)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return s, err
@@ -81,7 +82,7 @@ func (s *Segment) add(b *Batch, base int64) {
 	}
 }
 
-// checkOrder wants one column of an index to rise, and another to name offsets that the segment has.
+// checkOrder checks that one column of an index rises, and that another names offsets that the segment has.
 func (s *Segment) checkOrder(kind string, indexes map[string][][]int64, rising, offset int) {
 	rows := indexes[kind]
 	for i, row := range rows {

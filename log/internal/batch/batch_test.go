@@ -121,7 +121,7 @@ func TestSkimAgreesWithDecode(t *testing.T) {
 			for value := range 256 {
 				body := slices.Clone(sample)
 				body[at] = byte(value)
-				next, timeDelta, hasKey := skim(body, 0, int32(r.Offset))
+				next, timeDelta, hasKey := decodeFast(body, 0, int32(r.Offset))
 				if next < 0 {
 					continue
 				}

@@ -2,7 +2,7 @@ package batch
 
 import "errors"
 
-// The ways in which bytes offered as records can be refused.
+// The ways in which bytes offered as records can be rejected.
 var (
 	ErrCorrupt                = errors.New("corrupt record batch")
 	ErrInvalidRecord          = errors.New("invalid record")
@@ -11,15 +11,15 @@ var (
 	ErrUnsupportedCompression = errors.New("unsupported compression type")
 )
 
-// maxRefused bounds the records that a Refusal lists.
-const maxRefused = 1000
+// maxRejected bounds the records that a RecordsError lists.
+const maxRejected = 1000
 
-// Refusal is an error that particular records of a batch are to blame for.
-type Refusal struct {
+// RecordsError is an error caused by particular records of a batch (KIP-467).
+type RecordsError struct {
 	error
 	// Records holds their indexes in the batch.
 	Records []int32
 }
 
 // Unwrap returns the cause.
-func (r *Refusal) Unwrap() error { return r.error }
+func (r *RecordsError) Unwrap() error { return r.error }

@@ -40,7 +40,7 @@ const (
 	FlagLogAppendTime = 0x08
 	FlagTransactional = 0x10
 	FlagControl       = 0x20
-	// FlagDeleteHorizon means that BaseTimestamp is when compaction may drop tombstones and markers.
+	// FlagDeleteHorizon means that BaseTimestamp is when compaction may drop tombstones and markers (KIP-534).
 	FlagDeleteHorizon = 0x40
 )
 

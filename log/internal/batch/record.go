@@ -101,7 +101,8 @@ func (h *Header) eachIn(body []byte, visit func(*Record) error) error {
 	var r Record
 	at := 0
 	for i := range h.Count {
-		if at = h.decode(body, at, &r); at < 0 {
+		at = h.decode(body, at, &r)
+		if at < 0 {
 			return errMalformed(i)
 		}
 		if h.Has(FlagLogAppendTime) {
@@ -174,7 +175,8 @@ func (h *Header) decode(body []byte, at int, r *Record) int {
 	count, at := varint(b, at)
 	for ; count > 0; count-- {
 		var name []byte
-		if name, at = varbytes(b, at); name == nil {
+		name, at = varbytes(b, at)
+		if name == nil {
 			return -1
 		}
 		_, at = varbytes(b, at)

@@ -29,9 +29,9 @@ func (h *Header) validate(b []byte, rules *Rules, limit int) ([]byte, error) {
 	if err := h.parseIncoming(b, rules); err != nil {
 		return nil, err
 	}
-	if h.takesTurn(limit) {
-		inflating <- struct{}{}
-		defer func() { <-inflating }()
+	if h.needsSlot(limit) {
+		decompressSlots <- struct{}{}
+		defer func() { <-decompressSlots }()
 	}
 	if h.Magic < 2 {
 		return h.upgrade(b, rules, limit)
@@ -65,35 +65,36 @@ func (h *Header) validate(b []byte, rules *Rules, limit int) ([]byte, error) {
 // checkRecords returns the highest timestamp, and whether the offsets count up from zero.
 func (h *Header) checkRecords(body []byte, rules *Rules) (maxTime int64, numbered bool, err error) {
 	var r Record
-	var refused *Refusal
+	var rejected *RecordsError
 	at, maxTime, numbered := 0, int64(math.MinInt64), true
 	for i := range h.Count {
-		next, timeDelta, hasKey := skim(body, at, i)
+		next, timeDelta, hasKey := decodeFast(body, at, i)
 		timestamp := h.BaseTimestamp + timeDelta
 		if next < 0 {
-			if next = h.decode(body, at, &r); next < 0 {
+			next = h.decode(body, at, &r)
+			if next < 0 {
 				return 0, false, errMalformed(i)
 			}
 			timestamp, hasKey, numbered = r.Timestamp, r.Key != nil, numbered && r.Offset == int64(i)
 		}
 		if !rules.allows(hasKey, timestamp) {
-			refused = rules.refuse(refused, hasKey, timestamp, i)
+			rejected = rules.reject(rejected, hasKey, timestamp, i)
 		}
 		at, maxTime = next, max(maxTime, timestamp)
 	}
 	if at != len(body) {
 		return 0, false, errSurplus(h.Count)
 	}
-	if refused != nil {
-		return 0, false, refused
+	if rejected != nil {
+		return 0, false, rejected
 	}
 	return maxTime, numbered, nil
 }
 
-// skim is decode for the usual record, several times faster: it has the expected
+// decodeFast is decode for the usual record, several times faster: it has the expected
 // offset, no headers, and no number of more than two bytes. For any other, valid
 // or not, it returns a negative position.
-func skim(body []byte, at int, index int32) (next int, timeDelta int64, hasKey bool) {
+func decodeFast(body []byte, at int, index int32) (next int, timeDelta int64, hasKey bool) {
 	if len(body)-at < 16 {
 		return -1, 0, false
 	}
@@ -170,12 +171,12 @@ func (rules *Rules) allows(hasKey bool, timestamp int64) bool {
 	return (hasKey || !rules.RequireKey) && (timestamp >= rules.EarliestTime && timestamp <= rules.LatestTime || timestamp == -1)
 }
 
-// refuse adds a record to a refusal, which may be nil. As in Kafka, a bad timestamp outranks a missing key.
-func (rules *Rules) refuse(r *Refusal, hasKey bool, timestamp int64, index int32) *Refusal {
+// reject adds a record to an error, which may be nil. As in Kafka, a bad timestamp takes precedence over a missing key.
+func (rules *Rules) reject(r *RecordsError, hasKey bool, timestamp int64, index int32) *RecordsError {
 	if r == nil {
-		r = new(Refusal)
+		r = new(RecordsError)
 	}
-	if len(r.Records) < maxRefused {
+	if len(r.Records) < maxRejected {
 		r.Records = append(r.Records, index)
 	}
 	switch lacksKey := !hasKey && rules.RequireKey; {
@@ -218,7 +219,7 @@ func (h *Header) upgrade(b []byte, rules *Rules, limit int) ([]byte, error) {
 	w := NewBuilder(Anonymous(0), HeaderSize+len(b))
 	add := func(r *Record) error {
 		if !rules.allows(r.Key != nil, r.Timestamp) {
-			return rules.refuse(nil, r.Key != nil, r.Timestamp, w.Header.Count)
+			return rules.reject(nil, r.Key != nil, r.Timestamp, w.Header.Count)
 		}
 		if len(w.buf)+len(r.Key)+len(r.Value) > limit {
 			return errInflated(limit)

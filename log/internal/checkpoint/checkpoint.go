@@ -38,7 +38,8 @@ func rows(content []byte, columns int) ([][]string, error) {
 	}
 	table := make([][]string, len(lines)-2)
 	for i, line := range lines[2:] {
-		if table[i] = strings.Fields(line); len(table[i]) != columns {
+		table[i] = strings.Fields(line)
+		if len(table[i]) != columns {
 			return nil, fmt.Errorf("%w: line %d", ErrMalformed, i+3)
 		}
 	}

@@ -62,14 +62,16 @@ func unlz4(buf, src []byte, limit int, legacy bool) ([]byte, error) {
 		}
 		word := little.Uint32(src)
 		size := int(word &^ lz4Stored)
-		if src = src[4:]; size == 0 {
+		src = src[4:]
+		if size == 0 {
 			break
 		}
 		if size > blockSize || size > len(src) {
 			return nil, errLZ4Block
 		}
 		block := src[:size]
-		if src = src[size:]; flags&lz4BlockChecksums != 0 {
+		src = src[size:]
+		if flags&lz4BlockChecksums != 0 {
 			if len(src) < 4 || little.Uint32(src) != xxh32(block) {
 				return nil, errLZ4Checksum
 			}

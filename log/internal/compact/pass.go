@@ -2,7 +2,7 @@
 // the keys of the dirty records, then filters every batch from the log's start.
 //
 // It keeps the newest record of each key, and what consumers and replicas need
-// to make sense of the rest: a tombstone or marker until its delete horizon, a
+// to make sense of the rest: a tombstone or marker until its delete horizon (KIP-534), a
 // marker as long as any batch of its transaction, and each live producer's last
 // batch, if only as a header.
 //
@@ -26,10 +26,10 @@ type Pass struct {
 	Keys *KeyMap
 	// Now is the time, and Horizon when a tombstone first seen in this pass may go.
 	Now, Horizon int64
-	// Hold keeps tombstones and markers past their horizon.
-	Hold      bool
-	Levels    codec.Levels
-	Producers map[int64]producer.Producer
+	// KeepExpired keeps tombstones and markers past their horizon.
+	KeepExpired bool
+	Levels      codec.Levels
+	Producers   map[int64]producer.Producer
 	// Aborted lists each producer's aborted transactions in order, for the segment at hand at least.
 	Aborted map[int64][]Extent
 	// End is the offset up to which keys are mapped. Records from there on all stay.
@@ -63,7 +63,8 @@ func (p *Pass) Map(h *batch.Header, b []byte) (room bool, err error) {
 	if !h.Has(batch.FlagControl) && !p.aborted(h) {
 		err = h.Each(b, func(r *batch.Record) error {
 			if room && r.Offset >= p.End {
-				if room = r.Key == nil || p.Keys.Put(r.Key, r.Offset); room {
+				room = r.Key == nil || p.Keys.Put(r.Key, r.Offset)
+				if room {
 					p.End = r.Offset + 1
 				}
 			}
@@ -84,7 +85,8 @@ func (p *Pass) Filter(h *batch.Header, b []byte) (kept []byte, needed bool, err 
 		return b, true, nil
 	case h.Has(batch.FlagControl):
 		needed = p.inTransaction[h.ProducerID]
-		if delete(p.inTransaction, h.ProducerID); needed {
+		delete(p.inTransaction, h.ProducerID)
+		if needed {
 			return b, true, nil
 		}
 		kept, err = p.rewrite(h, b, func(*batch.Record) (keep, expires bool) { return true, true })
@@ -114,19 +116,20 @@ func (p *Pass) lastOfProducer(h *batch.Header) bool {
 	return live && h.Has(batch.FlagControl) && h.ProducerEpoch == state.Epoch
 }
 
-// rewrite keeps the records that judge keeps. Those that it says expire are
+// rewrite keeps the records that decide keeps. Those that it says expire are
 // given a delete horizon, and dropped by a pass after that time.
-func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (keep, expires bool)) ([]byte, error) {
+func (p *Pass) rewrite(h *batch.Header, b []byte, decide func(*batch.Record) (keep, expires bool)) ([]byte, error) {
 	stamped := h.Has(batch.FlagDeleteHorizon)
-	expired := stamped && !p.Hold && p.Now >= h.BaseTimestamp
-	var verdicts []bool
+	expired := stamped && !p.KeepExpired && p.Now >= h.BaseTimestamp
+	var keeps []bool
 	survivors, expiring, first := 0, false, int64(-1)
 	err := h.Each(b, func(r *batch.Record) error {
-		keep, expires := judge(r)
+		keep, expires := decide(r)
 		if keep && expires && expired {
 			keep, p.Purged = false, max(p.Purged, r.Offset+1)
 		}
-		if verdicts = append(verdicts, keep); keep {
+		keeps = append(keeps, keep)
+		if keep {
 			survivors, expiring = survivors+1, expiring || expires
 		}
 		if first < 0 {
@@ -141,7 +144,7 @@ func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (kee
 	if h.Magic < 2 {
 		template.BaseOffset = first // What is rewritten takes the current format.
 	}
-	// A tombstone beyond End has not yet removed its key's older records, so its time must not run.
+	// A tombstone beyond End has not yet removed its key's older records, so it gets no delete horizon yet.
 	stamp := expiring && !stamped && h.LastOffset < p.End
 	if stamp {
 		template.Attributes |= batch.FlagDeleteHorizon
@@ -150,15 +153,15 @@ func (p *Pass) rewrite(h *batch.Header, b []byte, judge func(*batch.Record) (kee
 	if expiring && template.Has(batch.FlagDeleteHorizon) {
 		p.NextHorizon = min(p.NextHorizon, template.BaseTimestamp)
 	}
-	if survivors == len(verdicts) && !stamp {
+	if survivors == len(keeps) && !stamp {
 		return b, nil
 	}
 	w := batch.NewBuilder(template, len(b))
 	err = h.Each(b, func(r *batch.Record) error {
-		if verdicts[0] {
+		if keeps[0] {
 			w.Add(r)
 		}
-		verdicts = verdicts[1:]
+		keeps = keeps[1:]
 		return nil
 	})
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package epoch keeps the offset at which each leader epoch of a log began.
+// Package epoch keeps the offset at which each leader epoch of a log began (KIP-101).
 // Epochs only rise and their offsets never fall.
 //
 // It does no I/O. A History is not safe for concurrent use.

@@ -32,7 +32,7 @@ type Table[E Entry[E]] struct {
 	first, last E
 	bounded     bool
 	exists      bool
-	ragged      bool // The file holds bytes after the stored entries.
+	partial     bool // The file holds bytes after the stored entries.
 	unsynced    bool
 }
 
@@ -40,7 +40,7 @@ type Table[E Entry[E]] struct {
 func Open[E Entry[E]](file *vfs.Handle, size int64) Table[E] {
 	t := Table[E]{file: file, exists: size >= 0}
 	if t.exists {
-		t.stored, t.ragged = int(size)/t.width(), int(size)%t.width() != 0
+		t.stored, t.partial = int(size)/t.width(), int(size)%t.width() != 0
 	}
 	return t
 }
@@ -53,8 +53,8 @@ func (t *Table[E]) File() *vfs.Handle { return t.file }
 // Exists reports whether the file exists.
 func (t *Table[E]) Exists() bool { return t.exists }
 
-// Ragged reports whether the file ends in part of an entry.
-func (t *Table[E]) Ragged() bool { return t.ragged }
+// HasPartialEntry reports whether the file ends in part of an entry.
+func (t *Table[E]) HasPartialEntry() bool { return t.partial }
 
 // Len returns the number of entries.
 func (t *Table[E]) Len() int { return t.stored + len(t.pending)/t.width() }
@@ -98,7 +98,7 @@ func (t *Table[E]) Write() error {
 }
 
 func (t *Table[E]) write() error {
-	if t.ragged {
+	if t.partial {
 		if err := t.Truncate(t.Len()); err != nil {
 			return err
 		}
@@ -116,7 +116,7 @@ func (t *Table[E]) write() error {
 	defer t.file.Release()
 	t.unsynced = true
 	if err := f.WriteAt(t.pending, int64(t.stored*t.width())); err != nil {
-		t.ragged = true
+		t.partial = true
 		return err
 	}
 	t.stored, t.pending, t.bounded = t.Len(), t.pending[:0], false
@@ -132,15 +132,15 @@ func (t *Table[E]) MarkSynced(synced bool) { t.unsynced = !synced && t.exists }
 // Truncate keeps the first n entries.
 func (t *Table[E]) Truncate(n int) error {
 	if n < t.stored {
-		t.stored, t.ragged, t.bounded = n, true, false
+		t.stored, t.partial, t.bounded = n, true, false
 	}
 	t.pending = t.pending[:(n-t.stored)*t.width()]
-	if !t.ragged {
+	if !t.partial {
 		return nil
 	}
 	size := int64(t.stored * t.width())
 	err := t.file.Use(func(f vfs.File) error { return f.Truncate(size) })
-	t.ragged, t.unsynced = err != nil, true
+	t.partial, t.unsynced = err != nil, true
 	return err
 }
 
@@ -163,7 +163,8 @@ func (t *Table[E]) visit(from, to int, visit func(E) bool) error {
 				return err
 			}
 			err = f.ReadAt(b, int64(from*width))
-			if t.file.Release(); err != nil {
+			t.file.Release()
+			if err != nil {
 				return err
 			}
 		}

@@ -2,9 +2,12 @@
 // files cannot tell a lost segment from retention or compaction, nor a flipped bit
 // in a checkpoint from a real value.
 //
-// Every claim in a saved manifest must be true after any crash: a claim is made after
-// its files are synced, and withdrawn, durably, before they are changed. So a manifest
-// may say less than the log holds, and never more. The package does no I/O.
+// A saved manifest must be true after any crash: a segment's entry is written after its files
+// are synced, and durably removed before they are changed. So a manifest may describe less
+// than the log holds, and never more.
+//
+// A File's atomic fields, and its methods on the purged and cleaned offsets, are safe for concurrent use.
+// The rest is for one goroutine at a time.
 package manifest
 
 import (
@@ -24,17 +27,17 @@ var ErrUnreadable = errors.New("the manifest is damaged")
 // Offsets is the part of a manifest that is about the whole log.
 type Offsets struct {
 	Start int64
-	// Deleted is the offset below which records are known to have gone by retention or DeleteRecords.
+	// Deleted is the offset below which records are known to have been deleted by retention or DeleteRecords.
 	Deleted int64
 	// Cleaned is the first offset not compacted. Below Purged, compaction may have dropped tombstones or markers.
 	Cleaned, Purged int64
 }
 
-// Manifest is in the order of the segments.
+// Manifest is the file's content. Entries is in the order of the segments.
 type Manifest struct {
 	TopicID [16]byte
 	Offsets
-	Claims []segment.Claim
+	Entries []segment.ManifestEntry
 }
 
 type header struct {
@@ -45,23 +48,23 @@ type header struct {
 
 // Equal compares every field.
 func (m Manifest) Equal(other Manifest) bool {
-	return m.TopicID == other.TopicID && m.Offsets == other.Offsets && slices.Equal(m.Claims, other.Claims)
+	return m.TopicID == other.TopicID && m.Offsets == other.Offsets && slices.Equal(m.Entries, other.Entries)
 }
 
-// Empty reports whether there is nothing to know that would be worth a file.
-func (m Manifest) Empty() bool { return m.Offsets == Offsets{} && len(m.Claims) == 0 }
+// Empty reports whether the manifest records nothing that needs a file.
+func (m Manifest) Empty() bool { return m.Offsets == Offsets{} && len(m.Entries) == 0 }
 
-// Without returns the manifest without the claims on segments that begin in [from, to).
+// Without returns the manifest without the entries of the segments that begin in [from, to).
 func (m Manifest) Without(from, to int64) Manifest {
-	m.Claims = slices.DeleteFunc(slices.Clone(m.Claims), func(c segment.Claim) bool { return from <= c.Base && c.Base < to })
+	m.Entries = slices.DeleteFunc(slices.Clone(m.Entries), func(c segment.ManifestEntry) bool { return from <= c.Base && c.Base < to })
 	return m
 }
 
-// Encode returns the header, the claims and a CRC-32 of both, all big-endian.
+// Encode returns the header, the entries and a CRC-32 of both, all big-endian.
 func (m Manifest) Encode() []byte {
 	// These types have a fixed size, so nothing can fail.
 	b, _ := binary.Append(nil, binary.BigEndian, header{version, m.TopicID, m.Offsets})
-	b, _ = binary.Append(b, binary.BigEndian, m.Claims)
+	b, _ = binary.Append(b, binary.BigEndian, m.Entries)
 	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 
@@ -75,8 +78,8 @@ func Decode(b []byte) (Manifest, error) {
 	if err != nil || h.Version != version || n > len(b)-crc32.Size {
 		return Manifest{}, ErrUnreadable
 	}
-	m := Manifest{h.TopicID, h.Offsets, make([]segment.Claim, (len(b)-crc32.Size-n)/binary.Size(segment.Claim{}))}
-	if _, err := binary.Decode(b[n:], binary.BigEndian, m.Claims); err != nil {
+	m := Manifest{h.TopicID, h.Offsets, make([]segment.ManifestEntry, (len(b)-crc32.Size-n)/binary.Size(segment.ManifestEntry{}))}
+	if _, err := binary.Decode(b[n:], binary.BigEndian, m.Entries); err != nil {
 		return Manifest{}, ErrUnreadable
 	}
 	return m, nil

@@ -14,7 +14,7 @@ type recentEntry struct {
 	ID      int64
 	Epoch   int16
 	Count   int8
-	Batches [remembered]Written
+	Batches [retainedBatches]Written
 }
 
 // Recent encodes the batches of the producers that have more than one, or returns nil.
@@ -45,7 +45,7 @@ func (s *State) RestoreRecent(b []byte) {
 	}
 	for _, e := range entries {
 		p := s.producers[e.ID]
-		if p == nil || p.Epoch != e.Epoch || p.count != 1 || e.Count < 0 || e.Count > remembered {
+		if p == nil || p.Epoch != e.Epoch || p.count != 1 || e.Count < 0 || e.Count > retainedBatches {
 			continue
 		}
 		last := p.recent[0]

@@ -68,7 +68,7 @@ func Restore(b []byte, offset int64) (State, error) {
 			s.open = append(s.open, p.TransactionStart)
 		}
 		s.add(p)
-		s.horizon = offset
+		s.appliedTo = offset
 	}
 	slices.Sort(s.open)
 	return s, nil

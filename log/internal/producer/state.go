@@ -1,5 +1,5 @@
 // Package producer tracks the idempotent and transactional producers of one
-// log: their epochs, last five batches and open transactions. The state is a
+// log (KIP-98): their epochs, last five batches and open transactions. The state is a
 // function of the batches applied to it, so every replica derives the same.
 //
 // It does no I/O and reads no clock. A State is not safe for concurrent use.
@@ -14,8 +14,8 @@ import (
 	"github.com/klamm/klamm/log/internal/batch"
 )
 
-// remembered is how many batches a producer may have in flight.
-const remembered = 5
+// retainedBatches is how many batches a producer may have in flight.
+const retainedBatches = 5
 
 // Written is a batch that a producer wrote.
 type Written struct {
@@ -28,7 +28,7 @@ type Producer struct {
 	ID, LastTimestamp int64
 	// TransactionStart is the first offset of the open transaction, or -1.
 	TransactionStart int64
-	recent           [remembered]Written // Newest first.
+	recent           [retainedBatches]Written // Newest first.
 	CoordinatorEpoch int32
 	Epoch            int16
 	count            int8
@@ -54,8 +54,8 @@ type Ended struct {
 type State struct {
 	producers map[int64]*Producer
 	open      []int64 // First offsets of the open transactions, ascending.
-	// horizon is above the offset of every batch that shaped the state.
-	horizon int64
+	// appliedTo is above the offset of every batch that affected the state.
+	appliedTo int64
 }
 
 // Check says whether a leader may append the batch. For a client's retry it
@@ -93,7 +93,7 @@ func (s *State) Check(h *batch.Header, marker batch.Marker, fromClient bool) (or
 	return original, false, err
 }
 
-// Apply takes note of a batch that is in the log. It checks nothing, because a
+// Apply records a batch that is in the log. It checks nothing, because a
 // replica must accept whatever its leader did.
 func (s *State) Apply(h *batch.Header, marker batch.Marker) (ended Ended, ok bool) {
 	if h.ProducerID < 0 || h.Has(batch.FlagControl) && !marker.Present {
@@ -107,11 +107,11 @@ func (s *State) Apply(h *batch.Header, marker batch.Marker) (ended Ended, ok boo
 	if p.Epoch != h.ProducerEpoch {
 		p.Epoch, p.count = h.ProducerEpoch, 0
 	}
-	p.LastTimestamp, s.horizon = h.MaxTimestamp, h.LastOffset+1
+	p.LastTimestamp, s.appliedTo = h.MaxTimestamp, h.LastOffset+1
 	if !marker.Present {
 		copy(p.recent[1:], p.recent[:])
 		p.recent[0] = Written{h.LastOffset, h.MaxTimestamp, h.LastSequence(), int32(h.LastOffset - h.BaseOffset)}
-		p.count = min(p.count+1, remembered)
+		p.count = min(p.count+1, retainedBatches)
 		if h.Has(batch.FlagTransactional) && p.TransactionStart < 0 {
 			p.TransactionStart = h.BaseOffset
 			s.open = append(s.open, h.BaseOffset)
@@ -151,8 +151,8 @@ func (s *State) FirstOpen() int64 {
 	return s.open[0]
 }
 
-// DependsOn reports whether a batch at or after offset may have shaped the state.
-func (s *State) DependsOn(offset int64) bool { return s.horizon > offset }
+// DependsOn reports whether a batch at or after offset may have affected the state.
+func (s *State) DependsOn(offset int64) bool { return s.appliedTo > offset }
 
 // Expire forgets producers that have no open transaction and last wrote at or before the timestamp.
 func (s *State) Expire(timestamp int64) {

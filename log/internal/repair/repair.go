@@ -1,8 +1,8 @@
-// Package repair makes a sound copy of a damaged segment, from its intact batches and
-// those of other replicas. It works by offset, since compacted replicas differ in their bytes.
+// Package repair replaces a damaged segment with a sound copy, made from its intact batches and those
+// of other replicas. It copies by offset, since the replicas of a compacted log differ in their bytes.
 //
-// It invents no record, and passes over none unless it is told to accept the loss.
-// A Job is for one goroutine. It reads the old segment without the log's locks.
+// It invents no record, and skips none unless it is told to accept the loss.
+// Run is safe for concurrent use; repairs of one log take turns with each other and with the cleaner.
 package repair
 
 import (
@@ -10,246 +10,212 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sort"
+	"math"
+	"slices"
 
-	"github.com/klamm/klamm/log/internal/batch"
-	"github.com/klamm/klamm/log/internal/compact"
+	"github.com/klamm/klamm/log/internal/logdir"
+	"github.com/klamm/klamm/log/internal/maintenance"
+	"github.com/klamm/klamm/log/internal/producer"
 	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/vfs"
 )
 
-// readBytes is how much of the old segment is read at a time.
-const readBytes = 1 << 20
-
-// Peer reads another replica from the batch that holds an offset. It fails with
-// batch.ErrCorrupt if that replica is damaged there, and otherwise if it cannot be asked.
-type Peer func(ctx context.Context, offset int64) (Answer, error)
-
-// Answer is empty if the offset lies outside the peer's log.
-type Answer struct {
-	Batches                    []byte
-	StartOffset, HighWatermark int64
-}
-
-// Extent is the offsets [From, To).
-type Extent struct{ From, To int64 }
-
-// NoCopy is the error of a Job that has found no source for some offsets.
-type NoCopy struct {
-	Extent
-	// Unasked is why a peer could not be asked, or nil if each has answered.
-	Unasked error
-}
-
-func (e *NoCopy) Error() string {
-	if e.Unasked != nil {
-		return fmt.Sprintf("offsets %d to %d wait for a replica that does not answer: %v", e.From, e.To-1, e.Unasked)
-	}
-	return fmt.Sprintf("no replica has offsets %d to %d", e.From, e.To-1)
-}
-
-// Job is the repair of one sealed segment.
-type Job struct {
-	Old, New *segment.Segment
-	// Limit is the next segment's base. Nothing below Start needs repair.
-	Start, Limit, HighWatermark int64
-	// Compacted allows gaps between batches.
-	Compacted bool
-	EpochAt   func(offset int64) int32
-	Peers     []Peer
-	// AcceptLoss puts an empty batch in the place of what nobody has.
-	AcceptLoss bool
-
-	// Fetched spans the offsets that peers answered for, with FetchedBytes. Below SparseTo, a peer had compacted some.
+// Result is what the repair of a segment has done.
+type Result struct {
+	// Replaced is false if the segment no longer needed repair.
+	Replaced bool
+	// Fetched spans what came from peers.
 	Fetched      Extent
 	FetchedBytes int64
-	SparseTo     int64
 	Lost         []Extent
-
-	// next is the first offset to be found, and written the one after the last batch in New.
-	next, written int64
-	epoch         int32
-	// answered says that some peer could be asked at the last attempt.
-	answered bool
 }
 
-// Run fills New.
-func (j *Job) Run(ctx context.Context) error {
-	j.Old.Distrust()
-	j.Old.Distrust() // the second call covers what was written recently
-	faults := j.Old.Faults()
-	peersFirst := faults&(segment.Altered|segment.Outdated) != 0
-	j.next, j.written, j.epoch = j.Old.Base, j.Old.Base, -1
-	if j.Compacted && (peersFirst || faults&(segment.BadBatch|segment.Shortened) != 0) {
-		// A mix of two replicas could hold a record from one, and lack the tombstone or marker that the other has dropped.
-		peersFirst, j.next = true, max(j.next, min(j.Start, j.Limit))
-	}
-	mustAsk := faults&segment.Outdated != 0 && len(j.Peers) > 0 && !j.AcceptLoss
-	for j.next < j.Limit {
-		if err := ctx.Err(); err != nil {
+// job is the repair of one segment.
+type job struct {
+	copier
+	log  maintenance.Log
+	view maintenance.View
+}
+
+// Run repairs the segment that begins at base. It fails with a *NoCopy if no replica has some
+// offsets, unless acceptLoss is set. It then keeps the old file beside the log, named .damaged.
+func Run(ctx context.Context, l maintenance.Log, base int64, peers []Peer, acceptLoss bool, nowMs func() int64) (result Result, err error) {
+	j := job{log: l, copier: copier{peers: peers, acceptLoss: acceptLoss, epochAt: l.EpochForOffset}}
+	err = l.WithRewriteLock(func() error {
+		if err := l.Maintain(func(e maintenance.Editor) error { return j.begin(e, base) }); err != nil || j.old == nil {
 			return err
 		}
-		steps := []func(context.Context) error{j.copyOwn, j.copyFromPeer}
-		if peersFirst {
-			steps[0], steps[1] = steps[1], steps[0]
+		err := j.run(ctx, nowMs)
+		j.output.Retire()
+		if err == nil {
+			result = Result{true, j.fetched, j.fetchedBytes, j.lost}
+			return nil
 		}
-		var missing *NoCopy
-		before := j.next
-		for _, step := range steps {
-			if err := step(ctx); err != nil && !errors.As(err, &missing) {
+		l.Abandon(j.output)
+		if missing, noCopy := errors.AsType[*NoCopy](err); noCopy {
+			j.old.SetRepairableBelow(missing.From)
+		} else if ctx.Err() == nil && !j.stale(l.View()) {
+			err = l.HandleError(err)
+		}
+		return err
+	})
+	return result, err
+}
+
+// begin leaves old nil if there is nothing to repair.
+func (j *job) begin(e maintenance.Editor, base int64) error {
+	// Only a sealed segment can be replaced.
+	err := e.RollIf(func(segments segment.List) (bool, error) { return segments.Active().Base == base, nil })
+	// Recovery must not scan the new segment as if it were unflushed.
+	if err = cmp.Or(err, e.FlushSealed(), e.Dir().WriteCheckpoints(logdir.RecoveryPoints)); err != nil {
+		return err
+	}
+	j.view = e.View()
+	i := j.view.Segments.Index(base)
+	s := j.view.Segments[i]
+	if s.Base != base || s.Faults() == 0 {
+		return nil
+	}
+	if s == j.view.Segments.Active() {
+		s.ClearFaults(s.Faults()) // It did not roll, so it has been truncated to nothing.
+		return nil
+	}
+	j.start, j.limit, j.highWatermark, j.compacted = j.view.Start, j.view.Segments[i+1].Base, j.view.HighWatermark, e.Compacted()
+	if j.output, err = maintenance.NewRewrite(j.view.Folder, base, j.limit); err == nil {
+		j.old = s
+	}
+	return err
+}
+
+func (j *job) stale(now maintenance.View) bool {
+	return j.view.Stale(now) || !slices.Contains(now.Segments, j.old)
+}
+
+func (j *job) run(ctx context.Context, nowMs func() int64) error {
+	if err := j.copyAll(ctx); err != nil {
+		return err
+	}
+	if err := j.fillTxnIndex(); err != nil {
+		return err
+	}
+	if err := j.output.Finish(j.old.Files().Modified); err != nil {
+		return err
+	}
+	return j.log.Maintain(func(e maintenance.Editor) error {
+		if j.stale(e.View()) {
+			return maintenance.ErrLogChanged
+		}
+		if len(j.lost) > 0 && j.old.Size() > 0 {
+			if err := j.old.CopyAside(0, j.view.Folder.File(j.old.Base, fmt.Sprintf(".0.%d.damaged", nowMs()))); err != nil {
 				return err
 			}
-			if j.next > before {
-				break
-			}
-			if mustAsk && !j.answered {
-				return missing
-			}
 		}
-		if j.next == before {
-			if err := j.passOver(ctx, missing); err != nil {
-				return err
+		return j.commit(e)
+	})
+}
+
+func (j *job) commit(e maintenance.Editor) error {
+	if err := j.markNeighbours(e); err != nil {
+		return err
+	}
+	j.output.AddFaults(j.old.Faults() & segment.ReplayIncomplete)
+	// The manifest keeps the old entry until the swap is over. A crash in between costs another repair, and hides no loss.
+	if err := e.Swap(segment.List{j.old}, j.output); err != nil {
+		return vfs.Fatal(err)
+	}
+	if j.start > e.StartOffset() && j.old.Base <= e.StartOffset() {
+		_ = e.AdvanceStartOffset(min(j.start, e.HighWatermark())) // It fails only if the log is unusable.
+	}
+	// A compaction that was planned before the swap must not run.
+	if err := e.InvalidateViews(); err != nil || j.output.Faults() == 0 {
+		return err
+	}
+	// The producer state was derived without the damaged batches, which can now be read.
+	if err := e.ReplayProducers(j.old.Base); err != nil {
+		return err
+	}
+	e.SegmentList().At(j.old.Base).ClearFaults(segment.ReplayIncomplete)
+	return e.SaveManifest()
+}
+
+// fillTxnIndex copies the old transaction index if it is still valid, and otherwise replays the producers from the last intact snapshot.
+func (j *job) fillTxnIndex() error {
+	if j.old.Faults()&(segment.BadAborts|segment.ReplayIncomplete) == 0 && (!j.compacted || j.fetched == Extent{}) {
+		_, err := j.old.Aborts(0, math.MaxInt64, j.output.AddAbort)
+		return err
+	}
+	snapshots, segments := j.log.Snapshots()
+	state, from := producer.State{}, segments[0].Base
+	for _, s := range slices.Backward(snapshots) {
+		if s.Offset > j.old.Base || s.Offset < from {
+			continue
+		}
+		content, _ := vfs.ReadFile(j.view.Folder.Pool, j.view.Folder.File(s.Offset, segment.SnapshotSuffix)) // An earlier one will do.
+		if restored, err := producer.Restore(content, s.Offset); err == nil {
+			state, from = restored, s.Offset
+			break
+		}
+	}
+	for _, s := range append(slices.Clip(segments[segments.Index(from):segments.Index(j.old.Base)]), j.output.Segment) {
+		err := s.Walk(max(from, s.Base), func(c *segment.Cursor) (bool, error) {
+			marker, err := c.Marker()
+			if err != nil {
+				return false, err
 			}
+			if ended, isEnd := state.Apply(&c.Header, marker); isEnd && ended.Aborted && s == j.output.Segment {
+				s.AddAbort(ended.AbortEntry())
+			}
+			return true, nil
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// copyOwn makes no progress at damage.
-func (j *Job) copyOwn(context.Context) error {
-	run, _, err := j.Old.Read(segment.Request{Offset: j.next, Limit: j.Limit, MaxBytes: readBytes, AtLeastOne: true})
-	if segment.IsDamage(err) {
-		j.next = max(j.next, min(j.Start, j.Limit))
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer run.Release()
-	if run.Length == 0 {
-		j.next = j.Limit
+// markNeighbours keeps a peer's batches from bringing back deleted or aborted records.
+//
+// Replicas compact independently. The peer's batches may hold records whose tombstones or markers this
+// replica has dropped from later segments, or lack the tombstones or markers of records that it still holds in
+// earlier ones. The segments on that side are then marked NeedsRefetch, and consumers wait until they are fetched too.
+func (j *job) markNeighbours(e maintenance.Editor) error {
+	if !j.compacted || j.fetched == (Extent{}) {
 		return nil
 	}
-	batches := make([]byte, run.Length)
-	if err := run.ReadInto(batches); err != nil {
-		return err
-	}
-	_, err = j.take(batches, func(*batch.Header) bool { return true })
-	return err
-}
-
-// copyFromPeer keeps to the peer that last answered, so that a compacted log takes on one replica's state.
-func (j *Job) copyFromPeer(ctx context.Context) error {
-	missing, earliest := &NoCopy{Extent: Extent{j.next, j.Limit}}, j.Limit
-	j.answered = false
-	for i, peer := range j.Peers {
-		answer, err := peer(ctx, j.next)
-		earliest = min(earliest, answer.StartOffset)
-		if err != nil && !errors.Is(err, batch.ErrCorrupt) {
-			missing.Unasked = err
-			continue
-		}
-		j.answered = true
-		if err != nil {
-			continue
-		}
-		from := j.next
-		taken, err := j.take(answer.Batches, func(h *batch.Header) bool { return j.fits(h, answer) })
-		if err != nil || j.next > from {
-			if j.Fetched == (Extent{}) {
-				j.Fetched.From = from
+	manifest := e.Manifest()
+	purged, cleaned := manifest.Purged(), manifest.Cleaned.Load()
+	if j.old.Faults()&segment.NeedsRefetch == 0 {
+		later := j.limit < purged
+		earlier := j.peerCompactedTo > cleaned || later && purged > cleaned
+		for _, s := range e.SegmentList() {
+			if later && s.Base > j.old.Base && s.Base < purged || earlier && s.Base < j.old.Base {
+				s.AddFaults(segment.NeedsRefetch)
 			}
-			j.Fetched.To, j.FetchedBytes = j.next, j.FetchedBytes+int64(taken)
-			j.Peers[0], j.Peers[i] = peer, j.Peers[0]
-			return err
 		}
 	}
-	if len(j.Peers) > 0 && earliest > j.next { // every other replica has deleted them
-		j.Start = max(j.Start, earliest)
-		if j.Compacted {
-			j.next = earliest
-			return nil
-		}
-		return j.copyOwn(ctx)
-	}
-	return missing
+	manifest.RaisePurged(j.peerCompactedTo)
+	manifest.Cleaned.Store(min(cleaned, j.old.Base))
+	return cmp.Or(e.SaveManifest(), e.Dir().LowerCheckpoints(e))
 }
 
-// fits refuses a batch from an end of the peer's log that diverges from ours, or from behind a gap that nothing explains.
-func (j *Job) fits(h *batch.Header, answer Answer) bool {
-	gap := h.Magic == 2 && h.BaseOffset > j.next
-	committed := h.LastOffset < min(j.HighWatermark, answer.HighWatermark)
-	if gap && !j.Compacted || h.BaseOffset < j.Limit && !committed && h.LeaderEpoch != j.EpochAt(h.LastOffset) {
-		return false
+// VisitDamaged visits the segments that await repair. If there is none, it clears the log's HasFaults flag.
+func VisitDamaged(l maintenance.Log, visit func(offsets Extent, file string)) {
+	hasFaults := &l.Manifest().HasFaults
+	if !hasFaults.Load() {
+		return
 	}
-	if gap || h.Sparse() && h.BaseOffset < j.Limit {
-		j.SparseTo = min(h.LastOffset+1, j.Limit)
-	}
-	return true
-}
-
-// take appends the leading batches that are intact, in place and fit, and returns their size.
-func (j *Job) take(batches []byte, fits func(*batch.Header) bool) (size int, err error) {
-	for h := new(batch.Header); size < len(batches); size += h.Size {
-		if h.ParseWhole(batches[size:]) != nil || h.BaseOffset < j.written || h.LastOffset < j.next || !fits(h) {
-			break
-		}
-		if h.LastOffset >= j.Limit {
-			if h.BaseOffset >= j.Limit {
-				j.next = j.Limit
+	_ = l.WithView(func(v maintenance.View) error {
+		found := false
+		for i, s := range v.Segments {
+			if s.Faults() != 0 {
+				found = true
+				visit(Extent{s.Base, v.Segments.Limit(i, v.End)}, v.Folder.File(s.Base, segment.LogSuffix))
 			}
-			break
 		}
-		j.next, j.written, j.epoch = h.LastOffset+1, h.LastOffset+1, h.LeaderEpoch
-	}
-	if size == 0 {
-		return 0, nil
-	}
-	return size, j.New.Append(batches[:size], 0)
-}
-
-// passOver finds how far the offsets that nobody has reach, and fails unless their loss is accepted.
-func (j *Job) passOver(ctx context.Context, missing *NoCopy) error {
-	var intact []byte
-	missing.To = j.Limit
-	errFound := errors.New("found")
-	err := j.Old.Survey(func(c *segment.Cursor) error {
-		if c.BaseOffset < j.next {
-			return nil
+		if !found && hasFaults.Swap(false) && l.SegmentList().HasFault(segment.AnyFault) {
+			v.Folder.OnFault() // A reader found damage since the loop.
 		}
-		b, err := c.Bytes()
-		missing.To, intact = c.BaseOffset, append(intact, b...)
-		return cmp.Or(err, errFound)
+		return nil
 	})
-	if err != nil && !errors.Is(err, errFound) {
-		return err
-	}
-	if missing.To > j.next {
-		// A peer's damage may end before ours does.
-		missing.To = j.next + 1 + int64(sort.Search(int(missing.To-j.next-1), func(i int) bool { return j.somePeerHas(ctx, j.next+1+int64(i)) }))
-	} else if !j.AcceptLoss { // it is intact, in a file that is not as it was written
-		missing.To = j.Limit
-	}
-	switch {
-	case !j.AcceptLoss || ctx.Err() != nil:
-		return missing
-	case missing.To == j.next:
-		_, err = j.take(intact, func(*batch.Header) bool { return true })
-		if err == nil && j.next == missing.To {
-			err = missing
-		}
-		return err
-	}
-	j.Lost = append(j.Lost, missing.Extent)
-	empty := compact.Placeholder(&batch.Header{BaseOffset: j.next, LastOffset: missing.To - 1, LeaderEpoch: max(j.epoch, j.EpochAt(j.next))})
-	j.next, j.written = missing.To, missing.To
-	return j.New.Append(empty, 0)
-}
-
-func (j *Job) somePeerHas(ctx context.Context, offset int64) bool {
-	for _, peer := range j.Peers {
-		var h batch.Header
-		if answer, err := peer(ctx, offset); err == nil && h.ParseWhole(answer.Batches) == nil && h.BaseOffset > j.next {
-			return true
-		}
-	}
-	return false
 }

@@ -12,8 +12,8 @@ func (s *Segment) AddAbort(entry index.Abort) {
 }
 
 // Aborts visits this segment's aborted transactions that overlap the offsets
-// [from, to). It reports whether that settles it: no later segment has one.
-func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (settled bool, err error) {
+// [from, to). It reports complete if no later segment can have one.
+func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (complete bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.faults&BadAborts != 0 {
@@ -30,17 +30,17 @@ func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (settled bool,
 		if e.FirstOffset < to {
 			visit(e)
 		}
-		settled = e.LastStableOffset >= to
-		return !settled
+		complete = e.LastStableOffset >= to
+		return !complete
 	})
-	return settled, err
+	return complete, err
 }
 
 // AbortsPlausible reports whether the transaction index is well formed below the offset end.
 func (s *Segment) AbortsPlausible(end int64) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	plausible, previous := !s.aborts.Ragged(), s.Base-1
+	plausible, previous := !s.aborts.HasPartialEntry(), s.Base-1
 	err := s.aborts.Visit(0, func(e index.Abort) bool {
 		plausible = plausible && e.Version == 0 && e.ProducerID >= 0 && e.FirstOffset >= 0 && e.FirstOffset < e.MarkerOffset &&
 			e.MarkerOffset > previous && e.MarkerOffset < end && e.LastStableOffset >= 0 && e.LastStableOffset <= e.MarkerOffset+1
@@ -71,7 +71,7 @@ func (s *Segment) DropAborts() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.faults&(Shortened|Altered|BadAborts) == 0 {
-		s.claim.Sealed = false // so that it is claimed anew
+		s.entry.Sealed = false // So that ManifestEntry computes a new checksum.
 	}
 	return s.aborts.Truncate(0)
 }

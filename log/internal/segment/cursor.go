@@ -229,13 +229,15 @@ func (c *Cursor) Skip() (bool, error) {
 	b, err := c.peek(damaged, batch.MagicAt, headerChunk)
 	if err == nil && len(b) == batch.MagicAt {
 		var found bool
-		if found, err = c.tryAt(damaged + batch.DeclaredSize(b)); found {
+		found, err = c.tryAt(damaged + batch.DeclaredSize(b))
+		if found {
 			return true, nil
 		}
 	}
 	for position := damaged + 1; err == nil && position < c.end; position++ {
 		var found bool
-		if found, err = c.tryAt(position); found {
+		found, err = c.tryAt(position)
+		if found {
 			return true, nil
 		}
 	}

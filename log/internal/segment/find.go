@@ -15,9 +15,9 @@ func byOffset(e index.Offset) int64   { return e.Relative }
 func byPosition(e index.Offset) int64 { return e.Position }
 func byTime(e index.Time) int64       { return e.Timestamp }
 
-// anchor makes the batch that an index entry names current. An entry that a
+// moveToEntry makes the batch that an index entry names current. An entry that a
 // Java follower wrote may point a few batches early.
-func (c *Cursor) anchor(entry index.Offset) error {
+func (c *Cursor) moveToEntry(entry index.Offset) error {
 	c.moveTo(entry.Position)
 	for {
 		ok, err := c.Next()
@@ -33,25 +33,26 @@ func (c *Cursor) anchor(entry index.Offset) error {
 }
 
 // seek makes the first batch that reaches offset current, starting from an
-// entry below it. Batches that end after trusted are checked on the way, since
+// entry below it. Batches that end after the position verified are checked on the way, since
 // a damaged header could otherwise hide the offset.
-func (c *Cursor) seek(entry index.Offset, offset, trusted int64) (bool, error) {
-	if c.moveTo(0); entry.Position > 0 {
-		if err := c.anchor(entry); err != nil {
+func (c *Cursor) seek(entry index.Offset, offset, verified int64) (bool, error) {
+	c.moveTo(0)
+	if entry.Position > 0 {
+		if err := c.moveToEntry(entry); err != nil {
 			return false, err
 		}
 	}
 	for {
 		ok, err := c.Next()
-		if ok && c.Position+int64(c.Size) > trusted {
+		if ok && c.Position+int64(c.Size) > verified {
 			err = c.Check()
 		}
 		if IsDamage(err) && entry.Position > 0 {
-			// The anchor's own length may be what is damaged, so go back and check it.
-			if err := c.anchor(entry); err != nil {
+			// The indexed batch's own length may be what is damaged, so go back and check it.
+			if err := c.moveToEntry(entry); err != nil {
 				return false, err
 			}
-			c.floor, c.current, entry.Position, trusted = c.BaseOffset, false, 0, 0
+			c.floor, c.current, entry.Position, verified = c.BaseOffset, false, 0, 0
 			continue
 		}
 		if IsDamage(err) {
@@ -82,24 +83,24 @@ func (s *Segment) floor(offset int64) (index.Offset, error) {
 // checked, or nil if there is none. It sees the batches appended so far.
 func (s *Segment) CursorAt(offset int64) (*Cursor, error) {
 	var c *Cursor
-	err := s.repairing(func() (err error) {
+	err := s.withIndexRebuild(func() (err error) {
 		c, err = s.seek(offset, false)
 		return err
 	})
 	return c, err
 }
 
-func (s *Segment) seek(offset int64, trusting bool) (*Cursor, error) {
+func (s *Segment) seek(offset int64, useCache bool) (*Cursor, error) {
 	s.mu.Lock()
-	size, limit, refusal := s.size, s.readLimit(), s.refusal(offset)
+	size, limit, readError := s.size, s.readLimit(), s.readError(offset)
 	entry, err := s.floor(offset)
-	var trusted int64
-	if trusting {
-		trusted = s.trust.until(entry.Position, size)
+	var verified int64
+	if useCache {
+		verified = s.checksums.until(entry.Position, size)
 	}
 	s.mu.Unlock()
-	if refusal != nil {
-		return nil, refusal
+	if readError != nil {
+		return nil, readError
 	}
 	if err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func (s *Segment) seek(offset int64, trusting bool) (*Cursor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if found, err := c.seek(entry, offset, trusted); !found {
+	if found, err := c.seek(entry, offset, verified); !found {
 		c.Close()
 		return nil, err
 	}
@@ -140,11 +141,11 @@ func (s *Segment) Walk(offset int64, visit func(*Cursor) (bool, error)) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.refusal(s.next)
+	return s.readError(s.next)
 }
 
-// Survey visits every intact batch and steps over damage, for state that is better incomplete than absent.
-func (s *Segment) Survey(visit func(*Cursor) error) error {
+// WalkIntact visits every intact batch and skips damage. It is for rebuilding state, of which a part is better than none.
+func (s *Segment) WalkIntact(visit func(*Cursor) error) error {
 	s.mu.Lock()
 	size, limit := s.size, s.readLimit()
 	s.mu.Unlock()
@@ -188,7 +189,7 @@ func (s *Segment) FindTime(timestamp, from int64) (found Found, ok bool, err err
 	if _, highest, _, err := s.Times(); err != nil || highest < timestamp {
 		return found, false, err
 	}
-	err = s.repairing(func() error {
+	err = s.withIndexRebuild(func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		entry, i, err := s.times.Floor(byTime, timestamp)
@@ -244,4 +245,16 @@ func (s *Segment) checkTimeEntry(entry index.Time) (int64, error) {
 		return 0, errBadIndex
 	}
 	return c.floor, nil
+}
+
+// TimeSpan returns the first and highest timestamps, or without them the file's modification time.
+func (s *Segment) TimeSpan() (oldest, newest int64, err error) {
+	oldest, newest, modified, err := s.Times()
+	if newest < 0 {
+		newest = modified
+	}
+	if oldest < 0 {
+		oldest = newest
+	}
+	return oldest, newest, err
 }

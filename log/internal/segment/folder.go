@@ -2,6 +2,8 @@ package segment
 
 import (
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -19,15 +21,21 @@ const (
 	SnapshotSuffix  = ".snapshot"
 )
 
-// The stages that those files pass through, added to their names.
+// The other files of a partition that Kafka reads.
+const (
+	EpochFile   = "leader-epoch-checkpoint"
+	TopicIDFile = "partition.metadata"
+)
+
+// The stages that files named after an offset pass through, added to their names.
 const (
 	Cleaned = ".cleaned"
 	Swap    = ".swap"
 	Deleted = ".deleted"
 )
 
-// ManifestName is the file that holds the Claims. Kafka, like klamm's first release, removes a file of such
-// a name when it opens the log. So no claim outlives a broker that would change the files and not the claims.
+// ManifestName is the manifest's file. It ends in .deleted so that Kafka, or an older klamm, removes it
+// on opening the log. A broker that does not maintain the manifest thus never leaves a stale one behind.
 const ManifestName = "09223372036854775807.klamm" + Deleted
 
 const offsetDigits = 20
@@ -41,6 +49,8 @@ type Folder struct {
 	OnFault func()
 	// IndexInterval is index.interval.bytes.
 	IndexInterval atomic.Int64
+
+	namesUnsynced atomic.Bool
 }
 
 // File returns the path of the file with that offset and suffix.
@@ -74,4 +84,58 @@ func (f Files) Suffixes() []string {
 		}
 	}
 	return suffixes
+}
+
+// Named returns the path of a file in the folder.
+func (f *Folder) Named(name string) string { return filepath.Join(f.Path, name) }
+
+// MarkNamesUnsynced records that a file is being created, renamed or removed.
+func (f *Folder) MarkNamesUnsynced() { f.namesUnsynced.Store(true) }
+
+// SyncNames makes the folder's entries durable, if MarkNamesUnsynced was called since the last sync.
+func (f *Folder) SyncNames() error {
+	if !f.namesUnsynced.Swap(false) {
+		return nil
+	}
+	err := f.Pool.SyncDir(f.Path)
+	if err != nil {
+		f.MarkNamesUnsynced()
+	}
+	return err
+}
+
+// Inherit takes over the settings and state of the folder that this one replaces.
+func (f *Folder) Inherit(old *Folder) {
+	f.OnFault = old.OnFault
+	f.IndexInterval.Store(old.IndexInterval.Load())
+	f.namesUnsynced.Store(old.namesUnsynced.Load())
+}
+
+// RemoveSegments durably deletes segments, newest first so that a crash leaves a prefix of the log.
+func (f *Folder) RemoveSegments(segments List) error {
+	for _, s := range slices.Backward(segments) {
+		if err := s.Delete(f.Pool.Remove); err != nil {
+			return err
+		}
+	}
+	return f.SyncNames()
+}
+
+// Delete retires the segment and calls remove for each of its files, the .log first.
+func (s *Segment) Delete(remove func(path string) error) error {
+	s.Retire()
+	s.folder.MarkNamesUnsynced()
+	for _, suffix := range s.Files().Suffixes() {
+		if err := remove(s.folder.File(s.Base, suffix)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// InTransition reports whether a file is a .cleaned, .swap or .deleted one, other than the manifest.
+func InTransition(name string) bool {
+	_, suffix, ok := SplitName(name)
+	stage := filepath.Ext(suffix)
+	return ok && name != ManifestName && (stage == Cleaned || stage == Swap || stage == Deleted)
 }

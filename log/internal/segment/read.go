@@ -16,9 +16,9 @@ type Range struct {
 	segment  *Segment
 	position int64
 	// Next is the offset after the last batch.
-	Next   int64
-	Length int
-	cuts   uint32
+	Next        int64
+	Length      int
+	truncations uint32
 }
 
 // Request says which batches to read.
@@ -47,7 +47,7 @@ func (s *Segment) Read(q Request) (r Range, outcome Outcome, err error) {
 	if r, outcome, ok := s.readTail(q); ok {
 		return r, outcome, nil
 	}
-	err = s.repairing(func() (err error) {
+	err = s.withIndexRebuild(func() (err error) {
 		r, outcome, err = s.readFile(q)
 		return err
 	})
@@ -58,7 +58,7 @@ func (s *Segment) readTail(q Request) (r Range, outcome Outcome, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first := s.tail.last(q.Offset-s.Base, math.MaxInt64)
-	if first < 0 || int64(s.tail.boundaries[first].position) < s.trust.fresh || q.SkipEmpty && s.tail.hasEmpty || s.faults&Altered != 0 {
+	if first < 0 || int64(s.tail.boundaries[first].position) < s.checksums.fresh || q.SkipEmpty && s.tail.hasEmpty || s.faults&Altered != 0 {
 		return r, outcome, false
 	}
 	position := int64(s.tail.boundaries[first].position)
@@ -93,9 +93,9 @@ func (s *Segment) readFile(q Request) (Range, Outcome, error) {
 		bound = max(bound, start+int64(c.Size))
 	}
 	s.mu.Lock()
-	trusted := max(s.trust.until(start, c.end), start+int64(c.Size))
+	verified := max(s.checksums.until(start, c.end), start+int64(c.Size))
 	s.mu.Unlock()
-	if err := s.leap(c, min(bound, trusted), q.Limit); err != nil {
+	if err := s.skipByIndex(c, min(bound, verified), q.Limit); err != nil {
 		return Range{}, 0, err
 	}
 
@@ -109,7 +109,7 @@ func (s *Segment) readFile(q Request) (Range, Outcome, error) {
 			outcome = AtMaxBytes
 			break
 		}
-		if c.Position+int64(c.Size) > trusted {
+		if c.Position+int64(c.Size) > verified {
 			if err = c.Check(); err != nil {
 				break
 			}
@@ -123,15 +123,15 @@ func (s *Segment) readFile(q Request) (Range, Outcome, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if start < s.trust.fresh && end > start {
-		s.trust.add(stretch{start, end})
+	if start < s.checksums.fresh && end > start {
+		s.checksums.add(byteRange{start, end})
 	}
 	return s.pin(start, end, next), outcome, nil
 }
 
-// leap moves the cursor ahead by the index, to a batch that ends at or before
+// skipByIndex moves the cursor ahead by the index, to a batch that ends at or before
 // the position bound and below the offset limit, if that saves reading.
-func (s *Segment) leap(c *Cursor, bound, limit int64) error {
+func (s *Segment) skipByIndex(c *Cursor, bound, limit int64) error {
 	if bound-c.Position < 4*headerChunk {
 		return nil
 	}
@@ -148,7 +148,7 @@ func (s *Segment) leap(c *Cursor, bound, limit int64) error {
 	if err != nil || entry.Position <= c.Position {
 		return err
 	}
-	if err := c.anchor(entry); err != nil {
+	if err := c.moveToEntry(entry); err != nil {
 		return err
 	}
 	if c.Position+int64(c.Size) > bound {
@@ -163,7 +163,7 @@ func (s *Segment) pin(from, to, next int64) Range {
 		return Range{}
 	}
 	s.pins++
-	return Range{segment: s, position: from, Length: int(to - from), Next: next, cuts: s.cuts}
+	return Range{segment: s, position: from, Length: int(to - from), Next: next, truncations: s.truncations}
 }
 
 // Release unpins the segment.
@@ -174,7 +174,8 @@ func (r Range) Release() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pins--; s.pins == 0 && s.held {
+	s.pins--
+	if s.pins == 0 && s.held {
 		s.held = false
 		s.file.Release()
 		s.file.Retire()
@@ -188,12 +189,12 @@ func (r Range) ReadInto(dst []byte) error {
 		return err
 	}
 	defer r.segment.file.Release()
-	return r.unlessCut(f.ReadAt(dst, r.position))
+	return r.unlessTruncated(f.ReadAt(dst, r.position))
 }
 
 // SendTo writes the range to a socket without copying it.
 func (r Range) SendTo(conn syscall.RawConn) error {
-	if err := r.unlessCut(nil); err != nil {
+	if err := r.unlessTruncated(nil); err != nil {
 		return err
 	}
 	f, err := r.segment.file.Acquire()
@@ -201,14 +202,20 @@ func (r Range) SendTo(conn syscall.RawConn) error {
 		return err
 	}
 	defer r.segment.file.Release()
-	return r.unlessCut(f.SendTo(conn, r.position, r.Length))
+	return r.unlessTruncated(f.SendTo(conn, r.position, r.Length))
 }
 
-func (r Range) unlessCut(err error) error {
+func (r Range) unlessTruncated(err error) error {
 	r.segment.mu.Lock()
 	defer r.segment.mu.Unlock()
-	if r.cuts != r.segment.cuts {
+	if r.truncations != r.segment.truncations {
 		return ErrTruncated
 	}
 	return err
+}
+
+// ReadPart fills dst from the range, starting that many bytes into it.
+func (r Range) ReadPart(dst []byte, from int) error {
+	r.position += int64(from)
+	return r.ReadInto(dst)
 }

@@ -13,19 +13,19 @@ import (
 type Recovery struct {
 	// From is where the scan must begin. What lies below it is durable and indexed.
 	From int64
-	// Flushed is the recovery point. Damage below it is no work of a crash, and stays in place.
+	// Flushed is the recovery point. A crash cannot have caused damage below it, so that stays in place.
 	Flushed int64
 	// Limit is above every offset that the segment can hold.
 	Limit int64
 	// Killed means that the last process may have left changes that only the page cache holds.
 	Killed bool
-	// NoHoles means that the machine has not lost power. Then only a batch that the file ends in is the
-	// work of a crash, and not even that one if it begins below Committed.
+	// NoHoles means that the machine has not lost power. Then a crash explains only a partial batch
+	// at the end of the file, and only if it begins at or above Committed.
 	NoHoles   bool
 	Committed int64
-	// MayLeap, if set, says whether the file's last batch may follow a gap and end at
-	// that offset. No later batch can show that its offset is damaged.
-	MayLeap func(lastOffset int64) bool
+	// OffsetGapAllowed, if set, says whether the file's last batch may follow a gap and end at
+	// that offset. The checksum does not cover the offset, and no later batch can confirm it.
+	OffsetGapAllowed func(lastOffset int64) bool
 	// Visit sees each batch at or after From.
 	Visit func(*Cursor) error
 }
@@ -39,7 +39,7 @@ type Break struct {
 	Torn bool
 }
 
-// Recover checks and indexes the segment. After a Break the caller must Cut.
+// Recover checks and indexes the segment. After a Break the caller must Truncate.
 func (s *Segment) Recover(r Recovery) (*Break, error) {
 	c, err := s.cursor(s.size, r.Limit)
 	if err != nil {
@@ -49,12 +49,13 @@ func (s *Segment) Recover(r Recovery) (*Break, error) {
 	if err := errors.Join(s.keepAborts(r.From), s.resume(c, r.From)); err != nil {
 		return nil, err
 	}
-	if s.loaded = true; r.Killed {
+	s.loaded = true
+	if r.Killed {
 		s.markUnsynced()
 	}
 	for {
 		ok, err := c.NextChecked()
-		if ok && c.BaseOffset > c.floor && c.Position+int64(c.Size) == c.end && c.Magic == 2 && r.MayLeap != nil && !r.MayLeap(c.LastOffset) {
+		if ok && c.BaseOffset > c.floor && c.Position+int64(c.Size) == c.end && c.Magic == 2 && r.OffsetGapAllowed != nil && !r.OffsetGapAllowed(c.LastOffset) {
 			ok, err = false, c.damage(fmt.Errorf("offset %d follows %d", c.BaseOffset, c.floor-1))
 		}
 		var damage *Damage
@@ -64,14 +65,15 @@ func (s *Segment) Recover(r Recovery) (*Break, error) {
 			if r.NoHoles && (c.floor < r.Committed || !errors.Is(damage.Cause, batch.ErrShort)) {
 				written = math.MaxInt64
 			}
-			if ok, broken, err = s.judge(c, damage, written); broken != nil {
+			ok, broken, err = s.classifyDamage(c, damage, written)
+			if broken != nil {
 				return broken, nil
 			}
 		}
 		if !ok {
 			return nil, err
 		}
-		s.note(&c.Header, c.Position, damage != nil)
+		s.indexBatch(&c.Header, c.Position, damage != nil)
 		if c.LastOffset >= r.From {
 			if err := r.Visit(c); err != nil && !IsDamage(err) {
 				return nil, err
@@ -80,8 +82,8 @@ func (s *Segment) Recover(r Recovery) (*Break, error) {
 	}
 }
 
-// judge steps over damage that lies wholly below the flushed offset, and otherwise describes the break.
-func (s *Segment) judge(c *Cursor, damage *Damage, flushed int64) (resumed bool, broken *Break, err error) {
+// classifyDamage skips damage that lies wholly below the flushed offset, and otherwise describes the break.
+func (s *Segment) classifyDamage(c *Cursor, damage *Damage, flushed int64) (resumed bool, broken *Break, err error) {
 	blank, err := c.blank(damage.Position)
 	if err == nil && !blank {
 		resumed, err = c.Skip()
@@ -97,8 +99,8 @@ func (s *Segment) judge(c *Cursor, damage *Damage, flushed int64) (resumed bool,
 	return false, &Break{*damage, blank, !resumed && errors.Is(damage.Cause, batch.ErrShort)}, nil
 }
 
-// Preserve copies the bytes from position on to a new file.
-func (s *Segment) Preserve(position int64, path string) error {
+// CopyAside copies the bytes from position on to a new file.
+func (s *Segment) CopyAside(position int64, path string) error {
 	dst, err := s.folder.Pool.Create(path)
 	if err != nil {
 		return err
@@ -131,19 +133,21 @@ func (s *Segment) PositionOf(offset int64) (position, first int64, err error) {
 	return c.Position, min(offset, c.BaseOffset), nil
 }
 
-// Cut durably drops the bytes from position on, which hold the offsets from
+// Truncate durably drops the bytes from position on, which hold the offsets from
 // first on, and gives the segment a new limit.
-func (s *Segment) Cut(position, first, limit int64) error {
+func (s *Segment) Truncate(position, first, limit int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cuts++
+	s.truncations++
 	s.repairableBelow = 0
 	s.size, s.limit, s.tail, s.loaded, s.cutShort, s.padded = position, limit, tail{}, true, false, false
-	s.trust = trust{fresh: position, mark: position}
-	if s.claimed = false; position < s.digested {
+	s.checksums = checksumCache{fresh: position, mark: position}
+	s.hasEntry = false
+	if position < s.digested {
 		s.digested, s.digest = 0, 0
 	}
-	if s.faults &^= Shortened; position <= s.firstDamage {
+	s.faults &^= Shortened
+	if position <= s.firstDamage {
 		s.faults &^= BadBatch
 	}
 	// Without the sync, a crash could bring old batches back behind the new ones.
@@ -183,7 +187,7 @@ func (f *Folder) EndOfSwap(base, size int64) (end int64, err error) {
 	s := f.segment(Files{Base: base, Log: size, Index: -1, TimeIndex: -1, TxnIndex: -1}, Unsealed-1, Swap)
 	defer s.Retire()
 	end = base
-	err = s.Survey(func(c *Cursor) error {
+	err = s.WalkIntact(func(c *Cursor) error {
 		end = c.LastOffset + 1
 		return nil
 	})

@@ -8,8 +8,8 @@ import (
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
-// repairing runs a look-up, and again after a rebuild if it met a bad index.
-func (s *Segment) repairing(lookUp func() error) error {
+// withIndexRebuild runs a look-up, and again after a rebuild if it met a bad index.
+func (s *Segment) withIndexRebuild(lookUp func() error) error {
 	s.mu.Lock()
 	err := s.load()
 	s.mu.Unlock()
@@ -36,7 +36,7 @@ func isBadIndex(err error) bool {
 	return errors.Is(err, errBadIndex) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// report logs damage, once for each place in a row.
+// report records damage, and logs it unless the last report was of the same position.
 func (s *Segment) report(err error) {
 	if err == nil {
 		return
@@ -51,7 +51,7 @@ func (s *Segment) reportLocked(err error) {
 	if !errors.As(err, &d) {
 		return
 	}
-	if s.faults == 0 || s.faults == Outdated {
+	if s.faults == 0 || s.faults == NeedsRefetch {
 		s.addFaults(BadBatch)
 		s.firstDamage = d.Position
 	}
@@ -63,13 +63,13 @@ func (s *Segment) reportLocked(err error) {
 	}
 }
 
-// load learns a sealed segment's summary from the ends of its indexes. The caller holds s.mu.
+// load derives a sealed segment's summary from the ends of its indexes. The caller holds s.mu.
 func (s *Segment) load() error {
 	if s.loaded {
 		return nil
 	}
 	err := errBadIndex
-	if s.offsets.Exists() && s.times.Exists() && !s.offsets.Ragged() && !s.times.Ragged() {
+	if s.offsets.Exists() && s.times.Exists() && !s.offsets.HasPartialEntry() && !s.times.HasPartialEntry() {
 		err = s.loadFromIndexes()
 	}
 	if isBadIndex(err) {
@@ -85,7 +85,7 @@ func (s *Segment) loadFromIndexes() error {
 		return err
 	}
 	defer c.Close()
-	if err := s.adoptIndexes(c); err != nil {
+	if err := s.summarizeFromIndexes(c); err != nil {
 		return err
 	}
 	for {
@@ -100,9 +100,9 @@ func (s *Segment) loadFromIndexes() error {
 	}
 }
 
-// adoptIndexes checks the last entry of each index and takes the summary from
+// summarizeFromIndexes checks the last entry of each index and takes the summary from
 // them. The cursor's next batch is then the first that the summary may not cover.
-func (s *Segment) adoptIndexes(c *Cursor) error {
+func (s *Segment) summarizeFromIndexes(c *Cursor) error {
 	s.summary = emptySummary(s.Base)
 	if n := s.times.Len(); n > 0 {
 		entry, err := s.times.At(n - 1)
@@ -120,13 +120,14 @@ func (s *Segment) adoptIndexes(c *Cursor) error {
 	} else if err != nil && !IsDamage(err) {
 		return err
 	}
-	if c.moveTo(0); s.offsets.Len() == 0 {
+	c.moveTo(0)
+	if s.offsets.Len() == 0 {
 		return nil
 	}
 	if s.indexed, err = s.offsets.At(s.offsets.Len() - 1); err != nil {
 		return err
 	}
-	if err := c.anchor(s.indexed); err != nil {
+	if err := c.moveToEntry(s.indexed); err != nil {
 		return err
 	}
 	if s.indexed.Position == 0 || c.MaxTimestamp > s.maxTime {
@@ -152,7 +153,7 @@ func (s *Segment) resume(c *Cursor, from int64) error {
 			})
 		}
 		if err == nil {
-			err = s.adoptIndexes(c)
+			err = s.summarizeFromIndexes(c)
 		}
 		if !isBadIndex(err) {
 			return err
@@ -208,7 +209,7 @@ func (s *Segment) reindex(from int64) error {
 		if !ok {
 			return err
 		}
-		s.note(&c.Header, c.Position, skipped)
+		s.indexBatch(&c.Header, c.Position, skipped)
 	}
 }
 
@@ -237,7 +238,8 @@ func (s *Segment) rebuild() error {
 	s.indexMaxTime()
 	// Compaction leaves gaps too, so only the index can tell that batches are
 	// missing. Its entry is kept as the evidence.
-	if s.cutShort = s.Base+newest.Relative >= s.next && s.Base+newest.Relative < s.limit; s.cutShort && newest.Timestamp > s.maxTime {
+	s.cutShort = s.Base+newest.Relative >= s.next && s.Base+newest.Relative < s.limit
+	if s.cutShort && newest.Timestamp > s.maxTime {
 		s.maxTime, s.maxTimeOffset = newest.Timestamp, s.Base+newest.Relative
 		s.indexMaxTime()
 	}

@@ -6,14 +6,14 @@ import (
 	"github.com/klamm/klamm/log/internal/batch"
 )
 
-// Scrub checks every batch, and the digest, as the disk holds them, and notes any fault. It passes
-// by the page cache. visit sees the intact batches. ErrTruncated means that the segment changed meanwhile.
+// Scrub checks every batch, and the digest, as the disk holds them, and records any fault. It
+// bypasses the page cache. visit sees the intact batches. ErrTruncated means that the segment changed meanwhile.
 func (s *Segment) Scrub(visit func(*batch.Header) error) error {
 	if _, _, _, err := s.Times(); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	size, limit, cuts, known := s.size, s.readLimit(), s.cuts, s.integrity
+	size, limit, truncations, known := s.size, s.readLimit(), s.truncations, s.integrity
 	s.mu.Unlock()
 	c, err := s.cursor(size, limit)
 	if err != nil {
@@ -24,7 +24,7 @@ func (s *Segment) Scrub(visit func(*batch.Header) error) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = uncached.Close() }() // it was only read
+	defer func() { _ = uncached.Close() }() // It was only read.
 	c.file = uncached
 
 	var digest uint64
@@ -35,7 +35,7 @@ func (s *Segment) Scrub(visit func(*batch.Header) error) error {
 			damage = err
 			ok, err = c.Skip()
 		}
-		if IsDamage(err) { // the file has shrunk, so nothing follows
+		if IsDamage(err) { // The file has shrunk, so nothing follows.
 			break
 		}
 		if err != nil {
@@ -52,19 +52,20 @@ func (s *Segment) Scrub(visit func(*batch.Header) error) error {
 			return err
 		}
 	}
-	return s.scrubbed(cuts, size, digest, damage)
+	return s.recordScrub(truncations, size, digest, damage)
 }
 
-func (s *Segment) scrubbed(cuts uint32, size int64, digest uint64, damage error) error {
+func (s *Segment) recordScrub(truncations uint32, size int64, digest uint64, damage error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cuts != cuts {
+	if s.truncations != truncations {
 		return ErrTruncated
 	}
 	if errors.Is(damage, errAltered) {
 		s.addFaults(Altered)
 	}
-	if s.reportLocked(damage); s.faults == 0 && s.digested < size {
+	s.reportLocked(damage)
+	if s.faults == 0 && s.digested < size {
 		s.digested, s.digest = size, digest
 	}
 	return nil

@@ -1,12 +1,12 @@
 // Package segment keeps one segment of a log: the batches from a base offset
 // on, and the indexes that find them.
 //
-// The .log file is the truth. An index entry is checked against it before use,
+// The .log file is authoritative. An index entry is checked against it before use,
 // and a bad index is rebuilt. Bytes that this process has not recently written
 // or checked are checked before they are served.
 //
-// Reads may run beside one another and beside one appender. Recover, Cut,
-// Truncate and Retire need the segment to themselves, apart from pinned ranges.
+// Reads may run concurrently with one another and with one appender. Recover, Truncate
+// and Retire need exclusive use of the segment, though pinned ranges may remain.
 package segment
 
 import (
@@ -36,13 +36,13 @@ type Segment struct {
 	aborts  index.Table[index.Abort]
 	summary
 	integrity
-	modified int64
-	born     int64 // When this process first appended.
-	tail     tail
-	trust    trust
-	pins     int32
-	cuts     uint32 // Counts truncations, so that a pinned range can tell it was overwritten.
-	reported int64  // Position of the last damage logged, plus one.
+	modified    int64
+	firstAppend int64 // When this process first appended.
+	tail        tail
+	checksums   checksumCache
+	pins        int32
+	truncations uint32 // Counts truncations, so that a pinned range can tell it was overwritten.
+	reported    int64  // Position of the last damage logged, plus one.
 
 	loaded   bool // The summary is known. A sealed segment learns it on first use.
 	cutShort bool // The time index proves that the file lost its end.
@@ -51,7 +51,7 @@ type Segment struct {
 	held     bool // Retired while pinned, so the descriptor is held for the pins.
 }
 
-// summary is what the batches seen so far add up to.
+// summary is the offsets and timestamps of the batches seen so far.
 type summary struct {
 	next                   int64
 	firstTime              int64
@@ -76,7 +76,7 @@ func (f *Folder) segment(files Files, limit int64, suffix string) *Segment {
 		offsets: index.Open[index.Offset](handle(IndexSuffix), files.Index),
 		times:   index.Open[index.Time](handle(TimeIndexSuffix), files.TimeIndex),
 		aborts:  index.Open[index.Abort](handle(TxnIndexSuffix), files.TxnIndex),
-		summary: emptySummary(files.Base), modified: files.Modified, trust: trust{fresh: files.Log, mark: files.Log},
+		summary: emptySummary(files.Base), modified: files.Modified, checksums: checksumCache{fresh: files.Log, mark: files.Log},
 	}
 }
 
@@ -126,18 +126,18 @@ func (s *Segment) Files() Files {
 	return Files{s.Base, s.size, s.offsets.Size(), s.times.Size(), s.aborts.Size(), s.modified}
 }
 
-// Limits says when a segment must give way to the next.
+// Limits says when a segment must be rolled.
 type Limits struct{ Bytes, IndexBytes, Ms int64 }
 
-// Full reports whether batches of that size, last offset and highest timestamp belong in a new segment.
-func (s *Segment) Full(limits Limits, size int, lastOffset, maxTime, now int64) bool {
+// ShouldRoll reports whether batches of that size, last offset and highest timestamp belong in a new segment.
+func (s *Segment) ShouldRoll(limits Limits, size int, lastOffset, maxTime, now int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if lastOffset-s.Base > math.MaxInt32 {
 		return true
 	}
 	aged := s.firstTime >= 0 && maxTime > s.firstTime && maxTime-s.firstTime > limits.Ms ||
-		s.firstTime < 0 && now-s.born > limits.Ms && s.born > 0
+		s.firstTime < 0 && now-s.firstAppend > limits.Ms && s.firstAppend > 0
 	// The time index keeps its last slot for the entry written at the roll.
 	return s.size > 0 && (aged || s.size+int64(size) > min(limits.Bytes, math.MaxInt32) ||
 		s.offsets.Size()+8 > limits.IndexBytes || s.times.Size()+24 > limits.IndexBytes)
@@ -170,20 +170,20 @@ func (s *Segment) Append(batches []byte, now int64) error {
 		if err := h.Parse(batches); err != nil {
 			return vfs.Fatal(err)
 		}
-		s.note(&h, position, false)
+		s.indexBatch(&h, position, false)
 		s.tail.hasEmpty = s.tail.hasEmpty || h.Magic == 2 && h.Count == 0
 		position += int64(h.Size)
 		s.tail.add(s.next-s.Base, position)
 	}
-	if s.born == 0 {
-		s.born = now
+	if s.firstAppend == 0 {
+		s.firstAppend = now
 	}
 	s.size, s.modified, s.unsynced = position, now, true
 	return nil
 }
 
-// note adds the batch at position to the summary and the indexes.
-func (s *Segment) note(h *batch.Header, position int64, forceEntry bool) {
+// indexBatch adds the batch at position to the summary and the indexes.
+func (s *Segment) indexBatch(h *batch.Header, position int64, forceEntry bool) {
 	if position == 0 {
 		s.firstTime = h.MaxTimestamp
 	}
@@ -298,8 +298,8 @@ func syncAll(files []*vfs.Handle) error {
 	return nil
 }
 
-// Rest frees the buffers of a segment that has had no append since the last call.
-func (s *Segment) Rest() error {
+// ReleaseIdleBuffers frees the buffers of a segment that has had no append since the last call.
+func (s *Segment) ReleaseIdleBuffers() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tail.busy {

@@ -19,7 +19,8 @@ type tail struct {
 }
 
 func (t *tail) begin(next, position int64) {
-	if t.busy = true; len(t.boundaries) == 0 {
+	t.busy = true
+	if len(t.boundaries) == 0 {
 		t.add(next, position)
 	}
 }
@@ -45,49 +46,49 @@ func (t *tail) last(next, position int64) int {
 	return low
 }
 
-// maxChecked bounds how many checked stretches a segment remembers.
+// maxChecked bounds how many checked ranges a segment remembers.
 const maxChecked = 8
 
-type stretch struct{ from, to int64 }
+type byteRange struct{ from, to int64 }
 
-// trust records which bytes may be served without checking them again. It
-// fades, because disks rot under a running broker too.
-type trust struct {
+// checksumCache records which bytes may be served without verifying their checksums
+// again. It expires, because a disk can corrupt data while the broker runs.
+type checksumCache struct {
 	fresh   int64 // Bytes from here on were written recently.
-	mark    int64 // The size at the last fading.
-	checked []stretch
+	mark    int64 // The size at the last expiry.
+	checked []byteRange
 }
 
-// until returns where the trusted bytes that begin at position end.
-func (t *trust) until(position, size int64) int64 {
-	for _, s := range t.checked {
+// until returns where the verified bytes that begin at position end.
+func (c *checksumCache) until(position, size int64) int64 {
+	for _, s := range c.checked {
 		if s.from <= position && position < s.to {
 			position = s.to
 		}
 	}
-	if position >= t.fresh {
+	if position >= c.fresh {
 		return size
 	}
 	return position
 }
 
-func (t *trust) add(added stretch) {
-	t.checked = slices.DeleteFunc(t.checked, func(s stretch) bool {
+func (c *checksumCache) add(added byteRange) {
+	c.checked = slices.DeleteFunc(c.checked, func(s byteRange) bool {
 		touches := s.from <= added.to && added.from <= s.to
 		if touches {
-			added = stretch{min(s.from, added.from), max(s.to, added.to)}
+			added = byteRange{min(s.from, added.from), max(s.to, added.to)}
 		}
 		return touches
 	})
-	if len(t.checked) == maxChecked {
-		t.checked = slices.Delete(t.checked, 0, 1)
+	if len(c.checked) == maxChecked {
+		c.checked = slices.Delete(c.checked, 0, 1)
 	}
-	t.checked = append(t.checked, added)
+	c.checked = append(c.checked, added)
 }
 
-// Distrust forgets what has been checked, and what was written before the previous call.
-func (s *Segment) Distrust() {
+// ExpireChecksumCache forgets what has been checked, and what was written before the previous call.
+func (s *Segment) ExpireChecksumCache() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.trust.fresh, s.trust.mark, s.trust.checked = s.trust.mark, s.size, nil
+	s.checksums.fresh, s.checksums.mark, s.checksums.checked = s.checksums.mark, s.size, nil
 }

@@ -71,7 +71,7 @@ func (h *Handle) Acquire() (File, error) {
 	file := h.file
 	h.mu.Unlock()
 	if opened {
-		h.pool.admit(h)
+		h.pool.track(h)
 	}
 	return file, nil
 }
@@ -109,8 +109,8 @@ func (h *Handle) Retire() {
 	closeIdle(file)
 }
 
-// admit records a newly opened handle and evicts by the clock algorithm.
-func (p *Pool) admit(h *Handle) {
+// track records a newly opened handle and evicts by the clock algorithm.
+func (p *Pool) track(h *Handle) {
 	var victims []File
 	p.mu.Lock()
 	p.open = append(p.open, h)

@@ -42,7 +42,8 @@ func (f *directFile) ReadAt(p []byte, position int64) error {
 				n, err = unix.Pread(f.fd, f.buffer, f.from)
 				return err
 			})
-			if f.to = f.from + int64(max(n, 0)); err != nil {
+			f.to = f.from + int64(max(n, 0))
+			if err != nil {
 				return pathError("read", f.path, err)
 			}
 			if position >= f.to {

@@ -1,4 +1,4 @@
-// Package vfs is the seam between the log and the disk: the few file operations
+// Package vfs is the log's interface to the disk: the few file operations
 // a log needs, the real implementation, and a bound on open descriptors.
 //
 // Nothing is durable until its file, or for a name its directory, is synced.
@@ -74,7 +74,7 @@ func IsFull(err error) bool {
 	return (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && !isFatal(err)
 }
 
-// IsTransient reports whether err is a shortage, which says nothing against the disk.
+// IsTransient reports whether err is a shortage, which does not mean that the disk has failed.
 func IsTransient(err error) bool {
 	if isFatal(err) {
 		return false

@@ -9,8 +9,8 @@ import (
 // MaxAge is the highest age that Calls tells apart.
 const MaxAge = 100
 
-// Calls counts those in flight by the tick in which they began. That costs a call no
-// look at the clock, and a process that is frozen does not make its calls look old.
+// Calls counts the calls in flight by the tick in which they began. So a call need not
+// read the clock, and a process that is frozen does not make its calls look old.
 type Calls struct {
 	tick     atomic.Uint32
 	inFlight [MaxAge + 1]atomic.Int32

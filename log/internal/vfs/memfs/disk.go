@@ -210,7 +210,8 @@ func (w write) apply(data []byte) []byte {
 }
 
 func (c change) apply(children map[string]*node) {
-	if delete(children, c.from); c.to != "" {
+	delete(children, c.from)
+	if c.to != "" {
 		children[c.to] = c.node
 	}
 }

@@ -121,7 +121,8 @@ func (m *mount) Mkdir(name string) error {
 			if n.children[part] == nil {
 				n.change(change{to: part, node: newDirectory()})
 			}
-			if n = n.children[part]; n.children == nil {
+			n = n.children[part]
+			if n.children == nil {
 				return syscall.ENOTDIR
 			}
 		}
@@ -178,7 +179,8 @@ func (m *mount) Lock(name string) (io.Closer, error) {
 
 func (m *mount) Space(dir string) (total, usable int64, err error) {
 	err = m.on(OpList, dir, func(*node) error {
-		if total = m.disk.capacity; total == 0 {
+		total = m.disk.capacity
+		if total == 0 {
 			total = 1 << 40
 		}
 		usable = max(total-m.disk.root.used(), 0)
@@ -265,7 +267,8 @@ func (f *file) Close() error {
 	if f.closed {
 		panic("second close of " + f.name)
 	}
-	if f.closed = true; f.process == f.disk.process {
+	f.closed = true
+	if f.process == f.disk.process {
 		f.disk.open--
 	}
 	return nil

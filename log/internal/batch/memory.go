@@ -9,14 +9,14 @@ import (
 	"github.com/klamm/klamm/log/internal/codec"
 )
 
-// usualBytes is above what nearly every batch decompresses to.
-const usualBytes = maxPooledBytes
+// commonBatchBytes is above what nearly every batch decompresses to.
+const commonBatchBytes = maxPooledBytes
 
 var (
-	// inflating bounds how many batches of the usual size are held decompressed at once.
-	inflating = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
-	// inflatingLarge lets larger ones take turns, so that they hold up no other.
-	inflatingLarge sync.Mutex
+	// decompressSlots bounds how many batches of the usual size are held decompressed at once.
+	decompressSlots = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+	// largeBatchMu admits one larger batch at a time, without using a slot.
+	largeBatchMu sync.Mutex
 	// largeScratch holds buffers that are never outgrown, since growing to such a size takes several times as much.
 	largeScratch = sync.Pool{New: func() any { return new(make([]byte, 0, largeScratchBytes)) }}
 )
@@ -36,19 +36,19 @@ func errInflated(limit int) error {
 // Validate checks what a producer sent and returns it as one batch of format 2
 // at offset 0, described by h. Where it can, it works in place and returns b.
 func (h *Header) Validate(b []byte, rules *Rules) ([]byte, error) {
-	valid, err := h.validate(b, rules, usualBytes)
+	valid, err := h.validate(b, rules, commonBatchBytes)
 	if err == nil {
 		return valid, nil
 	}
 	if _, large := errors.AsType[inflatedError](err); !large {
 		return nil, err
 	}
-	inflatingLarge.Lock()
-	defer inflatingLarge.Unlock()
+	largeBatchMu.Lock()
+	defer largeBatchMu.Unlock()
 	return h.validate(b, rules, MaxIncomingBytes)
 }
 
-// takesTurn reports whether validating under that limit needs a place in inflating.
-func (h *Header) takesTurn(limit int) bool {
-	return limit == usualBytes && (h.Magic < 2 || h.Codec() != codec.None)
+// needsSlot reports whether validating under that limit needs one of decompressSlots.
+func (h *Header) needsSlot(limit int) bool {
+	return limit == commonBatchBytes && (h.Magic < 2 || h.Codec() != codec.None)
 }

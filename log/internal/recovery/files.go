@@ -1,4 +1,4 @@
-package log
+package recovery
 
 import (
 	"cmp"
@@ -8,33 +8,34 @@ import (
 	"strings"
 
 	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/snapshot"
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
-// inventory is what a partition's folder holds.
-type inventory struct {
+// listing is what a partition's folder holds.
+type listing struct {
 	segments  []segment.Files
-	snapshots []snapshot
-	// vanished holds the bases of the segments, listed as empty, of which only indexes remain.
-	vanished []int64
+	snapshots snapshot.List
+	// missing holds the bases of the segments, listed as empty, of which only indexes remain.
+	missing []int64
 }
 
-// takeInventory finishes or undoes what a crash interrupted, and lists the
+// listFolder finishes or undoes what a crash interrupted, and lists the
 // segments. It leaves files that it does not know alone.
-func takeInventory(folder *segment.Folder, compacted bool) (inventory, error) {
+func listFolder(folder *segment.Folder, compacted bool) (listing, error) {
 	entries, err := folder.Pool.List(folder.Path)
 	if err != nil {
-		return inventory{}, err
+		return listing{}, err
 	}
-	if slices.ContainsFunc(entries, inTransit) {
-		if err := finishTransit(folder, entries); err != nil {
-			return inventory{}, err
+	if slices.ContainsFunc(entries, inTransition) {
+		if err := finishSwaps(folder, entries); err != nil {
+			return listing{}, err
 		}
 		if entries, err = folder.Pool.List(folder.Path); err != nil {
-			return inventory{}, err
+			return listing{}, err
 		}
 	}
-	var found inventory
+	var found listing
 	var all []segment.Files
 	for _, e := range entries {
 		base, suffix, ok := segment.SplitName(e.Name)
@@ -54,14 +55,14 @@ func takeInventory(folder *segment.Folder, compacted bool) (inventory, error) {
 		case segment.TxnIndexSuffix:
 			files.TxnIndex = e.Size
 		case segment.SnapshotSuffix:
-			found.snapshots = append(found.snapshots, snapshot{offset: base})
+			found.snapshots = append(found.snapshots, snapshot.Snapshot{Offset: base})
 		}
 	}
 	hasLog := func(files segment.Files) bool { return files.Log >= 0 }
 	for i, files := range all {
 		// Only compaction removes a segment from between two others.
 		if files.Log < 0 && files.TimeIndex > 0 && !compacted && len(found.segments) > 0 && slices.ContainsFunc(all[i:], hasLog) {
-			files.Log, found.vanished = 0, append(found.vanished, files.Base)
+			files.Log, found.missing = 0, append(found.missing, files.Base)
 		}
 		if files.Log >= 0 {
 			found.segments = append(found.segments, files)
@@ -69,22 +70,18 @@ func takeInventory(folder *segment.Folder, compacted bool) (inventory, error) {
 		}
 		for _, orphan := range files.Suffixes() {
 			if err := folder.Pool.Remove(folder.File(files.Base, orphan)); err != nil {
-				return inventory{}, err
+				return listing{}, err
 			}
 		}
 	}
 	return found, nil
 }
 
-func inTransit(e vfs.Entry) bool {
-	_, suffix, ok := segment.SplitName(e.Name)
-	stage := filepath.Ext(suffix)
-	return ok && e.Name != segment.ManifestName && (stage == segment.Cleaned || stage == segment.Swap || stage == segment.Deleted)
-}
+func inTransition(e vfs.Entry) bool { return segment.InTransition(e.Name) }
 
-// finishTransit follows Kafka's rule, since either broker may have left the
+// finishSwaps follows Kafka's rule, since either broker may have left the
 // files: a .swap is complete unless a .cleaned file lies at or below it.
-func finishTransit(folder *segment.Folder, entries []vfs.Entry) error {
+func finishSwaps(folder *segment.Folder, entries []vfs.Entry) error {
 	firstCleaned := int64(math.MaxInt64)
 	for _, e := range entries {
 		if base, suffix, ok := segment.SplitName(e.Name); ok && strings.HasSuffix(suffix, segment.Cleaned) {
@@ -96,7 +93,7 @@ func finishTransit(folder *segment.Folder, entries []vfs.Entry) error {
 	for _, e := range entries {
 		base, _, _ := segment.SplitName(e.Name)
 		switch stage := filepath.Ext(e.Name); {
-		case !inTransit(e):
+		case !inTransition(e):
 		case stage == segment.Cleaned:
 			cleaned = append(cleaned, e.Name)
 		case stage == segment.Swap && base < firstCleaned:
@@ -112,7 +109,7 @@ func finishTransit(folder *segment.Folder, entries []vfs.Entry) error {
 	if err := removeAll(folder, cleaned); err != nil {
 		return err
 	}
-	// The .log goes first, since it is what makes its indexes' namesakes obsolete.
+	// A .log goes before its indexes, because installing it removes the old index files of the same names.
 	isLog := func(e vfs.Entry) bool { return strings.HasSuffix(e.Name, segment.LogSuffix+segment.Swap) }
 	rank := map[bool]int{true: 0, false: 1}
 	slices.SortStableFunc(swaps, func(a, b vfs.Entry) int { return cmp.Compare(rank[isLog(a)], rank[isLog(b)]) })
@@ -122,7 +119,7 @@ func finishTransit(folder *segment.Folder, entries []vfs.Entry) error {
 				return err
 			}
 		}
-		path := filepath.Join(folder.Path, e.Name)
+		path := folder.Named(e.Name)
 		if err := folder.Pool.Rename(path, strings.TrimSuffix(path, segment.Swap)); err != nil {
 			return err
 		}
@@ -156,7 +153,7 @@ func removeAll(folder *segment.Folder, names []string) error {
 		return nil
 	}
 	for _, name := range names {
-		if err := folder.Pool.Remove(filepath.Join(folder.Path, name)); err != nil {
+		if err := folder.Pool.Remove(folder.Named(name)); err != nil {
 			return err
 		}
 	}

@@ -22,11 +22,14 @@ const (
 	Altered
 	// BadAborts: the transaction index is not what was written, and is not used.
 	BadAborts
-	// Outdated: the segment is sound, but is to be fetched again, to agree with one that is repaired. Until then it is not served.
-	Outdated
-	// Unreplayed: the producer state was derived while some of its batches could not be read.
+	// NeedsRefetch: the segment is sound, but must be fetched again, so that its compaction agrees with a repaired one. Until then it is not served.
+	NeedsRefetch
+	// ReplayIncomplete: the producer state was derived while some of its batches could not be read.
 	// So that state, and the transaction indexes of later segments, may be wrong.
-	Unreplayed
+	ReplayIncomplete
+
+	// AnyFault matches every kind.
+	AnyFault = ^Faults(0)
 )
 
 var (
@@ -35,8 +38,8 @@ var (
 	errBadAborts = errors.New("its transaction index is not the one that was written")
 )
 
-// Claim is what a segment's files are known to hold durably. It has a fixed size.
-type Claim struct {
+// ManifestEntry is what a segment's files are known to hold durably. Its fields are written to the manifest in this order.
+type ManifestEntry struct {
 	Base, Size int64
 	// Digest sums Fingerprint over the batches in the first Digested bytes.
 	Digested int64
@@ -44,7 +47,7 @@ type Claim struct {
 	// AbortsSum is the checksum of the first Aborts entries of the transaction index.
 	Aborts    int32
 	AbortsSum uint32
-	// Sealed says that there is nothing more.
+	// Sealed says that the entry covers the whole segment.
 	Sealed bool
 	Faults Faults
 }
@@ -57,12 +60,12 @@ func Fingerprint(h *batch.Header) uint64 {
 	return mixed ^ mixed>>32
 }
 
-// integrity is what a segment knows of its own soundness.
+// integrity is what is known about a segment's damage.
 type integrity struct {
-	// claim is the last that was made or adopted, if claimed.
-	claim   Claim
-	claimed bool
-	faults  Faults
+	// entry is the last that was made or restored, if hasEntry is set.
+	entry    ManifestEntry
+	hasEntry bool
+	faults   Faults
 	// firstDamage is where a BadBatch begins, or 0 if that is not known.
 	firstDamage int64
 	digested    int64
@@ -92,57 +95,59 @@ func (s *Segment) Faults() Faults {
 	return s.faults
 }
 
-// AddFaults has the segment repaired.
+// AddFaults marks the segment for repair.
 func (s *Segment) AddFaults(faults Faults) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.addFaults(faults)
 }
 
-// ClearFaults takes back faults that no longer hold.
+// ClearFaults removes faults that no longer apply.
 func (s *Segment) ClearFaults(faults Faults) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.faults &^= faults
 }
 
-// NoteReplay follows a replay of the segment's batches into the producer state.
-func (s *Segment) NoteReplay() {
+// MarkReplayed records that the producer state was rebuilt from this segment. If it is damaged, that adds ReplayIncomplete.
+func (s *Segment) MarkReplayed() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.faults&(BadBatch|Shortened|Altered) != 0 {
-		s.addFaults(Unreplayed)
+		s.addFaults(ReplayIncomplete)
 	}
 }
 
 func (s *Segment) addFaults(faults Faults) {
-	if s.faults |= faults; faults != 0 && s.folder.OnFault != nil {
+	s.faults |= faults
+	if faults != 0 && s.folder.OnFault != nil {
 		s.folder.OnFault()
 	}
 }
 
-// Claim returns what is known of the segment, if anything. durable says that all it holds now has been synced.
-func (s *Segment) Claim(durable bool) (claim Claim, known bool, err error) {
+// ManifestEntry returns the segment's entry, if it has one. durable says that all it holds has been synced, and extends the entry to that.
+func (s *Segment) ManifestEntry(durable bool) (entry ManifestEntry, known bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if durable && (!s.claimed || !s.claim.Sealed) && s.faults&(Shortened|Altered|BadAborts) == 0 {
-		next := Claim{Base: s.Base, Size: s.size, Sealed: s.limit != Unsealed, Aborts: int32(s.aborts.Len())}
+	if durable && (!s.hasEntry || !s.entry.Sealed) && s.faults&(Shortened|Altered|BadAborts) == 0 {
+		next := ManifestEntry{Base: s.Base, Size: s.size, Sealed: s.limit != Unsealed, Aborts: int32(s.aborts.Len())}
 		if next.AbortsSum, err = s.sumAborts(s.aborts.Len()); err != nil {
-			return claim, false, err
+			return entry, false, err
 		}
-		s.claim, s.claimed = next, true
+		s.entry, s.hasEntry = next, true
 	}
-	if s.digested <= s.claim.Size {
-		s.claim.Digested, s.claim.Digest = s.digested, s.digest
+	if s.digested <= s.entry.Size {
+		s.entry.Digested, s.entry.Digest = s.digested, s.digest
 	}
-	s.claim.Faults = s.faults
-	return s.claim, s.claimed, nil
+	s.entry.Faults = s.faults
+	return s.entry, s.hasEntry, nil
 }
 
 func (s *Segment) sumAborts(count int) (sum uint32, err error) {
 	var buf []byte
 	err = s.aborts.Visit(0, func(e index.Abort) bool {
-		if count--; count >= 0 {
+		count--
+		if count >= 0 {
 			buf = e.AppendTo(buf[:0])
 			sum = crc32.Update(sum, crc32.IEEETable, buf)
 		}
@@ -151,44 +156,46 @@ func (s *Segment) sumAborts(count int) (sum uint32, err error) {
 	return sum, err
 }
 
-// Adopt takes over an earlier claim, on a segment that has just been opened. One that is not sealed is
-// left to recovery. In a compacted log a shorter file may be an older one, which lacks more than its end.
-func (s *Segment) Adopt(claim Claim, compacted bool) {
+// RestoreManifestEntry gives a newly opened segment its saved entry, and adds a fault if the sizes differ.
+// An active segment that is too short is left to recovery.
+// In a compacted log a shorter file may be an older one, which lacks more than its end.
+func (s *Segment) RestoreManifestEntry(entry ManifestEntry, compacted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.limit == Unsealed {
-		if claim.Sealed = false; s.size < claim.Size {
+		entry.Sealed = false
+		if s.size < entry.Size {
 			return
 		}
 	}
-	s.claim, s.claimed, s.digested, s.digest = claim, true, claim.Digested, claim.Digest
-	s.addFaults(claim.Faults)
+	s.entry, s.hasEntry, s.digested, s.digest = entry, true, entry.Digested, entry.Digest
+	s.addFaults(entry.Faults)
 	switch {
-	case s.size == claim.Size, s.size > claim.Size && !claim.Sealed:
-	case s.size < claim.Size && (!compacted || s.size == 0):
+	case s.size == entry.Size, s.size > entry.Size && !entry.Sealed:
+	case s.size < entry.Size && (!compacted || s.size == 0):
 		s.addFaults(Shortened)
 	default:
 		s.addFaults(Altered)
 	}
 }
 
-// AbortsAsClaimed reports whether the transaction index is the one that was adopted.
-func (s *Segment) AbortsAsClaimed() (bool, error) {
+// AbortsMatchManifest reports whether the transaction index is the one that the manifest entry describes.
+func (s *Segment) AbortsMatchManifest() (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.claimed {
+	if !s.hasEntry {
 		return true, nil
 	}
-	count := int(s.claim.Aborts)
-	if s.aborts.Len() < count || s.claim.Sealed && (s.aborts.Len() > count || s.aborts.Ragged()) {
+	count := int(s.entry.Aborts)
+	if s.aborts.Len() < count || s.entry.Sealed && (s.aborts.Len() > count || s.aborts.HasPartialEntry()) {
 		return false, nil
 	}
 	sum, err := s.sumAborts(count)
-	return sum == s.claim.AbortsSum, err
+	return sum == s.entry.AbortsSum, err
 }
 
-// refusal says why an offset cannot be read, whatever the file holds. The caller holds s.mu.
-func (s *Segment) refusal(offset int64) error {
+// readError says why an offset cannot be read, whatever the file holds. The caller holds s.mu.
+func (s *Segment) readError(offset int64) error {
 	switch {
 	case s.faults&Altered != 0:
 		return &Damage{s.file.Path(), 0, errAltered}

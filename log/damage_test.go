@@ -122,7 +122,7 @@ func flipBit(t *testing.T, clean bool, name string, at, bit int, offset int64) {
 	}
 }
 
-func TestDamageThatAppearsUnderARunningBrokerIsFoundOnceTrustFades(t *testing.T) {
+func TestDamageThatAppearsUnderARunningBrokerIsFoundOnceTheChecksumCacheExpires(t *testing.T) {
 	w := newWorld(t, 1, func(w *world) { w.config.SegmentBytes = 1 << 20 })
 	w.must(w.produce(20))
 	name := w.names(testFolder, ".log")[0]

@@ -95,7 +95,7 @@ func (s *Server) Pid() int { return s.process.Pid() }
 // Done is closed once the process has ended.
 func (s *Server) Done() <-chan struct{} { return s.process.Done() }
 
-// ExitDescription blocks until the process has ended and says how, as childproc.Process.Fate does.
+// ExitDescription blocks until the process has ended and says how, as childproc.Process does.
 func (s *Server) ExitDescription() string { return s.process.ExitDescription() }
 
 // Stop ends the process with SIGTERM and waits for it. It may be called again.

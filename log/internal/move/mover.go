@@ -4,7 +4,7 @@
 // is left, it blocks appends and reads, copies the rest, renames the original to -delete and then gives
 // the copy its name. So after a crash either the original exists and wins, or only the complete copy does.
 //
-// Start, Cancel and Resume must be called under the Mover's change lock. The rest is safe for concurrent use.
+// Start and Cancel must be called under the change lock, and Resume before Schedule. The rest is safe for concurrent use.
 package move
 
 import (

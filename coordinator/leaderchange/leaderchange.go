@@ -1,5 +1,8 @@
-// Package appeal is how a replica asks the controller for another leader. Appeals travel in a tagged field of an
-// AlterPartition without topics, which a controller that does not know them answers and ignores. It keeps no state.
+// Package leaderchange defines how a replica asks the controller for another leader, which Kafka has no
+// request for. It travels in a tagged field of an AlterPartition without topics, which a Java
+// controller accepts and ignores.
+//
+// The package keeps no state, so it is safe for concurrent use. It is not a public API.
 package leaderchange
 
 import (
@@ -10,39 +13,42 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// Request holds for one leader epoch. From the leader it is a wish to hand over. From a follower
-// it says that the leader lacks committed records, which the follower has refused to truncate.
+// Request asks to replace the leader of one leader epoch. There are three cases. A leader with a
+// damaged log names Successors to take over. A follower that gets no response from the leader sets
+// Unreachable. Any other follower is reporting that the leader lacks committed records, which the
+// follower has refused to truncate.
 type Request struct {
 	TopicID     [16]byte `json:"topic_id"`
 	Partition   int32    `json:"partition"`
 	LeaderEpoch int32    `json:"leader_epoch"`
-	// Successors are the replicas to which a leader would hand over.
+	// Successors are the replicas that the leader considers fit to take over.
 	Successors []int32 `json:"successors,omitempty"`
-	// Unreachable says instead that a follower gets no answer from the leader.
+	// Unreachable is set by a follower whose fetches get no response.
 	Unreachable bool `json:"unreachable,omitempty"`
-	// RecordEpoch is that of the follower's last committed record.
+	// RecordEpoch is the leader epoch of the follower's last committed record.
 	RecordEpoch int32 `json:"record_epoch"`
 }
 
-// Result answers an Appeal.
+// Result is the controller's decision on a Request.
 type Result string
 
-// The rulings.
+// The results.
 const (
 	// Granted: a new leader epoch has begun.
 	Granted Result = "granted"
-	// Denied: the leader stays. A follower must truncate after all, since an unclean election chose that leader.
+	// Denied: the leader stays. A follower that refused to truncate must now do so, since an unclean
+	// election chose that leader.
 	Denied Result = "denied"
-	// Outdated: nothing was decided, as the partition is not in the state that the appeal is about.
+	// Outdated: nothing was decided, because the partition's state has changed since the request.
 	Outdated Result = "outdated"
 )
 
-// SetRequests puts appeals into a request.
+// SetRequests adds requests to an AlterPartition.
 func SetRequests(request *kmsg.AlterPartitionRequest, appeals []Request) {
 	tagged.LeaderChanges.SetJSON(&request.UnknownTags, appeals)
 }
 
-// Requests returns the appeals of a request.
+// Requests returns those that an AlterPartition carries.
 func Requests(request *kmsg.AlterPartitionRequest) []Request {
 	if appeals := tagged.JSON[[]Request](tagged.LeaderChanges, &request.UnknownTags); appeals != nil {
 		return *appeals
@@ -50,12 +56,12 @@ func Requests(request *kmsg.AlterPartitionRequest) []Request {
 	return nil
 }
 
-// SetResults gives the rulings, in the order of the appeals.
+// SetResults adds the results to the response, in the order of the requests.
 func SetResults(response *kmsg.AlterPartitionResponse, rulings []Result) {
 	tagged.LeaderChanges.SetJSON(&response.UnknownTags, rulings)
 }
 
-// Results returns the answers to so many appeals. A controller that does not hear appeals denies them all.
+// Results returns the results of count requests. If the controller sent none, as a Java one would, all are Denied.
 func Results(response *kmsg.AlterPartitionResponse, count int) []Result {
 	if rulings := tagged.JSON[[]Result](tagged.LeaderChanges, &response.UnknownTags); rulings != nil && len(*rulings) == count {
 		return *rulings

@@ -1,8 +1,13 @@
-// Package liveness decides what one broker makes of its peers' silence. It is pure, and counts
-// time in ticks. A ticker drops those that a frozen or starved process misses, so that a
-// broker does not take its own pause for the silence of others.
+// Package liveness is the failure detector behind fast failover. It decides when a broker should
+// suspect a peer, and when it should consider itself isolated.
 //
-// A View is for one goroutine at a time.
+// Brokers ping each other. One that gets no response raises a suspicion in ZooKeeper, which a live
+// suspect answers there. If enough peers agree and the suspect does not answer within Grace, its
+// registration is removed without waiting for its session to expire.
+//
+// The package is pure, and counts time in ticks. A frozen or starved process misses ticks, so it does
+// not mistake its own pause for the silence of others. A View is for one goroutine at a time. The
+// package is not a public API.
 package liveness
 
 import (
@@ -12,7 +17,7 @@ import (
 
 // These are numbers of ticks.
 const (
-	// Timeout is the silence that costs a broker its registration. It sets the length of a tick.
+	// Timeout is how long a broker may be silent before its registration is removed. It sets the length of a tick.
 	Timeout = 12
 	// PingEvery is the pause between two pings of a peer.
 	PingEvery = 2
@@ -30,16 +35,17 @@ const (
 )
 
 type peer struct {
-	// quiet counts from its last answer to a ping, and unreachable from when it then answered through ZooKeeper, or is 0.
+	// quiet is the ticks since its last response to a ping. unreachable is the ticks since it then answered
+	// through ZooKeeper, or 0.
 	quiet, unreachable int
 }
 
-// View is what a broker knows of its links.
+// View is one broker's view of its connectivity to its peers.
 type View struct {
 	peers map[int32]*peer
 	// suspectedBy holds the age of each peer's last suspicion of this broker.
 	suspectedBy map[int32]int
-	// suspected counts the ticks for which there has always been one.
+	// suspected counts the consecutive ticks in which some peer has suspected this broker.
 	suspected int
 	isolated  bool
 }
@@ -74,7 +80,7 @@ func (v *View) SuspectedBy(ids []int32) {
 	}
 }
 
-// Tick lets time pass.
+// Tick advances time by one tick.
 func (v *View) Tick() {
 	allSilent := true
 	for _, p := range v.peers {
@@ -100,17 +106,18 @@ func (v *View) Tick() {
 // Silent reports whether a peer has left its pings unanswered for too long.
 func (v *View) Silent(id int32) bool { return v.peers[id] != nil && v.peers[id].quiet >= suspectAfter }
 
-// Suspects reports whether to ask a peer through ZooKeeper. A broker that hears none of several peers has its own view to blame.
+// Suspects reports whether to raise a suspicion of a peer. A broker that hears from none of several
+// peers suspects none, since the fault is probably its own.
 func (v *View) Suspects(id int32) bool {
 	hearsAnother := slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.quiet <= recently })
 	return v.Silent(id) && (hearsAnother || len(v.peers) == 1)
 }
 
-// SuspicionsNeeded is how many brokers must agree before one is removed: two, wherever there are two.
+// SuspicionsNeeded is how many brokers must agree before one is removed: two, or one in a cluster of two.
 func (v *View) SuspicionsNeeded() int { return min(2, len(v.peers)) }
 
-// Isolated reports whether this broker should leave the cluster until it hears a peer again:
-// it hears none, while two that do hear others cannot reach it.
+// Isolated reports whether this broker should leave the cluster until a peer responds again. It is
+// isolated if no peer responds and at least two peers suspect it.
 func (v *View) Isolated() bool { return v.isolated }
 
 // Unreachable reports whether several peers are unable to reach this broker, which makes it the worst choice of controller.

@@ -8,20 +8,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Seen is how far a broker has seen ZooKeeper.
+// Seen is the latest state of ZooKeeper that a broker has seen. It is saved as JSON under these field names.
 type Seen struct {
 	Generation int32
-	// Stamp is on the last order. Moved is on the last that told of a reassignment.
+	// Stamp is that of the last request. Moved is that of the last request which showed a reassignment.
 	Stamp, Moved Stamp
-	// Marked says that the broker has a mark, which it last raised to version Mark.
+	// Marked is set if the broker has a mark znode. Mark is the version that it last wrote.
 	Marked bool
 	Mark   int32
-	// Asked is on the last query, which came in generation AskedIn.
+	// Asked is the stamp of the last Query, and AskedIn its generation.
 	Asked   Stamp
 	AskedIn int32
 }
 
-// HighestGeneration is what a new one must pass.
+// HighestGeneration is the value that a new generation must exceed.
 func (s Seen) HighestGeneration() int32 { return max(s.Generation, s.AskedIn) }
 
 // Reading is what ZooKeeper holds, read after a sync.
@@ -32,13 +32,15 @@ type Reading struct {
 	Mark    int32
 }
 
-// EpochRegression is an order whose leader epoch is below a log's last. It is either late, or comes from a rewind.
+// EpochRegression is a LeaderAndIsr whose leader epoch is below the last one in the log. The request is
+// either late, or comes from a rewound ZooKeeper.
 type EpochRegression struct {
 	Topic               string
 	Partition, LogEpoch int32
 }
 
-// Detector is one broker's knowledge of ZooKeeper's past.
+// Detector remembers what one broker has seen of ZooKeeper, and checks both ZooKeeper (Verify) and the
+// controller's requests (AcceptRequest) against that.
 type Detector struct {
 	save   func(Seen)
 	signal chan struct{}
@@ -47,7 +49,7 @@ type Detector struct {
 	seen Seen
 	// record is as of the last Verify.
 	record Record
-	// verified is set from a Verify that found nothing missing. ahead is set from one that did.
+	// verified is set if the last Verify found nothing missing, and ahead if it found something.
 	verified, ahead bool
 	markDue         bool
 	regression      *EpochRegression
@@ -84,7 +86,8 @@ func (m *Detector) Verified() bool {
 	return m.verified
 }
 
-// Ahead reports whether the broker has seen what ZooKeeper forgot, and has had no order since it reported its logs.
+// Ahead reports whether the broker has seen state that ZooKeeper has lost, and has had no request of a
+// newer generation since.
 func (m *Detector) Ahead() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -106,7 +109,7 @@ func (m *Detector) Verify(before Seen, now Reading) (reason string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.seen.Generation != before.Generation {
-		return "" // an order has overtaken the reading, and asked for another
+		return "" // a request changed the generation during the read, and has triggered another check
 	}
 	switch {
 	case !now.History.Covers(before.Stamp):
@@ -137,8 +140,8 @@ func (m *Detector) supersededBy(generation int32) bool {
 	return generation-m.seen.Generation >= epochMargin
 }
 
-// AcceptRequest reports whether an order may be carried out, and then remembers it. from is nil
-// unless the controller keeps a History. moves says that the order tells of a reassignment.
+// AcceptRequest reports whether a controller's request may be carried out, and if so remembers its
+// stamp. from is nil for a Java controller. reassigning says that the request shows a reassignment.
 func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassigning bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -155,11 +158,11 @@ func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassignin
 	}
 	next, stamp := m.seen, from.History.Latest()
 	if from.Generation > next.Generation {
-		// The controller sends no order until it has this broker's inventory.
+		// The controller sends a request of a new generation only after it has this broker's inventory.
 		next, m.ahead, m.reverted = Seen{Generation: from.Generation, Moved: next.Moved}, false, ""
 		m.wake()
 	}
-	// An order and the answer to an ISR change travel apart, so either may come first.
+	// Requests and AlterPartition responses use different connections, so an older stamp may arrive later.
 	if stamp.Term != next.Stamp.Term || stamp.Count-next.Stamp.Count > 0 {
 		next.Stamp = stamp
 	}
@@ -173,7 +176,8 @@ func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassignin
 	return true
 }
 
-// AcceptResponse is Obey for the ISR changes that a controller has accepted, on which a leader is about to rely.
+// AcceptResponse is AcceptRequest for an AlterPartition response with accepted ISR changes, which a
+// leader is about to rely on.
 func (m *Detector) AcceptResponse(response *kmsg.AlterPartitionResponse) bool {
 	from := OriginOf(&response.UnknownTags)
 	accepted := slices.ContainsFunc(response.Topics, func(t kmsg.AlterPartitionResponseTopic) bool {
@@ -182,7 +186,8 @@ func (m *Detector) AcceptResponse(response *kmsg.AlterPartitionResponse) bool {
 	return from == nil || !accepted || m.AcceptRequest(0, from, false)
 }
 
-// AcceptQuery reports whether a controller may be given this broker's inventory, and what ZooKeeper has forgotten.
+// AcceptQuery reports whether a controller may be given this broker's inventory, and the inventory's
+// Ahead and Moved.
 func (m *Detector) AcceptQuery(to Origin) (allowed, ahead, moved bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -203,7 +208,7 @@ func (m *Detector) accepts(from Origin) bool {
 
 func (*Detector) follows(h History, s Stamp) bool { return s.Term == h.Latest().Term || h.Covers(s) }
 
-// ReportEpochRegression has the partition's state in ZooKeeper looked at.
+// ReportEpochRegression asks for the partition's state in ZooKeeper to be checked.
 func (m *Detector) ReportEpochRegression(s EpochRegression) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -222,7 +227,7 @@ func (m *Detector) TakeEpochRegression() *EpochRegression {
 	return s
 }
 
-// SawChange notes that ZooKeeper holds something new which no stamp stands for.
+// SawChange notes a change in ZooKeeper that no stamp covers, so that the mark is due to be raised.
 func (m *Detector) SawChange() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

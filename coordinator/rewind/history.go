@@ -1,21 +1,20 @@
-// Package rewind holds the rules by which a cluster notices that ZooKeeper has gone
-// back in time, as after a restored data folder or a forgotten commit, and what
-// brokers and the controller tell each other while it recovers.
+// Package rewind detects and describes a rewind: ZooKeeper going back to an earlier state, as after a
+// restored data folder or a lost commit.
 //
-// A zxid cannot show a rewind, because ZooKeeper soon counts past it again. So the
-// controller counts its writes in a History, and stamps each order with the count.
-// Each broker also raises a mark of its own when it sees a change that no order
-// carries. A broker keeps both on disk in its Memory. If ZooKeeper lacks either, the
-// broker files a Record, which starts a new generation of epochs. The controller then
-// takes every leader away, asks each broker for an Inventory, and elects the most
-// complete log of each partition.
+// A zxid cannot show a rewind, because ZooKeeper soon counts past it again. So the controller counts
+// its writes in a History, and stamps each request with the count. For changes that no request carries,
+// such as configs, each broker bumps the version of a znode of its own, called its mark. A broker's
+// Detector keeps the last stamp and mark on disk. If ZooKeeper lacks either, the broker writes a
+// Record, which starts a new generation of epochs. The controller then removes every leader, asks each
+// broker for an Inventory of its logs, and elects the most complete log of each partition.
 //
-// The package does no I/O and reads no clock. Only a Memory is safe for concurrent use.
+// The package does no I/O and reads no clock. Only a Detector is safe for concurrent use. The package
+// is not a public API.
 package rewind
 
 import "slices"
 
-// maxTerms bounds a History in ZooKeeper, and recentTerms the part that every order carries.
+// maxTerms bounds a History in ZooKeeper, and recentTerms the part that every request carries.
 const (
 	maxTerms    = 512
 	recentTerms = 16
@@ -34,7 +33,7 @@ type Term struct {
 	From int32 `json:"from"`
 }
 
-// History is the controllers' writes that a ZooKeeper holds.
+// History identifies the controller writes that a ZooKeeper holds.
 type History struct {
 	Terms []Term `json:"terms"`
 	// Partial says that earlier terms have been left out.
@@ -67,7 +66,8 @@ func (h History) last(n int) History {
 	return h
 }
 
-// Covers reports whether a write is part of this history. One that is older than all its terms is taken to be.
+// Covers reports whether a write is part of this history. In a Partial one, a write older than all its
+// terms is assumed to be.
 func (h History) Covers(s Stamp) bool {
 	if s == (Stamp{}) {
 		return true

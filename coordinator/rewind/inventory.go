@@ -4,27 +4,30 @@ import "slices"
 
 // Query asks a broker for its Inventory.
 type Query struct {
-	// Truncations are to be made first.
+	// Truncations are carried out before the inventory is taken.
 	Truncations []Truncation `json:"cuts,omitempty"`
 }
 
-// Truncation has a replica that is not in service move its records from an offset on to a folder beside its log.
+// Truncation tells a replica that is not in service to move its records from Offset on to a folder beside its log.
 type Truncation struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"`
 }
 
-// Inventory is what one broker holds.
+// Inventory lists the logs of one broker.
 type Inventory struct {
-	// Ahead says that the broker has obeyed orders that ZooKeeper forgot, and Moved that one told of a reassignment.
+	// Ahead is set if the broker has acted on requests that ZooKeeper has lost. Moved is set if one of
+	// those showed a reassignment.
 	Ahead bool `json:"ahead,omitempty"`
 	Moved bool `json:"moved,omitempty"`
 	// Incomplete says that a log dir is offline.
 	Incomplete bool `json:"incomplete,omitempty"`
 	// Brokers are those that it last knew to have replicas. BrokersAhead says that it knew so later than ZooKeeper does.
-	BrokersAhead bool    `json:"brokers_ahead,omitempty"`
-	Brokers      []int32 `json:"brokers,omitempty"`
+	BrokersAhead bool `json:"brokers_ahead,omitempty"`
+	// Brokers are the brokers that it last knew to have replicas. BrokersAhead is set if that knowledge is
+	// newer than ZooKeeper's.
+	Brokers []int32 `json:"brokers,omitempty"`
 	// Reverted topics have other retention or compaction settings in ZooKeeper than it remembers.
 	Reverted []string `json:"reverted,omitempty"`
 	Logs     []Log    `json:"logs"`

@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// After a rewind or a restore, counters leap to the reading of a clock that ticks faster than
-// any cluster counts. A margin on top of ZooKeeper's values would not do: a broker that is down
-// may have seen the epochs of an earlier leap.
+// After a rewind or a restore, epochs and producer ids jump to a value derived from the wall clock,
+// which advances faster than any cluster uses them. Adding a margin to ZooKeeper's values would not be
+// enough: a broker that is down may have seen the epochs of an earlier jump.
 const (
 	// The clock starts in 2026 and reaches MaxEpoch in 2058. Neither may ever change.
 	clockOrigin    = 1_767_225_600
@@ -19,9 +19,9 @@ const (
 	ProducerIDsPerTick = 100_000
 	// MaxEpoch leaves the cluster room to go on counting.
 	MaxEpoch = math.MaxInt32 - 100_000_000
-	// BrokerIDMargin is how many generated broker ids a leap passes over.
+	// BrokerIDMargin is how many generated broker ids a jump skips.
 	BrokerIDMargin = 1000
-	// epochMargin is more than any epoch rises between two leaps that the clock does not keep apart.
+	// epochMargin is more than any epoch can rise between two jumps that are too close for the clock to separate.
 	epochMargin = 10_000
 	// maxTopics bounds the names in a Record.
 	maxTopics = 100
@@ -54,29 +54,29 @@ type Record struct {
 	Generation int32     `json:"generation"`
 	NoticedAt  time.Time `json:"noticed_at"`
 	Reason     string    `json:"reason"`
-	// Pending is set until the controller has taken every leader away and dropped every old request.
+	// Pending is set until the controller has removed every leader and dropped every old admin request.
 	Pending bool `json:"pending"`
 	// Expected brokers may hold logs. Reported ones have shown them. Ahead ones had seen what ZooKeeper forgot.
 	Expected []int32 `json:"expected,omitempty"`
 	Reported []int32 `json:"reported,omitempty"`
 	Ahead    []int32 `json:"ahead,omitempty"`
-	// Unheard brokers were expected, and cannot report or have been given up on.
+	// Unheard brokers were expected, but cannot report an inventory or were given up on by an operator.
 	Unheard []int32 `json:"unheard,omitempty"`
-	// Remembered says that Expected is as brokers last knew it, and no longer as ZooKeeper's assignments say.
+	// Remembered is set if Expected comes from what brokers remember, and not from ZooKeeper's assignments.
 	Remembered bool `json:"remembered,omitempty"`
 	// SetAside says that some replica has set records aside.
 	SetAside bool `json:"set_aside,omitempty"`
 	// Topics were left without retention, since their settings were lost. MoreTopics says that some are not named.
 	Topics     []string `json:"topics_without_retention,omitempty"`
 	MoreTopics bool     `json:"more_topics,omitempty"`
-	// Dismissed is set once an operator has seen to it.
+	// Dismissed is set by 'klamm zk dismiss'.
 	Dismissed bool `json:"dismissed"`
 }
 
 // Advice tells an operator what no recovery can bring back.
 const Advice = "Records and committed offsets are recovered from the brokers' logs, but changes to configs, ACLs, users and quotas are lost: check them, then run 'klamm zk dismiss'"
 
-// Next returns the record of another rewind. It keeps what an operator has yet to see to.
+// Next returns the record of another rewind. It carries over whatever has not been dismissed.
 func (r Record) Next(generation int32, now time.Time, reason string) Record {
 	next := Record{Generation: generation, NoticedAt: now.UTC().Truncate(time.Second), Reason: reason, Pending: true}
 	if !r.Dismissed {
@@ -85,7 +85,7 @@ func (r Record) Next(generation int32, now time.Time, reason string) Record {
 	return next
 }
 
-// NeedsAttention reports whether there was a rewind that no operator has seen to.
+// NeedsAttention reports whether a rewind has not been dismissed, or still waits for brokers.
 func (r Record) NeedsAttention() bool {
 	return r.Generation > 0 && (!r.Dismissed || len(r.Awaited()) > 0)
 }
@@ -126,7 +126,8 @@ func (r *Record) AddTopic(name string) {
 	}
 }
 
-// KeepAllConfig is the part of a topic's config that keeps any default from deleting what its lost settings kept.
+// KeepAllConfig returns the topic settings that stop the defaults from deleting records after a topic's
+// own settings were lost.
 func KeepAllConfig(topic string) map[string]string {
 	if IsInternal(topic) {
 		return map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600"}

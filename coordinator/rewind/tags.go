@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// Origin says from which ZooKeeper, in which state, an order comes.
+// Origin identifies the state of ZooKeeper on which a controller's request is based.
 type Origin struct {
 	Generation int32
 	History    History
@@ -19,14 +19,14 @@ type originHeader struct {
 	Partial           bool
 }
 
-// SetOrigin stamps an order.
+// SetOrigin stamps a request.
 func SetOrigin(tags *kmsg.Tags, o Origin) {
 	value, _ := binary.Append(nil, binary.BigEndian, originHeader{o.Generation, o.History.Count, o.History.Partial})
 	value, _ = binary.Append(value, binary.BigEndian, o.History.Terms)
 	tagged.Origin.SetBytes(tags, value)
 }
 
-// OriginOf returns nil for the order of a controller that keeps no History.
+// OriginOf returns a request's Origin, or nil if its controller keeps no History.
 func OriginOf(tags *kmsg.Tags) *Origin {
 	value := tagged.Origin.Bytes(tags)
 	var header originHeader
@@ -53,7 +53,7 @@ func SetInventory(tags *kmsg.Tags, i Inventory) { tagged.Inventory.SetJSON(tags,
 // InventoryOf returns nil if there is none.
 func InventoryOf(tags *kmsg.Tags) *Inventory { return tagged.JSON[Inventory](tagged.Inventory, tags) }
 
-// SetUnchecked tells a replica that its leader was elected without a look at its log.
+// SetUnchecked tells a replica that the election did not consider its log.
 func SetUnchecked(tags *kmsg.Tags) { tagged.Unchecked.Set(tags) }
 
 // IsUnchecked reads SetUnchecked.

@@ -1,5 +1,7 @@
-// Package tagged lists the tagged fields (KIP-482) that klamm adds to Kafka's requests and
-// responses. Kafka ignores them. A number is never given a second meaning. It keeps no state.
+// Package tagged lists the tagged fields (KIP-482) that klamm adds to Kafka's requests and responses.
+// Kafka ignores them. A number is never reused for another meaning.
+//
+// The package keeps no state, so it is safe for concurrent use. It is not a public API.
 package tagged
 
 import (
@@ -14,17 +16,18 @@ type Field uint32
 
 // The fields, with where each goes.
 const (
-	// Sequence, on a controller's request, numbers those of its term.
+	// Sequence, on a controller's request, is its number within the controller epoch.
 	Sequence Field = 0x6b6c
 	// TopicID is on a topic of a StopReplica.
 	TopicID Field = 0x6b6d
-	// Inherited, on a partition of a StopReplica, says that the order may be out of date.
+	// Inherited, on a partition of a StopReplica, says that an earlier controller decided the deletion, so
+	// it may be out of date.
 	Inherited Field = 0x6b6e
-	// Origin is on a controller's request, and on its answer to AlterPartition.
+	// Origin, on a controller's request and on its response to AlterPartition, is a rewind.Origin.
 	Origin Field = 0x6b6f
 	// Inventory is on a LeaderAndIsr without partitions, and on its answer.
 	Inventory Field = 0x6b70
-	// Unchecked is on a partition of a LeaderAndIsr.
+	// Unchecked, on a partition of a LeaderAndIsr, says that the election did not consider this replica's log.
 	Unchecked Field = 0x6b71
 	// ZooKeeperHealth is on a DescribeLogDirs, and on its answer.
 	ZooKeeperHealth Field = 0x6b72
@@ -33,7 +36,7 @@ const (
 	EpochStart Field = 0x6b73
 	// DeletedBefore, on a partition of the answer to a follower's ListOffsets, is log.Log.DeletedBefore.
 	DeletedBefore Field = 0x6b74
-	// Repair, on a Fetch, asks any replica for what it holds, as it holds it.
+	// Repair, on a Fetch, reads any replica, leader or not, up to its log end.
 	Repair Field = 0x6b75
 	// LeaderChanges is on an AlterPartition without topics, and on its answer.
 	LeaderChanges Field = 0x6b76

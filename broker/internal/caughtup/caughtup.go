@@ -1,10 +1,11 @@
-// Package caughtup remembers, for each replica, the last leader epoch in which it held
-// all that the leader began with. Such a replica holds every record committed before then.
+// Package caughtup records, for each replica, the last leader epoch whose start offset it reached. Such
+// a replica has every record that was committed before that epoch.
 //
-// The records alone cannot show that. A leader may commit records of an earlier epoch without
-// writing any of its own, and a replica whose last record is newer would then pass for more
-// complete, though it lacks them (figure 8 of the Raft paper). So a leader counts no follower
-// until that one has noted the epoch, and the controller ranks logs by it.
+// The controller needs this to find the most complete log when the ISR is empty, and the records alone
+// do not show it. A leader can commit records of an earlier epoch without writing any of its own. A
+// replica that lacks them but ends in a later epoch would then look more complete (figure 8 of the Raft
+// paper). So a leader does not count a follower's offset until the follower has recorded the epoch
+// here, and the controller ranks logs by it.
 //
 // A Store is safe for concurrent use. Only Open, Sync and Flush touch a disk.
 package caughtup
@@ -47,7 +48,7 @@ type entry struct {
 type Store struct {
 	logs   *log.Manager
 	logger zerolog.Logger
-	// urgent is set until a change that a commit may rest on has been written.
+	// urgent is set while a change that a commit may depend on is unwritten.
 	urgent atomic.Bool
 
 	writing sync.Mutex
@@ -58,7 +59,7 @@ type Store struct {
 	changed bool
 }
 
-// Open reads the marks, and drops those of logs that have lost what they vouch for.
+// Open reads the marks, and drops those of logs that now end below their mark.
 func Open(logs *log.Manager, logger zerolog.Logger) *Store {
 	s := &Store{logs: logs, logger: logger, marks: map[*log.Log]mark{}}
 	var newest []entry
@@ -106,7 +107,8 @@ func (s *Store) Set(l *log.Log, epoch int32, start int64) {
 	}
 }
 
-// Lower precedes a truncation. It reports whether that must wait for Sync, or a restart would take it for a loss.
+// Lower moves a log's mark down to end, before a truncation. If it returns true the truncation should
+// wait for Sync, or after a crash the log would seem to have lost records.
 func (s *Store) Lower(l *log.Log, end int64) (lowered bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -117,7 +119,7 @@ func (s *Store) Lower(l *log.Log, end int64) (lowered bool) {
 	return lowered
 }
 
-// Sync returns once every mark that a commit may rest on is durable. It costs nothing if they are.
+// Sync returns once every mark that a commit may depend on is durable. It is free if they already are.
 func (s *Store) Sync() {
 	if s.urgent.Load() {
 		s.Flush()

@@ -1,8 +1,9 @@
-// Package fetch serves Fetch requests: it owns the fetch sessions and the long poll.
+// Package fetch serves Fetch requests. It owns the incremental fetch sessions (KIP-227) and the wait
+// for fetch.min.bytes.
 //
-// A session looks only at partitions that changed, so an idle partition costs a
-// fetch nothing. A waiting fetch has one timer and one wake-up channel, and does its
-// own reading. A Service is safe for concurrent use.
+// A session watches its partitions and reads only those that changed, so an idle partition costs
+// nothing. There is no purgatory: a waiting fetch blocks its connection's goroutine on one timer and
+// one channel, and reads again when it is woken. A Service is safe for concurrent use.
 package fetch
 
 import (
@@ -22,7 +23,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// The Fetch versions at which something changes.
+// The first Fetch version with each feature.
 const (
 	magic1Version       = 2
 	magic2Version       = 4
@@ -34,7 +35,7 @@ const (
 	leaderHintVersion   = 16
 )
 
-// maxWait bounds a long poll, during which nobody notices that the client has gone.
+// maxWait caps fetch.max.wait.ms, because a closed connection is not noticed while its fetch waits.
 const maxWait = 5 * time.Minute
 
 // maxConvertedBytes bounds a response in an old message format, which is built in memory.
@@ -54,9 +55,9 @@ type Options struct {
 	MaxBytes int
 	// SessionSlots is max.incremental.fetch.session.cache.slots.
 	SessionSlots int
-	// Throttle limits what followers that are out of sync are sent. It may be nil.
+	// Throttle limits the bytes sent to followers outside the ISR (KIP-73). It may be nil.
 	Throttle *throttle.Throttle
-	// ByRack sends a consumer to a follower in its own rack.
+	// ByRack redirects a consumer to a follower in its own rack (KIP-392).
 	ByRack bool
 }
 
@@ -71,10 +72,10 @@ func New(options Options) *Service {
 	return &Service{options, sessionCache{slots: options.SessionSlots, wakeOnHighWatermark: options.ByRack, byID: map[int32]*session{}}}
 }
 
-// Sweep drops abandoned sessions. It is called now and then.
+// Sweep evicts the sessions that have been unused for too long. The broker calls it periodically.
 func (s *Service) Sweep() { s.sessions.sweep(time.Now()) }
 
-// Fetch answers a request that came in on the named listener, waiting as long as it asks.
+// Fetch serves a request that arrived on the named listener. It blocks for up to the request's MaxWaitMillis.
 func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.FetchRequest) server.Reply {
 	response := kmsg.NewPtrFetchResponse()
 	response.Version = request.Version
@@ -118,14 +119,14 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 	case request.Version < magic2Version:
 		reader.OldFormat = new(int8(1))
 	}
-	reader.Replica = max(reader.Replica, partition.Consumer) // to Fetch, a debugger is a consumer
+	reader.Replica = max(reader.Replica, partition.Consumer) // Fetch treats the debugging replica id as a consumer
 	if tagged.Repair.IsSet(&request.UnknownTags) {
 		reader.Replica = partition.DebuggingReplica
 	}
 	return reader
 }
 
-// delayedFetch is one request being served.
+// delayedFetch is one Fetch request while it is being served.
 type delayedFetch struct {
 	options  *Options
 	request  *kmsg.FetchRequest
@@ -134,17 +135,17 @@ type delayedFetch struct {
 	listener string
 
 	throttling, redirecting bool
-	// throttleDelay is how long until the throttle may let withheld records pass, or zero.
+	// throttleDelay is how long until the throttle may release withheld records, or zero.
 	throttleDelay time.Duration
 }
 
-// run reads until there is enough, something went wrong or time is up.
+// run reads until the response is complete (see read), the wait expires or the session is closed.
 func (f *delayedFetch) run(ctx context.Context) {
 	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
 		return
 	}
 	if f.reader.IsFollower() && f.session.id != 0 && f.request.SessionEpoch == initialEpoch {
-		return // a follower that hung up before it had the id could never close the session
+		return // respond at once: a follower that disconnects before it has the session id cannot close the session
 	}
 	wait := min(time.Duration(f.request.MaxWaitMillis)*time.Millisecond, maxWait)
 	if f.throttleDelay > 0 {
@@ -167,7 +168,10 @@ func (f *delayedFetch) run(ctx context.Context) {
 	}
 }
 
-// read looks at every partition that may have news, and reports whether to answer now.
+// read reads every partition that may have changed, and reports whether to respond now. It does when it
+// has MinBytes, or when a partition has an error, a diverging epoch, an epoch start, a preferred
+// replica, more records than one read returns, or a new high watermark that the follower wants at once.
+// The first batch is returned even if it exceeds the size limits (KIP-74).
 func (f *delayedFetch) read() (answer bool) {
 	budget, total, throttledBytes := min(int(f.request.MaxBytes), f.options.MaxBytes), 0, 0
 	if f.reader.OldFormat != nil {
@@ -189,7 +193,7 @@ func (f *delayedFetch) read() (answer bool) {
 		}
 		total += e.result.Len()
 		answer = answer || (f.session.wakeOnHighWatermark && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
-		// Waiting cannot add to a span that ends before the log does.
+		// A read covers one segment. If it stopped short of the log end, waiting would not make it longer.
 		answer = answer || e.err != nil || e.result.Diverged != nil || e.result.EpochStart != nil || (e.result.More && e.result.Len() > 0)
 	}
 	return answer || total >= int(f.request.MinBytes)
@@ -213,11 +217,12 @@ func (f *delayedFetch) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (
 	}
 	fetched, err := e.partition.Fetch(f.reader, e.position, maxBytes, atLeastOneBatch)
 	if err != nil && e.position.LeaderEpoch == partition.NoEpoch && errors.Is(err, kerr.UnknownLeaderEpoch) {
-		err = kerr.NotLeaderForPartition // a follower that is no replica, and that names no epoch
+		err = kerr.NotLeaderForPartition // the fetcher is not a replica, and it sent no epoch that could be unknown
 	}
 	return fetched, err
 }
 
+// find returns the local replica. For a topic id (KIP-516) it also checks that the log belongs to that topic.
 func (f *delayedFetch) find(k key) (*partition.Partition, error) {
 	id := log.TopicPartition{Topic: k.topic, Partition: k.index}
 	if !f.session.topicIDs {

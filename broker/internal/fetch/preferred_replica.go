@@ -6,8 +6,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 )
 
-// preferredReplica returns the follower in a consumer's rack that the leader sends it to, or
-// NoBroker to serve it here. A follower in sync holds all below the high watermark.
+// preferredReplica returns an in-sync follower in the consumer's rack (KIP-392), or NoBroker if the
+// leader should serve the fetch. Such a follower has every record below the high watermark.
 func (f *delayedFetch) preferredReplica(e *entry) int32 {
 	if e.err != nil || e.result.Diverged != nil || e.position.Offset > e.result.HighWatermark {
 		return metadata.NoBroker

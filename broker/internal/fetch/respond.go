@@ -77,7 +77,8 @@ func (f *delayedFetch) describe(e *entry) (kmsg.FetchResponseTopicPartition, ser
 	return out, nil
 }
 
-// hintLeaders tells a client that came to the wrong broker where to go, saving it a Metadata request.
+// hintLeaders adds the current leader to partitions that failed for a stale one, which saves the client
+// a Metadata request (KIP-951).
 func hintLeaders(response *kmsg.FetchResponse, image *metadata.Image, listener string) {
 	for _, t := range response.Topics {
 		for i := range t.Partitions {

@@ -20,7 +20,7 @@ type key struct {
 	index   int32
 }
 
-// offsets are what a client is told of a partition besides its records.
+// offsets are the positions that a response reports for a partition.
 type offsets struct{ highWatermark, lastStable, start int64 }
 
 // entry is one partition of a session. Apart from queued, it belongs to the request being served.
@@ -41,16 +41,22 @@ type entry struct {
 	preferred int32
 }
 
-// session is the set of partitions that one client fetches. A fetch without a
-// session gets one with id 0 for its own length. One request uses it at a time.
+// session is a fetch session (KIP-227): the partitions that one client fetches, and what it was last
+// told about each. A sessionless fetch gets a temporary one with id 0.
+//
+// Each entry watches its partition. When the partition changes, the entry adds itself to changed and
+// may signal wake. The request being served moves changed entries to active, reads those, and at its
+// end queues again the ones that may have more to send. One request uses a session at a time, and only
+// changed, wake and closed are touched by other goroutines.
 type session struct {
 	id       int32
 	follower bool
-	// wakeOnHighWatermark marks a follower with consumers of its own, who wait for the high watermark.
+	// wakeOnHighWatermark is set for a follower that serves consumers (KIP-392), since they wait for its
+	// high watermark.
 	wakeOnHighWatermark bool
 	topicIDs            bool
 	entries             map[key]*entry
-	// uncacheable marks a session whose names, which no topic can have, are too long to keep.
+	// uncacheable is set if the request had a topic name longer than any valid one.
 	uncacheable bool
 	// active holds the entries that the current request reports on.
 	active []*entry
@@ -77,9 +83,9 @@ func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) 
 	}
 }
 
-// Notify marks the entry, and wakes the fetch if the change can end its wait. A
-// follower that is not eager hears of a new high watermark with the next records:
-// waking it for that alone would double the round trips of every write.
+// Notify queues the entry, and wakes the fetch if the change can end its wait. Unless
+// wakeOnHighWatermark is set, a follower learns of a new high watermark with the next records: waking
+// it for that alone would double the round trips of every write.
 func (e *entry) Notify(change partition.Change) {
 	s := e.session
 	if change == partition.Appended && !s.follower {
@@ -150,8 +156,8 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 	}
 }
 
-// collectChanged adds the changed entries to the work and returns it. Marks are cleared
-// before the reading, so that no change can fall between the two.
+// collectChanged moves the changed entries to active and returns it. The flags are cleared before the
+// partitions are read, so a change during the read queues the entry again.
 func (s *session) collectChanged() []*entry {
 	select {
 	case <-s.wake:
@@ -171,8 +177,8 @@ func (s *session) collectChanged() []*entry {
 	return s.active
 }
 
-// finish ends a request. The next one starts with the partitions that this one
-// had no room for, and ends with those it served, so that none starves.
+// finish ends a request. Partitions that did not fit in the response go first in the next one, and
+// those that were served go last, so that none starves (KIP-74).
 func (s *session) finish() {
 	var starved []*entry
 	for _, e := range s.active {
@@ -191,7 +197,7 @@ func (s *session) finish() {
 	if len(starved) > 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.changed = slices.Insert(s.changed, 0, starved...) // gather skips a second mention
+		s.changed = slices.Insert(s.changed, 0, starved...) // collectChanged ignores duplicates
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// The epochs with which a request starts a session, and does without one.
+	// The session epochs that ask for a new session, and for no session.
 	initialEpoch = 0
 	finalEpoch   = -1
 	// staleAfter is how long an unused session is kept.
@@ -23,7 +23,7 @@ const (
 // sessionCache holds the sessions. A client that finds no slot fetches without one.
 type sessionCache struct {
 	slots int
-	// wakeOnHighWatermark is for the sessions of followers.
+	// wakeOnHighWatermark is passed on to the sessions of followers.
 	wakeOnHighWatermark bool
 
 	mu      sync.Mutex
@@ -72,7 +72,8 @@ func (c *sessionCache) replace(now time.Time, request *kmsg.FetchRequest, s *ses
 	c.byID[s.id] = s
 }
 
-// makeRoom frees a slot. A follower may take that of the consumer least recently heard from.
+// makeRoom reports whether s can be cached, evicting a session if need be. A stale session can always
+// be evicted, and a consumer's can be evicted for a follower's.
 func (c *sessionCache) makeRoom(now time.Time, s *session) bool {
 	if c.entries+len(s.entries) > maxCachedEntries {
 		return false

@@ -15,8 +15,8 @@ func (f *delayedFetch) throttled(e *entry) (counted, inSync bool) {
 	return true, slices.Contains(e.partition.ISR(), f.reader.Replica)
 }
 
-// applyThrottle withholds an entry's records from a follower that is out of sync, if the
-// throttle has no room after the pending bytes. It returns the new pending bytes.
+// applyThrottle withholds an entry's records from a follower outside the ISR if the throttle is used
+// up. pending is the throttled bytes already in the response, and the new total is returned.
 func (f *delayedFetch) applyThrottle(e *entry, pending int) int {
 	counted, inSync := f.throttled(e)
 	if !counted {

@@ -1,9 +1,9 @@
-// Package isr decides, for one partition in one leader epoch, which replicas are
-// in sync and how far the high watermark may go. It is pure: time and liveness
-// are passed in, and proposals are values for the caller to send.
+// Package isr decides, for one partition in one leader epoch, which replicas are in sync and how far
+// the high watermark may advance. It is pure: time and liveness are passed in, and ISR changes are
+// returned as proposals for the caller to send.
 //
-// The high watermark never passes a replica that the controller may believe to be
-// in sync. A Tracker belongs to one partition and is used under its lock.
+// The high watermark never passes a replica that the controller may believe to be in sync. A Tracker
+// belongs to one partition and is used under its lock.
 package isr
 
 import (
@@ -11,27 +11,27 @@ import (
 	"time"
 )
 
-// Unknown stands for an offset or a broker epoch that no fetch has told us yet.
+// Unknown is an offset or broker epoch that no fetch has reported yet.
 const Unknown = -1
 
 // never is before any instant, and far from overflowing a subtraction.
 const never = time.Duration(-1 << 62)
 
-// Member is a replica in a proposal, with the broker epoch under which it last
-// fetched. The controller refuses a member that has restarted since.
+// Member is a replica in a proposal, with the broker epoch of its last fetch. The controller rejects
+// the proposal if that broker has restarted since (KIP-903).
 type Member struct {
 	ID          int32
 	BrokerEpoch int64
 }
 
-// Proposal asks the controller to replace the ISR of the given epochs.
+// Proposal is an AlterPartition that asks the controller to replace the ISR of the given epochs.
 type Proposal struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Members        []Member
 }
 
-// LeaderState is what the controller said when it began a leader epoch.
+// LeaderState is the partition state from the LeaderAndIsr that began the leader epoch.
 type LeaderState struct {
 	Leader         int32
 	LeaderEpoch    int32
@@ -43,7 +43,7 @@ type LeaderState struct {
 	StartOffset int64
 }
 
-// Fetch is what one fetch of a follower tells.
+// Fetch is the position that a follower reported in one fetch.
 type Fetch struct {
 	Replica     int32
 	BrokerEpoch int64
@@ -53,7 +53,7 @@ type Fetch struct {
 
 type follower struct {
 	Fetch
-	// lastCaughtUp is the last instant at which it held all that the leader held.
+	// lastCaughtUp is the last time at which it had everything that the leader had.
 	lastCaughtUp time.Duration
 	// fetchedAt and leaderEnd are the instant and the leader's log end at its last fetch.
 	fetchedAt time.Duration
@@ -61,6 +61,11 @@ type follower struct {
 }
 
 // Tracker is a leader's view of its followers. Instants are readings of a monotonic clock.
+//
+// The leader never changes the ISR itself. It proposes a change, and the controller writes it
+// (KIP-497). While the proposal is pending the leader cannot know which ISR is in force, so the high
+// watermark waits for the members of both, which Kafka calls the maximal ISR. At most one proposal is
+// pending.
 type Tracker struct {
 	state     LeaderState
 	maxLag    time.Duration
@@ -69,8 +74,8 @@ type Tracker struct {
 	proposal *Proposal
 }
 
-// New starts a leader epoch. What followers held in earlier epochs counts for
-// nothing, since they may have truncated for a leader that we never heard of.
+// New starts a leader epoch. Followers' offsets start out Unknown, since they may have truncated under
+// a leader that this broker never heard of.
 func New(now time.Duration, state LeaderState, maxLag time.Duration) *Tracker {
 	t := &Tracker{state: state, maxLag: maxLag}
 	for _, id := range state.Replicas {
@@ -92,7 +97,7 @@ func (t *Tracker) ISR() []int32 { return t.state.ISR }
 // PartitionEpoch returns the partition epoch of that ISR.
 func (t *Tracker) PartitionEpoch() int32 { return t.state.PartitionEpoch }
 
-// Proposal returns the change that awaits the controller's answer, or nil.
+// Proposal returns the pending ISR change, or nil.
 func (t *Tracker) Proposal() *Proposal { return t.proposal }
 
 // HasFollowers reports whether the partition has other replicas.
@@ -115,8 +120,8 @@ func (t *Tracker) follower(id int32) *follower {
 	return nil
 }
 
-// OnAppend notes that the leader's log is about to grow past leaderEnd. A
-// follower that stood there lags from now, so an idle partition needs no fetches.
+// OnAppend is called before the leader's log grows past leaderEnd. Followers at that offset were caught
+// up until now, so on an idle partition they stay in sync without fetching.
 func (t *Tracker) OnAppend(now time.Duration, leaderEnd int64) {
 	for i := range t.followers {
 		if t.followers[i].EndOffset == leaderEnd {
@@ -125,8 +130,8 @@ func (t *Tracker) OnAppend(now time.Duration, leaderEnd int64) {
 	}
 }
 
-// OnFetch records a fetch from a log known to be a prefix of the leader's. It
-// reports false for a stranger, and for a late fetch of a restarted broker.
+// OnFetch records the fetch of a follower whose log is known to be a prefix of the leader's. It returns
+// false if the broker is not a replica, or if the fetch has an outdated broker epoch.
 func (t *Tracker) OnFetch(now time.Duration, fetch Fetch, leaderEnd int64) bool {
 	f := t.follower(fetch.Replica)
 	if f == nil || (fetch.BrokerEpoch != Unknown && fetch.BrokerEpoch < f.BrokerEpoch) {
@@ -142,17 +147,17 @@ func (t *Tracker) OnFetch(now time.Duration, fetch Fetch, leaderEnd int64) bool 
 	return true
 }
 
-// Minimum returns what min.insync.replicas comes to for this partition.
+// Minimum returns the effective min.insync.replicas of this partition.
 func (t *Tracker) Minimum(minISR Minimum) int {
 	return minISR.For(len(t.state.Replicas), t.state.Adding)
 }
 
-// UnderMinimum reports whether the ISR is smaller than that.
+// UnderMinimum reports whether the ISR is smaller than Minimum.
 func (t *Tracker) UnderMinimum(minISR Minimum) bool { return len(t.state.ISR) < t.Minimum(minISR) }
 
-// HighWatermark returns the offset below which everything is committed, or Unknown
-// if it must stay. It also waits for live followers that are about to join, or they
-// could chase it for ever.
+// HighWatermark returns the lowest log end in the maximal ISR. It returns Unknown, and so holds the
+// high watermark still, while the ISR is under its minimum (as in KIP-966). It also waits for live
+// followers that are caught up but not yet in the ISR, which could otherwise never reach it.
 func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR Minimum, alive func(int32) bool) int64 {
 	if t.UnderMinimum(minISR) {
 		return Unknown
@@ -186,8 +191,9 @@ func (t *Tracker) isCaughtUp(f *follower, now time.Duration, leaderEnd int64) bo
 	return f.EndOffset == leaderEnd || now-f.lastCaughtUp <= t.maxLag
 }
 
-// MaybeExpand proposes to add a follower that holds everything committed, in this epoch
-// or an earlier one, and reports whether it did.
+// MaybeExpand proposes to add a live follower that has reached both the high watermark and the start of
+// this leader epoch, and reports whether it did. The second condition matters because a new leader's
+// high watermark may be behind what the previous leader committed (KAFKA-7128).
 func (t *Tracker) MaybeExpand(id int32, highWatermark int64, alive func(int32) bool) bool {
 	f := t.follower(id)
 	if t.proposal != nil || f == nil || slices.Contains(t.state.ISR, id) ||
@@ -222,8 +228,8 @@ func (t *Tracker) propose(ids []int32) {
 	}
 }
 
-// Commit adopts an ISR that the controller has written in this leader epoch. It
-// settles the proposal, which can no longer apply to a newer partition epoch.
+// Commit adopts an ISR that the controller has written in this leader epoch. It also drops the pending
+// proposal, which cannot apply to a newer partition epoch.
 func (t *Tracker) Commit(isr []int32, partitionEpoch int32) {
 	if partitionEpoch > t.state.PartitionEpoch {
 		t.state.ISR, t.state.PartitionEpoch, t.proposal = isr, partitionEpoch, nil

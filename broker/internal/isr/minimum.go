@@ -3,11 +3,12 @@ package isr
 // Minimum is min.insync.replicas.
 type Minimum int
 
-// DefaultMinimum stands for a setting that nobody has made. A partition that can spare a
-// broker and still have two copies gets 2, and any other 1, as every partition does on Kafka.
+// DefaultMinimum means that min.insync.replicas is not set. It comes to 2 for a partition with at least
+// three replicas, and otherwise to 1, which is Kafka's default.
 const DefaultMinimum Minimum = 0
 
-// For returns the fewest in-sync replicas for a partition of so many. adding counts those of them that a reassignment is still filling.
+// For returns the effective minimum for a partition with that many replicas. adding is how many of them
+// a reassignment is still filling.
 func (m Minimum) For(replicas, adding int) int {
 	switch {
 	case m != DefaultMinimum:

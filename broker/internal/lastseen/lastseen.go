@@ -1,8 +1,8 @@
-// Package lastseen keeps on a broker's disks what it last saw in ZooKeeper, so that it
-// can tell after a restart that ZooKeeper has gone back in time, and what was lost.
+// Package lastseen keeps on a broker's disks what it last saw in ZooKeeper. After a restart the broker
+// can then detect that ZooKeeper was rewound to an earlier state, and tell what it lost.
 //
-// The notes are in each log dir. Those of ZooKeeper have a serial number, and the highest one
-// counts. A note that cannot be read is as good as none. A Store is safe for concurrent use.
+// Every log dir has a copy of each file, and the copy with the highest serial number wins. A copy that
+// cannot be read is ignored. A Store is safe for concurrent use.
 package lastseen
 
 import (
@@ -53,7 +53,7 @@ type Store struct {
 
 	saving  sync.Mutex
 	history historyNote
-	// unsaved says that a dir lacks history, because it had stalled.
+	// unsaved is set if a stalled dir missed the last write of history.
 	unsaved bool
 
 	mu             sync.Mutex
@@ -113,7 +113,7 @@ func (s *Store) report(err error) {
 	}
 }
 
-// cleanup is the settings that say which records go. A limit that is not in force is the largest there is.
+// cleanup holds the retention and compaction settings of a topic. A limit that does not apply is MaxInt64.
 type cleanup struct {
 	RetentionMs, RetentionBytes, CompactionLagMs, TombstoneMs int64
 }

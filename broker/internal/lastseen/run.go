@@ -10,7 +10,8 @@ import (
 // runFile holds a coordinator.RunCounter, in a fixed size so that it can be written on a full disk.
 const runFile = "klamm.run"
 
-// Run returns the lowest number of any log dir, since each may be an older copy.
+// Run returns the lowest run counter of any log dir, since any one of them may have been restored from
+// an older copy.
 func (s *Store) Run() (lowest int64) {
 	for i, content := range s.logs.ReadNotes(runFile) {
 		// The number is there twice, so that damage cannot raise it.

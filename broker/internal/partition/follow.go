@@ -6,7 +6,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// LeaderResponse is a leader's answer to a follower's fetch.
+// LeaderResponse is one partition of the leader's response to a follower's fetch.
 type LeaderResponse struct {
 	Records       []byte
 	HighWatermark int64
@@ -16,7 +16,7 @@ type LeaderResponse struct {
 	EpochStart *int64
 }
 
-// Position returns where this replica stands as a follower.
+// Position returns the position from which this replica fetches next.
 func (p *Partition) Position() Position {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -30,7 +30,7 @@ func (p *Partition) Position() Position {
 	}
 }
 
-// checkPosition refuses an answer to a question that this follower would no longer ask.
+// checkPosition rejects a fetch response if the role, leader epoch or log end changed since the request.
 func (p *Partition) checkPosition(requested Position) error {
 	r := p.role.Load()
 	if r.closed != nil {
@@ -43,8 +43,8 @@ func (p *Partition) checkPosition(requested Position) error {
 	return nil
 }
 
-// Replicate applies the leader's answer to a fetch from the given position.
-// The caller must sync the host's CaughtUp before the next fetch.
+// Replicate applies the leader's response to a fetch from the requested position: it truncates if the
+// logs have diverged, and otherwise appends. The caller must sync Host.CaughtUp before the next fetch.
 func (p *Partition) Replicate(requested Position, response LeaderResponse) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
@@ -60,7 +60,8 @@ func (p *Partition) Replicate(requested Position, response LeaderResponse) error
 		p.markCaughtUp(requested.LeaderEpoch, *response.EpochStart)
 		p.mu.Unlock()
 	}
-	// A deposed leader may have refilled its file before the bytes left it.
+	// Drop batches of a later epoch. The sender may have lost leadership, truncated and appended again
+	// before its sendfile ran.
 	if records := log.BatchesThroughEpoch(response.Records, requested.LeaderEpoch); len(records) > 0 {
 		if err := p.log.AppendAsFollower(records); err != nil {
 			return err
@@ -84,15 +85,16 @@ func (p *Partition) markCaughtUp(leaderEpoch int32, start int64) {
 	p.caughtUpEpoch = max(p.caughtUpEpoch, leaderEpoch)
 }
 
-// LastCompleteEpoch returns the last epoch in which this replica has caught up, led or been given a record, or -1.
+// LastCompleteEpoch returns the last leader epoch in which this replica caught up, led or appended a
+// record, or -1. The controller ranks replicas by it when the ISR is empty.
 func (p *Partition) LastCompleteEpoch() int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return max(p.caughtUpEpoch, p.log.LatestEpoch())
 }
 
-// truncationPoint is where the leader's epoch ends, in its log or in ours, whichever
-// comes first. If we never had that epoch, the next fetch asks about an earlier one.
+// truncationPoint returns the end of the diverging epoch in the leader's log or in this one, whichever
+// is lower (KIP-279). If this log lacks that epoch, the next fetch asks about an earlier one.
 func (p *Partition) truncationPoint(leader EpochEnd) int64 {
 	point := min(leader.EndOffset, p.log.EndOffset())
 	if _, end := p.log.EndOffsetForEpoch(leader.Epoch); end >= 0 {
@@ -101,10 +103,13 @@ func (p *Partition) truncationPoint(leader EpochEnd) int64 {
 	return point
 }
 
-// LeaderBounds is where a leader's log lies. Its records below DeletedBefore went by retention or DeleteRecords.
+// LeaderBounds is the offset range of a leader's log. Records below DeletedBefore were removed by
+// retention or DeleteRecords.
 type LeaderBounds struct{ DeletedBefore, Start, End int64 }
 
-// HandleOutOfRange brings a follower whose position was out of range back within the leader's log.
+// HandleOutOfRange recovers a follower from OFFSET_OUT_OF_RANGE. It truncates to the leader's log end
+// or restarts at the leader's log start, unless that would drop committed records that were never
+// deleted.
 func (p *Partition) HandleOutOfRange(requested Position, leader LeaderBounds) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
@@ -122,8 +127,8 @@ func (p *Partition) HandleOutOfRange(requested Position, leader LeaderBounds) er
 	return p.log.Reset(leader.Start)
 }
 
-// TruncateIfNoEpochs truncates a follower to its high watermark if its log is too old
-// to have epochs, which leaves no other way to find where it diverges.
+// TruncateIfNoEpochs truncates a follower to its high watermark if its log has no leader epochs, as
+// Kafka did before KIP-101. There is no other way to find where such a log diverges.
 func (p *Partition) TruncateIfNoEpochs() error {
 	if !p.log.LockUnlessStalled(&p.writeMu) {
 		return log.ErrStalled

@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/isr"
 )
 
-// AlterPartitionResult is the controller's reply to a proposal.
+// AlterPartitionResult is the controller's response to a proposal.
 type AlterPartitionResult struct {
 	ErrorCode      int16
 	LeaderEpoch    int32
@@ -26,7 +26,7 @@ func (p *Partition) ISR() []int32 {
 	return p.tracker.ISR()
 }
 
-// MinISR returns what min.insync.replicas comes to for the leader, and 0 on a follower.
+// MinISR returns the effective min.insync.replicas on the leader, and 0 on a follower.
 func (p *Partition) MinISR() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -49,7 +49,7 @@ func (p *Partition) InSyncFollowersWith(offset int64) []int32 {
 	})
 }
 
-// Proposal returns the ISR change that awaits an answer, or nil.
+// Proposal returns the pending ISR change, or nil.
 func (p *Partition) Proposal() *isr.Proposal {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -59,7 +59,8 @@ func (p *Partition) Proposal() *isr.Proposal {
 	return p.tracker.Proposal()
 }
 
-// CompleteProposal takes the answer to a proposal and reports whether to send it again.
+// CompleteProposal applies the controller's response to a proposal, and reports whether to send the
+// proposal again.
 func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterPartitionResult) (retry bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -77,7 +78,7 @@ func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterParti
 		p.advanceHighWatermark()
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
-		// An earlier send may have been applied, so it stays pending until LeaderAndIsr tells.
+		// An earlier attempt may have succeeded, so the proposal stays pending until the next LeaderAndIsr.
 		return false
 	default:
 		return true
@@ -85,16 +86,16 @@ func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterParti
 	return false
 }
 
-// commitISR acts at once, since no further write or fetch may come: producers are
-// released, and a follower that caught up during its own removal is looked at again.
+// commitISR adopts an ISR and notifies watchers at once, since no further write or fetch may come. That
+// releases waiting producers, and re-examines a follower that caught up while it was being removed.
 func (p *Partition) commitISR(isr []int32, partitionEpoch int32) {
 	p.tracker.Commit(isr, partitionEpoch)
 	p.advanceHighWatermark()
 	p.notify(ISRChanged)
 }
 
-// Tick lets time pass for a leader: followers that have lagged too long are
-// proposed for removal, and no longer waited for if they were outside the ISR.
+// Tick proposes to remove followers that have lagged for longer than replica.lag.time.max.ms. It also
+// recomputes the high watermark, which stops waiting for lagging followers outside the ISR.
 func (p *Partition) Tick() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -107,7 +108,8 @@ func (p *Partition) Tick() {
 	p.advanceHighWatermark()
 }
 
-// followerFetched counts a follower's offset and reports whether it is in the ISR.
+// followerFetched records a follower's progress, which may expand the ISR and advance the high
+// watermark. It reports whether the follower is in the ISR.
 func (p *Partition) followerFetched(r *role, fetch isr.Fetch) (inSync bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,7 +118,8 @@ func (p *Partition) followerFetched(r *role, fetch isr.Fetch) (inSync bool, err 
 	}
 	previousStart := p.tracker.StartOffset(fetch.Replica)
 	if !p.tracker.OnFetch(p.host.Now(), fetch, p.log.EndOffset()) {
-		// Either a replica that the controller has not yet told us of, or a dead one's last fetch.
+		// Either the LeaderAndIsr that adds this replica has not arrived, or the fetch is from before the
+		// broker restarted.
 		return false, kerr.UnknownLeaderEpoch
 	}
 	if p.tracker.MaybeExpand(fetch.Replica, p.log.HighWatermark(), p.host.Alive) {

@@ -1,10 +1,11 @@
-// Package partition owns one replica on this broker: its role, the rules for
-// writing and reading its log, and its high watermark.
+// Package partition owns one replica on this broker: its role, the rules for writing and reading its
+// log, and its high watermark.
 //
-// A Partition is passive: it starts no goroutine, reads no clock and makes no
-// network call of its own, so a simulator can drive it. Only the leader of an epoch appends in
-// that epoch, and a follower changes its log only on the word of its current
-// leader, and drops no committed record on that word alone. Every method is safe for concurrent use.
+// Only the leader of an epoch appends in that epoch. A follower changes its log only in response to its
+// current leader, and never truncates committed records just because the leader lacks them.
+//
+// A Partition starts no goroutine, reads no clock and makes no network call, so a simulator can drive
+// it. Every method is safe for concurrent use.
 package partition
 
 import (
@@ -24,7 +25,7 @@ import (
 const (
 	// NoLeader is the leader of an offline partition.
 	NoLeader = -1
-	// NoEpoch is the epoch that a request gives when it wants none checked.
+	// NoEpoch in a request skips the leader epoch check.
 	NoEpoch = -1
 )
 
@@ -37,16 +38,16 @@ type Host struct {
 	// Now reads a monotonic clock.
 	Now   func() time.Duration
 	Alive func(broker int32) bool
-	// OnProposal says that the partition has a Proposal to be sent to the controller.
+	// OnProposal is called when the partition has a Proposal to send to the controller.
 	OnProposal func(*Partition)
-	// OnRefusedTruncation says that the partition has a Refusal to be dealt with.
+	// OnRefusedTruncation is called when the partition has a RefusedTruncation to resolve.
 	OnRefusedTruncation func(*Partition)
 	CaughtUp            *caughtup.Store
-	// CountTraffic has each partition count what it carries.
+	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
 }
 
-// State is what the controller says of a partition.
+// State is a partition's state in a LeaderAndIsr request.
 type State struct {
 	Leader         int32
 	LeaderEpoch    int32
@@ -56,7 +57,8 @@ type State struct {
 	Adding int
 }
 
-// role is immutable, so that readers need no lock.
+// role is a snapshot of the replica's leadership. It is replaced, never changed, so a reader needs no
+// lock and detects a change by comparing pointers.
 type role struct {
 	leader, leaderEpoch int32
 	leading             bool
@@ -69,18 +71,23 @@ type role struct {
 	replicated bool
 	// suspended says that it was stopped because its disk stalled.
 	suspended bool
-	// closed is the answer to everything once the replica is gone.
+	// closed is the error that every call returns once the replica is closed.
 	closed error
 }
 
-// Partition is one replica.
+// Partition is one replica, as leader or follower.
+//
+// A write is validated without a lock, appended under writeMu, and then wakes the waiting fetches. Each
+// follower's next fetch reports its log end to the ISR tracker, which advances the high watermark. That
+// in turn wakes the producers that wait with acks=all. Reads take no lock of the partition: they load
+// the role before and after, and fail if it changed.
 type Partition struct {
 	host *Host
 	log  *log.Log
 	role atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
-	// unrepairable says that the log has damage which no other replica can repair.
+	// unrepairable is set while the log has damage that no other replica can repair.
 	unrepairable atomic.Bool
 	refused      atomic.Pointer[RefusedTruncation]
 
@@ -92,7 +99,7 @@ type Partition struct {
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
-	// caughtUpEpoch is the epoch that host.CaughtUp has for the log.
+	// caughtUpEpoch caches host.CaughtUp's epoch for this log.
 	caughtUpEpoch int32
 }
 
@@ -124,9 +131,9 @@ func (p *Partition) Leading() bool { return p.role.Load().leading }
 // Closed reports whether Close was called.
 func (p *Partition) Closed() bool { return p.role.Load().closed != nil }
 
-// Apply takes the role that the controller gives. As in Kafka, a state without a
-// higher leader epoch is answered with STALE_CONTROLLER_EPOCH, unless it only has a
-// stopped replica follow again.
+// Apply makes the replica leader or follower, as a LeaderAndIsr says. As in Kafka, a state that does
+// not raise the leader epoch gets STALE_CONTROLLER_EPOCH. The exception is a stopped replica, which may
+// resume following in the same epoch.
 func (p *Partition) Apply(state State) error {
 	if !p.log.LockUnlessStalled(&p.writeMu) {
 		return log.ErrStalled
@@ -139,7 +146,7 @@ func (p *Partition) Apply(state State) error {
 		return old.closed
 	}
 	if old.suspended && state.LeaderEpoch == old.leaderEpoch && state.Leader == p.host.BrokerID {
-		// The controller has missed the stall. This makes it begin the new epoch that a leader needs.
+		// The controller does not know that this replica was suspended. The error makes it start a new leader epoch.
 		return kerr.KafkaStorageError
 	}
 	resumes := state.LeaderEpoch == old.leaderEpoch && old.leader == NoLeader && state.Leader != p.host.BrokerID
@@ -163,7 +170,8 @@ func (p *Partition) Apply(state State) error {
 	return err
 }
 
-// makeLeader records the epoch's start before any write, or followers could not find where they diverge.
+// makeLeader records the epoch's start offset before any write. Followers need it to find where their
+// logs diverge (KIP-101).
 func (p *Partition) makeLeader(state State, old, next *role) error {
 	next.epochStartOffset = p.log.EndOffset()
 	if err := p.log.AssignEpoch(state.LeaderEpoch, next.epochStartOffset); err != nil {
@@ -191,10 +199,11 @@ func (p *Partition) Stop() { p.halt(nil, false) }
 // Suspend is Stop for a replica whose disk has stalled.
 func (p *Partition) Suspend() { p.halt(nil, true) }
 
-// Close makes the replica answer everything with cause from now on.
+// Close stops the replica for good. Later calls fail with cause.
 func (p *Partition) Close(cause error) { p.halt(cause, false) }
 
-// halt does not wait for a write that hangs. That one finds the role changed, and is not acknowledged.
+// halt clears the role. It does not wait for a write that hangs on a stalled disk: that write will find
+// the role changed, and is not acknowledged.
 func (p *Partition) halt(cause error, suspended bool) {
 	if p.log.LockUnlessStalled(&p.writeMu) {
 		defer p.writeMu.Unlock()
@@ -215,7 +224,7 @@ func (p *Partition) SetMinISR(minISR isr.Minimum) {
 	p.advanceHighWatermark()
 }
 
-// checkEpoch fences a request that names the leader epoch it believes in.
+// checkEpoch fences a request whose current leader epoch differs from the replica's (KIP-320).
 func (r *role) checkEpoch(leaderEpoch int32, needLeader bool) error {
 	switch {
 	case r.closed != nil:
@@ -247,8 +256,8 @@ const (
 	RoleChanged
 )
 
-// Watcher hears of changes under the partition's lock. It may only mark and
-// signal: the waiting goroutine does the looking.
+// Watcher is notified of changes under the partition's lock. It may only set a flag and signal; the
+// goroutine that it wakes reads the partition.
 type Watcher interface {
 	Notify(Change)
 }

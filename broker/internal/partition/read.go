@@ -10,7 +10,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Replica ids that stand for no broker.
+// The replica ids of readers that are not followers.
 const (
 	// Consumer reads committed records.
 	Consumer = -1
@@ -18,7 +18,7 @@ const (
 	DebuggingReplica = -2
 )
 
-// Timestamps with a meaning of their own in an offset look-up.
+// The special timestamps of ListOffsets.
 const (
 	Latest        = -1
 	Earliest      = -2
@@ -30,7 +30,7 @@ const (
 // LastEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
 const LastEpoch = math.MaxInt32
 
-// Reader says who reads.
+// Reader describes the sender of a fetch or an offset look-up.
 type Reader struct {
 	// Replica is a follower's broker id, Consumer or Debugger.
 	Replica int32
@@ -60,7 +60,7 @@ func (r Reader) needsLeader() bool {
 	return r.IsFollower() || (r.Replica != DebuggingReplica && !r.AnyReplica)
 }
 
-// Position is where a reader stands.
+// Position is the offset and epochs that a reader sends in a fetch.
 type Position struct {
 	// LeaderEpoch is the one that the reader believes current, or NoEpoch.
 	LeaderEpoch int32
@@ -69,7 +69,8 @@ type Position struct {
 	LastEpoch int32
 	// StartOffset is where a follower's log starts.
 	StartOffset int64
-	// CatchingUp says that a follower has yet to note that it holds all that the leader began its epoch with.
+	// CatchingUp is set until a follower has recorded that it reached the start of the leader's epoch. See
+	// package caughtup.
 	CatchingUp bool
 }
 
@@ -84,19 +85,21 @@ type Fetched struct {
 	log.Fetched
 	// Converted takes the place of the span for a reader of an old format.
 	Converted []byte
-	// Diverged, if set, is the last epoch that the reader's log can share with ours.
+	// Diverged is set if the reader must truncate. It is the last epoch that both logs can share, with its
+	// end offset here.
 	Diverged *EpochEnd
-	// OutOfSync marks a follower whose next fetch must be looked at even if nothing changes.
+	// OutOfSync is set for a follower outside the ISR. Its next fetch must reach the partition even if
+	// nothing changes, so that it can rejoin.
 	OutOfSync bool
-	// EpochStart, if set, tells a follower that was CatchingUp that it has reached that offset.
+	// EpochStart is the start offset of the leader's epoch. It is set once a CatchingUp follower has reached it.
 	EpochStart *int64
 }
 
 // Len returns how many bytes of records were fetched.
 func (f *Fetched) Len() int { return f.Span.Len() + len(f.Converted) }
 
-// Fetch reads from a position. A follower's position counts as its progress, once
-// its log is known to be a prefix of ours.
+// Fetch reads from a position. If the reader's log has diverged it gets the diverging epoch and no
+// records (KIP-595). Otherwise a follower's position is recorded as its progress.
 func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBatch bool) (Fetched, error) {
 	r := p.role.Load()
 	if err := r.checkEpoch(at.LeaderEpoch, reader.needsLeader()); err != nil {
@@ -125,7 +128,8 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 		}
 	}
 	if reader.IsFollower() {
-		// It deletes what lies below, and our files alone are no grounds for that.
+		// A follower deletes records below this offset, so report only deliberate deletions, not segments that
+		// went missing.
 		fetched.StartOffset = min(fetched.StartOffset, p.log.DeletedBefore())
 	}
 	if p.role.Load() != r {
@@ -136,7 +140,8 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 	return fetched, p.retriableWhileRepaired(r, reader, err)
 }
 
-// updateFollowerState leaves out the offset of one that is CatchingUp, for the reason that package caughtup gives.
+// updateFollowerState records a follower's fetch. The offset of one that is CatchingUp does not count
+// towards the high watermark yet; package caughtup explains why.
 func (p *Partition) updateFollowerState(r *role, reader Reader, at Position, fetched *Fetched) error {
 	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset}
 	if at.CatchingUp && at.Offset >= r.epochStartOffset {
@@ -150,7 +155,8 @@ func (p *Partition) updateFollowerState(r *role, reader Reader, at Position, fet
 	return err
 }
 
-// retriableWhileRepaired hides damage behind an error that clients retry. They give up at CORRUPT_MESSAGE.
+// retriableWhileRepaired replaces CORRUPT_MESSAGE, which clients treat as fatal, with a retriable error
+// while another replica may still repair the log.
 func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) error {
 	if errors.Is(err, log.ErrCorruptBatch) && r.replicated && !p.unrepairable.Load() && reader.Replica != DebuggingReplica {
 		return kerr.KafkaStorageError
@@ -161,7 +167,7 @@ func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) er
 // SetUnrepairable says whether the log has damage that no other replica can repair.
 func (p *Partition) SetUnrepairable(unrepairable bool) { p.unrepairable.Store(unrepairable) }
 
-// divergence returns nil, nil if the position lies on our log.
+// divergence compares a reader's last epoch and offset with this log. It returns nil, nil if they agree.
 func (p *Partition) divergence(at Position) (*EpochEnd, error) {
 	if at.Offset < p.log.StartOffset() {
 		return nil, kerr.OffsetOutOfRange
@@ -181,9 +187,9 @@ func (p *Partition) divergence(at Position) (*EpochEnd, error) {
 	return nil, nil
 }
 
-// OffsetForLeaderEpoch returns the end of the largest epoch up to the one asked for, or -1, -1.
-// A Debugger that asks for LastEpoch is told where any replica's log ends, which is
-// how the controller finds the most complete one.
+// OffsetForLeaderEpoch returns the largest epoch up to the requested one and its end offset, or -1, -1
+// (KIP-101, KIP-279). A DebuggingReplica that asks for LastEpoch gets the log end of any replica,
+// leader or not. That is how the controller finds the most complete log.
 func (p *Partition) OffsetForLeaderEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
 	probe := replica == DebuggingReplica && epoch == LastEpoch
 	if err := p.role.Load().checkEpoch(leaderEpoch, !probe); err != nil {
@@ -236,9 +242,10 @@ func (p *Partition) ListOffset(reader Reader, leaderEpoch int32, timestamp int64
 	return NotFound, nil
 }
 
-// readableEnd returns how far the reader may see, and whether an earlier leader may
-// have shown more: it may until this one commits up to its epoch's start. Both come
-// from one look at the log, or a commit in between would vouch for an old end.
+// readableEnd returns the highest offset visible to the reader. behind is true while a new leader's
+// high watermark is below its epoch's start, when the previous leader may have exposed higher offsets
+// (KIP-207). Both come from one read of the log's marks, or a commit in between could pair an old end
+// with behind == false.
 func (p *Partition) readableEnd(reader Reader, r *role) (end int64, behind bool) {
 	if reader.isolation() == log.ToLogEnd {
 		return p.log.EndOffset(), false

@@ -22,8 +22,8 @@ const (
 // Traffic holds a count for each Flow.
 type Traffic [flows]int64
 
-// traffic is what a partition has carried since it was last asked. Its own counters
-// spare requests for different partitions a shared cache line.
+// traffic counts a partition's flows since the last DrainTraffic. Counters are per partition so that
+// requests for different partitions share no cache line.
 type traffic [flows]atomic.Int64
 
 func (t *traffic) add(flow Flow, n int) {
@@ -43,7 +43,7 @@ func (t *traffic) appended(bytes int, written Written, err error) {
 	}
 }
 
-// CountFetch counts the answer to a fetch, which may have read many times while it waited.
+// CountFetch counts one fetch response. A fetch may read many times while it waits, so Fetch does not count.
 func (p *Partition) CountFetch(reader Reader, bytes int, err error) {
 	if p.traffic == nil {
 		return

@@ -35,15 +35,18 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
 	return p.Append(Write{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderEpoch: NoEpoch, AllAcks: true})
 }
 
-// verificationGuard spans the time from checking that a transaction is open to appending to it.
-// If a marker lands in between, the write would open one that nobody will end.
+// verificationGuard covers the time between verifying that a transaction is open and appending to it
+// (KIP-890). If the transaction's marker is written in between, the append would start a hanging
+// transaction that no coordinator will end. So a marker invalidates its producer's guards, and the
+// append then fails with a retriable error.
 type verificationGuard struct {
 	producerID int64
 	role       *role
 	invalid    bool // under writing
 }
 
-// appendVerified asks the coordinator only about a transaction's first write here.
+// appendVerified appends a transactional batch. It asks the coordinator only on the transaction's first
+// write to this partition, and holds no lock while it does.
 func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, error) {
 	producerID, epoch, _ := validated.Producer()
 	g := &verificationGuard{producerID: producerID, role: p.role.Load()}
@@ -69,7 +72,7 @@ func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, e
 	return p.write(w, validated)
 }
 
-// invalidateVerificationGuards tells a producer's guards that its coordinator has written.
+// invalidateVerificationGuards fails the verifications in progress for a producer. The caller holds writeMu.
 func (p *Partition) invalidateVerificationGuards(producerID int64) {
 	for _, g := range p.verificationGuards {
 		g.invalid = g.invalid || g.producerID == producerID

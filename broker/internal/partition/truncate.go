@@ -2,19 +2,24 @@ package partition
 
 import "errors"
 
-// ErrTruncationRefused is a follower's answer to a leader that would have it drop committed records.
+// ErrTruncationRefused means that following the leader would drop committed records from this replica.
 var ErrTruncationRefused = errors.New("the leader lacks committed records that this replica holds")
 
-// RefusedTruncation is a truncation that a follower has not made. It stands until the leader changes, or until Yield.
+// RefusedTruncation is a truncation below the high watermark that a follower did not carry out.
+//
+// Kafka's followers truncate whatever their leader lacks. Here the follower keeps the records, and
+// package heal asks the controller to replace the leader. If that is denied or can no longer help, heal
+// copies the records aside and calls ForceTruncation. A change of leader epoch ends the refusal too.
 type RefusedTruncation struct {
 	Position Position
-	// From is the first offset that would go.
+	// From is the first offset that would be dropped.
 	From int64
 	// RestartAt, if not 0, is the start of the leader's log, which lies beyond the end of ours.
 	RestartAt int64
-	// RecordEpoch is that of the last committed record.
+	// RecordEpoch is the leader epoch of the last committed record.
 	RecordEpoch int32
-	// LeaderCommittedPast says that the leader has committed records that we lack, so that no appeal can save ours.
+	// LeaderCommittedPast is set if the leader has committed records that this replica lacks, so that
+	// making this replica the leader would lose those instead.
 	LeaderCommittedPast bool
 }
 
@@ -27,7 +32,7 @@ func (p *Partition) truncate(requested Position, to, leaderHighWatermark int64) 
 		return err
 	}
 	if p.host.CaughtUp.Lower(p.log, to) {
-		return nil // the next fetch gets the same answer
+		return nil // truncate after the lowered mark is synced; the next fetch gets the same response
 	}
 	return p.log.TruncateTo(to)
 }
@@ -38,7 +43,7 @@ func (p *Partition) refuseTruncation(refused RefusedTruncation) error {
 	return ErrTruncationRefused
 }
 
-// RefusedTruncation returns the one that stands, or nil.
+// RefusedTruncation returns the refusal that still applies to this replica's position, or nil.
 func (p *Partition) RefusedTruncation() *RefusedTruncation {
 	if refused := p.refused.Load(); refused != nil && p.checkPosition(refused.Position) == nil {
 		return refused
@@ -46,7 +51,7 @@ func (p *Partition) RefusedTruncation() *RefusedTruncation {
 	return nil
 }
 
-// ForceTruncation drops the records after all. The caller has copied them aside.
+// ForceTruncation carries out a refused truncation. The caller must have copied the records aside.
 func (p *Partition) ForceTruncation(refused *RefusedTruncation) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()

@@ -12,7 +12,7 @@ import (
 
 // Write is a batch for the leader to append.
 type Write struct {
-	// Records are stamped in place.
+	// Records is one batch. Its offset and leader epoch are overwritten in place.
 	Records []byte
 	Origin  log.Origin
 	// Version is that of the Produce request, -1 for a coordinator.
@@ -22,7 +22,7 @@ type Write struct {
 	LeaderEpoch int32
 	// AllAcks refuses the write while the ISR is under its minimum.
 	AllAcks bool
-	// Verify, if set, vouches for a transactional batch.
+	// Verify is called, if set, to check that a transactional batch belongs to an open transaction.
 	Verify Verifier
 }
 
@@ -57,7 +57,7 @@ func (p *Partition) append(w Write) (Written, error) {
 	return p.write(w, validated)
 }
 
-// write appends to the log. The caller holds writing.
+// write appends to the log and wakes the followers' fetches. The caller holds writeMu.
 func (p *Partition) write(w Write, validated log.Validated) (Written, error) {
 	r, err := p.beginWrite(w, validated)
 	if err != nil {
@@ -77,6 +77,7 @@ func (p *Partition) write(w Write, validated log.Validated) (Written, error) {
 	return Written{info, r.leaderEpoch}, nil
 }
 
+// beginWrite makes the checks that need the locks: leadership, min.insync.replicas and intact producer state.
 func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -89,7 +90,7 @@ func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) 
 			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
 	}
 	if r.replicated && p.log.ProducersIncomplete() && !p.unrepairable.Load() {
-		// It might be a retry of a batch that cannot be read.
+		// Part of the producer state is unreadable, so a duplicate could go undetected.
 		return nil, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
 	}
 	if p.tracker.HasFollowers() {
@@ -111,8 +112,8 @@ func (r *role) leadsSince(leaderEpoch int32) error {
 	return nil
 }
 
-// Replicated reports whether a write made in leaderEpoch is committed. An error
-// means that this broker will never know.
+// Replicated reports whether the high watermark has passed a write made in leaderEpoch. It returns an
+// error if this broker has lost leadership since, when the outcome is unknown.
 func (p *Partition) Replicated(leaderEpoch int32, lastOffset int64) (bool, error) {
 	// The role is read second: a high watermark learned as a follower may cover other records.
 	committed := p.log.HighWatermark() > lastOffset
@@ -127,8 +128,8 @@ func (p *Partition) AwaitReplicated(ctx context.Context, timeout <-chan time.Tim
 	return p.await(ctx, timeout, Committed, func() (bool, error) { return p.Replicated(leaderEpoch, lastOffset) })
 }
 
-// DeleteRecords moves the leader's log start up to offset, or to the high
-// watermark for -1, and returns the offset it chose.
+// DeleteRecords advances the leader's log start to offset, or to the high watermark for -1, and returns
+// that offset (KIP-107).
 func (p *Partition) DeleteRecords(offset int64) (int64, error) {
 	if err := p.role.Load().checkEpoch(NoEpoch, true); err != nil {
 		return 0, err

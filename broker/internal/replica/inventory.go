@@ -16,11 +16,11 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// maxEpochsReported bounds what an inventory says of one log, and reads of it.
+// maxEpochsReported bounds the leader epochs that an inventory reads and reports for one log.
 const maxEpochsReported = 256
 
-// reportInventory shows the controller every log. After a rewind it first ends every
-// role that an earlier controller gave, so that the logs stay as they are shown.
+// reportInventory answers a rewind.Query with a description of every log. If the query starts a new
+// generation it first closes all replicas, so that the logs do not change after they are reported.
 func (m *Manager) reportInventory(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
 	if len(m.options.Logs.StalledDirs()) > 0 {
 		return nil, fmt.Errorf("cannot show the logs: %w", log.ErrStalled)
@@ -61,7 +61,8 @@ func (m *Manager) reportInventory(ctx context.Context, request *kmsg.LeaderAndIS
 	return response, nil
 }
 
-// revertedTopics returns those whose settings in ZooKeeper would delete records that the remembered ones keep.
+// revertedTopics returns the topics whose settings in ZooKeeper would delete records that their last
+// seen settings keep.
 func (m *Manager) revertedTopics(ctx context.Context) ([]string, error) {
 	if m.options.TrustsZooKeeper() {
 		return nil, nil
@@ -95,13 +96,15 @@ func (m *Manager) closeAll() {
 	m.inventoryReported = true
 }
 
-// awaitsRecovery reports whether the controller may have changed the settings of a log's topic since it was shown.
+// awaitsRecovery reports whether a log was reported in an inventory and has had no leader since. The
+// controller may have changed its topic's settings in between.
 func (m *Manager) awaitsRecovery(id log.TopicPartition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.inventoryReported && !m.inService[id]
 }
 
+// truncateAfterRewind copies a log's records from offset on to a stray folder, and then truncates the log there.
 func (m *Manager) truncateAfterRewind(id log.TopicPartition, offset int64) error {
 	const afterRewind = "ZooKeeper went back in time, and another replica was more complete"
 	if m.InService(id) {
@@ -135,8 +138,9 @@ func (m *Manager) describe(l *log.Log) rewind.Log {
 	return described
 }
 
-// setAsideIfOlderThanRewind keeps a log that was not compared with its leader's. It may hold
-// the only copy of records, and its epochs cannot be trusted to show where the two diverge.
+// setAsideIfOlderThanRewind moves a log to a stray folder if it predates the rewind and the election
+// did not consider it. It may hold the only copy of some records, and its epochs cannot be trusted to
+// show where it diverges from the leader's.
 func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 	l := m.options.Logs.Get(id)
 	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Detector.Seen().Generation {

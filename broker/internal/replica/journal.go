@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Journal is an internal topic as its coordinator uses it. Its errors are Kafka's.
+// Journal gives a coordinator access to its internal topic. Its errors carry Kafka error codes.
 type Journal struct {
 	Topic    string
 	Replicas *Manager

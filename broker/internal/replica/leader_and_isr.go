@@ -28,7 +28,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	for _, state := range request.PartitionStates { // the flat list of versions 0 and 1
 		topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: state.Topic, PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{state}})
 	}
-	// A new log must not live a moment under the default retention or minimum ISR.
+	// Read the settings first, so that a new log never runs with the default retention or min.insync.replicas.
 	if err := m.options.Configs.Refresh(ctx, liveconfig.Topics, m.topicsWithNewLogs(topics)...); err != nil {
 		return nil, fmt.Errorf("cannot read the settings of new topics: %w", err)
 	}
@@ -62,7 +62,8 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	return response, nil
 }
 
-// markLeadersCaughtUp does for all new leaders, in one write, what each must do before it commits a record.
+// markLeadersCaughtUp records the new epoch of every replica that is about to lead, with one sync for
+// them all. A leader must have done so before it commits a record; see package caughtup.
 func (m *Manager) markLeadersCaughtUp(topics []kmsg.LeaderAndISRRequestTopicState) {
 	host := m.options.Host
 	for _, topic := range topics {
@@ -98,7 +99,7 @@ func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState)
 	return slices.Collect(maps.Keys(names))
 }
 
-// apply gives one replica its role, and adds to changed what the fetchers must look at.
+// apply makes one replica leader or follower, and adds it to changed if the fetchers must be updated.
 func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition, changed *[]*partition.Partition) error {
 	if err := metadata.CheckTopicName(id.Topic); err != nil {
 		return err
@@ -117,7 +118,8 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		return err
 	}
 	if latest := p.Log().LatestEpoch(); state.LeaderEpoch < latest {
-		// As leader it would reuse an epoch, and as follower drop what its leader has never seen.
+		// The log is ahead of the controller. As leader this replica would reuse an epoch, and as follower it
+		// would truncate newer records.
 		m.options.LastSeen.Detector.ReportEpochRegression(rewind.EpochRegression{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
 		return kerr.StaleControllerEpoch
 	}
@@ -154,7 +156,8 @@ func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, chan
 	}
 	l, err := m.options.Logs.GetOrCreate(id, topicID)
 	if errors.Is(err, log.ErrInconsistentTopicID) {
-		// The topic was deleted and made again behind our back. Its old records are kept, but not served.
+		// The topic id differs (KIP-516): the topic was deleted and recreated without this broker. The old log
+		// is kept, but not served.
 		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("setting aside the log of an earlier topic of this name")
 		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
 			*changed = append(*changed, old)

@@ -10,8 +10,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// findAbsentLogs looks at the first metadata of a broker that may have lost writes,
-// for replicas that have had a leader and are not on its disks.
+// findAbsentLogs finds the replicas that are assigned here and are past their first leader epoch, but
+// have no log on disk. It runs on the first UpdateMetadata of a broker that may have lost writes.
 func (m *Manager) findAbsentLogs() {
 	for _, t := range m.options.Metadata.Image().Topics() {
 		for _, p := range t.Partitions {
@@ -24,8 +24,9 @@ func (m *Manager) findAbsentLogs() {
 	}
 }
 
-// reportLoss settles what a replica lacked at the start, once its partition has a leader.
-// If that is this replica, then nobody has those records. Otherwise LeaderEndAtElection tells.
+// reportLoss decides, once the partition has a leader, whether records that were missing at startup are
+// lost. If this replica is the leader, no other has them. For a follower, package heal decides later
+// with LeaderEndAtElection.
 func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
 	id := l.TopicPartition()
 	missing, found := m.missingAtStart[id]
@@ -53,8 +54,9 @@ func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPart
 	}
 }
 
-// LeaderEndAtElection returns where the log of the leader ended that was elected after this broker's start, for a replica
-// that lacked records then and has since caught up. known is false if the partition had a leader all along.
+// LeaderEndAtElection returns the log end that the leader had when it was elected, for a replica that
+// was missing records at startup and has since caught up. known is false if the partition was never
+// without a leader.
 func (m *Manager) LeaderEndAtElection(l *log.Log) (end int64, known bool) {
 	m.mu.RLock()
 	epoch, known := m.leaderlessIn[l.TopicPartition()]

@@ -1,9 +1,9 @@
-// Package replica owns the set of replicas on this broker, and carries out the
-// controller's requests, which are the only way that the set or a role changes.
+// Package replica owns the set of replicas on this broker, like Kafka's ReplicaManager. It serves
+// LeaderAndIsr, StopReplica and UpdateMetadata. Only those requests add a replica or make it leader or
+// follower.
 //
-// Requests of a deposed controller, or meant for an earlier life of this broker,
-// change nothing. Control requests are served one at a time; every method is safe
-// for concurrent use.
+// A request with a stale controller epoch or broker epoch (KIP-380) changes nothing. The controller's
+// requests are served one at a time, and every method is safe for concurrent use.
 package replica
 
 import (
@@ -29,7 +29,8 @@ type Followers interface {
 	Update([]*partition.Partition)
 }
 
-// Observer hears of the controller's decisions, in order. It must not block.
+// Observer is told of leadership changes and deletions, in order. The group and transaction
+// coordinators are observers. It must not block.
 type Observer interface {
 	Elected(id log.TopicPartition, leaderEpoch, partitionEpoch int32)
 	Resigned(id log.TopicPartition)
@@ -47,9 +48,9 @@ type Options struct {
 	Followers   Followers
 	LastSeen    *lastseen.Store
 	Incidents   *incident.Store
-	// MayHaveLostWrites is what the broker registered with.
+	// MayHaveLostWrites is true if the broker registered as possibly having lost unsynced writes.
 	MayHaveLostWrites bool
-	// TrustsZooKeeper is coordinator.Member's.
+	// TrustsZooKeeper reports whether ZooKeeper is known not to have been rewound.
 	TrustsZooKeeper func() bool
 	Logger          zerolog.Logger
 }
@@ -58,14 +59,15 @@ type Options struct {
 type Manager struct {
 	options Options
 
-	// stateChangeMu is held for a whole control request, and guards the rest of this group.
+	// stateChangeMu is held for the whole of a controller's request, and guards the fields down to mu.
 	stateChangeMu   sync.Mutex
 	controllerEpoch int32
-	// lastRequestEpoch is the controller epoch of the last request that was no query.
+	// lastRequestEpoch is the controller epoch of the last accepted request, not counting inventory queries.
 	lastRequestEpoch int32
 	sequence         uint64
 	observers        []Observer
-	// missingAtStart holds what replicas were found without at the start, until their partitions have leaders.
+	// missingAtStart holds the offsets that each replica was missing when the broker started, until its
+	// partition has a leader.
 	missingAtStart map[log.TopicPartition]log.Extent
 	hasMetadata    bool
 
@@ -77,7 +79,7 @@ type Manager struct {
 	inService map[log.TopicPartition]bool
 	// leaderlessIn holds the last leader epoch without a leader, for replicas that lacked records at the start.
 	leaderlessIn map[log.TopicPartition]int32
-	// inventoryReported says that this process has shown its logs after a rewind.
+	// inventoryReported is set once this process has reported its logs after a rewind.
 	inventoryReported bool
 }
 
@@ -123,8 +125,8 @@ func (m *Manager) All() []*partition.Partition {
 	return slices.Collect(maps.Values(m.partitions))
 }
 
-// InService reports whether a controller has given this broker a replica and named its leader.
-// Until then its topic may be one that ZooKeeper has forgotten, with the settings that kept its records.
+// InService reports whether a LeaderAndIsr has named a leader for this replica. Until then its topic's
+// settings cannot be trusted, since a rewound ZooKeeper may have lost them.
 func (m *Manager) InService(id log.TopicPartition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -204,7 +206,8 @@ func (m *Manager) notifyResigned(id log.TopicPartition) {
 	}
 }
 
-// acceptRequest fences an order, and remembers it. moves says that it tells of a reassignment.
+// acceptRequest checks a request's epochs and records its stamp for rewind detection. reassigning says
+// that the request shows a reassignment in progress.
 func (m *Manager) acceptRequest(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, reassigning bool) *kerr.Error {
 	refusal := m.checkEpochs(controller, controllerEpoch, brokerEpoch, tags, func() bool {
 		return m.options.LastSeen.Detector.AcceptRequest(controllerEpoch, rewind.OriginOf(tags), reassigning)
@@ -215,8 +218,9 @@ func (m *Manager) acceptRequest(controller, controllerEpoch int32, brokerEpoch i
 	return refusal
 }
 
-// checkEpochs refuses a request that is outdated, or whose ZooKeeper is. A broker epoch above
-// ours passes: the controller may have seen our new registration before we have.
+// checkEpochs rejects a request with a stale broker epoch (KIP-380), controller epoch or sequence
+// number, or one from a controller whose ZooKeeper was rewound. A higher broker epoch passes, because
+// the controller may see this broker's new registration first.
 func (m *Manager) checkEpochs(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, fromCurrentZooKeeper func() bool) *kerr.Error {
 	sequence := sequenceOf(tags)
 	var refusal *kerr.Error

@@ -6,16 +6,17 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// localLog is what a broker knows of a log that it is told to delete.
+// localLog describes a log that a StopReplica asks to delete.
 type localLog struct {
 	topicID     [16]byte
 	latestEpoch int32
-	// served says that this process was given the replica, and so has checked the order's epoch against that.
+	// served is true if this process has hosted the replica, so that the request's leader epoch was checked
+	// against the replica's.
 	served bool
 }
 
-// staleDeleteReason says why an order to delete may not have meant this log, or "".
-// A ZooKeeper that went back in time brings up old orders, and the log may be the only copy by now.
+// staleDeleteReason returns why a request to delete may not be meant for this log, or "" if it is. A
+// rewound ZooKeeper can bring back old deletions, and by then the log may be the only copy.
 func staleDeleteReason(topicID [16]byte, state kmsg.StopReplicaRequestTopicPartitionState, local localLog) string {
 	var unknown [16]byte
 	// klamm names the first epoch without the replica; Kafka may name the last one with it.
@@ -29,7 +30,7 @@ func staleDeleteReason(topicID [16]byte, state kmsg.StopReplicaRequestTopicParti
 	case state.LeaderEpoch >= 0 && local.latestEpoch > lastEpoch:
 		return "the log is newer than the order"
 	case tagged.Inherited.IsSet(&state.UnknownTags) && !local.served:
-		// Epochs date a log's records, not when the broker was last given it.
+		// The log's epochs show when it was last written, not when it was last assigned to this broker.
 		return "the order rests on a record in ZooKeeper, and this broker may have been given the replica again since"
 	}
 	return ""

@@ -37,7 +37,7 @@ func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplic
 	return response
 }
 
-// stopStates gives the partitions of every version the shape of version 3.
+// stopStates converts the partitions of any request version to the form of version 3.
 func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestTopic) []kmsg.StopReplicaRequestTopicPartitionState {
 	states, indexes := topic.PartitionStates, topic.Partitions
 	if request.Version == 0 {
@@ -49,7 +49,8 @@ func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestT
 	return states
 }
 
-// stop returns the replica if it stopped one. A negative leader epoch is not checked.
+// stop stops one replica, deletes it if asked to, and returns it if it was hosted here. A stale leader
+// epoch is fenced (KIP-570), and a negative one is not checked.
 func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
 	p, err := m.Get(id)
 	if errcode.Of(err) == kerr.KafkaStorageError.Code && m.options.Logs.HasOfflineDir() { // a stalled dir may answer again

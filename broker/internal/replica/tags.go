@@ -6,14 +6,14 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// sequenceOf returns the number that a klamm controller gives each request of its
-// term, or 0. It exposes a request that timed out and arrives after later ones.
+// sequenceOf returns the sequence number that a klamm controller gives each request, or 0. It
+// identifies a request that timed out and arrives after later ones.
 func sequenceOf(tags *kmsg.Tags) uint64 {
 	sequence, _ := tagged.Sequence.Int64(tags)
 	return uint64(sequence)
 }
 
-// topicIDOf returns the id that a klamm controller gave a topic's orders, or zero.
+// topicIDOf returns the topic id that a klamm controller adds to a StopReplica, or zero.
 func topicIDOf(tags *kmsg.Tags) (id [16]byte) {
 	if value := tagged.TopicID.Bytes(tags); len(value) == len(id) {
 		id = [16]byte(value)

@@ -2,7 +2,7 @@ package replica
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// UpdateMetadata changes the picture of the cluster that clients are given.
+// UpdateMetadata updates the metadata cache, from which clients' Metadata requests are answered.
 func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.UpdateMetadataResponse {
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()

@@ -17,11 +17,12 @@ import (
 
 const (
 	alterPartitionVersion = 3
-	// maxProposals bounds one request.
+	// maxProposals is the most partitions in one request.
 	maxProposals = 2000
 )
 
-// AlterPartitionSender sends leaders' proposals to the controller, many to a request, until each is answered.
+// AlterPartitionSender sends leaders' ISR proposals to the controller in batches. A partition has at
+// most one proposal, which the sender resends until Partition.CompleteProposal says to stop.
 type AlterPartitionSender struct {
 	channel
 	detector *rewind.Detector
@@ -41,7 +42,8 @@ func NewAlterPartitionSender(config Config, detector *rewind.Detector) *AlterPar
 	}
 }
 
-// Submit notes that a partition has a proposal. It never blocks.
+// Submit queues a partition whose proposal is to be sent. It never blocks, so it may be called under
+// the partition's lock.
 func (s *AlterPartitionSender) Submit(p *partition.Partition) {
 	s.queueMu.Lock()
 	defer s.queueMu.Unlock()
@@ -88,7 +90,8 @@ type inFlight struct {
 	proposal  *isr.Proposal
 }
 
-// send reports whether the controller accepted every proposal.
+// send sends one request and queues again the proposals that need a retry. It reports whether the
+// controller accepted them all.
 func (s *AlterPartitionSender) send(ctx context.Context, partitions []*partition.Partition) (accepted bool) {
 	request, unanswered := s.build(partitions)
 	if len(unanswered) == 0 {
@@ -141,6 +144,8 @@ func (s *AlterPartitionSender) resolve(sent inFlight, answer kmsg.AlterPartition
 	return retry
 }
 
+// build returns the request and the proposals in it. Each ISR member goes with its broker epoch, so
+// that the controller can reject one that has restarted (KIP-903).
 func (s *AlterPartitionSender) build(partitions []*partition.Partition) (*kmsg.AlterPartitionRequest, map[partitionKey]inFlight) {
 	request := kmsg.NewPtrAlterPartitionRequest()
 	request.Version, request.BrokerID, request.BrokerEpoch = alterPartitionVersion, s.BrokerID, s.BrokerEpoch()

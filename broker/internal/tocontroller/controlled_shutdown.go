@@ -15,14 +15,14 @@ import (
 
 const (
 	controlledShutdownVersion = 3
-	// shutdownBackoff paces the asking while followers catch up.
+	// shutdownBackoff is the pause between attempts while followers catch up.
 	shutdownBackoff = 250 * time.Millisecond
-	// metadataWait bounds the wait to hear that leadership has moved.
+	// metadataWait bounds the wait for the UpdateMetadata that shows the new leaders.
 	metadataWait = 2 * time.Second
 )
 
-// ControlledShutdown asks the controller to move this broker's leadership to others. It
-// returns once that is done, or no live replica could take what is left, or ctx ends.
+// ControlledShutdown asks the controller to move this broker's leaderships to other replicas. It
+// retries until they have moved, the remaining partitions have no other live replica, or ctx ends.
 func ControlledShutdown(ctx context.Context, config Config) error {
 	l := newChannel(config, "shutdown")
 	defer l.Close()
@@ -43,7 +43,7 @@ func (l *channel) requestShutdown(ctx context.Context) error {
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		return err
 	}
-	// Until we hear of the moves we would go on taking writes that the new leaders never see.
+	// Wait to learn of the new leaders. Until then this broker would accept writes that they never see.
 	ctx, cancel := context.WithTimeout(ctx, metadataWait)
 	defer cancel()
 	image, _ := l.Metadata.Await(ctx, func(image *metadata.Image) bool {

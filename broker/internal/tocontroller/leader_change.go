@@ -10,7 +10,7 @@ import (
 	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
-// LeaderChangeSender asks the controller for other leaders.
+// LeaderChangeSender asks the controller to change partitions' leaders. See package leaderchange.
 type LeaderChangeSender struct{ channel }
 
 // NewLeaderChangeSender returns a sender that has not connected yet.
@@ -18,7 +18,7 @@ func NewLeaderChangeSender(config Config) *LeaderChangeSender {
 	return &LeaderChangeSender{newChannel(config, "appeals")}
 }
 
-// Send asks once, and returns a ruling for each appeal.
+// Send sends the requests without retrying, and returns a result for each, in order.
 func (a *LeaderChangeSender) Send(ctx context.Context, requests []leaderchange.Request) (results []leaderchange.Result, _ error) {
 	for batch := range slices.Chunk(requests, maxProposals) {
 		request := kmsg.NewPtrAlterPartitionRequest()

@@ -1,8 +1,8 @@
-// Package tocontroller owns what a broker asks of the controller: ISR changes, other leaders,
-// blocks of producer ids, and leave to shut down.
+// Package tocontroller sends a broker's requests to the controller: ISR changes (AlterPartition,
+// KIP-497), leader changes, blocks of producer ids (KIP-730) and controlled shutdown.
 //
-// Each kind of request has a connection of its own and follows the controller as it
-// moves. Every type is safe for concurrent use.
+// Each kind of request has its own connection, so that one kind cannot delay another, and reconnects
+// when the controller moves. Every type is safe for concurrent use.
 package tocontroller
 
 import (
@@ -17,10 +17,10 @@ import (
 	"github.com/klamm/klamm/broker/internal/wire"
 )
 
-// retryBackoff paces requests that the controller could not take.
+// retryBackoff is the pause before a failed request is sent again.
 const retryBackoff = 50 * time.Millisecond
 
-// Config says who is asking and how the controller is found.
+// Config identifies this broker and says how to reach the controller.
 type Config struct {
 	BrokerID    int32
 	BrokerEpoch func() int64
@@ -45,8 +45,8 @@ func newChannel(config Config, purpose string) channel {
 // Close drops the connection.
 func (l *channel) Close() { l.route.Close() }
 
-// request waits until a controller is known and asks it once. It gives up as soon
-// as another takes over, because a frozen controller would never answer.
+// request waits until a controller is known and sends it the request once. It gives up as soon as the
+// controller's address changes, because a frozen controller would never respond.
 func (l *channel) request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
 	image, err := l.Metadata.Await(ctx, func(image *metadata.Image) bool { return l.address(image) != "" })
 	if err != nil {

@@ -28,7 +28,8 @@ func NewProducerIDs(config Config) *ProducerIDs {
 	return &ProducerIDs{channel: newChannel(config, "producer-ids"), lock: make(chan struct{}, 1)}
 }
 
-// Next returns an id that no producer of the cluster has had.
+// Next returns an id that no producer in the cluster has had. If the controller grants no block in time
+// it returns COORDINATOR_LOAD_IN_PROGRESS, which producers retry.
 func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, producerIDWait)
 	defer cancel()

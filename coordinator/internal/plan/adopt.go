@@ -8,10 +8,10 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// maxAdoptedPartitions is more than a topic's znode can hold.
+// maxAdoptedPartitions is more partitions than a topic's znode can hold.
 const maxAdoptedPartitions = 100_000
 
-// adoptTopics writes back the topics and partitions that ZooKeeper has forgotten.
+// adoptTopics recreates the topics and partitions that brokers have logs for and that ZooKeeper has lost.
 func (p *Planner) adoptTopics(now time.Time) {
 	names := map[string]bool{}
 	for _, i := range p.inventories {
@@ -37,8 +37,8 @@ func (p *Planner) adoptTopics(now time.Time) {
 	}
 }
 
-// likeliestTopicID returns the topic id of the logs that are most likely the current ones, or zero. Those are first
-// the ones with records on a broker that saw what ZooKeeper forgot, then those of ZooKeeper's id, then any.
+// likeliestTopicID chooses among the topic ids in the reported logs of one topic name, or returns zero.
+// It prefers a non-empty log on a broker that is ahead of ZooKeeper, then ZooKeeper's id, then any.
 func (p *Planner) likeliestTopicID(name string, known [16]byte) (id [16]byte) {
 	best := 0
 	for _, h := range p.reportedLogs(name) {
@@ -62,7 +62,8 @@ func (*Planner) awaitsElection(t *topic) bool {
 	return !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.hasState && !r.state.Restored })
 }
 
-// competingTopicID returns the id of another topic of the same name, if that should take the place of one that has not served since the rewind.
+// competingTopicID returns the id of another topic with the same name that should replace t, or nil.
+// Only a topic that has had no leader since the rewind can be replaced.
 func (p *Planner) competingTopicID(t *topic) *[16]byte {
 	if p.rewind.Generation == 0 || len(p.inventories) == 0 {
 		return nil
@@ -96,7 +97,8 @@ func (p *Planner) adoptTopic(now time.Time, name string) {
 	p.writeAdoption(t, 0)
 }
 
-// replaceTopic serves a topic that was deleted and made again, in place of the old one.
+// replaceTopic switches to the newer topic id, when ZooKeeper was rewound to before a topic was deleted
+// and recreated.
 func (p *Planner) replaceTopic(now time.Time, t *topic) {
 	p.warn("ZooKeeper holds an earlier topic named %s than the logs. The later one is brought back with no retention or compaction; give it its settings again", t.name)
 	id, had := *p.competingTopicID(t), len(t.partitions)
@@ -136,7 +138,7 @@ func rotatedAssignment(brokers []int32, index int32) znode.Assignment {
 	return znode.Assignment{Replicas: slices.Concat(brokers[turn:], brokers[:turn])}
 }
 
-// adoptPartitions adds those that only the logs know.
+// adoptPartitions adds the partitions that have logs but are not in the assignment.
 func (p *Planner) adoptPartitions(now time.Time, t *topic) {
 	held := p.brokersByPartition(t)
 	for len(t.partitions) < len(held) {

@@ -11,10 +11,11 @@ import (
 	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
-// unknownBrokerEpoch is what Java leaders send for every member.
+// unknownBrokerEpoch is what Java leaders send for every ISR member.
 const unknownBrokerEpoch = -1
 
-// AlterPartition serves a leader's proposals to change its ISR, versions 0 to 3, and any replica's appeals.
+// AlterPartition serves a leader's ISR changes (KIP-497), versions 0 to 3, and any replica's leader
+// change requests.
 func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, Effects) {
 	response := &kmsg.AlterPartitionResponse{Version: request.Version}
 	if b := p.brokers[request.BrokerID]; b == nil || b.Epoch != request.BrokerEpoch {
@@ -63,7 +64,7 @@ func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, pr
 	var refusal *kerr.Error
 	switch state := r.state; {
 	case proposal.LeaderEpoch > state.LeaderEpoch || proposal.PartitionEpoch > state.PartitionEpoch:
-		refusal = kerr.NotController // it has heard from a later one
+		refusal = kerr.NotController // the leader has heard from a newer controller
 	case proposal.LeaderEpoch < state.LeaderEpoch:
 		refusal = kerr.FencedLeaderEpoch
 	case request.BrokerID != state.Leader:
@@ -95,7 +96,8 @@ func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, pr
 	}
 }
 
-// mayJoinISR refuses a follower that is away, or that has registered anew since the fetch that showed it to be in sync.
+// mayJoinISR rejects a follower that is offline or shutting down (KIP-841), or that has registered
+// again since the fetch that showed it to be in sync (KIP-903).
 func (p *Planner) mayJoinISR(r *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
 	if len(p.eligible(r, joining)) < len(joining) {
 		return false

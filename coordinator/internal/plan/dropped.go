@@ -7,11 +7,13 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// maxDropped keeps a topic's record well within a znode. Any more are known to this Planner alone.
+// maxDropped keeps a topic's record of removed replicas well within a znode. Any beyond that are kept
+// only in memory.
 const maxDropped = 10_000
 
-// markDropped notes when a replica left. An order to delete it bears that epoch, however late it
-// comes, so that a broker can tell a log which it was given afterwards.
+// markDropped records the leader epoch in which a replica was removed. Its StopReplica carries that
+// epoch however late it is sent, so that the broker can recognise a log that it was assigned again
+// later.
 func (r *partition) markDropped(broker, leaderEpoch int32) {
 	if r.droppedIn == nil {
 		r.droppedIn = map[int32]int32{}
@@ -19,8 +21,8 @@ func (r *partition) markDropped(broker, leaderEpoch int32) {
 	r.droppedIn[broker], r.droppedBeforeTakeover = leaderEpoch, difference(r.droppedBeforeTakeover, []int32{broker})
 }
 
-// inheritDropped takes over the deletions that an earlier controller ordered.
-// The record may be older than the assignment and the state, so those overrule it.
+// inheritDropped takes over the replica deletions that an earlier controller began. The record may be
+// older than the assignment and the state, so those take precedence.
 func (t *topic) inheritDropped(record znode.Drops) {
 	t.dropped = record
 	for _, broker := range slices.Sorted(maps.Keys(record)) {
@@ -35,7 +37,7 @@ func (t *topic) inheritDropped(record znode.Drops) {
 	}
 }
 
-// markDroppedDirty has the topic's record brought up to date at the end of the step.
+// markDroppedDirty has the topic's record of removed replicas rewritten at the end of the step, if it changed.
 func (p *Planner) markDroppedDirty(t *topic) {
 	if !t.droppedDirty {
 		t.droppedDirty = true

@@ -14,7 +14,7 @@ const (
 	uncleanElection   = 1
 )
 
-// ElectLeaders serves an operator's preferred or unclean election, versions 0 to 2.
+// ElectLeaders serves an operator's preferred or unclean election (KIP-460), versions 0 to 2.
 func (p *Planner) ElectLeaders(now time.Time, request *kmsg.ElectLeadersRequest) (*kmsg.ElectLeadersResponse, Effects) {
 	if request.ElectionType != preferredElection && request.ElectionType != uncleanElection {
 		response := RefuseElection(request, kerr.InvalidRequest)
@@ -22,7 +22,7 @@ func (p *Planner) ElectLeaders(now time.Time, request *kmsg.ElectLeadersRequest)
 		return response, Effects{}
 	}
 	response := &kmsg.ElectLeadersResponse{Version: request.Version}
-	if request.Topics == nil { // all partitions, and no word about those that need nothing
+	if request.Topics == nil { // all partitions; those that need no election are left out of the response
 		for r := range p.partitions() {
 			if r.topic.deleting {
 				continue

@@ -5,7 +5,8 @@ import "time"
 // maxDoublings bounds the wait at 31 rebalance intervals.
 const maxDoublings = 5
 
-// rejoinHistory is how often a broker has come back after going without notice.
+// rejoinHistory counts how often a broker has come back after leaving without a controlled shutdown.
+// Automatic rebalancing waits exponentially longer before it returns leadership to such a broker.
 type rejoinHistory struct {
 	count int
 	at    time.Time
@@ -13,7 +14,8 @@ type rejoinHistory struct {
 	crashed bool
 }
 
-// trackRejoins follows a change of the registrations. A broker's own count covers what earlier controllers saw.
+// trackRejoins updates the history of brokers whose registration changed. Broker.Returns covers rejoins
+// under earlier controllers.
 func (p *Planner) trackRejoins(now time.Time, previous map[int32]*Broker, moved []int32) {
 	for _, id := range moved {
 		r, b := p.rejoins[id], p.brokers[id]
@@ -33,7 +35,8 @@ func (p *Planner) trackRejoins(now time.Time, previous map[int32]*Broker, moved 
 	}
 }
 
-// isStable reports whether a broker has stayed long enough to be given leadership back. The first return costs no wait.
+// isStable reports whether a broker has been up long enough to get leadership back. There is no wait
+// after its first rejoin.
 func (p *Planner) isStable(now time.Time, id int32) bool {
 	r := p.rejoins[id]
 	intervals := 1<<min(max(r.count-1, 0), maxDoublings) - 1

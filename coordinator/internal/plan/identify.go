@@ -11,6 +11,9 @@ import (
 // A topic's znode has no id if an old tool wrote it. Under a new id every replica would set its
 // log aside, and the topic be served empty. So the replicas are asked first.
 
+// deferUnidentified holds back a topic whose znode has no topic id (KIP-516), as when an old tool wrote
+// it, until its replicas have reported theirs. With a new id every replica would set its log aside, and
+// the topic would be served empty.
 func (p *Planner) deferUnidentified(seen Topic) {
 	if t := p.topics[seen.Name]; t != nil {
 		p.withdraw(t)

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
-// inventory is what one registration of a broker has said that it holds.
+// inventory holds the logs that one registration of a broker has reported.
 type inventory struct {
 	// answered is false while a query is on its way.
 	answered          bool
@@ -32,7 +32,8 @@ func (p *Planner) inventoryOf(broker int32) *inventory {
 	return nil
 }
 
-// awaitsInventory reports whether a broker is down or has yet to answer. Nothing is to be learned from one that does not report.
+// awaitsInventory reports whether a broker is down or has not answered yet. It is false for a live
+// broker that cannot report.
 func (p *Planner) awaitsInventory(broker int32) bool {
 	b := p.brokers[broker]
 	return b == nil || b.ReportsInventory && p.inventoryOf(broker) == nil
@@ -89,7 +90,7 @@ func (p *Planner) onInventory(now time.Time, broker int32, response *kmsg.Leader
 	p.applyInventories(now)
 }
 
-// applyInventories does whatever was waiting for a broker's answer, or for its going.
+// applyInventories resumes the work that was waiting for a broker to report or to leave.
 func (p *Planner) applyInventories(now time.Time) {
 	p.step.reviewInventories, p.step.competingIDs = true, nil
 	p.identifyTopics(now)
@@ -113,7 +114,7 @@ type reportedLog struct {
 	broker int32
 }
 
-// reportedLogs returns the logs of a topic's name that brokers have shown, by partition and then by broker.
+// reportedLogs returns the reported logs with a topic's name, sorted by partition and then by broker.
 func (p *Planner) reportedLogs(name string) (found []reportedLog) {
 	for _, id := range slices.Sorted(maps.Keys(p.inventories)) {
 		for _, l := range p.inventories[id].logs[name] {
@@ -124,5 +125,5 @@ func (p *Planner) reportedLogs(name string) (found []reportedLog) {
 	return found
 }
 
-// belongsTo includes a log from before Kafka 2.8, which names no topic id.
+// belongsTo reports whether the log has that topic id, or has none because it predates Kafka 2.8.
 func (h reportedLog) belongsTo(id [16]byte) bool { return h.TopicID == id || h.TopicID == [16]byte{} }

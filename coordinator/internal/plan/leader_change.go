@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
+// changeLeader decides one leaderchange.Request from a broker.
 func (p *Planner) changeLeader(now time.Time, broker int32, a leaderchange.Request) leaderchange.Result {
 	r := p.topicsByID[a.TopicID].partition(a.Partition)
 	switch {
@@ -26,6 +27,7 @@ func (p *Planner) changeLeader(now time.Time, broker int32, a leaderchange.Reque
 	return leaderchange.Granted
 }
 
+// transferLeadership elects one of the in-sync successors that the leader has named.
 func (p *Planner) transferLeadership(r *partition, successors []int32) leaderchange.Result {
 	next := r.state
 	candidatesInISR := intersection(p.eligible(r, difference(next.ISR, []int32{next.Leader})), successors)
@@ -38,14 +40,15 @@ func (p *Planner) transferLeadership(r *partition, successors []int32) leadercha
 }
 
 const (
-	// unreachableReportTTL is how long a follower's word that it cannot reach its leader counts. It repeats that more often.
+	// unreachableReportTTL is how long a follower's report that it cannot reach the leader counts.
+	// Followers repeat it more often than that.
 	unreachableReportTTL = 3 * time.Second
-	// minReplacementInterval keeps the leadership of a partition whose every replica is overloaded from going round.
+	// minReplacementInterval stops leadership from rotating endlessly when every replica is overloaded.
 	minReplacementInterval = 30 * time.Second
 )
 
-// replaceUnreachable lets the in-sync followers go on without a klamm leader that none of them reaches.
-// One follower is not enough, since the fault may be its own.
+// replaceUnreachable replaces a klamm leader that none of its in-sync followers can reach. It takes at
+// least two followers, since a single one may be at fault itself.
 func (p *Planner) replaceUnreachable(now time.Time, r *partition, follower int32) leaderchange.Result {
 	if r.unreachableReports == nil {
 		r.unreachableReports = map[int32]time.Time{}
@@ -73,7 +76,7 @@ func (p *Planner) removeIncompleteLeader(r *partition, follower int32) {
 	} else {
 		next.Leader, next.ISR, next.DeposedEpoch = znode.NoLeader, []int32{}, cmp.Or(r.electedInEpoch, next.LeaderEpoch)
 	}
-	// Those that leave the ISR now are no witnesses to what was committed.
+	// The members that leave may lack committed records, so they must not be recorded as last ISR members.
 	r.state.ISR = nil
 	p.beginLeaderEpoch(r, next)
 	p.reconcile(r, reconcileOptions{})

@@ -8,21 +8,22 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// An empty ISR means that its last member may have lost writes, so that nobody
-// is known to hold everything. Electing that member would make the others cut
-// their logs to match its own. Instead every replica is asked where its log
-// ends. A Java controller that finds an empty ISR leaves the partition offline.
+// The ISR becomes empty when its last member restarts and may have lost unsynced writes. No replica is
+// then known to have every committed record. Kafka would elect that member, and the others would
+// truncate to match it: the "last replica standing" problem of KIP-966. Here the controller polls every
+// replica for its log end and elects the most complete. A Java controller that finds an empty ISR
+// leaves the partition offline.
 
-// polledLogEnd is what one replica has said under the present leader epoch.
+// polledLogEnd is one replica's response to a Probe in the current leader epoch.
 type polledLogEnd struct {
 	end    LogEnd
 	failed bool
 }
 
-// electMostComplete waits for every replica, since any of them may hold the
-// only copy of an acknowledged write. Where unclean election is allowed it
-// waits for the live ones only, and when ordered to elect, for none. After a
-// restore the setting does not count: the others are about to start.
+// electMostComplete polls the replicas and elects the one with the most complete log. It waits for
+// every replica, since any may hold the only copy of an acknowledged write. If unclean election is
+// enabled it waits only for the live ones, except after a restore, when the others are about to start.
+// If forced by an operator it waits for none.
 func (p *Planner) electMostComplete(r *partition, forced bool) {
 	candidates := p.eligible(r, r.Replicas)
 	if len(candidates) == 0 {
@@ -37,7 +38,7 @@ func (p *Planner) electMostComplete(r *partition, forced bool) {
 			r.logEndPoll[id] = &polledLogEnd{}
 			pending := p.pendingFor(r)
 			pending.probed = append(pending.probed, id)
-			pending.leaderAndISR = pending.leaderAndISR || r.state.Restored // so far it may have been left to inventories
+			pending.leaderAndISR = pending.leaderAndISR || r.state.Restored // none was sent while the election went by inventories
 		}
 		if r.logEndPoll[id].end.Known {
 			responded++
@@ -61,12 +62,13 @@ func (p *Planner) electMostComplete(r *partition, forced bool) {
 	p.beginLeaderEpoch(r, next)
 }
 
-// electableLogEnd is a replica's answer, or less than any if there is none or it misleads.
+// electableLogEnd returns the log end by which a replica is ranked. It is the lowest possible if the
+// replica has not responded, or in two cases where its log looks better than it is.
 //
-// A log misleads if it ends in an epoch that a witness has not reached although
-// it was in sync later. No record of that epoch was committed, and in their
-// place the witness may hold older ones that a later leader did commit. A log also
-// misleads if it has followed a leader that was deposed for what it lacked.
+// First, the log ends in an epoch that one of the last ISR members never reached, although that member
+// was in sync later. Then no record of that epoch was committed, and the member may hold older records
+// at those offsets that a later leader did commit. Second, the log followed a leader that was removed
+// for lacking committed records.
 func (r *partition) electableLogEnd(id int32) LogEnd {
 	end, members := r.logEndPoll[id].end, r.state.LastISRMembers
 	unelectable := end.Epoch < members.LeaderEpoch && slices.ContainsFunc(members.Brokers, func(member int32) bool {
@@ -79,14 +81,16 @@ func (r *partition) electableLogEnd(id int32) LogEnd {
 	return end
 }
 
-// lastISRMembers returns those of the state that follows a partition's present one.
+// lastISRMembers returns the list to store with the partition's next state: the replicas that left when
+// the ISR last shrank below two members, except those that may have lost writes. electableLogEnd uses
+// it.
 func (p *Planner) lastISRMembers(r *partition, next znode.State) znode.LastISRMembers {
 	w := r.state.LastISRMembers
 	if len(r.state.ISR) > 1 {
 		w = znode.LastISRMembers{Brokers: r.state.ISR, LeaderEpoch: r.state.LeaderEpoch}
 	}
 	w.Brokers = intersection(difference(w.Brokers, slices.Concat(next.ISR, p.step.lostWrites)), r.Replicas)
-	// With two replicas there is no third log to be misled by.
+	// With two replicas there is no third log that could be ranked wrongly.
 	if len(next.ISR) > 1 || next.Recovering || next.Restored || len(r.Replicas) < 3 || !w.Exist() {
 		return znode.LastISRMembers{}
 	}
@@ -96,7 +100,8 @@ func (p *Planner) lastISRMembers(r *partition, next znode.State) znode.LastISRMe
 	return w
 }
 
-// maxLastISRBytes keeps their list within a reply of 1 MB. Only replicas that do not note when they catch up need witnesses.
+// maxLastISRBytes keeps the child list of /klamm/witnesses within ZooKeeper's reply limit of 1 MB. The
+// entries matter only for replicas that do not record when they catch up, such as Java brokers.
 const maxLastISRBytes = 999_000
 
 func (r *partition) lastISRBytes() int {

@@ -25,16 +25,16 @@ const (
 	metadataTypeFull = 2
 )
 
-// updateSet is what a broker is to hear about: the step's changes, or everything.
+// updateSet is the partitions to send to a broker: the step's changes, or the full state.
 type updateSet struct {
 	full       bool
 	partitions []*partition // grouped by topic
 	metadata   []kmsg.UpdateMetadataRequestTopicState
 }
 
-// send numbers a term's requests, so that a klamm broker can refuse one that
-// timed out and then arrives after its successors. Such a straggler would bring
-// back old metadata, or delete the log of a new topic with an old one's name.
+// send queues a request. For a klamm broker it adds a sequence number, so that the broker can reject a
+// request that timed out and then arrives after its successors. Such a request would bring back old
+// metadata, or delete the log of a new topic with the same name.
 func (p *Planner) send(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
 	if b.Klamm {
 		p.sequence++
@@ -110,7 +110,8 @@ func (p *Planner) sendUpdateMetadata(b *Broker, l updateSet, live []kmsg.UpdateM
 	p.send(b, request, &request.UnknownTags)
 }
 
-// sendWithdrawn has a request of its own, because a new topic of the same name may follow in this step.
+// sendWithdrawn sends withdrawn topics as deleted. It uses a separate request, because a new topic of
+// the same name may follow in this step.
 func (p *Planner) sendWithdrawn(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
 	if len(p.step.withdrawn) == 0 {
 		return
@@ -135,7 +136,7 @@ func (p *Planner) sendLeaderAndISR(b *Broker, l updateSet) {
 			continue
 		}
 		if p.electsByInventory(r) {
-			continue // the order would have it make an empty log, or set another topic's aside
+			continue // the broker would create an empty log, or set aside another topic's
 		}
 		if p.isShuttingDown(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.pending.formerLeaders, b.ID) && !l.full {
 			continue // it would start fetching again

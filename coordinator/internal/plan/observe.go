@@ -44,7 +44,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 		p.applyInventories(now)
 	}
 	for _, id := range o.FailedDirs {
-		if p.brokers[id] != nil { // its answers will show which replicas it lost
+		if p.brokers[id] != nil { // its LeaderAndIsr response will show which replicas are offline (KIP-112)
 			p.step.needFullState = append(p.step.needFullState, id)
 		}
 	}
@@ -59,7 +59,8 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	return p.finish(now)
 }
 
-// observeBrokers returns the brokers that came, went or registered anew, and the last kind alone.
+// observeBrokers returns the brokers that joined, left or registered again. bounced lists only the last
+// kind, which have a new broker epoch (KIP-380).
 func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bounced []int32) {
 	previous := p.brokers
 	p.brokers = make(map[int32]*Broker, len(registered))
@@ -75,7 +76,7 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 				bounced = append(bounced, b.ID)
 			}
 		case old.Rack != b.Rack || !slices.Equal(old.Endpoints, b.Endpoints):
-			p.resendFullState(b.ID) // what was waiting for its old address is dropped
+			p.resendFullState(b.ID) // messages queued for its old address are dropped
 			p.step.brokersChanged = true
 		}
 	}
@@ -93,7 +94,7 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 	return moved, bounced
 }
 
-// onRegistrationChange forgets what was learned from registrations that are gone.
+// onRegistrationChange forgets what these brokers' previous registrations reported about the partition.
 func (p *Planner) onRegistrationChange(r *partition, brokers []int32) {
 	r.failed = difference(r.failed, brokers)
 	for _, id := range brokers {
@@ -102,7 +103,7 @@ func (p *Planner) onRegistrationChange(r *partition, brokers []int32) {
 	p.pendingFor(r).metadata = true // its offline replicas differ
 }
 
-// observeTopics returns the partitions that need a look, and for each whether its leader epoch must rise.
+// observeTopics returns the partitions to reconcile, and for each whether its leader epoch must rise.
 func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 	for _, name := range o.Vanished {
 		delete(p.unreadable, name)
@@ -174,7 +175,8 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 	p.markDroppedDirty(t)
 }
 
-// withdraw withdraws a topic whose znode was removed behind the controller's back. Missing metadata is no reason to delete data.
+// withdraw stops serving a topic whose znode was removed by someone other than the controller. Its logs
+// are not deleted.
 func (p *Planner) withdraw(t *topic) {
 	p.warn("%s was removed or replaced by an outside writer; the topic's logs stay on disk", znode.TopicPath(t.name))
 	p.removeTopic(t)

@@ -1,15 +1,14 @@
-// Package plan decides what the controller does. A Planner is told what
-// ZooKeeper holds, what brokers ask and answer, and what time it is, and returns
-// Effects. It has no I/O, clock, goroutine or randomness, so that a simulator
-// can drive it, and it is for one goroutine.
+// Package plan makes the controller's decisions. A Planner is given ZooKeeper's state, brokers'
+// requests and responses, and the time, and returns Effects. It has no I/O, clock, goroutine or
+// randomness, so a simulator can drive it. It is for one goroutine.
 //
-// The caller must commit an Effects' Writes, in order and fenced by the
-// controller epoch, before it sends a message or a reply. The Planner assumes
-// that it did: after a failed or uncertain write, go on with Restart.
+// The caller must commit an Effects' Writes, in order and fenced by the controller epoch, before it
+// sends a message or a reply. The Planner assumes that it did: after a failed or uncertain write,
+// continue with Restart.
 //
-// What must stay true: a leader is in its ISR; every change but a leader's own
-// raises the leader epoch; and nobody outside the ISR is elected unless the
-// operator asked for that or its log was shown to be the most complete of all.
+// What must stay true: a leader is in its ISR; every change except a leader's own AlterPartition raises
+// the leader epoch; and a replica outside the ISR is elected only if unclean election was allowed, or
+// its log was shown to be the most complete.
 package plan
 
 import (
@@ -27,7 +26,7 @@ type Config struct {
 	// Listener is the one that brokers reach each other on.
 	Listener        string
 	UncleanElection func(topic string) bool
-	// MinISR, if not nil, returns min.insync.replicas for a partition of so many.
+	// MinISR, if not nil, returns min.insync.replicas for a partition with that many replicas.
 	MinISR func(topic string, replicas int) int
 	// WriteDenied, if not nil, reports whether ZooKeeper refuses writes to a partition's state,
 	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
@@ -44,15 +43,15 @@ type Broker struct {
 	ID    int32
 	Epoch int64
 	Klamm bool
-	// ReportsInventory says that it answers a rewind.Query.
+	// ReportsInventory is set if it answers a rewind.Query, which Java brokers do not.
 	ReportsInventory bool
 	// FailsOverFast says that it may be replaced as leader before its session ends.
 	FailsOverFast bool
-	// Returns is how often its process has had to register again of late.
+	// Returns is how often its process has recently had to register again.
 	Returns int
 }
 
-// Loss is the record that a broker came back with less than it may once have held.
+// Loss records that a broker restarted and may have lost unsynced writes.
 type Loss struct{ Broker, Version int32 }
 
 // Topic is a topic's znode.
@@ -91,7 +90,7 @@ type Observation struct {
 	Deletions []string
 	// Unidentified topics have no id in their znode. Each comes with a new one, in case no replica knows any.
 	Unidentified []Topic
-	// Vanished topics lost their znode. Unreadable ones have one that makes no sense.
+	// Vanished topics have lost their znode. Unreadable topics have one that cannot be parsed.
 	Vanished, Unreadable []string
 	// FailedDirs lists brokers that reported a log dir failure.
 	FailedDirs        []int32
@@ -115,10 +114,10 @@ type Effects struct {
 type Writes struct {
 	// KeepAll names topics whose config is to take rewind.KeepAllConfig.
 	KeepAll []string
-	// Adopted topics are written as the logs show them.
+	// Adopted topics are recreated from the brokers' logs.
 	Adopted []Adoption
 	States  []StateWrite
-	// Dropped come before Topics, after which nothing else tells of those replicas.
+	// Dropped is written before Topics, because the new assignments no longer name those replicas.
 	Dropped []DroppedWrite
 	// Topics replace znodes that have the given Version.
 	Topics        []Topic
@@ -146,7 +145,7 @@ type StateWrite struct {
 	Topic     string
 	Partition int32
 	State     znode.State
-	// HadLastISRMembers says whether the state before had any.
+	// HadLastISRMembers is set if the previous state listed any.
 	HadLastISRMembers bool
 }
 
@@ -165,7 +164,7 @@ type Message struct {
 	Probes      []Probe
 }
 
-// Probe asks a replica where its log ends, once it has heard of LeaderEpoch.
+// Probe asks a replica for its log end, once it has received LeaderEpoch.
 type Probe struct {
 	Topic                  string
 	Partition, LeaderEpoch int32

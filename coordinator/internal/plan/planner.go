@@ -13,11 +13,16 @@ import (
 const (
 	// firstRebalance is how long after a takeover leadership is first rebalanced.
 	firstRebalance = 5 * time.Second
-	// retryInterval paces second looks at partitions that have live replicas but no leader.
+	// retryInterval is how often an election is retried for partitions that have live replicas but no leader.
 	retryInterval = 500 * time.Millisecond
 )
 
-// Planner is the controller's picture of the cluster.
+// Planner is the controller's view of the cluster, like Kafka's ControllerContext with its state machines.
+//
+// Every input is one step. It updates the view, calls reconcile for each partition that it may affect,
+// and ends with finish, which turns the accumulated changes into writes and messages. In a failover,
+// Observe sees that a broker's znode has gone, reconcile picks new leaders from the ISRs, and finish
+// emits the state writes, LeaderAndIsr and UpdateMetadata.
 type Planner struct {
 	config  Config
 	brokers map[int32]*Broker
@@ -37,7 +42,7 @@ type Planner struct {
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
 	unidentified map[string]Topic
-	// lastISRBytes is what the list of the witnesses' znodes takes in ZooKeeper.
+	// lastISRBytes is the size of the child list of /klamm/witnesses.
 	lastISRBytes int
 	step         step
 }
@@ -50,7 +55,7 @@ type topic struct {
 	// bytes is what the assignments take in its znode.
 	bytes    int
 	deleting bool
-	// dropped is what ZooKeeper holds of the doomed replicas that are no longer assigned.
+	// dropped is ZooKeeper's record of the replicas that are no longer assigned and are pending deletion.
 	dropped      znode.Drops
 	droppedDirty bool
 }
@@ -64,19 +69,22 @@ type partition struct {
 	hasState, unreadable bool
 	// failed replicas are on a live broker that cannot use them.
 	failed []int32
-	// pendingDeletion replicas are to be deleted and have not confirmed it.
+	// pendingDeletion lists the replicas that are to be deleted and have not confirmed it.
 	pendingDeletion []int32
-	// droppedIn is the first leader epoch without each of those that a reassignment took away.
+	// droppedIn holds, for each replica that a reassignment removed, the first leader epoch without it.
 	droppedIn map[int32]int32
-	// droppedBeforeTakeover are those of them that this Planner knows only from ZooKeeper, which may have gone back in time.
+	// droppedBeforeTakeover lists the removed replicas that this Planner knows only from ZooKeeper, which
+	// may have been rewound.
 	droppedBeforeTakeover []int32
-	logEndPoll            map[int32]*polledLogEnd
-	// electedInEpoch is the leader epoch in which this Planner made the leader, or 0.
+	// logEndPoll holds, by broker, the probes and responses of the current leader epoch. See electMostComplete.
+	logEndPoll map[int32]*polledLogEnd
+	// electedInEpoch is the leader epoch in which this Planner elected the leader, or 0.
 	electedInEpoch int32
-	// unreachableReports holds when each follower last said that it cannot reach the leader, and replacedAt when that last cost one its place.
+	// unreachableReports holds when each follower last reported that it cannot reach the leader. replacedAt
+	// is when such reports last replaced one.
 	unreachableReports map[int32]time.Time
 	replacedAt         time.Time
-	// electionForced says that an operator has ordered the election that follows a rewind.
+	// electionForced is set if an operator has requested an unclean election during recovery from a rewind.
 	electionForced bool
 	pending        pendingUpdates
 }
@@ -163,13 +171,13 @@ func (p *Planner) Tick(now time.Time) Effects {
 	return p.finish(now)
 }
 
-// Resend returns messages that tell a broker everything, for when others to it were dropped.
+// Resend returns messages with the full state for a broker, after earlier messages to it were dropped.
 func (p *Planner) Resend(now time.Time, broker int32) []Message {
 	p.resendFullState(broker)
 	return p.finish(now).Messages
 }
 
-// resendFullState makes up for messages that may never arrive, probes among them.
+// resendFullState queues the full state for a broker, and retries the probes and queries that it has not answered.
 func (p *Planner) resendFullState(broker int32) {
 	p.step.needFullState = append(p.step.needFullState, broker)
 	if p.inventoryOf(broker) == nil {
@@ -183,7 +191,7 @@ func (p *Planner) resendFullState(broker int32) {
 	}
 }
 
-// partitions yields all of them, in an order that depends on nothing but their names.
+// partitions yields every partition, sorted by topic and index.
 func (p *Planner) partitions() iter.Seq[*partition] {
 	return func(yield func(*partition) bool) {
 		for _, name := range slices.Sorted(maps.Keys(p.topics)) {
@@ -226,7 +234,7 @@ func (p *Planner) isShuttingDown(id int32) bool {
 	return stopping
 }
 
-// eligible returns those of ids that may lead or join the ISR.
+// eligible returns those of ids that may lead or join the ISR: they are online and not shutting down (KIP-841).
 func (p *Planner) eligible(r *partition, ids []int32) []int32 {
 	return filter(ids, func(id int32) bool { return p.online(r, id) && !p.isShuttingDown(id) })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// AlterReassignments starts, redirects or cancels the moves of partitions, version 0.
+// AlterReassignments starts, redirects or cancels partition reassignments (KIP-455), version 0.
 func (p *Planner) AlterReassignments(now time.Time, request *kmsg.AlterPartitionAssignmentsRequest) (*kmsg.AlterPartitionAssignmentsResponse, Effects) {
 	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	response.Version = request.Version

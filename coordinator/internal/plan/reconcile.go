@@ -7,17 +7,22 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// reconcileOptions is what reconcile cannot read from the present state.
+// reconcileOptions tell reconcile what it cannot see in the current state.
 type reconcileOptions struct {
-	// bounced brokers registered anew.
+	// bounced brokers have registered again. They leave the ISR unless no other member is eligible.
 	bounced []int32
 	// bumpEpoch raises the leader epoch even if nothing else changes.
 	bumpEpoch bool
-	// unclean is an operator's order to elect whatever is there, now.
+	// unclean is set for an operator's unclean election, which waits for no replica.
 	unclean bool
 }
 
-// reconcile gives a partition the leader and ISR that its assignment and the live brokers call for.
+// reconcile brings a partition's leader and ISR in line with its assignment and the live brokers.
+//
+// Brokers that may have lost writes leave the ISR first. If some remaining members are eligible, the
+// ISR shrinks to those, and a leader that is not among them is replaced by the first in assignment
+// order. If none is, the partition goes offline with its ISR unchanged, unless unclean election is
+// allowed. If the ISR is empty, the replicas' logs are compared instead.
 func (p *Planner) reconcile(r *partition, options reconcileOptions) {
 	if r.unreadable || r.topic.deleting || p.writeDenied(r.topic, r.index) {
 		return
@@ -34,7 +39,8 @@ func (p *Planner) reconcile(r *partition, options reconcileOptions) {
 	if steady := difference(candidatesInISR, options.bounced); len(steady) > 0 {
 		candidatesInISR = steady
 	}
-	// The new epoch also voids any proposal to add a broker on the strength of what it held before its loss.
+	// A new leader epoch also fences any pending AlterPartition that would add a broker based on its log
+	// before the loss.
 	bumpEpoch := options.bumpEpoch || overlaps(r.Replicas, p.step.lostWrites) || slices.Contains(options.bounced, next.Leader)
 	if len(candidatesInISR) > 0 && p.completeReassignment(r, candidatesInISR) {
 		candidatesInISR, bumpEpoch = intersection(candidatesInISR, r.Replicas), true
@@ -68,6 +74,7 @@ func (p *Planner) reconcile(r *partition, options reconcileOptions) {
 	}
 }
 
+// initializeState gives a new partition its first leader and ISR.
 func (p *Planner) initializeState(r *partition) {
 	isr := p.eligible(r, r.Replicas)
 	if len(isr) == 0 || p.mayExistInUnreportedLogs(r) {
@@ -80,6 +87,7 @@ func (p *Planner) initializeState(r *partition) {
 	pending.leaderAndISR, pending.created = true, true
 }
 
+// electUnclean picks a leader from outside the ISR if that is allowed, and marks it as recovering (KIP-704).
 func (p *Planner) electUnclean(r *partition, state znode.State, forced bool) znode.State {
 	candidates := p.eligible(r, r.Replicas)
 	if len(candidates) == 0 {
@@ -95,7 +103,8 @@ func (p *Planner) electUnclean(r *partition, state znode.State, forced bool) zno
 	return state
 }
 
-// beginLeaderEpoch makes a change of the controller's own. Brokers heed one only under a higher leader epoch.
+// beginLeaderEpoch writes a state that the controller decided, and queues LeaderAndIsr. It always
+// raises the leader epoch, because brokers ignore a state that does not.
 func (p *Planner) beginLeaderEpoch(r *partition, next znode.State) {
 	next.LeaderEpoch = r.state.LeaderEpoch + 1
 	if next.Leader != r.state.Leader && next.Leader != znode.NoLeader {
@@ -111,6 +120,7 @@ func (p *Planner) beginLeaderEpoch(r *partition, next znode.State) {
 	p.writeState(r, next)
 }
 
+// writeState queues the write of a partition's state znode under the next partition epoch, and an UpdateMetadata.
 func (p *Planner) writeState(r *partition, next znode.State) {
 	next.ControllerEpoch, next.PartitionEpoch = p.config.ControllerEpoch, r.state.PartitionEpoch+1
 	next.LastISRMembers = p.lastISRMembers(r, next)
@@ -139,7 +149,8 @@ func (p *Planner) electPreferred(r *partition) bool {
 	return r.state.Leader == preferred
 }
 
-// rebalance returns leadership to each steady broker that has lost too much of its share.
+// rebalance runs preferred elections for each stable broker whose leader imbalance is above
+// leader.imbalance.per.broker.percentage.
 func (p *Planner) rebalance(now time.Time) {
 	share, notLeading := map[int32]int{}, map[int32]int{}
 	for r := range p.partitions() {

@@ -10,13 +10,14 @@ import (
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
-// After a rewind nothing in ZooKeeper says who holds what. Every partition loses its leader
-// and ISR, and its leader epoch leaps to the new generation. A broker is told nothing until
-// it has shown its logs. Topics and partitions that only the logs know are written back, and
-// each partition then goes to its most complete log. All that a later controller needs in
-// order to go on is in ZooKeeper, or can be asked of the brokers again.
+// After a rewind, ZooKeeper's leaders, ISRs and even topics cannot be trusted. Every partition loses
+// its leader and ISR, and its leader epoch jumps to the new generation. A broker gets no state until it
+// has reported its logs. Topics and partitions that exist only in the logs are written back, and each
+// partition then goes to its most complete log. A later controller can resume at any point from
+// ZooKeeper and fresh inventories.
 
-// observeRewind returns the observation without the requests that a pending rewind has made doubtful.
+// observeRewind drops deletions, reassignments and elections from the observation while a rewind is
+// pending, since they may be old ones.
 func (p *Planner) observeRewind(o Observation) Observation {
 	if o.Rewind != nil {
 		p.rewind = *o.Rewind
@@ -46,7 +47,8 @@ func (p *Planner) beginRecovery(now time.Time) {
 	p.rewind.Pending, p.step.rewindChanged = false, true
 }
 
-// resetLeadership has a partition, which need not have started, wait for its most complete log.
+// resetLeadership clears a partition's leader and ISR, so that it waits for its most complete log. With
+// searching, it waits for every broker's inventory and not only its replicas'.
 func (p *Planner) resetLeadership(now time.Time, r *partition, searching bool) {
 	if r.unreadable || p.writeDenied(r.topic, r.index) {
 		return
@@ -63,7 +65,8 @@ func (p *Planner) resetLeadership(now time.Time, r *partition, searching bool) {
 	p.writeState(r, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
 }
 
-// recordFirstInventory takes what only a broker's first inventory tells: its next order replaces its memory.
+// recordFirstInventory saves what only a broker's first inventory after a rewind shows. The next
+// request that the broker accepts overwrites what it remembers.
 func (p *Planner) recordFirstInventory(broker int32, answer rewind.Inventory) {
 	record := &p.rewind.Record
 	if answer.BrokersAhead && !record.Remembered { // the others have been drained since, and may be gone for good
@@ -100,7 +103,7 @@ func (p *Planner) disableCleanup(name string) {
 	}
 }
 
-// stopExpectingNonReporters does not wait for the live brokers that have no inventory to show.
+// stopExpectingNonReporters stops waiting for live brokers that cannot report an inventory.
 func (p *Planner) stopExpectingNonReporters() {
 	expected := filter(p.rewind.Expected, func(id int32) bool { return p.brokers[id] == nil || p.brokers[id].ReportsInventory })
 	if len(expected) < len(p.rewind.Expected) {
@@ -109,7 +112,8 @@ func (p *Planner) stopExpectingNonReporters() {
 	}
 }
 
-// mayExistInUnreportedLogs reports whether a new partition must wait, since a broker may yet show a log of its name.
+// mayExistInUnreportedLogs reports whether a new partition must wait, because a broker may yet report a
+// log of that name.
 func (p *Planner) mayExistInUnreportedLogs(r *partition) bool {
 	return len(p.rewind.Awaited()) > 0 ||
 		slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.owesInventory(p.brokers[id]) })
@@ -121,7 +125,8 @@ func (p *Planner) drained(broker int32) bool {
 		!slices.Contains(p.rewind.Reported, broker) && !slices.Contains(p.rewind.Unheard, broker)
 }
 
-// electsByInventory is false where a replica is on a broker that does not report. Then all are probed instead.
+// electsByInventory reports whether the partition's leader is to be chosen from inventories. If a
+// replica's broker cannot report one, electMostComplete polls the replicas instead.
 func (p *Planner) electsByInventory(r *partition) bool {
 	return r.active() && r.state.Restored && p.rewind.Generation > 0 &&
 		!slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].ReportsInventory })
@@ -139,12 +144,12 @@ func (p *Planner) recovering() bool {
 	return false
 }
 
-// Origin is what orders are stamped with once the writes behind them are part of that history.
+// Origin returns the stamp for requests whose writes are part of h.
 func (p *Planner) Origin(h rewind.History) rewind.Origin {
 	return rewind.Origin{Generation: p.rewind.Generation, History: h.Recent()}
 }
 
-// Stamp readies messages for sending, once the writes behind them are part of that history.
+// Stamp adds the Origin to messages. Call it once their writes are committed and part of h.
 func (p *Planner) Stamp(messages []Message, h rewind.History) {
 	for _, m := range messages {
 		if b := p.brokers[m.Broker]; b == nil || !b.ReportsInventory {
@@ -154,7 +159,7 @@ func (p *Planner) Stamp(messages []Message, h rewind.History) {
 		switch request := m.Request.(type) {
 		case *kmsg.LeaderAndISRRequest:
 			if len(request.TopicStates) == 0 {
-				origin.History = h // a broker that is late tells by the whole what was forgotten
+				origin.History = h // an inventory query carries the whole history, so a late broker can tell what was lost
 			}
 			rewind.SetOrigin(&request.UnknownTags, origin)
 		case *kmsg.UpdateMetadataRequest:

@@ -9,9 +9,9 @@ import (
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
-// electAfterRewind gives a partition to its most complete log once all who may hold one have
-// shown it, or when ordered to, of those who have. First every other log is made a prefix of
-// that one: two leaders may have had the same epoch, so followers could not find where they diverge.
+// electAfterRewind elects the most complete log once every broker that may hold one has reported, or if
+// forced, among those that have. First the other logs are truncated to a prefix of it. Two leaders may
+// have used the same epoch, so followers could not find the divergence themselves.
 func (p *Planner) electAfterRewind(r *partition, forced bool) {
 	logs := p.logsOf(r)
 	if !r.state.Searching && p.mayHaveMoved(r, logs) {
@@ -21,7 +21,7 @@ func (p *Planner) electAfterRewind(r *partition, forced bool) {
 	}
 	missing := p.missingReports(r, logs)
 	if forced {
-		r.electionForced = true // cuts and a new assignment each take another step
+		r.electionForced = true // remembered, since truncations and a new assignment each take another step
 	}
 	if !r.electionForced && (len(missing) > 0 || p.competingTopicID(r.topic) != nil) {
 		return
@@ -93,8 +93,9 @@ func (p *Planner) missingReports(r *partition, logs []reportedLog) []int32 {
 	})
 }
 
-// mostComplete prefers a log that holds all of another. Among equals it takes one that saw what ZooKeeper
-// forgot, since a broker that did not may have applied an old retention, and then the first.
+// mostComplete picks the best log. If one is a prefix of another, the longer wins, and diverged logs
+// are compared by branch. Among equal logs it prefers a broker that is ahead of ZooKeeper, since
+// another may have applied an outdated retention, and then the first.
 func (p *Planner) mostComplete(r *partition, logs []reportedLog) reportedLog {
 	return slices.MaxFunc(logs, func(a, b reportedLog) int {
 		ahead := func(h reportedLog) bool { return slices.Contains(p.rewind.Ahead, h.broker) }
@@ -106,7 +107,7 @@ func (p *Planner) mostComplete(r *partition, logs []reportedLog) reportedLog {
 	})
 }
 
-// branch describes the logs that go the same way from where two diverge.
+// branch describes the logs that agree with each other beyond a point of divergence.
 type branch struct {
 	// acknowledged: a high watermark has passed that point, or min.insync.replicas of two or more hold what follows it.
 	acknowledged bool
@@ -132,9 +133,10 @@ func (p *Planner) branchOf(r *partition, logs []reportedLog, of reportedLog, div
 	return b
 }
 
-// compare puts the later epoch first, as any election does. But both branches hold acknowledged records after
-// an unclean election, or when a broker has led unaware of the rewind, with epochs that mean nothing to the others.
-// Then the branch that was in use before the rewind wins, unless the other is both later and longer.
+// compare prefers a branch with acknowledged records, then the later epoch. Both can have acknowledged
+// records, after an unclean election or if a broker kept leading through the rewind, and their epochs
+// are then not comparable. In that case the branch that was in use before the rewind wins, unless the
+// other is both later and longer.
 func (b branch) compare(other branch) int {
 	later, longer, ahead := cmp.Compare(b.epoch, other.epoch), cmp.Compare(b.end, other.end), compareBools(b.ahead, other.ahead)
 	if b.acknowledged && other.acknowledged && ahead != 0 && (later != -ahead || longer != -ahead) {
@@ -153,7 +155,8 @@ func compareBools(a, b bool) int {
 	return -1
 }
 
-// assignToLogs assigns a partition to every broker that holds it, in place of those that do not, and reports whether that changed anything.
+// assignToLogs adds the brokers that have a partition's log to its assignment, in place of replicas
+// that have none. It reports whether any such broker was unassigned.
 func (p *Planner) assignToLogs(r *partition, logs []reportedLog) bool {
 	unassigned := difference(brokersOf(logs), r.Replicas)
 	if len(unassigned) == 0 {
@@ -175,7 +178,8 @@ func (p *Planner) assignToLogs(r *partition, logs []reportedLog) bool {
 	return true
 }
 
-// truncateToMatch has every log set aside what the best does not hold, and reports whether any must.
+// truncateToMatch tells each replica to set aside the records that are not in the best log, and reports
+// whether any has such records.
 func (p *Planner) truncateToMatch(r *partition, logs []reportedLog, best reportedLog) (truncating bool) {
 	for _, l := range logs {
 		if divergence := rewind.DivergenceOffset(l.Log, best.Log); divergence < l.End {

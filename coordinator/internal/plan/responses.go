@@ -31,7 +31,8 @@ func (p *Planner) isCurrent(m Message) bool {
 	return p.brokers[m.Broker] != nil && p.brokers[m.Broker].Epoch == m.BrokerEpoch
 }
 
-// onLeaderAndISRResponse takes replicas offline that are on a failed disk, or whose folder holds another topic's log.
+// onLeaderAndISRResponse marks replicas offline that are on a failed disk (KIP-112), or whose folder
+// holds another topic's log (KIP-516).
 func (p *Planner) onLeaderAndISRResponse(broker int32, response *kmsg.LeaderAndISRResponse) {
 	var failed []*partition
 	for _, t := range response.Topics {
@@ -65,7 +66,8 @@ func (p *Planner) markReplicaOnline(r *partition, broker int32) {
 }
 
 func (p *Planner) onStopReplicaResponse(broker int32, request *kmsg.StopReplicaRequest, response *kmsg.StopReplicaResponse) {
-	// Only the answer to the latest kind of order counts: an earlier one may have been a mere stop.
+	// Count only responses to the deletion that is pending now. An earlier request may have been a plain
+	// stop, or for a reassignment.
 	forced := map[*partition]bool{}
 	for _, t := range request.Topics {
 		for _, order := range t.PartitionStates {

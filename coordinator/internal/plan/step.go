@@ -18,11 +18,11 @@ type step struct {
 	droppedDirty []*topic
 	// lostWrites brokers may hold less than they did.
 	lostWrites []int32
-	// needFullState brokers are told everything, not just what changed.
+	// needFullState lists the brokers that are sent the full state, not only the changes.
 	needFullState                 []int32
 	brokersChanged, brokerArrived bool
 	retry                         bool
-	// reviewInventories says that others may be needed now than before.
+	// reviewInventories is set if the set of inventories that are needed may have changed.
 	reviewInventories bool
 	rewindChanged     bool
 	// truncations are by broker.
@@ -31,14 +31,15 @@ type step struct {
 	competingIDs map[*topic][16]byte
 }
 
-// pendingUpdates is who must hear what about one partition at the end of the step.
+// pendingUpdates says which requests must cover a partition at the end of the step.
 type pendingUpdates struct {
 	queued bool
-	// metadata is for every broker, leaderAndISR for the replicas.
+	// metadata queues UpdateMetadata for every broker, and leaderAndISR queues LeaderAndIsr for the replicas.
 	metadata, leaderAndISR, created       bool
 	formerLeaders, added, stopped, probed []int32
 }
 
+// pendingFor adds a partition to the step's changes and returns its pending updates.
 func (p *Planner) pendingFor(r *partition) *pendingUpdates {
 	if !r.pending.queued {
 		r.pending.queued = true
@@ -47,6 +48,7 @@ func (p *Planner) pendingFor(r *partition) *pendingUpdates {
 	return &r.pending
 }
 
+// finish ends a step and returns its writes and messages.
 func (p *Planner) finish(now time.Time) Effects {
 	for _, t := range p.step.reassigned {
 		p.step.Writes.Topics = append(p.step.Writes.Topics, t.describe())
@@ -96,7 +98,8 @@ func (p *Planner) sendUpdates() {
 			l = everything
 		}
 		p.sendWithdrawn(b, live)
-		// A broker follows only a leader that it has heard of. Otherwise leaders should know before clients do.
+		// A broker can follow only a leader that is in its metadata, so new brokers are announced first.
+		// Otherwise leaders learn of their role before clients do.
 		if l.full || p.step.brokerArrived {
 			p.sendUpdateMetadata(b, l, live)
 			p.sendLeaderAndISR(b, l)

@@ -34,7 +34,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// builder holds what one step of Start hands to the next.
+// builder holds the parts of a broker while Start creates and connects them.
 type builder struct {
 	*Broker
 	settings *settings.Settings

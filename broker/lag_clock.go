@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// lagClock is the time by which leaders judge their followers. It stands still while
-// this process is frozen or waits for a disk, so that neither counts as their lag.
+// lagClock is the clock against which leaders measure replica.lag.time.max.ms. It stops while this
+// process is frozen or waits for a disk, so that followers are not blamed for the leader's pause.
 type lagClock struct {
 	last atomic.Pointer[lagReading]
-	// A disk that stays slow for longer than a stall takes to be declared does answer, and
-	// must not keep a dead follower in the ISR. slowFor belongs to the goroutine that ticks.
+	// longestStop bounds one stop. A disk that is slow for longer without being declared stalled is still
+	// working, and must not keep a dead follower in the ISR. slowFor belongs to the goroutine that ticks.
 	slowFor, longestStop time.Duration
 }
 
@@ -20,7 +20,7 @@ type lagReading struct {
 	stopped bool
 }
 
-// lagTick is how often the clock is looked after. It stands still once it has missed one.
+// lagTick is the interval between calls of tick. The clock stops once it has missed one.
 const lagTick = 100 * time.Millisecond
 
 func newLagClock(stallTimeout time.Duration) *lagClock {

@@ -58,7 +58,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 	return r, ctx.Err()
 }
 
-// checkCanStart refuses to start on the grounds that Preflight gives.
+// checkCanStart runs the checks of Preflight that apply at startup, and opens the ZooKeeper session.
 func (a *builder) checkCanStart(ctx context.Context) error {
 	r := &Report{}
 	dirs := r.CheckDirs(a.settings)
@@ -122,7 +122,7 @@ func (a *builder) checkSessions(ctx context.Context, r *Report) error {
 	return err
 }
 
-// warnOfZooKeeperFaults runs beside the start, which it must not hold up.
+// warnOfZooKeeperFaults checks ZooKeeper's servers in the background, so that it does not delay the start.
 func (a *builder) warnOfZooKeeperFaults() {
 	logger := a.logger
 	a.background(func(ctx context.Context) {

@@ -12,16 +12,17 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// persistInterval is how long a change may wait to become durable in the broker's notes.
+// persistInterval is how long a change may wait before it is synced to the broker's own files.
 const persistInterval = time.Second
 
-// mayDiscard holds retention and compaction back while a log's settings may be those of a ZooKeeper that went back in time.
+// mayDiscard suspends retention and compaction while a log's settings may come from a rewound ZooKeeper.
 func (a *builder) mayDiscard(id log.TopicPartition) bool {
 	replicas := a.replicas.Load()
 	return replicas != nil && replicas.InService(id) && a.member.TrustsZooKeeper()
 }
 
-// persistLastSeen keeps the broker's notes current until it closes. It returns a function to call when settings have changed.
+// persistLastSeen keeps package lastseen's files current until the broker closes. It returns a function
+// to call when settings have changed.
 func (a *builder) persistLastSeen() (reconfigured func(topic string)) {
 	var mu sync.Mutex
 	var persisted *metadata.Image
@@ -49,7 +50,7 @@ func (a *builder) persistLastSeen() (reconfigured func(topic string)) {
 	a.every(persistInterval, persist)
 	return func(topic string) {
 		stale.Store(true)
-		// Records that only a longer retention keeps may be acknowledged at once.
+		// Save a changed retention at once: records that only it keeps may be acknowledged right away.
 		t := a.metadata.Image().Topic(topic)
 		if topic == "" || t != nil && a.hostsTopic(t) && !a.lastSeen.Remembers(topic, a.live.Topic(topic).Log) {
 			persist()

@@ -13,8 +13,9 @@ import (
 	"github.com/klamm/klamm/coordinator/pause"
 )
 
-// reportStalls takes the replicas of stalled dirs out of service, and brings them back. The controller
-// is told through ZooKeeper, as of a failed dir, and finds out from the broker which replicas work.
+// reportStalls suspends the replicas of stalled log dirs, and brings them back. As for a failed dir
+// (KIP-112), the controller is notified through ZooKeeper, and learns from a LeaderAndIsr response
+// which replicas work.
 func (a *builder) reportStalls(ctx context.Context, replicas *replica.Manager, followers *follower.Manager) {
 	var retry <-chan time.Time
 	var stalled []string
@@ -48,7 +49,7 @@ func (a *builder) reportStalls(ctx context.Context, replicas *replica.Manager, f
 	}
 }
 
-// reportUnreachableLeaders tells the controller of leaders that leave this broker's fetches unanswered.
+// reportUnreachableLeaders tells the controller of leaders that do not respond to this broker's fetches.
 func (a *builder) reportUnreachableLeaders(link tocontroller.Config, followers *follower.Manager) {
 	const tick = 500 * time.Millisecond
 	timeout := a.settings.Duration(settings.SilenceTimeout) + a.settings.Duration(settings.ReplicaFetchWaitMax)

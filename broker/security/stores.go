@@ -1,9 +1,9 @@
-// Package security turns Kafka's security settings into what Go needs: key and
-// trust stores into TLS, JAAS text into logins, and both into a way to reach a
-// broker or ZooKeeper. The broker and klamm's commands share it.
+// Package security turns Kafka's security settings into what Go needs: key and trust stores into TLS,
+// JAAS text into logins, and both into a way to reach a broker or ZooKeeper. The broker and klamm's
+// commands share it.
 //
-// No error holds a password, a key or a piece of JAAS text. Everything is safe for
-// concurrent use.
+// No error holds a password, a key or a piece of JAAS text. Everything is safe for concurrent use. The
+// package is not a public API.
 package security
 
 import (

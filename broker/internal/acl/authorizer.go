@@ -125,7 +125,7 @@ func (c Caller) May(operation kmsg.ACLOperation, resource Resource) bool {
 	return false
 }
 
-// Could is May without the log, for what the caller has not asked to do.
+// Could is May without logging a denial. It is for filtering, where the caller did not ask for the resource.
 func (c Caller) Could(operation kmsg.ACLOperation, resource Resource) bool {
 	return c.Operations(resource)&(1<<operation) != 0
 }

@@ -27,7 +27,7 @@ func (v verdict) and(other verdict) verdict {
 	return verdict{v.allowed | other.allowed, v.denied | other.denied}
 }
 
-// implied adds the right to look at what one may use or change. Denials imply nothing.
+// implied adds Describe and DescribeConfigs where the allowed operations imply them. Denials imply nothing.
 func (v verdict) implied() int32 {
 	allowed := v.allowed
 	if allowed&(1<<Read|1<<Write|1<<Delete|1<<Alter) != 0 {

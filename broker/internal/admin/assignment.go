@@ -62,8 +62,9 @@ func defaultReplicationFactor(image *metadata.Image, defaults *settings.Settings
 	return max(1, min(wanted, len(image.Brokers)+len(downBrokers(image))))
 }
 
-// placeByDefault uses brokers that are down if too few are live. A topic made during
-// a restart must not keep fewer replicas for good, nor be refused for a count that nobody asked for.
+// placeByDefault also assigns brokers that are down if too few are live. A topic created during a
+// restart must not end up with fewer replicas, nor be rejected for a replication factor that nobody
+// chose.
 func placeByDefault(image *metadata.Image, count int32, replicationFactor int) ([][]int32, error) {
 	live := max(1, min(replicationFactor, len(image.Brokers)))
 	assignment, err := place(image, 0, count, live, randomStart)

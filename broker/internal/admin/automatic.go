@@ -28,7 +28,7 @@ func (t *Topics) AutoCreate(ctx context.Context, name string) error {
 	return err
 }
 
-// autoCreatedTopic also returns the setting that gave the replication factor.
+// autoCreatedTopic returns the topic to create automatically, and the setting that gives its replication factor.
 func (t *Topics) autoCreatedTopic(name string) (topic NewTopic, replicasKey string) {
 	s := t.Configs.Broker()
 	topic = NewTopic{Name: name}

@@ -31,7 +31,8 @@ type Configs struct {
 	Metadata  *metadata.Cache
 	Store     *liveconfig.Store
 	LogLevel  *LogLevel
-	// Usable reports why this broker could not go over to those settings, which have passed the table's checks.
+	// Usable returns an error if this broker cannot apply settings that passed validation, such as an
+	// unreadable key store.
 	Usable func(*settings.Settings) error
 	Logger zerolog.Logger
 }
@@ -127,7 +128,8 @@ func withDefault(entries []settings.Entry, name string, value int) []settings.En
 	return entries
 }
 
-// Alter applies changes to a resource's dynamic settings, or with replace to none.
+// Alter applies changes to a resource's dynamic settings (KIP-226). With replace, the changes start
+// from an empty config.
 func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, replace, validateOnly bool) error {
 	if err := checkChanges(changes); err != nil {
 		return err

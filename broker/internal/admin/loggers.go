@@ -20,7 +20,7 @@ var logLevels = map[string]zerolog.Level{
 	"WARN": zerolog.WarnLevel, "ERROR": zerolog.ErrorLevel, "FATAL": zerolog.FatalLevel,
 }
 
-// LogLevel is the level of a running broker's log. As in Kafka, a change lasts until the broker stops.
+// LogLevel is the level of a running broker's log. As in Kafka, a change lasts until the broker stops (KIP-412).
 type LogLevel struct{ level atomic.Int32 }
 
 // Attach starts from a logger's level, and returns a logger that follows later changes.

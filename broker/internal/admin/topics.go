@@ -24,7 +24,7 @@ import (
 	"github.com/klamm/klamm/coordinator"
 )
 
-// Default asks for the broker's default partition count or replication factor.
+// Default asks for the broker's default partition count or replication factor (KIP-464).
 const Default = -1
 
 const (
@@ -121,8 +121,8 @@ func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int3
 	return id, err
 }
 
-// Grow raises a topic's partition count. With a nil assignment the new partitions
-// are placed as if the topic had had them from the start. admit has the last word on a valid change.
+// Grow raises a topic's partition count. With a nil assignment the new partitions are placed as if the
+// topic had had them from the start. chargeQuota is called for a valid change, and can reject it.
 func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment [][]int32, validateOnly bool, chargeQuota func(added int) error) error {
 	topic, err := t.read(ctx, name)
 	if err != nil {

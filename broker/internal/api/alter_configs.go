@@ -27,8 +27,8 @@ func incrementalAlterConfigsAPI(p *parts) descriptor {
 	}
 }
 
-// alterConfigs serves AlterConfigs, which replaces a resource's dynamic settings,
-// and IncrementalAlterConfigs, which edits them.
+// alterConfigs serves AlterConfigs, which replaces a resource's dynamic settings, and
+// IncrementalAlterConfigs (KIP-339), which edits them.
 type alterConfigs struct {
 	configs *admin.Configs
 }

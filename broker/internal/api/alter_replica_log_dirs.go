@@ -22,7 +22,7 @@ func alterReplicaLogDirsAPI(p *parts) descriptor {
 	}
 }
 
-// alterReplicaLogDirs begins to move replicas between this broker's dirs.
+// alterReplicaLogDirs starts moving replicas between this broker's log dirs (KIP-113).
 type alterReplicaLogDirs struct {
 	logs     *log.Manager
 	metadata *metadata.Cache

@@ -101,7 +101,8 @@ func topicRefs(request *kmsg.DeleteTopicsRequest) []topicRef {
 	return distinct(refs, func(ref topicRef) topicRef { return ref })
 }
 
-// find tells a caller without the right neither whether a name is taken nor the name behind an id.
+// find resolves a topic without revealing to an unauthorized caller whether a name exists, or which
+// name an id has.
 func (h deleteTopics) find(caller acl.Caller, version int16, ref topicRef) (*metadata.Topic, error) {
 	if !h.settings.Broker().Bool(settings.DeleteTopicEnable) {
 		code := kerr.TopicDeletionDisabled

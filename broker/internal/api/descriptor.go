@@ -10,7 +10,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
-// descriptor is all there is to know about serving one API. Each is made in its API's file.
+// descriptor says how one API is served. Each is defined in its API's file.
 type descriptor struct {
 	key kmsg.Key
 	// maxVersion is the newest version served. Every older one is served too.
@@ -21,7 +21,7 @@ type descriptor struct {
 	unsupported                      func() kmsg.Response
 
 	cost cost
-	// fromBroker picks out the cluster's own requests, which no quota may slow (KIP-124). Nil means none.
+	// fromBroker identifies inter-broker requests, which are exempt from quotas (KIP-124). Nil means none.
 	fromBroker func(kmsg.Request) bool
 	// authorize is required. It runs only if there is an authorizer, and not for super users.
 	authorize authorization
@@ -45,7 +45,7 @@ func when[Q kmsg.Request](is func(Q) bool) func(kmsg.Request) bool {
 	return func(request kmsg.Request) bool { return is(request.(Q)) }
 }
 
-// route puts the handler behind the ACLs, and both behind the quotas.
+// route wraps the handler in the ACL checks, and both in the quotas.
 func (d descriptor) route(acls *acl.Authorizer, quotas *quota.Quotas) server.Route {
 	if d.authorize == nil {
 		panic("api: " + d.key.Name() + " does not say who may call it")

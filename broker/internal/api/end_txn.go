@@ -19,6 +19,7 @@ func endTxnAPI(p *parts) descriptor {
 	}
 }
 
+// endTxn serves EndTxn. It closes the connection of a superseded request instead of answering it.
 type endTxn struct {
 	transactions *txn.Coordinator
 }
@@ -27,7 +28,7 @@ func (h endTxn) serve(ctx context.Context, call *server.Call) server.Reply {
 	request := call.Request.(*kmsg.EndTxnRequest)
 	err := h.transactions.End(ctx, callerOf(call, request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
 	if errors.Is(err, txn.ErrSuperseded) {
-		// A client that did mean it asks again on a new connection.
+		// A client that still wants this request retries it on a new connection.
 		return server.Reply{Disconnect: err}
 	}
 	return server.Reply{Response: &kmsg.EndTxnResponse{ErrorCode: transactionCode(err, request.Version >= 2, true)}}

@@ -61,7 +61,7 @@ func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, ca
 	}
 	incremental := request.SessionEpoch != newSessionEpoch && request.SessionEpoch != noSessionEpoch
 	if follower {
-		// It may not touch a session either, where it would speak for a replica.
+		// It must not use a session either, where its offsets would count as a replica's.
 		response := refuseFetch(request.Topics)
 		if incremental {
 			response = &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}

@@ -21,7 +21,7 @@ func leaderAndISRAPI(p *parts) descriptor {
 	}
 }
 
-// leaderAndISR hangs up on an error, because a controller resends only after a disconnect.
+// leaderAndISR closes the connection on an error, because a controller resends only after a disconnect.
 func leaderAndISR(replicas *replica.Manager) handler {
 	return func(ctx context.Context, call *server.Call) server.Reply {
 		request := call.Request.(*kmsg.LeaderAndISRRequest)

@@ -39,8 +39,8 @@ const (
 	produceAbortableVersion    = 11
 )
 
-// produce appends at once, in the connection's order, and leaves only the wait for
-// replication pending.
+// produce appends each batch at once, in the connection's order. With acks=all it returns a pending
+// reply, which waits for the high watermark while the connection serves its next request.
 type produce struct {
 	replicas replicas
 	metadata *metadata.Cache
@@ -48,7 +48,7 @@ type produce struct {
 	logger   zerolog.Logger
 }
 
-// produceReply is a response in the making.
+// produceReply is a Produce response with the partitions that still wait for replication.
 type produceReply struct {
 	response kmsg.ProduceResponse
 	metadata *metadata.Cache
@@ -87,7 +87,7 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 					failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
 				}
 				if errors.Is(err, log.ErrOutOfOrderSequence) || errors.Is(err, log.ErrStaleProducerEpoch) || errors.Is(err, log.ErrInvalidTransactionState) {
-					out.LogStartOffset = p.Log().StartOffset() // by which a producer tells deletion from loss
+					out.LogStartOffset = p.Log().StartOffset() // lets the producer tell deleted records from lost ones
 				}
 				continue
 			}
@@ -152,6 +152,8 @@ func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error)
 	}
 }
 
+// fail sets a partition's error, in a code that the request's version knows. For NOT_LEADER_OR_FOLLOWER
+// it adds the current leader (KIP-951).
 func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
 	out.BaseOffset, out.LogAppendTime, out.LogStartOffset = -1, -1, -1
 	out.ErrorCode, out.ErrorMessage = errcode.Explain(err)
@@ -179,7 +181,7 @@ func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartitio
 	}
 }
 
-// Ready drops the waits that are over.
+// Ready reports whether every write is replicated, and drops the waits that are over.
 func (r *produceReply) Ready() bool {
 	for len(r.waits) > 0 {
 		w := r.waits[0]
@@ -191,7 +193,7 @@ func (r *produceReply) Ready() bool {
 	return true
 }
 
-// Wait takes the partitions one by one, under one timer.
+// Wait waits for the partitions in turn, under the request's one timeout.
 func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
 	if r.Ready() {
 		return &r.response

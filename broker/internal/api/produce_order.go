@@ -12,13 +12,13 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// A log accepts any sequence from a producer that it does not know. So if such a
-// producer's batch is refused for a passing reason, the batches pipelined behind it
-// would be accepted, and it never again. The connection therefore remembers a batch
-// that will be sent again, and refuses what follows it until then.
+// A log accepts any first sequence number from a producer that it has no state for (KIP-360). Suppose
+// that such a producer's first batch fails with a retriable error. The batches pipelined behind it
+// would be accepted, and its retry would then be rejected as out of order. So the connection remembers
+// the failed batch, and rejects later sequences until it has been retried.
 
 const (
-	// retryOrderTimeout ends that, in case the producer has resent it elsewhere or given up on it.
+	// retryOrderTimeout ends the wait for the retry, in case the producer sent it elsewhere or gave up.
 	retryOrderTimeout = 2 * time.Second
 	maxRefusedBatches = 10_000
 )
@@ -33,7 +33,7 @@ type refusedBatch struct {
 	at       time.Time
 }
 
-// refusedBatches is a connection's memory.
+// refusedBatches is a connection's server.Call.ConnState.
 type refusedBatches map[producerPartition]refusedBatch
 
 func rememberRefusedBatch(call *server.Call, id log.TopicPartition, records []byte, err error) {
@@ -57,6 +57,7 @@ func (r refusedBatch) precedes(sequence int32) bool {
 	return r.sequence < sequence && time.Since(r.at) < retryOrderTimeout
 }
 
+// checkRetryOrder rejects a batch that would overtake the retry of an earlier one.
 func checkRetryOrder(call *server.Call, id log.TopicPartition, records []byte) error {
 	refused, _ := call.ConnState.(refusedBatches)
 	if len(refused) == 0 {

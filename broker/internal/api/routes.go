@@ -1,9 +1,9 @@
-// Package api turns requests into calls on the broker's parts, and their outcomes
-// into responses. Each API has a descriptor, which stands in one file with its handler and its
-// ACL checks. A few close relatives, such as the three ACL APIs, share a file. routes.go lists them all.
+// Package api turns requests into calls on the broker's parts, and their results into responses, like
+// Kafka's KafkaApis. Each API has a file with its descriptor, its handler and its ACL checks. A few
+// close relatives, such as the three ACL APIs, share a file. routes.go lists them all.
 //
-// Handlers keep no state between requests, except on the connection, and are called
-// from many connections at once.
+// Every descriptor says who may call its API. Handlers keep no state between requests, except on the
+// connection, and are called from many connections at once.
 package api
 
 import (
@@ -55,7 +55,7 @@ type Parts struct {
 // parts adds what the handlers of several APIs share.
 type parts struct {
 	Parts
-	// sampledLogger is for the lines that a client can cause at will.
+	// sampledLogger is rate-limited, for events that a client can cause at will.
 	sampledLogger zerolog.Logger
 	verifier      verifier
 	producerLocks *producerLocks

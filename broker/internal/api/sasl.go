@@ -23,7 +23,7 @@ func saslAuthenticateAPI(*parts) descriptor {
 	}
 }
 
-// The server conducts logins itself. These answer a client that has none to make.
+// Package server handles authentication itself. These handlers answer a client that has none to do.
 
 func saslHandshake(*kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
 	return &kmsg.SASLHandshakeResponse{ErrorCode: kerr.IllegalSaslState.Code}

@@ -22,8 +22,8 @@ const (
 	fetchedPartitionBytes = 40
 )
 
-// throttle charges requests to their senders' quotas. A client over its quota is
-// answered at once, told how long to wait, and not listened to for that long (KIP-219).
+// throttle charges requests to their senders' quotas (KIP-13, KIP-124). A client over its quota is
+// answered at once with a throttle time, and its connection is muted for that long (KIP-219).
 type throttle struct {
 	quotas *quota.Quotas
 	acls   *acl.Authorizer
@@ -47,7 +47,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, c
 	began, clock := time.Now(), meter(quota.Time)
 	switch request := call.Request.(type) {
 	case *kmsg.ProduceRequest:
-		if request.Acks == 0 { // as in Kafka: it has no reply to be told in
+		if request.Acks == 0 { // as in Kafka: there is no response to carry a throttle time
 			clock = quota.Meter{}
 		}
 		wait = meter(quota.Produce).Charge(float64(call.Bytes))
@@ -76,7 +76,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, c
 	return amend(reply, func(response kmsg.SetThrottleResponse) { response.SetThrottle(ms) })
 }
 
-// meterFetch sends no records to a client that has yet to wait, so that a new connection gains it nothing.
+// meterFetch sends no records to a client that is still throttled, so that reconnecting does not evade the quota.
 func meterFetch(ctx context.Context, call *server.Call, serve handler, meter quota.Meter) (server.Reply, time.Duration) {
 	if !meter.Limited() {
 		return serve(ctx, call), 0

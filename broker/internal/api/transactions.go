@@ -16,8 +16,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// transactionCode gives older clients the older name of an error. The two flags say
-// whether the request's version knows PRODUCER_FENCED and TRANSACTION_ABORTABLE.
+// transactionCode translates an error for older clients. The two flags say whether the request's
+// version knows PRODUCER_FENCED (KIP-588) and TRANSACTION_ABORTABLE (KIP-890).
 func transactionCode(err error, knowsFenced, knowsAbortable bool) int16 {
 	switch {
 	case !knowsFenced && errors.Is(err, kerr.ProducerFenced):
@@ -32,7 +32,8 @@ func callerOf(call *server.Call, id string, producerID int64, epoch int16) txn.C
 	return txn.Caller{ID: id, Producer: txnstate.Producer{ID: producerID, Epoch: epoch}, Connection: call.Connection}
 }
 
-// verifier checks writes with their coordinators, unless that is switched off.
+// verifier checks with the transaction coordinator that a write belongs to an open transaction
+// (KIP-890), if transaction.partition.verification.enable is set.
 type verifier struct {
 	transactions *txn.Coordinator
 	settings     *liveconfig.Store
@@ -45,11 +46,12 @@ func (v verifier) verify(ctx context.Context, id string, producer txnstate.Produ
 	return v.transactions.Verify(ctx, id, producer, partition)
 }
 
-// producerLocks keeps a producer's markers out of __consumer_offsets while its
-// offsets are between verification and the journal.
+// producerLocks serialises a producer's TxnOffsetCommit and markers on one partition of
+// __consumer_offsets. A marker between the verification of the offsets and their append would leave a
+// hanging transaction.
 type producerLocks struct {
 	mu sync.Mutex
-	// held holds a channel that is closed when the turn ends.
+	// held maps each held lock to a channel that is closed on release.
 	held map[producerLockKey]chan struct{}
 }
 

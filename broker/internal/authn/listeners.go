@@ -1,10 +1,10 @@
-// Package authn owns who a connection is: each listener's TLS and SASL as the
-// settings in force have them, the broker's half of PLAIN and SCRAM, the users in
-// ZooKeeper, and the names that certificates map to.
+// Package authn owns authentication: each listener's TLS and SASL configuration, the SCRAM users in
+// ZooKeeper, and the mapping from certificates to principals. The SASL mechanisms themselves are in
+// package mechanism.
 //
-// A listener is checked for changed settings and files at each new connection. A
-// change that cannot be loaded is logged and leaves it as it was. No error holds a
-// secret. Everything but a single exchange is safe for concurrent use.
+// A listener checks for changed settings and files at each new connection. A change that cannot be
+// loaded is logged, and the old configuration stays. No error holds a secret. Everything is safe for
+// concurrent use.
 package authn
 
 import (
@@ -27,14 +27,14 @@ type Listener struct {
 	// Settings returns those in force.
 	Settings func() *settings.Settings
 	Users    *Users
-	// InterBroker says that this broker also connects to others on this listener.
+	// InterBroker is set if this broker also connects to other brokers on this listener.
 	InterBroker bool
 	Logger      zerolog.Logger
 
 	loaded security.Reloader[*endpoints]
 }
 
-// endpoints are both ends of a listener's connections.
+// endpoints holds the server and client configuration of one listener.
 type endpoints struct {
 	server server.Security
 	client security.Client
@@ -46,7 +46,7 @@ func (l *Listener) Load() error {
 	return err
 }
 
-// Security returns what the next client must pass.
+// Security returns the configuration for the next accepted connection.
 func (l *Listener) Security() *server.Security { return &l.current().server }
 
 // Client returns how to connect to another broker's listener of this name.
@@ -172,7 +172,8 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 	return err
 }
 
-// modules finds a mechanism's JAAS entries where Kafka does, and refuses any whose checks would be lost.
+// modules finds a mechanism's JAAS entries where Kafka does. It rejects an unknown login module, whose
+// checks klamm would skip.
 func (l *Listener) modules(s *settings.Settings, mechanism string) ([]security.Module, error) {
 	scope, text := l.Name+"."+mechanism, ""
 	if s.IsSetFor(scope, settings.SASLJAASConfig) {

@@ -26,7 +26,7 @@ const (
 type Users struct {
 	zooKeeper *coordinator.Client
 	logger    zerolog.Logger
-	// decoyKey makes salts for users who do not exist, so that asking shows nothing.
+	// decoyKey derives salts for unknown users, so that a challenge does not reveal whether a user exists.
 	decoyKey []byte
 
 	mu          sync.RWMutex

@@ -1,5 +1,5 @@
-// Package errcode is the one place where errors become Kafka error codes.
-// It holds no state, so anyone may call it.
+// Package errcode maps Go errors to Kafka error codes. Handlers then translate a code that an older
+// request version does not know. It holds no state, so it is safe for concurrent use.
 package errcode
 
 import (

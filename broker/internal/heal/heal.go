@@ -1,8 +1,8 @@
-// Package heal makes this broker's damaged replicas whole from the other replicas, and deals with followers
-// that refuse to drop committed records.
+// Package heal repairs this broker's damaged log segments from other replicas, and resolves truncations
+// that followers have refused (see partition.RefusedTruncation).
 //
-// No record is given up unless it has been copied aside, or an operator says so. Whatever
-// happens becomes an incident. A Healer is safe for concurrent use.
+// No record is dropped unless it has been copied aside or an operator has asked for that. Every outcome
+// is recorded as an incident. A Healer is safe for concurrent use.
 package heal
 
 import (
@@ -29,10 +29,10 @@ type Options struct {
 	Wakeups   *Wakeups
 }
 
-// Wakeups wake a Healer. They exist before it does, since the logs are opened first.
+// Wakeups start a Healer's jobs. They are separate from it because the logs, which signal them, are opened first.
 type Wakeups struct{ repair, handOver, refusal chan struct{} }
 
-// NewWakeups returns alarms for one Healer.
+// NewWakeups returns the wakeups for one Healer.
 func NewWakeups() *Wakeups {
 	return &Wakeups{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)}
 }
@@ -84,10 +84,10 @@ func (h *Healer) Run(ctx context.Context) {
 	jobs.Wait()
 }
 
-// idle is what a job returns when it has nothing to do until its alarm rings.
+// idle is returned by a job that has nothing to do until it is woken.
 const idle time.Duration = -1
 
-// repeat runs a job now, at each alarm, and after the pause that it returns.
+// repeat runs a job now, at each wakeup, and after the pause that it returns.
 func repeat(ctx context.Context, wakeup <-chan struct{}, job func(context.Context) time.Duration) {
 	for ctx.Err() == nil {
 		var due <-chan time.Time

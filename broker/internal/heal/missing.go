@@ -9,10 +9,10 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// missingInterval paces the look at replicas that are fetching again what they lacked.
+// missingInterval is how often replicas that are refetching missing records are checked.
 const missingInterval = 250 * time.Millisecond
 
-// watchMissing ends the incidents of followers that lacked records at the start. No new ones arise.
+// watchMissing closes the incidents of followers that were missing records at startup, once they have caught up.
 func (h *Healer) watchMissing(context.Context) time.Duration {
 	missing, image := h.Incidents.Missing(), h.metadata.Image()
 	if len(missing) == 0 {

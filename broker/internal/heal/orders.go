@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Execute carries out an operator's order.
+// Execute carries out an operator's command.
 func (h *Healer) Execute(ctx context.Context, order damage.Order) (outcome damage.Outcome) {
 	id := log.TopicPartition{Topic: order.Topic, Partition: order.Partition}
 	var err error

@@ -79,7 +79,8 @@ func (all peers) readers() (readers []log.Peer) {
 	return readers
 }
 
-// probe returns nil if another repair may get further than the one that missed these offsets.
+// probe checks cheaply whether a repair that found no copy of these offsets could now succeed. It
+// returns nil if so.
 func (all peers) probe(ctx context.Context, offsets log.Extent) error {
 	missing, allDeleted := &log.NoCopyError{Extent: offsets}, len(all) > 0
 	for _, p := range all {

@@ -15,8 +15,9 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// resolveRefusedTruncations asks the controller to depose the leaders that followers have refused.
-// It need not retry: while a refusal stands, each fetch rings the alarm again.
+// resolveRefusedTruncations asks the controller to replace the leaders that followers have refused to
+// truncate for. Where that is denied or cannot help, it sets the records aside and truncates. It needs
+// no retries of its own, because each fetch wakes it again while a refusal lasts.
 func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 	var requests []leaderchange.Request
 	var requesters, truncating []*partition.Partition
@@ -49,7 +50,7 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 	return idle
 }
 
-// LeaderChangeFor words a refusal for the controller.
+// LeaderChangeFor builds the request to the controller for a refused truncation.
 func LeaderChangeFor(p *partition.Partition, refusal *partition.RefusedTruncation) leaderchange.Request {
 	return leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refusal.Position.LeaderEpoch, RecordEpoch: refusal.RecordEpoch}
 }

@@ -15,7 +15,7 @@ import (
 const (
 	// A repair that has failed is tried again after a pause that doubles between these two.
 	minRetryBackoff, maxRetryBackoff = 100 * time.Millisecond, time.Minute
-	// maxProbeBackoff bounds the pause of one that waits for a copy, since asking for that is cheap.
+	// maxProbeBackoff caps the pause of a repair that waits for a copy, since a probe is cheap.
 	maxProbeBackoff = 2 * time.Second
 )
 
@@ -57,7 +57,7 @@ func (h *Healer) repairAll(ctx context.Context) time.Duration {
 	return minRetryBackoff
 }
 
-// retry copies nothing while the offsets that were missing the last time are still to be had nowhere.
+// retry attempts a repair. If the last attempt found no copy of some offsets, it probes for those first.
 func (h *Healer) retry(ctx context.Context, d log.Damage, before failure) error {
 	peers, err := h.peersOf(d.TopicPartition)
 	if err != nil {
@@ -118,7 +118,7 @@ func (h *Healer) noteAttempt(d log.Damage, before failure, err error) {
 	h.updateUnrepairable(d.TopicPartition)
 }
 
-// updateUnrepairable lets consumers know whether waiting can help. The caller holds mu.
+// updateUnrepairable tells the partition whether its readers should retry on damage. The caller holds mu.
 func (h *Healer) updateUnrepairable(id log.TopicPartition) {
 	if p, err := h.Replicas.Get(id); err == nil {
 		unrepairable := false
@@ -174,7 +174,7 @@ func (h *Healer) Report() damage.Report {
 	return report
 }
 
-// skip repairs a replica as far as can be done now, and gives up the rest.
+// skip repairs what it can of a replica now, and drops the records that no replica has.
 func (h *Healer) skip(ctx context.Context, id log.TopicPartition) (skipped damage.Report, _ error) {
 	defer h.Wakeups.Damage()
 	for _, d := range slices.DeleteFunc(h.Logs.Damaged(), func(d log.Damage) bool { return d.TopicPartition != id }) {

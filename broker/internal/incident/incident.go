@@ -1,7 +1,8 @@
-// Package incident keeps on a broker's disks what has happened to its records, until an operator acknowledges it.
+// Package incident records on a broker's disks every loss, repair and setting aside of records, until
+// an operator acknowledges it.
 //
-// Every incident is logged as it is added. At most damage.MaxIncidents are kept, and the rest
-// are counted. A Store is safe for concurrent use. Only Open, Sync and Acknowledge touch a disk.
+// Every incident is logged as it is added. At most damage.MaxIncidents are kept, and the rest are
+// counted. A Store is safe for concurrent use. Only Open, Sync, SetAside and Acknowledge touch a disk.
 package incident
 
 import (

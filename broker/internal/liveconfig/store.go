@@ -59,13 +59,13 @@ type Store struct {
 
 	mu       sync.RWMutex
 	entities map[entity]map[string]string // only those with settings
-	// cleanupSuspended holds those that may ask for records to be kept longer than we can tell.
+	// cleanupSuspended holds the entities whose retention settings cannot be read. No records are deleted under them.
 	cleanupSuspended map[entity]bool
-	// reads holds those in flight that the watch has not overtaken.
+	// reads holds the reads in flight. The watch removes those that it has made stale.
 	reads    map[*read]struct{}
 	broker   *settings.Settings
 	defaults *settings.Topic
-	topics   map[string]*settings.Topic // only those with overrides or doubts
+	topics   map[string]*settings.Topic // only those with overrides or suspended cleanup
 }
 
 // Open reads every dynamic config and follows changes until ZooKeeper's client is closed.

@@ -117,7 +117,7 @@ func (m *Image) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []lo
 		if topic.ID == noID {
 			topic.ID = old.ID
 		}
-		// Another id is another topic of the same name.
+		// A different topic id means that the topic was recreated (KIP-516), so the old partitions go.
 		if old.ID == topic.ID || old.ID == noID {
 			topic.Partitions = slices.Clone(old.Partitions)
 		}

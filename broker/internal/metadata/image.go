@@ -1,8 +1,8 @@
-// Package metadata owns this broker's picture of the cluster, as the controller's
-// UpdateMetadata requests paint it.
+// Package metadata owns this broker's metadata cache, which is built from the controller's
+// UpdateMetadata requests.
 //
-// An Image never changes once published, so any goroutine may read one without a
-// lock. A Cache is safe for concurrent use.
+// An Image never changes once published, so any goroutine may read one without a lock. A Cache is safe
+// for concurrent use.
 package metadata
 
 import (

@@ -13,7 +13,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// CheckCluster judges what ZooKeeper holds. It follows CheckDirs.
+// CheckCluster checks what ZooKeeper holds. Call it after CheckDirs.
 func (r *Report) CheckCluster(cluster coordinator.ClusterInfo, dirs []log.InspectedDir) {
 	r.ClusterID = cluster.ClusterID
 	r.running = slices.ContainsFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })

@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// CheckDirs looks at the log dirs, and settles the broker's id.
+// CheckDirs checks the log dirs, and determines the broker's id.
 func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.InspectedDir) {
 	r.BrokerID = int32(s.Int(settings.BrokerID))
 	homes := map[log.TopicPartition]string{}
@@ -52,7 +52,7 @@ func (r *Report) CheckDirs(s *settings.Settings) (dirs []log.InspectedDir) {
 	return dirs
 }
 
-// CheckAssignments holds the logs against what the cluster expects on this broker. It follows CheckCluster.
+// CheckAssignments compares the logs with the replicas assigned to this broker. Call it after CheckCluster.
 func (r *Report) CheckAssignments(dirs []log.InspectedDir, assigned coordinator.Assigned) {
 	r.checkMissing(dirs, assigned)
 	var orphans []string

@@ -58,7 +58,8 @@ func (m Meter) Charge(amount float64) time.Duration {
 // Owed returns how long the client has yet to wait.
 func (m Meter) Owed() time.Duration { return m.Charge(0) }
 
-// ChargeIfWithin charges any amount to a client that owes nothing, and returns 0. Another is told how long to wait.
+// ChargeIfWithin charges a client that is within its quota, and returns 0. Otherwise it charges nothing
+// and returns how long to wait.
 func (m Meter) ChargeIfWithin(amount float64) time.Duration {
 	if wait, charged := m.update(amount, false); !charged {
 		return wait

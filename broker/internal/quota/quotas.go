@@ -18,7 +18,7 @@ import (
 	"github.com/klamm/klamm/coordinator"
 )
 
-// Kind is something that is rationed.
+// Kind is a type of quota.
 type Kind int8
 
 // The kinds, each with the unit that a Meter is charged in.

@@ -24,9 +24,12 @@ import (
 // maxPendingReplies bounds a connection's pipeline. Clients keep five requests in flight.
 const maxPendingReplies = 64
 
-// connection is served by a reader, which answers what it can at once, and, from
-// the first reply that has to wait, by a responder. The writer belongs to the
-// responder while pending is above zero and to the reader otherwise.
+// connection is one client connection.
+//
+// A reader goroutine serves the requests in order and writes each reply that is ready. When a reply has
+// to wait, as for an acks=all produce, it goes into queue, and so does every later reply. A second
+// goroutine, respond, waits for those and writes them in order, while the reader goes on with the next
+// requests. out belongs to respond while pending is above zero, and to the reader otherwise.
 type connection struct {
 	server   *Server
 	listener *Listener
@@ -37,7 +40,7 @@ type connection struct {
 	in       frameReader
 	out      replyWriter
 	sasl     *saslState // nil without SASL
-	// waitingSince is when, in the server's life, the wait for the rest of a frame began; otherwise 0.
+	// waitingSince is when the wait for the rest of a frame began, as time since the server started, or 0.
 	waitingSince atomic.Int64
 	// serving is set while the reader is busy with a request.
 	serving atomic.Bool
@@ -47,7 +50,7 @@ type connection struct {
 	drained sync.WaitGroup
 }
 
-// socket is a *net.TCPConn, or under the fuzzer, which would use up the ports, one of a pair.
+// socket is a *net.TCPConn. The fuzzer uses one end of a socket pair instead, to save ports.
 type socket interface {
 	net.Conn
 	syscall.Conn
@@ -89,7 +92,7 @@ func (c *connection) run() {
 	}
 	_ = c.out.flush()
 	if encrypted, ok := c.out.socket.(encryptedWriter); ok {
-		_ = encrypted.CloseWrite() // or clients report an attack on the stream
+		_ = encrypted.CloseWrite() // without close_notify, clients report a truncation attack
 	}
 	if c.sasl != nil {
 		c.sasl.timer.Stop()
@@ -192,7 +195,7 @@ func (r *Route) serves(version int16) bool {
 	return r.MinVersion <= version && version <= r.MaxVersion
 }
 
-// serve handles one frame and consumes it. It returns how long to leave the connection unread.
+// serve handles one frame and consumes it. It returns how long to mute the connection for a quota.
 func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time.Duration, error) {
 	if !route.serves(header.Version) {
 		c.in.discard(len(frame))
@@ -236,7 +239,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 	return reply.Throttle, err
 }
 
-// mute sends what is ready and then reads nothing for that long.
+// mute sends the replies that are ready and then reads nothing for d (KIP-219).
 func (c *connection) mute(d time.Duration) error {
 	if c.pending.Load() == 0 {
 		if err := c.out.flush(); err != nil {
@@ -295,7 +298,7 @@ func (c *connection) writeQueued(reply queuedReply) error {
 	return c.out.flush()
 }
 
-// errBug marks a panic. It costs the client its connection and not everyone the broker.
+// errBug marks a recovered panic, which closes one connection instead of stopping the broker.
 var errBug = errors.New("internal error")
 
 func recoverPanic(run func() error) (err error) {

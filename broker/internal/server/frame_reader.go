@@ -19,7 +19,7 @@ const (
 	readBytes = 128 << 10
 	// stallTimeout is how long a half-sent request may hold a buffer without progress.
 	stallTimeout = 30 * time.Second
-	// A frame that holds budget must, after this grace, have come at this many bytes a second.
+	// After budgetGrace, a frame that holds part of a budget must have arrived at minRate bytes a second.
 	budgetGrace, minRate = 10 * time.Second, 32 << 10
 )
 
@@ -29,7 +29,7 @@ type frameReader struct {
 	// stream, if set, decrypts the socket and is read in its place.
 	stream io.Reader
 	first  [1]byte
-	// budget is the one that the next large frame draws on. It must not change while reserved.
+	// budget is the memory budget for the next large frame. It must not change while reserved is above zero.
 	budget   *semaphore.Weighted
 	deadline lazyDeadline
 	maxIdle  time.Duration

@@ -14,25 +14,30 @@ import (
 	"github.com/klamm/klamm/coordinator/pause"
 )
 
-// maxLoginBytes is far above any message of PLAIN or SCRAM, and keeps a stranger out of the shared budgets.
+// maxLoginBytes is far above any PLAIN or SCRAM message. It keeps unauthenticated clients out of the
+// shared memory budgets.
 const maxLoginBytes = 16 << 10
 
-// saslState is where a connection stands with SASL.
+// saslState is the progress of a connection's SASL authentication: a SaslHandshake (KIP-43), then
+// SaslAuthenticate requests (KIP-152) or unframed messages until the mechanism names a user. If the
+// session has a lifetime, another handshake starts a re-authentication (KIP-368), which must give the
+// same user.
 type saslState struct {
 	security *Security
-	// inProgress is set until the client has logged in, and again while it does so anew.
+	// inProgress is set until the client has authenticated, and again while it re-authenticates.
 	inProgress bool
 	timer      *time.Timer // ends a connection that is slow to log in
 
 	mechanism *Mechanism
 	exchange  Exchange // nil before the handshake
-	// unframed says that messages come without request headers, as after a handshake of version 0.
+	// unframed is set after a version 0 handshake, whose SASL messages have no request header.
 	unframed bool
 	user     string
 	expires  time.Time // zero for never
 }
 
-// handles reports whether a request belongs to the login, and refuses any other until that is done.
+// handles reports whether a request is part of authentication. It rejects any other request until that
+// is complete, and after the session has expired.
 func (l *saslState) handles(key int16, size int) (bool, error) {
 	kind := kmsg.Key(key)
 	switch {
@@ -53,7 +58,7 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 
 func (l *saslState) maxBytes() int { return min(l.security.MaxLoginBytes, maxLoginBytes) }
 
-// serveLogin handles a frame that the login has claimed, and consumes it.
+// serveLogin handles and consumes a SaslHandshake or SaslAuthenticate frame.
 func (c *connection) serveLogin(frame []byte) error {
 	header, request, err := wire.DecodeRequest(slices.Clone(frame[wire.SizeBytes:]))
 	c.in.discard(len(frame))

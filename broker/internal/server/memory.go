@@ -15,18 +15,20 @@ import (
 )
 
 const (
-	// typicalProduceBytes is the largest frame of a usual producer. Larger ones wait apart, so that they hold up no such frame.
+	// typicalProduceBytes is the largest frame of a typical producer. Larger frames have a separate budget,
+	// so that they cannot block these.
 	typicalProduceBytes = 4 << 20
 	// decodeWait is how long a request waits for the memory to be decoded in.
 	decodeWait = 10 * time.Second
 	// minPartialFrames keeps a small BufferBytes from cutting off clients that are merely busy.
 	minPartialFrames = 256
-	// establishedBonus ranks a connection that has sent a whole request behind all that have not, when some must go.
+	// establishedBonus sorts connections that have completed a request after those that have not, so that
+	// they are closed last.
 	establishedBonus = 1 << 62
 )
 
-// memory bounds what requests hold. Each kind has a share of its own, so that
-// producers cannot starve consumers, nor either the controller.
+// memory bounds the memory that requests hold. Each kind of request has its own budget, so that
+// producers cannot starve consumers, and clients cannot starve the controller.
 type memory struct {
 	// These are for frames too large for a connection's read buffer, while they arrive.
 	borrowed, huge, copied *semaphore.Weighted
@@ -103,8 +105,8 @@ func (c *connection) awaitRest(n int) ([]byte, error) {
 	return frame, err
 }
 
-// closeOldestPartialFrames closes the quarter that has waited longest. Refusing the newest
-// instead would let a few stalled connections keep out all others.
+// closeOldestPartialFrames closes the quarter of the connections with a partial frame that have waited
+// longest. Refusing the newest instead would let a few stalled connections keep out all others.
 func (s *Server) closeOldestPartialFrames() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

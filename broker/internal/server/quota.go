@@ -21,7 +21,7 @@ const (
 // Unlimited is a quota's value when there is none.
 const Unlimited = math.MaxInt32
 
-// Quota limits connections: how many may be open, and how many may be made in a second.
+// Quota limits connections: how many may be open (KIP-402), and how many may be created per second (KIP-612).
 type Quota struct{ Open, Rate int }
 
 // Quotas returns the limits on a new connection to that listener from that address.
@@ -35,7 +35,7 @@ type usage struct {
 	spentAt time.Time
 }
 
-// delay drains what has been spent, and returns how long one more connection would have to wait.
+// delay drains spent for the time that has passed, and returns how long one more connection would have to wait.
 func (u *usage) delay(now time.Time, rate int) time.Duration {
 	if rate >= Unlimited {
 		u.spent = 0
@@ -57,8 +57,8 @@ type connectionCounter struct {
 	hosts     map[netip.Addr]*usage
 }
 
-// add counts a connection in, or says why not. The listener should then accept
-// no other for the delay, which leaves clients waiting in the kernel's queue.
+// add counts a new connection, or returns the quota that it exceeds. The listener should then accept no
+// other for the returned delay, which leaves clients waiting in the kernel's queue.
 func (a *connectionCounter) add(now time.Time, l *Listener, host netip.Addr, quotas Quotas) (delay time.Duration, err error) {
 	ofBroker, ofListener, ofHost := quotas(l.Name, host)
 	a.mu.Lock()

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// sendfileBytes is where sendfile starts to beat a copy into one combined write.
+	// sendfileBytes is the size from which sendfile is faster than copying into one combined write.
 	sendfileBytes = 64 << 10
 	// writeBytes is how much is gathered for one write.
 	writeBytes = 128 << 10

@@ -20,7 +20,7 @@ type Route struct {
 	// Pipelined requests are served while earlier replies are still pending, so
 	// Serve must not block for long. Any other waits for those replies first.
 	Pipelined bool
-	// Borrows says that Serve keeps no byte of the request, which saves a copy.
+	// Borrows is set if Serve keeps no reference into the request, so that the frame need not be copied.
 	Borrows bool
 	// ClusterState says that a request can describe a whole cluster. It has a memory budget apart from clients'.
 	ClusterState bool
@@ -54,9 +54,9 @@ type Reply struct {
 	Records []Records
 	// Pending, if set, yields the response later.
 	Pending Pending
-	// Disconnect, if set, ends the connection after the earlier replies, and says why.
+	// Disconnect, if set, closes the connection after the earlier replies. It is the reason to log.
 	Disconnect error
-	// Throttle is how long the connection is left unread after this call, whether or not it has a response.
+	// Throttle is how long the connection is muted after this call, whether or not it has a response (KIP-219).
 	Throttle time.Duration
 }
 

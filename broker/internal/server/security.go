@@ -11,7 +11,7 @@ import (
 // loginTimeout is how long a client has for the TLS handshake and SASL together.
 const loginTimeout = 10 * time.Second
 
-// Security is what a client must pass before its requests are served.
+// Security is the TLS and SASL that a client must complete before its requests are served.
 type Security struct {
 	TLS *tls.Config // nil for none
 	// UserOf, if set, names the user of a verified client certificate.
@@ -19,15 +19,15 @@ type Security struct {
 	// Mechanisms are those of SASL, which is required unless there are none.
 	Mechanisms    []Mechanism
 	MaxLoginBytes int
-	// FailureDelay is how long a failed login waits for its answer, or after a failed TLS handshake for its end.
+	// FailureDelay is connection.failed.authentication.delay.ms (KIP-306).
 	FailureDelay time.Duration
 }
 
-// Mechanism is one way to log in.
+// Mechanism is a SASL mechanism that a listener has enabled.
 type Mechanism struct {
 	Name  string
 	Begin func() Exchange
-	// Lifetime, if positive, is how soon the client must log in again.
+	// Lifetime, if positive, is how soon the client must re-authenticate (KIP-368).
 	Lifetime time.Duration
 }
 
@@ -37,7 +37,7 @@ type Exchange interface {
 	Step(message []byte) (reply []byte, user string, err error)
 }
 
-// errLogin marks a connection that ended because it could not prove who it is.
+// errLogin marks a connection that was closed because authentication failed.
 var errLogin = errors.New("authentication failed")
 
 // startSecurity runs the TLS handshake and prepares for SASL, as far as the listener has them.

@@ -1,10 +1,10 @@
-// Package server owns the listeners and their connections: it admits clients,
-// has them prove who they are, reads frames, hands requests to routes and writes replies.
+// Package server owns the listeners and their connections, like Kafka's SocketServer. It enforces
+// connection quotas, authenticates clients, reads frames, hands requests to routes and writes the
+// replies.
 //
-// On a connection, requests take effect and replies leave in request order. No
-// request but ApiVersions reaches a route before the listener's Guard is passed. An
-// idle connection holds no buffer, and large requests draw on byte budgets.
-// Routes are called from many connections at once.
+// On a connection, requests take effect and replies leave in request order. No request but ApiVersions
+// reaches a route before the client has authenticated. An idle connection holds no buffer, and large
+// requests draw on memory budgets. Routes are called from many connections at once.
 package server
 
 import (
@@ -46,9 +46,10 @@ type Config struct {
 type Listener struct {
 	Name, Host string
 	Port       int
-	// Security returns what the next client must pass. It is nil for PLAINTEXT.
+	// Security returns the settings for the next connection. It is nil for PLAINTEXT.
 	Security func() *Security
-	// Protected exempts it from the broker's quota and from addresses' rates, so that clients cannot crowd out brokers.
+	// Protected exempts the listener from the broker-wide and per-address quotas, so that clients cannot
+	// lock out other brokers.
 	Protected bool
 }
 
@@ -61,7 +62,7 @@ type Server struct {
 	counter      connectionCounter
 	routes       map[int16]*Route
 	listeners    map[*Listener]*net.TCPListener
-	// sampledLogger logs what a client can cause at will.
+	// sampledLogger is rate-limited, for events that a client can cause at will.
 	sampledLogger zerolog.Logger
 
 	ctx     context.Context
@@ -151,7 +152,7 @@ func (s *Server) DisconnectBusy() {
 	})
 }
 
-// RejectConnections ends every connection and each new one, or takes them again.
+// RejectConnections with true closes every connection, and each new one until it is called with false.
 func (s *Server) RejectConnections(on bool) {
 	s.rejecting.Store(on)
 	if on {

@@ -92,7 +92,8 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c.ordered(minCompactionLagKey, maxCompactionLagKey)
 }
 
-// ineffectiveSafeguards warns of settings that are valid, as in Kafka, but do not guard what they seem to.
+// ineffectiveSafeguards warns of settings that are valid, as in Kafka, but do not give the protection
+// that they seem to.
 func (c checker) ineffectiveSafeguards() {
 	if users := c.String(SuperUsers); strings.Contains(strings.ReplaceAll(users, " ", ""), ",User:") {
 		c.report.warn("", "super.users is %q, but only a semicolon separates principals", users)

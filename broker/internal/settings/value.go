@@ -213,7 +213,7 @@ func (d *setting) quote(raw string) string {
 	return strconv.Quote(raw)
 }
 
-// syntaxHint names a habit from other file formats that shows in raw, or returns "".
+// syntaxHint names a piece of another file format's syntax that appears in raw, or returns "".
 func syntaxHint(raw string) string {
 	raw = strings.TrimSpace(raw)
 	switch {

@@ -1,8 +1,8 @@
-// Package throttle limits how fast replicas that are out of sync catch up. A broker
-// has one Throttle for what it sends as leader and one for what it takes as follower.
+// Package throttle limits how fast replicas outside the ISR catch up (KIP-73). A broker has one
+// Throttle for what it sends as leader and one for what it fetches as follower.
 //
-// A replica in sync is never held back, but its traffic uses up the rate, as in
-// Kafka. A Throttle is safe for concurrent use, and a nil one is never active.
+// An in-sync replica is never held back, but its traffic uses up the rate, as in Kafka. A Throttle is
+// safe for concurrent use, and a nil one is never active.
 package throttle
 
 import (

@@ -18,7 +18,7 @@ const producerIDWait = 2 * time.Second
 // ProducerIDs hands out the ids of blocks that the controller grants.
 type ProducerIDs struct {
 	channel
-	// lock guards next and end. It is a channel so that waiting for it can be given up.
+	// lock guards next and end. It is a channel so that a waiter can give up.
 	lock      chan struct{}
 	next, end int64
 }

@@ -1,10 +1,9 @@
-// Package txn is the transaction coordinator: it keeps txnstate's tables in
-// __transaction_state, sends markers, and asks other coordinators whether a write
-// belongs to a transaction.
+// Package txn is the transaction coordinator (KIP-98). It stores txnstate's tables in
+// __transaction_state, which the code calls the journal, sends markers, and asks other coordinators
+// whether a write belongs to a transaction.
 //
-// A partition of that topic is served only once all it holds is replicated, so no
-// marker rests on a record that a later leader could lack. A Coordinator is safe
-// for concurrent use.
+// A partition of that topic is served only once everything in it is replicated, so no marker depends on
+// a record that a later leader could lack. A Coordinator is safe for concurrent use.
 package txn
 
 import (
@@ -28,7 +27,7 @@ const (
 	// busyWait is how long a request waits for the previous transaction's markers.
 	// Kafka refuses at once, which costs every transaction the client's backoff.
 	busyWait = time.Second
-	// retryBackoff paces what must be repeated until it works.
+	// retryBackoff is the pause between attempts at work that must eventually succeed.
 	retryBackoff = 50 * time.Millisecond
 	// maxIDBytes is the longest id that a journal key can hold.
 	maxIDBytes = 1<<15 - 1
@@ -51,6 +50,11 @@ type Options struct {
 }
 
 // Coordinator serves the transactional ids of the journal partitions that this broker leads.
+//
+// A commit has three steps. End appends PrepareCommit, and returns once that is replicated; the outcome
+// is then final. The shard writes a marker to every partition of the transaction, through its leader.
+// Then it appends CompleteCommit. A new coordinator that loads a prepared transaction resumes at the
+// second step. An abort works the same way.
 type Coordinator struct {
 	options Options
 	began   time.Time
@@ -123,7 +127,7 @@ func (c *Coordinator) request(ctx context.Context, id string, maxWait time.Durat
 	return s.request(ctx, id, maxWait, decide)
 }
 
-// Init gives a transactional id a new producer and fences the one before.
+// Init serves InitProducerId: it gives a transactional id a new producer epoch, which fences the previous one.
 func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, current txnstate.Producer) (txnstate.Producer, error) {
 	if id != "" && (timeoutMillis <= 0 || int64(timeoutMillis) > c.options.MaxTimeout.Milliseconds()) {
 		return txnstate.NoProducer, kerr.InvalidTransactionTimeout
@@ -149,11 +153,12 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, 
 type Caller struct {
 	ID       string
 	Producer txnstate.Producer
-	// Connection is the number of the one that the request came on.
+	// Connection is the number of the connection that the request arrived on.
 	Connection uint64
 }
 
-// ErrSuperseded is an EndTxn that its sender has given up on. It could end the next transaction.
+// ErrSuperseded rejects an EndTxn from a connection that its producer has since replaced. Such a late
+// request could end the producer's next transaction.
 var ErrSuperseded = errors.New("an EndTxn came on a connection that its producer has replaced")
 
 // Add adds partitions to a producer's transaction.
@@ -165,8 +170,8 @@ func (c *Coordinator) Add(ctx context.Context, caller Caller, partitions []log.T
 	return err
 }
 
-// End commits or aborts, and returns once that is decided for good; markers follow.
-// It never waits its turn, or a repeated request could end the next transaction.
+// End commits or aborts, and returns once the decision is replicated. Markers follow. Unlike other
+// requests it does not wait while the id is busy, or a duplicate could end the next transaction.
 func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) error {
 	_, err := c.request(ctx, caller.ID, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
 		if table.NoteConnection(caller.ID, caller.Producer, caller.Connection) {

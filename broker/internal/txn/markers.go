@@ -21,8 +21,8 @@ const (
 	writeTxnMarkersVersion = 1
 	// maxMarkers bounds the transactions of one request.
 	maxMarkers = 500
-	// deletedAfter is how long a partition must be missing from the metadata before it
-	// counts as deleted, rather than as news that has not reached this broker.
+	// deletedAfter is how long a partition must be missing from the metadata to count as deleted. Before
+	// that, this broker's metadata may just be behind.
 	deletedAfter = 3 * time.Second
 	// stuckAfter is when a transaction that cannot finish is logged.
 	stuckAfter = 30 * time.Second
@@ -144,7 +144,8 @@ func (m *markerSender) enqueue(broker int32, d *delivery) {
 	}
 }
 
-// take returns the next request's deliveries by producer id, which is all that a reply names them by.
+// take removes the next request's deliveries from the queue. They are keyed by producer id, which is
+// all that identifies a marker in the response.
 func (m *markerSender) take(broker int32) map[int64]*delivery {
 	m.mu.Lock()
 	defer m.mu.Unlock()

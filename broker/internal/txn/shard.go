@@ -18,7 +18,7 @@ import (
 // loadBackoff paces the attempts to load a journal partition that cannot be read.
 const loadBackoff = 5 * time.Second
 
-// decision asks the table what a request comes to.
+// decision applies one request to the table. It returns the record to append, if any.
 type decision func(*txnstate.Table, txnstate.Now) (*txnstate.Transaction, error)
 
 // shard is one journal partition in one leader epoch, which is the coordinator epoch.
@@ -62,9 +62,9 @@ func (s *shard) with(use func(*txnstate.Table) error) error {
 	return use(s.table)
 }
 
-// Load serves the partition until the term ends, and then lets go of its state.
+// Load loads the partition and serves it until this broker resigns. Then it drops the state.
 func (s *shard) Load() {
-	s.clear() // this waits for an append of the shard before, which the replay would miss
+	s.clear() // waits for an append of the previous shard, which the replay would otherwise miss
 	s.load()
 	<-s.ctx.Done()
 	s.clear()
@@ -122,8 +122,8 @@ func (s *shard) replay() (*txnstate.Table, error) {
 	return table, journal.AwaitReplicated(s.ctx, s.index, s.epoch, last)
 }
 
-// request decides, and returns once the record, if there is one, is replicated.
-// While the id is busy it decides again, for as long as its patience lasts.
+// request runs decide, and returns once its record, if there is one, is replicated. On
+// CONCURRENT_TRANSACTIONS it waits for the id's next record and tries again, for up to maxWait.
 func (s *shard) request(ctx context.Context, id string, maxWait time.Duration, decide decision) (*txnstate.Transaction, error) {
 	for giveUp := time.Now().Add(maxWait); ; {
 		var write *txnstate.Transaction

@@ -19,10 +19,9 @@ const (
 	verifyTimeout = 5 * time.Second
 )
 
-// Verify asks the id's coordinator, wherever it is, whether a partition is in the
-// producer's open transaction. A write that is not would never get a marker, and
-// would hold read_committed consumers back for ever. The error is
-// COORDINATOR_NOT_AVAILABLE whenever asking again may help.
+// Verify asks the id's coordinator, on whichever broker, whether a partition is in the producer's open
+// transaction (KIP-890). A write that is not would never get a marker, and would block read_committed
+// consumers for ever. The error is COORDINATOR_NOT_AVAILABLE whenever a retry may help.
 func (c *Coordinator) Verify(ctx context.Context, id string, producer txnstate.Producer, partition log.TopicPartition) error {
 	err := c.askCoordinator(ctx, id, producer, partition)
 	if err == nil {

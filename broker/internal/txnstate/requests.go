@@ -10,17 +10,16 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// A request is decided by a record to journal before it is answered, an error, both
-// or neither.
+// Each request returns a record to append before it is answered, an error, both or neither.
 
 // ErrNeedProducerID asks the caller of Init to come back with a fresh id.
 var ErrNeedProducerID = errors.New("a fresh producer id is needed")
 
-// Init is a producer's claim to a transactional id.
+// Init is an InitProducerId request for a transactional id.
 type Init struct {
 	ID            string
 	TimeoutMillis int32
-	// Current is who the producer was so far, or NoProducer.
+	// Current is the producer's present id and epoch, if it is bumping its own epoch (KIP-360), or NoProducer.
 	Current Producer
 	// FreshID is an unused producer id, or -1.
 	FreshID int64
@@ -62,7 +61,7 @@ func (t *Table) Init(now Now, request Init) (*Transaction, error) {
 	return e.propose(now, next), nil
 }
 
-// fence aborts under a higher epoch, so that the markers shut the producer out of every partition it wrote.
+// fence aborts under a higher epoch, so that the markers fence the producer in every partition that it wrote.
 func (e *entry) fence(now Now) *Transaction {
 	next := e.Transaction
 	next.State = PrepareAbort
@@ -85,9 +84,9 @@ func (t *Table) checkProducer(id string, producer Producer) (*entry, error) {
 	return e, nil
 }
 
-// NoteConnection notes a request on a connection, numbered by age, and reports whether the
-// producer has used a newer one. A producer that gives up on a request repeats it on
-// a new connection and carries on there, so the original can be told from the rest.
+// NoteConnection records the connection that a request arrived on, and reports whether the producer has
+// already used a newer one. A producer that times out retries on a new connection and continues there,
+// so a request on an older connection is a late duplicate.
 func (t *Table) NoteConnection(id string, producer Producer, connection uint64) (superseded bool) {
 	e, err := t.checkProducer(id, producer)
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Now is an instant in milliseconds, on the wall clock for the journal and on a
-// steady one for timeouts, so that a step of the wall clock aborts nothing.
+// Now is the time in milliseconds. Wall goes into the journal. Steady is monotonic and drives timeouts,
+// so that a jump of the wall clock aborts nothing.
 type Now struct{ Wall, Steady int64 }
 
 type entry struct {
@@ -15,7 +15,7 @@ type entry struct {
 	// exists is false until the id's first record is replicated.
 	exists  bool
 	pending *Transaction
-	// replaced is the producer that asked for the current one, in case it asks again.
+	// replaced is the producer that asked for the current epoch. It identifies a retry of that request (KIP-360).
 	replaced Producer
 	// connection is the newest on which the producer has been heard.
 	connection uint64
@@ -67,8 +67,8 @@ func (e *entry) propose(now Now, next Transaction) *Transaction {
 	return e.pending
 }
 
-// Written puts a record into effect once it is replicated. If it is Prepared, the
-// caller sends its markers and then calls Marked.
+// Written puts a record into effect once it is replicated. If it is Prepared, the caller sends its
+// markers and then calls Complete.
 func (t *Table) Written(now Now, written *Transaction) {
 	e := t.entries[written.ID]
 	if written.State == Dead {

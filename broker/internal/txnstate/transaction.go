@@ -46,7 +46,7 @@ func IsStateName(name string) bool { return slices.Contains(stateNames, name) }
 // Prepared reports whether the outcome is decided and markers are due.
 func (s State) Prepared() bool { return s == PrepareCommit || s == PrepareAbort }
 
-// Producer is one life of a producer. The zero value is a real one: use NoProducer for none.
+// Producer is a producer id with its epoch. The zero value is a valid one: use NoProducer for none.
 type Producer struct {
 	ID    int64
 	Epoch int16

@@ -73,7 +73,8 @@ func (c *Client) Fetch(ctx context.Context, request *kmsg.FetchRequest, use func
 	})
 }
 
-// Abandon fails the request in flight, unless its reply has begun to arrive.
+// Abandon fails the request in flight, unless its reply has begun to arrive. A follower uses it to cut
+// a long poll short.
 func (c *Client) Abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

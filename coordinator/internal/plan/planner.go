@@ -65,7 +65,7 @@ type partition struct {
 	topic *topic
 	index int32
 	state znode.State
-	// hasState: the state znode exists. unreadable: it makes no sense, and is left alone.
+	// hasState is set if the state znode exists, and unreadable if it cannot be parsed and is left alone.
 	hasState, unreadable bool
 	// failed replicas are on a live broker that cannot use them.
 	failed []int32

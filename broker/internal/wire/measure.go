@@ -26,7 +26,7 @@ func Measure(frame []byte, clusterState bool) (decodedBytes int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	m := measurer{shapeWalker: shapeWalker{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible()}, limit: maxClientElements}
+	m := measurer{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible(), limit: maxClientElements}
 	if clusterState {
 		m.limit = maxBrokerElements
 	}
@@ -40,9 +40,11 @@ func Measure(frame []byte, clusterState bool) (decodedBytes int, err error) {
 	return m.decoded, nil
 }
 
+// measurer skips through a request body by its shape. It counts the elements, up to limit, and the bytes that decoding would allocate.
 type measurer struct {
-	shapeWalker
-	limit, decoded int
+	kbin.Reader
+	flexible                 bool
+	elements, limit, decoded int
 }
 
 func (m *measurer) walk(f *field) {
@@ -72,5 +74,26 @@ func (m *measurer) walk(f *field) {
 		for m.elements += n; n > 0 && m.Ok() && m.elements <= m.limit; n-- {
 			m.walk(element)
 		}
+	}
+}
+
+func (m *measurer) length() int {
+	if m.flexible {
+		return int(m.Uvarint()) - 1
+	}
+	return int(m.Int32())
+}
+
+func (m *measurer) skipString() {
+	if m.flexible {
+		m.Span(max(m.length(), 0))
+	} else {
+		m.Span(max(int(m.Int16()), 0))
+	}
+}
+
+func (m *measurer) tags() {
+	if m.flexible {
+		m.elements += int(skipTags(&m.Reader))
 	}
 }

@@ -38,58 +38,10 @@ func checkProduceShape(request *kmsg.ProduceRequest, body []byte) error {
 	if len(body) <= uncheckedProduceBytes {
 		return nil
 	}
-	w := shapeWalker{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible()}
-	if request.Version >= 3 {
-		w.skipString() // transactional id
-	}
-	w.Span(6) // acks and timeout
-	for topics := w.array(); topics > 0 && w.within(); topics-- {
-		w.skipString()
-		for partitions := w.array(); partitions > 0 && w.within(); partitions-- {
-			w.Int32()
-			w.Span(max(w.length(), 0))
-			w.tags()
-		}
-		w.tags()
-	}
-	w.tags()
+	w := measurer{Reader: kbin.Reader{Src: body}, flexible: request.IsFlexible(), limit: maxProduceElements}
+	w.walk(shapeOf(request.Key(), request.Version))
 	if w.elements > maxProduceElements {
 		return fmt.Errorf("it holds more than %d topics and partitions", maxProduceElements)
 	}
 	return w.Complete()
-}
-
-type shapeWalker struct {
-	kbin.Reader
-	flexible bool
-	elements int
-}
-
-func (w *shapeWalker) within() bool { return w.Ok() && w.elements <= maxProduceElements }
-
-func (w *shapeWalker) length() int {
-	if w.flexible {
-		return int(w.Uvarint()) - 1
-	}
-	return int(w.Int32())
-}
-
-func (w *shapeWalker) array() int {
-	n := max(w.length(), 0)
-	w.elements += n
-	return n
-}
-
-func (w *shapeWalker) skipString() {
-	if w.flexible {
-		w.Span(max(w.length(), 0))
-	} else {
-		w.Span(max(int(w.Int16()), 0))
-	}
-}
-
-func (w *shapeWalker) tags() {
-	if w.flexible {
-		w.elements += int(skipTags(&w.Reader))
-	}
 }

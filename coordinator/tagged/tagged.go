@@ -5,6 +5,7 @@
 package tagged
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 
@@ -98,4 +99,20 @@ func JSON[T any](f Field, tags *kmsg.Tags) *T {
 		return nil
 	}
 	return value
+}
+
+// Type is Kafka's own tagged field of UpdateMetadata, which kmsg does not know.
+const (
+	metadataType     Field = 0
+	metadataTypeFull       = 2
+)
+
+// SetFullMetadata marks an UpdateMetadata as listing every topic.
+func SetFullMetadata(request *kmsg.UpdateMetadataRequest) {
+	metadataType.SetBytes(&request.UnknownTags, []byte{metadataTypeFull})
+}
+
+// IsFullMetadata reports whether an UpdateMetadata lists every topic.
+func IsFullMetadata(request *kmsg.UpdateMetadataRequest) bool {
+	return bytes.Equal(metadataType.Bytes(&request.UnknownTags), []byte{metadataTypeFull})
 }

@@ -23,9 +23,12 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 	var requesters, truncating []*partition.Partition
 	refusals := map[*partition.Partition]*partition.RefusedTruncation{}
 	for _, p := range h.Replicas.All() {
-		if refusal := p.RefusedTruncation(); refusal == nil {
+		refusal := p.RefusedTruncation()
+		if refusal == nil {
 			continue
-		} else if refusals[p] = refusal; refusal.LeaderCommittedPast {
+		}
+		refusals[p] = refusal
+		if refusal.LeaderCommittedPast {
 			truncating = append(truncating, p)
 		} else {
 			requests, requesters = append(requests, LeaderChangeFor(p, refusal)), append(requesters, p)

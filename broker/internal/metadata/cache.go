@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator/sched"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -85,7 +86,7 @@ func (c *Cache) Update(request *kmsg.UpdateMetadataRequest) (deleted []log.Topic
 		next.Controller = NoBroker
 	}
 	topics := topicsOf(request)
-	if isFull(request) {
+	if tagged.IsFullMetadata(request) {
 		next.topics, next.byID = map[string]*Topic{}, map[[16]byte]*Topic{}
 	} else if len(topics) > 0 {
 		next.topics, next.byID = maps.Clone(old.topics), maps.Clone(old.byID)
@@ -96,15 +97,6 @@ func (c *Cache) Update(request *kmsg.UpdateMetadataRequest) (deleted []log.Topic
 	c.image.Store(next)
 	close(old.superseded)
 	return deleted
-}
-
-// isFull reports whether the request lists every topic. kmsg does not know its Type tag.
-func isFull(request *kmsg.UpdateMetadataRequest) (full bool) {
-	const typeTag, typeFull = 0, 2
-	request.UnknownTags.Each(func(tag uint32, value []byte) {
-		full = full || tag == typeTag && len(value) == 1 && value[0] == typeFull
-	})
-	return full
 }
 
 // merge changes an image that is not yet published.

@@ -19,10 +19,6 @@ const (
 
 	leaderOfDeleted int32 = -2
 	epochOfDeletion int32 = -2
-
-	// UpdateMetadata's tagged field 0 says with the value 2 that no topic is left out.
-	metadataTypeTag  = 0
-	metadataTypeFull = 2
 )
 
 // updateSet is the partitions to send to a broker: the step's changes, or the full state.
@@ -105,7 +101,7 @@ func (p *Planner) sendUpdateMetadata(b *Broker, l updateSet, live []kmsg.UpdateM
 	request.TopicStates = l.metadata
 	// This lets a broker drop topics whose deletion it missed. Java expects it from KRaft only.
 	if l.full && b.Klamm && len(p.unreadable) == 0 {
-		request.UnknownTags.Set(metadataTypeTag, []byte{metadataTypeFull})
+		tagged.SetFullMetadata(request)
 	}
 	p.send(b, request, &request.UnknownTags)
 }

@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/settings"
 )
 
@@ -89,13 +88,13 @@ func NewClient(get Settings) (c Client, err error) {
 
 // FindModules returns the module in text, a value of sasl.jaas.config, or without
 // text those of the first of the sections that the JAAS file has.
-func FindModules(text, file string, sections ...string) ([]Module, error) {
+func FindModules(text, file string, sections ...string) ([]mechanism.Module, error) {
 	if text != "" {
 		module, err := ParseModule(text)
 		if err != nil {
 			return nil, fmt.Errorf("sasl.jaas.config: %w", err)
 		}
-		return []Module{module}, nil
+		return []mechanism.Module{module}, nil
 	}
 	all, err := ReadJAAS(file)
 	for _, name := range sections {
@@ -106,29 +105,11 @@ func FindModules(text, file string, sections ...string) ([]Module, error) {
 	return nil, err
 }
 
-// NewLogin returns the client's half of a SASL mechanism, with the user name and
-// password of the module for that mechanism.
-func NewLogin(mechanism string, modules []Module) (sasl.Mechanism, error) {
-	class := map[string]string{"PLAIN": PlainModule, "SCRAM-SHA-256": ScramModule, "SCRAM-SHA-512": ScramModule}[mechanism]
-	if class == "" {
-		return nil, fmt.Errorf("klamm has no SASL mechanism %.40q, only PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512", mechanism)
+// NewLogin returns the client's half of a SASL mechanism, with the credentials in modules.
+func NewLogin(name string, modules []mechanism.Module) (sasl.Mechanism, error) {
+	m, known := mechanism.Named(name)
+	if !known {
+		return nil, fmt.Errorf("klamm has no SASL mechanism %.40q, only %s", name, mechanism.NamesInProse())
 	}
-	// Java takes the name and password from either module, whatever the mechanism.
-	for _, wanted := range []string{class, PlainModule, ScramModule} {
-		for _, m := range modules {
-			user, password := m.Options["username"], m.Options["password"]
-			if m.Class != wanted || user == "" || password == "" {
-				continue
-			}
-			auth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(m.Options["tokenauth"], "true")}
-			switch mechanism {
-			case "SCRAM-SHA-256":
-				return auth.AsSha256Mechanism(), nil
-			case "SCRAM-SHA-512":
-				return auth.AsSha512Mechanism(), nil
-			}
-			return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
-		}
-	}
-	return nil, fmt.Errorf("logging in by %s needs a %s with username and password, in sasl.jaas.config or the JAAS file", mechanism, class)
+	return m.NewClient(modules)
 }

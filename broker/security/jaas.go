@@ -5,23 +5,15 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
-// Module is one entry of a JAAS configuration.
-type Module struct {
-	Class   string
-	Options map[string]string
-}
-
-// The login modules whose options klamm understands.
-const (
-	PlainModule  = "org.apache.kafka.common.security.plain.PlainLoginModule"
-	ScramModule  = "org.apache.kafka.common.security.scram.ScramLoginModule"
-	digestModule = "org.apache.zookeeper.server.auth.DigestLoginModule"
-)
+// digestModule is ZooKeeper's login module.
+const digestModule = "org.apache.zookeeper.server.auth.DigestLoginModule"
 
 // ParseModule reads a value of sasl.jaas.config.
-func ParseModule(text string) (Module, error) {
+func ParseModule(text string) (mechanism.Module, error) {
 	p := &jaasParser{rest: text, line: 1}
 	module := p.module()
 	p.skipBlanks()
@@ -32,7 +24,7 @@ func ParseModule(text string) (Module, error) {
 }
 
 // ReadJAAS reads a JAAS file's sections by name. With no path there are none.
-func ReadJAAS(path string) (map[string][]Module, error) {
+func ReadJAAS(path string) (map[string][]mechanism.Module, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -47,9 +39,9 @@ func ReadJAAS(path string) (map[string][]Module, error) {
 	return sections, nil
 }
 
-func parseSections(text string) (map[string][]Module, error) {
+func parseSections(text string) (map[string][]mechanism.Module, error) {
 	p := &jaasParser{rest: text, line: 1}
-	sections := map[string][]Module{}
+	sections := map[string][]mechanism.Module{}
 	for p.skipBlanks(); p.rest != ""; p.skipBlanks() {
 		name := p.word("a section's name")
 		if _, taken := sections[name]; taken {
@@ -117,8 +109,8 @@ func (p *jaasParser) expect(mark string) {
 	}
 }
 
-func (p *jaasParser) module() Module {
-	m := Module{Class: p.word("a login module's class"), Options: map[string]string{}}
+func (p *jaasParser) module() mechanism.Module {
+	m := mechanism.Module{Class: p.word("a login module's class"), Options: map[string]string{}}
 	const flags = "required, requisite, sufficient or optional"
 	if !slices.Contains([]string{"required", "requisite", "sufficient", "optional"}, strings.ToLower(p.word(flags))) {
 		p.fail(flags)

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 const jaasFile = `// a comment
@@ -15,8 +17,8 @@ KafkaServer { a.B required user_x="p\"w\\\101\n" /* ; */ word=a-b_c
 
 func TestJAAS(t *testing.T) {
 	got, err := parseSections(jaasFile)
-	want := map[string][]Module{"in.KafkaServer": nil, "KafkaServer": {
-		{"a.B", map[string]string{"user_x": "p\"w\\A\n", "word": "a-b_c", "odd key": `it"s`}}, {"c.D", map[string]string{}},
+	want := map[string][]mechanism.Module{"in.KafkaServer": nil, "KafkaServer": {
+		{Class: "a.B", Options: map[string]string{"user_x": "p\"w\\A\n", "word": "a-b_c", "odd key": `it"s`}}, {Class: "c.D", Options: map[string]string{}},
 	}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%q, %v", got, err)
@@ -55,7 +57,7 @@ func FuzzJAAS(f *testing.F) {
 				t.Fatalf("the error says too much: %v", err)
 			}
 		}
-		var modules []Module
+		var modules []mechanism.Module
 		if err == nil {
 			modules = append(modules, module)
 		}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 var (
@@ -125,7 +127,7 @@ func TestNothingIsSpokenThatTheSettingsLeaveOut(t *testing.T) {
 }
 
 func TestAClientsFile(t *testing.T) {
-	const login = "sasl.jaas.config=" + ScramModule + " required \\\r\n  username=\"a\" password=\"b\";\r\n"
+	const login = "sasl.jaas.config=" + mechanism.ScramModule + " required \\\r\n  username=\"a\" password=\"b\";\r\n"
 	for content, want := range map[string]string{
 		"": "false <nil>",
 		"security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512\n" + login: "true SCRAM-SHA-512",

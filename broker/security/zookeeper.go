@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -54,7 +55,7 @@ func zooKeeperLogin(file, section string) (user, password string, err error) {
 		return "", "", err
 	}
 	m := modules[0]
-	if m.Class != digestModule && m.Class != PlainModule {
+	if m.Class != digestModule && m.Class != mechanism.PlainModule {
 		return "", "", fmt.Errorf("section %s of %s has %s, but klamm logs in to ZooKeeper only by %s", section, file, m.Class, digestModule)
 	}
 	user, password = m.Options["username"], m.Options["password"]

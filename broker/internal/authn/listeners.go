@@ -16,6 +16,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/security"
@@ -143,20 +144,20 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 	s := all.ForListener(l.Name)
 	e.server.MaxLoginBytes = s.Int(settings.SASLServerMaxReceiveSize)
 	for _, name := range s.List(settings.SASLEnabledMechanisms) {
-		mechanism := server.Mechanism{Name: name, Lifetime: all.ForListener(l.Name + "." + name).Duration(settings.ConnectionsMaxReauth)}
-		if kind := scramNamed(name); kind != nil {
-			mechanism.Begin = func() server.Exchange { return &scramExchange{kind: kind, users: l.Users} }
-		} else if name != "PLAIN" {
+		m, known := mechanism.Named(name)
+		if !known {
 			return fmt.Errorf("sasl.enabled.mechanisms has %s, which klamm does not have", name)
 		}
 		modules, err := l.modules(all, name)
-		if err == nil && name == "PLAIN" {
-			mechanism.Begin, err = plainUsersOf(modules)
-		}
 		if err != nil {
 			return err
 		}
-		e.server.Mechanisms = append(e.server.Mechanisms, mechanism)
+		begin, err := m.NewServer(modules, l.Users)
+		if err != nil {
+			return err
+		}
+		lifetime := all.ForListener(l.Name + "." + name).Duration(settings.ConnectionsMaxReauth)
+		e.server.Mechanisms = append(e.server.Mechanisms, server.Mechanism{Name: name, Begin: begin, Lifetime: lifetime})
 	}
 	if len(e.server.Mechanisms) == 0 {
 		return errors.New("sasl.enabled.mechanisms is empty")
@@ -174,15 +175,15 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 
 // modules finds a mechanism's JAAS entries where Kafka does. It rejects an unknown login module, whose
 // checks klamm would skip.
-func (l *Listener) modules(s *settings.Settings, mechanism string) ([]security.Module, error) {
-	scope, text := l.Name+"."+mechanism, ""
+func (l *Listener) modules(s *settings.Settings, name string) ([]mechanism.Module, error) {
+	scope, text := l.Name+"."+name, ""
 	if s.IsSetFor(scope, settings.SASLJAASConfig) {
 		text = s.ForListener(scope).String(settings.SASLJAASConfig)
 	}
 	modules, err := security.FindModules(text, s.String(settings.JAASFile), strings.ToLower(l.Name)+".KafkaServer", "KafkaServer")
 	for _, m := range modules {
-		if m.Class != security.PlainModule && m.Class != security.ScramModule {
-			return nil, fmt.Errorf("the JAAS entry for %s has %s, but klamm knows only PlainLoginModule and ScramLoginModule", mechanism, m.Class)
+		if err := mechanism.CheckModule(m.Class); err != nil {
+			return nil, fmt.Errorf("the JAAS entry for %s has %s, but %w", name, m.Class, err)
 		}
 	}
 	return modules, err

@@ -3,30 +3,37 @@ package authn
 import (
 	"bytes"
 	"crypto/pbkdf2"
+	"encoding/base64"
 	"strings"
 	"testing"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 const password = "a long pass,word="
 
 func usersWith(name string) *Users {
 	users, config := NewUsers(nil, zerolog.Nop()), map[string]string{}
-	for _, kind := range scramKinds {
-		salted, _ := pbkdf2.Key(kind.newHash, password, []byte("salt"), minIterations, kind.newHash().Size())
-		config[kind.name] = kind.credentialOf([]byte("salt"), salted, minIterations).encode()
+	for _, kind := range mechanism.SCRAMs {
+		salted, _ := pbkdf2.Key(kind.NewHash, password, []byte("salt"), mechanism.MinIterations, kind.NewHash().Size())
+		config[kind.Name] = kind.NewCredential([]byte("salt"), salted, mechanism.MinIterations).Encode()
 	}
 	users.apply(name, config)
 	return users
 }
 
-func plainExchange() server.Exchange {
-	begin, _ := plainUsersOf([]security.Module{{Class: security.PlainModule, Options: map[string]string{"user_ann": password, "user_empty": "", "username": "x"}}})
+func scramExchange(kind *mechanism.SCRAM, users *Users) mechanism.Exchange {
+	m, _ := mechanism.Named(kind.Name)
+	begin, _ := m.NewServer(nil, users)
+	return begin()
+}
+
+func plainExchange() mechanism.Exchange {
+	plain, _ := mechanism.Named("PLAIN")
+	begin, _ := plain.NewServer([]mechanism.Module{{Class: mechanism.PlainModule, Options: map[string]string{"user_ann": password, "user_empty": "", "username": "x"}}}, nil)
 	return begin()
 }
 
@@ -45,7 +52,7 @@ func TestSCRAM(t *testing.T) {
 	const name = "a=b,c"
 	users := usersWith("a%3Db%2Cc")
 	converse := func(auth scram.Auth, tamper *strings.Replacer) (user string, final []byte) {
-		exchange := &scramExchange{kind: scramKinds[1], users: users}
+		exchange := scramExchange(mechanism.SCRAMs[1], users)
 		session, message, err := auth.AsSha512Mechanism().Authenticate(t.Context(), "")
 		for done := false; err == nil && !done; {
 			var reply []byte
@@ -75,7 +82,7 @@ func TestSCRAM(t *testing.T) {
 	if user, _ := converse(good, strings.NewReplacer("n,,", "y,,")); user != "" {
 		t.Error("a changed header got in")
 	}
-	replayed := &scramExchange{kind: scramKinds[1], users: users}
+	replayed := scramExchange(mechanism.SCRAMs[1], users)
 	if _, _, err := replayed.Step([]byte("n,,n=a=3Db=2Cc,r=Zml4ZWQ")); err != nil {
 		t.Fatal(err)
 	}
@@ -85,7 +92,7 @@ func TestSCRAM(t *testing.T) {
 }
 
 func TestTheDefaultEntityIsNobody(t *testing.T) {
-	if _, known := usersWith(defaultEntity).credential(defaultEntity, scramKinds[0]); known {
+	if _, known := usersWith(defaultEntity).Credential(defaultEntity, mechanism.SCRAMs[0]); known {
 		t.Error("it can log in")
 	}
 }
@@ -93,26 +100,27 @@ func TestTheDefaultEntityIsNobody(t *testing.T) {
 // FuzzSASL checks that no messages get in without the password, and that a stored credential survives rewriting.
 func FuzzSASL(f *testing.F) {
 	users := usersWith("ann")
-	stored, _ := users.credential("ann", scramKinds[0])
-	f.Add([]byte("n,,n=ann,r=abc"), []byte("c=biws,r=NONCE,p="+b64.EncodeToString(make([]byte, 32))))
-	f.Add([]byte("y,a=ann,n=ann,r=abc,tokenauth=false"), []byte("c=eSxhPWFubiw=,r=abcNONCE,x=y,p="+b64.EncodeToString(make([]byte, 64))))
-	f.Add([]byte("ann\x00ann\x00guess"), []byte(stored.encode()))
+	stored, _ := users.Credential("ann", mechanism.SCRAMs[0])
+	f.Add([]byte("n,,n=ann,r=abc"), []byte("c=biws,r=NONCE,p="+base64.StdEncoding.EncodeToString(make([]byte, 32))))
+	f.Add([]byte("y,a=ann,n=ann,r=abc,tokenauth=false"), []byte("c=eSxhPWFubiw=,r=abcNONCE,x=y,p="+base64.StdEncoding.EncodeToString(make([]byte, 64))))
+	f.Add([]byte("ann\x00ann\x00guess"), []byte(stored.Encode()))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		if _, user, _ := plainExchange().Step(first); user != "" && !bytes.HasSuffix(first, []byte(password)) {
 			t.Errorf("PLAIN let %q in", user)
 		}
-		for _, kind := range scramKinds {
-			exchange := &scramExchange{kind: kind, users: users}
-			_, user, err := exchange.Step(first)
+		for _, kind := range mechanism.SCRAMs {
+			exchange := scramExchange(kind, users)
+			challenge, user, err := exchange.Step(first)
 			if err == nil && user == "" {
-				_, user, err = exchange.Step(bytes.ReplaceAll(second, []byte("NONCE"), []byte(exchange.nonce)))
+				nonce, _, _ := bytes.Cut(bytes.TrimPrefix(challenge, []byte("r=")), []byte(","))
+				_, user, err = exchange.Step(bytes.ReplaceAll(second, []byte("NONCE"), nonce))
 			}
 			if err == nil || user != "" {
-				t.Errorf("%s let %q in", kind.name, user)
+				t.Errorf("%s let %q in", kind.Name, user)
 			}
-			if c, err := kind.decode(string(second)); err == nil {
-				if again, err := kind.decode(c.encode()); err != nil || again.encode() != c.encode() {
-					t.Errorf("%s reads back as %s: %v", c.encode(), again.encode(), err)
+			if c, err := kind.Decode(string(second)); err == nil {
+				if again, err := kind.Decode(c.Encode()); err != nil || again.Encode() != c.Encode() {
+					t.Errorf("%s reads back as %s: %v", c.Encode(), again.Encode(), err)
 				}
 			}
 		}
@@ -120,15 +128,15 @@ func FuzzSASL(f *testing.F) {
 }
 
 func FuzzStoredCredential(f *testing.F) {
-	kind := scramKinds[0]
-	f.Add(kind.credentialOf([]byte("salt"), []byte(password), minIterations).encode())
+	kind := mechanism.SCRAMs[0]
+	f.Add(kind.NewCredential([]byte("salt"), []byte(password), mechanism.MinIterations).Encode())
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := kind.decode(text)
+		c, err := kind.Decode(text)
 		if err != nil {
 			return
 		}
-		if again, err := kind.decode(c.encode()); err != nil || again.encode() != c.encode() {
-			t.Errorf("%q comes back as %q, %v", c.encode(), again.encode(), err)
+		if again, err := kind.Decode(c.Encode()); err != nil || again.Encode() != c.Encode() {
+			t.Errorf("%q comes back as %q, %v", c.Encode(), again.Encode(), err)
 		}
 	})
 }

@@ -3,7 +3,6 @@ package authn
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -30,17 +30,17 @@ type Users struct {
 	decoyKey []byte
 
 	mu          sync.RWMutex
-	credentials map[account]credential
+	credentials map[account]mechanism.Credential
 }
 
 type account struct {
 	user string
-	kind *scramKind
+	kind *mechanism.SCRAM
 }
 
 // NewUsers returns users who can be described and altered, and can log in after Follow.
 func NewUsers(zooKeeper *coordinator.Client, logger zerolog.Logger) *Users {
-	return &Users{zooKeeper: zooKeeper, logger: logger, decoyKey: []byte(rand.Text()), credentials: map[account]credential{}}
+	return &Users{zooKeeper: zooKeeper, logger: logger, decoyKey: []byte(rand.Text()), credentials: map[account]mechanism.Credential{}}
 }
 
 // Follow reads every credential, and keeps up with changes until ZooKeeper's client is closed.
@@ -55,10 +55,10 @@ func (u *Users) apply(name string, config map[string]string) {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, kind := range scramKinds {
+	for _, kind := range mechanism.SCRAMs {
 		delete(u.credentials, account{user, kind})
-		if text, ok := config[kind.name]; ok {
-			if c, err := kind.decode(text); err != nil {
+		if text, ok := config[kind.Name]; ok {
+			if c, err := kind.Decode(text); err != nil {
 				u.logger.Error().Err(err).Str("user", user).Msg("a user cannot log in with a malformed credential")
 			} else {
 				u.credentials[account{user, kind}] = c
@@ -73,9 +73,9 @@ func userNamed(name string) (string, bool) {
 	return user, err == nil && name != defaultEntity
 }
 
-func (u *Users) credential(user string, kind *scramKind) (c credential, known bool) {
-	// A decoy's salt looks like those of Kafka's tools.
-	decoy := credential{salt: fmt.Appendf(nil, "%x", kind.mac(u.decoyKey, user))[:26], iterations: minIterations}
+// Credential implements mechanism.Users.
+func (u *Users) Credential(user string, kind *mechanism.SCRAM) (c mechanism.Credential, known bool) {
+	decoy := kind.Decoy(u.decoyKey, user) // for known users too, so that both cases take as long
 	u.mu.RLock()
 	defer u.mu.RUnlock()
 	c, known = u.credentials[account{user, kind}]
@@ -108,9 +108,9 @@ func (u *Users) Describe(ctx context.Context, user string) (infos []Info, err er
 		return nil, nil
 	}
 	config, err := u.zooKeeper.Config(ctx, usersKind, coordinator.EscapeEntity(user))
-	for _, kind := range scramKinds {
-		if c, malformed := kind.decode(config[kind.name]); malformed == nil {
-			infos = append(infos, Info{kind.id, int32(c.iterations)})
+	for _, kind := range mechanism.SCRAMs {
+		if c, malformed := kind.Decode(config[kind.Name]); malformed == nil {
+			infos = append(infos, Info{kind.ID, int32(c.Iterations)})
 		}
 	}
 	return infos, err
@@ -135,13 +135,13 @@ func (u *Users) Alter(ctx context.Context, user string, changes []Change) error 
 		next := map[string]string{}
 		maps.Copy(next, current)
 		for i, change := range changes {
-			switch _, exists := next[kinds[i].name]; {
+			switch _, exists := next[kinds[i].Name]; {
 			case !change.Delete:
-				next[kinds[i].name] = kinds[i].credentialOf(change.Salt, change.SaltedPassword, int(change.Iterations)).encode()
+				next[kinds[i].Name] = kinds[i].NewCredential(change.Salt, change.SaltedPassword, int(change.Iterations)).Encode()
 			case !exists:
-				return nil, errcode.New(kerr.ResourceNotFound, "the user has no %s credential to delete", kinds[i].name)
+				return nil, errcode.New(kerr.ResourceNotFound, "the user has no %s credential to delete", kinds[i].Name)
 			default:
-				delete(next, kinds[i].name)
+				delete(next, kinds[i].Name)
 			}
 		}
 		return next, nil
@@ -152,25 +152,25 @@ func (u *Users) Alter(ctx context.Context, user string, changes []Change) error 
 	return err
 }
 
-func checkChanges(user string, changes []Change) (kinds []*scramKind, err error) {
+func checkChanges(user string, changes []Change) (kinds []*mechanism.SCRAM, err error) {
 	if !canName(user) {
 		return nil, errcode.New(kerr.UnacceptableCredential, "a user cannot be named %q", user)
 	}
 	for _, change := range changes {
-		i := slices.IndexFunc(scramKinds, func(k *scramKind) bool { return k.id == change.Mechanism })
+		i := slices.IndexFunc(mechanism.SCRAMs, func(k *mechanism.SCRAM) bool { return k.ID == change.Mechanism })
 		switch {
 		case i < 0:
 			return nil, errcode.New(kerr.UnsupportedSaslMechanism, "there is no SCRAM mechanism %d", change.Mechanism)
 		case change.Delete:
-		case change.Iterations < minIterations || change.Iterations > maxIterations:
-			return nil, errcode.New(kerr.UnacceptableCredential, "iterations must be from %d to %d", minIterations, maxIterations)
+		case change.Iterations < mechanism.MinIterations || change.Iterations > mechanism.MaxIterations:
+			return nil, errcode.New(kerr.UnacceptableCredential, "iterations must be from %d to %d", mechanism.MinIterations, mechanism.MaxIterations)
 		case len(change.SaltedPassword) == 0 || len(change.Salt) > maxSaltBytes:
 			return nil, errcode.New(kerr.UnacceptableCredential, "the salted password is empty, or the salt is over %d bytes", maxSaltBytes)
 		}
-		if slices.Contains(kinds, scramKinds[i]) {
-			err = errcode.New(kerr.DuplicateResource, "the request alters the user's %s credential twice", scramKinds[i].name)
+		if slices.Contains(kinds, mechanism.SCRAMs[i]) {
+			err = errcode.New(kerr.DuplicateResource, "the request alters the user's %s credential twice", mechanism.SCRAMs[i].Name)
 		}
-		kinds = append(kinds, scramKinds[i])
+		kinds = append(kinds, mechanism.SCRAMs[i])
 	}
 	return kinds, err
 }

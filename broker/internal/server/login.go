@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator/pause"
 )
@@ -29,7 +30,7 @@ type saslState struct {
 	timer      *time.Timer // ends a connection that is slow to log in
 
 	mechanism *Mechanism
-	exchange  Exchange // nil before the handshake
+	exchange  mechanism.Exchange // nil before the handshake
 	// unframed is set after a version 0 handshake, whose SASL messages have no request header.
 	unframed bool
 	user     string

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 const secret = "open sesame, and quickly"
@@ -30,7 +32,7 @@ func (k *knocking) Step(message []byte) ([]byte, string, error) {
 
 func guardOf(lifetime time.Duration) func() *Security {
 	return func() *Security {
-		return &Security{MaxLoginBytes: 1 << 20, Mechanisms: []Mechanism{{"KNOCK", func() Exchange { return new(knocking) }, lifetime}}}
+		return &Security{MaxLoginBytes: 1 << 20, Mechanisms: []Mechanism{{"KNOCK", func() mechanism.Exchange { return new(knocking) }, lifetime}}}
 	}
 }
 

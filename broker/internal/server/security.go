@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 // loginTimeout is how long a client has for the TLS handshake and SASL together.
@@ -26,15 +28,9 @@ type Security struct {
 // Mechanism is a SASL mechanism that a listener has enabled.
 type Mechanism struct {
 	Name  string
-	Begin func() Exchange
+	Begin func() mechanism.Exchange
 	// Lifetime, if positive, is how soon the client must re-authenticate (KIP-368).
 	Lifetime time.Duration
-}
-
-// Exchange is the server's half of one login.
-type Exchange interface {
-	// Step answers the client's next message, and names the user once that is proved.
-	Step(message []byte) (reply []byte, user string, err error)
 }
 
 // errLogin marks a connection that was closed because authentication failed.

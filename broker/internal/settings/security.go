@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
-var mechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
+var mechanisms = mechanism.Names()
 
 // Encrypts reports whether the listener's protocol has TLS.
 func (l Listener) Encrypts() bool { return strings.HasSuffix(l.Protocol, "SSL") }

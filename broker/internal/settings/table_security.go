@@ -3,6 +3,8 @@ package settings
 import (
 	"slices"
 	"strings"
+
+	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
 const ofListener = dynamic | perListener | byListener
@@ -49,7 +51,7 @@ var (
 var saslSection = &section{title: "SASL", support: honoured, note: listenerNote}
 
 var (
-	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512."})}
+	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of " + mechanism.NamesInProse() + "."})}
 	SASLMechanismInterBrokerProtocol    = Text{saslSection.add(row{"sasl.mechanism.inter.broker.protocol", text, "GSSAPI", anything, ofListener, "Which of those the brokers use."})}
 	SASLJAASConfig                      = Text{saslSection.add(row{"sasl.jaas.config", password, none, anything, ofListener, "The users of PLAIN, and the broker's own login. It counts only as `listener.name.<listener>.<mechanism>.sasl.jaas.config`."})}
 	ConnectionsMaxReauth                = Span{saslSection.add(row{"connections.max.reauth.ms", long, "0", anything, byListener, "How soon a client must log in again; 0 is never. A mechanism's name may follow the listener's."})}

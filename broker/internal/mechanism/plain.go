@@ -1,29 +1,35 @@
-package authn
+package mechanism
 
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"errors"
 	"fmt"
 	"strings"
 
-	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/security"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 )
 
-var (
-	errMalformed     = errors.New("the SASL message is malformed")
-	errImpersonation = errors.New("the client asks to act as another user")
-	errWrongPassword = errors.New("the user is unknown or the password is wrong")
-)
+// PlainModule is the JAAS login module of PLAIN.
+const PlainModule = "org.apache.kafka.common.security.plain.PlainLoginModule"
+
+var plainMechanism = Mechanism{Name: "PLAIN", Module: PlainModule, NewClient: newPlainClient, NewServer: newPlainServer}
+
+func newPlainClient(modules []Module) (sasl.Mechanism, error) {
+	options, err := passwordOptions("PLAIN", PlainModule, modules)
+	if err != nil {
+		return nil, err
+	}
+	return plain.Auth{User: options["username"], Pass: options["password"]}.AsMechanism(), nil
+}
 
 // plainUsers holds a hash of each password, so that comparing takes the same time whatever its length.
 type plainUsers map[string][sha256.Size]byte
 
-func plainUsersOf(modules []security.Module) (begin func() server.Exchange, err error) {
+func newPlainServer(modules []Module, _ Users) (begin func() Exchange, err error) {
 	users, found := plainUsers{}, false
 	for _, m := range modules {
-		if m.Class != security.PlainModule {
+		if m.Class != PlainModule {
 			continue
 		}
 		found = true
@@ -36,9 +42,9 @@ func plainUsersOf(modules []security.Module) (begin func() server.Exchange, err 
 		}
 	}
 	if !found {
-		return nil, fmt.Errorf("PLAIN needs a %s, in listener.name.<listener>.plain.sasl.jaas.config or the JAAS file's KafkaServer section", security.PlainModule)
+		return nil, fmt.Errorf("PLAIN needs a %s, in listener.name.<listener>.plain.sasl.jaas.config or the JAAS file's KafkaServer section", PlainModule)
 	}
-	return func() server.Exchange { return users }, nil
+	return func() Exchange { return users }, nil
 }
 
 // Step checks the one message of RFC 4616.
@@ -55,12 +61,4 @@ func (u plainUsers) Step(message []byte) (reply []byte, user string, err error) 
 		return nil, "", loginError(user, true, errImpersonation)
 	}
 	return nil, user, nil
-}
-
-// loginError names only a user who exists: any other name may be a password typed in the wrong place.
-func loginError(user string, known bool, cause error) error {
-	if !known {
-		return cause
-	}
-	return fmt.Errorf("user %q: %w", user, cause)
 }

@@ -1,0 +1,107 @@
+// Package mechanism holds the SASL mechanisms, each with its client and its server half. A mechanism
+// is one file and one entry in All, from which the settings, the listeners and the clients take it.
+//
+// No error holds a secret. An Exchange is for one goroutine; everything else is safe for concurrent use.
+package mechanism
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+)
+
+// All lists the mechanisms that klamm has.
+var All = []Mechanism{
+	plainMechanism,
+	scramSHA256.mechanism(),
+	scramSHA512.mechanism(),
+}
+
+// Mechanism is one SASL mechanism.
+type Mechanism struct {
+	Name string
+	// Module is the Java class that names the mechanism's entries in a JAAS configuration.
+	Module string
+	// NewClient returns the half that logs in to a broker, with the credentials in modules.
+	NewClient func(modules []Module) (sasl.Mechanism, error)
+	// NewServer is called whenever a listener's settings change. begin is called for each login.
+	NewServer func(modules []Module, users Users) (begin func() Exchange, err error)
+}
+
+// Module is one entry of a JAAS configuration.
+type Module struct {
+	Class   string
+	Options map[string]string
+}
+
+// Exchange is the server's half of one login.
+type Exchange interface {
+	// Step answers the client's next message. It returns the user once the client has authenticated.
+	Step(message []byte) (reply []byte, user string, err error)
+}
+
+// Named returns a mechanism, or false if klamm has none of that name.
+func Named(name string) (Mechanism, bool) {
+	if i := slices.Index(Names(), name); i >= 0 {
+		return All[i], true
+	}
+	return Mechanism{}, false
+}
+
+// Names returns the name of every mechanism.
+func Names() (names []string) {
+	for _, m := range All {
+		names = append(names, m.Name)
+	}
+	return names
+}
+
+// NamesInProse returns them as "A, B and C".
+func NamesInProse() string { return inProse(Names()) }
+
+// CheckModule rejects a login module that belongs to no mechanism.
+func CheckModule(class string) error {
+	var known []string
+	for _, m := range All {
+		if m.Module == class {
+			return nil
+		}
+		known = append(known, m.Module[strings.LastIndexByte(m.Module, '.')+1:])
+	}
+	return fmt.Errorf("klamm knows only %s", inProse(slices.Compact(known)))
+}
+
+func inProse(names []string) string {
+	last := len(names) - 1
+	return strings.Join(names[:last], ", ") + " and " + names[last]
+}
+
+// passwordOptions returns the options of the module that has a username and password, preferably
+// one of that class. Java takes them from either password module, whatever the mechanism.
+func passwordOptions(mechanism, class string, modules []Module) (map[string]string, error) {
+	for _, wanted := range []string{class, PlainModule, ScramModule} {
+		for _, m := range modules {
+			if m.Class == wanted && m.Options["username"] != "" && m.Options["password"] != "" {
+				return m.Options, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("logging in by %s needs a %s with username and password, in sasl.jaas.config or the JAAS file", mechanism, class)
+}
+
+var (
+	errMalformed     = errors.New("the SASL message is malformed")
+	errImpersonation = errors.New("the client asks to act as another user")
+	errWrongPassword = errors.New("the user is unknown or the password is wrong")
+)
+
+// loginError names only a user who exists: any other name may be a password typed in the wrong place.
+func loginError(user string, known bool, cause error) error {
+	if !known {
+		return cause
+	}
+	return fmt.Errorf("user %q: %w", user, cause)
+}

@@ -61,7 +61,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 		if ctx.Err() != nil {
 			return nil, errors.Join(ctx.Err(), b.close())
 		}
-		b.logger.Warn().Strs("advertised", a.advertised()).Msg("no word from the controller yet: check that it can reach the advertised address, and look in the logs for a refused login or an ACL denial")
+		b.logger.Warn().Strs("advertised", a.advertised()).Msg("no metadata from the controller yet: check that it can reach the advertised address, and look in the logs for a refused login or an ACL denial")
 	}
 	b.logger.Info().Str("cluster", a.clusterID).Strs("advertised", a.advertised()).
 		Str("took", time.Since(began).Round(time.Millisecond).String()).Msg("broker started")
@@ -133,7 +133,7 @@ func (b *Broker) every(interval time.Duration, do func()) {
 	})
 }
 
-func (a *builder) controlledShutdown(link tocontroller.Config) func(context.Context) error {
+func (a *builder) controlledShutdown(toController tocontroller.Config) func(context.Context) error {
 	return func(ctx context.Context) error {
 		tries := a.settings.Int(settings.ControlledShutdownMaxRetries)
 		if !a.settings.Bool(settings.ControlledShutdownEnable) || tries == 0 {
@@ -143,6 +143,6 @@ func (a *builder) controlledShutdown(link tocontroller.Config) func(context.Cont
 		const oneTry = 3 * time.Second
 		ctx, cancel := context.WithTimeout(ctx, oneTry+time.Duration(min(tries-1, 1000))*min(a.settings.Duration(settings.ControlledShutdownRetryBackoff), time.Hour))
 		defer cancel()
-		return tocontroller.ControlledShutdown(ctx, link)
+		return tocontroller.ControlledShutdown(ctx, toController)
 	}
 }

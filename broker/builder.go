@@ -251,7 +251,7 @@ func (a *builder) join(ctx context.Context) (err error) {
 		a.logger.Error().Msg("the log dirs are an older copy, from before this broker last ran; it leads nothing until it has been compared with the other replicas")
 	}
 	if err := a.logs.ClearLostWritesFlag(); err != nil {
-		a.logger.Warn().Err(err).Msg("cannot note that the cluster knows of this start; the next start will report possible loss again")
+		a.logger.Warn().Err(err).Msg("cannot clear the lost-writes flag; the next start will report possible loss again")
 	}
 	return nil
 }
@@ -271,18 +271,18 @@ func (a *builder) topicID(topic string, partitions int) (id [16]byte) {
 
 // serve builds the parts that answer requests, and lets requests in.
 func (a *builder) serve(context.Context) error {
-	link := tocontroller.Config{
+	toController := tocontroller.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
 		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Duration(settings.ControllerSocketTimeout),
 		Credentials: a.secured.credentials(a.settings.InterBrokerListener()),
 	}
-	a.moveLeadership = a.controlledShutdown(link)
-	producerIDs := tocontroller.NewProducerIDs(link)
+	a.moveLeadership = a.controlledShutdown(toController)
+	producerIDs := tocontroller.NewProducerIDs(toController)
 	a.onClose(producerIDs.Close)
 
 	throttles := a.newThrottles()
-	replicas := a.startReplication(link, throttles)
-	healer := heal.New(heal.Options{Link: link, Logs: a.logs, Replicas: replicas, Incidents: a.incidents, Wakeups: a.healerWakeups})
+	replicas := a.startReplication(toController, throttles)
+	healer := heal.New(heal.Options{Link: toController, Logs: a.logs, Replicas: replicas, Incidents: a.incidents, Wakeups: a.healerWakeups})
 	a.background(healer.Run)
 	fetches := fetch.New(fetch.Options{
 		Replicas: replicas, Metadata: a.metadata, Settings: a.live.Topic, Throttle: throttles.leader, ByRack: a.fetchByRack(),
@@ -307,16 +307,16 @@ func (a *builder) serve(context.Context) error {
 	return nil
 }
 
-func (a *builder) startReplication(link tocontroller.Config, throttles throttles) *replica.Manager {
+func (a *builder) startReplication(toController tocontroller.Config, throttles throttles) *replica.Manager {
 	s := a.live.Broker()
 	clock := newLagClock(s.Duration(settings.DiskStallTimeout))
 	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
-	alterPartitions := tocontroller.NewAlterPartitionSender(link, a.lastSeen.Detector)
+	alterPartitions := tocontroller.NewAlterPartitionSender(toController, a.lastSeen.Detector)
 	a.background(alterPartitions.Run)
 	followers := follower.NewManager(context.Background(), follower.Config{
-		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: link.Listener, Logger: a.logger,
+		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Listener: toController.Listener, Logger: a.logger,
 		Connect: func(clientID string) follower.Connection {
-			return follower.OverTCP{Route: &wire.Route{ClientID: clientID, Timeout: s.Duration(settings.ReplicaSocketTimeout), Credentials: link.Credentials}}
+			return follower.OverTCP{Route: &wire.Route{ClientID: clientID, Timeout: s.Duration(settings.ReplicaSocketTimeout), Credentials: toController.Credentials}}
 		},
 		CaughtUp:          a.caughtUp,
 		Throttle:          throttles.follower,
@@ -353,7 +353,7 @@ func (a *builder) startReplication(link tocontroller.Config, throttles throttles
 	a.background(func(ctx context.Context) { a.reportDirFailures(ctx, replicas) })
 	a.background(func(ctx context.Context) { a.reportStalls(ctx, replicas, followers) })
 	if s.Bool(settings.FastFailoverEnable) {
-		a.reportUnreachableLeaders(link, followers)
+		a.reportUnreachableLeaders(toController, followers)
 	}
 	return replicas
 }

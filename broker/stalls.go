@@ -50,10 +50,10 @@ func (a *builder) reportStalls(ctx context.Context, replicas *replica.Manager, f
 }
 
 // reportUnreachableLeaders tells the controller of leaders that do not respond to this broker's fetches.
-func (a *builder) reportUnreachableLeaders(link tocontroller.Config, followers *follower.Manager) {
+func (a *builder) reportUnreachableLeaders(toController tocontroller.Config, followers *follower.Manager) {
 	const tick = 500 * time.Millisecond
 	timeout := a.settings.Duration(settings.SilenceTimeout) + a.settings.Duration(settings.ReplicaFetchWaitMax)
-	sender := tocontroller.NewLeaderChangeSender(link)
+	sender := tocontroller.NewLeaderChangeSender(toController)
 	a.onClose(sender.Close)
 	a.background(func(ctx context.Context) {
 		for pause.For(ctx, tick); ctx.Err() == nil; pause.For(ctx, tick) {

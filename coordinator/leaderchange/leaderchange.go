@@ -44,27 +44,27 @@ const (
 )
 
 // SetRequests adds requests to an AlterPartition.
-func SetRequests(request *kmsg.AlterPartitionRequest, appeals []Request) {
-	tagged.LeaderChanges.SetJSON(&request.UnknownTags, appeals)
+func SetRequests(request *kmsg.AlterPartitionRequest, requests []Request) {
+	tagged.LeaderChanges.SetJSON(&request.UnknownTags, requests)
 }
 
 // Requests returns those that an AlterPartition carries.
 func Requests(request *kmsg.AlterPartitionRequest) []Request {
-	if appeals := tagged.JSON[[]Request](tagged.LeaderChanges, &request.UnknownTags); appeals != nil {
-		return *appeals
+	if requests := tagged.JSON[[]Request](tagged.LeaderChanges, &request.UnknownTags); requests != nil {
+		return *requests
 	}
 	return nil
 }
 
 // SetResults adds the results to the response, in the order of the requests.
-func SetResults(response *kmsg.AlterPartitionResponse, rulings []Result) {
-	tagged.LeaderChanges.SetJSON(&response.UnknownTags, rulings)
+func SetResults(response *kmsg.AlterPartitionResponse, results []Result) {
+	tagged.LeaderChanges.SetJSON(&response.UnknownTags, results)
 }
 
 // Results returns the results of count requests. If the controller sent none, as a Java one would, all are Denied.
 func Results(response *kmsg.AlterPartitionResponse, count int) []Result {
-	if rulings := tagged.JSON[[]Result](tagged.LeaderChanges, &response.UnknownTags); rulings != nil && len(*rulings) == count {
-		return *rulings
+	if results := tagged.JSON[[]Result](tagged.LeaderChanges, &response.UnknownTags); results != nil && len(*results) == count {
+		return *results
 	}
 	return slices.Repeat([]Result{Denied}, count)
 }

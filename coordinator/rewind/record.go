@@ -56,7 +56,8 @@ type Record struct {
 	Reason     string    `json:"reason"`
 	// Pending is set until the controller has removed every leader and dropped every old admin request.
 	Pending bool `json:"pending"`
-	// Expected brokers may hold logs. Reported ones have shown them. Ahead ones had seen what ZooKeeper forgot.
+	// Expected brokers may hold logs. Reported ones have sent their inventory. Ahead ones had seen state
+	// that ZooKeeper lost.
 	Expected []int32 `json:"expected,omitempty"`
 	Reported []int32 `json:"reported,omitempty"`
 	Ahead    []int32 `json:"ahead,omitempty"`
@@ -90,7 +91,7 @@ func (r Record) NeedsAttention() bool {
 	return r.Generation > 0 && (!r.Dismissed || len(r.Awaited()) > 0)
 }
 
-// Awaited returns the brokers that may hold forgotten topics, and have yet to show them.
+// Awaited returns the brokers that may hold topics which ZooKeeper lost, and have not reported yet.
 func (r Record) Awaited() []int32 {
 	return slices.DeleteFunc(slices.Clone(r.Expected), func(id int32) bool { return slices.Contains(r.Reported, id) })
 }

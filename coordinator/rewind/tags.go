@@ -62,7 +62,7 @@ func IsUnchecked(tags *kmsg.Tags) bool { return tagged.Unchecked.IsSet(tags) }
 // Health is what a broker knows of ZooKeeper.
 type Health struct {
 	Connected bool `json:"connected"`
-	// Ahead is Memory.Ahead.
+	// Ahead is Detector.Ahead.
 	Ahead  bool   `json:"ahead"`
 	Record Record `json:"record"`
 }

@@ -26,13 +26,13 @@ func alterReplicaLogDirsAPI(p *parts) descriptor {
 type alterReplicaLogDirs struct {
 	logs     *log.Manager
 	metadata *metadata.Cache
-	obey     func(context.Context, damage.Order) damage.Outcome
+	execute  func(context.Context, damage.Order) damage.Outcome
 }
 
 func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	if order := tagged.JSON[damage.Order](tagged.DamageOrder, &request.UnknownTags); order != nil {
-		tagged.DamageOrder.SetJSON(&response.UnknownTags, h.obey(ctx, *order))
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, h.execute(ctx, *order))
 	}
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {

@@ -69,7 +69,7 @@ func (h writeTxnMarkers) write(ctx context.Context, id log.TopicPartition, marke
 	p, err := h.replicas.Get(id)
 	switch {
 	case errors.Is(err, kerr.NotLeaderForPartition):
-		return kerr.UnknownTopicOrPartition // Kafka's word for a replica that is not here; senders retry both
+		return kerr.UnknownTopicOrPartition // as in Kafka, for a replica that is not here; senders retry both
 	case err != nil:
 		return err
 	case marker.ProducerID < 0 || marker.ProducerEpoch < 0:

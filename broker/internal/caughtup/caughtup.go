@@ -137,7 +137,7 @@ func (s *Store) Flush() {
 	s.serial++
 	err := s.logs.ReplaceNote(file, encode(s.serial, entries))
 	if err != nil && !errors.Is(err, log.ErrStalled) {
-		s.logger.Warn().Err(err).Msg("cannot note in which epochs the replicas caught up; after a restart they are ranked by their records")
+		s.logger.Warn().Err(err).Msg("cannot save the epochs in which the replicas caught up; after a restart they are ranked by their records")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

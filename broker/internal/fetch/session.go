@@ -33,7 +33,7 @@ type entry struct {
 	sent      offsets
 
 	queued    atomic.Bool // in session.changed
-	active    bool        // in session.work
+	active    bool        // in session.active
 	forgotten bool
 	result    partition.Fetched
 	err       error

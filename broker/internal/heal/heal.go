@@ -30,7 +30,7 @@ type Options struct {
 }
 
 // Wakeups start a Healer's jobs. They are separate from it because the logs, which signal them, are opened first.
-type Wakeups struct{ repair, handOver, refusal chan struct{} }
+type Wakeups struct{ repair, handOver, refusedTruncation chan struct{} }
 
 // NewWakeups returns the wakeups for one Healer.
 func NewWakeups() *Wakeups {
@@ -44,7 +44,7 @@ func (a *Wakeups) Damage() {
 }
 
 // RefusedTruncation says that a follower has refused to truncate. It never blocks.
-func (a *Wakeups) RefusedTruncation() { wake(a.refusal) }
+func (a *Wakeups) RefusedTruncation() { wake(a.refusedTruncation) }
 
 func wake(wakeup chan struct{}) {
 	select {
@@ -79,7 +79,7 @@ func (h *Healer) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
 	jobs.Go(func() { repeat(ctx, h.Wakeups.repair, h.repairAll) })
 	jobs.Go(func() { repeat(ctx, h.Wakeups.handOver, h.handOverAll) })
-	jobs.Go(func() { repeat(ctx, h.Wakeups.refusal, h.resolveRefusedTruncations) })
+	jobs.Go(func() { repeat(ctx, h.Wakeups.refusedTruncation, h.resolveRefusedTruncations) })
 	jobs.Go(func() { repeat(ctx, nil, h.watchMissing) })
 	jobs.Wait()
 }

@@ -25,7 +25,7 @@ const (
 	listOffsetsVersion     = 7
 )
 
-var errNotAssigned = errors.New("the controller has not given this broker the replica")
+var errNotAssigned = errors.New("the replica is not assigned to this broker")
 
 // peer is another replica of one partition. It is for one goroutine.
 type peer struct {

@@ -21,31 +21,31 @@ import (
 func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 	var requests []leaderchange.Request
 	var requesters, truncating []*partition.Partition
-	refusals := map[*partition.Partition]*partition.RefusedTruncation{}
+	refusedBy := map[*partition.Partition]*partition.RefusedTruncation{}
 	for _, p := range h.Replicas.All() {
-		refusal := p.RefusedTruncation()
-		if refusal == nil {
+		refused := p.RefusedTruncation()
+		if refused == nil {
 			continue
 		}
-		refusals[p] = refusal
-		if refusal.LeaderCommittedPast {
+		refusedBy[p] = refused
+		if refused.LeaderCommittedPast {
 			truncating = append(truncating, p)
 		} else {
-			requests, requesters = append(requests, LeaderChangeFor(p, refusal)), append(requesters, p)
+			requests, requesters = append(requests, LeaderChangeFor(p, refused)), append(requesters, p)
 		}
 	}
 	results, _ := h.leaderChanges.Send(ctx, requests)
 	for i, result := range results {
 		switch p := requesters[i]; result {
 		case leaderchange.Granted:
-			h.logger.Warn().Stringer("partition", p.ID()).Int64("from", refusals[p].From).Msg("kept committed records that the leader lacked; it has stepped down")
+			h.logger.Warn().Stringer("partition", p.ID()).Int64("from", refusedBy[p].From).Msg("kept committed records that the leader lacked; it has stepped down")
 		case leaderchange.Denied:
 			truncating = append(truncating, p)
 		case leaderchange.Outdated:
 		}
 	}
 	for _, p := range truncating {
-		if err := SetAsideAndTruncate(h.Logs, h.Incidents, p, refusals[p]); err != nil && ctx.Err() == nil {
+		if err := SetAsideAndTruncate(h.Logs, h.Incidents, p, refusedBy[p]); err != nil && ctx.Err() == nil {
 			h.logger.Error().Err(err).Stringer("partition", p.ID()).Msg("cannot set aside the records that the leader lacks, so this replica does not follow it")
 			pause.For(ctx, maxProbeBackoff)
 		}
@@ -54,22 +54,22 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 }
 
 // LeaderChangeFor builds the request to the controller for a refused truncation.
-func LeaderChangeFor(p *partition.Partition, refusal *partition.RefusedTruncation) leaderchange.Request {
-	return leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refusal.Position.LeaderEpoch, RecordEpoch: refusal.RecordEpoch}
+func LeaderChangeFor(p *partition.Partition, refused *partition.RefusedTruncation) leaderchange.Request {
+	return leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refused.Position.LeaderEpoch, RecordEpoch: refused.RecordEpoch}
 }
 
 // SetAsideAndTruncate copies aside the records that a follower has refused to drop, and lets it follow.
-func SetAsideAndTruncate(logs *log.Manager, incidents *incident.Store, p *partition.Partition, refusal *partition.RefusedTruncation) error {
-	if now := p.RefusedTruncation(); now == nil || now.Position != refusal.Position {
+func SetAsideAndTruncate(logs *log.Manager, incidents *incident.Store, p *partition.Partition, refused *partition.RefusedTruncation) error {
+	if now := p.RefusedTruncation(); now == nil || now.Position != refused.Position {
 		return nil
 	}
 	leader, _ := p.Leader()
-	folder, err := logs.CopyTail(p.ID(), refusal.From)
+	folder, err := logs.CopyTail(p.ID(), refused.From)
 	if err != nil {
 		return err
 	}
-	incidents.SetAside(p.Log(), refusal.From, folder, fmt.Sprintf("broker %d leads without them", leader))
-	if err := p.ForceTruncation(refusal); !errors.Is(err, kerr.FencedLeaderEpoch) {
+	incidents.SetAside(p.Log(), refused.From, folder, fmt.Sprintf("broker %d leads without them", leader))
+	if err := p.ForceTruncation(refused); !errors.Is(err, kerr.FencedLeaderEpoch) {
 		return err
 	}
 	return nil

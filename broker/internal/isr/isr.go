@@ -94,9 +94,6 @@ func New(now time.Duration, state LeaderState, maxLag time.Duration) *Tracker {
 // ISR returns the last ISR known to be committed. The caller must not change it.
 func (t *Tracker) ISR() []int32 { return t.state.ISR }
 
-// PartitionEpoch returns the partition epoch of that ISR.
-func (t *Tracker) PartitionEpoch() int32 { return t.state.PartitionEpoch }
-
 // Proposal returns the pending ISR change, or nil.
 func (t *Tracker) Proposal() *Proposal { return t.proposal }
 

@@ -109,7 +109,7 @@ func (s *Store) Sync() {
 
 func (s *Store) report(err error) {
 	if err != nil && !errors.Is(err, log.ErrStalled) {
-		s.logger.Warn().Err(err).Msg("cannot note how far ZooKeeper has been seen; after a restart this broker may not notice a rewind")
+		s.logger.Warn().Err(err).Msg("cannot save the last seen state of ZooKeeper; after a restart this broker may not notice a rewind")
 	}
 }
 

@@ -36,7 +36,7 @@ type ZooKeeper interface {
 	WatchConfigs(ctx context.Context, kinds []string, apply func(kind, name string, config map[string]string)) error
 }
 
-// source is what a Store needs, which must hear of malformed znodes too.
+// source is what a Store needs of ZooKeeper. Its watch also reports malformed znodes.
 type source interface {
 	Config(ctx context.Context, kind, name string) (map[string]string, error)
 	WatchEntities(ctx context.Context, kinds []string, apply func(coordinator.EntityConfig)) error

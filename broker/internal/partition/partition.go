@@ -242,7 +242,7 @@ func (r *role) checkEpoch(leaderEpoch int32, needLeader bool) error {
 // Change says what happened to a partition.
 type Change int8
 
-// The changes that watchers hear of.
+// The changes that watchers are notified of.
 const (
 	// Appended: the leader's log end moved.
 	Appended Change = iota

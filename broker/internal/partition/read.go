@@ -32,7 +32,7 @@ const LastEpoch = math.MaxInt32
 
 // Reader describes the sender of a fetch or an offset look-up.
 type Reader struct {
-	// Replica is a follower's broker id, Consumer or Debugger.
+	// Replica is a follower's broker id, Consumer or DebuggingReplica.
 	Replica int32
 	// BrokerEpoch is a follower's, or -1.
 	BrokerEpoch   int64

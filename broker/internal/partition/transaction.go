@@ -42,7 +42,7 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
 type verificationGuard struct {
 	producerID int64
 	role       *role
-	invalid    bool // under writing
+	invalid    bool // guarded by writeMu
 }
 
 // appendVerified appends a transactional batch. It asks the coordinator only on the transaction's first

@@ -23,7 +23,7 @@ const maxEpochsReported = 256
 // generation it first closes all replicas, so that the logs do not change after they are reported.
 func (m *Manager) reportInventory(ctx context.Context, request *kmsg.LeaderAndISRRequest, query rewind.Query) (*kmsg.LeaderAndISRResponse, error) {
 	if len(m.options.Logs.StalledDirs()) > 0 {
-		return nil, fmt.Errorf("cannot show the logs: %w", log.ErrStalled)
+		return nil, fmt.Errorf("cannot report the logs: %w", log.ErrStalled)
 	}
 	reverted, err := m.revertedTopics(ctx)
 	if err != nil {
@@ -146,7 +146,7 @@ func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Detector.Seen().Generation {
 		return nil
 	}
-	return m.setAside(l, "ZooKeeper went back in time, and the leader was elected without a look at this replica")
+	return m.setAside(l, "ZooKeeper went back in time, and the leader was elected without comparing this replica's log")
 }
 
 func (m *Manager) setAside(l *log.Log, why string) error {

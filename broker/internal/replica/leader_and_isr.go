@@ -49,7 +49,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
 			err := m.apply(id, topic.TopicID, state, &changed)
 			if err != nil && !errors.Is(err, kerr.StaleControllerEpoch) && !errors.Is(err, log.ErrStalled) {
-				m.options.Logger.Error().Err(err).Stringer("partition", id).Msg("cannot take the role that the controller gave")
+				m.options.Logger.Error().Err(err).Stringer("partition", id).Msg("cannot become leader or follower")
 			}
 			outcome.Partitions = append(outcome.Partitions,
 				kmsg.LeaderAndISRResponseTopicPartition{Topic: id.Topic, Partition: id.Partition, ErrorCode: errcode.Of(err)})

@@ -26,12 +26,12 @@ func staleDeleteReason(topicID [16]byte, state kmsg.StopReplicaRequestTopicParti
 	}
 	switch {
 	case topicID != unknown && local.topicID != unknown && local.topicID != topicID:
-		return "the order is for another topic of this name"
+		return "the request is for another topic of this name"
 	case state.LeaderEpoch >= 0 && local.latestEpoch > lastEpoch:
-		return "the log is newer than the order"
+		return "the log is newer than the request"
 	case tagged.Inherited.IsSet(&state.UnknownTags) && !local.served:
 		// The log's epochs show when it was last written, not when it was last assigned to this broker.
-		return "the order rests on a record in ZooKeeper, and this broker may have been given the replica again since"
+		return "the request is based on a record in ZooKeeper, and the replica may have been assigned here again since"
 	}
 	return ""
 }

@@ -70,11 +70,11 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 	m.setOffline(id, false)
 	if l := m.options.Logs.Get(id); l != nil {
 		if reason := staleDeleteReason(topicID, state, localLog{l.TopicID(), l.LatestEpoch(), p != nil}); reason != "" {
-			m.options.Logger.Warn().Stringer("partition", id).Str("reason", reason).Msg("keeping a log that the controller ordered deleted")
+			m.options.Logger.Warn().Stringer("partition", id).Str("reason", reason).Msg("keeping a log that the controller asked to delete")
 			_, err := m.options.Logs.SetAside(id)
 			return p, err
 		}
-		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica on the controller's order")
+		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica at the controller's request")
 	}
 	return p, m.options.Logs.Delete(id)
 }

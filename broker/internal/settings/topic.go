@@ -222,13 +222,3 @@ func (s *Settings) Topic(overrides map[string]string) (t Topic, warnings []strin
 		},
 	}, warnings
 }
-
-// IsList reports whether a topic or broker setting is a list, to which
-// IncrementalAlterConfigs may append and from which it may subtract.
-func IsList(name string) bool {
-	if d := topicSettings[name]; d != nil {
-		return d.kind == list
-	}
-	d := lookup(name)
-	return d != nil && d.kind == list
-}

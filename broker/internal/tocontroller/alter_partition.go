@@ -107,7 +107,7 @@ func (s *AlterPartitionSender) send(ctx context.Context, partitions []*partition
 		err = kerr.ErrorForCode(reply.(*kmsg.AlterPartitionResponse).ErrorCode)
 	}
 	if err != nil {
-		s.Logger.Debug().Err(err).Msg("the controller did not take ISR changes; retrying")
+		s.Logger.Debug().Err(err).Msg("the controller did not accept ISR changes; retrying")
 		return false
 	}
 	if !s.detector.AcceptResponse(reply.(*kmsg.AlterPartitionResponse)) {

@@ -41,7 +41,7 @@ func (p *Planner) identifyTopics(now time.Time) {
 			p.warn("%s has no topic_id, and gets back the one in its replicas' logs", znode.TopicPath(name))
 			seen.ID = id
 		case len(logs) == 0 && len(awaited) > 0 && (len(seen.States) > 0 || len(awaited) == len(replicas)):
-			p.warn("%s has no topic_id; the topic is offline until one of brokers %v shows its logs", znode.TopicPath(name), awaited)
+			p.warn("%s has no topic_id; the topic is offline until one of brokers %v reports its logs", znode.TopicPath(name), awaited)
 			continue
 		}
 		p.identify(now, seen, len(logs) > 0)

@@ -19,7 +19,7 @@ type inventory struct {
 	logs              map[string]map[int32]rewind.Log
 }
 
-// owesInventory reports whether a broker has yet to show its logs since the last rewind.
+// owesInventory reports whether a broker has yet to report its logs since the last rewind.
 func (p *Planner) owesInventory(b *Broker) bool {
 	return p.rewind.Generation > 0 && b.ReportsInventory && !slices.Contains(p.rewind.Reported, b.ID)
 }

@@ -60,7 +60,7 @@ func (p *Planner) replaceUnreachable(now time.Time, r *partition, follower int32
 	if leader == nil || !leader.FailsOverFast || !agreed || len(followers) < 2 || now.Sub(r.replacedAt) < minReplacementInterval {
 		return leaderchange.Denied
 	}
-	p.warn("brokers %v cannot reach broker %d, and go on with %s without it", followers, next.Leader, r)
+	p.warn("brokers %v cannot reach broker %d, so it is removed from the ISR of %s", followers, next.Leader, r)
 	next.Leader, next.ISR, r.replacedAt = intersection(r.Replicas, followers)[0], followers, now
 	p.beginLeaderEpoch(r, next)
 	return leaderchange.Granted

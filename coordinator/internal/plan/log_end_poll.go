@@ -52,7 +52,7 @@ func (p *Planner) electMostComplete(r *partition, forced bool) {
 	case !next.Recovering:
 		p.warn("broker %d has the most complete log of %s, ending at offset %d, and leads it", best, r, r.logEndPoll[best].end.Offset)
 	case forced || (responded == len(candidates) && !r.state.Restored && p.config.UncleanElection(r.topic.name)):
-		p.warn("unclean election: broker %d leads %s although only %d of %d replicas showed their logs; acknowledged writes may be lost",
+		p.warn("unclean election: broker %d leads %s although only %d of %d replicas reported their logs; acknowledged writes may be lost",
 			best, r, responded, len(r.Replicas))
 		p.step.UncleanElections++
 	default:

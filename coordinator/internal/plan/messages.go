@@ -171,22 +171,22 @@ func (p *Planner) sendLeaderAndISR(b *Broker, l updateSet) {
 func (p *Planner) sendStopReplica(b *Broker, l updateSet) {
 	var topics []kmsg.StopReplicaRequestTopic
 	for _, r := range l.partitions {
-		order := kmsg.StopReplicaRequestTopicPartitionState{
+		stop := kmsg.StopReplicaRequestTopicPartitionState{
 			Partition: r.index, LeaderEpoch: r.state.LeaderEpoch, Delete: slices.Contains(r.pendingDeletion, b.ID),
 		}
-		if !slices.Contains(r.pending.stopped, b.ID) && (!l.full || !order.Delete) {
+		if !slices.Contains(r.pending.stopped, b.ID) && (!l.full || !stop.Delete) {
 			continue
 		}
 		if r.topic.deleting {
-			order.LeaderEpoch = epochOfDeletion
-		} else if order.Delete {
-			order.LeaderEpoch = r.droppedIn[b.ID]
+			stop.LeaderEpoch = epochOfDeletion
+		} else if stop.Delete {
+			stop.LeaderEpoch = r.droppedIn[b.ID]
 		}
-		if order.Delete && slices.Contains(r.droppedBeforeTakeover, b.ID) && !slices.Contains(r.Replicas, b.ID) {
+		if stop.Delete && slices.Contains(r.droppedBeforeTakeover, b.ID) && !slices.Contains(r.Replicas, b.ID) {
 			if b.Klamm {
-				tagged.Inherited.Set(&order.UnknownTags)
+				tagged.Inherited.Set(&stop.UnknownTags)
 			} else {
-				order.Delete = false // Java would delete whatever it has under that name
+				stop.Delete = false // Java would delete whatever it has under that name
 			}
 		}
 		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
@@ -197,7 +197,7 @@ func (p *Planner) sendStopReplica(b *Broker, l updateSet) {
 			topics = append(topics, entry)
 		}
 		last := &topics[len(topics)-1]
-		last.PartitionStates = append(last.PartitionStates, order)
+		last.PartitionStates = append(last.PartitionStates, stop)
 	}
 	if len(topics) > 0 {
 		request := &kmsg.StopReplicaRequest{

@@ -91,7 +91,7 @@ type partition struct {
 
 func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }
 
-// active reports whether the partition has a leadership to manage.
+// active reports whether the partition has a state and is not being deleted.
 func (r *partition) active() bool { return r.hasState && !r.topic.deleting }
 
 // New returns a Planner that knows nothing yet.

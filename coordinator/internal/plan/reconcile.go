@@ -62,7 +62,7 @@ func (p *Planner) reconcile(r *partition, options reconcileOptions) {
 	}
 	if bumpEpoch || next.Leader != r.state.Leader || !slices.Equal(next.ISR, r.state.ISR) {
 		if len(next.ISR) == 0 && len(r.state.ISR) > 0 {
-			p.warn("the last in-sync replica of %s, %v, may have lost writes; the partition is offline until all of %v have shown their logs",
+			p.warn("the last in-sync replica of %s, %v, may have lost writes; the partition is offline until all of %v have reported their logs",
 				r, r.state.ISR, r.Replicas)
 		}
 		p.beginLeaderEpoch(r, next)

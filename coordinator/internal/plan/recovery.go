@@ -26,7 +26,7 @@ func (p *Planner) observeRewind(o Observation) Observation {
 		return o
 	}
 	for _, name := range o.Deletions {
-		p.warn("the order to delete %s is dropped, since it could strike a newer topic of that name", name)
+		p.warn("the request to delete %s is dropped, since it could delete a newer topic of that name", name)
 	}
 	p.step.Writes.RefusedDeletions = append(p.step.Writes.RefusedDeletions, o.Deletions...)
 	if o.Reassignment != nil {
@@ -37,7 +37,7 @@ func (p *Planner) observeRewind(o Observation) Observation {
 }
 
 func (p *Planner) beginRecovery(now time.Time) {
-	p.warn("ZooKeeper has gone back in time (%s); each partition is offline until its replicas have shown their logs", p.rewind.Reason)
+	p.warn("ZooKeeper has gone back in time (%s); each partition is offline until its replicas have reported their logs", p.rewind.Reason)
 	for r := range p.partitions() {
 		p.rewind.Expected = union(p.rewind.Expected, r.Replicas)
 		if !r.state.Restored || r.state.LeaderEpoch < p.rewind.Generation {

@@ -48,7 +48,7 @@ func (p *Planner) electAfterRewind(r *partition, forced bool) {
 		r.state.LeaderEpoch = max(r.state.LeaderEpoch, l.LatestEpoch)
 	}
 	if len(missing) > 0 {
-		p.warn("unclean election: broker %d leads %s although brokers %v have not shown their logs; acknowledged writes may be lost", best.broker, r, missing)
+		p.warn("unclean election: broker %d leads %s although brokers %v have not reported their logs; acknowledged writes may be lost", best.broker, r, missing)
 		p.step.UncleanElections++
 	}
 	r.electionForced, p.step.reviewInventories = false, true
@@ -74,7 +74,7 @@ func brokersOf(logs []reportedLog) (brokers []int32) {
 	return brokers
 }
 
-// mayHaveMoved reports whether a replica lacks its log, or has heard of a reassignment that ZooKeeper forgot.
+// mayHaveMoved reports whether a replica lacks its log, or has seen a reassignment that ZooKeeper lost.
 func (p *Planner) mayHaveMoved(r *partition, logs []reportedLog) bool {
 	return slices.ContainsFunc(r.Replicas, func(id int32) bool {
 		i := p.inventoryOf(id)

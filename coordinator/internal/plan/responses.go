@@ -68,18 +68,18 @@ func (p *Planner) markReplicaOnline(r *partition, broker int32) {
 func (p *Planner) onStopReplicaResponse(broker int32, request *kmsg.StopReplicaRequest, response *kmsg.StopReplicaResponse) {
 	// Count only responses to the deletion that is pending now. An earlier request may have been a plain
 	// stop, or for a reassignment.
-	forced := map[*partition]bool{}
+	deleting := map[*partition]bool{}
 	for _, t := range request.Topics {
-		for _, order := range t.PartitionStates {
-			if r := p.topics[t.Topic].partition(order.Partition); r != nil {
-				forced[r] = order.Delete && r.topic.deleting == (order.LeaderEpoch == epochOfDeletion)
+		for _, stop := range t.PartitionStates {
+			if r := p.topics[t.Topic].partition(stop.Partition); r != nil {
+				deleting[r] = stop.Delete && r.topic.deleting == (stop.LeaderEpoch == epochOfDeletion)
 			}
 		}
 	}
 	var topics []*topic
 	for _, result := range response.Partitions {
 		r := p.topics[result.Topic].partition(result.Partition)
-		if !forced[r] {
+		if !deleting[r] {
 			continue
 		}
 		if result.ErrorCode != 0 {

@@ -104,7 +104,7 @@ func JSON[T any](f Field, tags *kmsg.Tags) *T {
 // Type is Kafka's own tagged field of UpdateMetadata, which kmsg does not know.
 const (
 	metadataType     Field = 0
-	metadataTypeFull       = 2
+	metadataTypeFull byte  = 2
 )
 
 // SetFullMetadata marks an UpdateMetadata as listing every topic.

@@ -140,3 +140,26 @@ func FuzzStoredCredential(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryMechanismAcceptsItsOwnClient(t *testing.T) {
+	for _, m := range mechanism.All {
+		for given, want := range map[string]string{password: "ann", "wrong": ""} {
+			modules := []mechanism.Module{{Class: m.Module, Options: map[string]string{"username": "ann", "password": given, "user_ann": password}}}
+			client, clientErr := m.NewClient(modules)
+			begin, serverErr := m.NewServer(modules, usersWith("ann"))
+			if clientErr != nil || serverErr != nil || client.Name() != m.Name {
+				t.Fatalf("%s: %v, %v", m.Name, clientErr, serverErr)
+			}
+			exchange, user := begin(), ""
+			session, message, err := client.Authenticate(t.Context(), "")
+			for done := false; err == nil && !done; {
+				if message, user, err = exchange.Step(message); err == nil {
+					done, message, err = session.Challenge(message)
+				}
+			}
+			if user != want || (err == nil) != (want != "") {
+				t.Errorf("%s with the password %q: %q, %v", m.Name, given, user, err)
+			}
+		}
+	}
+}

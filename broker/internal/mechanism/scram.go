@@ -18,7 +18,10 @@ import (
 )
 
 // The iteration counts that Kafka accepts for either mechanism.
-const MinIterations, MaxIterations = 4096, 16384
+const (
+	MinIterations = 4096
+	MaxIterations = 16384
+)
 
 var b64 = base64.StdEncoding
 

@@ -22,6 +22,7 @@ var (
 
 var accessSection = &section{title: "ACLs and quotas", support: honoured}
 
+// The settings under "ACLs and quotas" in docs/settings.md.
 var (
 	AuthorizerClassName              = Text{accessSection.add(row{"authorizer.class.name", text, "", authorizerClass, static, "Switches ACLs on. Empty, every client may do everything."})}
 	SuperUsers                       = Text{accessSection.add(row{"super.users", text, none, principals, unlisted, "Those to whom no ACL applies. Name the brokers here, or allow them ClusterAction."})}

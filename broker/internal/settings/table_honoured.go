@@ -24,6 +24,7 @@ var honouredSections = []*section{
 
 var identitySection = &section{title: "Identity and ZooKeeper", support: honoured}
 
+// The settings under "Identity and ZooKeeper" in docs/settings.md.
 var (
 	ZooKeeperConnect           = Text{identitySection.add(row{"zookeeper.connect", text, none, zooKeeperAddress, static, "Where ZooKeeper is. Required. A path at the end, as in `zk1:2181,zk2:2181/kafka`, keeps the whole cluster under that znode."})}
 	ZooKeeperSessionTimeout    = Span{identitySection.add(row{"zookeeper.session.timeout.ms", integer, "18000", atLeast(1), static, "How long ZooKeeper waits for a silent broker before it counts as dead."})}
@@ -37,6 +38,7 @@ var (
 
 var connectionsSection = &section{title: "Listeners and connections", support: honoured}
 
+// The settings under "Listeners and connections" in docs/settings.md.
 var (
 	listenersKey                         = Text{connectionsSection.add(row{"listeners", text, "PLAINTEXT://:9092", listenerList, static, "The addresses to listen on. An empty host means every interface."})}
 	advertisedListenersKey               = Text{connectionsSection.add(row{"advertised.listeners", text, none, listenerList, static, "The addresses that clients and other brokers are told to dial. Unset, they are those of `listeners`. An empty host becomes this machine's name; 0.0.0.0 is refused."})}
@@ -58,6 +60,7 @@ var (
 
 var newTopicsSection = &section{title: "New topics", support: honoured}
 
+// The settings under "New topics" in docs/settings.md.
 var (
 	AutoCreateTopicsEnable   = Flag{newTopicsSection.add(row{"auto.create.topics.enable", boolean, "true", anything, static, "Whether a client's question about an unknown topic may create it."})}
 	NumPartitions            = Number{newTopicsSection.add(row{"num.partitions", integer, "1", atLeast(1), static, "Partitions of a topic created without a count."})}
@@ -67,6 +70,7 @@ var (
 
 var topicDefaultsSection = &section{title: "Defaults for topics", support: honoured, note: "Each applies to every topic that lacks the matching [topic setting](#topic-settings)."}
 
+// The settings under "Defaults for topics" in docs/settings.md.
 var (
 	_                   = topicDefaultsSection.add(row{"log.cleanup.policy", list, "delete", someOf("compact", "delete"), dynamic, "`delete` drops old segments; `compact` keeps the last record of each key. Both may be given."})
 	_                   = topicDefaultsSection.add(row{"log.retention.ms", long, none, retention, dynamic, "A segment is deleted once its newest record is this old; -1 is never."})
@@ -105,6 +109,7 @@ var (
 
 var storageSection = &section{title: "Storage", support: honoured}
 
+// The settings under "Storage" in docs/settings.md.
 var (
 	logDirsKey                             = Text{storageSection.add(row{"log.dirs", text, none, folderList, static, "The folders that hold partitions, usually one for each disk."})}
 	logDirKey                              = Text{storageSection.add(row{"log.dir", text, none, folderList, static, "Used when `log.dirs` is unset. One of the two is required."})}
@@ -121,6 +126,7 @@ var (
 
 var replicationSection = &section{title: "Replication and failover", support: honoured}
 
+// The settings under "Replication and failover" in docs/settings.md.
 var (
 	ReplicaLagTimeMax                   = Span{replicationSection.add(row{"replica.lag.time.max.ms", long, "30000", atLeast(1), static, "A follower that has not caught up for this long leaves the ISR."})}
 	ReplicaFetchWaitMax                 = Span{replicationSection.add(row{"replica.fetch.wait.max.ms", integer, "500", atLeast(0), static, "How long a follower's fetch waits at the leader for records."})}
@@ -144,6 +150,7 @@ var (
 
 var groupsSection = &section{title: "Consumer groups", support: honoured}
 
+// The settings under "Consumer groups" in docs/settings.md.
 var (
 	GroupMinSessionTimeout        = Span{groupsSection.add(row{"group.min.session.timeout.ms", integer, "6000", atLeast(0), static, "The shortest session a member may ask for."})}
 	GroupMaxSessionTimeout        = Span{groupsSection.add(row{"group.max.session.timeout.ms", integer, "1800000", atLeast(1), static, "The longest session a member may ask for."})}
@@ -160,6 +167,7 @@ var (
 
 var transactionsSection = &section{title: "Transactions", support: honoured}
 
+// The settings under "Transactions" in docs/settings.md.
 var (
 	TransactionAbortTimedOutTransactionCleanupInterval = Span{transactionsSection.add(row{"transaction.abort.timed.out.transaction.cleanup.interval.ms", integer, "10000", atLeast(1), static, "How often transactions that have outlived their timeout are aborted."})}
 	TransactionMaxTimeout                              = Span{transactionsSection.add(row{"transaction.max.timeout.ms", integer, "900000", atLeast(1), static, "The longest timeout a producer may ask for."})}
@@ -174,6 +182,7 @@ var (
 
 var ownSection = &section{title: "klamm's own", support: honoured, note: "A Java broker ignores these, so one file serves both."}
 
+// The settings under "klamm's own" in docs/settings.md.
 var (
 	LogLevel               = Text{ownSection.add(row{"klamm.log.level", text, "info", logLevel, unlisted, "The least severe messages that are logged."})}
 	FastFailoverEnable     = Flag{ownSection.add(row{"klamm.fast.failover.enable", boolean, "true", anything, unlisted, "Whether a klamm broker that refuses connections or goes silent is replaced without waiting for its ZooKeeper session to end."})}

@@ -22,6 +22,7 @@ var (
 
 var httpSection = &section{title: "Metrics, health and the console", support: honoured, note: "[Operations](operations.md) describes what this port serves. A Java broker ignores these."}
 
+// The settings under "Metrics, health and the console" in docs/settings.md.
 var (
 	HTTPAddress             = Text{httpSection.add(row{"klamm.http.address", text, none, httpAddress, unlisted, "Where HTTP is served. Without it there is no such port, and no counting."})}
 	HTTPUsername            = Text{httpSection.add(row{"klamm.http.username", text, "admin", httpUsername, unlisted, "The name that goes with `klamm.http.password`."})}

@@ -30,6 +30,7 @@ const listenerNote = "Each can be set for one listener as `listener.name.<listen
 
 var tlsSection = &section{title: "TLS", support: honoured, note: listenerNote}
 
+// The settings under "TLS" in docs/settings.md.
 var (
 	_                        = tlsSection.add(row{"ssl.keystore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."})
 	_                        = tlsSection.add(row{"ssl.keystore.password", password, none, anything, ofListener, "The password of that file."})
@@ -50,6 +51,7 @@ var (
 
 var saslSection = &section{title: "SASL", support: honoured, note: listenerNote}
 
+// The settings under "SASL" in docs/settings.md.
 var (
 	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of " + mechanism.NamesInProse() + "."})}
 	SASLMechanismInterBrokerProtocol    = Text{saslSection.add(row{"sasl.mechanism.inter.broker.protocol", text, "GSSAPI", anything, ofListener, "Which of those the brokers use."})}
@@ -61,6 +63,7 @@ var (
 
 var secretsSection = &section{title: "Secrets and ZooKeeper's security", support: honoured}
 
+// The settings under "Secrets and ZooKeeper's security" in docs/settings.md.
 var (
 	JAASFile                    = Text{secretsSection.add(row{"klamm.jaas.file", text, none, anything, unlisted, "The JAAS file. Unset, it is the one that `-Djava.security.auth.login.config` names in `KAFKA_OPTS`."})}
 	passwordEncoderSecretKey    = Text{secretsSection.add(row{"password.encoder.secret", password, none, anything, static, "Encrypts the passwords among the dynamic settings. Without it none can be set."})}

@@ -64,7 +64,7 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 	logger.Info().Msg("elected controller")
 	r.term = election.Term
 	r.running.Store(controller.Start(ctx, controller.Options{
-		Session: s, EpochVersion: election.EpochVersion, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
+		Session: s, EpochVersion: election.EpochVersion, ElectionZxid: election.Term, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
 		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID,
 	}))
 }

@@ -84,18 +84,18 @@ func (c *checker) read(l *log.Log, from, to int64) (records []record) {
 	if from >= to {
 		return nil
 	}
-	if h, start := &c.histories[l.TopicPartition().Partition], l.StartOffset(); from < start {
-		kept := c.w.shape.retentionBytes / int64(len(encode(value{}, c.w.clock())))
-		if kept == 0 || start > min(h.highestEnd-kept, int64(len(h.records))) {
-			c.w.violate(RetentionKeepsEnough, "%s starts at %d, and has reached %d", l.TopicPartition(), start, h.highestEnd)
+	skipTo := func(offset int64) {
+		if next := from + int64(len(records)); next < offset {
+			records = append(records, c.deleted(l, offset)[next:min(offset, to)]...)
 		}
-		records = slices.Clone(h.records[from:min(start, to)])
 	}
+	skipTo(l.StartOffset())
 	if l.Stalled() {
 		defer l.Unstall()()
 	}
 	for next := from + int64(len(records)); next < to; next = from + int64(len(records)) {
 		err := l.Scan(next, func(r log.Record) error {
+			skipTo(min(r.Offset, to)) // a repair leaves out what every other replica has deleted
 			if r.Offset < to {
 				records = append(records, record{decode(r), r.LeaderEpoch})
 			}
@@ -111,6 +111,15 @@ func (c *checker) read(l *log.Log, from, to int64) (records []record) {
 		}
 	}
 	return records
+}
+
+// deleted returns the records below an offset, which retention must have been free to delete.
+func (c *checker) deleted(l *log.Log, below int64) []record {
+	h, kept := &c.histories[l.TopicPartition().Partition], c.w.shape.retentionBytes/int64(len(encode(value{}, c.w.clock())))
+	if kept == 0 || below > min(h.highestEnd-kept, int64(len(h.records))) {
+		c.w.violate(RetentionKeepsEnough, "%s lacks offset %d, and has reached %d", l.TopicPartition(), below-1, h.highestEnd)
+	}
+	return h.records[:below]
 }
 
 // contents is what a machine holds of a partition, whether it is up or down.
@@ -151,7 +160,7 @@ func (c *checker) inspect(p *process, r *partition.Partition) {
 	h.highestEnd = max(h.highestEnd, end)
 	if start > v.start {
 		w.report["log starts advanced"]++
-		c.read(l, start-1, start)
+		c.deleted(l, start)
 	}
 	v.start = start
 	if end < v.verified {

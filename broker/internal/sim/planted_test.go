@@ -57,7 +57,7 @@ var plantedBugs = []plantedBug{
 		{"broker/internal/partition", "max(to, p.log.StartOffset()) < committed {", "max(to, p.log.StartOffset()) < committed && !BUG {"},
 	}},
 	{"retention that deletes a segment too many", RetentionKeepsEnough, nil, []edit{
-		{"log", "&& size-s.Size() >= ", "&& size-s.Size() >= -map[bool]int64{true: s.Size()}[BUG] + "},
+		{"log", "&& size-s.Size() >= p.Bytes:", "&& (size-s.Size() >= p.Bytes || BUG && size >= p.Bytes):"},
 	}},
 	{"a deletion that leaves the log", Settles, []string{"topic deletion"}, []edit{
 		{"broker/internal/replica", "	return p, m.options.Logs.Delete(id)", "	if BUG {\nreturn p, nil\n}\nreturn p, m.options.Logs.Delete(id)"},

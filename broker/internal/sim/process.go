@@ -212,7 +212,7 @@ func (p *process) end() {
 // counted gives the name in a Report of the log lines that begin so.
 var counted = map[string]string{
 	"the controller is reading the cluster's state afresh":       "controller reloads",
-	"ZooKeeper has refused a write of this controller":           "deposed controller's writes refused",
+	"this controller has been replaced":                          "deposed controllers stopped",
 	"removing the registration of a broker that has gone silent": "silent brokers removed",
 	"removing the registration of a broker that refuses":         "dead brokers removed",
 	"this broker reaches no other":                               "isolated brokers gone",

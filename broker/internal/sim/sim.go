@@ -14,6 +14,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"path"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -186,7 +188,8 @@ func (w *world) violate(invariant Invariant, format string, args ...any) {
 // must is for calls that have no reason to fail, since no disk here is full or failing. One may be stalled.
 func (w *world) must(err error) {
 	if err != nil && !errors.Is(err, log.ErrStalled) {
-		w.violate(NoPanic, "%v\n%s", err, debug.Stack())
+		_, file, line, _ := runtime.Caller(1)
+		w.violate(NoPanic, "%s:%d: %v", path.Base(file), line, err)
 	}
 }
 

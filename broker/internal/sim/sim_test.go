@@ -58,7 +58,7 @@ func TestSeeds(t *testing.T) {
 	// Passing means little unless the runs got into trouble.
 	hardships := []string{
 		"records acknowledged", "retries recognised", "messages lost", "truncations", "controller reloads", "assignments written",
-		"ineligible replicas refused", "most complete logs elected", "deposed controller's writes refused", "deposed controller's requests refused",
+		"ineligible replicas refused", "most complete logs elected", "deposed controllers stopped", "deposed controller's requests refused",
 		"rewinds", "rewinds noticed", "segments repaired", "older copies put back", "leaders deposed",
 		"silent brokers removed", "isolated brokers gone", "controllers with a bad link gone", "unreachable leaders replaced",
 		"dead brokers removed", "topics deleted", "log starts advanced", "followers out of range",

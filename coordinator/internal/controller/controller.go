@@ -40,8 +40,9 @@ type Peer interface {
 // Options describes a term that has been won.
 type Options struct {
 	Session *session.Session
-	// EpochVersion is the version that the election gave /controller_epoch.
+	// EpochVersion is the version that the election gave /controller_epoch, and ElectionZxid its transaction.
 	EpochVersion int32
+	ElectionZxid int64
 	Plan         plan.Config
 	// ControlPlane names the listener to dial in preference to the plan's.
 	ControlPlane string
@@ -87,7 +88,7 @@ type outcome struct {
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), life: ctx, stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
-	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), counter: newWriteCounter(), logger: c.logger}
+	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), electionZxid: options.ElectionZxid, counter: newWriteCounter(), logger: c.logger}
 	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
 	sched.Of(ctx).Go(func() {
 		defer close(c.done)
@@ -119,7 +120,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 			return
 		}
 		if errors.Is(err, errDeposed) {
-			c.logger.Info().Msg("ZooKeeper has refused a write of this controller, because another has been elected")
+			c.logger.Info().Msg("this controller has been replaced, and writes nothing more")
 			return
 		}
 		if refused, ok := errors.AsType[*refusal](err); ok {

@@ -41,6 +41,11 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 	if r.stale = r.watcher.Stale(); r.loaded && len(r.stale) == 0 {
 		return o, nil, nil
 	}
+	if r.dataStale(znode.ControllerEpochPath) {
+		if err := r.checkElection(r.watcher.Get(ctx, znode.ControllerEpochPath)); err != nil {
+			return o, nil, err
+		}
+	}
 	var elections, dirEvents [][]session.Op
 	err = session.All(ctx,
 		func(ctx context.Context) error { return r.readBrokers(ctx, &o) },

@@ -14,10 +14,11 @@ import (
 
 // store makes the controller's writes.
 type store struct {
-	session *session.Session
-	fence   session.Op
-	counter *writeCounter
-	logger  zerolog.Logger
+	session      *session.Session
+	fence        session.Op
+	electionZxid int64
+	counter      *writeCounter
+	logger       zerolog.Logger
 }
 
 // commit applies groups in order. Each group is atomic and fenced. If ZooKeeper will never
@@ -52,6 +53,9 @@ func (s store) prepare(ctx context.Context) error {
 	if err := s.session.Sync(ctx); err != nil {
 		return err
 	}
+	if err := s.checkElection(s.session.Get(ctx, znode.ControllerEpochPath)); err != nil {
+		return err
+	}
 	if err := s.resumeHistory(ctx); err != nil {
 		return err
 	}
@@ -62,6 +66,15 @@ func (s store) prepare(ctx context.Context) error {
 		return err
 	}
 	return s.commit(ctx, [][]session.Op{ops})
+}
+
+// checkElection is given /controller_epoch. The fence alone will not do after ZooKeeper
+// has gone back in time, since a later election can then reach the same version.
+func (s store) checkElection(epoch session.Node, err error) error {
+	if (err == nil || errors.Is(err, session.ErrNoNode)) && epoch.Stat.Mzxid != s.electionZxid {
+		return errDeposed
+	}
+	return err
 }
 
 func (s store) reportMalformed(path string, err error) {

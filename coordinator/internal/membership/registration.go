@@ -38,19 +38,27 @@ func getter(s *session.Session) getFunc {
 	}
 }
 
+// readRegistration never shows one znode from before an eviction with the other from after it.
 func readRegistration(ctx context.Context, id int32, get getFunc) (reg registration, err error) {
 	reg.id = id
 	if reg.broker, err = get(ctx, znode.BrokerPath(id)); err != nil {
 		return reg, err
 	}
-	if reg.incarnationNode, err = get(ctx, znode.IncarnationPath(id)); err != nil {
-		return reg, err
+	for {
+		if reg.incarnationNode, err = get(ctx, znode.IncarnationPath(id)); err != nil || !reg.broker.Exists {
+			return reg, err
+		}
+		created := reg.broker.Stat.Czxid
+		if reg.incarnationNode.Stat.Czxid == created {
+			incarnation, malformed := znode.DecodeIncarnation(reg.incarnationNode.Data)
+			reg.incarnation, reg.klamm = incarnation, malformed == nil
+			return reg, nil
+		}
+		// It is a Java broker's only if it is still there.
+		if reg.broker, err = get(ctx, znode.BrokerPath(id)); err != nil || reg.broker.Stat.Czxid == created {
+			return reg, err
+		}
 	}
-	if reg.broker.Exists && reg.incarnationNode.Stat.Czxid == reg.broker.Stat.Czxid {
-		incarnation, malformed := znode.DecodeIncarnation(reg.incarnationNode.Data)
-		reg.incarnation, reg.klamm = incarnation, malformed == nil
-	}
-	return reg, nil
 }
 
 func (reg registration) owner() int64 { return reg.broker.Stat.EphemeralOwner }

@@ -40,6 +40,13 @@ func (r *controllerRunner) ended() <-chan struct{} {
 	return nil
 }
 
+// hasStopped reports whether the controller of that election has run here and is over. It must not start
+// again: it would number its requests from 1 in the same epoch, and brokers would refuse them as outdated.
+func (r *controllerRunner) hasStopped(election membership.Election) bool {
+	return election.Term == r.term && r.active() == nil
+}
+
+// update starts or stops the controller, to match the outcome of an election.
 func (r *controllerRunner) update(ctx context.Context, s *session.Session, election membership.Election) {
 	won := election.WonBy(r.options.Broker.ID, s)
 	if won && election.Term == r.term && r.active() != nil {

@@ -227,14 +227,18 @@ func (m *Member) registerAndElect(ctx context.Context, s *session.Session, w *se
 	}
 	unreachable := m.links.Unreachable()
 	election, err := m.registrar.Elect(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.badLinks.hasAbstained)
-	if err == nil {
-		if election.HasController {
-			m.badLinks.noteElection(election.Term, badLink, election.Broker == m.options.Broker.ID && !unreachable, sched.Now(ctx))
-		}
-		m.badLinks.hasAbstained = false
-		m.controller.update(ctx, s, election)
+	if err != nil {
+		return election, err
 	}
-	return election, err
+	if election.WonBy(m.options.Broker.ID, s) && m.controller.hasStopped(election) {
+		return election, m.registrar.Resign(ctx, s) // the watch on /controller then starts a new election
+	}
+	if election.HasController {
+		m.badLinks.noteElection(election.Term, badLink, election.Broker == m.options.Broker.ID && !unreachable, sched.Now(ctx))
+	}
+	m.badLinks.hasAbstained = false
+	m.controller.update(ctx, s, election)
+	return election, nil
 }
 
 // awaitChange returns when registerAndElect may have something to do.

@@ -114,7 +114,8 @@ func (w *world) outlastFault() {
 		m.process.cutFrom = w.assignments()[index].Replicas
 		cutFrom(m.process.cutFrom...)
 	default:
-		cutFrom(0, 1, 2, 3, 4)
+		m.process.cutFrom = []int32{0, 1, 2, 3, 4}
+		cutFrom(m.process.cutFrom...)
 	}
 	w.tracef("FAULT lasting %s, broker %d", kind, m.id)
 	w.report["lasting "+kind]++

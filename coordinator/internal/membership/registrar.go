@@ -161,7 +161,12 @@ func (r *Registrar) awaitPredecessor(ctx context.Context, s *session.Session, re
 		reach = r.self.Probe.once(ctx, theirs)
 	}
 	if reg.klamm {
-		switch after, silent, err := challenge(ctx, s, reg); {
+		after, silent, err := challenge(ctx, s, reg)
+		if err == nil && !silent && after.sameAs(reg) {
+			// That answer may have been on its way when the process died.
+			after, silent, err = challenge(ctx, s, after)
+		}
+		switch {
 		case err != nil:
 			return reg, err
 		case !after.sameAs(reg):

@@ -28,11 +28,12 @@ run: build ## Start ZooKeeper and three brokers on this machine
 	bin/klamm dev $(ARGS)
 
 # Tests that lack a program skip, and the run ends by naming them.
-test: ## Run every test, installing what they need
+test: ## Run every test, installing what they need (ARGS=./log narrows it to a package)
+	@$(INSTALL)-gotestsum.sh
 	@-$(INSTALL)-programs.sh javac kcat strace pip npm chromium apt-lists
 	@-$(MAKE) --no-print-directory tools
 	@-integration/groups/install-clients.sh
-	@go run ./integration/tools/runtests $(ARGS)
+	@integration/tools/test.sh $(ARGS)
 
 tools: zookeeper-3.9 ## Put Apache Kafka 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
 	@$(INSTALL)-kafka.sh kafka-4

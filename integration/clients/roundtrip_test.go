@@ -91,7 +91,7 @@ func roundTrip(t *testing.T, c *harness.Cluster, lines []string, producer *exec.
 }
 
 func TestTextFileThroughFranzGo(t *testing.T) {
-	c := threeBrokers(t)
+	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Race: true})
 	c.CreateTopic(topic, partitions, 3)
 	lines := realText(t, textLines)
 

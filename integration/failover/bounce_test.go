@@ -16,7 +16,7 @@ import (
 
 func TestWritesResumeAfterKillingALeaderThenTheController(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Stock: true, Settings: map[string]string{"min.insync.replicas": "1"}})
+	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Stock: true, Race: true, Settings: map[string]string{"min.insync.replicas": "1"}})
 	s := &stage{Cluster: c, t: t}
 	load := s.load()
 	leader := c.Others(c.Controller())[0]

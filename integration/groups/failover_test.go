@@ -12,7 +12,7 @@ var patient = java(harness.Kafka39, "session.timeout.ms=120000")
 
 func TestAStableGroupSurvivesItsCoordinatorsDeath(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, harness.Brokers(3, harness.Klamm)...)
+	s := newSceneWith(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Race: true})
 	s.produce()
 	a, b := s.start("a", patient), s.start("b", patient)
 	s.settle(a, b)

@@ -42,8 +42,13 @@ type member struct {
 }
 
 func newScene(t *testing.T, brokers ...harness.Kind) *scene {
-	c := harness.Start(t, harness.Options{Brokers: brokers, Settings: map[string]string{"group.min.session.timeout.ms": "1000"}})
-	c.CreateTopic(topic, partitions, int16(len(brokers)))
+	return newSceneWith(t, harness.Options{Brokers: brokers})
+}
+
+func newSceneWith(t *testing.T, options harness.Options) *scene {
+	options.Settings = map[string]string{"group.min.session.timeout.ms": "1000"}
+	c := harness.Start(t, options)
+	c.CreateTopic(topic, partitions, int16(len(options.Brokers)))
 	return &scene{Cluster: c, t: t, admin: c.Admin()}
 }
 

@@ -72,7 +72,7 @@ func TestAnAbandonedTransactionTimesOutAndItsIDExpires(t *testing.T) {
 
 func TestAPreparedTransactionFinishesAfterItsCoordinatorMovesAwayAndBack(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Settings: map[string]string{"transaction.state.log.num.partitions": "1"}})
+	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Race: true, Settings: map[string]string{"transaction.state.log.num.partitions": "1"}})
 	p := newProducer(t, c, "moving", longTimeout)
 	first := c.Leader("__transaction_state", 0)
 	holder, second := c.Others(first)[0], c.Others(first)[1]

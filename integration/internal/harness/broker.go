@@ -99,8 +99,19 @@ func (b *Broker) cleanUp() {
 	if b.process != nil {
 		_ = b.process.Kill()
 	}
+	b.checkRaces()
 	if b.t.Failed() && b.launched != "" {
 		b.t.Logf("%s ends with:\n%s", b.LogPath(), lastLines(b.Log(), 12))
+	}
+}
+
+// checkRaces reads the output of all the broker's processes, since one that
+// was killed has no exit status to show a race.
+func (b *Broker) checkRaces() {
+	log, _ := os.ReadFile(b.LogPath()) // there is none if it never ran
+	if _, rest, found := bytes.Cut(log, []byte("WARNING: DATA RACE\n")); found {
+		stacks, _, _ := bytes.Cut(rest, []byte("=================="))
+		b.t.Errorf("%s has a data race:\n%s", b, stacks)
 	}
 }
 
@@ -214,7 +225,7 @@ func (b *Broker) command() *exec.Cmd {
 	args := slices.Clone(b.Wrapper)
 	switch b.launched {
 	case Klamm:
-		args = append(args, Binary(b.t), "broker", file)
+		args = append(args, b.binary(), "broker", file)
 	case Released:
 		args = append(args, ReleasedBinary(b.t), "broker", file)
 	default:
@@ -226,6 +237,16 @@ func (b *Broker) command() *exec.Cmd {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Env = b.dir, append(env, b.Env...)
 	return cmd
+}
+
+func (b *Broker) binary() string {
+	b.t.Helper()
+	if !b.cluster.options.Race {
+		return Binary(b.t)
+	}
+	path, err := raceBinary()
+	Check(b.t, err)
+	return path
 }
 
 // WaitStarted waits until the launched process says that it serves.

@@ -30,6 +30,8 @@ type Options struct {
 	Proxied bool
 	// Stock leaves out the settings and JVM flags that make tests quick.
 	Stock bool
+	// Race runs klamm brokers that are built with the race detector. A report fails the test.
+	Race bool
 	// Security, if set, secures the brokers' listener.
 	Security *Security
 }

@@ -37,3 +37,21 @@ func TestDriveKeepsTheFolderOnlyAfterAFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestARaceReportInABrokersLogFailsTheTest(t *testing.T) {
+	zooKeeper := harness.Start(t, harness.Options{}).ZooKeeper
+	for output, want := range map[string]bool{"": true, "WARNING: DATA RACE\non purpose\n": false} {
+		var dir string
+		finished := false
+		passed := harness.Drive("race", func(t harness.T) {
+			c := harness.Start(t, harness.Options{ZooKeeper: zooKeeper})
+			dir = c.Dir
+			harness.Check(t, os.WriteFile(c.Add(harness.Klamm).LogPath(), []byte(output), 0o644))
+			finished = true
+		})
+		harness.Check(t, os.RemoveAll(dir))
+		if !finished || passed != want {
+			t.Errorf("after the output %q: finished=%v, passed=%v", output, finished, passed)
+		}
+	}
+}

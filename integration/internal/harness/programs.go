@@ -30,8 +30,22 @@ var binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("HARNESS_BINARY"); path != "" {
 		return filepath.Abs(path)
 	}
-	return buildOnce("klamm", build)
+	return buildOnce("klamm", func(top, path string) error { return build(top, path, false) })
 })
+
+// raceBinary is the plain one on a machine without a C compiler, which the race detector needs.
+var raceBinary = sync.OnceValues(func() (string, error) {
+	if os.Getenv("HARNESS_BINARY") != "" || !hasCompiler() {
+		return binary()
+	}
+	return buildOnce("klamm-race", func(top, path string) error { return build(top, path, true) })
+})
+
+func hasCompiler() bool {
+	out, err := exec.Command("go", "env", "CC").Output()
+	compiler := strings.Fields(string(out))
+	return err == nil && len(compiler) > 0 && exec.Command(compiler[0], "--version").Run() == nil
+}
 
 // releasedCommit is the last release.
 const releasedCommit = "33769aa"
@@ -52,7 +66,7 @@ var releasedBinary = sync.OnceValues(func() (string, error) {
 				return fmt.Errorf("take commit %s from git's history, which a shallow clone lacks: %w\n%s", releasedCommit, err, out)
 			}
 		}
-		if err := build(source, path+".new"); err != nil {
+		if err := build(source, path+".new", false); err != nil {
 			return err
 		}
 		return os.Rename(path+".new", path)
@@ -81,9 +95,13 @@ func buildOnce(name string, build func(top, path string) error) (string, error) 
 	return path, build(top, path)
 }
 
-func build(source, path string) error {
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/klamm")
-	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+func build(source, path string, race bool) error {
+	cgo := "CGO_ENABLED=0"
+	if race {
+		cgo = "CGO_ENABLED=1"
+	}
+	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", path, "./cmd/klamm")
+	cmd.Dir, cmd.Env = source, append(os.Environ(), cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build klamm: %w\n%s", err, out)
 	}

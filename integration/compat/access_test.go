@@ -96,7 +96,7 @@ func refuseStrangers(s *side) {
 		}
 	}
 	for i, now := range state() {
-		if changes := unlisted(before[i], now, nil, nil); len(changes) > 0 {
+		if changes := unlisted(before[i], now, newAllowance()); len(changes) > 0 {
 			s.t.Errorf("refused requests have left a trace (before, after): %q", changes)
 		}
 	}

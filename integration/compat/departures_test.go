@@ -1,42 +1,136 @@
 package compat
 
+// Paths and labels that several exceptions share.
+const (
+	anyPartition     = ".Topics[*].Partitions[*]"
+	fetchedPartition = ".Topics[fetched].Partitions[0]"
+)
+
+var (
+	senselessFetches  = []string{"a negative limit", "a negative partition limit", "an unknown isolation"}
+	misnumberedInGzip = []string{"gzipped with a gap in the offset deltas", "gzipped with offset deltas of zero"}
+)
+
 // deliberate holds every difference that the scripts may find.
 var deliberate = []departure{
-	departs("klamm leaves out Envelope", `^ApiVersions .*ApiKeys\[(58|68|69)\]: Kafka present`),
-	mayDepart("| Metadata or FindCoordinator creates a topic", `^Metadata v12: creating: \.Topics\[automatic\]`),
-	departs("| DescribeConfigs v0 |", `^DescribeConfigs v0: .*IsDefault: Kafka false, klamm true`),
-	departs("| Broker loggers |", `^DescribeConfigs .*: loggers: .*Configs\[.*\]: Kafka present`),
-	departs("| A fault in the request that Kafka does not foresee |", `^(CreateACLs .*|Metadata v12: without id and name|AlterClientQuotas v.: a credential|CreatePartitions v.: no name|IncrementalAlterConfigs v.: change (17|24) to a topic|`+
-		`Produce .*(an unknown codec|false gzip)|ElectLeaders v.: an unknown election): .*ErrorCode: Kafka -1, klamm [1-9]|^Fetch .*: (a negative (partition )?limit|an unknown isolation): |^DeleteTopics v6: without id and name: .*Kafka 29, klamm 100`),
-	departs("| CreateTopics or DeleteTopics names a topic twice |", `^(Create|Delete)Topics .* again\]: Kafka present, klamm absent`),
-	departs("| A request about groups repeats an item", `^(Offset(Commit|Fetch|Delete)|DeleteGroups) .*( again\]|(commit 7|no partition): \S*Topics\[committed\]): Kafka absent, klamm present`),
-	departs("| A group that exists only as offset znodes |", `^ListGroups .*Groups\[committer-0(-new)?\]: Kafka absent`),
-	departs("| A refused first JoinGroup |", `^ListGroups .*Groups\[unjoined\]: Kafka present`),
-	departs("| The znode `/klamm` |", `^ZooKeeper .*: /klamm: Kafka absent`),
-	departs("| Producer ids |", `^ZooKeeper .*: /latest_producer_id_block \.block_(start|end): `),
-	departs("| ZooKeeper goes back in time |", `^AlterPartition .*: \.UnknownTags\[27503\]: Kafka absent`),
-	departs("| `min.insync.replicas` is unset |", `^DescribeConfigs .*Configs\[min.insync.replicas\].ConfigSynonyms\[1\].Value: Kafka "1", klamm "2"`),
-	departs("| Commits |", `^ZooKeeper .*: /consumers/[^/ ]+: Kafka absent`),
-	departs("| AddPartitionsToTxn v4", `^AddPartitionsToTxn v4: verifying: .*Kafka 120, klamm 48`),
-	departs("| ListTransactions by duration |", `^ListTransactions v1: by duration: .*\[writer-\d\]: Kafka absent`),
-	mayDepart("| The leader epoch during a reassignment |", `\[moving\].*LeaderEpoch: |/moving/partitions/0/state \.leader_epoch`),
-	departs("| CreateTopics assigns a partition twice", `^CreateTopics .*: validated: \.Topics\[(repeated|no-broker|negative-broker)\]`),
-	departs("| The records of a partition with an error |", `^Fetch .*RecordBatches: Kafka null, klamm ""`),
-	departs("| Fetch v0-3 |", `^Fetch v[0-3]: .*RecordBatches(\[\d+\]: |: Kafka "", klamm records)`),
-	departs("| ListOffsets v0 |", `^ListOffsets v0: .*OldStyleOffsets: `),
-	departs("| Offset deltas that do not count up from zero |", `^Produce .* with (a gap in the offset deltas|offset deltas of zero): `),
-	departs("| A client sets the delete horizon flag |", `^Produce .* with the delete horizon flag: \.Stored\[0\]\.Attributes`),
-	departs("| A producer id without an epoch", `^Produce .*(with a producer without an epoch|v2: zstd): `),
-	departs("| Part of a batch", `^Produce (v\d+: a batch and a bit|v2: (a few bytes|half a batch|half a header)|v[0-2]: no records): `),
-	departs("| Produce names a partition twice |", `^Produce .*: a partition twice: .* again\]: Kafka absent`),
-	departs("| A batch is sent again |", `^Produce .*: (sequence step|seed) .*LogAppendTime: Kafka past.*, klamm -1`),
+	because("klamm leaves out Envelope",
+		differs("ApiVersions", ".ApiKeys[58]").onlyKafka(),
+		differs("ApiVersions", ".ApiKeys[68]").onlyKafka(),
+		differs("ApiVersions", ".ApiKeys[69]").onlyKafka()),
+	because("| Metadata or FindCoordinator creates a topic",
+		differs("Metadata", ".Topics[automatic].ErrorCode").in(12).when("creating").sometimes(),
+		differs("Metadata", ".Topics[automatic].TopicID").in(12).when("creating").sometimes(),
+		differs("Metadata", ".Topics[automatic].Partitions[0]").in(12).when("creating").sometimes()),
+	because("| DescribeConfigs v0 |",
+		differs("DescribeConfigs", ".Resources[* *].Configs[*].IsDefault").in(0).values("false", "true")),
+	because("| Broker loggers |",
+		differs("DescribeConfigs", ".Resources[BROKER_LOGGER 1].Configs[*]").when("loggers").onlyKafka()),
+	because("| A fault in the request that Kafka does not foresee |",
+		differs("AlterClientQuotas", ".Entries[a user].ErrorCode").in(0, 1).when("a credential").values("-1", "42"),
+		differs("CreatePartitions", ".Topics[].ErrorCode").in(0, 1, 2, 3).when("no name").values("-1", "3"),
+		differs("DeleteTopics", ".Topics[none].ErrorCode").in(6).when("without id and name").values("29", "100"),
+		differs("ElectLeaders", ".ErrorCode").in(1, 2).when("an unknown election").values("-1", "42"),
+		differs("ElectLeaders", anyPartition+".ErrorCode").in(1, 2).when("an unknown election").values("-1", "42"),
+		differs("IncrementalAlterConfigs", ".Resources[TOPIC tuned].ErrorCode").in(0, 1).when("change 17 to a topic", "change 24 to a topic").values("-1", "4#"),
+		differs("Metadata", ".Topics[none].ErrorCode").in(12).when("without id and name").values("-1", "42"),
+		differs("Produce", ".ErrorCode").when("* with an unknown codec", "false gzip").values("-1", "87"),
+		differs("Fetch", ".ErrorCode").when("an unknown isolation").values("-1", "0"),
+		differs("Fetch", ".Topics[fetched]").when("an unknown isolation").onlyKlamm(),
+		differs("Fetch", fetchedPartition+".AbortedTransactions is null").when("an unknown isolation"),
+		differs("Fetch", fetchedPartition+".ErrorCode").when(senselessFetches...).values("-1", "0"),
+		differs("Fetch", fetchedPartition+".HighWatermark").when(senselessFetches...).values("-1", "9"),
+		differs("Fetch", fetchedPartition+".LastStableOffset").when(senselessFetches...).values("-1", "9"),
+		differs("Fetch", fetchedPartition+".LogStartOffset").when(senselessFetches...).values("-1", "0"),
+		differs("Fetch", fetchedPartition+".RecordBatches").when(senselessFetches...).values("", "records"),
+		differs("Fetch", fetchedPartition+".RecordBatches[0]").when(senselessFetches...).onlyKlamm()),
+	because("| CreateTopics or DeleteTopics names a topic twice |",
+		differs("CreateTopics", ".Topics[* again]").onlyKafka(),
+		differs("DeleteTopics", ".Topics[* again]").onlyKafka()),
+	because("| A request about groups repeats an item",
+		differs("DeleteGroups", ".Groups[* again]").onlyKlamm(),
+		differs("OffsetCommit", ".Topics[*].Partitions[* again]").onlyKlamm(),
+		differs("OffsetDelete", ".Topics[*].Partitions[* again]").onlyKlamm(),
+		differs("OffsetFetch", ".Topics[*].Partitions[* again]").onlyKlamm(),
+		differs("OffsetFetch", ".Groups[*].Topics[*].Partitions[* again]").onlyKlamm(),
+		differs("OffsetCommit", ".Topics[committed]").when("commit 7").onlyKlamm(),
+		differs("OffsetDelete", ".Topics[committed]").when("in no partition").onlyKlamm(),
+		differs("OffsetFetch", ".Topics[committed]").when("no partition").onlyKlamm(),
+		differs("OffsetFetch", ".Groups[*].Topics[committed]").when("no partition").onlyKlamm()),
+	because("| A group that exists only as offset znodes |",
+		differs("ListGroups", ".Groups[committer-0]").onlyKlamm(),
+		differs("ListGroups", ".Groups[committer-0-new]").onlyKlamm()),
+	because("| A refused first JoinGroup |",
+		differs("ListGroups", ".Groups[unjoined]").onlyKafka()),
+	because("| The znode `/klamm` |",
+		differs("ZooKeeper", "/klamm").onlyKlamm()),
+	because("| Producer ids |",
+		differs("ZooKeeper", "/latest_producer_id_block .block_start"),
+		differs("ZooKeeper", "/latest_producer_id_block .block_end")),
+	because("| ZooKeeper goes back in time |",
+		differs("AlterPartition", ".UnknownTags[27503]").values(absent, "")),
+	because("| `min.insync.replicas` is unset |",
+		differs("DescribeConfigs", ".Resources[TOPIC *].Configs[min.insync.replicas].ConfigSynonyms[1].Value").values(`"1"`, `"2"`)),
+	because("| Commits |",
+		differs("ZooKeeper", "/consumers/*").onlyKlamm()),
+	because("| AddPartitionsToTxn v4",
+		differs("AddPartitionsToTxn", ".Transactions[*]"+anyPartition+".ErrorCode").in(4).when("verifying").values("120", "48")),
+	because("| ListTransactions by duration |",
+		differs("ListTransactions", ".TransactionStates[writer-#]").in(1).when("by duration").onlyKlamm()),
+	because("| The leader epoch during a reassignment |",
+		differs("Fetch", ".Topics[moving].Partitions[0].CurrentLeader.LeaderEpoch").sometimes(),
+		differs("Fetch", ".Topics[moving].Partitions[0].RecordBatches[*].LeaderEpoch").sometimes(),
+		differs("Metadata", ".Topics[moving].Partitions[0].LeaderEpoch").sometimes(),
+		differs("OffsetForLeaderEpoch", ".Topics[moving].Partitions[0].LeaderEpoch").sometimes(),
+		differs("ZooKeeper", "/brokers/topics/moving/partitions/0/state .leader_epoch").sometimes()),
+	refusedAssignment("repeated"),
+	refusedAssignment("no-broker"),
+	refusedAssignment("negative-broker"),
+	because("| The records of a partition with an error |",
+		differs("Fetch", anyPartition+".RecordBatches").values("null", `""`)),
+	because("| Fetch v0-3 |",
+		differs("Fetch", anyPartition+".RecordBatches").in(0, 1, 2, 3).values(`""`, "records"),
+		differs("Fetch", anyPartition+".RecordBatches[*]").in(0, 1, 2, 3)),
+	because("| ListOffsets v0 |",
+		differs("ListOffsets", anyPartition+".OldStyleOffsets").in(0)),
+	because("| Offset deltas that do not count up from zero |",
+		differs("Produce", ".ErrorCode").when(misnumberedInGzip...).values("-1", "0"),
+		differs("Produce", ".Stored[0]").when(misnumberedInGzip...).onlyKlamm(),
+		differs("Produce", ".Stored[0].Records[*]").when("plain with offset deltas of zero").onlyKlamm(),
+		differs("Produce", ".Stored[0].Records[2].Offset").when("plain with a gap in the offset deltas").values("5", "2")),
+	because("| A client sets the delete horizon flag |",
+		differs("Produce", ".Stored[0].Attributes").when("* with the delete horizon flag")),
+	because("| A producer id without an epoch",
+		differs("Produce", ".ErrorCode").when("* with a producer without an epoch").values("0", "87"),
+		differs("Produce", ".Stored[0]").when("* with a producer without an epoch").onlyKafka(),
+		differs("Produce", ".ErrorCode").in(2).when("zstd").values("0", "76"),
+		differs("Produce", ".Stored[0]").in(2).when("zstd").onlyKafka()),
+	because("| Part of a batch",
+		differs("Produce", ".ErrorCode").when("a batch and a bit").values("0", "87"),
+		differs("Produce", ".Stored[0]").when("a batch and a bit").onlyKafka(),
+		differs("Produce", ".ErrorCode").in(2).when("a few bytes", "half a batch", "half a header").values("0", "87"),
+		differs("Produce", anyPartition+".ErrorCode").in(0, 1, 2).when("no records").values("0", "87")),
+	because("| Produce names a partition twice |",
+		differs("Produce", ".Topics[doubled].Partitions[0 again]").when("a partition twice").onlyKlamm()),
+	because("| A batch is sent again |",
+		differs("Produce", anyPartition+".LogAppendTime").when("sequence step *", "seed * step *").values("past*", "-1")),
 }
 
-// deliberateUnderACLs is the same for the scripts about ACLs, which need not show the others.
-var deliberateUnderACLs = func() (all []departure) {
-	for _, d := range deliberate {
-		all = append(all, departure{d.documented, d.where, true})
-	}
-	return append(all, departs("| A fetch names a topic that it may not read |",
-		`^Fetch .* a denied topic: \.SessionID: Kafka set, klamm 0|^Fetch .*: adding a denied topic: .*(Kafka 0, klamm 70|Kafka present, klamm absent)$`))
-}()
+// refusedAssignment is for a topic whose replica assignment Kafka accepts and klamm does not.
+func refusedAssignment(name string) departure {
+	topic := ".Topics[" + name + "]"
+	return because("| CreateTopics assigns a partition twice",
+		differs("CreateTopics", topic+".ErrorCode").when("validated").values("0", "39"),
+		differs("CreateTopics", topic+".NumPartitions").when("validated").values("", "-1"),
+		differs("CreateTopics", topic+".ReplicationFactor").when("validated").values("", "-1"),
+		differs("CreateTopics", topic+".Configs[*]").when("validated").onlyKafka())
+}
+
+// deliberateUnderACLs holds the further differences of the scripts about ACLs.
+var deliberateUnderACLs = []departure{
+	because("| A fault in the request that Kafka does not foresee |",
+		differs("CreateACLs", ".Results[0].ErrorCode").values("-1", "42")),
+	because("| A fetch names a topic that it may not read |",
+		differs("Fetch", ".SessionID").when("adding a denied topic", "opening with a denied topic").values("set", "0"),
+		differs("Fetch", ".ErrorCode").when("adding a denied topic").values("0", "70"),
+		differs("Fetch", ".Topics[session-*]").when("adding a denied topic").onlyKafka()),
+}

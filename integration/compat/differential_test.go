@@ -4,9 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -75,36 +72,35 @@ func TestAnswersMatchKafka(t *testing.T) {
 	}
 }
 
-// playAll reports whether every script was chosen and passed.
-func playAll(t *testing.T, kafka, klamm *side, scripts []script, departures []departure) bool {
+// playAll reports whether every script was chosen and passed. The scripts may show any
+// deliberate difference, and must show the expected ones.
+func playAll(t *testing.T, kafka, klamm *side, scripts []script, expected []departure) bool {
 	kafka.advertised = klamm.advertised
-	played, seen := 0, map[int]bool{}
+	played, allowed := 0, newAllowance(slices.Concat(expected, deliberate)...)
 	for _, sc := range scripts {
 		t.Run(sc.name, func(t *testing.T) {
 			played++
-			compare(t, kafka.play(t, sc), klamm.play(t, sc), departures, seen)
+			compare(t, kafka.play(t, sc), klamm.play(t, sc), allowed)
 		})
 	}
 	if played < len(scripts) || t.Failed() {
 		return false
 	}
-	for i, d := range departures {
-		if !seen[i] && !d.byTiming {
-			t.Errorf("the brokers no longer differ in %q", d.where)
-		}
+	for _, e := range allowed.unused(expected) {
+		t.Errorf("the brokers no longer differ in %s", e)
 	}
 	return true
 }
 
 // compare reports each kind of difference once, with the versions that show it.
-func compare(t *testing.T, kafka, klamm []exchange, departures []departure, seen map[int]bool) {
+func compare(t *testing.T, kafka, klamm []exchange, allowed allowance) {
 	if len(kafka) != len(klamm) {
 		t.Fatalf("the script took %d steps with Kafka and %d with klamm", len(kafka), len(klamm))
 	}
 	var reports []string
 	versions := map[string][]int16{}
 	for i, want := range kafka {
-		if lines := unlisted(want, klamm[i], departures, seen); len(lines) > 0 {
+		if lines := unlisted(want, klamm[i], allowed); len(lines) > 0 {
 			// An error code explains the rest.
 			if codes := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !strings.Contains(line, "ErrorCode: ") }); len(codes) > 0 {
 				lines = codes
@@ -122,7 +118,7 @@ func compare(t *testing.T, kafka, klamm []exchange, departures []departure, seen
 	t.Logf("compared %d replies", len(kafka))
 }
 
-func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) (lines []string) {
+func unlisted(kafka, klamm exchange, allowed allowance) (lines []string) {
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(kafka.fields)), maps.Keys(klamm.fields))
 	slices.Sort(paths)
 	var missing []string
@@ -134,12 +130,8 @@ func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) 
 		if want == absent || got == absent {
 			missing = append(missing, path) // its parts need no mention
 		}
-		line := fmt.Sprintf("%s: Kafka %s, klamm %s", path, want, got)
-		whole := fmt.Sprintf("%s v%d: %s: %s", kafka.api, kafka.version, kafka.label, line)
-		if i := slices.IndexFunc(departures, func(d departure) bool { return d.where.MatchString(whole) }); i >= 0 {
-			seen[i] = true
-		} else {
-			lines = append(lines, line)
+		if !allowed.allows(difference{api: kafka.api, version: kafka.version, label: kafka.label, field: path, kafka: want, klamm: got}) {
+			lines = append(lines, fmt.Sprintf("%s: Kafka %s, klamm %s", path, want, got))
 		}
 	}
 	return lines
@@ -148,34 +140,6 @@ func unlisted(kafka, klamm exchange, departures []departure, seen map[int]bool) 
 func isPartOf(path, whole string) bool {
 	rest, ok := strings.CutPrefix(path, whole)
 	return ok && strings.IndexAny(rest, ".[/ ") == 0
-}
-
-// A departure is a difference that docs/compatibility.md owns up to.
-type departure struct {
-	// documented is the start of its row, or some other words of that page.
-	documented string
-	// where matches "API vN: label: path: Kafka value, klamm value".
-	where *regexp.Regexp
-	// byTiming marks one that a run need not show.
-	byTiming bool
-}
-
-func departs(documented, where string) departure {
-	return departure{documented: documented, where: regexp.MustCompile(where)}
-}
-
-func mayDepart(documented, where string) departure {
-	return departure{documented, regexp.MustCompile(where), true}
-}
-
-func TestEveryDeliberateDifferenceIsDocumented(t *testing.T) {
-	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
-	harness.Check(t, err)
-	for _, d := range deliberateUnderACLs {
-		if !strings.Contains(string(page), d.documented) {
-			t.Errorf("docs/compatibility.md does not say %q", d.documented)
-		}
-	}
 }
 
 func TestAChangedFieldIsNoticed(t *testing.T) {
@@ -192,7 +156,7 @@ func TestAChangedFieldIsNoticed(t *testing.T) {
 		".Topics[t].Partitions[1]: Kafka present, klamm absent":       reply(3, 0),
 		".Topics[t].Partitions[1 again]: Kafka absent, klamm present": reply(3, 0, 1, 1),
 	} {
-		if got := strings.Join(unlisted(reply(3, 0, 1), other, nil, nil), "\n"); got != want {
+		if got := strings.Join(unlisted(reply(3, 0, 1), other, newAllowance()), "\n"); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -60,10 +60,15 @@ fi
 has_compiler || echo "No C compiler found: tests run without the race detector."
 outcomes=$(mktemp)
 trap 'rm -f "$outcomes"' EXIT
+status=0
 .tools/bin/gotestsum --format pkgname-and-test-fails --format-hide-empty-pkg --jsonfile-timing-events "$outcomes" \
-	--raw-command -- integration/tools/test.sh --events "$@"
-# A package without tests counts as skipped too, but its event names no test.
-if [[ $CI == true ]] && grep -q '"Action":"skip".*"Test":' "$outcomes"; then
+	--raw-command -- integration/tools/test.sh --events "$@" || status=$?
+
+# The failures' output can be long, so the names come last. A package's own event names no test.
+names=$(sed -nE 's/.*"Action":"(fail|skip)","Package":"([^"]*)","Test":"(.*)","Elapsed".*/\1: \2 \3/p' "$outcomes" | sort)
+[[ -z $names ]] || echo "$names"
+if [[ $CI == true ]] && grep -q '^skip: ' <<<"$names"; then
 	echo "FAIL: under CI=true no test may be skipped"
-	exit 1
+	status=1
 fi
+exit $status

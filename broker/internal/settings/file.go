@@ -2,14 +2,17 @@ package settings
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxFileBytes = 1 << 20
@@ -39,32 +42,15 @@ func readFile(path string, r *report) ([]assignment, error) {
 	}
 }
 
-// decodeText reads UTF-16 by its byte order mark, then UTF-8, then Latin-1. Every
-// line of the result ends in a bare line feed.
+// decodeText reads UTF-16 by its byte order mark. Kafka reads Latin-1, so that is what a file
+// must be that is not UTF-8. Every line of the result ends in a bare line feed.
 func decodeText(data []byte) string {
-	var content string
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		content = decodeUTF16(data[2:], binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		content = decodeUTF16(data[2:], binary.BigEndian)
-	case utf8.Valid(data):
-		content = string(data)
-	default:
-		var runes []rune
-		for _, b := range bytes.TrimPrefix(data, []byte("\ufeff")) {
-			runes = append(runes, rune(b))
-		}
-		content = string(runes)
+	var charset encoding.Encoding = charmap.ISO8859_1
+	if utf8.Valid(data) {
+		charset = unicode.UTF8
 	}
+	// These decoders replace what they cannot read, and never fail.
+	content, _, _ := transform.Bytes(unicode.BOMOverride(charset.NewDecoder()), bytes.TrimPrefix(data, []byte("\ufeff")))
 	// Joining files leaves byte order marks in the middle too.
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(content)
-}
-
-func decodeUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(content))
 }

@@ -235,3 +235,6 @@ func (t *Tracker) Commit(isr []int32, partitionEpoch int32) {
 
 // Withdraw drops the proposal once the controller has said that it did not apply it.
 func (t *Tracker) Withdraw() { t.proposal = nil }
+
+// Adding counts the replicas that a reassignment is filling.
+func (t *Tracker) Adding() int { return t.state.Adding }

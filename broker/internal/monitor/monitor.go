@@ -46,7 +46,8 @@ type Partition struct {
 	// MinISR is min.insync.replicas, but no more than there are replicas.
 	MinISR int
 	// Local is the replica on this broker, or nil.
-	Local *partition.Partition
+	Local  *partition.Partition
+	adding int
 }
 
 // Topic is a topic with its partitions in order.
@@ -58,10 +59,10 @@ type Topic struct {
 // Leaderless reports whether the partition can be neither read nor written.
 func (p *Partition) Leaderless() bool { return p.Leader == metadata.NoBroker }
 
-// Health returns the partition's health. The metadata does not say which replicas a reassignment
-// is adding, so those count as out of sync.
+// Health returns the partition's health. Only its leader knows which replicas a reassignment
+// is adding, so elsewhere those count as out of sync.
 func (p *Partition) Health() status.Health {
-	return status.Health{Offline: p.Leaderless(), Replicas: len(p.Replicas), ISR: len(p.ISR), MinISR: p.MinISR}
+	return status.Health{Offline: p.Leaderless(), Replicas: len(p.Replicas), Adding: p.adding, ISR: len(p.ISR), MinISR: p.MinISR}
 }
 
 // Topics returns the image's topics by name.
@@ -88,7 +89,7 @@ func (m *Monitor) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 		// A leader knows of a change to its ISR before the image does.
 		if p.Local != nil && p.Leader == m.BrokerID {
 			if isr := p.Local.ISR(); isr != nil {
-				p.ISR, p.MinISR = isr, cmp.Or(p.Local.MinISR(), p.MinISR)
+				p.ISR, p.MinISR, p.adding = isr, cmp.Or(p.Local.MinISR(), p.MinISR), p.Local.Adding()
 			}
 		}
 		topic.Partitions[i] = p

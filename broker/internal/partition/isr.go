@@ -16,6 +16,16 @@ type AlterPartitionResult struct {
 	ISR            []int32
 }
 
+// Adding counts the replicas that a reassignment is filling, and is 0 on a follower.
+func (p *Partition) Adding() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tracker == nil {
+		return 0
+	}
+	return p.tracker.Adding()
+}
+
 // ISR returns the in-sync replicas as the leader knows them, and nil on a follower.
 func (p *Partition) ISR() []int32 {
 	p.mu.Lock()

@@ -10,7 +10,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/coordinator/leaderchange"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // reportStalls suspends the replicas of stalled log dirs, and brings them back. As for a failed dir
@@ -56,7 +56,7 @@ func (a *builder) reportUnreachableLeaders(toController tocontroller.Config, fol
 	sender := tocontroller.NewLeaderChangeSender(toController)
 	a.onClose(sender.Close)
 	a.background(func(ctx context.Context) {
-		for pause.For(ctx, tick); ctx.Err() == nil; pause.For(ctx, tick) {
+		for sched.Sleep(ctx, tick); ctx.Err() == nil; sched.Sleep(ctx, tick) {
 			var reports []leaderchange.Request
 			for _, p := range followers.Unanswered(int32(timeout / tick)) {
 				_, epoch := p.Leader()

@@ -9,7 +9,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/consumers"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxRegistryWriters bounds the groups whose entries are being written at once.
@@ -65,7 +65,7 @@ func (r *registry) run() {
 			c.sampled.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
 		if retry {
-			pause.For(c.shards.Context(), retryDelay(failures))
+			sched.Sleep(c.shards.Context(), retryDelay(failures))
 			failures++
 		} else {
 			failures = 0

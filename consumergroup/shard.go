@@ -13,7 +13,7 @@ import (
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 	"github.com/klamm/klamm/coordinator/consumers"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -95,7 +95,7 @@ func (s *shard) Load() {
 		if attempt%64 == 0 && s.life.Err() == nil {
 			s.logger.Warn().Err(err).Msg("cannot load consumer groups yet")
 		}
-		pause.For(s.life, retryDelay(attempt))
+		sched.Sleep(s.life, retryDelay(attempt))
 	}
 }
 

@@ -22,7 +22,6 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/sched"
 )
@@ -146,7 +145,7 @@ func (c *Client) retry(ctx context.Context, work func(*session.Session) error) e
 			return err
 		}
 		err = work(s)
-		if !errors.Is(err, ErrUnavailable) || sched.Since(ctx, began) >= s.Timeout() || !pause.For(ctx, backoff.Next()) {
+		if !errors.Is(err, ErrUnavailable) || sched.Since(ctx, began) >= s.Timeout() || !sched.Sleep(ctx, backoff.Next()) {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// controllerRunner runs the controller while this broker holds the election. Only active may be called from outside the Member's loop.
+// controllerRunner runs the controller while this broker is the elected one. Only active may be called from outside the Member's loop.
 type controllerRunner struct {
 	options MemberOptions
 	logger  zerolog.Logger
@@ -49,7 +49,7 @@ func (r *controllerRunner) hasStopped(election membership.Election) bool {
 // update starts or stops the controller, to match the outcome of an election.
 func (r *controllerRunner) update(ctx context.Context, s *session.Session, election membership.Election) {
 	won := election.WonBy(r.options.Broker.ID, s)
-	if won && election.Term == r.term && r.active() != nil {
+	if won && election.Term == r.term {
 		return
 	}
 	r.resign()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxTree bounds the znodes that Tree and WatchTree hold.
@@ -66,7 +66,7 @@ func WatchTree(ctx context.Context, client *coordinator.Client, root string, dep
 		if !errors.Is(err, coordinator.ErrUnavailable) {
 			return err
 		}
-		pause.For(ctx, backoff.Next())
+		sched.Sleep(ctx, backoff.Next())
 	}
 }
 

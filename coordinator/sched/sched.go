@@ -3,7 +3,7 @@
 //
 // A context carries the Scheduler, which is the Go runtime unless the simulator has put in its own.
 // Such code must start goroutines, read the time and block only through this package, and must hold
-// no mutex while it waits. Everything here is safe for concurrent use.
+// no mutex while it waits. Other code uses Sleep, too. Everything here is safe for concurrent use.
 package sched
 
 import (

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator/leaderchange"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
@@ -28,7 +28,7 @@ func (h *Healer) handOverAll(ctx context.Context) time.Duration {
 	if len(h.Logs.Damaged()) == 0 {
 		return idle
 	}
-	pause.For(ctx, handOverAfter)
+	sched.Sleep(ctx, handOverAfter)
 	reports := map[int32]*damage.Report{}
 	var requests []leaderchange.Request
 	for _, p := range h.damagedLeaders() {

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator/leaderchange"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -47,7 +47,7 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 	for _, p := range truncating {
 		if err := SetAsideAndTruncate(h.Logs, h.Incidents, p, refusedBy[p]); err != nil && ctx.Err() == nil {
 			h.logger.Error().Err(err).Stringer("partition", p.ID()).Msg("cannot set aside the records that the leader lacks, so this replica does not follow it")
-			pause.For(ctx, maxProbeBackoff)
+			sched.Sleep(ctx, maxProbeBackoff)
 		}
 	}
 	return idle

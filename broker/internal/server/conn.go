@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/wire"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxPendingReplies bounds a connection's pipeline. Clients keep five requests in flight.
@@ -246,7 +246,7 @@ func (c *connection) mute(d time.Duration) error {
 			return err
 		}
 	}
-	pause.For(c.ctx, d)
+	sched.Sleep(c.ctx, d)
 	return nil
 }
 

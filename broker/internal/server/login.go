@@ -12,7 +12,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/wire"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // maxLoginBytes is far above any PLAIN or SCRAM message. It keeps unauthenticated clients out of the
@@ -154,6 +154,6 @@ func (c *connection) step(message []byte) ([]byte, error) {
 
 // failLogin waits, which slows guessing and lets a client read a TLS alert before the socket is reset.
 func (c *connection) failLogin(security *Security, cause error) error {
-	pause.For(c.ctx, security.FailureDelay)
+	sched.Sleep(c.ctx, security.FailureDelay)
 	return fmt.Errorf("%w: %w", errLogin, cause)
 }

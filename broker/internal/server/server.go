@@ -20,7 +20,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
@@ -199,7 +199,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 			}
 		})
 		if delay > 0 {
-			pause.For(s.ctx, delay)
+			sched.Sleep(s.ctx, delay)
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s *AlterPartitionSender) Run(ctx context.Context) {
 			accepted = s.send(ctx, batch) && accepted
 		}
 		if !accepted {
-			pause.For(ctx, retryBackoff)
+			sched.Sleep(ctx, retryBackoff)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/metadata"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
@@ -27,7 +27,7 @@ func ControlledShutdown(ctx context.Context, config Config) error {
 	l := newChannel(config, "shutdown")
 	defer l.Close()
 	for len(l.Metadata.Image().Brokers) > 1 {
-		if err := l.requestShutdown(ctx); err == nil || !pause.For(ctx, shutdownBackoff) {
+		if err := l.requestShutdown(ctx); err == nil || !sched.Sleep(ctx, shutdownBackoff) {
 			return err
 		}
 	}

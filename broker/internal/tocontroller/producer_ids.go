@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // producerIDWait is how long a producer waits for a block before it is told to retry.
@@ -40,7 +40,7 @@ func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
 		return -1, kerr.CoordinatorLoadInProgress
 	}
 	for p.next == p.end {
-		if err := p.allocate(ctx); err != nil && !pause.For(ctx, retryBackoff) {
+		if err := p.allocate(ctx); err != nil && !sched.Sleep(ctx, retryBackoff) {
 			p.Logger.Warn().Err(err).Msg("cannot get producer ids from the controller")
 			return -1, errcode.New(kerr.CoordinatorLoadInProgress, "no producer ids: %v", err)
 		}

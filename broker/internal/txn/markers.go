@@ -13,7 +13,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -103,7 +103,7 @@ func (m *markerSender) writeMarkers(ctx context.Context, txn *txnstate.Transacti
 			m.logger.Warn().Str("transactional_id", txn.ID).Interface("partitions", slices.Collect(maps.Keys(due))).
 				Msg("a transaction cannot finish until these partitions take writes")
 		}
-		if !pause.For(ctx, retryBackoff) {
+		if !sched.Sleep(ctx, retryBackoff) {
 			return false
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/txnstate"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
 
@@ -83,7 +83,7 @@ func (s *shard) load() {
 		if s.ctx.Err() == nil && !errors.Is(err, kerr.NotLeaderForPartition) {
 			s.coordinator.options.Logger.Error().Err(err).Int32("partition", s.index).Msg("cannot load transactions; retrying")
 		}
-		if !pause.For(s.ctx, loadBackoff) {
+		if !sched.Sleep(s.ctx, loadBackoff) {
 			return
 		}
 	}
@@ -216,7 +216,7 @@ func (s *shard) finish(prepared *txnstate.Transaction) {
 		return
 	}
 	complete := func(table *txnstate.Table) error { return s.append(table.Complete(s.coordinator.now(), prepared.ID)) }
-	for s.with(complete) != nil && pause.For(s.ctx, retryBackoff) {
+	for s.with(complete) != nil && sched.Sleep(s.ctx, retryBackoff) {
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/coordinator/consumers"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 	"github.com/klamm/klamm/log/journal"
 )
@@ -213,4 +213,4 @@ func Wait(ctx context.Context, w *reconcile.Write) error {
 func backoff(attempt int) time.Duration { return 10 * time.Millisecond << min(attempt, 6) }
 
 // pause returns false if the Store closed meanwhile.
-func (s *Store) pause(attempt int) bool { return pause.For(s.life, backoff(attempt)) }
+func (s *Store) pause(attempt int) bool { return sched.Sleep(s.life, backoff(attempt)) }

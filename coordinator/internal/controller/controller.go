@@ -21,7 +21,6 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/sched"
 )
@@ -132,7 +131,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 		if sched.Since(ctx, began) > backoff.Limit {
 			backoff.Reset()
 		}
-		if !pause.For(ctx, backoff.Next()) {
+		if !sched.Sleep(ctx, backoff.Next()) {
 			return
 		}
 	}

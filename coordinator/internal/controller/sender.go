@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/sched"
 )
 
@@ -72,7 +71,7 @@ func (s sender) request(ctx context.Context, request kmsg.Request) kmsg.Response
 		if attempt%256 == 0 && ctx.Err() == nil {
 			s.logger.Warn().Err(err).Msg("the controller cannot reach a broker, and keeps trying")
 		}
-		pause.For(ctx, backoff.Next())
+		sched.Sleep(ctx, backoff.Next())
 	}
 	return nil
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/coordinator/pause"
 	"github.com/klamm/klamm/coordinator/sched"
 )
 
@@ -189,7 +188,7 @@ func (s *Session) verify(ctx context.Context, pinned pin) {
 			s.logger.Error().Str("path", pinned.path).Bytes("expected", pinned.data).Bytes("found", data).
 				Msg("ZooKeeper has lost this cluster's data, or is another cluster's; writing nothing to it until that is put right")
 		}
-		if !pause.For(ctx, backoff.Next()) {
+		if !sched.Sleep(ctx, backoff.Next()) {
 			return
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
@@ -42,7 +42,7 @@ func (r *rotation) Connected() { r.failures = 0 }
 // one branch on which the library notices Close.
 func (r *rotation) Next() (host string, retryStart bool) {
 	if rounds := r.failures / len(r.hosts); rounds > 0 && r.failures%len(r.hosts) == 0 {
-		pause.For(r.life, min(firstBackoff<<min(rounds-1, 8), lastBackoff))
+		sched.Sleep(r.life, min(firstBackoff<<min(rounds-1, 8), lastBackoff))
 	}
 	r.failures++
 	r.next = (r.next + 1) % len(r.hosts)

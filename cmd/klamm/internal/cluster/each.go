@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // AskEach calls ask for each of those brokers concurrently, and returns results and errors by broker.
@@ -38,7 +38,7 @@ func Await(ctx context.Context, timeout time.Duration, check func() error) error
 	deadline := time.Now().Add(timeout)
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		err := check()
-		if err == nil || time.Now().After(deadline) || !pause.For(ctx, delay) {
+		if err == nil || time.Now().After(deadline) || !sched.Sleep(ctx, delay) {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 
 	"github.com/klamm/klamm/broker/status"
 )
@@ -23,7 +23,7 @@ func GroupNames(ctx context.Context, client *kgo.Client, brokers []int32) (names
 	listed, failures := AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (*kmsg.ListGroupsResponse, error) {
 		response, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
 		// A new coordinator loads its groups in a moment.
-		for tries := 0; err == nil && response.ErrorCode == kerr.CoordinatorLoadInProgress.Code && tries < 20 && pause.For(ctx, 100*time.Millisecond); tries++ {
+		for tries := 0; err == nil && response.ErrorCode == kerr.CoordinatorLoadInProgress.Code && tries < 20 && sched.Sleep(ctx, 100*time.Millisecond); tries++ {
 			response, err = kmsg.NewPtrListGroupsRequest().RequestWith(ctx, broker)
 		}
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // unchecked is the kind of a check that could not be made.
@@ -82,7 +82,7 @@ func (d *Doctor) Examine(ctx context.Context) (Report, error) {
 		}
 	}
 	for done, delay := len(found) == 0, 200*time.Millisecond; !done; delay = min(delay*3/2, 2*time.Second) {
-		if !pause.For(ctx, delay) {
+		if !sched.Sleep(ctx, delay) {
 			return Report{}, ctx.Err()
 		}
 		began := time.Now()

@@ -21,7 +21,7 @@ import (
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/move/balance"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 
 	"github.com/klamm/klamm/broker/status"
 )
@@ -132,7 +132,7 @@ func readStable(ctx context.Context, client *kgo.Client) (state, error) {
 		if err != nil {
 			return state{}, err
 		}
-		if !pause.For(ctx, propagationDelay) {
+		if !sched.Sleep(ctx, propagationDelay) {
 			return state{}, ctx.Err()
 		}
 		var now state

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/coordinator/pause"
+	"github.com/klamm/klamm/coordinator/sched"
 
 	"github.com/klamm/klamm/broker/status"
 )
@@ -112,7 +112,7 @@ func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
 				return nil
 			}
 		}
-		if !pause.For(ctx, delay) {
+		if !sched.Sleep(ctx, delay) {
 			return ctx.Err()
 		}
 	}

@@ -296,6 +296,9 @@ func (c *checker) unsettled() string {
 			if len(m.process.logs.StalledDirs()) > 0 {
 				return fmt.Sprintf("the disk of broker %d is stalled", m.id)
 			}
+			if d := m.process.lastSeen.Detector; !m.process.member.TrustsZooKeeper() || d.Record().Pending {
+				return fmt.Sprintf("broker %d waits for a recovery from a rewind", m.id)
+			}
 			if m.rotten {
 				return fmt.Sprintf("broker %d has a damaged file", m.id)
 			}

@@ -209,7 +209,7 @@ func (p *process) end() {
 	close(p.exited)
 }
 
-// counted gives the name in a Report of the log lines that begin so.
+// counted gives the name in a Report of the log lines that hold a phrase.
 var counted = map[string]string{
 	"the controller is reading the cluster's state afresh":       "controller reloads",
 	"this controller has been replaced":                          "deposed controllers stopped",
@@ -219,14 +219,15 @@ var counted = map[string]string{
 	"the controller and a live broker cannot reach each other":   "controllers with a bad link gone",
 	"truncated records that the leader does not have":            "truncations",
 	"this replica lies outside the leader's log":                 "followers out of range",
-	"topic deleted": "topics deleted",
+	"so it is removed from the ISR":                              "unreachable leaders replaced",
+	"topic deleted":                                              "topics deleted",
 }
 
 func (p *process) logged(event *zerolog.Event, _ zerolog.Level, message string) {
 	event.Discard()
 	p.w.tracef("broker %d: %s", p.id, message)
-	for beginning, name := range counted {
-		if strings.HasPrefix(message, beginning) {
+	for phrase, name := range counted {
+		if strings.Contains(message, phrase) {
 			p.w.report[name]++
 		}
 	}

@@ -18,6 +18,8 @@ const (
 	silenceTimeout = sessionTimeout / 2
 	complaintTick  = silenceTimeout / 3
 	stallTimeout   = 600 * time.Millisecond
+	// replacementInterval is how long the controller waits before it replaces a second unreachable leader.
+	replacementInterval = 30 * time.Second
 	// lastingPeriod is how long one fault may keep writes from resuming.
 	lastingPeriod = 10 * time.Second
 )
@@ -30,11 +32,7 @@ func (p *process) complain() {
 		_, epoch := r.Leader()
 		request := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch()}
 		leaderchange.SetRequests(request, []leaderchange.Request{{TopicID: r.Log().TopicID(), Partition: r.ID().Partition, LeaderEpoch: epoch, Unreachable: true}})
-		askController(p, request, func(response *kmsg.AlterPartitionResponse) {
-			if response != nil && leaderchange.Results(response, 1)[0] == leaderchange.Granted {
-				p.w.report["unreachable leaders replaced"]++
-			}
-		})
+		askController(p, request, func(kmsg.Response) {})
 	}
 }
 
@@ -94,13 +92,17 @@ func (w *world) outlastFault() {
 	if w.shape.replicas < 3 {
 		return
 	}
+	kind := pick(w, "silence", "stalled disk", "cut link", "cut from followers", "isolation")
+	if kind == "cut from followers" && w.report["unreachable leaders replaced"] > 0 {
+		w.runUntil(w.now + replacementInterval)
+		w.awaitSettled()
+	}
 	m, until := w.victim(), w.now+lastingPeriod
 	cutFrom := func(ids ...int32) {
 		for _, id := range ids {
 			w.cutBetween(m.id, id, until)
 		}
 	}
-	kind := pick(w, "silence", "stalled disk", "cut link", "cut from followers", "isolation")
 	switch kind {
 	case "silence":
 		m.process.frozenUntil = until

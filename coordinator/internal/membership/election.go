@@ -66,7 +66,7 @@ func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Wa
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		election, err := readElection(ctx, s, w.Get)
 		var ops []session.Op
-		if err == nil && election.HasController && forRecovery {
+		if err == nil && election.HasController && forRecovery && election.Broker != r.self.ID {
 			var reg registration
 			if reg, err = readRegistration(ctx, election.Broker, getter(s)); !reg.klamm || !reg.incarnation.RecoversFromRewinds() {
 				ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))

@@ -18,8 +18,9 @@ const (
 	silenceTimeout = sessionTimeout / 2
 	complaintTick  = silenceTimeout / 3
 	stallTimeout   = 600 * time.Millisecond
-	// replacementInterval is how long the controller waits before it replaces a second unreachable leader.
-	replacementInterval = 30 * time.Second
+	// These are the controller's own. It counts a follower's complaint for so long, replaces a partition's
+	// unreachable leader once in so long, and resigns over a bad link again after a pause that doubles.
+	complaintLife, replacementInterval, resignationPause = 3 * time.Second, 30 * time.Second, 10 * time.Second
 	// lastingPeriod is how long one fault may keep writes from resuming.
 	lastingPeriod = 10 * time.Second
 )
@@ -93,11 +94,15 @@ func (w *world) outlastFault() {
 		return
 	}
 	kind := pick(w, "silence", "stalled disk", "cut link", "cut from followers", "isolation")
-	if kind == "cut from followers" && w.report["unreachable leaders replaced"] > 0 {
-		w.runUntil(w.now + replacementInterval)
+	if kind == "cut from followers" {
+		// The controller remembers earlier complaints, and for longer an earlier replacement.
+		w.runUntil(w.now + complaintLife + replacementInterval*time.Duration(min(w.report["unreachable leaders replaced"], 1)))
 		w.awaitSettled()
 	}
 	m, until := w.victim(), w.now+lastingPeriod
+	if resigned := w.report["controllers with a bad link gone"]; resigned > 0 && kind == "cut link" {
+		until += resignationPause << min(resigned-1, 4)
+	}
 	cutFrom := func(ids ...int32) {
 		for _, id := range ids {
 			w.cutBetween(m.id, id, until)

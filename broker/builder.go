@@ -49,7 +49,7 @@ type builder struct {
 	secured       securedListeners
 	logs          *log.Manager
 	lastSeen      *lastseen.Store
-	caughtUp      *caughtup.Store
+	reachedEpochs *caughtup.Store
 	incidents     *incident.Store
 	healerWakeups *heal.Wakeups
 	// mayHaveLostWrites is what the broker registered with.
@@ -63,7 +63,7 @@ type builder struct {
 	dirFailures chan []log.TopicPartition
 	server      *server.Server
 	endpoints   []coordinator.Endpoint
-	member      *coordinator.Member
+	member      *coordinator.Membership
 	acls        *acl.Authorizer
 	quotas      *quota.Quotas
 }
@@ -150,8 +150,8 @@ func (a *builder) openLogs(context.Context) (err error) {
 		a.closers = append(a.closers, a.logs.Close)
 		a.lastSeen = lastseen.Open(a.logs, a.logger)
 		a.onClose(a.lastSeen.Sync)
-		a.caughtUp, a.incidents = caughtup.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
-		a.onClose(a.caughtUp.Flush)
+		a.reachedEpochs, a.incidents = caughtup.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
+		a.onClose(a.reachedEpochs.Flush)
 	}
 	return err
 }
@@ -217,7 +217,7 @@ func (a *builder) advertised() (listeners []string) {
 
 func (a *builder) join(ctx context.Context) (err error) {
 	s := a.settings
-	a.member, err = a.zooKeeper.Join(ctx, coordinator.MemberOptions{
+	a.member, err = a.zooKeeper.Join(ctx, coordinator.MembershipOptions{
 		Broker:               coordinator.Broker{ID: a.id, Rack: s.String(settings.BrokerRack), Endpoints: a.endpoints},
 		InterBrokerListener:  s.InterBrokerListener(),
 		ControlPlaneListener: s.ControlPlaneListener(),
@@ -226,10 +226,10 @@ func (a *builder) join(ctx context.Context) (err error) {
 				With(a.secured.credentials(strings.ToUpper(e.Listener)))
 		},
 		MayHaveLostWrites:            a.logs.MayHaveLostWrites(),
-		Runs:                         a.lastSeen,
+		StartCounter:                 a.lastSeen,
 		UncleanElection:              func(topic string) bool { return a.live.Topic(topic).UncleanElection },
 		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
-		Memory:                       a.lastSeen.Detector,
+		RewindDetector:               a.lastSeen.Detector,
 		TopicID:                      a.topicID,
 		DeleteTopicEnable:            s.Bool(settings.DeleteTopicEnable),
 		AutoLeaderRebalance:          s.Bool(settings.AutoLeaderRebalanceEnable),
@@ -318,7 +318,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		Connect: func(clientID string) follower.Connection {
 			return follower.OverTCP{Route: &wire.Route{ClientID: clientID, Timeout: s.Duration(settings.ReplicaSocketTimeout), Credentials: toController.Credentials}}
 		},
-		CaughtUp:          a.caughtUp,
+		ReachedEpochs:     a.reachedEpochs,
 		Throttle:          throttles.follower,
 		Fetchers:          s.Int(settings.NumReplicaFetchers),
 		MaxWait:           s.Duration(settings.ReplicaFetchWaitMax),
@@ -328,13 +328,13 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		PartitionMaxBytes: int32(s.Int(settings.ReplicaFetchMaxBytes)),
 	})
 	a.onClose(followers.Close)
-	host := &partition.Host{
+	host := &partition.BrokerContext{
 		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, OnProposal: alterPartitions.Submit,
 		Now: clock.now, CountTraffic: a.web != nil,
-		CaughtUp: a.caughtUp, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
+		ReachedEpochs: a.reachedEpochs, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
 	}
 	replicas := replica.NewManager(replica.Options{
-		Host: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
+		Broker: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
 		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper, Incidents: a.incidents, MayHaveLostWrites: a.mayHaveLostWrites,
 	})
 	a.replicas.Store(replicas)
@@ -346,7 +346,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		a.logs.SetMoveRate(a.live.Broker().Int64(settings.ReplicaAlterLogDirsIOMaxBytesPerSecond))
 	})
 	a.every(persistInterval, func() {
-		a.caughtUp.Flush()
+		a.reachedEpochs.Flush()
 		a.incidents.Sync()
 	})
 	a.every(min(host.MaxLag/2, time.Hour), replicas.Tick)

@@ -11,7 +11,7 @@ func (a *builder) coordinateGroups(replicas *replica.Manager) *consumergroup.Coo
 	s := a.settings
 	groups := consumergroup.New(consumergroup.Options{
 		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
-		Journal: replica.Journal{Topic: consumergroup.JournalTopic, Replicas: replicas},
+		Journal: replica.Journal{Topic: consumergroup.OffsetsTopic, Replicas: replicas},
 		Config: consumergroup.Config{
 			MinSessionTimeout:      s.Duration(settings.GroupMinSessionTimeout),
 			MaxSessionTimeout:      s.Duration(settings.GroupMaxSessionTimeout),
@@ -34,14 +34,14 @@ type groupObserver struct {
 }
 
 func (o groupObserver) Elected(id log.TopicPartition, leaderEpoch, partitionEpoch int32) {
-	if id.Topic == consumergroup.JournalTopic {
-		o.groups.Elect(id.Partition, leaderEpoch, partitionEpoch)
+	if id.Topic == consumergroup.OffsetsTopic {
+		o.groups.OnElection(id.Partition, leaderEpoch, partitionEpoch)
 	}
 }
 
 func (o groupObserver) Resigned(id log.TopicPartition) {
-	if id.Topic == consumergroup.JournalTopic {
-		o.groups.Resign(id.Partition)
+	if id.Topic == consumergroup.OffsetsTopic {
+		o.groups.OnResignation(id.Partition)
 	}
 }
 

@@ -18,7 +18,7 @@ const persistInterval = time.Second
 // mayDiscard suspends retention and compaction while a log's settings may come from a rewound ZooKeeper.
 func (a *builder) mayDiscard(id log.TopicPartition) bool {
 	replicas := a.replicas.Load()
-	return replicas != nil && replicas.InService(id) && a.member.TrustsZooKeeper()
+	return replicas != nil && replicas.HasHadLeader(id) && a.member.TrustsZooKeeper()
 }
 
 // persistLastSeen keeps package lastseen's files current until the broker closes. It returns a function

@@ -58,7 +58,7 @@ func (a *builder) reportUnreachableLeaders(toController tocontroller.Config, fol
 	a.background(func(ctx context.Context) {
 		for sched.Sleep(ctx, tick); ctx.Err() == nil; sched.Sleep(ctx, tick) {
 			var reports []leaderchange.Request
-			for _, p := range followers.Unanswered(int32(timeout / tick)) {
+			for _, p := range followers.TickAndListSilent(int32(timeout / tick)) {
 				_, epoch := p.Leader()
 				if state := a.metadata.Image().Partition(p.ID().Topic, p.ID().Partition); state != nil && len(state.ISR) > 2 && slices.Contains(state.ISR, a.id) {
 					reports = append(reports, leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})

@@ -18,7 +18,7 @@ func storageCode(err error) int16 {
 		return 0
 	case errors.Is(err, coordinator.ErrListFull):
 		return kerr.PolicyViolation.Code
-	case isAny(err, offsets.ErrClosed, consumers.ErrDeposed, consumers.ErrRewound, context.Canceled,
+	case isAny(err, offsets.ErrClosed, consumers.ErrNotLeader, consumers.ErrRewound, context.Canceled,
 		kerr.NotLeaderForPartition, kerr.KafkaStorageError, kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch):
 		return kerr.NotCoordinator.Code
 	case isAny(err, coordinator.ErrUnavailable, context.DeadlineExceeded,

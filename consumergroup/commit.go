@@ -54,17 +54,17 @@ func javaLength(s string) int {
 	return n
 }
 
-// checkSize reports whether there is anything to store. It fails a commit that is too large to encode.
-func (c *commit) checkSize() bool {
+// rejectIfTooLarge fails a commit that is too large to encode.
+func (c *commit) rejectIfTooLarge() (rejected bool) {
 	bytes := 0
 	for _, change := range c.changes {
 		bytes += len(c.group) + len(change.Topic) + len(change.Metadata)
 		if bytes > maxCommitBytes {
 			c.fail(kerr.InvalidCommitOffsetSize.Code)
-			return false
+			return true
 		}
 	}
-	return len(c.changes) > 0
+	return false
 }
 
 func (c *commit) fail(code int16) {
@@ -86,37 +86,39 @@ func (c *commit) await(ctx context.Context, write *reconcile.Write) {
 
 // OffsetCommit queues the commit without blocking, so that a connection can pipeline commits, and
 // returns a function that waits for the response. Call the waits of one connection in order.
+// Version 0 is written only when wait is called.
 func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
-	resp, valid := c.readCommit(req)
-	answered := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
-	if !valid.checkSize() {
-		return answered
+	resp, accepted := c.parseCommit(req)
+	respondNow := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
+	rejected := accepted.rejectIfTooLarge()
+	if rejected || len(accepted.changes) == 0 {
+		return respondNow
 	}
 	if req.Version == 0 {
 		return func(ctx context.Context) *kmsg.OffsetCommitResponse {
-			c.commitUnfenced(ctx, valid)
+			c.commitV0ToZooKeeper(ctx, accepted)
 			return resp
 		}
 	}
-	write := &reconcile.Write{Kind: reconcile.Commit, Group: req.Group, Changes: valid.changes}
+	write := &reconcile.Write{Kind: reconcile.Commit, Group: req.Group, Changes: accepted.changes}
 	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
 	if code := c.submit(req.Group, who, write); code != 0 {
-		valid.fail(code)
-		return answered
+		accepted.fail(code)
+		return respondNow
 	}
 	return func(ctx context.Context) *kmsg.OffsetCommitResponse {
-		valid.await(ctx, write)
+		accepted.await(ctx, write)
 		return resp
 	}
 }
 
-func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, *commit) {
+func (c *Coordinator) parseCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCommitResponse, *commit) {
 	resp := &kmsg.OffsetCommitResponse{Version: req.Version, Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
 	count := 0
 	for _, topic := range req.Topics {
 		count += len(topic.Partitions)
 	}
-	valid := &commit{group: req.Group, changes: make([]reconcile.Change, 0, count), codes: make([]*int16, 0, count)}
+	accepted := &commit{group: req.Group, changes: make([]reconcile.Change, 0, count), codes: make([]*int16, 0, count)}
 	now, expires := time.Now().UnixMilli(), int64(-1)
 	if req.Version >= 2 && req.Version <= 4 && req.RetentionTimeMillis != -1 {
 		expires = now + min(max(req.RetentionTimeMillis, 0), math.MaxInt64-now)
@@ -137,22 +139,22 @@ func (c *Coordinator) readCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCom
 			if req.Version >= 6 {
 				change.LeaderEpoch = p.LeaderEpoch
 			}
-			c.add(valid, change, p.Metadata, partitions, &replies[j].ErrorCode)
+			c.add(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
-	return resp, valid
+	return resp, accepted
 }
 
 // submit validates the sender's membership and queues the write.
 func (c *Coordinator) submit(group string, who rebalance.Committer, write *reconcile.Write) int16 {
-	s, code := c.lock(group)
+	s, code := c.lockIfLoaded(group)
 	if code != 0 {
 		return code
 	}
 	defer s.mu.Unlock()
 	switch g := s.groups[group]; {
 	case g != nil:
-		code = g.core.ValidateCommit(time.Now(), who)
+		code = g.state.ValidateCommit(time.Now(), who)
 	case who.Generation >= 0 && s.offsets.Has(group):
 		code = kerr.UnknownMemberID.Code
 	case who.Generation >= 0:
@@ -164,26 +166,26 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *recon
 	return code
 }
 
-// commitUnfenced serves OffsetCommit v0, which any broker accepts and which names no member. It writes
+// commitV0ToZooKeeper serves OffsetCommit v0, which any broker accepts and which names no member. It writes
 // the znodes directly, and the group's coordinator sees that as an external edit.
-func (c *Coordinator) commitUnfenced(ctx context.Context, valid *commit) {
-	place := map[log.TopicPartition]int{}
+func (c *Coordinator) commitV0ToZooKeeper(ctx context.Context, accepted *commit) {
+	indexOf := map[log.TopicPartition]int{}
 	var changes []consumers.Change
-	for _, change := range valid.changes {
-		if _, repeated := place[change.TopicPartition]; !repeated {
-			place[change.TopicPartition] = len(changes)
-			changes = append(changes, consumers.Change{Key: consumers.Key{Group: valid.group, Topic: change.Topic, Partition: change.Partition}})
+	for _, change := range accepted.changes {
+		if _, repeated := indexOf[change.TopicPartition]; !repeated {
+			indexOf[change.TopicPartition] = len(changes)
+			changes = append(changes, consumers.Change{Key: consumers.Key{Group: accepted.group, Topic: change.Topic, Partition: change.Partition}})
 		}
-		changes[place[change.TopicPartition]].Offset = change.Offset
+		changes[indexOf[change.TopicPartition]].Offset = change.Offset
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
 	defer cancel()
 	refused, err := c.znodes.SetOffsets(ctx, changes)
 	if err != nil {
-		valid.fail(storageCode(err))
+		accepted.fail(storageCode(err))
 		return
 	}
-	for i, change := range valid.changes {
-		*valid.codes[i] = storageCode(refused[place[change.TopicPartition]])
+	for i, change := range accepted.changes {
+		*accepted.codes[i] = storageCode(refused[indexOf[change.TopicPartition]])
 	}
 }

@@ -8,6 +8,7 @@
 //
 // A Coordinator is safe for concurrent use. Its request methods serve every version that Kafka 3.9
 // does, block until they have the response or their context ends, and may retain the request's bytes.
+// Only OffsetCommit returns at once, with a function that waits.
 // This package is not a public API.
 package consumergroup
 
@@ -24,8 +25,8 @@ import (
 	"github.com/klamm/klamm/log/journal"
 )
 
-// JournalTopic holds every commit and every group's membership, in Kafka's format.
-const JournalTopic = "__consumer_offsets"
+// OffsetsTopic holds every commit and every group's membership, in Kafka's format.
+const OffsetsTopic = "__consumer_offsets"
 
 // maxConcurrentLoads bounds the journal partitions being replayed at once.
 const maxConcurrentLoads = 4
@@ -79,19 +80,22 @@ func New(options Options) *Coordinator {
 	}
 	c.registry = newRegistry(c)
 	c.shards.Go(c.runExpiry)
-	c.shards.Go(func() { c.znodes.OnOutage(c.shards.Context(), c.outage) })
+	c.shards.Go(func() { c.znodes.OnOutage(c.shards.Context(), c.onZooKeeperUnavailable) })
 	return c
 }
 
-// Elect reports that this broker leads a journal partition. Its groups load in
+// OnElection reports that this broker leads a journal partition. Its groups load in
 // the background. Elect never blocks.
-func (c *Coordinator) Elect(partition, leaderEpoch, partitionEpoch int32) {
+func (c *Coordinator) OnElection(partition, leaderEpoch, partitionEpoch int32) {
 	c.shards.Replace(partition, func(latest *shard) *shard {
-		if latest != nil && latest.renew(leaderEpoch, partitionEpoch) {
-			return latest
+		if latest != nil {
+			updated := latest.tryBumpEpoch(leaderEpoch, partitionEpoch)
+			if updated {
+				return latest
+			}
 		}
 		return newShard(c, latest, consumers.Leadership{
-			Topic: JournalTopic, Partition: partition, Broker: c.options.BrokerID,
+			Topic: OffsetsTopic, Partition: partition, Broker: c.options.BrokerID,
 			LeaderEpoch: leaderEpoch, PartitionEpoch: partitionEpoch,
 		})
 	})
@@ -101,29 +105,29 @@ func (c *Coordinator) Elect(partition, leaderEpoch, partitionEpoch int32) {
 // lost.
 func (c *Coordinator) reload(old *shard, partition int32) {
 	c.shards.Replace(partition, func(latest *shard) *shard {
-		if old.life.Err() != nil {
+		if old.ctx.Err() != nil {
 			return latest
 		}
 		old.logger.Warn().Msg("ZooKeeper has forgotten offsets that it had stored; writing them again from the journal")
-		s := newShard(c, old, old.term)
+		s := newShard(c, old, old.leadership)
 		s.rewound = true
 		return s
 	})
 }
 
-func (c *Coordinator) outage() {
+func (c *Coordinator) onZooKeeperUnavailable() {
 	shards := c.shards.All()
 	if len(shards) > 0 {
-		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets are stored in " + JournalTopic + " only, and are copied to their znodes when it is back")
+		c.options.Logger.Warn().Msg("ZooKeeper does not answer; offsets are stored in " + OffsetsTopic + " only, and are copied to their znodes when it is back")
 	}
 	for _, s := range shards {
-		s.outage()
+		s.onZooKeeperUnavailable()
 	}
 }
 
-// Resign reports that this broker no longer leads a journal partition. Requests
+// OnResignation reports that this broker no longer leads a journal partition. Requests
 // that wait on it are answered NOT_COORDINATOR. Resign never blocks.
-func (c *Coordinator) Resign(partition int32) { c.shards.Resign(partition) }
+func (c *Coordinator) OnResignation(partition int32) { c.shards.Resign(partition) }
 
 // PartitionsDeleted removes every group's offsets for these partitions. It never blocks.
 func (c *Coordinator) PartitionsDeleted(partitions []log.TopicPartition) {
@@ -143,22 +147,22 @@ func (c *Coordinator) Close() {
 	c.shards.Close()
 }
 
-// journalPartition returns the group's partition of the journal, or -1 while the topic is not in the
+// offsetsPartitionFor returns the group's partition of the journal, or -1 while the topic is not in the
 // metadata.
-func (c *Coordinator) journalPartition(group string) int32 {
-	count := c.options.Topics.PartitionCount(JournalTopic)
+func (c *Coordinator) offsetsPartitionFor(group string) int32 {
+	count := c.options.Topics.PartitionCount(OffsetsTopic)
 	if count <= 0 {
 		return -1
 	}
 	return journal.PartitionFor(group, count)
 }
 
-// lock returns a group's shard, loaded and locked, or an error code.
-func (c *Coordinator) lock(group string) (*shard, int16) {
+// lockIfLoaded returns a group's shard, loaded and locked, or an error code.
+func (c *Coordinator) lockIfLoaded(group string) (*shard, int16) {
 	if len(group) > math.MaxInt16 { // the journal could not hold it
 		return nil, kerr.InvalidGroupID.Code
 	}
-	return c.lockPartition(c.journalPartition(group))
+	return c.lockPartition(c.offsetsPartitionFor(group))
 }
 
 // lockNamed is lock for requests that reject the empty group id.
@@ -166,7 +170,7 @@ func (c *Coordinator) lockNamed(group string) (*shard, int16) {
 	if group == "" {
 		return nil, kerr.InvalidGroupID.Code
 	}
-	return c.lock(group)
+	return c.lockIfLoaded(group)
 }
 
 func (c *Coordinator) lockPartition(partition int32) (*shard, int16) {
@@ -174,7 +178,7 @@ func (c *Coordinator) lockPartition(partition int32) (*shard, int16) {
 	if s == nil {
 		return nil, kerr.NotCoordinator.Code
 	}
-	if code := s.lock(); code != 0 {
+	if code := s.lockIfLoaded(); code != 0 {
 		return nil, code
 	}
 	return s, 0

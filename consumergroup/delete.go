@@ -40,7 +40,7 @@ func (c *Coordinator) deleteGroup(ctx context.Context, id string) (offsets.Write
 // lockForDeletion is lock for a group that must exist and must have no ZooKeeper-era consumer. It also
 // returns the partitions for which the group has an offset in either store.
 func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, []log.TopicPartition, int16) {
-	s, code := c.lock(id)
+	s, code := c.lockIfLoaded(id)
 	if code != 0 {
 		return nil, nil, code
 	}
@@ -57,7 +57,7 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 		return nil, nil, storageCode(err)
 	}
 
-	if code := s.lock(); code != 0 {
+	if code := s.lockIfLoaded(); code != 0 {
 		return nil, nil, code
 	}
 	for _, tp := range s.offsets.Partitions(id) {
@@ -96,7 +96,7 @@ func (c *Coordinator) deleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteR
 	defer s.mu.Unlock()
 	subscribed := func(string) bool { return false }
 	if !s.empty(req.Group) {
-		core := s.groups[req.Group].core
+		core := s.groups[req.Group].state
 		if core.ProtocolType() != consumerProtocol {
 			return nil, nil, kerr.NonEmptyGroup.Code
 		}

@@ -32,14 +32,14 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 
 func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeGroupsResponseGroup {
 	described := kmsg.NewDescribeGroupsResponseGroup()
-	s, code := c.lock(id)
+	s, code := c.lockIfLoaded(id)
 	if code != 0 {
 		described.ErrorCode = code
 		return described
 	}
 	if g := s.groups[id]; g != nil {
 		defer s.mu.Unlock()
-		return g.core.Describe()
+		return g.state.Describe()
 	}
 	s.mu.Unlock()
 	switch exists, code := s.hasOffsets(ctx, id); {
@@ -71,25 +71,25 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: protocolType, GroupState: state.String(), GroupType: typeClassic}
 	}
 	for _, s := range c.shards.All() {
-		if code := s.lock(); code != 0 {
+		if code := s.lockIfLoaded(); code != 0 {
 			if code == kerr.CoordinatorLoadInProgress.Code {
 				resp.ErrorCode = code
 			}
 			continue
 		}
-		serving[s.term.Partition] = true
+		serving[s.leadership.Partition] = true
 		for _, id := range s.offsets.Groups() {
 			list(id, "", rebalance.Empty)
 		}
 		for id, g := range s.groups {
-			list(id, g.core.ProtocolType(), g.core.State())
+			list(id, g.state.ProtocolType(), g.state.State())
 		}
 		s.mu.Unlock()
 	}
 	if len(serving) > 0 {
 		for _, id := range c.groupsInZooKeeper(ctx, func(id string) bool {
 			_, known := listed[id]
-			return !known && serving[c.journalPartition(id)]
+			return !known && serving[c.offsetsPartitionFor(id)]
 		}) {
 			list(id, "", rebalance.Empty)
 		}

@@ -28,32 +28,32 @@ func (c *Coordinator) runExpiry() {
 // expire removes the offsets whose retention has passed, and then the groups
 // that have neither offsets nor members.
 func (s *shard) expire() {
-	if s.lock() != 0 {
+	if s.lockIfLoaded() != 0 {
 		return
 	}
 	s.mu.Unlock()
 	for _, id := range s.offsets.Groups() {
 		err := s.expireOffsets(id)
-		if err != nil && s.life.Err() == nil {
+		if err != nil && s.ctx.Err() == nil {
 			s.logger.Warn().Err(err).Str("group", id).Msg("cannot expire offsets; trying again at the next check")
 		}
 		if kerr.IsRetriable(kerr.ErrorForCode(storageCode(err))) {
 			return // a store is unavailable, so the other groups would fail too
 		}
 	}
-	if s.lock() != 0 {
+	if s.lockIfLoaded() != 0 {
 		return
 	}
 	defer s.mu.Unlock()
 	for id, g := range s.groups {
-		if g.core.Idle() && !s.offsets.Has(id) {
+		if g.state.Idle() && !s.offsets.Has(id) {
 			s.removeGroup(id)
 		}
 	}
 }
 
 func (s *shard) expireOffsets(id string) error {
-	if s.lock() != 0 {
+	if s.lockIfLoaded() != 0 {
 		return nil
 	}
 	expired := s.expiredOffsets(id, time.Now())
@@ -64,13 +64,13 @@ func (s *shard) expireOffsets(id string) error {
 
 	// The offsets may have been set directly in ZooKeeper. Fetch gives such an offset a new commit
 	// time.
-	ctx, cancel := context.WithTimeout(s.life, s.owner.options.Config.CommitTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, s.owner.options.Config.CommitTimeout)
 	defer cancel()
 	if inUse, err := s.owner.znodes.HasLegacyMembers(ctx, id); err != nil || inUse {
 		return err
 	}
 	current, err := s.offsets.Fetch(ctx, id, nil, false)
-	if err != nil || s.lock() != 0 {
+	if err != nil || s.lockIfLoaded() != 0 {
 		return err
 	}
 	var toDelete []log.TopicPartition
@@ -100,13 +100,13 @@ func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, re
 	inUse := func(string) bool { return false }
 	var emptySince int64
 	if g := s.groups[id]; g != nil {
-		switch state := g.core.State(); {
-		case state == rebalance.Stable && g.core.ProtocolType() == consumerProtocol:
-			inUse = subscriptions(g.core)
+		switch state := g.state.State(); {
+		case state == rebalance.Stable && g.state.ProtocolType() == consumerProtocol:
+			inUse = subscriptions(g.state)
 		case state != rebalance.Empty:
 			inUse = func(string) bool { return true }
-		case !g.core.StateSince().IsZero():
-			emptySince = g.core.StateSince().UnixMilli()
+		case !g.state.StateSince().IsZero():
+			emptySince = g.state.StateSince().UnixMilli()
 		}
 	}
 	cutoff := now.Add(-s.owner.options.Config.OffsetsRetention).UnixMilli()

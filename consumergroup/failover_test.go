@@ -110,7 +110,7 @@ func TestAnISRChangeOrANewEpochDisturbsNobody(t *testing.T) {
 	r.appoint(0, b.id)
 	must(t, m.commit("orders", 1))
 	r.epoch++
-	b.Elect(0, r.epoch, r.appoint(0, b.id))
+	b.OnElection(0, r.epoch, r.appoint(0, b.id))
 	must(t, m.commit("orders", 2)) // at once, with no load
 	r.expect(orders0, "2")
 }
@@ -134,7 +134,7 @@ func TestRecordsPastTheProgressOverruleTheZnodes(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)
 	b.commit("g", 1, 1, 1)
-	b.Resign(0)
+	b.OnResignation(0)
 	r.epoch++
 	r.journal.appendOffset(r.epoch, "g", 0, 50)
 	r.journal.appendOffset(r.epoch, "g", 1, -1)
@@ -166,7 +166,7 @@ func TestAnEditThatWasBeingJournalledDoesNotUndoTheNext(t *testing.T) {
 			var reader sync.WaitGroup
 			reader.Go(func() { b.fetch(6, "g", 0) })
 			eventually(t, "the edit is appended", func() bool { return r.journal.offset(t, "g", 0) == edits[0] })
-			b.Resign(0)
+			b.OnResignation(0)
 			reader.Wait()
 			resume()
 			edit(r, edits[1])
@@ -191,7 +191,7 @@ func TestARestoreCountsForOneTermOnly(t *testing.T) {
 	r := newRig(t, 1)
 	b := r.leader(1)
 	b.commit("g", 5)
-	b.Resign(0)
+	b.OnResignation(0)
 	r.restorePosition(r.get(position))
 	r.elect(b)
 	eventually(t, "the position is written again", func() bool {
@@ -208,7 +208,7 @@ func TestJournalledEditsReturnAfterARestore(t *testing.T) {
 	r.set(orders0, "10")
 	r.remove(orders1)
 	b.expect("g", 10, -1)
-	b.Resign(0)
+	b.OnResignation(0)
 
 	r.restorePosition(saved)
 	r.set(orders0, "5")
@@ -225,7 +225,7 @@ func TestARestoreCountsUntilTheZnodesHaveCaughtUp(t *testing.T) {
 	r.set(orders0, "10")
 	r.remove(orders1)
 	b.expect("g", 10, -1)
-	b.Resign(0)
+	b.OnResignation(0)
 
 	r.restorePosition(saved)
 	r.set(orders0, "5")
@@ -233,9 +233,9 @@ func TestARestoreCountsUntilTheZnodesHaveCaughtUp(t *testing.T) {
 	_, _, firstMulti, err := r.operator.GetW(r.chroot + position)
 	must(t, err)
 	r.epoch++
-	b.Elect(0, r.epoch, r.appoint(0, b.id))
+	b.OnElection(0, r.epoch, r.appoint(0, b.id))
 	eventually(t, "the catching up begins", func() bool { return len(firstMulti) > 0 })
-	b.Resign(0)
+	b.OnResignation(0)
 	r.leader(2).expect("g", 10, -1)
 }
 
@@ -248,7 +248,7 @@ func TestAnEditThatHidesACommitIsReplayed(t *testing.T) {
 	b.commit("g", 100)
 	r.set(orders0, "90")
 	b.expect("g", 90)
-	b.Resign(0)
+	b.OnResignation(0)
 	r.journal.locked(func() { r.journal.records[0] = slices.Clone(r.journal.records[0][2:]) })
 
 	r.set(position, saved)
@@ -261,7 +261,7 @@ func TestAJournalThatLostItsTail(t *testing.T) {
 	b := r.leader(1)
 	b.commit("g", 1, 1)
 	b.commit("g", 2, 2, 2)
-	b.Resign(0)
+	b.OnResignation(0)
 	r.journal.cut(2)
 	r.epoch++
 	r.journal.appendOffset(r.epoch, "g", 1, 9) // below the progress by offset, above it by epoch
@@ -273,7 +273,7 @@ func TestADeletionHiddenByCompactionIsNotUndone(t *testing.T) {
 	r.set("/consumers/classic/offsets/orders/0", "5")
 	b := r.leader(1)
 	b.commit("g", 1, 1)
-	b.Resign(0)
+	b.OnResignation(0)
 	r.epoch++
 	r.journal.appendOffset(r.epoch, "g", 0, -1)
 	r.journal.appendOffset(r.epoch, "g", 1, -1)

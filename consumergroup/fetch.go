@@ -90,7 +90,7 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req *kmsg.OffsetFetchReque
 
 // readOffsets reads a group's offsets as its coordinator.
 func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[string][]int32) (reconcile.Answers, int16) {
-	s, code := c.lock(group)
+	s, code := c.lockIfLoaded(group)
 	if code != 0 {
 		return nil, code
 	}

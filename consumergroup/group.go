@@ -13,7 +13,7 @@ import (
 // shard's lock protects it.
 type group struct {
 	id    string
-	core  *rebalance.Group
+	state *rebalance.Group
 	timer *time.Timer
 }
 
@@ -42,14 +42,14 @@ func (s *shard) applyEffects(g *group, effects rebalance.Effects) {
 		s.owner.registry.changed(g.id)
 	}
 
-	switch deadline := g.core.Deadline(); {
-	case g.core.Idle() && g.core.Generation() == 0:
+	switch deadline := g.state.Deadline(); {
+	case g.state.Idle() && g.state.Generation() == 0:
 		g.stopTimer()
 		delete(s.groups, g.id) // no member ever joined, so nothing was journalled
 	case deadline.IsZero():
 		g.stopTimer()
 	case g.timer == nil:
-		g.timer = time.AfterFunc(time.Until(deadline), func() { s.step(g, g.core.Tick) })
+		g.timer = time.AfterFunc(time.Until(deadline), func() { s.step(g, g.state.Tick) })
 	default:
 		g.timer.Reset(time.Until(deadline))
 	}
@@ -76,15 +76,15 @@ func (s *shard) reply(effects rebalance.Effects) {
 }
 
 func (s *shard) awaitStore(g *group, id uint64, write offsets.Writes) {
-	err := write.Wait(s.life)
-	if err != nil && s.life.Err() == nil {
+	err := write.Wait(s.ctx)
+	if err != nil && s.ctx.Err() == nil {
 		s.owner.sampled.Warn().Err(err).Str("group", g.id).Msg("cannot journal a group's membership")
 	}
 	code := storageCode(err)
 	if code == kerr.InvalidCommitOffsetSize.Code {
 		code = kerr.UnknownServerError.Code
 	}
-	s.step(g, func(now time.Time) rebalance.Effects { return g.core.Stored(now, id, code) })
+	s.step(g, func(now time.Time) rebalance.Effects { return g.state.Stored(now, id, code) })
 }
 
 func (s *shard) logRebalance(g *group, r rebalance.Report) {
@@ -114,5 +114,5 @@ func (s *shard) removeGroup(id string) offsets.Writes {
 
 // empty reports whether a group has no members here.
 func (s *shard) empty(id string) bool {
-	return s.groups[id] == nil || s.groups[id].core.State() == rebalance.Empty
+	return s.groups[id] == nil || s.groups[id].state.State() == rebalance.Empty
 }

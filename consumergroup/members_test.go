@@ -153,7 +153,7 @@ func TestTheRegistryFollowsTheMembers(t *testing.T) {
 
 	b.join("g", nil)
 	eventually(t, "the new member is shown", func() bool { return r.holder(owner0) != 0 })
-	b.Resign(0) // a Kafka broker would never clear up after it
+	b.OnResignation(0) // a Kafka broker would never clear up after it
 	r.await("/consumers/g", absent)
 }
 
@@ -227,7 +227,7 @@ func TestResigningAnswersThoseWhoWait(t *testing.T) {
 		joined <- b.JoinGroup(t.Context(), tester, req).ErrorCode
 	}()
 	eventually(t, "a heartbeat, which waits for no store, hears of the rebalance", func() bool { return m.heartbeat() != nil })
-	b.Resign(0)
+	b.OnResignation(0)
 	equal(t, "join", <-joined, kerr.NotCoordinator.Code)
 	refused(t, "commit", commitError(commit(t.Context())), kerr.NotCoordinator)
 	refused(t, "heartbeat", m.heartbeat(), kerr.NotCoordinator)

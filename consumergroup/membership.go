@@ -55,7 +55,7 @@ func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan
 		if req.MemberID != "" {
 			return kerr.UnknownMemberID.Code
 		}
-		g = &group{id: req.Group, core: rebalance.New(s.rebalanceConfig(), now)}
+		g = &group{id: req.Group, state: rebalance.New(s.rebalanceConfig(), now)}
 		s.groups[g.id] = g
 	}
 	s.lastTicket++
@@ -64,7 +64,7 @@ func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan
 	if req.MemberID == "" {
 		join.FreshID = newMemberID(client.ID, req.InstanceID)
 	}
-	s.applyEffects(g, g.core.Join(now, join))
+	s.applyEffects(g, g.state.Join(now, join))
 	return 0
 }
 
@@ -122,7 +122,7 @@ func (c *Coordinator) sync(req *kmsg.SyncGroupRequest, reply chan<- *kmsg.SyncGr
 	}
 	s.lastTicket++
 	s.syncs[s.lastTicket] = reply
-	s.applyEffects(g, g.core.Sync(time.Now(), s.lastTicket, req))
+	s.applyEffects(g, g.state.Sync(time.Now(), s.lastTicket, req))
 	return 0
 }
 
@@ -140,7 +140,7 @@ func (c *Coordinator) Heartbeat(_ context.Context, req *kmsg.HeartbeatRequest) *
 	defer s.mu.Unlock()
 	resp.ErrorCode = kerr.UnknownMemberID.Code
 	if g := s.groups[req.Group]; g != nil {
-		resp.ErrorCode = g.core.Heartbeat(time.Now(), req)
+		resp.ErrorCode = g.state.Heartbeat(time.Now(), req)
 	}
 	return resp
 }
@@ -161,7 +161,7 @@ func (c *Coordinator) LeaveGroup(_ context.Context, req *kmsg.LeaveGroupRequest)
 	codes := slices.Repeat([]int16{kerr.UnknownMemberID.Code}, len(leaving))
 	if g := s.groups[req.Group]; g != nil {
 		var effects rebalance.Effects
-		codes, effects = g.core.Leave(time.Now(), leaving)
+		codes, effects = g.state.Leave(time.Now(), leaving)
 		s.applyEffects(g, effects)
 	}
 	if req.Version < 3 {

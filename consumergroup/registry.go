@@ -60,7 +60,7 @@ func (r *registry) run() {
 	c, failures := r.owner, 0
 	for group, ok := r.next(); ok; group, ok = r.next() {
 		err := r.write(group)
-		retry := isAny(err, coordinator.ErrUnavailable, consumers.ErrDeposed, errNotServing)
+		retry := isAny(err, coordinator.ErrUnavailable, consumers.ErrNotLeader, errNotServing)
 		if err != nil && c.shards.Context().Err() == nil && (!retry || failures%64 == 63) {
 			c.sampled.Warn().Err(err).Str("group", group).Msg("cannot show all of a group's members in ZooKeeper")
 		}
@@ -76,17 +76,17 @@ func (r *registry) run() {
 
 func (r *registry) write(group string) error {
 	c := r.owner
-	s := c.shards.Get(c.journalPartition(group))
-	if s == nil || s.life.Err() != nil {
+	s := c.shards.Get(c.offsetsPartitionFor(group))
+	if s == nil || s.ctx.Err() != nil {
 		return r.znodes.Withdraw(c.shards.Context(), group)
 	}
-	if s.lock() != 0 {
+	if s.lockIfLoaded() != 0 {
 		return errNotServing
 	}
 	var members []kmsg.DescribeGroupsResponseGroupMember
 	var ownsPartitions bool
 	if g := s.groups[group]; g != nil {
-		members, ownsPartitions = g.core.Members(), g.core.ProtocolType() == consumerProtocol
+		members, ownsPartitions = g.state.Members(), g.state.ProtocolType() == consumerProtocol
 	}
 	s.mu.Unlock()
 

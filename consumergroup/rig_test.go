@@ -103,7 +103,7 @@ func newRig(t testing.TB, partitions int32) *rig {
 }
 
 func (r *rig) PartitionCount(topic string) int32 {
-	return map[string]int32{consumergroup.JournalTopic: r.partitions, "orders": 4, "audit": 2, "wide": 6000}[topic]
+	return map[string]int32{consumergroup.OffsetsTopic: r.partitions, "orders": 4, "audit": 2, "wide": 6000}[topic]
 }
 
 // broker is a coordinator whose link to ZooKeeper can be made to fail.
@@ -137,7 +137,7 @@ func (r *rig) leader(id int32) *broker {
 
 // appoint writes a partition's state as a controller does, and returns the partition epoch.
 func (r *rig) appoint(partition, leader int32) int32 {
-	path := fmt.Sprintf("/brokers/topics/%s/partitions/%d/state", consumergroup.JournalTopic, partition)
+	path := fmt.Sprintf("/brokers/topics/%s/partitions/%d/state", consumergroup.OffsetsTopic, partition)
 	return r.set(path, fmt.Sprintf(`{"version":1,"leader":%d,"leader_epoch":%d,"controller_epoch":1,"isr":[%d]}`, leader, r.epoch, leader))
 }
 
@@ -145,7 +145,7 @@ func (r *rig) appoint(partition, leader int32) int32 {
 func (r *rig) elect(b *broker) {
 	r.epoch++
 	for p := range r.partitions {
-		b.Elect(p, r.epoch, r.appoint(p, b.id))
+		b.OnElection(p, r.epoch, r.appoint(p, b.id))
 	}
 	eventually(r.t, "the groups are loaded", func() bool {
 		return b.ListGroups(r.t.Context(), &kmsg.ListGroupsRequest{}).ErrorCode == 0

@@ -23,21 +23,21 @@ import (
 type shard struct {
 	owner  *Coordinator
 	logger zerolog.Logger
-	life   context.Context
+	ctx    context.Context
 	stop   context.CancelFunc
 	// loaded is closed when Load returns, and cleared once the shard has resigned and its store is
 	// closed.
-	loaded, cleared chan struct{}
-	// previousCleared is that of the partition's shard before this one, or nil.
-	previousCleared <-chan struct{}
+	loaded, unloaded chan struct{}
+	// previousUnloaded is that of the partition's shard before this one, or nil.
+	previousUnloaded <-chan struct{}
 	// rewound is true if the previous shard found that ZooKeeper had gone back in time.
 	rewound bool
 	// offsets is set once, by Load. After lock has succeeded once, it may be used without the lock.
 	offsets *offsets.Store
 
-	mu       sync.Mutex
-	term     consumers.Leadership
-	resigned bool
+	mu         sync.Mutex
+	leadership consumers.Leadership
+	resigned   bool
 	// groups holds those that members have joined. One that only stores
 	// offsets is in offsets alone.
 	groups map[string]*group
@@ -49,28 +49,28 @@ type shard struct {
 	syncs      map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse
 }
 
-func newShard(owner *Coordinator, previous *shard, term consumers.Leadership) *shard {
+func newShard(owner *Coordinator, previous *shard, leadership consumers.Leadership) *shard {
 	s := &shard{
-		owner: owner, term: term, logger: owner.options.Logger.With().Int32("journal_partition", term.Partition).Logger(),
-		loaded: make(chan struct{}), cleared: make(chan struct{}),
+		owner: owner, leadership: leadership, logger: owner.options.Logger.With().Int32("journal_partition", leadership.Partition).Logger(),
+		loaded: make(chan struct{}), unloaded: make(chan struct{}),
 		groups: map[string]*group{}, deleted: map[log.TopicPartition]bool{},
 		joins: map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse{},
 		syncs: map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse{},
 	}
-	s.life, s.stop = context.WithCancel(owner.shards.Context())
+	s.ctx, s.stop = context.WithCancel(owner.shards.Context())
 	if previous != nil {
-		s.previousCleared = previous.cleared
+		s.previousUnloaded = previous.unloaded
 	}
 	return s
 }
 
-// lock takes the lock and returns 0 if the shard serves requests. Otherwise it
+// lockIfLoaded takes the lock and returns 0 if the shard serves requests. Otherwise it
 // returns their error code, without the lock.
-func (s *shard) lock() int16 {
+func (s *shard) lockIfLoaded() int16 {
 	s.mu.Lock()
 	var code int16
 	switch {
-	case s.resigned || (s.offsets != nil && s.offsets.Deposed()):
+	case s.resigned || (s.offsets != nil && s.offsets.LostLeadership()):
 		code = kerr.NotCoordinator.Code
 	case s.offsets == nil:
 		code = kerr.CoordinatorLoadInProgress.Code
@@ -84,18 +84,18 @@ func (s *shard) lock() int16 {
 // Load tries until it succeeds or the term ends.
 func (s *shard) Load() {
 	defer close(s.loaded)
-	if s.previousCleared != nil {
-		<-s.previousCleared
+	if s.previousUnloaded != nil {
+		<-s.previousUnloaded
 	}
-	for attempt := 0; s.life.Err() == nil; attempt++ {
+	for attempt := 0; s.ctx.Err() == nil; attempt++ {
 		err := s.tryLoad()
 		if err == nil {
 			return
 		}
-		if attempt%64 == 0 && s.life.Err() == nil {
+		if attempt%64 == 0 && s.ctx.Err() == nil {
 			s.logger.Warn().Err(err).Msg("cannot load consumer groups yet")
 		}
-		sched.Sleep(s.life, retryDelay(attempt))
+		sched.Sleep(s.ctx, retryDelay(attempt))
 	}
 }
 
@@ -103,17 +103,17 @@ func (s *shard) tryLoad() error {
 	select {
 	case s.owner.loads <- struct{}{}:
 		defer func() { <-s.owner.loads }()
-	case <-s.life.Done():
-		return s.life.Err()
+	case <-s.ctx.Done():
+		return s.ctx.Err()
 	}
 	began := time.Now()
 	s.mu.Lock()
-	term := s.term
+	leadership := s.leadership
 	s.mu.Unlock()
-	store, stored, err := offsets.Load(s.life, offsets.Options{
-		Term: term, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
-		Owns:     func(group string) bool { return s.owner.journalPartition(group) == term.Partition },
-		OnRewind: func() { s.owner.reload(s, term.Partition) }, Rewound: s.rewound,
+	store, stored, err := offsets.Load(s.ctx, offsets.Options{
+		Leadership: leadership, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
+		Owns:     func(group string) bool { return s.owner.offsetsPartitionFor(group) == leadership.Partition },
+		OnRewind: func() { s.owner.reload(s, leadership.Partition) }, Rewound: s.rewound,
 		Timeout: s.owner.options.Config.CommitTimeout, Logger: s.logger,
 	})
 	if err != nil {
@@ -126,14 +126,14 @@ func (s *shard) tryLoad() error {
 	if s.resigned {
 		return nil
 	}
-	store.Renew(s.term.LeaderEpoch, s.term.PartitionEpoch)
+	store.Renew(s.leadership.LeaderEpoch, s.leadership.PartitionEpoch)
 	for id, value := range stored {
 		core, effects := rebalance.Restore(s.rebalanceConfig(), time.Now(), value)
-		s.groups[id] = &group{id: id, core: core}
+		s.groups[id] = &group{id: id, state: core}
 		s.applyEffects(s.groups[id], effects)
 	}
 	if len(s.deleted) > 0 {
-		store.Clean(s.deleted)
+		store.DeleteOffsetsOfPartitions(s.deleted)
 	}
 	s.deleted = nil
 	if len(stored) > 0 {
@@ -142,16 +142,16 @@ func (s *shard) tryLoad() error {
 	return nil
 }
 
-// renew moves the shard to a new epoch and reports whether it could. It cannot if an epoch was
+// tryBumpEpoch moves the shard to a new epoch and reports whether it could. It cannot if an epoch was
 // skipped, since another broker may have led in between.
-func (s *shard) renew(leaderEpoch, partitionEpoch int32) bool {
+func (s *shard) tryBumpEpoch(leaderEpoch, partitionEpoch int32) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	step := leaderEpoch - s.term.LeaderEpoch
+	step := leaderEpoch - s.leadership.LeaderEpoch
 	if s.resigned || step < 0 || step > 1 {
 		return false
 	}
-	s.term.LeaderEpoch, s.term.PartitionEpoch = leaderEpoch, partitionEpoch
+	s.leadership.LeaderEpoch, s.leadership.PartitionEpoch = leaderEpoch, partitionEpoch
 	if s.offsets != nil {
 		s.offsets.Renew(leaderEpoch, partitionEpoch)
 	}
@@ -168,13 +168,13 @@ func (s *shard) Resign() {
 	s.resigned = true
 	s.stop()
 	for _, g := range s.groups {
-		s.reply(g.core.Abandon(time.Now(), kerr.NotCoordinator.Code))
+		s.reply(g.state.Abandon(time.Now(), kerr.NotCoordinator.Code))
 		g.stopTimer()
 		s.owner.registry.changed(g.id)
 	}
 	s.groups = nil
 	s.owner.shards.Go(func() {
-		defer close(s.cleared)
+		defer close(s.unloaded)
 		<-s.loaded
 		if s.offsets != nil {
 			s.offsets.Close()
@@ -190,16 +190,16 @@ func (s *shard) partitionsDeleted(deleted map[log.TopicPartition]bool) {
 	case s.offsets == nil:
 		maps.Copy(s.deleted, deleted)
 	default:
-		s.offsets.Clean(deleted)
+		s.offsets.DeleteOffsetsOfPartitions(deleted)
 	}
 }
 
-// outage acknowledges the commits that are waiting only for ZooKeeper.
-func (s *shard) outage() {
+// onZooKeeperUnavailable acknowledges the commits that are waiting only for ZooKeeper.
+func (s *shard) onZooKeeperUnavailable() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.offsets != nil {
-		s.offsets.Outage()
+		s.offsets.OnZooKeeperUnavailable()
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 // includes the group's journal partition.
 func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
 	resp := &kmsg.TxnOffsetCommitResponse{Version: req.Version, Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
-	valid, now := &commit{group: req.Group}, time.Now().UnixMilli()
+	accepted, now := &commit{group: req.Group}, time.Now().UnixMilli()
 	for i, topic := range req.Topics {
 		replies := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(topic.Partitions))
 		resp.Topics[i] = kmsg.TxnOffsetCommitResponseTopic{Topic: topic.Topic, Partitions: replies}
@@ -32,10 +32,11 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 			if req.Version >= 2 {
 				change.LeaderEpoch = p.LeaderEpoch
 			}
-			c.add(valid, change, p.Metadata, partitions, &replies[j].ErrorCode)
+			c.add(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
-	if !valid.checkSize() {
+	rejected := accepted.rejectIfTooLarge()
+	if rejected || len(accepted.changes) == 0 {
 		return resp
 	}
 
@@ -43,14 +44,14 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 	if req.Version >= 3 {
 		who.Generation, who.MemberID, who.InstanceID = req.Generation, req.MemberID, req.InstanceID
 	}
-	write := &reconcile.Write{Kind: reconcile.Transaction, Group: req.Group, Changes: valid.changes, Producer: reconcile.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}}
+	write := &reconcile.Write{Kind: reconcile.Transaction, Group: req.Group, Changes: accepted.changes, Producer: reconcile.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}}
 	switch code := c.submit(req.Group, who, write); {
 	case code == 0:
-		valid.await(ctx, write)
+		accepted.await(ctx, write)
 	case code == kerr.CoordinatorLoadInProgress.Code && req.Version < 2:
-		valid.fail(kerr.CoordinatorNotAvailable.Code) // those producers treat COORDINATOR_LOAD_IN_PROGRESS as fatal
+		accepted.fail(kerr.CoordinatorNotAvailable.Code) // those producers treat COORDINATOR_LOAD_IN_PROGRESS as fatal
 	default:
-		valid.fail(code)
+		accepted.fail(code)
 	}
 	return resp
 }

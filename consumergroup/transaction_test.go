@@ -65,7 +65,7 @@ func TestAMarkerDoesNotWaitForZooKeeperAndIsNotLost(t *testing.T) {
 	b.commit("other", 1)
 	b.link.cut()
 	b.endTxn(7, true)
-	b.Resign(0)
+	b.OnResignation(0)
 	equal(t, "a marker for a former leader", b.WriteMarker(t.Context(), 0, consumergroup.Marker{}), kerr.NotLeaderForPartition)
 	r.expect(orders0, "1")
 	r.leader(2)

@@ -50,7 +50,7 @@ func TestGroupsLoadWhileZooKeeperIsAway(t *testing.T) {
 	first.commit("g", 1, 1)
 	first.link.cut()
 	first.commit("g", 2)
-	first.Resign(0)
+	first.OnResignation(0)
 
 	b := r.broker(2)
 	b.link.cut()

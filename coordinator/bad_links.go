@@ -9,29 +9,29 @@ import (
 )
 
 const (
-	// An abstention is the head start that a broker with a bad link gives the others in an election.
+	// An election delay is the head start that a broker with a bad link gives the others in an election.
 	// One that several peers cannot reach gives a longer one.
-	shortAbstention, longAbstention = time.Second, 3 * time.Second
-	// A controller with a bad link stands down, and then not again for a pause that doubles
+	shortElectionDelay, longElectionDelay = time.Second, 3 * time.Second
+	// A controller with a bad link resigns, and then not again for a pause that doubles
 	// between these two, since every other broker may have one too.
-	firstYieldPause, lastYieldPause = 10 * time.Second, time.Hour
+	firstResignationPause, lastResignationPause = 10 * time.Second, time.Hour
 )
 
-// badLinks is what a broker has done about peers that it cannot reach.
-type badLinks struct {
-	isolated, hasAbstained bool
-	nextYield              time.Time
-	yieldPause             time.Duration
-	// term is the last election seen, and elections counts those since a link went bad.
-	term      int64
-	elections int
+// connectivity is what a broker has done about peers that it cannot reach.
+type connectivityState struct {
+	isolated, electionDelayElapsed bool
+	nextResignation                time.Time
+	resignationPause               time.Duration
+	// electionZxid is the last election seen, and elections counts those since a link went bad.
+	electionZxid int64
+	elections    int
 }
 
-// noteElection makes a winner that has a bad link stay for longer, the more brokers have tried before it.
+// noteElection delays this controller's resignation, doubling the delay for each election since a link failed.
 // Otherwise one unreachable broker would have all the others pass the role around.
-func (c *badLinks) noteElection(term int64, badLink, mayStay bool, now time.Time) {
-	isNew := term != c.term
-	c.term = term
+func (c *connectivityState) noteElection(electionZxid int64, badLink, mayStay bool, now time.Time) {
+	isNew := electionZxid != c.electionZxid
+	c.electionZxid = electionZxid
 	if !badLink {
 		c.elections = 0
 	}
@@ -39,16 +39,16 @@ func (c *badLinks) noteElection(term int64, badLink, mayStay bool, now time.Time
 		return
 	}
 	c.elections++
-	if until := now.Add(min(firstYieldPause<<min(c.elections-1, 10), lastYieldPause)); mayStay && until.After(c.nextYield) {
-		c.nextYield = until
+	if until := now.Add(min(firstResignationPause<<min(c.elections-1, 10), lastResignationPause)); mayStay && until.After(c.nextResignation) {
+		c.nextResignation = until
 	}
 }
 
-func (m *Member) setIsolated(isolated bool) {
-	if m.badLinks.isolated == isolated {
+func (m *Membership) setIsolated(isolated bool) {
+	if m.connectivity.isolated == isolated {
 		return
 	}
-	m.badLinks.isolated = isolated
+	m.connectivity.isolated = isolated
 	if isolated {
 		m.client.logger.Error().Msg("this broker reaches no other, and they cannot reach it; it leaves the cluster and turns clients away until that heals")
 	} else {
@@ -59,25 +59,25 @@ func (m *Member) setIsolated(isolated bool) {
 	}
 }
 
-// yieldController lets a broker take over that may reach all the others.
-func (m *Member) yieldController(ctx context.Context, s *session.Session) error {
-	c, now := &m.badLinks, sched.Now(ctx)
-	if m.controller.active() == nil || now.Before(c.nextYield) {
+// resignForConnectivity lets a broker take over that may reach all the others.
+func (m *Membership) resignForConnectivity(ctx context.Context, s *session.Session) error {
+	c, now := &m.connectivity, sched.Now(ctx)
+	if m.controller.active() == nil || now.Before(c.nextResignation) {
 		return nil
 	}
-	if now.Sub(c.nextYield) > c.yieldPause {
-		c.yieldPause = 0
+	if now.Sub(c.nextResignation) > c.resignationPause {
+		c.resignationPause = 0
 	}
-	c.yieldPause = min(max(2*c.yieldPause, firstYieldPause), lastYieldPause)
-	c.nextYield = now.Add(c.yieldPause)
+	c.resignationPause = min(max(2*c.resignationPause, firstResignationPause), lastResignationPause)
+	c.nextResignation = now.Add(c.resignationPause)
 	m.client.logger.Warn().Msg("the controller and a live broker cannot reach each other; standing down")
-	m.controller.resign()
-	return m.registrar.Resign(ctx, s)
+	m.controller.stop()
+	return m.registrar.DeleteControllerZnode(ctx, s)
 }
 
-func (m *Member) abstention() time.Duration {
-	if m.links.Unreachable() {
-		return longAbstention
+func (m *Membership) electionDelay() time.Duration {
+	if m.links.SuspectedBySeveral() {
+		return longElectionDelay
 	}
-	return shortAbstention
+	return shortElectionDelay
 }

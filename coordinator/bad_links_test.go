@@ -6,7 +6,7 @@ import (
 )
 
 func TestEachControllerWithABadLinkStaysLongerThanTheLast(t *testing.T) {
-	var c badLinks
+	var c connectivityState
 	now := time.Now()
 	for _, step := range []struct {
 		term         int64
@@ -18,7 +18,7 @@ func TestEachControllerWithABadLinkStaysLongerThanTheLast(t *testing.T) {
 	} {
 		now = now.Add(time.Minute)
 		c.noteElection(step.term, step.badLink, step.won, now)
-		if got := max(c.nextYield.Sub(now), 0); got != step.stays {
+		if got := max(c.nextResignation.Sub(now), 0); got != step.stays {
 			t.Fatalf("%+v: it stays for %s", step, got)
 		}
 	}

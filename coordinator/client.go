@@ -2,12 +2,12 @@
 // uses, so that klamm and Java brokers can share a cluster.
 //
 // A Client holds the session, and reads and writes topics, configs and ACLs from any broker. Join
-// returns a Member, which registers a broker, takes part in the controller election, and runs the
+// returns a Membership, which registers a broker, takes part in the controller election, and runs the
 // controller while elected. Every write of the controller is fenced by its epoch and reaches ZooKeeper
 // before any broker is told of it. Group offsets, backups and the znode browser are in the packages
 // consumers, backup and browse.
 //
-// Client and Member are safe for concurrent use. This package is not a public API.
+// Client and Membership are safe for concurrent use. This package is not a public API.
 package coordinator
 
 import (

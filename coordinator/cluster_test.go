@@ -31,7 +31,7 @@ type cluster struct {
 	server, chroot string
 	sessionTimeout time.Duration
 	// configure, if set, adjusts the options of each broker that starts.
-	configure func(*coordinator.MemberOptions)
+	configure func(*coordinator.MembershipOptions)
 	admin     *coordinator.Client
 	raw       *session.Keeper
 	logs      *logBuffer

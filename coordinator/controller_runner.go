@@ -13,13 +13,13 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// controllerRunner runs the controller while this broker is the elected one. Only active may be called from outside the Member's loop.
+// controllerRunner runs the controller while this broker is the elected one. Only active may be called from outside the Membership's loop.
 type controllerRunner struct {
-	options MemberOptions
-	logger  zerolog.Logger
-	term    int64
-	running atomic.Pointer[controller.Controller]
-	unclean atomic.Int64
+	options      MembershipOptions
+	logger       zerolog.Logger
+	electionZxid int64
+	running      atomic.Pointer[controller.Controller]
+	unclean      atomic.Int64
 }
 
 // active is nil unless a term is under way.
@@ -43,16 +43,16 @@ func (r *controllerRunner) ended() <-chan struct{} {
 // hasStopped reports whether the controller of that election has run here and is over. It must not start
 // again: it would number its requests from 1 in the same epoch, and brokers would refuse them as outdated.
 func (r *controllerRunner) hasStopped(election membership.Election) bool {
-	return election.Term == r.term && r.active() == nil
+	return election.Zxid == r.electionZxid && r.active() == nil
 }
 
 // update starts or stops the controller, to match the outcome of an election.
 func (r *controllerRunner) update(ctx context.Context, s *session.Session, election membership.Election) {
 	won := election.WonBy(r.options.Broker.ID, s)
-	if won && election.Term == r.term {
+	if won && election.Zxid == r.electionZxid {
 		return
 	}
-	r.resign()
+	r.stop()
 	if !won {
 		return
 	}
@@ -69,14 +69,14 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 	}
 	logger := r.logger.With().Int32("controller_epoch", election.Epoch).Logger()
 	logger.Info().Msg("elected controller")
-	r.term = election.Term
+	r.electionZxid = election.Zxid
 	r.running.Store(controller.Start(ctx, controller.Options{
-		Session: s, EpochVersion: election.EpochVersion, ElectionZxid: election.Term, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
+		Session: s, EpochVersion: election.EpochVersion, ElectionZxid: election.Zxid, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
 		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID,
 	}))
 }
 
-func (r *controllerRunner) resign() {
+func (r *controllerRunner) stop() {
 	if c := r.running.Swap(nil); c != nil {
 		c.Stop()
 		r.logger.Info().Msg("no longer the controller")

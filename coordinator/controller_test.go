@@ -93,7 +93,7 @@ func controlledShutdown(t *testing.T, c *cluster) {
 }
 
 func automaticRebalance(_ *testing.T, c *cluster) {
-	c.configure = func(o *coordinator.MemberOptions) {
+	c.configure = func(o *coordinator.MembershipOptions) {
 		o.AutoLeaderRebalance, o.LeaderImbalanceCheckInterval, o.LeaderImbalancePercent = true, 50*time.Millisecond, 10
 	}
 	one := c.start(1)

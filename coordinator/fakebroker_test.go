@@ -18,9 +18,9 @@ import (
 	"github.com/klamm/klamm/coordinator/zkserver/zktest"
 )
 
-// fakeBroker has a real port and a real Member. Of the controller's requests it only keeps note.
+// fakeBroker has a real port and a real Membership. Of the controller's requests it only keeps note.
 type fakeBroker struct {
-	*coordinator.Member
+	*coordinator.Membership
 	cluster   *cluster
 	id, port  int32
 	client    *coordinator.Client
@@ -66,7 +66,7 @@ func (c *cluster) prepare(id, port int32) *fakeBroker {
 }
 
 func (b *fakeBroker) join(mayHaveLostWrites bool) (err error) {
-	options := coordinator.MemberOptions{
+	options := coordinator.MembershipOptions{
 		Broker:              coordinator.Broker{ID: b.id, Endpoints: []coordinator.Endpoint{{Listener: "INTERNAL", Protocol: "PLAINTEXT", Host: "127.0.0.1", Port: b.port}}},
 		InterBrokerListener: "INTERNAL", MayHaveLostWrites: mayHaveLostWrites, DeleteTopicEnable: true, FastFailover: true,
 		Dial: func(e coordinator.Endpoint) coordinator.Peer { return fakePeer{b.cluster, e.Port} },
@@ -74,7 +74,7 @@ func (b *fakeBroker) join(mayHaveLostWrites bool) (err error) {
 	if b.cluster.configure != nil {
 		b.cluster.configure(&options)
 	}
-	b.Member, err = b.client.Join(b.cluster.request(), options)
+	b.Membership, err = b.client.Join(b.cluster.request(), options)
 	return err
 }
 

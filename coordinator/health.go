@@ -17,7 +17,7 @@ import (
 // Connected reports whether ZooKeeper answers now. It sends a request, because a frozen server keeps
 // its connections open.
 func (c *Client) Connected(ctx context.Context) bool {
-	ctx, cancel := c.keeper.UntilAway(ctx)
+	ctx, cancel := c.keeper.UntilUnavailable(ctx)
 	defer cancel()
 	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
@@ -66,4 +66,4 @@ func (c *Client) NearlyFullLists(ctx context.Context) (nearlyFull []string, err 
 
 // UncleanElections counts the leaders that this broker, as controller, has chosen
 // although they may lack acknowledged writes.
-func (m *Member) UncleanElections() int64 { return m.controller.unclean.Load() }
+func (m *Membership) UncleanElections() int64 { return m.controller.unclean.Load() }

@@ -41,8 +41,8 @@ type Peer interface {
 	Close()
 }
 
-// MemberOptions describes the broker that joins, and how it acts as controller.
-type MemberOptions struct {
+// MembershipOptions describes the broker that joins, and how it acts as controller.
+type MembershipOptions struct {
 	// Broker must already be listening, and must go on until Leave has returned.
 	Broker              Broker
 	InterBrokerListener string
@@ -50,19 +50,19 @@ type MemberOptions struct {
 	ControlPlaneListener string
 	// Dial makes the controller's connections, to its own broker too. It must not block.
 	Dial func(Endpoint) Peer
-	// Probe is nil except in the simulator.
-	Probe membership.Prober
+	// ConnectCheck is nil except in the simulator.
+	ConnectCheck membership.ConnectCheck
 	// MayHaveLostWrites says that the broker may have lost unsynced writes, or a disk.
 	// Join records that, and a klamm controller then takes it out of every ISR.
 	MayHaveLostWrites bool
-	// Runs may be nil. An older copy of the log dirs counts as MayHaveLostWrites.
-	Runs RunCounter
+	// StartCounter may be nil. An older copy of the log dirs counts as MayHaveLostWrites.
+	StartCounter RunCounter
 	// UncleanElection says whether a topic prefers availability to its data. It must not block. Nil means never.
 	UncleanElection func(topic string) bool
-	// MinISR returns min.insync.replicas for a partition of so many. It may be nil, and must not block.
+	// MinISR returns min.insync.replicas for a partition with that many replicas. It may be nil, and must not block.
 	MinISR func(topic string, replicas int) int
-	// Memory is how far the broker has seen ZooKeeper. Nil means that it remembers nothing from before Join.
-	Memory *rewind.Detector
+	// RewindDetector holds the newest ZooKeeper state that this broker has seen. Nil means that it remembers nothing from before Join.
+	RewindDetector *rewind.Detector
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
 	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
 	TopicID func(topic string, partitions int) [16]byte
@@ -76,22 +76,22 @@ type MemberOptions struct {
 	LeaderImbalancePercent                               int
 }
 
-// Member is a broker's place in the cluster.
-type Member struct {
-	client     *Client
-	options    MemberOptions
-	registrar  *membership.Registrar
-	detector   *membership.FailureDetector
-	rewinds    *membership.RewindDetector
-	controller controllerRunner
-	life       context.Context
-	stop       context.CancelFunc
-	done       chan struct{}
-	leave      sync.Once
-	olderCopy  bool
-	links      *membership.Links
-	// badLinks belongs to runSession.
-	badLinks badLinks
+// Membership is a broker's place in the cluster.
+type Membership struct {
+	client          *Client
+	options         MembershipOptions
+	registrar       *membership.Registrar
+	detector        *membership.FailureDetector
+	rewinds         *membership.RewindDetector
+	controller      controllerRunner
+	ctx             context.Context
+	stop            context.CancelFunc
+	done            chan struct{}
+	leave           sync.Once
+	logDirsAreStale bool
+	links           *membership.Connectivity
+	// connectivity belongs to runSession.
+	connectivity connectivityState
 }
 
 // Join registers a broker and keeps it registered, across sessions, until Leave
@@ -100,30 +100,30 @@ type Member struct {
 //
 // The registration of a dead klamm process with the same id is replaced, a
 // dead Java broker's is waited out, and a live broker's is an error.
-func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, error) {
+func (c *Client) Join(ctx context.Context, options MembershipOptions) (*Membership, error) {
 	self, err := options.self()
 	if err != nil {
 		return nil, err
 	}
 	self.Logger = c.logger
-	m := &Member{client: c, options: options, done: make(chan struct{})}
-	if m.olderCopy, err = m.hasOlderCopy(ctx); err != nil {
+	m := &Membership{client: c, options: options, done: make(chan struct{})}
+	if m.logDirsAreStale, err = m.hasOlderCopy(ctx); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", znode.RunPath(self.ID), err)
 	}
-	m.links = membership.NewLinks()
-	m.registrar, m.detector = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.olderCopy), membership.NewFailureDetector(self, m.links)
-	memory := cmp.Or(options.Memory, rewind.NewUnsavedDetector())
+	m.links = membership.NewConnectivity()
+	m.registrar, m.detector = membership.NewRegistrar(self, m.links, options.MayHaveLostWrites || m.logDirsAreStale), membership.NewFailureDetector(self, m.links)
+	memory := cmp.Or(options.RewindDetector, rewind.NewUnsavedDetector())
 	m.rewinds = membership.NewRewindDetector(self, memory, c.keeper.Connections)
 	c.memory.Store(memory)
 	memory.SawChange() // the configs that it has loaded
 	m.controller = controllerRunner{options: options, logger: c.logger}
 	if err := m.register(ctx); err != nil {
-		m.withdraw(false) // the write may have been applied
+		m.deregister(false) // the write may have been applied
 		return nil, fmt.Errorf("registering broker %d: %w", self.ID, err)
 	}
-	m.warnOfUncountedRun(c.retry(ctx, func(s *session.Session) error { return m.countRun(ctx, s) }))
+	m.warnOfUncountedRun(c.retry(ctx, func(s *session.Session) error { return m.recordStartOrStop(ctx, s) }))
 	life, stop := context.WithCancel(c.life)
-	m.life, m.stop = life, stop
+	m.ctx, m.stop = life, stop
 	c.spawn(func() {
 		defer close(m.done)
 		for life.Err() == nil {
@@ -137,12 +137,12 @@ func (c *Client) Join(ctx context.Context, options MemberOptions) (*Member, erro
 	return m, nil
 }
 
-func (o MemberOptions) self() (membership.Self, error) {
+func (o MembershipOptions) self() (membership.Self, error) {
 	self := membership.Self{ID: o.Broker.ID, Listener: o.InterBrokerListener, FastFailover: o.FastFailover}
 	self.Rack, self.SilenceTimeout = o.Broker.Rack, cmp.Or(o.SilenceTimeout, 3*time.Second)
-	self.Probe = o.Probe
-	if o.Probe == nil {
-		self.Probe = membership.ProbeTCP
+	self.ConnectCheck = o.ConnectCheck
+	if o.ConnectCheck == nil {
+		self.ConnectCheck = membership.ConnectTCP
 	}
 	self.Dial = func(e znode.Endpoint) membership.Peer { return o.Dial(Endpoint(e)) }
 	for _, e := range o.Broker.Endpoints {
@@ -163,24 +163,24 @@ func (o MemberOptions) self() (membership.Self, error) {
 	return self, nil
 }
 
-func (m *Member) register(ctx context.Context) error {
+func (m *Membership) register(ctx context.Context) error {
 	return m.client.retry(ctx, func(s *session.Session) error {
 		if err := m.rewinds.Check(ctx, s); err != nil {
 			return err
 		}
 		w := s.NewWatcher()
 		defer w.Close()
-		return m.registrar.Maintain(ctx, s, w)
+		return m.registrar.EnsureRegistered(ctx, s, w)
 	})
 }
 
 // runSession keeps the broker registered and a controller elected for as long as one session lasts.
-func (m *Member) runSession(ctx context.Context, s *session.Session) {
+func (m *Membership) runSession(ctx context.Context, s *session.Session) {
 	ctx, cancel := s.Bind(ctx)
 	var watchers sched.Group
 	defer watchers.Wait(ctx)
 	defer cancel()
-	defer m.controller.resign()
+	defer m.controller.stop()
 	if m.options.FastFailover {
 		watchers.Go(ctx, func() { m.detector.Run(ctx, s) })
 	}
@@ -190,7 +190,7 @@ func (m *Member) runSession(ctx context.Context, s *session.Session) {
 	defer w.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	for {
-		w.Stale()
+		w.TakeStale()
 		election, err := m.registerAndElect(ctx, s, w)
 		if err == nil {
 			backoff.Reset()
@@ -206,104 +206,106 @@ func (m *Member) runSession(ctx context.Context, s *session.Session) {
 	}
 }
 
-func (m *Member) registerAndElect(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Election, error) {
-	isolated, badLink := m.links.Verdicts()
+func (m *Membership) registerAndElect(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Election, error) {
+	isolated, badLink := m.links.Status()
 	m.setIsolated(isolated)
 	if isolated {
-		m.controller.resign()
-		return membership.Election{}, m.registrar.Withdraw(ctx, s)
+		m.controller.stop()
+		return membership.Election{}, m.registrar.Deregister(ctx, s)
 	}
-	if err := m.registrar.Maintain(ctx, s, w); err != nil {
+	if err := m.registrar.EnsureRegistered(ctx, s, w); err != nil {
 		if errors.Is(err, membership.ErrIDInUse) {
-			m.controller.resign()
-			err = errors.Join(err, m.registrar.Resign(ctx, s))
+			m.controller.stop()
+			err = errors.Join(err, m.registrar.DeleteControllerZnode(ctx, s))
 		}
 		return membership.Election{}, err
 	}
 	if badLink {
-		if err := m.yieldController(ctx, s); err != nil {
+		if err := m.resignForConnectivity(ctx, s); err != nil {
 			return membership.Election{}, err
 		}
 	}
-	unreachable := m.links.Unreachable()
-	election, err := m.registrar.Elect(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.badLinks.hasAbstained)
+	unreachable := m.links.SuspectedBySeveral()
+	election, err := m.registrar.Elect(ctx, s, w, m.rewinds.NeedsController(), (badLink || unreachable) && !m.connectivity.electionDelayElapsed)
 	if err != nil {
 		return election, err
 	}
 	if election.WonBy(m.options.Broker.ID, s) && m.controller.hasStopped(election) {
-		return election, m.registrar.Resign(ctx, s) // the watch on /controller then starts a new election
+		return election, m.registrar.DeleteControllerZnode(ctx, s) // the watch on /controller then starts a new election
 	}
 	if election.HasController {
-		m.badLinks.noteElection(election.Term, badLink, election.Broker == m.options.Broker.ID && !unreachable, sched.Now(ctx))
+		m.connectivity.noteElection(election.Zxid, badLink, election.Broker == m.options.Broker.ID && !unreachable, sched.Now(ctx))
 	}
-	m.badLinks.hasAbstained = false
+	m.connectivity.electionDelayElapsed = false
 	m.controller.update(ctx, s, election)
 	return election, nil
 }
 
 // awaitChange returns when registerAndElect may have something to do.
-func (m *Member) awaitChange(ctx context.Context, s *session.Session, w *session.Watcher, election membership.Election) error {
+func (m *Membership) awaitChange(ctx context.Context, s *session.Session, w *session.Watcher, election membership.Election) error {
 	now := sched.Now(ctx)
-	var retractAt, abstainedAt, mayYieldAt time.Time
-	if !m.badLinks.isolated {
-		// A controller that stays for longer than a session lasts is alive, and has seen this registration.
-		retractAt = now.Add(2 * s.Timeout())
+	var clearLossRecordAt, electionDelayEndsAt, mayResignAt time.Time
+	if !m.connectivity.isolated {
+		// After two session timeouts the controller must be alive and have seen this registration,
+		// so the record of lost writes can go if it is a Java broker.
+		clearLossRecordAt = now.Add(2 * s.Timeout())
 		if !election.HasController {
-			abstainedAt = now.Add(m.abstention())
+			electionDelayEndsAt = now.Add(m.electionDelay())
 		}
 	}
-	if m.badLinks.nextYield.After(now) {
-		mayYieldAt = m.badLinks.nextYield
+	if m.connectivity.nextResignation.After(now) {
+		mayResignAt = m.connectivity.nextResignation
 	}
 	for {
-		timeout := min(sched.Until(ctx, retractAt), sched.Until(ctx, abstainedAt), sched.Until(ctx, mayYieldAt))
+		timeout := min(sched.Until(ctx, clearLossRecordAt), sched.Until(ctx, electionDelayEndsAt), sched.Until(ctx, mayResignAt))
+		woken := sched.Wait(ctx, timeout, m.links.Changed(), w.Changed(), m.rewinds.Needed(), m.controller.ended())
 		switch {
-		case sched.Wait(ctx, timeout, m.links.Changed(), w.Changed(), m.rewinds.Needed(), m.controller.ended()) != sched.TimedOut:
+		case woken != sched.TimedOut:
 			return nil
-		case sched.Until(ctx, abstainedAt) <= 0:
-			m.badLinks.hasAbstained = true
+		case sched.Until(ctx, electionDelayEndsAt) <= 0:
+			m.connectivity.electionDelayElapsed = true
 			return nil
-		case sched.Until(ctx, retractAt) > 0:
+		case sched.Until(ctx, clearLossRecordAt) > 0:
 			return nil
 		}
-		retractAt = time.Time{}
-		if err := m.registrar.RetractLoss(ctx, s, election); err != nil {
+		clearLossRecordAt = time.Time{}
+		if err := m.registrar.ClearLostWritesRecord(ctx, s, election); err != nil {
 			return err
 		}
 	}
 }
 
 // BrokerEpoch identifies the broker's latest registration. It rises with each new one.
-func (m *Member) BrokerEpoch() int64 { return m.registrar.Epoch() }
+func (m *Membership) BrokerEpoch() int64 { return m.registrar.Epoch() }
 
 // TrustsZooKeeper reports whether all that has been read from ZooKeeper so far, such as
 // retention settings, is known not to come from a ZooKeeper that went back in time.
-func (m *Member) TrustsZooKeeper() bool { return m.rewinds.Trusted() }
+func (m *Membership) TrustsZooKeeper() bool { return m.rewinds.Trusted() }
 
 // IsController reports whether this broker is the controller, as far as it can tell.
-func (m *Member) IsController() bool { return m.controller.active() != nil }
+func (m *Membership) IsController() bool { return m.controller.active() != nil }
 
 // FoundOlderCopy reports whether the log dirs were from before the broker's last start or stop.
-func (m *Member) FoundOlderCopy() bool { return m.olderCopy }
+func (m *Membership) FoundOlderCopy() bool { return m.logDirsAreStale }
 
 // Leave stops the controller if it runs here, and removes the broker's znodes. It returns within about two seconds.
-func (m *Member) Leave() {
+func (m *Membership) Leave() {
 	m.leave.Do(func() {
 		m.stop()
-		sched.Await(m.life, m.done)
-		m.withdraw(true)
+		sched.Await(m.ctx, m.done)
+		m.deregister(true)
 	})
 }
 
-func (m *Member) withdraw(hasRun bool) {
+func (m *Membership) deregister(hasRun bool) {
 	ctx, cancel := sched.WithTimeout(m.client.life, leaveTimeout)
 	defer cancel()
 	s, err := m.client.keeper.Session(ctx)
 	if err == nil {
-		err = m.registrar.Withdraw(ctx, s)
+		err = m.registrar.Deregister(ctx, s)
 	}
 	if err == nil && hasRun {
-		m.warnOfUncountedRun(m.countRun(ctx, s))
+		m.warnOfUncountedRun(m.recordStartOrStop(ctx, s))
 	}
 	if err != nil && m.client.life.Err() == nil {
 		m.client.logger.Warn().Err(err).Msg("cannot remove this broker's registration; it will go when its session expires")
@@ -312,7 +314,7 @@ func (m *Member) withdraw(hasRun bool) {
 
 // ReportLogDirRecovery asks the controller to take back the replicas of a dir that had stalled.
 // A Java controller does that only for a broker that registers anew.
-func (m *Member) ReportLogDirRecovery(ctx context.Context) error {
+func (m *Membership) ReportLogDirRecovery(ctx context.Context) error {
 	withdrawn := false
 	err := m.client.retry(ctx, func(s *session.Session) (err error) {
 		withdrawn, err = m.registrar.RegisterAnew(ctx, s)
@@ -326,7 +328,7 @@ func (m *Member) ReportLogDirRecovery(ctx context.Context) error {
 
 // ReportLogDirFailure asks the controller to find out which of this broker's
 // replicas are lost. It keeps trying while ZooKeeper is away, until ctx ends.
-func (m *Member) ReportLogDirFailure(ctx context.Context) error {
+func (m *Membership) ReportLogDirFailure(ctx context.Context) error {
 	for {
 		err := m.client.retry(ctx, func(s *session.Session) error {
 			_, err := s.Multi(ctx, session.CreateSequential(znode.LogDirEventPrefix, znode.EncodeLogDirEvent(m.options.Broker.ID)))

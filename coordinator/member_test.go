@@ -41,7 +41,7 @@ func TestFastFailover(t *testing.T) {
 	})
 }
 
-func withoutFastFailover(o *coordinator.MemberOptions) { o.FastFailover = false }
+func withoutFastFailover(o *coordinator.MembershipOptions) { o.FastFailover = false }
 
 func reclaim(t *testing.T, c *cluster) {
 	c.configure = withoutFastFailover

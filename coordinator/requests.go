@@ -14,7 +14,7 @@ import (
 // the request may then have been applied or not.
 
 // AlterPartition changes ISRs at their leader's request (KIP-497).
-func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
+func (m *Membership) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
 	if response := m.controller.active().AlterPartition(ctx, request); response != nil {
 		return response
 	}
@@ -22,7 +22,7 @@ func (m *Member) AlterPartition(ctx context.Context, request *kmsg.AlterPartitio
 }
 
 // AllocateProducerIDs gives a broker a block of producer ids that no other broker has (KIP-730).
-func (m *Member) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
+func (m *Membership) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
 	if response := m.controller.active().AllocateProducerIDs(ctx, request); response != nil {
 		return response
 	}
@@ -31,7 +31,7 @@ func (m *Member) AllocateProducerIDs(ctx context.Context, request *kmsg.Allocate
 
 // ControlledShutdown moves a broker's leaderships away and lists those that
 // nobody can take. As in Kafka, "not the controller" is STALE_CONTROLLER_EPOCH here.
-func (m *Member) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
+func (m *Membership) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
 	if response := m.controller.active().ControlledShutdown(ctx, request); response != nil {
 		return response
 	}
@@ -39,7 +39,7 @@ func (m *Member) ControlledShutdown(ctx context.Context, request *kmsg.Controlle
 }
 
 // ElectLeaders runs preferred or unclean leader elections (KIP-460).
-func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
+func (m *Membership) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	if response := m.controller.active().ElectLeaders(ctx, request); response != nil {
 		return response
 	}
@@ -47,7 +47,7 @@ func (m *Member) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersReq
 }
 
 // AlterPartitionAssignments starts, changes or cancels reassignments (KIP-455).
-func (m *Member) AlterPartitionAssignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
+func (m *Membership) AlterPartitionAssignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
 	if response := m.controller.active().AlterReassignments(ctx, request); response != nil {
 		return response
 	}
@@ -55,7 +55,7 @@ func (m *Member) AlterPartitionAssignments(ctx context.Context, request *kmsg.Al
 }
 
 // ListPartitionReassignments reports the moves in progress.
-func (m *Member) ListPartitionReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+func (m *Membership) ListPartitionReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
 	if response := m.controller.active().ListReassignments(ctx, request); response != nil {
 		return response
 	}

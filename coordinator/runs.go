@@ -17,7 +17,7 @@ type RunCounter interface {
 	SetRun(int64) error
 }
 
-func (m *Member) readRun(ctx context.Context, s *session.Session) (run int64, node session.Node, err error) {
+func (m *Membership) readRun(ctx context.Context, s *session.Session) (run int64, node session.Node, err error) {
 	if node, err = s.Get(ctx, znode.RunPath(m.options.Broker.ID)); errors.Is(err, session.ErrNoNode) {
 		return 0, node, nil
 	}
@@ -26,8 +26,8 @@ func (m *Member) readRun(ctx context.Context, s *session.Session) (run int64, no
 }
 
 // hasOlderCopy reports whether the log dirs are from before the broker's last start or stop.
-func (m *Member) hasOlderCopy(ctx context.Context) (older bool, err error) {
-	if m.options.Runs == nil {
+func (m *Membership) hasOlderCopy(ctx context.Context) (older bool, err error) {
+	if m.options.StartCounter == nil {
 		return false, nil
 	}
 	err = m.client.retry(ctx, func(s *session.Session) error {
@@ -35,30 +35,30 @@ func (m *Member) hasOlderCopy(ctx context.Context) (older bool, err error) {
 			return err
 		}
 		run, _, err := m.readRun(ctx, s)
-		older = m.options.Runs.Run() < run
+		older = m.options.StartCounter.Run() < run
 		return err
 	})
 	return older, err
 }
 
-// countRun follows the registration, so that no crash can hide an older copy before the controller knows of it.
-func (m *Member) countRun(ctx context.Context, s *session.Session) error {
-	if m.options.Runs == nil {
+// recordStartOrStop follows the registration, so that no crash can hide an older copy before the controller knows of it.
+func (m *Membership) recordStartOrStop(ctx context.Context, s *session.Session) error {
+	if m.options.StartCounter == nil {
 		return nil
 	}
 	run, node, err := m.readRun(ctx, s)
 	if err != nil {
 		return err
 	}
-	run = max(run, m.options.Runs.Run()) + 1
-	if err := m.options.Runs.SetRun(run); err != nil {
+	run = max(run, m.options.StartCounter.Run()) + 1
+	if err := m.options.StartCounter.SetRun(run); err != nil {
 		return err
 	}
 	_, err = s.Multi(ctx, session.Put(znode.RunPath(m.options.Broker.ID), strconv.AppendInt(nil, run, 10), node))
 	return err
 }
 
-func (m *Member) warnOfUncountedRun(err error) {
+func (m *Membership) warnOfUncountedRun(err error) {
 	if err != nil {
 		m.client.logger.Warn().Err(err).Msg("cannot count this start or stop, so an older copy of the log dirs may pass for the newest")
 	}

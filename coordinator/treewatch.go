@@ -177,7 +177,7 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 // outdated returns the znodes whose children and whose data must be read, each with the levels below it.
 func (w *treeWatch) outdated(everything bool) (toList, toRead map[string]int) {
 	toList, toRead = map[string]int{}, map[string]int{}
-	stale := w.watcher.Stale()
+	stale := w.watcher.TakeStale()
 	if everything {
 		maps.Copy(toList, w.roots)
 		for path, node := range w.applied {

@@ -82,7 +82,7 @@ func (l *Log) AppendAsLeader(v Validated, leaderEpoch int32) (AppendInfo, error)
 
 func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (AppendInfo, error) {
 	info, h := AppendInfo{LogAppendTime: -1}, &v.header
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return info, err
 	}
 	if v.bytes == nil {
@@ -100,13 +100,13 @@ func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (A
 		return info, nil
 	}
 	now := l.env.nowMs()
-	h.Place(v.bytes, l.end.Load(), max(leaderEpoch, -1))
+	h.SetOffsetAndEpoch(v.bytes, l.end.Load(), max(leaderEpoch, -1))
 	if config.LogAppendTime {
 		h.Attributes |= batch.FlagLogAppendTime
 		h.MaxTimestamp, info.LogAppendTime = now, now
-		h.Seal(v.bytes)
+		h.WriteHeaderAndCRC(v.bytes)
 	}
-	if err := l.write(v.bytes, h, config, now); err != nil {
+	if err := l.write(v.bytes, rangeOf(h), config, now); err != nil {
 		return info, l.handleError(err)
 	}
 	l.publish(h, v.marker)
@@ -114,8 +114,15 @@ func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (A
 	return info, nil
 }
 
-// write appends batches to one segment; extent gives their offsets and highest timestamp.
-func (l *Log) write(batches []byte, extent *batch.Header, config *Config, now int64) error {
+// batchRange is the offsets and the highest timestamp of one or more batches.
+type batchRange struct{ BaseOffset, LastOffset, MaxTimestamp int64 }
+
+func rangeOf(h *batch.Header) *batchRange {
+	return &batchRange{h.BaseOffset, h.LastOffset, h.MaxTimestamp}
+}
+
+// write appends batches to one segment.
+func (l *Log) write(batches []byte, extent *batchRange, config *Config, now int64) error {
 	if l.active().ShouldRoll(l.limits(config), len(batches), extent.LastOffset, extent.MaxTimestamp, now) {
 		// A segment is named after the end of the one before, so that recovery
 		// can tell lost batches from a gap left by the leader's compaction.
@@ -137,7 +144,7 @@ func (l *Log) write(batches []byte, extent *batch.Header, config *Config, now in
 	}
 	if config.FlushMs != math.MaxInt64 && !l.flushScheduled {
 		l.flushScheduled = true
-		l.env.flushes.Add(flushTask{l, true}, background.AddMs(now, config.FlushMs))
+		l.env.flushes.Add(flushTask{log: l, all: true}, background.AddMs(now, config.FlushMs))
 	}
 	return nil
 }
@@ -187,13 +194,13 @@ func (l *Log) roll(base int64) error {
 		return err
 	}
 	old.Seal(base)
-	l.folder.MarkNamesUnsynced()
+	l.folder.MarkDirUnsynced()
 	l.snapshots.Take(&l.producers, base)
 	l.stateMu.Lock()
 	l.segments = append(l.segments, fresh)
 	l.end.Store(base)
 	l.stateMu.Unlock()
-	l.env.flushes.Add(flushTask{l, false}, now)
+	l.env.flushes.Add(flushTask{log: l}, now)
 	return nil
 }
 
@@ -201,13 +208,13 @@ func (l *Log) roll(base int64) error {
 // their checksums and offsets. It ignores a partial batch at the end. If one
 // batch is bad, none is written.
 func (l *Log) AppendAsFollower(records []byte) error {
-	records, extent, err := checkReplicated(records)
+	records, extent, err := validateFollowerBatches(records)
 	if err != nil || len(records) == 0 {
 		return err
 	}
 	if end := l.end.Load(); extent.BaseOffset < end && extent.LastOffset >= end && end == l.start.Load() {
 		// The leader's log starts inside a batch, and this one is still empty.
-		if err := l.Reset(extent.BaseOffset); err != nil {
+		if err := l.TruncateFullyAndStartAt(extent.BaseOffset); err != nil {
 			return err
 		}
 	}
@@ -221,8 +228,8 @@ func (l *Log) AppendAsFollower(records []byte) error {
 	return l.flushIfDue(config)
 }
 
-func checkReplicated(records []byte) (whole []byte, extent batch.Header, err error) {
-	extent = batch.Header{LastOffset: -1, MaxTimestamp: -1}
+func validateFollowerBatches(records []byte) (whole []byte, extent batchRange, err error) {
+	extent = batchRange{LastOffset: -1, MaxTimestamp: -1}
 	var h batch.Header
 	size := 0
 	for ; size < len(records); size += h.Size {
@@ -248,8 +255,8 @@ func checkReplicated(records []byte) (whole []byte, extent batch.Header, err err
 	return records[:size], extent, nil
 }
 
-func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Config) error {
-	if err := l.usable(); err != nil {
+func (l *Log) appendAsFollower(records []byte, extent *batchRange, config *Config) error {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	if end := l.end.Load(); extent.BaseOffset < end {
@@ -267,7 +274,7 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 	for ; len(records) > 0; records = records[h.Size:] {
 		err := h.Parse(records)
 		if err == nil && !inOneWrite {
-			err = l.write(records[:h.Size], &h, config, now)
+			err = l.write(records[:h.Size], rangeOf(&h), config, now)
 		}
 		if err != nil {
 			return l.handleError(err)
@@ -276,8 +283,9 @@ func (l *Log) appendAsFollower(records []byte, extent *batch.Header, config *Con
 		if err != nil {
 			return err
 		}
-		if h.Sparse() || h.Magic == 2 && h.BaseOffset > next {
-			l.manifest.RaisePurged(h.LastOffset + 1)
+		// Missing offsets mean that the leader has compacted this range.
+		if h.HasCompactedRecords() || h.Magic == 2 && h.BaseOffset > next {
+			l.manifest.RaiseCompactedBelow(h.LastOffset + 1)
 		}
 		next = h.LastOffset + 1
 		l.publish(&h, marker)

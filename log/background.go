@@ -25,7 +25,7 @@ func (m *Manager) schedule() {
 
 	background.Consume(s, &m.env.flushes, m.flush)
 	s.Every(cmp.Or(o.RetentionCheckInterval, 5*time.Minute), func() {
-		m.eachLogUnlessStalled(func(l *Log) error { return l.maintain(logEditor{logHandle{l}}.applyRetention) })
+		m.eachLogUnlessStalled(func(l *Log) error { return l.withMaintenanceLock(logEditor{logHandle{l}}.applyRetention) })
 	})
 	if o.CleanerEnabled {
 		c := &cleaner.Cleaner{
@@ -70,7 +70,7 @@ func (m *Manager) eachLog(step func(*Log) error) {
 
 func (m *Manager) eachLogIn(d *logdir.Dir, step func(*Log) error) {
 	for l := range logsIn(d) {
-		if m.dirs.Scheduler.Context().Err() == nil && l.usable() == nil {
+		if m.dirs.Scheduler.Context().Err() == nil && l.checkUsable() == nil {
 			_ = l.handleError(step(l))
 		}
 	}
@@ -91,8 +91,8 @@ func (m *Manager) checkpoint(kinds ...logdir.Checkpoint) {
 
 func (m *Manager) flush(task flushTask) {
 	l := task.log
-	err := l.dir.Load().UnlessStalled(func() error { return l.maintain(func() error { return l.flush(task.all) }) })
-	if errors.Is(err, ErrStalled) || errors.Is(err, ErrStorage) && l.usable() == nil {
+	err := l.dir.Load().UnlessStalled(func() error { return l.withMaintenanceLock(func() error { return l.flush(task.all) }) })
+	if errors.Is(err, ErrStalled) || errors.Is(err, ErrStorage) && l.checkUsable() == nil {
 		m.env.flushes.Add(task, m.env.nowMs()+background.RetryMs)
 	}
 }

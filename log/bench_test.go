@@ -30,9 +30,9 @@ type feeder struct {
 func (f feeder) feed(b *testing.B) {
 	var h batch.Header
 	err := h.Parse(f.bytes)
-	h.Place(f.bytes, 0, 0)
+	h.SetOffsetAndEpoch(f.bytes, 0, 0)
 	h.BaseTimestamp, h.MaxTimestamp = f.EndOffset(), f.EndOffset()
-	if h.Seal(f.bytes); err == nil {
+	if h.WriteHeaderAndCRC(f.bytes); err == nil {
 		_, err = appendTo(f.Log, f.bytes, FromClient)
 	}
 	check(b, err)

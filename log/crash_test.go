@@ -233,7 +233,7 @@ func (w *world) interrupt(k int, f fault, act func(*world) error) bool {
 		held = w.l.EndOffset() // A kill loses nothing that was acknowledged.
 	}
 	// A log that goes on after an error must be whole, and take writes again.
-	if !f.lasting && !starting && w.l.usable() == nil {
+	if !f.lasting && !starting && w.l.checkUsable() == nil {
 		w.resetTo = 0
 		w.check()
 		if active := w.l.active(); !w.config.Preallocate {

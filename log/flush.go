@@ -18,7 +18,7 @@ type flushTask struct {
 }
 
 // Flush makes everything appended so far durable.
-func (l *Log) Flush() error { return l.maintain(func() error { return l.flush(true) }) }
+func (l *Log) Flush() error { return l.withMaintenanceLock(func() error { return l.flush(true) }) }
 
 // flushIfDue applies flush.messages. Appends that wait together share one sync.
 func (l *Log) flushIfDue(config *Config) error {
@@ -26,7 +26,7 @@ func (l *Log) flushIfDue(config *Config) error {
 	if end-l.recoveryPoint.Load() < config.FlushMessages {
 		return nil
 	}
-	return l.maintain(func() error {
+	return l.withMaintenanceLock(func() error {
 		if l.recoveryPoint.Load() >= end {
 			return nil
 		}
@@ -84,7 +84,7 @@ func (l *Log) saveMetadata() error {
 		}
 		l.topicIDUnsynced.Store(false)
 	}
-	return l.folder.SyncNames()
+	return l.folder.SyncDir()
 }
 
 func (l *Log) syncTopicID() error {
@@ -135,7 +135,7 @@ func (l *Log) saveMetadataIfIdle() error {
 		return nil
 	}
 	defer l.maintenanceMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	return errors.Join(l.saveMetadata(), l.saveManifest(false))
@@ -152,7 +152,7 @@ func (l *Log) assignTopicID(id [16]byte) error {
 	default:
 		return fmt.Errorf("%w: %s holds topic %s, not %s", ErrInconsistentTopicID, l.folder.Path, checkpoint.IDText(stored), checkpoint.IDText(id))
 	}
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	if err := vfs.ReplaceFile(l.env.files, l.folder.Named(segment.TopicIDFile), checkpoint.FormatTopicID(id)); err != nil {

@@ -43,7 +43,7 @@ func createLog(env *environment, d *logdir.Dir, tp TopicPartition, id [16]byte) 
 		return nil, errors.Join(err, env.files.Remove(l.folder.Path))
 	}
 	l.segments, l.topicID = segment.List{first}, id
-	l.folder.MarkNamesUnsynced()
+	l.folder.MarkDirUnsynced()
 	l.topicIDUnsynced.Store(true)
 	return l, nil
 }
@@ -90,7 +90,7 @@ func (l *Log) close() error {
 	l.maintenanceMu.Lock()
 	defer l.maintenanceMu.Unlock()
 	defer l.closeFiles()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	l.appendMu.Lock()

@@ -150,7 +150,7 @@ func (l *Log) setHighWatermark(highWatermark int64) {
 // AssignEpoch records that a leader epoch begins at an offset. The record
 // reaches the disk in the background; recovery rebuilds it from the batches.
 func (l *Log) AssignEpoch(epoch int32, startOffset int64) error {
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	l.stateMu.Lock()
@@ -219,17 +219,17 @@ func (l *Log) withIOBlocked(do func() error) error {
 	return l.handleError(do())
 }
 
-// maintain runs do under maintenanceMu, if the log is usable.
-func (l *Log) maintain(do func() error) error {
+// withMaintenanceLock runs do under maintenanceMu, if the log is usable.
+func (l *Log) withMaintenanceLock(do func() error) error {
 	l.maintenanceMu.Lock()
 	defer l.maintenanceMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	return l.handleError(do())
 }
 
-func (l *Log) usable() error {
+func (l *Log) checkUsable() error {
 	if err := l.dir.Load().Unusable(); err != nil {
 		return err
 	}
@@ -252,7 +252,7 @@ func (l *Log) handleError(err error) error {
 	case errors.Is(err, ErrInvalidRecord), errors.Is(err, ErrBatchTooLarge), errors.Is(err, ErrUnsupportedCompression):
 		return fmt.Errorf("%w in %s: %s", ErrCorruptBatch, l.tp, err.Error())
 	case errors.Is(err, vfs.ErrRetired), errors.Is(err, segment.ErrTruncated):
-		if unusable := l.usable(); unusable != nil {
+		if unusable := l.checkUsable(); unusable != nil {
 			return unusable
 		}
 		return fmt.Errorf("%w: %s: %w", ErrClosed, l.tp, err)

@@ -22,7 +22,7 @@ func (l *Log) OffsetOfMaxTimestamp() (TimestampOffset, bool, error) {
 func (l *Log) lookUp(find func(segment.List, int64) (segment.Found, bool, error)) (TimestampOffset, bool, error) {
 	l.segmentsMu.RLock()
 	defer l.segmentsMu.RUnlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return noTimestampOffset, false, err
 	}
 	segments, start := l.currentSegments(), l.start.Load()

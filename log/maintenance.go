@@ -25,7 +25,7 @@ func (l logHandle) SegmentList() segment.List   { return l.currentSegments() }
 func (l logHandle) Compacted() bool             { return l.config.Load().Compact || l.manifest.EverCompacted() }
 func (l logHandle) FileDeleteDelayMs() int64    { return l.config.Load().FileDeleteDelayMs }
 func (l logHandle) MayDiscard() bool            { return l.env.MayDiscard == nil || l.env.MayDiscard(l.tp) }
-func (l logHandle) Usable() error               { return l.usable() }
+func (l logHandle) Usable() error               { return l.checkUsable() }
 func (l logHandle) HandleError(err error) error { return l.handleError(err) }
 
 func (l logHandle) Checkpointed(kind logdir.Checkpoint) (offset int64, listed bool) {
@@ -92,7 +92,7 @@ func (l logHandle) WithView(read func(maintenance.View) error) error {
 }
 
 func (l logHandle) Maintain(edit func(maintenance.Editor) error) error {
-	return l.maintain(func() error { return edit(logEditor{l}) })
+	return l.withMaintenanceLock(func() error { return edit(logEditor{l}) })
 }
 
 func (l logHandle) WithRewriteLock(job func() error) error {
@@ -116,7 +116,7 @@ func (l logHandle) Abandon(r *maintenance.Rewrite) {
 func (l logHandle) RollIf(due func(segment.List) (bool, error)) error {
 	l.appendMu.Lock()
 	defer l.appendMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return err
 	}
 	if roll, err := due(l.segments); !roll || err != nil {
@@ -151,7 +151,7 @@ func (l logEditor) DeleteOldest(n int, delayMs int64, reason string) error {
 	}
 	if vfs.IsFull(err) {
 		_ = d.HandleError(err) // Marks the dir as full, so that the files are removed without delay.
-		err = l.folder.SyncNames()
+		err = l.folder.SyncDir()
 	}
 	if err == nil {
 		err = l.manifest.BeforeRetention(l.folder, l.TopicID(), start)
@@ -175,7 +175,7 @@ func (l logEditor) DeleteOldest(n int, delayMs int64, reason string) error {
 		}
 	}
 	l.env.Logger.Info().Stringer("partition", l.tp).Int("segments", n).Int64("start", l.start.Load()).Str("reason", reason).Msg("segments deleted")
-	if err := l.folder.SyncNames(); err != nil {
+	if err := l.folder.SyncDir(); err != nil {
 		return err
 	}
 	l.appendMu.Lock()
@@ -205,7 +205,7 @@ func (l logEditor) Swap(old segment.List, with *maintenance.Rewrite) error {
 		return vfs.Fatal(l.snapshots.Drop(l.folder, func(at int64) bool { return at > with.Base && at < with.Limit }))
 	})
 	if err == nil {
-		err = l.folder.SyncNames()
+		err = l.folder.SyncDir()
 	}
 	if err != nil {
 		return err
@@ -225,7 +225,7 @@ func (l logEditor) ReplayProducers(base int64) error {
 		return err
 	}
 	l.unsyncedFrom = min(l.unsyncedFrom, base)
-	l.folder.MarkNamesUnsynced()
+	l.folder.MarkDirUnsynced()
 	return l.flush(false)
 }
 

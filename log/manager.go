@@ -141,9 +141,9 @@ func (m *Manager) Delete(tp TopicPartition) error {
 	})
 }
 
-// SetAside closes a log and renames its folder to -stray, where it stays until
+// MarkStray closes a log and renames its folder to -stray, where it stays until
 // an operator removes it. An absent log is no error.
-func (m *Manager) SetAside(tp TopicPartition) (folder string, _ error) {
+func (m *Manager) MarkStray(tp TopicPartition) (folder string, _ error) {
 	var stray string // Not the result variable, since an abandoned call may set it later.
 	err := m.remove(tp, func(_ *Log, d *logdir.Dir, path string) error {
 		stray = d.StagedFolder(tp, logdir.Stray).Path

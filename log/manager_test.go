@@ -198,7 +198,7 @@ func TestASpanFailsOnceItsBytesAreOverwritten(t *testing.T) {
 func TestAStrayReplicaIsKept(t *testing.T) {
 	w := newWorld(t, 1, nil)
 	w.fill()
-	_, asideErr := w.m.SetAside(testPartition)
+	_, asideErr := w.m.MarkStray(testPartition)
 	w.must(asideErr)
 	w.advance(time.Hour)
 	w.must(steps(w.reopen, w.tick))

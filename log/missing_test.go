@@ -17,7 +17,7 @@ func TestAFolderRemovedAfterAKillCountsAsLostUnlessTheBrokerDroppedIt(t *testing
 	}{
 		"by hand":   {func(w *world) error { return w.disk.Mount().Remove("/a/orders-0") }, true},
 		"deleted":   {func(w *world) error { return w.m.Delete(testPartition) }, false},
-		"set aside": {func(w *world) error { _, err := w.m.SetAside(testPartition); return err }, false},
+		"set aside": {func(w *world) error { _, err := w.m.MarkStray(testPartition); return err }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, 1, nil)

@@ -10,8 +10,8 @@ import (
 // A note is a small file that the broker keeps in every log dir, and that Kafka ignores.
 // One goroutine at a time may write each name. A write that skips a stalled or slow dir fails with ErrStalled.
 
-// ReadNotes returns the content of a note in each dir that has it.
-func (m *Manager) ReadNotes(name string) (contents [][]byte) {
+// ReadFileFromEachDir returns the content of a note in each dir that has it.
+func (m *Manager) ReadFileFromEachDir(name string) (contents [][]byte) {
 	for _, d := range m.dirs.Dirs {
 		if d.Offline() != nil {
 			continue
@@ -23,8 +23,8 @@ func (m *Manager) ReadNotes(name string) (contents [][]byte) {
 	return contents
 }
 
-// ReplaceNote sets a note durably. A crash leaves the old content or the new.
-func (m *Manager) ReplaceNote(name string, content []byte) error {
+// WriteFileToEachDir sets a note durably. A crash leaves the old content or the new.
+func (m *Manager) WriteFileToEachDir(name string, content []byte) error {
 	return m.dirs.InEachDir(name, func(path string) error { return vfs.ReplaceFile(m.env.files, path, content) })
 }
 

@@ -120,11 +120,11 @@ func TestEpochs(t *testing.T) {
 
 func TestAnEmptyFollowerAcceptsTheBatchThatHoldsItsStart(t *testing.T) {
 	w := newWorld(t, 1, nil)
-	w.must(w.l.Reset(12))
+	w.must(w.l.TruncateFullyAndStartAt(12))
 	b := EncodeBatch(make([]Record, 5))
 	var h batch.Header
 	w.must(h.Parse(b))
-	h.Place(b, 10, 0)
+	h.SetOffsetAndEpoch(b, 10, 0)
 	w.must(w.l.AppendAsFollower(b))
 	w.wantEqual("offsets", w.consume(12, ToLogEnd), []int64{12, 13, 14})
 }

@@ -72,7 +72,7 @@ func (l *Log) Read(offset int64, maxBytes int, upTo Isolation, atLeastOneBatch b
 	f := Fetched{StartOffset: l.start.Load(), EndOffset: l.end.Load(), HighWatermark: l.highWatermark.Load(), LastStableOffset: l.stable.Load()}
 	segments := l.segments
 	l.stateMu.Unlock()
-	if err := l.usable(); err != nil {
+	if err := l.checkUsable(); err != nil {
 		return f, err
 	}
 	if offset < f.StartOffset || offset > f.EndOffset {

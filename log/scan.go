@@ -48,7 +48,7 @@ func (l *Log) Scan(from int64, visit func(Record) error) error {
 		}
 		from = f.Span.batches.Next
 	}
-	return l.usable()
+	return l.checkUsable()
 }
 
 // eachBatch reads a span into buf, releases it, and visits its batches.

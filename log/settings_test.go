@@ -331,7 +331,7 @@ func TestAFollowerOfACompactedLogKeepsItsGaps(t *testing.T) {
 		b := EncodeBatch([]Record{{Key: fmt.Append(nil, offset)}})
 		var h batch.Header
 		w.must(h.Parse(b))
-		h.Place(b, offset, 1)
+		h.SetOffsetAndEpoch(b, offset, 1)
 		w.must(w.l.AppendAsFollower(b))
 	}
 	for _, restart := range []func(){func() { w.disk.Crash(false) }, func() { w.must(w.m.Close()) }} {

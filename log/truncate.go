@@ -13,10 +13,10 @@ import (
 	"github.com/klamm/klamm/log/internal/vfs"
 )
 
-// CheckTruncation fails with ErrCorruptBatch if the last committed record before offset is damaged, since the log
-// would then end at the last sound batch. It passes once a repair has fixed that, or found every record on peers.
+// CheckTruncation returns ErrCorruptBatch if the last committed record before offset is corrupt, because
+// truncating would drop it too. It passes once the record is repaired, or known to be on another replica.
 func (l *Log) CheckTruncation(offset int64) error {
-	return l.maintain(func() error {
+	return l.withMaintenanceLock(func() error {
 		segments, committed := l.currentSegments(), min(l.HighWatermark(), offset)
 		s := segments.At(offset)
 		if offset >= l.end.Load() || committed <= max(s.Base, s.RepairableBelow()) {
@@ -42,9 +42,9 @@ func (l *Log) TruncateTo(offset int64) error {
 	}
 	l.stateMu.Unlock()
 	if offset >= end {
-		return l.usable()
+		return l.checkUsable()
 	}
-	return l.maintain(func() error {
+	return l.withMaintenanceLock(func() error {
 		return l.withIOBlocked(func() error {
 			if offset < l.segments[0].Base {
 				return l.reset(offset)
@@ -124,11 +124,11 @@ func (l *Log) saveTruncation() error {
 	err := l.saveEpochs()
 	if vfs.IsFull(err) {
 		// Remove the stale file. Recovery rebuilds a missing one.
-		l.folder.MarkNamesUnsynced()
+		l.folder.MarkDirUnsynced()
 		err = l.env.files.Remove(l.folder.Named(segment.EpochFile))
 	}
 	if err == nil {
-		err = l.folder.SyncNames()
+		err = l.folder.SyncDir()
 	}
 	if err == nil {
 		err = l.dir.Load().LowerCheckpoints(logHandle{l})
@@ -136,12 +136,12 @@ func (l *Log) saveTruncation() error {
 	return vfs.Fatal(err)
 }
 
-// Reset empties the log and restarts it at an offset.
-func (l *Log) Reset(startOffset int64) error {
+// TruncateFullyAndStartAt empties the log and restarts it at an offset.
+func (l *Log) TruncateFullyAndStartAt(startOffset int64) error {
 	if startOffset < 0 {
 		return fmt.Errorf("%w: cannot restart %s at %d", ErrOffsetOutOfRange, l.tp, startOffset)
 	}
-	return l.maintain(func() error { return l.withIOBlocked(func() error { return l.reset(startOffset) }) })
+	return l.withMaintenanceLock(func() error { return l.withIOBlocked(func() error { return l.reset(startOffset) }) })
 }
 
 func (l *Log) reset(start int64) error {
@@ -160,7 +160,7 @@ func (l *Log) reset(start int64) error {
 	if err != nil {
 		return vfs.Fatal(err)
 	}
-	l.folder.MarkNamesUnsynced()
+	l.folder.MarkDirUnsynced()
 	l.producers = producer.State{}
 	l.stateMu.Lock()
 	l.setSegments(segment.List{fresh})
@@ -185,7 +185,7 @@ func (l *Log) reset(start int64) error {
 // the high watermark. A lower offset changes nothing. It does no I/O: the next
 // checkpoint records it, and retention removes the segments.
 func (l *Log) AdvanceStartOffset(offset int64) error {
-	if err := l.usable(); err != nil || offset <= min(l.start.Load(), l.DeletedBefore()) {
+	if err := l.checkUsable(); err != nil || offset <= min(l.start.Load(), l.DeletedBefore()) {
 		return err
 	}
 	l.stateMu.Lock()
@@ -214,7 +214,7 @@ func (l *Log) DeleteRecordsBefore(offset int64) error {
 	if err := l.AdvanceStartOffset(offset); err != nil {
 		return err
 	}
-	return l.maintain(func() error {
+	return l.withMaintenanceLock(func() error {
 		if err := l.saveManifest(false); err != nil {
 			return err
 		}

@@ -117,7 +117,7 @@ type model struct {
 	decided int64
 	// start is the highest start offset that the log may have.
 	start int64
-	// resetTo is where a Reset of unknown outcome would restart the log, plus one.
+	// resetTo is where a TruncateFullyAndStartAt of unknown outcome would restart the log, plus one.
 	resetTo   int64
 	epoch     int32
 	serial    int
@@ -220,7 +220,7 @@ func (w *world) expect(entries []entry) {
 // afterAppend drops from the model what a failed append did not write. In a
 // dir that has failed, only the next start can tell.
 func (w *world) afterAppend(err error) error {
-	if err != nil && w.l.usable() == nil {
+	if err != nil && w.l.checkUsable() == nil {
 		w.cut(w.l.EndOffset())
 	}
 	if err == nil && w.config.FlushMessages == 1 {
@@ -268,7 +268,7 @@ func (w *world) replicate(batches int) error {
 		b, entries, _ := w.next()
 		var h batch.Header
 		w.must(h.Parse(b))
-		h.Place(b, w.end, w.epoch)
+		h.SetOffsetAndEpoch(b, w.end, w.epoch)
 		set = append(set, b...)
 		w.expect(entries)
 	}
@@ -316,7 +316,7 @@ func (w *world) truncate(offset int64) error {
 
 func (w *world) reset(start int64) error {
 	w.durable, w.resetTo = 0, start+1
-	if err := w.l.Reset(start); err != nil {
+	if err := w.l.TruncateFullyAndStartAt(start); err != nil {
 		return err
 	}
 	w.model = model{end: start, start: start, committed: start, durable: start, epoch: w.epoch + 1, serial: w.serial}
@@ -344,7 +344,7 @@ func (w *world) tick() error {
 		w.fatalf("the start moved to %d, past the high watermark %d", start, w.committed)
 	}
 	w.start = max(w.start, start)
-	return w.l.usable()
+	return w.l.checkUsable()
 }
 
 func (w *world) deleteRecords(offset int64) error {

@@ -97,7 +97,7 @@ func watchSession(ctx context.Context, chroot string, s *session.Session, root s
 		case <-watcher.Changed():
 		}
 		var stale []string
-		for watch := range watcher.Stale() {
+		for watch := range watcher.TakeStale() {
 			stale = append(stale, watch.Path)
 		}
 		if err := walk.refresh(ctx, stale, *known, report); err != nil {

@@ -24,11 +24,11 @@ type Change struct {
 	Delete bool
 }
 
-// Copy is a set of changes to write from the journal to the znodes, at most one for each znode, and
+// OffsetWrite is a set of changes to write from the journal to the znodes, at most one for each znode, and
 // the progress to record after them. It may take several multis.
-type Copy struct {
+type OffsetWrite struct {
 	// Lease is nil for OffsetCommit v0, which is not fenced.
-	Lease    *Lease
+	Lease    *Fence
 	Changes  []Change
 	Progress Progress
 	// Emptied lists znodes that someone else has deleted, so that their empty parents can be pruned.
@@ -36,7 +36,7 @@ type Copy struct {
 
 	// Refused gives, by index, the changes that ZooKeeper will never take, such as one to a znode with a foreign ACL.
 	Refused map[int]error
-	// After Err some changes may have been applied. Copy them again, or their successors, before any later progress.
+	// After Err some changes may have been applied. Write them again, or newer values, before advancing the progress.
 	Err error
 }
 
@@ -44,14 +44,14 @@ type Copy struct {
 type Source interface {
 	// NextCopy returns the next copy, or nil. It may include up to maxCleanups deletions that no
 	// client waits for, and returns how many it did.
-	NextCopy(maxCleanups int) (c *Copy, cleanups int)
+	NextCopy(maxCleanups int) (c *OffsetWrite, cleanups int)
 	// Copied reports the outcome of each copy, before the next one is requested.
-	Copied(*Copy)
+	Copied(*OffsetWrite)
 }
 
-// Ready tells the batcher that a source has a copy. The batcher asks for it once the source's previous
+// ScheduleWrite tells the batcher that a source has a copy. The batcher asks for it once the source's previous
 // copy has ended. Ready never blocks.
-func (t *Tree) Ready(source Source) {
+func (t *Tree) ScheduleWrite(source Source) {
 	b := t.batcher
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -72,7 +72,7 @@ type batcher struct {
 	wake chan struct{}
 
 	mu      sync.Mutex
-	ready   []Source // each once at most, which bounds it
+	ready   []Source // no duplicates
 	isReady map[Source]bool
 
 	// jobs are the copies under way. They belong to the goroutine.
@@ -91,7 +91,7 @@ func (b *batcher) run() {
 		}
 		s, err := b.tree.keeper.Session(life)
 		if err == nil {
-			err = b.round(life, s)
+			err = b.sendMulti(life, s)
 		}
 		b.finish(life, s, err)
 	}
@@ -118,9 +118,9 @@ func (b *batcher) collect() {
 	}
 }
 
-// round sends one multi. If a job makes it fail, the multi is sent again without that job, which is
+// sendMulti sends one multi. If a job makes it fail, the multi is sent again without that job, which is
 // retried in the next round.
-func (b *batcher) round(ctx context.Context, s *session.Session) error {
+func (b *batcher) sendMulti(ctx context.Context, s *session.Session) error {
 	jobs := b.choose()
 	if err := loadFolders(ctx, s, jobs); err != nil {
 		return err
@@ -148,8 +148,8 @@ func (b *batcher) round(ctx context.Context, s *session.Session) error {
 		}
 		failing := slices.IndexFunc(jobs, func(j *job) bool { return failed.Index < j.firstOp+j.fenceOps+len(j.planned) })
 		if failed.Index < jobs[failing].firstOp+jobs[failing].fenceOps && session.IsConflict(err) {
-			jobs[failing].conflict(err)
-			return recheck(ctx, s, jobs[failing:])
+			jobs[failing].countConflict(err)
+			return refreshFences(ctx, s, jobs[failing:])
 		}
 		jobs[failing].failed(failed)
 		jobs = slices.Delete(jobs, failing, failing+1)
@@ -160,25 +160,25 @@ func (b *batcher) round(ctx context.Context, s *session.Session) error {
 // choose divides one multi's operations among the jobs. Small jobs go first, so that a large one never
 // delays them, and jobs that were skipped go before all others.
 func (b *batcher) choose() (chosen []*job) {
-	slices.SortStableFunc(b.jobs, func(x, y *job) int { return min(x.left(), maxMultiOps) - min(y.left(), maxMultiOps) })
+	slices.SortStableFunc(b.jobs, func(x, y *job) int { return min(x.remaining(), maxMultiOps) - min(y.remaining(), maxMultiOps) })
 	slices.SortStableFunc(b.jobs, func(x, y *job) int { return y.roundsSkipped - x.roundsSkipped })
 	room := maxMultiOps
 	for _, j := range b.jobs {
 		j.roundsSkipped++
 		if room > 0 {
-			j.end, j.roundsSkipped = j.next+min(j.left(), room), 0
+			j.end, j.roundsSkipped = j.next+min(j.remaining(), room), 0
 			chosen, room = append(chosen, j), room-(j.end-j.next)
 		}
 	}
 	return chosen
 }
 
-// recheck refreshes all those jobs' leases at once. ZooKeeper reports only the first failed operation,
+// refreshFences refreshes all those jobs' leases at once. ZooKeeper reports only the first failed operation,
 // and an ISR change invalidates many leases together.
-func recheck(ctx context.Context, s *session.Session, jobs []*job) error {
+func refreshFences(ctx context.Context, s *session.Session, jobs []*job) error {
 	return session.Each(ctx, len(jobs), func(ctx context.Context, i int) error {
 		if j := jobs[i]; j.Lease != nil && j.Err == nil {
-			j.Err = j.Lease.recheck(ctx, s)
+			j.Err = j.Lease.refreshFences(ctx, s)
 		}
 		return nil
 	})
@@ -198,7 +198,7 @@ func (b *batcher) finish(ctx context.Context, s *session.Session, err error) {
 		case j.Err == nil && j.deletes():
 			pruning = append(pruning, j)
 		default:
-			j.source.Copied(j.Copy)
+			j.source.Copied(j.OffsetWrite)
 		}
 		return true
 	})
@@ -206,19 +206,19 @@ func (b *batcher) finish(ctx context.Context, s *session.Session, err error) {
 		prune(ctx, s, pruning)
 	}
 	for _, j := range pruning {
-		j.source.Copied(j.Copy)
+		j.source.Copied(j.OffsetWrite)
 	}
 }
 
 // SetOffsets writes offset znodes without fencing, as any broker does for OffsetCommit v0.
 func (t *Tree) SetOffsets(ctx context.Context, changes []Change) (refused map[int]error, err error) {
-	ctx, cancel := t.keeper.UntilAway(ctx)
+	ctx, cancel := t.keeper.UntilUnavailable(ctx)
 	defer cancel()
 	if ctx.Err() != nil { // nothing is queued during an outage
 		return nil, session.GaveUp(ctx)
 	}
-	source := &singleCopy{ctx: ctx, copy: &Copy{Changes: changes}, done: make(chan struct{})}
-	t.Ready(source)
+	source := &singleCopy{ctx: ctx, copy: &OffsetWrite{Changes: changes}, done: make(chan struct{})}
+	t.ScheduleWrite(source)
 	select {
 	case <-source.done:
 		return source.copy.Refused, source.copy.Err
@@ -230,18 +230,18 @@ func (t *Tree) SetOffsets(ctx context.Context, changes []Change) (refused map[in
 // singleCopy is a Source of one copy, which is dropped if its caller has given up.
 type singleCopy struct {
 	ctx  context.Context
-	copy *Copy
+	copy *OffsetWrite
 	done chan struct{}
 }
 
-func (c *singleCopy) NextCopy(int) (*Copy, int) {
+func (c *singleCopy) NextCopy(int) (*OffsetWrite, int) {
 	if c.ctx.Err() != nil {
 		return nil, 0
 	}
 	return c.copy, 0
 }
 
-func (c *singleCopy) Copied(*Copy) { close(c.done) }
+func (c *singleCopy) Copied(*OffsetWrite) { close(c.done) }
 
 func tooManyConflicts(last error) error {
 	return fmt.Errorf("%w: too many conflicts, the last being %w", session.ErrUnavailable, last)

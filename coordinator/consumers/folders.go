@@ -8,9 +8,9 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// folders caches which offset znodes exist, because a multi has no "create or set". A folder is listed
+// znodeCache caches which offset znodes exist, because a multi has no "create or set". A folder is listed
 // again only after a write shows that the cache is wrong.
-type folders map[folderKey]*folder
+type znodeCache map[folderKey]*folder
 
 type folderKey struct{ group, topic string }
 
@@ -18,7 +18,7 @@ type folderKey struct{ group, topic string }
 type folder struct {
 	path   string
 	exists bool
-	// writable is true if it exists and its group is in Lease.adopted.
+	// writable is true if it exists and its group is in Fence.adopted.
 	writable bool
 	nodes    map[int32]string // the paths of the znodes in it
 }
@@ -27,7 +27,7 @@ func (k Key) folder() folderKey { return folderKey{k.Group, k.Topic} }
 
 // finder returns a lookup that is valid until the folders change. It caches the last result, since
 // consecutive changes are mostly to one folder.
-func (all folders) finder() func(folderKey) *folder {
+func (all znodeCache) finder() func(folderKey) *folder {
 	var last folderKey
 	var found *folder
 	return func(key folderKey) *folder {
@@ -84,7 +84,7 @@ func loadFolders(ctx context.Context, s *session.Session, jobs []*job) error {
 
 func (j *job) loads() (loads []*folderLoad) {
 	var seen map[folderKey]*folderLoad
-	find := j.folders.finder()
+	find := j.cache.finder()
 	for i := j.next; i < j.end; i++ {
 		c := &j.Changes[i]
 		key := c.folder()
@@ -139,7 +139,7 @@ func createFolders(ctx context.Context, s *session.Session, loads []*folderLoad)
 		if !o.folder.exists {
 			paths = append(paths, o.folder.path)
 		}
-		if l := o.job.Lease; l != nil && !l.adopted[name] {
+		if l := o.job.Lease; l != nil && !l.writtenGroups[name] {
 			paths = append(paths, l.progressPath+"/"+name)
 		}
 	}
@@ -164,8 +164,8 @@ func (o *folderLoad) apply() {
 		return
 	}
 	o.folder.writable = o.write
-	j.folders[o.key] = &o.folder
+	j.cache[o.key] = &o.folder
 	if o.write && j.Lease != nil {
-		j.Lease.adopted[escapeNodeName(o.key.group)] = true
+		j.Lease.writtenGroups[escapeNodeName(o.key.group)] = true
 	}
 }

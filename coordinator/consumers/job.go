@@ -8,11 +8,11 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/session"
 )
 
-// job turns one Copy into creates, sets and deletes, a multi's worth at a time. It belongs to the batcher.
+// job turns one OffsetWrite into creates, sets and deletes, a multi's worth at a time. It belongs to the batcher.
 type job struct {
-	*Copy
-	source  Source
-	folders folders
+	*OffsetWrite
+	source Source
+	cache  znodeCache
 	// Changes[:next] are applied or refused, and Changes[next:end] are chosen for this round.
 	next, end                int
 	complete                 bool
@@ -25,20 +25,20 @@ type job struct {
 	progress          []byte // nil unless that multi is its last
 }
 
-func newJob(source Source, c *Copy) *job {
-	j := &job{Copy: c, source: source, folders: folders{}}
+func newJob(source Source, c *OffsetWrite) *job {
+	j := &job{OffsetWrite: c, source: source, cache: znodeCache{}}
 	if c.Lease != nil {
-		j.folders = c.Lease.folders
+		j.cache = c.Lease.folders
 	}
 	for i := range c.Changes {
-		if c.Changes[i].Delete { // deleting what is wrongly thought absent would fail silently
-			delete(j.folders, c.Changes[i].folder())
+		if c.Changes[i].Delete { // drop the cached listing: if it is stale, the delete would be skipped
+			delete(j.cache, c.Changes[i].folder())
 		}
 	}
 	return j
 }
 
-func (j *job) left() int { return len(j.Changes) - j.next }
+func (j *job) remaining() int { return len(j.Changes) - j.next }
 
 func (j *job) deletes() bool {
 	return len(j.Emptied) > 0 || slices.ContainsFunc(j.Changes, func(c Change) bool { return c.Delete })
@@ -51,7 +51,7 @@ func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op
 		j.fenceOps = 2
 		ops = append(ops, session.Op{}, session.Op{})
 	}
-	digits, find := make([]byte, 0, 12*(j.end-j.next)), j.folders.finder()
+	digits, find := make([]byte, 0, 12*(j.end-j.next)), j.cache.finder()
 	for i := j.next; i < j.end; i++ {
 		if size >= session.BatchBytes {
 			j.end = i
@@ -92,9 +92,9 @@ func (j *job) plan(s *session.Session, ops []session.Op, size int) ([]session.Op
 func (j *job) applied(ops []session.Op) {
 	for n, i := range j.planned {
 		if c, op := &j.Changes[i], &ops[j.firstOp+j.fenceOps+n]; c.Delete {
-			delete(j.folders[c.folder()].nodes, c.Partition)
+			delete(j.cache[c.folder()].nodes, c.Partition)
 		} else if op.Creates() {
-			j.folders[c.folder()].nodes[c.Partition] = op.Path
+			j.cache[c.folder()].nodes[c.Partition] = op.Path
 		}
 	}
 	if j.Lease != nil {
@@ -110,15 +110,15 @@ func (j *job) failed(failing *session.OpError) {
 		j.Err = failing
 	case errors.Is(failing, session.ErrNoNode), errors.Is(failing, session.ErrNodeExists):
 		for _, i := range j.planned {
-			delete(j.folders, j.Changes[i].folder())
+			delete(j.cache, j.Changes[i].folder())
 		}
-		j.conflict(failing)
+		j.countConflict(failing)
 	default: // one znode that cannot be written must not hold up the others
 		j.refuseSimilar(j.planned[n], failing)
 	}
 }
 
-func (j *job) conflict(err error) {
+func (j *job) countConflict(err error) {
 	j.conflicts++
 	if j.conflicts > maxConflicts {
 		j.Err = tooManyConflicts(err)
@@ -137,13 +137,13 @@ func (j *job) refuse(i int, why error) {
 func (j *job) refuseSimilar(at int, why error) {
 	j.refuse(at, why)
 	failing := j.Changes[at]
-	nodes := j.folders[failing.folder()].nodes
-	sets := func(c Change) bool { return !c.Delete && nodes[c.Partition] != "" }
-	if sets(failing) || !errors.Is(why, session.ErrRefused) {
+	nodes := j.cache[failing.folder()].nodes
+	isSetData := func(c Change) bool { return !c.Delete && nodes[c.Partition] != "" }
+	if isSetData(failing) || !errors.Is(why, session.ErrRefused) {
 		return
 	}
 	for i := at + 1; i < len(j.Changes); i++ {
-		if c := j.Changes[i]; c.folder() == failing.folder() && c.Delete == failing.Delete && !sets(c) {
+		if c := j.Changes[i]; c.folder() == failing.folder() && c.Delete == failing.Delete && !isSetData(c) {
 			j.refuse(i, why)
 		}
 	}

@@ -14,9 +14,9 @@ import (
 )
 
 var (
-	// ErrDeposed means that ZooKeeper does not show this broker as the leader of a Lease's partition in the Lease's epoch.
-	ErrDeposed = errors.New("no longer the leader of the journal partition")
-	// ErrRewound means that ZooKeeper lacks a write of this Lease. A new one must bring the znodes up to date.
+	// ErrNotLeader means that ZooKeeper does not show this broker as the leader of a Fence's partition in the Fence's epoch.
+	ErrNotLeader = errors.New("no longer the leader of the journal partition")
+	// ErrRewound means that ZooKeeper lacks a write of this Fence. A new one must bring the znodes up to date.
 	ErrRewound = errors.New("ZooKeeper has forgotten offsets that it had stored")
 )
 
@@ -27,7 +27,7 @@ type Leadership struct {
 	LeaderEpoch, PartitionEpoch int32
 }
 
-// Lease is the right to write the znodes of the groups in one journal partition. Every multi starts
+// Fence is the right to write the znodes of the groups in one journal partition. Every multi starts
 // with two fencing operations.
 //
 // The first checks the version of the partition's state znode. Any controller, Kafka's included,
@@ -35,7 +35,7 @@ type Leadership struct {
 //
 // The second sets the progress znode by version. So a multi that timed out can never land after a
 // later one, and a ZooKeeper that has gone back in time is detected.
-type Lease struct {
+type Fence struct {
 	tree                    *Tree
 	statePath, progressPath string
 
@@ -43,16 +43,16 @@ type Lease struct {
 	term     Leadership
 	progress progressNode
 
-	// These are filled by Begin, and then belong to the batcher.
-	folders folders
-	// adopted is the children of the progress znode: the groups whose offsets klamm has written.
-	adopted map[string]bool
+	// These are filled by LoadCheckpoint, and then belong to the batcher.
+	folders znodeCache
+	// writtenGroups is the children of the progress znode: the groups whose offsets klamm has written.
+	writtenGroups map[string]bool
 }
 
-// Lease returns the lease of a term. It must Begin before it copies offsets.
-func (t *Tree) Lease(term Leadership) *Lease {
-	return &Lease{
-		tree: t, term: term, folders: folders{},
+// Fence returns the lease of a term. It must LoadCheckpoint before it copies offsets.
+func (t *Tree) Fence(term Leadership) *Fence {
+	return &Fence{
+		tree: t, term: term, folders: znodeCache{},
 		statePath: znode.StatePath(term.Topic, term.Partition), progressPath: numberedPath(progressRoot, term.Partition),
 	}
 }
@@ -60,15 +60,15 @@ func (t *Tree) Lease(term Leadership) *Lease {
 // Checkpoint is what earlier leaders have recorded in ZooKeeper.
 type Checkpoint struct {
 	Progress Progress
-	// Continues is true if an earlier leader wrote the progress and ZooKeeper has not been rewound or
+	// ZnodesTrusted is true if an earlier leader wrote the progress and ZooKeeper has not been rewound or
 	// restored since. Otherwise the znodes may have lost offsets.
-	Continues bool
+	ZnodesTrusted bool
 	// Adopted reports whether klamm has written a group's offsets.
 	Adopted func(group string) bool
 }
 
-// Begin reads the checkpoint. Set rewound if the previous lease ended with ErrRewound.
-func (l *Lease) Begin(ctx context.Context, rewound bool) (Checkpoint, error) {
+// LoadCheckpoint reads the checkpoint. Set rewound if the previous lease ended with ErrRewound.
+func (l *Fence) LoadCheckpoint(ctx context.Context, rewound bool) (Checkpoint, error) {
 	var node session.Node
 	var names []string
 	err := l.tree.read(ctx, func(ctx context.Context, s *session.Session) (err error) {
@@ -88,9 +88,9 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Checkpoint, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.progress, l.adopted = newProgressNode(node, rewound), make(map[string]bool, len(names))
+	l.progress, l.writtenGroups = newProgressNode(node, rewound), make(map[string]bool, len(names))
 	for _, name := range names {
-		l.adopted[name] = true
+		l.writtenGroups[name] = true
 	}
 	checkpoint := Checkpoint{Progress: Progress{Start, Start}, Adopted: func(group string) bool {
 		_, found := slices.BinarySearch(names, escapeNodeName(group))
@@ -103,13 +103,13 @@ func (l *Lease) Begin(ctx context.Context, rewound bool) (Checkpoint, error) {
 		// This progress is from a deleted journal topic, or from a later leader, in which case this
 		// lease is fenced anyway.
 	default:
-		checkpoint.Progress, checkpoint.Continues = record.progress(), len(l.progress.data) > 0 && !record.Restored
+		checkpoint.Progress, checkpoint.ZnodesTrusted = record.progress(), len(l.progress.data) > 0 && !record.Restored
 	}
 	return checkpoint, nil
 }
 
 // Renew updates the epochs after the leader epoch rose without a change of leader.
-func (l *Lease) Renew(leaderEpoch, partitionEpoch int32) {
+func (l *Fence) Renew(leaderEpoch, partitionEpoch int32) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if leaderEpoch > l.term.LeaderEpoch {
@@ -119,14 +119,14 @@ func (l *Lease) Renew(leaderEpoch, partitionEpoch int32) {
 
 // Verify fails with ErrRewound if ZooKeeper lacks a write of this lease. Call it after
 // reading offsets, before one that differs is taken for an operator's edit.
-func (l *Lease) Verify(ctx context.Context) error {
+func (l *Fence) Verify(ctx context.Context) error {
 	return l.tree.read(ctx, func(ctx context.Context, s *session.Session) error {
 		_, err := l.readProgress(ctx, s)
 		return err
 	})
 }
 
-func (l *Lease) readProgress(ctx context.Context, s *session.Session) (session.Node, error) {
+func (l *Fence) readProgress(ctx context.Context, s *session.Session) (session.Node, error) {
 	l.mu.Lock()
 	known := l.progress
 	l.mu.Unlock()
@@ -140,7 +140,7 @@ func (l *Lease) readProgress(ctx context.Context, s *session.Session) (session.N
 	return node, nil
 }
 
-func (l *Lease) fence() session.Op {
+func (l *Fence) fence() session.Op {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return session.Check(l.statePath, l.term.PartitionEpoch)
@@ -148,7 +148,7 @@ func (l *Lease) fence() session.Op {
 
 // fenceOps returns the operations that start a multi. next is the new progress, or nil if the copy
 // continues in another multi.
-func (l *Lease) fenceOps(next []byte) []session.Op {
+func (l *Fence) fenceOps(next []byte) []session.Op {
 	fence := l.fence()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -159,7 +159,7 @@ func (l *Lease) fenceOps(next []byte) []session.Op {
 }
 
 // recordWrite updates the lease after a multi that started with fenceOps has succeeded.
-func (l *Lease) recordWrite(next []byte) {
+func (l *Fence) recordWrite(next []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.progress.exists = true
@@ -169,9 +169,9 @@ func (l *Lease) recordWrite(next []byte) {
 	}
 }
 
-// recheck refreshes the lease after its fencing operations failed. It returns nil if a retry may
+// refreshFences refreshes the lease after its fencing operations failed. It returns nil if a retry may
 // succeed.
-func (l *Lease) recheck(ctx context.Context, s *session.Session) error {
+func (l *Fence) refreshFences(ctx context.Context, s *session.Session) error {
 	if err := l.confirmLeader(ctx, s); err != nil {
 		return err
 	}
@@ -188,15 +188,15 @@ func (l *Lease) recheck(ctx context.Context, s *session.Session) error {
 	return nil
 }
 
-// confirmLeader returns ErrDeposed if the leader or its epoch has changed. Otherwise only the ISR
+// confirmLeader returns ErrNotLeader if the leader or its epoch has changed. Otherwise only the ISR
 // changed, and it adopts the state znode's new version.
-func (l *Lease) confirmLeader(ctx context.Context, s *session.Session) error {
+func (l *Fence) confirmLeader(ctx context.Context, s *session.Session) error {
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}
 	node, err := s.Get(ctx, l.statePath)
 	if errors.Is(err, session.ErrNoNode) {
-		return fmt.Errorf("%w: %w", ErrDeposed, err)
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
 	} else if err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func (l *Lease) confirmLeader(ctx context.Context, s *session.Session) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if state.Leader != l.term.Broker || state.LeaderEpoch != l.term.LeaderEpoch {
-		return fmt.Errorf("%w: broker %d leads in epoch %d", ErrDeposed, state.Leader, state.LeaderEpoch)
+		return fmt.Errorf("%w: broker %d leads in epoch %d", ErrNotLeader, state.Leader, state.LeaderEpoch)
 	}
 	l.term.PartitionEpoch = node.Stat.Version
 	return nil
@@ -219,8 +219,8 @@ func (l *Lease) confirmLeader(ctx context.Context, s *session.Session) error {
 // Orphans returns the offset znodes whose records were deleted and compacted away. These are the
 // znodes of adopted groups that are not journalled and have not changed since the checkpoint. Call it
 // before any copy.
-func (l *Lease) Orphans(ctx context.Context, journalled func(Key) bool) ([]Key, error) {
-	names := slices.Collect(maps.Keys(l.adopted))
+func (l *Fence) Orphans(ctx context.Context, journalled func(Key) bool) ([]Key, error) {
+	names := slices.Collect(maps.Keys(l.writtenGroups))
 	orphans := make([][]Key, len(names))
 	err := l.tree.read(ctx, func(ctx context.Context, s *session.Session) error {
 		return session.Each(ctx, len(names), func(ctx context.Context, i int) error {

@@ -23,7 +23,7 @@ func (p Position) Before(other Position) bool {
 
 // Progress is the journal position up to which the offset znodes are current.
 type Progress struct {
-	// All covers every record. Commits leaves deletions out, and is ahead during a clean-up.
+	// All covers every record. Commits ignores queued deletions of deleted topics' offsets, and so can be ahead.
 	All, Commits Position
 }
 

@@ -38,7 +38,7 @@ func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
 		"after it has wrapped": {atSeven, atSeven, math.MinInt32, math.MinInt32 + 1},
 	} {
 		node := session.Node{Exists: true, Data: []byte(c.found), Stat: session.Stat{Version: c.first}}
-		l := &Lease{progressPath: "/p", progress: newProgressNode(node, false)}
+		l := &Fence{progressPath: "/p", progress: newProgressNode(node, false)}
 		next := progressRecord{Position: Position{LeaderEpoch: 2, Offset: 9}}.encode()
 
 		got := []session.Op{l.fenceOps(nil)[1]}

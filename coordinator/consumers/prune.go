@@ -8,7 +8,7 @@ import (
 
 // emptiedGroup is a group that may have no offsets left in some folders.
 type emptiedGroup struct {
-	lease   *Lease
+	fence   *Fence
 	group   string
 	folders map[string]bool
 	// removals are the znodes found empty, children first. shared is true if the group also has ids or
@@ -35,7 +35,7 @@ func prune(ctx context.Context, s *session.Session, jobs []*job) {
 			ops = append(ops, []session.Op{session.Delete(path, session.AnyVersion)})
 		}
 		if e.unadopted { // if the deletion fails, the next write tolerates the existing znode
-			delete(e.lease.adopted, escapeNodeName(e.group))
+			delete(e.fence.writtenGroups, escapeNodeName(e.group))
 		}
 	}
 	together := s.Batch(ctx, nil, ops) == nil
@@ -58,14 +58,14 @@ func (j *job) emptiedGroups() (groups []*emptiedGroup) {
 	add := func(key Key) {
 		e := byName[key.Group]
 		if e == nil {
-			e = &emptiedGroup{lease: j.Lease, group: key.Group, folders: map[string]bool{}}
+			e = &emptiedGroup{fence: j.Lease, group: key.Group, folders: map[string]bool{}}
 			byName[key.Group], groups = e, append(groups, e)
 		}
 		e.folders[topicOffsetsPath(key.Group, key.Topic)] = true
-		delete(j.folders, key.folder())
+		delete(j.cache, key.folder())
 	}
 	for _, c := range j.Changes {
-		if f := j.folders[c.folder()]; c.Delete && f != nil && len(f.nodes) == 0 {
+		if f := j.cache[c.folder()]; c.Delete && f != nil && len(f.nodes) == 0 {
 			add(c.Key)
 		}
 	}
@@ -91,9 +91,9 @@ func (e *emptiedGroup) inspect(ctx context.Context, s *session.Session) error {
 	if topics >= 0 {
 		e.removals = append(e.removals, offsetsPath(e.group))
 	}
-	if name := escapeNodeName(e.group); e.lease != nil && e.lease.adopted[name] {
+	if name := escapeNodeName(e.group); e.fence != nil && e.fence.writtenGroups[name] {
 		e.unadopted = true
-		e.removals = append(e.removals, e.lease.progressPath+"/"+name)
+		e.removals = append(e.removals, e.fence.progressPath+"/"+name)
 	}
 	children, err := countChildren(ctx, s, groupPath(e.group))
 	e.shared = children > 1 || children == 1 && topics < 0

@@ -35,8 +35,8 @@ func (t *Tree) NewRegistry(lost func(group string)) *Registry {
 
 // Register makes a group's ids and owners show these members. It replaces what
 // other klamm brokers left and never touches a ZooKeeper-era consumer's znodes.
-func (r *Registry) Register(ctx context.Context, lease *Lease, group string, members []Member) error {
-	return r.reconcile(ctx, lease, group, members)
+func (r *Registry) Register(ctx context.Context, fence *Fence, group string, members []Member) error {
+	return r.reconcile(ctx, fence, group, members)
 }
 
 // Withdraw removes this broker's entries for a group that it no longer coordinates.
@@ -61,24 +61,24 @@ func (t *Tree) HasLegacyMembers(ctx context.Context, group string) (found bool, 
 
 // reconcile makes the group's entries show members. With a nil lease it only removes this broker's
 // entries.
-func (r *Registry) reconcile(ctx context.Context, lease *Lease, group string, members []Member) error {
+func (r *Registry) reconcile(ctx context.Context, fence *Fence, group string, members []Member) error {
 	for conflicts := 0; ; conflicts++ {
 		s, err := r.tree.keeper.Session(ctx)
 		if err != nil {
 			return err
 		}
-		e, err := r.read(ctx, s, group, lease != nil)
+		e, err := r.read(ctx, s, group, fence != nil)
 		if err != nil {
 			return err
 		}
-		if err = r.write(ctx, s, lease, e, members); !session.IsConflict(err) {
+		if err = r.write(ctx, s, fence, e, members); !session.IsConflict(err) {
 			return err
 		}
 		if conflicts == maxConflicts {
 			return tooManyConflicts(err)
 		}
-		if lease != nil {
-			if err := lease.confirmLeader(ctx, s); err != nil {
+		if fence != nil {
+			if err := fence.confirmLeader(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -110,7 +110,7 @@ func (r *Registry) read(ctx context.Context, s *session.Session, group string, l
 }
 
 // write applies the changes in order. Those that there is no room for are left out, and reported at the end.
-func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, e *entries, members []Member) error {
+func (r *Registry) write(ctx context.Context, s *session.Session, fence *Fence, e *entries, members []Member) error {
 	changes, parents, full := e.changes(members)
 	if len(changes) > 0 {
 		if err := createParents(ctx, s, e, parents); err != nil {
@@ -132,8 +132,8 @@ func (r *Registry) write(ctx context.Context, s *session.Session, lease *Lease, 
 			}
 		}
 		fenceOps := []session.Op{session.Set(idsPath(e.group), nil, version)}
-		if lease != nil {
-			fenceOps = append(fenceOps, lease.fence())
+		if fence != nil {
+			fenceOps = append(fenceOps, fence.fence())
 		}
 		if _, err := writer.Multi(ctx, append(fenceOps, ops...)...); err != nil {
 			return err

@@ -185,7 +185,7 @@ func (t *Tree) Groups(ctx context.Context, keep func(group string) bool) (groups
 // read syncs with the ensemble's leader and then runs do. It gives up as soon as ZooKeeper is
 // unavailable.
 func (t *Tree) read(ctx context.Context, do func(context.Context, *session.Session) error) error {
-	ctx, cancel := t.keeper.UntilAway(ctx)
+	ctx, cancel := t.keeper.UntilUnavailable(ctx)
 	defer cancel()
 	select {
 	case t.reads <- struct{}{}:

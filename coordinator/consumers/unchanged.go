@@ -20,8 +20,8 @@ type unchangedCache struct {
 	offsets map[string]int64 // by path
 }
 
-// Holds reports, for each of the changes, whether its znode has that offset already. It writes nothing.
-func (t *Tree) Holds(ctx context.Context, changes []Change) (holds []bool, err error) {
+// OffsetsMatch reports, for each of the changes, whether its znode has that offset already. It writes nothing.
+func (t *Tree) OffsetsMatch(ctx context.Context, changes []Change) (holds []bool, err error) {
 	err = t.read(ctx, func(ctx context.Context, s *session.Session) error {
 		holds, err = t.unchanged.check(ctx, s, changes)
 		return err
@@ -37,7 +37,7 @@ func (c *unchangedCache) check(ctx context.Context, s *session.Session, changes 
 	if c.session != s {
 		c.session, c.watcher, c.offsets = s, s.NewWatcher(), map[string]int64{}
 	}
-	for watch := range c.watcher.Stale() {
+	for watch := range c.watcher.TakeStale() {
 		delete(c.offsets, watch.Path)
 	}
 	holds := make([]bool, len(changes))

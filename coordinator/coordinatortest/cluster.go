@@ -24,7 +24,7 @@ type (
 const (
 	Unknown  = membership.Unknown
 	Accepted = membership.Accepted
-	Refused  = membership.Refused
+	Refused  = membership.ConnectionRefused
 )
 
 // Observer hears of writes, once their whole multi is applied.

@@ -2,7 +2,7 @@
 // suspect a peer, and when it should consider itself isolated.
 //
 // Brokers ping each other. One that gets no response raises a suspicion in ZooKeeper, which a live
-// suspect answers there. If enough peers agree and the suspect does not answer within Grace, its
+// suspect answers there. If enough peers agree and the suspect does not answer within GraceTicks, its
 // registration is removed without waiting for its session to expire.
 //
 // The package is pure, and counts time in ticks. A frozen or starved process misses ticks, so it does
@@ -17,27 +17,27 @@ import (
 
 // These are numbers of ticks.
 const (
-	// Timeout is how long a broker may be silent before its registration is removed. It sets the length of a tick.
-	Timeout = 12
+	// TimeoutTicks is how long a broker may be silent before its registration is removed. It sets the length of a tick.
+	TimeoutTicks = 12
 	// PingEvery is the pause between two pings of a peer.
 	PingEvery = 2
-	// Grace is how long a suspect has to answer through ZooKeeper.
-	Grace = Timeout - suspectAfter
+	// GraceTicks is how long a suspect has to answer through ZooKeeper.
+	GraceTicks = TimeoutTicks - suspectAfter
 	// SuspectEvery is the pause before a suspect that has answered is asked again.
 	SuspectEvery = 8
 
-	suspectAfter = 6
-	recently     = PingEvery + 1
-	isolateAfter = 10
-	// suspicionTTL outlasts SuspectEvery, and badLinkAfter the time that an isolated broker takes to leave.
+	suspectAfter        = 6
+	recentResponseTicks = PingEvery + 1
+	isolateAfter        = 10
+	// suspicionTTL exceeds SuspectEvery. badLinkAfter exceeds the time that an isolated broker takes to deregister.
 	suspicionTTL = 16
 	badLinkAfter = 8
 )
 
 type peer struct {
-	// quiet is the ticks since its last response to a ping. unreachable is the ticks since it then answered
+	// ticksSincePingResponse is the ticks since its last response to a ping. unreachable is the ticks since it then answered
 	// through ZooKeeper, or 0.
-	quiet, unreachable int
+	ticksSincePingResponse, ticksSinceZooKeeperAnswer int
 }
 
 // View is one broker's view of its connectivity to its peers.
@@ -45,9 +45,9 @@ type View struct {
 	peers map[int32]*peer
 	// suspectedBy holds the age of each peer's last suspicion of this broker.
 	suspectedBy map[int32]int
-	// suspected counts the consecutive ticks in which some peer has suspected this broker.
-	suspected int
-	isolated  bool
+	// ticksSuspected counts the consecutive ticks in which some peer has suspected this broker.
+	ticksSuspected int
+	isolated       bool
 }
 
 // NewView returns a view without peers.
@@ -69,12 +69,12 @@ func (v *View) OnPingResponse(id int32) {
 // OnZooKeeperResponse notes that a suspect has answered through ZooKeeper.
 func (v *View) OnZooKeeperResponse(id int32) {
 	if p := v.peers[id]; p != nil {
-		p.unreachable = max(p.unreachable, 1)
+		p.ticksSinceZooKeeperAnswer = max(p.ticksSinceZooKeeperAnswer, 1)
 	}
 }
 
-// SuspectedBy notes that these peers have asked through ZooKeeper whether this broker is alive.
-func (v *View) SuspectedBy(ids []int32) {
+// OnSuspectedBy notes that these peers have asked through ZooKeeper whether this broker is alive.
+func (v *View) OnSuspectedBy(ids []int32) {
 	for _, id := range ids {
 		v.suspectedBy[id] = 0
 	}
@@ -84,11 +84,11 @@ func (v *View) SuspectedBy(ids []int32) {
 func (v *View) Tick() {
 	allSilent := true
 	for _, p := range v.peers {
-		p.quiet++
-		if p.unreachable > 0 {
-			p.unreachable++
+		p.ticksSincePingResponse++
+		if p.ticksSinceZooKeeperAnswer > 0 {
+			p.ticksSinceZooKeeperAnswer++
 		}
-		allSilent = allSilent && p.quiet >= isolateAfter
+		allSilent = allSilent && p.ticksSincePingResponse >= isolateAfter
 	}
 	for id := range v.suspectedBy {
 		v.suspectedBy[id]++
@@ -96,20 +96,22 @@ func (v *View) Tick() {
 			delete(v.suspectedBy, id)
 		}
 	}
-	v.suspected++
+	v.ticksSuspected++
 	if len(v.suspectedBy) == 0 {
-		v.suspected = 0
+		v.ticksSuspected = 0
 	}
 	v.isolated = len(v.peers) >= 2 && (v.isolated || allSilent && len(v.suspectedBy) >= 2)
 }
 
 // Silent reports whether a peer has left its pings unanswered for too long.
-func (v *View) Silent(id int32) bool { return v.peers[id] != nil && v.peers[id].quiet >= suspectAfter }
+func (v *View) Silent(id int32) bool {
+	return v.peers[id] != nil && v.peers[id].ticksSincePingResponse >= suspectAfter
+}
 
 // Suspects reports whether to raise a suspicion of a peer. A broker that hears from none of several
 // peers suspects none, since the fault is probably its own.
 func (v *View) Suspects(id int32) bool {
-	hearsAnother := slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.quiet <= recently })
+	hearsAnother := slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.ticksSincePingResponse <= recentResponseTicks })
 	return v.Silent(id) && (hearsAnother || len(v.peers) == 1)
 }
 
@@ -120,11 +122,11 @@ func (v *View) SuspicionsNeeded() int { return min(2, len(v.peers)) }
 // isolated if no peer responds and at least two peers suspect it.
 func (v *View) Isolated() bool { return v.isolated }
 
-// Unreachable reports whether several peers are unable to reach this broker, which makes it the worst choice of controller.
-func (v *View) Unreachable() bool { return len(v.suspectedBy) >= 2 }
+// SuspectedBySeveral reports whether several peers are unable to reach this broker, which makes it the worst choice of controller.
+func (v *View) SuspectedBySeveral() bool { return len(v.suspectedBy) >= 2 }
 
 // HasBadLink reports whether this broker and a live peer cannot reach each other, so that a third would make a better controller.
 func (v *View) HasBadLink() bool {
-	return len(v.peers) >= 2 && (v.suspected > badLinkAfter+suspicionTTL ||
-		slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.unreachable > badLinkAfter }))
+	return len(v.peers) >= 2 && (v.ticksSuspected > badLinkAfter+suspicionTTL ||
+		slices.ContainsFunc(slices.Collect(maps.Values(v.peers)), func(p *peer) bool { return p.ticksSinceZooKeeperAnswer > badLinkAfter }))
 }

@@ -29,19 +29,19 @@ func TestOnlyABrokerThatHearsOthersSuspects(t *testing.T) {
 	if run(v, 1, 3); !v.Suspects(2) || v.Suspects(3) || v.SuspicionsNeeded() != 2 {
 		t.Error("it does not suspect just the silent peer, with a second opinion")
 	}
-	if run(v, Timeout); v.Suspects(2) || v.Suspects(3) {
+	if run(v, TimeoutTicks); v.Suspects(2) || v.Suspects(3) {
 		t.Error("it suspects though it hears nobody")
 	}
 }
 
 func TestABrokerLeavesOnlyOnTheWordOfTwoAndReturnsWithAnyAnswer(t *testing.T) {
 	v := viewOf(2, 3)
-	run(v, Timeout)
-	v.SuspectedBy([]int32{2})
+	run(v, TimeoutTicks)
+	v.OnSuspectedBy([]int32{2})
 	if run(v, 1); v.Isolated() {
 		t.Error("one peer was enough")
 	}
-	v.SuspectedBy([]int32{3})
+	v.OnSuspectedBy([]int32{3})
 	if run(v, 100); !v.Isolated() {
 		t.Error("it has not stayed away")
 	}
@@ -54,7 +54,7 @@ func TestALinkIsBadOnceItHasStayedSo(t *testing.T) {
 	v := viewOf(2, 3)
 	run(v, suspectAfter, 3)
 	v.OnZooKeeperResponse(2)
-	v.SuspectedBy([]int32{2})
+	v.OnSuspectedBy([]int32{2})
 	if run(v, 1, 3); v.HasBadLink() {
 		t.Error("at once")
 	}

@@ -142,7 +142,7 @@ func (m *Detector) supersededBy(generation int32) bool {
 
 // AcceptRequest reports whether a controller's request may be carried out, and if so remembers its
 // stamp. from is nil for a Java controller. reassigning says that the request shows a reassignment.
-func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassigning bool) bool {
+func (m *Detector) AcceptRequest(controllerEpoch int32, from *ZooKeeperPosition, reassigning bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if from == nil {
@@ -179,7 +179,7 @@ func (m *Detector) AcceptRequest(controllerEpoch int32, from *Origin, reassignin
 // AcceptResponse is AcceptRequest for an AlterPartition response with accepted ISR changes, which a
 // leader is about to rely on.
 func (m *Detector) AcceptResponse(response *kmsg.AlterPartitionResponse) bool {
-	from := OriginOf(&response.UnknownTags)
+	from := PositionOf(&response.UnknownTags)
 	accepted := slices.ContainsFunc(response.Topics, func(t kmsg.AlterPartitionResponseTopic) bool {
 		return slices.ContainsFunc(t.Partitions, func(p kmsg.AlterPartitionResponseTopicPartition) bool { return p.ErrorCode == 0 })
 	})
@@ -188,7 +188,7 @@ func (m *Detector) AcceptResponse(response *kmsg.AlterPartitionResponse) bool {
 
 // AcceptQuery reports whether a controller may be given this broker's inventory, and the inventory's
 // Ahead and Moved.
-func (m *Detector) AcceptQuery(to Origin) (allowed, ahead, moved bool) {
+func (m *Detector) AcceptQuery(to ZooKeeperPosition) (allowed, ahead, moved bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	allowed = m.accepts(to)
@@ -198,7 +198,7 @@ func (m *Detector) AcceptQuery(to Origin) (allowed, ahead, moved bool) {
 	return allowed, !m.follows(to.History, m.seen.Stamp), !m.follows(to.History, m.seen.Moved)
 }
 
-func (m *Detector) accepts(from Origin) bool {
+func (m *Detector) accepts(from ZooKeeperPosition) bool {
 	if m.supersededBy(from.Generation) || from.Generation >= m.seen.Generation && m.follows(from.History, m.seen.Stamp) {
 		return true
 	}

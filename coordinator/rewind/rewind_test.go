@@ -76,13 +76,13 @@ func TestAMemoryThatIsAheadWaitsForANewGeneration(t *testing.T) {
 	var saved Seen
 	m := NewDetector(Seen{}, func(seen Seen) { saved = seen })
 	then, now := History{Terms: []Term{{1, 0}}, Count: 5}, History{Terms: []Term{{1, 0}}, Count: 9}
-	if !m.AcceptRequest(1, &Origin{History: now}, false) || !m.AcceptRequest(1, &Origin{History: then}, false) || saved.Stamp != now.Latest() {
+	if !m.AcceptRequest(1, &ZooKeeperPosition{History: now}, false) || !m.AcceptRequest(1, &ZooKeeperPosition{History: then}, false) || saved.Stamp != now.Latest() {
 		t.Fatalf("two orders of one term leave %+v", saved)
 	}
 
 	m = NewDetector(saved, func(seen Seen) { saved = seen })
 	rewound := then.Begin(2)
-	if m.AcceptRequest(2, &Origin{History: rewound}, false) || m.Verify(m.Seen(), Reading{History: rewound}) == "" || m.AcceptRequest(2, nil, false) || m.Verified() {
+	if m.AcceptRequest(2, &ZooKeeperPosition{History: rewound}, false) || m.Verify(m.Seen(), Reading{History: rewound}) == "" || m.AcceptRequest(2, nil, false) || m.Verified() {
 		t.Fatal("a ZooKeeper that lacks a write is trusted")
 	}
 	generation, err := NextGeneration(time.Time{}, 2)
@@ -90,10 +90,10 @@ func TestAMemoryThatIsAheadWaitsForANewGeneration(t *testing.T) {
 	if reason := m.Verify(m.Seen(), filed); err != nil || reason != "" || !m.Ahead() || m.Verified() {
 		t.Fatalf("once there is a record: %q, %v", reason, err)
 	}
-	if allowed, ahead, _ := m.AcceptQuery(Origin{generation, rewound}); !allowed || !ahead {
+	if allowed, ahead, _ := m.AcceptQuery(ZooKeeperPosition{generation, rewound}); !allowed || !ahead {
 		t.Fatal("the new controller is not told")
 	}
-	if !m.AcceptRequest(generation+1, &Origin{generation, rewound}, false) || m.Verify(m.Seen(), filed) != "" || !m.Verified() || m.AcceptRequest(3, nil, false) {
+	if !m.AcceptRequest(generation+1, &ZooKeeperPosition{generation, rewound}, false) || m.Verify(m.Seen(), filed) != "" || !m.Verified() || m.AcceptRequest(3, nil, false) {
 		t.Fatalf("after the recovery it remembers %+v", saved)
 	}
 	if m.Verify(m.Seen(), Reading{History: rewound}) == "" {
@@ -127,15 +127,15 @@ func TestAWrongClockDoesNotUseUpTheEpochs(t *testing.T) {
 
 func FuzzOrigin(f *testing.F) {
 	var tags kmsg.Tags
-	SetOrigin(&tags, Origin{7, History{Terms: []Term{{1, 2}, {3, 4}}, Partial: true, Count: 5}})
+	SetPosition(&tags, ZooKeeperPosition{7, History{Terms: []Term{{1, 2}, {3, 4}}, Partial: true, Count: 5}})
 	f.Add(tagged.Origin.Bytes(&tags))
 	f.Add([]byte{1})
 	f.Fuzz(func(t *testing.T, value []byte) {
 		var in, out kmsg.Tags
 		tagged.Origin.SetBytes(&in, value)
-		if origin := OriginOf(&in); origin != nil {
-			if SetOrigin(&out, *origin); !reflect.DeepEqual(OriginOf(&out), origin) {
-				t.Errorf("%+v comes back as %+v", origin, OriginOf(&out))
+		if origin := PositionOf(&in); origin != nil {
+			if SetPosition(&out, *origin); !reflect.DeepEqual(PositionOf(&out), origin) {
+				t.Errorf("%+v comes back as %+v", origin, PositionOf(&out))
 			}
 		}
 	})

@@ -8,28 +8,28 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
-// Origin identifies the state of ZooKeeper on which a controller's request is based.
-type Origin struct {
+// ZooKeeperPosition identifies the state of ZooKeeper on which a controller's request is based.
+type ZooKeeperPosition struct {
 	Generation int32
 	History    History
 }
 
-type originHeader struct {
+type positionHeader struct {
 	Generation, Count int32
 	Partial           bool
 }
 
-// SetOrigin stamps a request.
-func SetOrigin(tags *kmsg.Tags, o Origin) {
-	value, _ := binary.Append(nil, binary.BigEndian, originHeader{o.Generation, o.History.Count, o.History.Partial})
+// SetPosition stamps a request.
+func SetPosition(tags *kmsg.Tags, o ZooKeeperPosition) {
+	value, _ := binary.Append(nil, binary.BigEndian, positionHeader{o.Generation, o.History.Count, o.History.Partial})
 	value, _ = binary.Append(value, binary.BigEndian, o.History.Terms)
 	tagged.Origin.SetBytes(tags, value)
 }
 
-// OriginOf returns a request's Origin, or nil if its controller keeps no History.
-func OriginOf(tags *kmsg.Tags) *Origin {
+// PositionOf returns a request's ZooKeeperPosition, or nil if its controller keeps no History.
+func PositionOf(tags *kmsg.Tags) *ZooKeeperPosition {
 	value := tagged.Origin.Bytes(tags)
-	var header originHeader
+	var header positionHeader
 	n, err := binary.Decode(value, binary.BigEndian, &header)
 	terms := make([]Term, (len(value)-n)/binary.Size(Term{}))
 	if err != nil || len(terms) == 0 {
@@ -38,7 +38,7 @@ func OriginOf(tags *kmsg.Tags) *Origin {
 	if _, err := binary.Decode(value[n:], binary.BigEndian, terms); err != nil {
 		return nil
 	}
-	return &Origin{header.Generation, History{Terms: terms, Partial: header.Partial, Count: header.Count}}
+	return &ZooKeeperPosition{header.Generation, History{Terms: terms, Partial: header.Partial, Count: header.Count}}
 }
 
 // SetQuery turns a LeaderAndIsr into a request for an Inventory.
@@ -53,11 +53,11 @@ func SetInventory(tags *kmsg.Tags, i Inventory) { tagged.Inventory.SetJSON(tags,
 // InventoryOf returns nil if there is none.
 func InventoryOf(tags *kmsg.Tags) *Inventory { return tagged.JSON[Inventory](tagged.Inventory, tags) }
 
-// SetUnchecked tells a replica that the election did not consider its log.
-func SetUnchecked(tags *kmsg.Tags) { tagged.Unchecked.Set(tags) }
+// SetUnverifiedSinceRewind tells a replica that the election did not consider its log.
+func SetUnverifiedSinceRewind(tags *kmsg.Tags) { tagged.Unchecked.Set(tags) }
 
-// IsUnchecked reads SetUnchecked.
-func IsUnchecked(tags *kmsg.Tags) bool { return tagged.Unchecked.IsSet(tags) }
+// IsUnverifiedSinceRewind reads SetUnverifiedSinceRewind.
+func IsUnverifiedSinceRewind(tags *kmsg.Tags) bool { return tagged.Unchecked.IsSet(tags) }
 
 // Health is what a broker knows of ZooKeeper.
 type Health struct {

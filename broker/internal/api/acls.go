@@ -14,8 +14,8 @@ import (
 
 func describeACLsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeACLs, maxVersion: 3, maxBytes: small,
-		cost:      working,
+		key: kmsg.DescribeACLs, maxVersion: 3, maxBytes: maxSmallRequestBytes,
+		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeACLs),
 		serve:     atOnce(manageACLs{p.ACLs}.describe),
 	}
@@ -23,7 +23,7 @@ func describeACLsAPI(p *parts) descriptor {
 
 func createACLsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.CreateACLs, maxVersion: 3, maxBytes: ordinary,
+		key: kmsg.CreateACLs, maxVersion: 3, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseCreateACLs),
 		serve:     withCall(manageACLs{p.ACLs}.create),
 	}
@@ -31,7 +31,7 @@ func createACLsAPI(p *parts) descriptor {
 
 func deleteACLsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DeleteACLs, maxVersion: 3, maxBytes: ordinary,
+		key: kmsg.DeleteACLs, maxVersion: 3, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseDeleteACLs),
 		serve:     withCall(manageACLs{p.ACLs}.delete),
 	}

@@ -17,7 +17,7 @@ import (
 
 func addOffsetsToTxnAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AddOffsetsToTxn, maxVersion: 4, maxBytes: 2 * small,
+		key: kmsg.AddOffsetsToTxn, maxVersion: 4, maxBytes: 2 * maxSmallRequestBytes,
 		authorize: around(authorizeAddOffsetsToTxn),
 		serve:     withCall(addOffsetsToTxn{p.Transactions, p.Topics}.serve),
 	}

@@ -17,7 +17,7 @@ import (
 
 func addPartitionsToTxnAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AddPartitionsToTxn, maxVersion: 5, maxBytes: ordinary,
+		key: kmsg.AddPartitionsToTxn, maxVersion: 5, maxBytes: maxDefaultRequestBytes,
 		fromBroker: when(func(r *kmsg.AddPartitionsToTxnRequest) bool { return r.Version >= manyTransactionsVersion }),
 		authorize:  around(authorizeAddPartitionsToTxn),
 		serve:      withCall(addPartitionsToTxn{p.Transactions, p.Metadata, p.ACLs}.serve),

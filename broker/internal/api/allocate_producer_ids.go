@@ -9,7 +9,7 @@ import (
 
 func allocateProducerIDsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AllocateProducerIDs, maxVersion: 0, maxBytes: small,
+		key: kmsg.AllocateProducerIDs, maxVersion: 0, maxBytes: maxSmallRequestBytes,
 		fromBroker: always,
 		authorize:  onCluster(acl.ClusterAction, refuseAllocateProducerIDs),
 		serve:      answer(p.Member.AllocateProducerIDs),

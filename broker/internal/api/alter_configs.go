@@ -13,7 +13,7 @@ import (
 
 func alterConfigsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterConfigs, maxVersion: 2, maxBytes: ordinary,
+		key: kmsg.AlterConfigs, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeAlterConfigs),
 		serve:     answer(alterConfigs{p.Configs}.replace),
 	}
@@ -21,7 +21,7 @@ func alterConfigsAPI(p *parts) descriptor {
 
 func incrementalAlterConfigsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.IncrementalAlterConfigs, maxVersion: 1, maxBytes: ordinary,
+		key: kmsg.IncrementalAlterConfigs, maxVersion: 1, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeIncrementalAlterConfigs),
 		serve:     answer(alterConfigs{p.Configs}.edit),
 	}
@@ -81,7 +81,7 @@ func (h alterConfigs) apply(ctx context.Context, alterations []alteration, repla
 }
 
 func authorizeAlterConfigs(caller acl.Caller, request *kmsg.AlterConfigsRequest, serve func() *kmsg.AlterConfigsResponse) *kmsg.AlterConfigsResponse {
-	denied := takeDenied(&request.Resources, func(r kmsg.AlterConfigsRequestResource) bool {
+	denied := removeUnauthorized(&request.Resources, func(r kmsg.AlterConfigsRequestResource) bool {
 		return caller.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()
@@ -92,7 +92,7 @@ func authorizeAlterConfigs(caller acl.Caller, request *kmsg.AlterConfigsRequest,
 }
 
 func authorizeIncrementalAlterConfigs(caller acl.Caller, request *kmsg.IncrementalAlterConfigsRequest, serve func() *kmsg.IncrementalAlterConfigsResponse) *kmsg.IncrementalAlterConfigsResponse {
-	denied := takeDenied(&request.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) bool {
+	denied := removeUnauthorized(&request.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) bool {
 		return caller.May(acl.AlterConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()

@@ -9,7 +9,7 @@ import (
 
 func alterPartitionAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterPartition, maxVersion: 3, maxBytes: large,
+		key: kmsg.AlterPartition, maxVersion: 3, maxBytes: maxLargeRequestBytes,
 		fromBroker:   always,
 		clusterState: true,
 		authorize:    onCluster(acl.ClusterAction, refuseAlterPartition),

@@ -9,7 +9,7 @@ import (
 
 func alterPartitionAssignmentsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterPartitionAssignments, maxVersion: 0, maxBytes: ordinary,
+		key: kmsg.AlterPartitionAssignments, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterPartitionAssignments),
 		serve:     answer(p.Member.AlterPartitionAssignments),
 	}

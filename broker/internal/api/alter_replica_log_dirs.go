@@ -16,7 +16,7 @@ import (
 
 func alterReplicaLogDirsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: ordinary,
+		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterReplicaLogDirs),
 		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute}.serve),
 	}

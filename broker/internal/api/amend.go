@@ -8,8 +8,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
-// amend edits a reply's response, now or when it is ready.
-func amend[R any](reply server.Reply, edit func(R)) server.Reply {
+// editResponse edits a reply's response, now or when it is ready.
+func editResponse[R any](reply server.Reply, edit func(R)) server.Reply {
 	if reply.Pending != nil {
 		reply.Pending = amended[R]{reply.Pending, edit}
 	} else if response, ok := reply.Response.(R); ok {
@@ -24,5 +24,5 @@ type amended[R any] struct {
 }
 
 func (a amended[R]) Wait(ctx context.Context) kmsg.Response {
-	return amend(server.Reply{Response: a.Pending.Wait(ctx)}, a.edit).Response
+	return editResponse(server.Reply{Response: a.Pending.Wait(ctx)}, a.edit).Response
 }

@@ -11,7 +11,7 @@ import (
 
 func apiVersionsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ApiVersions, maxVersion: apiVersionsMax, maxBytes: small,
+		key: kmsg.ApiVersions, maxVersion: apiVersionsMax, maxBytes: maxSmallRequestBytes,
 		unsupported: apiVersionsTooNew,
 		authorize:   anyone,
 		serve:       atOnce(apiVersions{&p.routes}.serve),

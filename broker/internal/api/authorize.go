@@ -86,8 +86,8 @@ func errDenied(operation kmsg.ACLOperation, kind kmsg.ACLResourceType) error {
 	return errcode.New(code, "the ACLs do not allow you %s on %s", operation, what)
 }
 
-// takeDenied removes from items those that are not allowed, and returns them.
-func takeDenied[T any](items *[]T, allowed func(T) bool) (denied []T) {
+// removeUnauthorized removes from items those that are not allowed, and returns them.
+func removeUnauthorized[T any](items *[]T, allowed func(T) bool) (denied []T) {
 	*items = slices.DeleteFunc(*items, func(item T) bool {
 		if allowed(item) {
 			return false

@@ -15,7 +15,7 @@ import (
 
 func describeClientQuotasAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeClientQuotas, maxVersion: 1, maxBytes: small,
+		key: kmsg.DescribeClientQuotas, maxVersion: 1, maxBytes: maxSmallRequestBytes,
 		authorize: onCluster(acl.DescribeConfigs, refuseDescribeClientQuotas),
 		serve:     answer(manageQuotas{p.Quotas}.describe),
 	}
@@ -23,7 +23,7 @@ func describeClientQuotasAPI(p *parts) descriptor {
 
 func alterClientQuotasAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterClientQuotas, maxVersion: 1, maxBytes: ordinary,
+		key: kmsg.AlterClientQuotas, maxVersion: 1, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.AlterConfigs, refuseAlterClientQuotas),
 		serve:     withCall(manageQuotas{p.Quotas}.alter),
 	}

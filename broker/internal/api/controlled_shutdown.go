@@ -9,7 +9,7 @@ import (
 
 func controlledShutdownAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ControlledShutdown, maxVersion: 3, maxBytes: small,
+		key: kmsg.ControlledShutdown, maxVersion: 3, maxBytes: maxSmallRequestBytes,
 		fromBroker: always,
 		authorize:  onCluster(acl.ClusterAction, refuseControlledShutdown),
 		serve:      answer(p.Member.ControlledShutdown),

@@ -15,7 +15,7 @@ import (
 
 func createPartitionsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.CreatePartitions, maxVersion: 3, maxBytes: ordinary,
+		key: kmsg.CreatePartitions, maxVersion: 3, maxBytes: maxDefaultRequestBytes,
 		authorize: byHandler,
 		serve:     withCall(createPartitions{p.Member, p.Topics, p.Metadata, p.ACLs, p.Quotas}.serve),
 	}

@@ -17,7 +17,7 @@ import (
 
 func createTopicsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.CreateTopics, maxVersion: 7, maxBytes: ordinary,
+		key: kmsg.CreateTopics, maxVersion: 7, maxBytes: maxDefaultRequestBytes,
 		authorize: byHandler,
 		serve:     withCall(createTopics{p.Member, p.Topics, p.Settings, p.ACLs, p.Quotas}.serve),
 	}

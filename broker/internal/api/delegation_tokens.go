@@ -12,7 +12,7 @@ import (
 
 func createDelegationTokenAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.CreateDelegationToken, maxVersion: 3, maxBytes: small,
+		key: kmsg.CreateDelegationToken, maxVersion: 3, maxBytes: maxSmallRequestBytes,
 		authorize: anyone,
 		serve:     withCall(createDelegationToken),
 	}
@@ -20,7 +20,7 @@ func createDelegationTokenAPI(*parts) descriptor {
 
 func renewDelegationTokenAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.RenewDelegationToken, maxVersion: 2, maxBytes: small,
+		key: kmsg.RenewDelegationToken, maxVersion: 2, maxBytes: maxSmallRequestBytes,
 		authorize: anyone,
 		serve:     withCall(renewDelegationToken),
 	}
@@ -28,7 +28,7 @@ func renewDelegationTokenAPI(*parts) descriptor {
 
 func expireDelegationTokenAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.ExpireDelegationToken, maxVersion: 2, maxBytes: small,
+		key: kmsg.ExpireDelegationToken, maxVersion: 2, maxBytes: maxSmallRequestBytes,
 		authorize: anyone,
 		serve:     withCall(expireDelegationToken),
 	}
@@ -36,7 +36,7 @@ func expireDelegationTokenAPI(*parts) descriptor {
 
 func describeDelegationTokenAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeDelegationToken, maxVersion: 3, maxBytes: small,
+		key: kmsg.DescribeDelegationToken, maxVersion: 3, maxBytes: maxSmallRequestBytes,
 		authorize: anyone,
 		serve:     withCall(describeDelegationToken),
 	}

@@ -8,14 +8,14 @@ import (
 
 func deleteGroupsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DeleteGroups, maxVersion: 2, maxBytes: ordinary,
+		key: kmsg.DeleteGroups, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDeleteGroups),
 		serve:     answer(p.Groups.DeleteGroups),
 	}
 }
 
 func authorizeDeleteGroups(caller acl.Caller, request *kmsg.DeleteGroupsRequest, serve func() *kmsg.DeleteGroupsResponse) *kmsg.DeleteGroupsResponse {
-	denied := takeDenied(&request.Groups, func(group string) bool { return caller.May(acl.Delete, acl.Group(group)) })
+	denied := removeUnauthorized(&request.Groups, func(group string) bool { return caller.May(acl.Delete, acl.Group(group)) })
 	response := serve()
 	for _, group := range denied {
 		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: group, ErrorCode: groupDenied})

@@ -17,7 +17,7 @@ import (
 
 func deleteRecordsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DeleteRecords, maxVersion: 2, maxBytes: ordinary,
+		key: kmsg.DeleteRecords, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDeleteRecords),
 		serve:     answer(deleteRecords{p.Replicas, p.Settings}.serve),
 	}
@@ -81,7 +81,7 @@ func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.P
 }
 
 func authorizeDeleteRecords(caller acl.Caller, request *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse) *kmsg.DeleteRecordsResponse {
-	denied := takeDenied(&request.Topics, func(t kmsg.DeleteRecordsRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.DeleteRecordsRequestTopic) bool {
 		return len(t.Partitions) == 0 || caller.May(acl.Delete, acl.Topic(t.Topic))
 	})
 	response := serve()

@@ -18,7 +18,7 @@ import (
 
 func deleteTopicsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DeleteTopics, maxVersion: 6, maxBytes: ordinary,
+		key: kmsg.DeleteTopics, maxVersion: 6, maxBytes: maxDefaultRequestBytes,
 		authorize: byHandler,
 		serve:     withCall(deleteTopics{p.Member, p.Topics, p.Metadata, p.Settings, p.ACLs, p.Quotas}.serve),
 	}

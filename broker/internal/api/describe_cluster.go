@@ -14,7 +14,7 @@ import (
 
 func describeClusterAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeCluster, maxVersion: 1, maxBytes: small,
+		key: kmsg.DescribeCluster, maxVersion: 1, maxBytes: maxSmallRequestBytes,
 		authorize: around(authorizeDescribeCluster),
 		serve:     withCall(describeCluster{p.ClusterID, p.Metadata}.serve),
 	}

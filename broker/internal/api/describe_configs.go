@@ -15,7 +15,7 @@ import (
 
 func describeConfigsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeConfigs, maxVersion: 4, maxBytes: ordinary,
+		key: kmsg.DescribeConfigs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDescribeConfigs),
 		serve:     answer(describeConfigs{p.Configs}.serve),
 	}
@@ -69,7 +69,7 @@ func describeEntry(request *kmsg.DescribeConfigsRequest, e settings.Entry) kmsg.
 }
 
 func authorizeDescribeConfigs(caller acl.Caller, request *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse) *kmsg.DescribeConfigsResponse {
-	denied := takeDenied(&request.Resources, func(r kmsg.DescribeConfigsRequestResource) bool {
+	denied := removeUnauthorized(&request.Resources, func(r kmsg.DescribeConfigsRequestResource) bool {
 		return caller.May(acl.DescribeConfigs, configsOf(r.ResourceType, r.ResourceName))
 	})
 	response := serve()

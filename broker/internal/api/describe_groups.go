@@ -11,7 +11,7 @@ import (
 
 func describeGroupsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeGroups, maxVersion: 5, maxBytes: ordinary,
+		key: kmsg.DescribeGroups, maxVersion: 5, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDescribeGroups),
 		serve:     answer(describeGroups{p.Groups}.serve),
 	}
@@ -31,7 +31,7 @@ func (h describeGroups) serve(ctx context.Context, request *kmsg.DescribeGroupsR
 }
 
 func authorizeDescribeGroups(caller acl.Caller, request *kmsg.DescribeGroupsRequest, serve func() *kmsg.DescribeGroupsResponse) *kmsg.DescribeGroupsResponse {
-	denied := takeDenied(&request.Groups, func(group string) bool { return caller.May(acl.Describe, acl.Group(group)) })
+	denied := removeUnauthorized(&request.Groups, func(group string) bool { return caller.May(acl.Describe, acl.Group(group)) })
 	response := serve()
 	for i, group := range response.Groups {
 		if group.AuthorizedOperations != notAsked {

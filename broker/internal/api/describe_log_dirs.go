@@ -15,8 +15,8 @@ import (
 
 func describeLogDirsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: ordinary,
-		cost:      working,
+		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
+		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
 		serve:     answer(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report}.serve),
 	}

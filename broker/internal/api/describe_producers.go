@@ -11,8 +11,8 @@ import (
 
 func describeProducersAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeProducers, maxVersion: 0, maxBytes: ordinary,
-		cost:      working,
+		key: kmsg.DescribeProducers, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
+		charge:    chargeFullTime,
 		authorize: around(authorizeDescribeProducers),
 		serve:     atOnce(describeProducers{p.Replicas}.serve),
 	}
@@ -54,7 +54,7 @@ func (h describeProducers) describe(id log.TopicPartition, out *kmsg.DescribePro
 }
 
 func authorizeDescribeProducers(caller acl.Caller, request *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse) *kmsg.DescribeProducersResponse {
-	denied := takeDenied(&request.Topics, func(t kmsg.DescribeProducersRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.DescribeProducersRequestTopic) bool {
 		return metadata.CheckTopicName(t.Topic) != nil || caller.May(acl.Read, acl.Topic(t.Topic))
 	})
 	response := serve()

@@ -13,8 +13,8 @@ import (
 
 func describeTransactionsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeTransactions, maxVersion: 0, maxBytes: ordinary,
-		cost:      working,
+		key: kmsg.DescribeTransactions, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
+		charge:    chargeFullTime,
 		authorize: around(authorizeDescribeTransactions),
 		serve:     atOnce(describeTransactions{p.Transactions}.serve),
 	}
@@ -42,7 +42,7 @@ func (h describeTransactions) serve(request *kmsg.DescribeTransactionsRequest) *
 }
 
 func authorizeDescribeTransactions(caller acl.Caller, request *kmsg.DescribeTransactionsRequest, serve func() *kmsg.DescribeTransactionsResponse) *kmsg.DescribeTransactionsResponse {
-	denied := takeDenied(&request.TransactionalIDs, func(id string) bool { return caller.May(acl.Describe, acl.TransactionalID(id)) })
+	denied := removeUnauthorized(&request.TransactionalIDs, func(id string) bool { return caller.May(acl.Describe, acl.TransactionalID(id)) })
 	response := serve()
 	for i, state := range response.TransactionStates {
 		response.TransactionStates[i].Topics = slices.DeleteFunc(state.Topics, func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {

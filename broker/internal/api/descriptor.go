@@ -20,7 +20,7 @@ type descriptor struct {
 	pipelined, borrows, clusterState bool
 	unsupported                      func() kmsg.Response
 
-	cost cost
+	charge quotaCharge
 	// fromBroker identifies inter-broker requests, which are exempt from quotas (KIP-124). Nil means none.
 	fromBroker func(kmsg.Request) bool
 	// authorize is required. It runs only if there is an authorizer, and not for super users.
@@ -28,15 +28,15 @@ type descriptor struct {
 	serve     handler
 }
 
-// cost says how much of a request's time counts towards request_percentage.
-type cost int8
+// quotaCharge says how much of a request's time counts towards request_percentage.
+type quotaCharge int8
 
 const (
-	// waiting is for a handler that may wait, and is charged at most maxWaitingCharge.
-	waiting cost = iota
-	// working is for one that never waits, and is charged all its time.
-	working
-	free
+	// chargeCapped is for a handler that may wait, and is charged at most maxWaitingCharge.
+	chargeCapped quotaCharge = iota
+	// chargeFullTime is for one that normally does not block, and is charged all its time.
+	chargeFullTime
+	chargeNothing
 )
 
 func always(kmsg.Request) bool { return true }
@@ -52,7 +52,7 @@ func (d descriptor) route(acls *acl.Authorizer, quotas *quota.Quotas) server.Rou
 	}
 	return server.Route{
 		Key: d.key, MaxVersion: d.maxVersion, MaxBytes: d.maxBytes,
-		Pipelined: d.pipelined, Borrows: d.borrows, ClusterState: d.clusterState, Unsupported: d.unsupported,
+		Pipelined: d.pipelined, ZeroCopy: d.borrows, UsesControllerMemoryBudget: d.clusterState, Unsupported: d.unsupported,
 		Serve: throttle{quotas, acls}.around(d, authorized(d, acls)),
 	}
 }
@@ -60,10 +60,10 @@ func (d descriptor) route(acls *acl.Authorizer, quotas *quota.Quotas) server.Rou
 // Frame limits. Decoding can take 32 times a frame's size, so only Produce, whose
 // shape is checked first, may use all of socket.request.max.bytes.
 const (
-	small    = 64 << 10
-	ordinary = 4 << 20
-	// large is for the state of a whole cluster or the assignment of a whole group.
-	large = 32 << 20
+	maxSmallRequestBytes   = 64 << 10
+	maxDefaultRequestBytes = 4 << 20
+	// maxLargeRequestBytes is for the state of a whole cluster or the assignment of a whole group.
+	maxLargeRequestBytes = 32 << 20
 )
 
 type handler = func(context.Context, *server.Call) server.Reply

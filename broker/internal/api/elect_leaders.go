@@ -9,7 +9,7 @@ import (
 
 func electLeadersAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ElectLeaders, maxVersion: 2, maxBytes: ordinary,
+		key: kmsg.ElectLeaders, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseElectLeaders),
 		serve:     answer(p.Member.ElectLeaders),
 	}

@@ -13,7 +13,7 @@ import (
 
 func endTxnAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.EndTxn, maxVersion: 4, maxBytes: small,
+		key: kmsg.EndTxn, maxVersion: 4, maxBytes: maxSmallRequestBytes,
 		authorize: authorizeEndTxn,
 		serve:     endTxn{p.Transactions}.serve,
 	}

@@ -15,8 +15,8 @@ import (
 
 func fetchAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.Fetch, maxVersion: 17, maxBytes: ordinary,
-		fromBroker: when(isFollower),
+		key: kmsg.Fetch, maxVersion: 17, maxBytes: maxDefaultRequestBytes,
+		fromBroker: when(isFromBroker),
 		authorize:  fetchAuthorization{p.Metadata}.authorize,
 		serve:      fetchRecords(p.Fetches),
 	}
@@ -42,8 +42,8 @@ type fetchAuthorization struct {
 	metadata *metadata.Cache
 }
 
-// isFollower includes a broker that repairs its replica.
-func isFollower(request *kmsg.FetchRequest) bool {
+// isFromBroker includes a broker that repairs its replica.
+func isFromBroker(request *kmsg.FetchRequest) bool {
 	if tagged.Repair.IsSet(&request.UnknownTags) {
 		return true
 	}
@@ -55,7 +55,7 @@ func isFollower(request *kmsg.FetchRequest) bool {
 
 func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
 	request := call.Request.(*kmsg.FetchRequest)
-	version, follower := request.Version, isFollower(request)
+	version, follower := request.Version, isFromBroker(request)
 	if follower && caller.May(acl.ClusterAction, acl.Cluster) {
 		return serve(ctx, call)
 	}
@@ -69,7 +69,7 @@ func (g fetchAuthorization) authorize(ctx context.Context, call *server.Call, ca
 		return server.Reply{Response: response}
 	}
 
-	denied := takeDenied(&request.Topics, func(t kmsg.FetchRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.FetchRequestTopic) bool {
 		return g.refusal(caller, version, t.Topic, t.TopicID) != topicDenied
 	})
 	if len(denied) > 0 {

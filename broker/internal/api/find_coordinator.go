@@ -17,7 +17,7 @@ import (
 
 func findCoordinatorAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.FindCoordinator, maxVersion: 6, maxBytes: ordinary,
+		key: kmsg.FindCoordinator, maxVersion: 6, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeFindCoordinator),
 		serve:     withCall(findCoordinator{p.Metadata, p.Topics, p.sampledLogger}.serve),
 	}
@@ -103,7 +103,7 @@ func authorizeFindCoordinator(caller acl.Caller, request *kmsg.FindCoordinatorRe
 		response.ErrorCode, response.ErrorMessage = errcode.Explain(err)
 		return response
 	}
-	denied := takeDenied(&request.CoordinatorKeys, func(key string) bool { return caller.May(acl.Describe, resource(key)) })
+	denied := removeUnauthorized(&request.CoordinatorKeys, func(key string) bool { return caller.May(acl.Describe, resource(key)) })
 	if len(request.CoordinatorKeys) > 0 { // serving may create the internal topic
 		response = serve()
 	}

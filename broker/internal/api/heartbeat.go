@@ -8,7 +8,7 @@ import (
 
 func heartbeatAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.Heartbeat, maxVersion: 4, maxBytes: 2 * small,
+		key: kmsg.Heartbeat, maxVersion: 4, maxBytes: 2 * maxSmallRequestBytes,
 		authorize: around(authorizeHeartbeat),
 		serve:     answer(p.Groups.Heartbeat),
 	}

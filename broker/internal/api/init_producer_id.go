@@ -14,7 +14,7 @@ import (
 
 func initProducerIDAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.InitProducerID, maxVersion: 5, maxBytes: small,
+		key: kmsg.InitProducerID, maxVersion: 5, maxBytes: maxSmallRequestBytes,
 		authorize: around(authorizeInitProducerID),
 		serve:     answer(initProducerID{p.ProducerIDs, p.Transactions}.serve),
 	}

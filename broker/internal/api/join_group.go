@@ -12,7 +12,7 @@ import (
 
 func joinGroupAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.JoinGroup, maxVersion: 9, maxBytes: ordinary,
+		key: kmsg.JoinGroup, maxVersion: 9, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeJoinGroup),
 		serve:     withCall(joinGroup(p.Groups)),
 	}

@@ -13,7 +13,7 @@ import (
 
 func leaderAndISRAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.LeaderAndISR, maxVersion: 7, maxBytes: large,
+		key: kmsg.LeaderAndISR, maxVersion: 7, maxBytes: maxLargeRequestBytes,
 		fromBroker:   always,
 		clusterState: true,
 		authorize:    onCluster(acl.ClusterAction, refuseLeaderAndISR),
@@ -30,14 +30,14 @@ func leaderAndISR(replicas *replica.Manager) handler {
 			return server.Reply{Disconnect: err}
 		}
 		if response.ErrorCode != 0 {
-			repeatRefusal(request, response)
+			setErrorOnAllPartitions(request, response)
 		}
 		return server.Reply{Response: response}
 	}
 }
 
-// repeatRefusal gives every partition the error of the whole request, as Kafka does.
-func repeatRefusal(request *kmsg.LeaderAndISRRequest, response *kmsg.LeaderAndISRResponse) {
+// setErrorOnAllPartitions gives every partition the error of the whole request, as Kafka does.
+func setErrorOnAllPartitions(request *kmsg.LeaderAndISRRequest, response *kmsg.LeaderAndISRResponse) {
 	for _, p := range request.PartitionStates {
 		response.Partitions = append(response.Partitions, kmsg.LeaderAndISRResponseTopicPartition{Topic: p.Topic, Partition: p.Partition, ErrorCode: response.ErrorCode})
 	}
@@ -52,6 +52,6 @@ func repeatRefusal(request *kmsg.LeaderAndISRRequest, response *kmsg.LeaderAndIS
 
 func refuseLeaderAndISR(request *kmsg.LeaderAndISRRequest, err error) *kmsg.LeaderAndISRResponse {
 	response := &kmsg.LeaderAndISRResponse{ErrorCode: errcode.Of(err)}
-	repeatRefusal(request, response)
+	setErrorOnAllPartitions(request, response)
 	return response
 }

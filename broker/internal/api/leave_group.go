@@ -8,7 +8,7 @@ import (
 
 func leaveGroupAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.LeaveGroup, maxVersion: 5, maxBytes: ordinary,
+		key: kmsg.LeaveGroup, maxVersion: 5, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeLeaveGroup),
 		serve:     answer(p.Groups.LeaveGroup),
 	}

@@ -10,7 +10,7 @@ import (
 
 func listGroupsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ListGroups, maxVersion: 5, maxBytes: small,
+		key: kmsg.ListGroups, maxVersion: 5, maxBytes: maxSmallRequestBytes,
 		authorize: around(authorizeListGroups),
 		serve:     answer(p.Groups.ListGroups),
 	}

@@ -15,8 +15,8 @@ import (
 
 func listOffsetsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ListOffsets, maxVersion: 9, maxBytes: ordinary,
-		cost:      working,
+		key: kmsg.ListOffsets, maxVersion: 9, maxBytes: maxDefaultRequestBytes,
+		charge:    chargeFullTime,
 		authorize: around(authorizeListOffsets),
 		serve:     atOnce(listOffsets{p.Replicas}.serve),
 	}
@@ -70,7 +70,7 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 	if err != nil {
 		return err
 	}
-	reader := partition.Reader{Replica: request.ReplicaID, ReadCommitted: request.IsolationLevel == 1}
+	reader := partition.FetchParams{Replica: request.ReplicaID, ReadCommitted: request.IsolationLevel == 1}
 	if request.Version == 0 {
 		out.OldStyleOffsets, err = offsetsBefore(p, reader, query)
 		return err
@@ -86,7 +86,7 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 // offsetsBefore serves version 0, which asks for offsets to start from to miss
 // nothing after a time, newest first. Kafka gives segment boundaries; we give the
 // exact offset, then the log start.
-func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.ListOffsetsRequestTopicPartition) ([]int64, error) {
+func offsetsBefore(p *partition.Partition, reader partition.FetchParams, query kmsg.ListOffsetsRequestTopicPartition) ([]int64, error) {
 	// The end is read first: one read after the search could lie past a record that it missed.
 	end, endErr := p.ListOffset(reader, partition.NoEpoch, partition.Latest)
 	found, err := p.ListOffset(reader, partition.NoEpoch, query.Timestamp)
@@ -104,7 +104,7 @@ func offsetsBefore(p *partition.Partition, reader partition.Reader, query kmsg.L
 }
 
 func authorizeListOffsets(caller acl.Caller, request *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse) *kmsg.ListOffsetsResponse {
-	denied := takeDenied(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.ListOffsetsRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
 	response := serve()
 	for _, t := range denied {
 		out := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}

@@ -16,7 +16,7 @@ import (
 // Each round has a reader ask without pause for the time of a record that is being appended.
 func TestVersion0SkipsNoRecordThatArrivesDuringTheSearch(t *testing.T) {
 	p := pt.NewBroker(t, 1).Replica(0)
-	pt.Must(t, p.Apply(partition.State{Leader: 1, Replicas: []int32{1}, ISR: []int32{1}}))
+	pt.Must(t, p.BecomeLeaderOrFollower(partition.State{Leader: 1, Replicas: []int32{1}, ISR: []int32{1}}))
 	began := time.Now().UnixMilli()
 	for offset := range int64(1000) {
 		query := kmsg.ListOffsetsRequestTopicPartition{Timestamp: began + offset, MaxNumOffsets: 1}
@@ -26,7 +26,7 @@ func TestVersion0SkipsNoRecordThatArrivesDuringTheSearch(t *testing.T) {
 			defer close(done)
 			close(asking)
 			for tries := 1; !appended.Load(); tries++ {
-				if got, err := offsetsBefore(p, partition.Reader{Replica: partition.Consumer}, query); err != nil || got[0] != offset {
+				if got, err := offsetsBefore(p, partition.FetchParams{Replica: partition.Consumer}, query); err != nil || got[0] != offset {
 					t.Errorf("want offset %d, got %v (%v)", offset, got, err)
 					return
 				}

@@ -9,7 +9,7 @@ import (
 
 func listPartitionReassignmentsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ListPartitionReassignments, maxVersion: 0, maxBytes: ordinary,
+		key: kmsg.ListPartitionReassignments, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Describe, refuseListPartitionReassignments),
 		serve:     answer(p.Member.ListPartitionReassignments),
 	}

@@ -14,8 +14,8 @@ import (
 
 func listTransactionsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.ListTransactions, maxVersion: 1, maxBytes: small,
-		cost:      working,
+		key: kmsg.ListTransactions, maxVersion: 1, maxBytes: maxSmallRequestBytes,
+		charge:    chargeFullTime,
 		authorize: around(authorizeListTransactions),
 		serve:     atOnce(listTransactions{p.Transactions}.serve),
 	}

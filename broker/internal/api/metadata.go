@@ -21,8 +21,8 @@ import (
 
 func metadataAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.Metadata, maxVersion: 12, maxBytes: ordinary,
-		cost:      working,
+		key: kmsg.Metadata, maxVersion: 12, maxBytes: maxDefaultRequestBytes,
+		charge:    chargeFullTime,
 		authorize: byHandler,
 		serve:     withCall(describeMetadata{p.ClusterID, p.Metadata, p.Settings, p.Topics, p.ACLs, p.Quotas}.serve),
 	}

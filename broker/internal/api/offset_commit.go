@@ -12,9 +12,9 @@ import (
 
 func offsetCommitAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.OffsetCommit, maxVersion: 9, maxBytes: ordinary,
+		key: kmsg.OffsetCommit, maxVersion: 9, maxBytes: maxDefaultRequestBytes,
 		pipelined: true,
-		cost:      working,
+		charge:    chargeFullTime,
 		authorize: authorizeOffsetCommit,
 		serve:     offsetCommit(p.Groups),
 	}
@@ -37,7 +37,7 @@ func authorizeOffsetCommit(ctx context.Context, call *server.Call, caller acl.Ca
 	if !caller.May(acl.Read, acl.Group(request.Group)) {
 		return server.Reply{Response: &kmsg.OffsetCommitResponse{Topics: refuseCommits(request.Topics, groupDenied)}}
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
 	if len(denied) == 0 {
 		return serve(ctx, call)
 	}
@@ -46,7 +46,7 @@ func authorizeOffsetCommit(ctx context.Context, call *server.Call, caller acl.Ca
 		reply = serve(ctx, call)
 	}
 	refused := refuseCommits(denied, topicDenied)
-	return amend(reply, func(response *kmsg.OffsetCommitResponse) { response.Topics = append(response.Topics, refused...) })
+	return editResponse(reply, func(response *kmsg.OffsetCommitResponse) { response.Topics = append(response.Topics, refused...) })
 }
 
 func refuseCommits(topics []kmsg.OffsetCommitRequestTopic, code int16) (outs []kmsg.OffsetCommitResponseTopic) {

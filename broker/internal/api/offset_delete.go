@@ -8,7 +8,7 @@ import (
 
 func offsetDeleteAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.OffsetDelete, maxVersion: 0, maxBytes: ordinary,
+		key: kmsg.OffsetDelete, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeOffsetDelete),
 		serve:     answer(p.Groups.OffsetDelete),
 	}
@@ -18,7 +18,7 @@ func authorizeOffsetDelete(caller acl.Caller, request *kmsg.OffsetDeleteRequest,
 	if !caller.May(acl.Delete, acl.Group(request.Group)) {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: groupDenied}
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetDeleteRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.OffsetDeleteRequestTopic) bool { return caller.May(acl.Read, acl.Topic(t.Topic)) })
 	response := serve()
 	if response.ErrorCode != 0 {
 		return response

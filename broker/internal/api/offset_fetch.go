@@ -10,7 +10,7 @@ import (
 
 func offsetFetchAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.OffsetFetch, maxVersion: 9, maxBytes: ordinary,
+		key: kmsg.OffsetFetch, maxVersion: 9, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeOffsetFetch),
 		serve:     answer(p.Groups.OffsetFetch),
 	}
@@ -27,7 +27,7 @@ func authorizeOffsetFetch(caller acl.Caller, request *kmsg.OffsetFetchRequest, s
 	if request.Version < manyGroupsVersion {
 		return authorizeOneGroupsOffsets(caller, request, serve)
 	}
-	denied := takeDenied(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return caller.May(acl.Describe, acl.Group(g.Group)) })
+	denied := removeUnauthorized(&request.Groups, func(g kmsg.OffsetFetchRequestGroup) bool { return caller.May(acl.Describe, acl.Group(g.Group)) })
 	response := serve()
 	for i, asked := range request.Groups {
 		group := &response.Groups[i]
@@ -63,7 +63,7 @@ func authorizeOneGroupsOffsets(caller acl.Caller, request *kmsg.OffsetFetchReque
 		return &kmsg.OffsetFetchResponse{ErrorCode: groupDenied}
 	}
 	all := request.Topics == nil
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetFetchRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.OffsetFetchRequestTopic) bool { return caller.May(acl.Describe, acl.Topic(t.Topic)) })
 	response := serve()
 	if all {
 		response.Topics = slices.DeleteFunc(response.Topics, func(t kmsg.OffsetFetchResponseTopic) bool { return !caller.Could(acl.Describe, acl.Topic(t.Topic)) })

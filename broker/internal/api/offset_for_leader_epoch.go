@@ -11,9 +11,9 @@ import (
 
 func offsetForLeaderEpochAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.OffsetForLeaderEpoch, maxVersion: 4, maxBytes: ordinary,
+		key: kmsg.OffsetForLeaderEpoch, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		fromBroker: when(func(r *kmsg.OffsetForLeaderEpochRequest) bool { return r.Version >= 3 && r.ReplicaID >= 0 }),
-		cost:       working,
+		charge:     chargeFullTime,
 		authorize:  around(authorizeOffsetForLeaderEpoch),
 		serve:      atOnce(offsetForLeaderEpoch{p.Replicas}.serve),
 	}
@@ -46,7 +46,7 @@ func authorizeOffsetForLeaderEpoch(caller acl.Caller, request *kmsg.OffsetForLea
 	if caller.Could(acl.ClusterAction, acl.Cluster) {
 		return serve()
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) bool {
 		return caller.May(acl.Describe, acl.Topic(t.Topic))
 	})
 	response := serve()

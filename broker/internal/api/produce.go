@@ -25,7 +25,7 @@ func produceAPI(p *parts) descriptor {
 		key: kmsg.Produce, maxVersion: 11,
 		pipelined: true,
 		borrows:   true,
-		cost:      working,
+		charge:    chargeFullTime,
 		authorize: authorizeProduce,
 		serve:     produce{p.Replicas, p.Metadata, p.verifier, p.sampledLogger}.serve,
 	}
@@ -59,7 +59,7 @@ type produceReply struct {
 
 type replicationWait struct {
 	partition *partition.Partition
-	written   partition.Written
+	written   partition.AppendResult
 	out       *kmsg.ProduceResponseTopicPartition
 }
 
@@ -81,7 +81,7 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 			out.Partition = id.Partition
 			p, written, err := h.append(ctx, call, request, id, data.Records)
 			if err != nil {
-				h.logRefusal(call, id, err)
+				h.logAppendError(call, id, err)
 				reply.fail(id.Topic, out, err)
 				if request.Acks == 0 && failure == nil {
 					failure = fmt.Errorf("a produce to %s with acks=0 failed: %w", id, err)
@@ -111,11 +111,11 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	return server.Reply{Pending: reply}
 }
 
-func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.Written, error) {
-	var written partition.Written
+func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.AppendResult, error) {
+	var written partition.AppendResult
 	p, err := h.replicas.Get(id)
 	switch {
-	case err != nil && errors.Is(err, kerr.UnknownTopicOrPartition):
+	case err != nil && errors.Is(err, kerr.UnknownTopicOrPartition): // reported before any other error
 	case request.Acks < allAcks || request.Acks > 1:
 		err = errcode.New(kerr.InvalidRequiredAcks, "acks must be 0, 1 or -1, not %d", request.Acks)
 	case metadata.IsInternal(id.Topic):
@@ -126,8 +126,8 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 		if err = checkRetryOrder(call, id, records); err != nil {
 			return nil, written, err
 		}
-		written, err = p.Append(partition.Write{
-			Records: records, Origin: log.FromClient, Version: request.Version, LeaderEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks,
+		written, err = p.Append(partition.AppendRequest{
+			Records: records, Origin: log.FromClient, Version: request.Version, LeaderSinceEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks,
 			Verify: h.verifierFor(ctx, request.TransactionID, id),
 		})
 	}
@@ -146,9 +146,9 @@ func (h produce) verifierFor(ctx context.Context, transactionalID *string, id lo
 	}
 }
 
-func (h produce) logRefusal(call *server.Call, id log.TopicPartition, err error) {
+func (h produce) logAppendError(call *server.Call, id log.TopicPartition, err error) {
 	if !errcode.Kafka(err).Retriable || errors.Is(err, log.ErrCorruptBatch) {
-		h.logger.Warn().Err(err).Stringer("partition", id).Str("client", call.Host).Str("client_id", call.ClientID).Msg("refused a produce")
+		h.logger.Warn().Err(err).Stringer("partition", id).Str("client", call.Host).Str("client_id", call.ClientID).Msg("rejected a produce request")
 	}
 }
 
@@ -181,16 +181,20 @@ func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartitio
 	}
 }
 
-// Ready reports whether every write is replicated, and drops the waits that are over.
+// Ready reports whether every write is replicated.
 func (r *produceReply) Ready() bool {
+	r.dropReplicatedWaits()
+	return len(r.waits) == 0
+}
+
+func (r *produceReply) dropReplicatedWaits() {
 	for len(r.waits) > 0 {
 		w := r.waits[0]
 		if done, _ := w.partition.Replicated(w.written.LeaderEpoch, w.written.LastOffset); !done {
-			return false
+			return
 		}
 		r.waits = r.waits[1:]
 	}
-	return true
 }
 
 // Wait waits for the partitions in turn, under the request's one timeout.
@@ -203,7 +207,7 @@ func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
 	for _, w := range r.waits {
 		err := w.partition.AwaitReplicated(ctx, timer.C, w.written.LeaderEpoch, w.written.LastOffset)
 		if errors.Is(err, kerr.RequestTimedOut) {
-			timer.Reset(0)
+			timer.Reset(0) // it has fired; re-arm it so that the remaining partitions time out too
 		}
 		if err != nil {
 			r.fail(w.partition.ID().Topic, w.out, err)
@@ -218,7 +222,7 @@ func authorizeProduce(ctx context.Context, call *server.Call, caller acl.Caller,
 	if request.TransactionID != nil && slices.ContainsFunc(request.Topics, hasTransactionalBatch) {
 		refusal = require(caller, acl.Write, acl.TransactionalID(*request.TransactionID))
 	}
-	denied := takeDenied(&request.Topics, func(t kmsg.ProduceRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.ProduceRequestTopic) bool {
 		return len(t.Partitions) == 0 || refusal == nil && caller.May(acl.Write, acl.Topic(t.Topic))
 	})
 	if len(denied) == 0 {
@@ -240,7 +244,7 @@ func authorizeProduce(ctx context.Context, call *server.Call, caller acl.Caller,
 	if acks == 0 {
 		return server.Reply{Disconnect: fmt.Errorf("a produce with acks=0 failed: %w", refusal)}
 	}
-	return amend(reply, func(response *kmsg.ProduceResponse) { response.Topics = append(response.Topics, refused...) })
+	return editResponse(reply, func(response *kmsg.ProduceResponse) { response.Topics = append(response.Topics, refused...) })
 }
 
 // hasTransactionalBatch looks at first batches only, since the log refuses a second.

@@ -39,8 +39,8 @@ type refusedBatches map[producerPartition]refusedBatch
 func rememberRefusedBatch(call *server.Call, id log.TopicPartition, records []byte, err error) {
 	producerID, sequence, ok := log.BatchProducer(records)
 	// The Java producer splits a batch that is too large, and sends the parts.
-	resent := errcode.Kafka(err).Retriable || errors.Is(err, log.ErrBatchTooLarge)
-	if !ok || !resent || len(id.Topic) > metadata.MaxTopicName {
+	willBeRetried := errcode.Kafka(err).Retriable || errors.Is(err, log.ErrBatchTooLarge)
+	if !ok || !willBeRetried || len(id.Topic) > metadata.MaxTopicName {
 		return
 	}
 	refused, _ := call.ConnState.(refusedBatches)
@@ -48,16 +48,16 @@ func rememberRefusedBatch(call *server.Call, id log.TopicPartition, records []by
 		refused = refusedBatches{}
 		call.ConnState = refused
 	}
-	if key := (producerPartition{id, producerID}); !refused[key].precedes(sequence) {
+	if key := (producerPartition{id, producerID}); !refused[key].blocks(sequence) {
 		refused[key] = refusedBatch{sequence, time.Now()}
 	}
 }
 
-func (r refusedBatch) precedes(sequence int32) bool {
+func (r refusedBatch) blocks(sequence int32) bool {
 	return r.sequence < sequence && time.Since(r.at) < retryOrderTimeout
 }
 
-// checkRetryOrder rejects a batch that would overtake the retry of an earlier one.
+// checkRetryOrder rejects a batch that would overtake the retry of an earlier one. Otherwise it forgets that one.
 func checkRetryOrder(call *server.Call, id log.TopicPartition, records []byte) error {
 	refused, _ := call.ConnState.(refusedBatches)
 	if len(refused) == 0 {
@@ -65,7 +65,7 @@ func checkRetryOrder(call *server.Call, id log.TopicPartition, records []byte) e
 	}
 	producerID, sequence, _ := log.BatchProducer(records)
 	key := producerPartition{id, producerID}
-	if refused[key].precedes(sequence) {
+	if refused[key].blocks(sequence) {
 		return errcode.New(kerr.NotLeaderForPartition, "an earlier batch to %s was refused, and must be sent again first", id)
 	}
 	delete(refused, key)

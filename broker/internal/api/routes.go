@@ -40,7 +40,7 @@ type Parts struct {
 	Fetches         *fetch.Service
 	Groups          *consumergroup.Coordinator
 	Transactions    *txn.Coordinator
-	Member          *coordinator.Member
+	Member          *coordinator.Membership
 	Topics          *admin.Topics
 	Configs         *admin.Configs
 	ProducerIDs     *tocontroller.ProducerIDs

@@ -7,8 +7,8 @@ import (
 
 func saslHandshakeAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.SASLHandshake, maxVersion: 1, maxBytes: small,
-		cost:      free,
+		key: kmsg.SASLHandshake, maxVersion: 1, maxBytes: maxSmallRequestBytes,
+		charge:    chargeNothing,
 		authorize: anyone,
 		serve:     atOnce(saslHandshake),
 	}
@@ -16,8 +16,8 @@ func saslHandshakeAPI(*parts) descriptor {
 
 func saslAuthenticateAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.SASLAuthenticate, maxVersion: 2, maxBytes: small,
-		cost:      free,
+		key: kmsg.SASLAuthenticate, maxVersion: 2, maxBytes: maxSmallRequestBytes,
+		charge:    chargeNothing,
 		authorize: anyone,
 		serve:     atOnce(saslAuthenticate),
 	}

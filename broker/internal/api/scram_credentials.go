@@ -15,7 +15,7 @@ import (
 
 func describeUserSCRAMCredentialsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeUserSCRAMCredentials, maxVersion: 0, maxBytes: small,
+		key: kmsg.DescribeUserSCRAMCredentials, maxVersion: 0, maxBytes: maxSmallRequestBytes,
 		authorize: onCluster(acl.Describe, refuseDescribeUserSCRAMCredentials),
 		serve:     answer(scramCredentials{p.Member, p.Users}.describe),
 	}
@@ -23,7 +23,7 @@ func describeUserSCRAMCredentialsAPI(p *parts) descriptor {
 
 func alterUserSCRAMCredentialsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.AlterUserSCRAMCredentials, maxVersion: 0, maxBytes: ordinary,
+		key: kmsg.AlterUserSCRAMCredentials, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterUserSCRAMCredentials),
 		serve:     answer(scramCredentials{p.Member, p.Users}.alter),
 	}

@@ -9,7 +9,7 @@ import (
 
 func stopReplicaAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.StopReplica, maxVersion: 4, maxBytes: large,
+		key: kmsg.StopReplica, maxVersion: 4, maxBytes: maxLargeRequestBytes,
 		fromBroker:   always,
 		clusterState: true,
 		authorize:    onCluster(acl.ClusterAction, refuseStopReplica),

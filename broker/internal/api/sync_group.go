@@ -8,7 +8,7 @@ import (
 
 func syncGroupAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.SyncGroup, maxVersion: 5, maxBytes: large,
+		key: kmsg.SyncGroup, maxVersion: 5, maxBytes: maxLargeRequestBytes,
 		authorize: around(authorizeSyncGroup),
 		serve:     answer(p.Groups.SyncGroup),
 	}

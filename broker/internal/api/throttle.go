@@ -30,18 +30,18 @@ type throttle struct {
 }
 
 func (t throttle) around(d descriptor, serve handler) handler {
-	if d.cost == free {
+	if d.charge == chargeNothing {
 		return serve
 	}
 	return func(ctx context.Context, call *server.Call) server.Reply {
 		if !t.quotas.Any() || d.fromBroker != nil && d.fromBroker(call.Request) && principalOf(t.acls, call).Could(acl.ClusterAction, acl.Cluster) {
 			return serve(ctx, call)
 		}
-		return t.meter(ctx, call, serve, d.cost)
+		return t.meter(ctx, call, serve, d.charge)
 	}
 }
 
-func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, cost cost) (reply server.Reply) {
+func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, cost quotaCharge) (reply server.Reply) {
 	meter := func(kind quota.Kind) quota.Meter { return t.quotas.Meter(kind, call.Principal, call.ClientID) }
 	var wait time.Duration
 	began, clock := time.Now(), meter(quota.Time)
@@ -59,7 +59,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, c
 	}
 	if clock.Limited() {
 		spent := time.Since(began)
-		if cost == waiting {
+		if cost == chargeCapped {
 			spent = min(spent, maxWaitingCharge)
 		}
 		wait = max(wait, clock.Charge((framingTime + spent).Seconds()))
@@ -73,7 +73,7 @@ func (t throttle) meter(ctx context.Context, call *server.Call, serve handler, c
 	}
 	reply.Throttle = wait
 	ms := int32(wait.Milliseconds())
-	return amend(reply, func(response kmsg.SetThrottleResponse) { response.SetThrottle(ms) })
+	return editResponse(reply, func(response kmsg.SetThrottleResponse) { response.SetThrottle(ms) })
 }
 
 // meterFetch sends no records to a client that is still throttled, so that reconnecting does not evade the quota.

@@ -16,7 +16,7 @@ import (
 
 func txnOffsetCommitAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.TxnOffsetCommit, maxVersion: 4, maxBytes: ordinary,
+		key: kmsg.TxnOffsetCommit, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeTxnOffsetCommit),
 		serve:     answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, p.verifier, p.producerLocks}.serve),
 	}
@@ -77,7 +77,7 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 
 func authorizeTxnOffsetCommit(caller acl.Caller, request *kmsg.TxnOffsetCommitRequest, serve func() *kmsg.TxnOffsetCommitResponse) *kmsg.TxnOffsetCommitResponse {
 	code := offsetsRefusal(caller, request.TransactionalID, request.Group)
-	denied := takeDenied(&request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool {
+	denied := removeUnauthorized(&request.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool {
 		return code == 0 && caller.May(acl.Read, acl.Topic(t.Topic))
 	})
 	if code == 0 {

@@ -10,7 +10,7 @@ import (
 
 func updateFeaturesAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.UpdateFeatures, maxVersion: 1, maxBytes: small,
+		key: kmsg.UpdateFeatures, maxVersion: 1, maxBytes: maxSmallRequestBytes,
 		authorize: onCluster(acl.Alter, refuseUpdateFeatures),
 		serve:     atOnce(updateFeatures{p.Member}.serve),
 	}

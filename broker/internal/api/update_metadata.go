@@ -9,7 +9,7 @@ import (
 
 func updateMetadataAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.UpdateMetadata, maxVersion: 8, maxBytes: large,
+		key: kmsg.UpdateMetadata, maxVersion: 8, maxBytes: maxLargeRequestBytes,
 		fromBroker:   always,
 		clusterState: true,
 		authorize:    onCluster(acl.ClusterAction, refuseUpdateMetadata),

@@ -19,7 +19,7 @@ import (
 
 func writeTxnMarkersAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.WriteTxnMarkers, maxVersion: 1, maxBytes: large,
+		key: kmsg.WriteTxnMarkers, maxVersion: 1, maxBytes: maxLargeRequestBytes,
 		fromBroker: always,
 		authorize:  around(authorizeWriteTxnMarkers),
 		serve:      answer(writeTxnMarkers{p.Replicas, p.Groups, p.producerLocks}.serve),

@@ -33,52 +33,52 @@ type key struct {
 	Partition int32
 }
 
-// mark says that a log's records below Offset include all that were committed before Epoch began.
-type mark struct {
+// reachedEpoch says that a log's records below Offset include all that were committed before Epoch began.
+type reachedEpoch struct {
 	Epoch  int32
 	Offset int64
 }
 
 type entry struct {
-	Key  key
-	Mark mark
+	Key     key
+	Reached reachedEpoch
 }
 
 // Store holds the marks of one broker.
 type Store struct {
 	logs   *log.Manager
 	logger zerolog.Logger
-	// urgent is set while a change that a commit may depend on is unwritten.
-	urgent atomic.Bool
+	// needsSync is set while a change that a commit may depend on is unwritten.
+	needsSync atomic.Bool
 
 	writing sync.Mutex
 	serial  uint64
 
 	mu      sync.Mutex
-	marks   map[*log.Log]mark
+	reached map[*log.Log]reachedEpoch
 	changed bool
 }
 
 // Open reads the marks, and drops those of logs that now end below their mark.
 func Open(logs *log.Manager, logger zerolog.Logger) *Store {
-	s := &Store{logs: logs, logger: logger, marks: map[*log.Log]mark{}}
+	s := &Store{logs: logs, logger: logger, reached: map[*log.Log]reachedEpoch{}}
 	var newest []entry
-	for _, content := range logs.ReadNotes(file) {
+	for _, content := range logs.ReadFileFromEachDir(file) {
 		if serial, entries := decode(content); serial > s.serial {
 			s.serial, newest = serial, entries
 		}
 	}
-	saved := make(map[key]mark, len(newest))
+	saved := make(map[key]reachedEpoch, len(newest))
 	for _, e := range newest {
-		saved[e.Key] = e.Mark
+		saved[e.Key] = e.Reached
 	}
 	for _, l := range logs.Logs() {
 		if m, found := saved[keyOf(l)]; found && m.Offset <= l.EndOffset() {
-			s.marks[l] = m
+			s.reached[l] = m
 		}
 	}
-	s.changed = len(s.marks) < len(saved)
-	s.urgent.Store(s.changed)
+	s.changed = len(s.reached) < len(saved)
+	s.needsSync.Store(s.changed)
 	return s
 }
 
@@ -88,7 +88,7 @@ func keyOf(l *log.Log) key { return key{l.TopicID(), l.TopicPartition().Partitio
 func (s *Store) Epoch(l *log.Log) int32 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m, found := s.marks[l]; found {
+	if m, found := s.reached[l]; found {
 		return m.Epoch
 	}
 	return -1
@@ -98,30 +98,31 @@ func (s *Store) Epoch(l *log.Log) int32 {
 func (s *Store) Set(l *log.Log, epoch int32, start int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m, found := s.marks[l]; found && m.Epoch >= epoch {
+	if m, found := s.reached[l]; found && m.Epoch >= epoch {
 		return
 	}
-	s.marks[l], s.changed = mark{epoch, start}, true
+	s.reached[l], s.changed = reachedEpoch{epoch, start}, true
 	if start > 0 { // otherwise there is nothing older to commit
-		s.urgent.Store(true)
+		s.needsSync.Store(true)
 	}
 }
 
-// Lower moves a log's mark down to end, before a truncation. If it returns true the truncation should
+// LowerOffset moves a log's mark down to end, before a truncation. If it returns true the truncation should
 // wait for Sync, or after a crash the log would seem to have lost records.
-func (s *Store) Lower(l *log.Log, end int64) (lowered bool) {
+func (s *Store) LowerOffset(l *log.Log, end int64) (lowered bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.marks[l]; m.Offset > end {
-		s.marks[l], s.changed, lowered = mark{m.Epoch, end}, true, true
-		s.urgent.Store(true)
+	if m := s.reached[l]; m.Offset > end {
+		s.reached[l], s.changed, lowered = reachedEpoch{m.Epoch, end}, true, true
+		s.needsSync.Store(true)
 	}
 	return lowered
 }
 
-// Sync returns once every mark that a commit may depend on is durable. It is free if they already are.
+// Sync writes the entries that the high watermark may depend on, and is free if there are none. A failure
+// is only logged, so that a full disk does not stop replication; after a restart the log's records rank it.
 func (s *Store) Sync() {
-	if s.urgent.Load() {
+	if s.needsSync.Load() {
 		s.Flush()
 	}
 }
@@ -135,13 +136,13 @@ func (s *Store) Flush() {
 		return
 	}
 	s.serial++
-	err := s.logs.ReplaceNote(file, encode(s.serial, entries))
+	err := s.logs.WriteFileToEachDir(file, encode(s.serial, entries))
 	if err != nil && !errors.Is(err, log.ErrStalled) {
 		s.logger.Warn().Err(err).Msg("cannot save the epochs in which the replicas caught up; after a restart they are ranked by their records")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.urgent.Store(s.urgent.Load() && s.changed)
+	s.needsSync.Store(s.needsSync.Load() && s.changed)
 	s.changed = s.changed || errors.Is(err, log.ErrStalled)
 }
 
@@ -152,9 +153,9 @@ func (s *Store) takeChanges() (entries []entry, changed bool) {
 		return nil, false
 	}
 	s.changed = false
-	for l, m := range s.marks {
+	for l, m := range s.reached {
 		if s.logs.Get(l.TopicPartition()) != l {
-			delete(s.marks, l)
+			delete(s.reached, l)
 		} else if k := keyOf(l); k.TopicID != [16]byte{} {
 			entries = append(entries, entry{k, m})
 		}

@@ -80,9 +80,9 @@ func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.Fetc
 	response := kmsg.NewPtrFetchResponse()
 	response.Version = request.Version
 	reader := readerOf(request)
-	session, incremental, refusal := s.sessions.open(time.Now(), request, reader.IsFollower())
-	if refusal != nil {
-		response.ErrorCode = refusal.Code
+	session, incremental, requestErr := s.sessions.open(time.Now(), request, reader.IsFollower())
+	if requestErr != nil {
+		response.ErrorCode = requestErr.Code
 		return server.Reply{Response: response}
 	}
 	defer s.sessions.release(session)
@@ -104,8 +104,8 @@ func (s *Service) Fetch(ctx context.Context, listener string, request *kmsg.Fetc
 	return server.Reply{Response: response, Records: records}
 }
 
-func readerOf(request *kmsg.FetchRequest) partition.Reader {
-	reader := partition.Reader{
+func readerOf(request *kmsg.FetchRequest) partition.FetchParams {
+	reader := partition.FetchParams{
 		Replica:       request.ReplicaID,
 		BrokerEpoch:   -1,
 		ReadCommitted: request.IsolationLevel == 1,
@@ -130,7 +130,7 @@ func readerOf(request *kmsg.FetchRequest) partition.Reader {
 type delayedFetch struct {
 	options  *Options
 	request  *kmsg.FetchRequest
-	reader   partition.Reader
+	reader   partition.FetchParams
 	session  *session
 	listener string
 
@@ -139,9 +139,10 @@ type delayedFetch struct {
 	throttleDelay time.Duration
 }
 
-// run reads until the response is complete (see read), the wait expires or the session is closed.
+// run reads until the response is complete (see tryComplete), the wait expires or the session is closed.
 func (f *delayedFetch) run(ctx context.Context) {
-	if f.read() || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
+	complete := f.tryComplete()
+	if complete || f.request.MaxWaitMillis <= 0 || len(f.session.entries) == 0 {
 		return
 	}
 	if f.reader.IsFollower() && f.session.id != 0 && f.request.SessionEpoch == initialEpoch {
@@ -162,17 +163,18 @@ func (f *delayedFetch) run(ctx context.Context) {
 		case <-ctx.Done():
 			expired = true
 		}
-		if f.read() || f.session.closed.Load() {
+		complete = f.tryComplete()
+		if complete || f.session.closed.Load() {
 			return
 		}
 	}
 }
 
-// read reads every partition that may have changed, and reports whether to respond now. It does when it
+// tryComplete reads every partition that may have changed, and reports whether to respond now. It does when it
 // has MinBytes, or when a partition has an error, a diverging epoch, an epoch start, a preferred
 // replica, more records than one read returns, or a new high watermark that the follower wants at once.
 // The first batch is returned even if it exceeds the size limits (KIP-74).
-func (f *delayedFetch) read() (answer bool) {
+func (f *delayedFetch) tryComplete() (respondNow bool) {
 	budget, total, throttledBytes := min(int(f.request.MaxBytes), f.options.MaxBytes), 0, 0
 	if f.reader.OldFormat != nil {
 		budget = min(budget, maxConvertedBytes)
@@ -187,32 +189,32 @@ func (f *delayedFetch) read() (answer bool) {
 		case f.redirecting:
 			e.preferred = f.preferredReplica(e)
 			if e.preferred != metadata.NoBroker {
-				withhold(e)
-				answer = true
+				dropRecords(e)
+				respondNow = true
 			}
 		}
 		total += e.result.Len()
-		answer = answer || (f.session.wakeOnHighWatermark && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
+		respondNow = respondNow || (f.session.wakeOnHighWatermark && f.session.id != 0 && e.result.HighWatermark != e.sent.highWatermark)
 		// A read covers one segment. If it stopped short of the log end, waiting would not make it longer.
-		answer = answer || e.err != nil || e.result.Diverged != nil || e.result.EpochStart != nil || (e.result.More && e.result.Len() > 0)
+		respondNow = respondNow || e.err != nil || e.result.DivergingEpoch != nil || e.result.EpochStart != nil || (e.result.More && e.result.Len() > 0)
 	}
-	return answer || total >= int(f.request.MinBytes)
+	return respondNow || total >= int(f.request.MinBytes)
 }
 
-func (f *delayedFetch) readEntry(e *entry, maxBytes int, atLeastOneBatch bool) (partition.Fetched, error) {
+func (f *delayedFetch) readEntry(e *cachedPartition, maxBytes int, atLeastOneBatch bool) (partition.FetchResult, error) {
 	if e.partition == nil || e.partition.Closed() {
 		p, err := f.find(e.key)
 		e.attach(p)
 		if err != nil {
-			return partition.Fetched{}, err
+			return partition.FetchResult{}, err
 		}
 	}
 	if f.request.Version < zstdVersion {
 		switch topic := f.options.Settings(e.topic); {
 		case topic.Log.Compression == "zstd":
-			return partition.Fetched{}, kerr.UnsupportedCompressionType
+			return partition.FetchResult{}, kerr.UnsupportedCompressionType
 		case f.reader.OldFormat != nil && (!topic.DownConversion || f.reader.IsFollower()):
-			return partition.Fetched{}, kerr.UnsupportedVersion
+			return partition.FetchResult{}, kerr.UnsupportedVersion
 		}
 	}
 	fetched, err := e.partition.Fetch(f.reader, e.position, maxBytes, atLeastOneBatch)

@@ -8,8 +8,8 @@ import (
 
 // preferredReplica returns an in-sync follower in the consumer's rack (KIP-392), or NoBroker if the
 // leader should serve the fetch. Such a follower has every record below the high watermark.
-func (f *delayedFetch) preferredReplica(e *entry) int32 {
-	if e.err != nil || e.result.Diverged != nil || e.position.Offset > e.result.HighWatermark {
+func (f *delayedFetch) preferredReplica(e *cachedPartition) int32 {
+	if e.err != nil || e.result.DivergingEpoch != nil || e.position.Offset > e.result.HighWatermark {
 		return metadata.NoBroker
 	}
 	image := f.options.Metadata.Image()

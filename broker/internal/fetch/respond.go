@@ -20,12 +20,12 @@ func (f *delayedFetch) respond(response *kmsg.FetchResponse, incremental bool) [
 		if e.partition != nil {
 			e.partition.CountFetch(f.reader, e.result.Len(), e.err)
 		}
-		out, data := f.describe(e)
-		now := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
-		if incremental && data == nil && out.ErrorCode == 0 && e.result.Diverged == nil && e.result.EpochStart == nil && e.preferred == metadata.NoBroker && now == e.sent {
+		out, data := f.partitionResponse(e)
+		current := offsets{out.HighWatermark, out.LastStableOffset, out.LogStartOffset}
+		if incremental && data == nil && out.ErrorCode == 0 && e.result.DivergingEpoch == nil && e.result.EpochStart == nil && e.preferred == metadata.NoBroker && current == e.sent {
 			continue
 		}
-		e.sent = now
+		e.sent = current
 		last := len(response.Topics) - 1
 		if last < 0 || response.Topics[last].Topic != e.topic || response.Topics[last].TopicID != e.topicID {
 			response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: e.topic, TopicID: e.topicID})
@@ -38,7 +38,7 @@ func (f *delayedFetch) respond(response *kmsg.FetchResponse, incremental bool) [
 	return records
 }
 
-func (f *delayedFetch) describe(e *entry) (kmsg.FetchResponseTopicPartition, server.Records) {
+func (f *delayedFetch) partitionResponse(e *cachedPartition) (kmsg.FetchResponseTopicPartition, server.Records) {
 	out := kmsg.NewFetchResponseTopicPartition()
 	out.Partition = e.index
 	if e.err != nil {
@@ -55,8 +55,8 @@ func (f *delayedFetch) describe(e *entry) (kmsg.FetchResponseTopicPartition, ser
 	result := &e.result
 	out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.HighWatermark, result.LastStableOffset, result.StartOffset
 	out.PreferredReadReplica = e.preferred
-	if result.Diverged != nil {
-		out.DivergingEpoch.Epoch, out.DivergingEpoch.EndOffset = result.Diverged.Epoch, result.Diverged.EndOffset
+	if result.DivergingEpoch != nil {
+		out.DivergingEpoch.Epoch, out.DivergingEpoch.EndOffset = result.DivergingEpoch.Epoch, result.DivergingEpoch.EndOffset
 	}
 	if result.EpochStart != nil {
 		tagged.EpochStart.SetInt64(&out.UnknownTags, *result.EpochStart)

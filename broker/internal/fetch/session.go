@@ -23,19 +23,19 @@ type key struct {
 // offsets are the positions that a response reports for a partition.
 type offsets struct{ highWatermark, lastStable, start int64 }
 
-// entry is one partition of a session. Apart from queued, it belongs to the request being served.
-type entry struct {
+// cachedPartition is one partition of a session. Apart from queued, it belongs to the request being served.
+type cachedPartition struct {
 	key
 	session   *session
 	partition *partition.Partition // the replica watched, or nil
-	position  partition.Position
+	position  partition.FetchPosition
 	maxBytes  int32
 	sent      offsets
 
 	queued    atomic.Bool // in session.changed
 	active    bool        // in session.active
 	forgotten bool
-	result    partition.Fetched
+	result    partition.FetchResult
 	err       error
 	// preferred is the follower that a consumer is sent to instead, or NoBroker.
 	preferred int32
@@ -55,22 +55,23 @@ type session struct {
 	// high watermark.
 	wakeOnHighWatermark bool
 	topicIDs            bool
-	entries             map[key]*entry
+	entries             map[key]*cachedPartition
 	// uncacheable is set if the request had a topic name longer than any valid one.
 	uncacheable bool
 	// active holds the entries that the current request reports on.
-	active []*entry
+	active []*cachedPartition
 	wake   chan struct{}
 
 	mu      sync.Mutex
-	changed []*entry
+	changed []*cachedPartition
 
 	closed atomic.Bool
 	// These belong to the cache's lock.
 	nextEpoch int32
 	lastUsed  time.Time
 	busy      bool
-	counted   int
+	// counted is how many of its partitions the cache has counted towards its bound.
+	counted int
 }
 
 func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) *session {
@@ -78,7 +79,7 @@ func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) 
 		follower:            follower,
 		wakeOnHighWatermark: follower && wakeOnHighWatermark,
 		topicIDs:            request.Version >= topicIDVersion,
-		entries:             map[key]*entry{},
+		entries:             map[key]*cachedPartition{},
 		wake:                make(chan struct{}, 1),
 	}
 }
@@ -86,18 +87,18 @@ func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) 
 // Notify queues the entry, and wakes the fetch if the change can end its wait. Unless
 // wakeOnHighWatermark is set, a follower learns of a new high watermark with the next records: waking
 // it for that alone would double the round trips of every write.
-func (e *entry) Notify(change partition.Change) {
+func (e *cachedPartition) Notify(change partition.Change) {
 	s := e.session
 	if change == partition.Appended && !s.follower {
 		return
 	}
 	e.enqueue()
-	if change != partition.Committed || !s.follower || s.wakeOnHighWatermark {
+	if change != partition.HighWatermarkAdvanced || !s.follower || s.wakeOnHighWatermark {
 		s.signal()
 	}
 }
 
-func (e *entry) enqueue() {
+func (e *cachedPartition) enqueue() {
 	if e.queued.CompareAndSwap(false, true) {
 		e.session.mu.Lock()
 		defer e.session.mu.Unlock()
@@ -113,13 +114,18 @@ func (s *session) signal() {
 }
 
 // attach watches p, which may be nil, in place of the replica watched so far.
-func (e *entry) attach(p *partition.Partition) {
+func (e *cachedPartition) attach(p *partition.Partition) {
+	e.unwatch()
+	if p != nil {
+		e.partition = p
+		p.Watch(e)
+	}
+}
+
+func (e *cachedPartition) unwatch() {
 	if e.partition != nil {
 		e.partition.Unwatch(e)
-	}
-	e.partition = p
-	if p != nil {
-		p.Watch(e)
+		e.partition = nil
 	}
 }
 
@@ -131,13 +137,13 @@ func (s *session) merge(request *kmsg.FetchRequest) {
 			k := key{t.Topic, t.TopicID, p.Partition}
 			e := s.entries[k]
 			if e == nil {
-				e = &entry{key: k, session: s, sent: offsets{-1, -1, -1}}
+				e = &cachedPartition{key: k, session: s, sent: offsets{-1, -1, -1}}
 				s.entries[k] = e
 			}
 			e.maxBytes = p.PartitionMaxBytes
-			e.position = partition.Position{
-				LeaderEpoch: max(p.CurrentLeaderEpoch, partition.NoEpoch), Offset: p.FetchOffset, LastEpoch: p.LastFetchedEpoch, StartOffset: p.LogStartOffset,
-				CatchingUp: tagged.EpochStart.IsSet(&p.UnknownTags),
+			e.position = partition.FetchPosition{
+				LeaderEpoch: max(p.CurrentLeaderEpoch, partition.NoEpoch), Offset: p.FetchOffset, LastFetchedEpoch: p.LastFetchedEpoch, LogStartOffset: p.LogStartOffset,
+				EpochStartUnrecorded: tagged.EpochStart.IsSet(&p.UnknownTags),
 			}
 			e.enqueue()
 		}
@@ -148,7 +154,7 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 	for _, t := range topics {
 		for _, index := range t.Partitions {
 			if e := s.entries[key{t.Topic, t.TopicID, index}]; e != nil {
-				e.attach(nil)
+				e.unwatch()
 				e.forgotten = true
 				delete(s.entries, e.key)
 			}
@@ -158,7 +164,7 @@ func (s *session) forget(topics []kmsg.FetchRequestForgottenTopic) {
 
 // collectChanged moves the changed entries to active and returns it. The flags are cleared before the
 // partitions are read, so a change during the read queues the entry again.
-func (s *session) collectChanged() []*entry {
+func (s *session) collectChanged() []*cachedPartition {
 	select {
 	case <-s.wake:
 	default:
@@ -180,17 +186,17 @@ func (s *session) collectChanged() []*entry {
 // finish ends a request. Partitions that did not fit in the response go first in the next one, and
 // those that were served go last, so that none starves (KIP-74).
 func (s *session) finish() {
-	var starved []*entry
+	var starved []*cachedPartition
 	for _, e := range s.active {
 		served := e.result.Len() > 0
 		switch {
 		case s.id == 0:
 		case e.result.More && !served:
 			starved = append(starved, e)
-		case served || e.err != nil || e.result.Diverged != nil || e.result.OutOfSync || e.result.EpochStart != nil:
+		case served || e.err != nil || e.result.DivergingEpoch != nil || e.result.OutOfSync || e.result.EpochStart != nil:
 			e.enqueue()
 		}
-		e.active, e.result, e.err = false, partition.Fetched{}, nil
+		e.active, e.result, e.err = false, partition.FetchResult{}, nil
 	}
 	clear(s.active)
 	s.active = s.active[:0]
@@ -203,6 +209,6 @@ func (s *session) finish() {
 
 func (s *session) detach() {
 	for _, e := range s.entries {
-		e.attach(nil)
+		e.unwatch()
 	}
 }

@@ -32,16 +32,16 @@ type sessionCache struct {
 }
 
 // open returns the session for a request, with the request merged in. The caller releases it.
-func (c *sessionCache) open(now time.Time, request *kmsg.FetchRequest, follower bool) (s *session, incremental bool, refusal *kerr.Error) {
+func (c *sessionCache) open(now time.Time, request *kmsg.FetchRequest, follower bool) (s *session, incremental bool, requestErr *kerr.Error) {
 	if request.SessionEpoch == initialEpoch || request.SessionEpoch == finalEpoch {
 		s = newSession(request, follower, c.wakeOnHighWatermark)
 		s.merge(request)
 		c.replace(now, request, s)
 		return s, false, nil
 	}
-	s, refusal = c.resume(now, request, follower)
-	if refusal != nil {
-		return nil, false, refusal
+	s, requestErr = c.resume(now, request, follower)
+	if requestErr != nil {
+		return nil, false, requestErr
 	}
 	s.merge(request)
 	s.forget(request.ForgottenTopics)

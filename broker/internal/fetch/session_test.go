@@ -14,7 +14,7 @@ func TestAFollowerThatCaughtUpDuringItsRemovalIsProposedAgain(t *testing.T) {
 	pt.Elect(t, 1, 1, []int32{1, 2}, p)
 	pt.Append(t, p, "x")
 	r.service.options.Replicas.(*pt.Broker).Advance(2 * pt.MaxLag)
-	p.Tick()
+	p.MaybeShrinkISR()
 	fetch := func(session, epoch int32, partitionsAndOffsets ...int) {
 		q := request(session, epoch, partitionsAndOffsets...)
 		q.ReplicaState.ID = 2

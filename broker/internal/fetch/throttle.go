@@ -8,7 +8,7 @@ import (
 )
 
 // throttled reports whether the leader's throttle counts what a follower reads of an entry.
-func (f *delayedFetch) throttled(e *entry) (counted, inSync bool) {
+func (f *delayedFetch) throttled(e *cachedPartition) (counted, inSync bool) {
 	if e.result.Len() == 0 || !f.options.Throttle.Covers(e.partition.ID()) {
 		return false, false
 	}
@@ -17,20 +17,20 @@ func (f *delayedFetch) throttled(e *entry) (counted, inSync bool) {
 
 // applyThrottle withholds an entry's records from a follower outside the ISR if the throttle is used
 // up. pending is the throttled bytes already in the response, and the new total is returned.
-func (f *delayedFetch) applyThrottle(e *entry, pending int) int {
+func (f *delayedFetch) applyThrottle(e *cachedPartition, pending int) int {
 	counted, inSync := f.throttled(e)
 	if !counted {
 		return pending
 	}
 	if delay := f.options.Throttle.Delay(time.Now(), pending); delay > 0 && !inSync {
 		f.throttleDelay = delay
-		withhold(e)
+		dropRecords(e)
 	}
 	return pending + e.result.Len()
 }
 
-// withhold drops what was read, and has the next request look at the entry first.
-func withhold(e *entry) {
+// dropRecords drops what was read, and has the next request look at the entry first.
+func dropRecords(e *cachedPartition) {
 	e.result.Span.Release()
 	e.result.Span, e.result.Aborted, e.result.More = log.Span{}, nil, true
 }

@@ -13,8 +13,8 @@ type Connection interface {
 	Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error)
 	// Fetch calls use with the response, whose records are valid only during that call.
 	Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error
-	// Abandon fails the request in flight, unless its response has begun to arrive.
-	Abandon()
+	// CancelInFlight fails the request in flight, unless its response has begun to arrive.
+	CancelInFlight()
 	// Receiving reports whether a response has begun to arrive, and is not dealt with yet.
 	Receiving() bool
 	Close()
@@ -24,11 +24,11 @@ type Connection interface {
 type OverTCP struct{ *wire.Route }
 
 // Request implements Connection.
-func (c OverTCP) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
-	return c.To(address).Request(ctx, request)
+func (state OverTCP) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
+	return state.To(address).Request(ctx, request)
 }
 
 // Fetch implements Connection.
-func (c OverTCP) Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error {
-	return c.To(address).Fetch(ctx, request, use)
+func (state OverTCP) Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error {
+	return state.To(address).Fetch(ctx, request, use)
 }

@@ -22,8 +22,8 @@ const (
 	// firstBackoff is short because most errors only mean that the leader heard from
 	// the controller a moment after we did. It doubles up to replica.fetch.backoff.ms.
 	firstBackoff = 5 * time.Millisecond
-	// abandonAfter is how long a new partition waits for the long poll in flight.
-	abandonAfter = 5 * time.Millisecond
+	// cancelFetchDelay is how long a new partition waits for the long poll in flight.
+	cancelFetchDelay = 5 * time.Millisecond
 )
 
 // fetcher follows one leader, as Kafka's ReplicaFetcherThread does.
@@ -38,51 +38,54 @@ type fetcher struct {
 	sched sched.Scheduler
 	conn  Connection
 	wake  chan struct{}
-	// unanswered counts the calls of Manager.Unanswered since the last round trip.
-	unanswered atomic.Int32
+	// ticksWithoutResponse counts the calls of Manager.Unanswered since the last round trip.
+	ticksWithoutResponse atomic.Int32
 
 	mu sync.Mutex
 	// changes says for each partition whether to follow it from the next fetch on.
 	changes map[*partition.Partition]bool
-	// stopAbandoning is nil unless the timer runs that abandons the fetch in flight.
-	stopAbandoning func() bool
+	// stopCancelTimer is nil unless the timer runs that abandons the fetch in flight.
+	stopCancelTimer func() bool
 
 	// The rest belongs to run.
 	session    session
 	outOfRange []*partitionState
 }
 
-func newFetcher(scheduler sched.Scheduler, config *Config, l fetcherID, stop context.CancelFunc) *fetcher {
-	logger := config.Logger.With().Int32("leader", l.leader).Logger()
+func newFetcher(scheduler sched.Scheduler, config *Config, id fetcherID, stop context.CancelFunc) *fetcher {
+	logger := config.Logger.With().Int32("leader", id.leader).Logger()
 	return &fetcher{
-		config: config, fetcherID: l, stop: stop, logger: logger, sched: scheduler,
-		conn:    config.Connect(fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, l.index)),
+		config: config, fetcherID: id, stop: stop, logger: logger, sched: scheduler,
+		conn:    config.Connect(fmt.Sprintf("broker-%d-fetcher-%d", config.BrokerID, id.index)),
 		wake:    make(chan struct{}, 1),
 		changes: map[*partition.Partition]bool{},
 		session: newSession(),
 	}
 }
 
-func (f *fetcher) set(p *partition.Partition, follow bool) {
+func (f *fetcher) removePartition(p *partition.Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.changes[p] = follow
-	if !follow {
-		return
-	}
+	f.changes[p] = false
+}
+
+func (f *fetcher) addPartition(p *partition.Partition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.changes[p] = true
 	sched.Signal(f.wake)
-	if f.stopAbandoning == nil {
-		// Or the first acks=all write to the partition would wait out an idle poll.
-		f.stopAbandoning = f.sched.AfterFunc(abandonAfter, f.conn.Abandon)
+	if f.stopCancelTimer == nil {
+		// Cancel the fetch in flight, so that the new partition does not wait for replica.fetch.wait.max.ms.
+		f.stopCancelTimer = f.sched.AfterFunc(cancelFetchDelay, f.conn.CancelInFlight)
 	}
 }
 
 func (f *fetcher) takeChanges() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.stopAbandoning != nil {
-		f.stopAbandoning()
-		f.stopAbandoning = nil
+	if f.stopCancelTimer != nil {
+		f.stopCancelTimer()
+		f.stopCancelTimer = nil
 	}
 	select {
 	case <-f.wake:
@@ -116,15 +119,16 @@ func (f *fetcher) run(ctx context.Context) {
 		if f.hasChanges() || ctx.Err() != nil {
 			continue
 		}
-		if f.backOff(&backoff) {
+		reachedMax := f.increaseBackoff(&backoff)
+		if reachedMax {
 			f.logger.Warn().Err(err).Msg("cannot fetch from the leader; retrying")
 		}
 		sched.Wait(ctx, backoff, f.wake)
 	}
 }
 
-// backOff lengthens a delay, and reports the one step at which trouble has lasted long enough to log.
-func (f *fetcher) backOff(delay *time.Duration) (lasting bool) {
+// increaseBackoff lengthens a delay, and reports the one step at which trouble has lasted long enough to log.
+func (f *fetcher) increaseBackoff(delay *time.Duration) (reachedMax bool) {
 	before, limit := *delay, max(f.config.Backoff, firstBackoff)
 	*delay = min(max(2*before, firstBackoff), limit)
 	return before < limit && *delay == limit
@@ -143,12 +147,13 @@ func (f *fetcher) leaderAddress(ctx context.Context) (string, error) {
 // fetch makes one round trip, or waits if every partition is backing off.
 func (f *fetcher) fetch(ctx context.Context, address string) error {
 	now := f.sched.Now()
-	wait := min(f.config.MaxWait, f.session.resume(now))
+	untilNext := f.session.resumeDuePartitions(now)
+	wait := min(f.config.MaxWait, untilNext)
 	if f.config.Throttle.Active() {
-		wait = min(wait, f.suspendThrottled(now))
+		wait = min(wait, f.delayThrottled(now))
 	}
 	if f.session.idle() {
-		f.unanswered.Store(0)
+		f.ticksWithoutResponse.Store(0)
 		sched.Wait(ctx, max(wait, time.Millisecond), f.wake)
 		return nil
 	}
@@ -158,68 +163,69 @@ func (f *fetcher) fetch(ctx context.Context, address string) error {
 	request.MinBytes, request.MaxBytes = f.config.MinBytes, f.config.MaxBytes
 	request.MaxWaitMillis = int32((wait + time.Millisecond - 1) / time.Millisecond)
 
-	var refusal error
+	var requestErr error
 	err := f.conn.Fetch(ctx, address, request, func(response *kmsg.FetchResponse) {
-		if refusal = kerr.ErrorForCode(response.ErrorCode); refusal != nil {
+		if requestErr = kerr.ErrorForCode(response.ErrorCode); requestErr != nil {
 			return
 		}
-		f.session.answered(response.SessionID)
+		f.session.advanceEpoch(response.SessionID)
 		for _, t := range response.Topics {
 			for i := range t.Partitions {
-				if c := f.session.find(t, t.Partitions[i].Partition); c != nil {
-					f.apply(c, &t.Partitions[i])
+				if state := f.session.find(t, t.Partitions[i].Partition); state != nil {
+					f.processPartitionData(state, &t.Partitions[i])
 				}
 			}
 		}
 	})
-	for _, c := range f.outOfRange {
-		f.scheduleNext(c, f.handleOutOfRange(ctx, address, c))
+	for _, state := range f.outOfRange {
+		f.scheduleNext(state, f.handleOutOfRange(ctx, address, state))
 	}
 	f.outOfRange = nil
-	f.config.CaughtUp.Sync()
+	f.config.ReachedEpochs.Sync()
 	if err == nil {
-		f.unanswered.Store(0) // that may have waited for our own disk
+		f.ticksWithoutResponse.Store(0) // only now, so that time spent on our own disk is not the leader's silence
 	}
-	return errors.Join(err, refusal)
+	return errors.Join(err, requestErr)
 }
 
-func (f *fetcher) apply(c *partitionState, answer *kmsg.FetchResponseTopicPartition) {
-	switch answer.ErrorCode {
+func (f *fetcher) processPartitionData(state *partitionState, data *kmsg.FetchResponseTopicPartition) {
+	switch data.ErrorCode {
 	case 0:
 	case kerr.OffsetOutOfRange.Code:
-		f.outOfRange = append(f.outOfRange, c)
+		f.outOfRange = append(f.outOfRange, state)
 		return
 	default:
-		f.scheduleNext(c, kerr.ErrorForCode(answer.ErrorCode))
+		f.scheduleNext(state, kerr.ErrorForCode(data.ErrorCode))
 		return
 	}
-	replication := partition.LeaderResponse{Records: answer.RecordBatches, HighWatermark: answer.HighWatermark, StartOffset: answer.LogStartOffset}
-	if answer.DivergingEpoch.Epoch >= 0 { // the leader says where to truncate (KIP-595)
-		replication.Diverged = &partition.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}
+	response := partition.LeaderResponse{Records: data.RecordBatches, HighWatermark: data.HighWatermark, LogStartOffset: data.LogStartOffset}
+	if data.DivergingEpoch.Epoch >= 0 { // the leader says where to truncate (KIP-595)
+		response.DivergingEpoch = &partition.EpochEnd{Epoch: data.DivergingEpoch.Epoch, EndOffset: data.DivergingEpoch.EndOffset}
 	}
-	if start, found := tagged.EpochStart.Int64(&answer.UnknownTags); found {
-		replication.EpochStart = new(start)
+	if start, found := tagged.EpochStart.Int64(&data.UnknownTags); found {
+		response.EpochStart = new(start)
 	}
-	err := c.partition.Replicate(c.asked, replication)
-	if end := c.partition.Log().EndOffset(); end < c.asked.Offset {
-		f.logger.Warn().Stringer("partition", c.partition.ID()).Int64("from", c.asked.Offset).Int64("to", end).
+	err := state.partition.ApplyFetchResponse(state.sentPosition, response)
+	if end := state.partition.Log().EndOffset(); end < state.sentPosition.Offset {
+		f.logger.Warn().Stringer("partition", state.partition.ID()).Int64("from", state.sentPosition.Offset).Int64("to", end).
 			Msg("truncated records that the leader does not have")
 	}
 	if f.config.Throttle.Active() {
-		f.recordThrottled(c, len(answer.RecordBatches), answer.HighWatermark)
+		f.recordThrottled(state, len(data.RecordBatches), data.HighWatermark)
 	}
-	f.scheduleNext(c, err)
+	f.scheduleNext(state, err)
 }
 
 // scheduleNext has the next fetch ask from the partition's new position, or ask later after an error.
-func (f *fetcher) scheduleNext(c *partitionState, err error) {
+func (f *fetcher) scheduleNext(state *partitionState, err error) {
 	if err == nil {
-		c.backoff = 0
-		f.session.markChanged(c)
+		state.backoff = 0
+		f.session.markChanged(state)
 		return
 	}
-	if f.backOff(&c.backoff) && !c.partition.Closed() {
-		f.logger.Warn().Err(err).Stringer("partition", c.partition.ID()).Msg("cannot replicate a partition; retrying")
+	reachedMax := f.increaseBackoff(&state.backoff)
+	if reachedMax && !state.partition.Closed() {
+		f.logger.Warn().Err(err).Stringer("partition", state.partition.ID()).Msg("cannot replicate a partition; retrying")
 	}
-	f.session.suspend(c, f.sched.Now().Add(c.backoff))
+	f.session.delay(state, f.sched.Now().Add(state.backoff))
 }

@@ -29,7 +29,7 @@ type exchange struct {
 // scripted is a Connection to the test. A nil response is a broken connection.
 type scripted chan exchange
 
-func (scripted) Abandon()        {}
+func (scripted) CancelInFlight()        {}
 func (scripted) Close()          {}
 func (scripted) Receiving() bool { return false }
 
@@ -79,7 +79,7 @@ func newRig(t *testing.T, partitions int32) *rig {
 		r.replicas = append(r.replicas, broker.Replica(index))
 	}
 	r.Manager = NewManager(t.Context(), Config{
-		BrokerID: 1, BrokerEpoch: func() int64 { return 77 }, Metadata: cache, CaughtUp: &caughtup.Store{}, Listener: "INTERNAL", Logger: zerolog.Nop(),
+		BrokerID: 1, BrokerEpoch: func() int64 { return 77 }, Metadata: cache, ReachedEpochs: &caughtup.Store{}, Listener: "INTERNAL", Logger: zerolog.Nop(),
 		Connect: func(string) Connection { return r.leader }, Fetchers: 1, MaxWait: time.Hour, Backoff: time.Millisecond,
 	})
 	t.Cleanup(r.Close)
@@ -179,10 +179,10 @@ func TestASilentLeaderIsReportedUntilItAnswers(t *testing.T) {
 	r := newRig(t, 1)
 	r.follow(2, 0)
 	r.wantFetch("broker:2 0 [0@0]")
-	silent := []int{len(r.Unanswered(2)), len(r.Unanswered(2)), len(r.Unanswered(2))}
+	silent := []int{len(r.TickAndListSilent(2)), len(r.TickAndListSilent(2)), len(r.TickAndListSilent(2))}
 	r.respond(oneRecord)
 	r.wantFetch("broker:2 1 [0@1]")
-	if silent = append(silent, len(r.Unanswered(2))); !slices.Equal(silent, []int{0, 0, 1, 0}) {
+	if silent = append(silent, len(r.TickAndListSilent(2))); !slices.Equal(silent, []int{0, 0, 1, 0}) {
 		t.Errorf("at each tick so many partitions are unanswered: %v", silent)
 	}
 }

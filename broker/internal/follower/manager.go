@@ -26,10 +26,10 @@ import (
 
 // Config holds the replica.fetch.* settings and what a fetcher needs of its broker.
 type Config struct {
-	BrokerID    int32
-	BrokerEpoch func() int64
-	Metadata    *metadata.Cache
-	CaughtUp    *caughtup.Store
+	BrokerID      int32
+	BrokerEpoch   func() int64
+	Metadata      *metadata.Cache
+	ReachedEpochs *caughtup.Store
 	// Listener is the inter-broker listener's name.
 	Listener string
 	// Connect must not block.
@@ -90,13 +90,17 @@ func (m *Manager) Restart() {
 	m.update(partitions)
 }
 
-// Unanswered counts one more tick of waiting, and returns the partitions whose leaders have sent nothing for so many.
-func (m *Manager) Unanswered(ticks int32) (partitions []*partition.Partition) {
+// TickAndListSilent counts one more tick of waiting, and returns the partitions whose leaders have sent nothing for so many.
+func (m *Manager) TickAndListSilent(ticks int32) (partitions []*partition.Partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	silent := map[*fetcher]bool{}
 	for _, f := range m.fetchers {
-		if !f.conn.Receiving() && f.unanswered.Add(1) > ticks {
+		if f.conn.Receiving() {
+			continue
+		}
+		waited := f.ticksWithoutResponse.Add(1)
+		if waited > ticks {
 			silent[f] = true
 		}
 	}
@@ -116,19 +120,19 @@ func (m *Manager) update(partitions []*partition.Partition) {
 		if old := m.following[p]; old != nil {
 			delete(m.following, p)
 			old.assigned--
-			old.set(p, false)
+			old.removePartition(p)
 		}
 		if leader, _ := p.Leader(); leader >= 0 && leader != m.config.BrokerID {
 			f := m.fetcherFor(fetcherID{leader, m.fetcherIndex(p.ID())})
 			m.following[p] = f
 			f.assigned++
-			f.set(p, true)
+			f.addPartition(p)
 		}
 	}
-	for l, f := range m.fetchers {
+	for id, f := range m.fetchers {
 		if f.assigned == 0 {
 			f.stop()
-			delete(m.fetchers, l)
+			delete(m.fetchers, id)
 		}
 	}
 }
@@ -137,12 +141,12 @@ func (m *Manager) fetcherIndex(id log.TopicPartition) uint32 {
 	return (crc32.ChecksumIEEE([]byte(id.Topic)) + uint32(id.Partition)) % uint32(m.config.Fetchers)
 }
 
-func (m *Manager) fetcherFor(l fetcherID) *fetcher {
-	f := m.fetchers[l]
+func (m *Manager) fetcherFor(id fetcherID) *fetcher {
+	f := m.fetchers[id]
 	if f == nil {
 		ctx, stop := context.WithCancel(m.ctx)
-		f = newFetcher(sched.Of(ctx), &m.config, l, stop)
-		m.fetchers[l] = f
+		f = newFetcher(sched.Of(ctx), &m.config, id, stop)
+		m.fetchers[id] = f
 		m.running.Go(ctx, func() { f.run(ctx) })
 	}
 	return f

@@ -14,35 +14,35 @@ import (
 const listOffsetsVersion = 9
 
 // handleOutOfRange asks where the leader's log lies, which an OFFSET_OUT_OF_RANGE does not say.
-func (f *fetcher) handleOutOfRange(ctx context.Context, address string, c *partitionState) error {
-	latest, err := f.leaderOffset(ctx, address, c, partition.Latest)
+func (f *fetcher) handleOutOfRange(ctx context.Context, address string, state *partitionState) error {
+	latest, err := f.leaderOffset(ctx, address, state, partition.Latest)
 	if err != nil {
 		return err
 	}
-	earliest, err := f.leaderOffset(ctx, address, c, partition.Earliest)
+	earliest, err := f.leaderOffset(ctx, address, state, partition.Earliest)
 	if err != nil {
 		return err
 	}
 	start, end := earliest.Offset, latest.Offset
-	if start <= c.asked.Offset && c.asked.Offset <= end {
-		return kerr.OffsetOutOfRange // no longer, so ask again in a moment
+	if start <= state.sentPosition.Offset && state.sentPosition.Offset <= end {
+		return kerr.OffsetOutOfRange // the offset is in range again; retry after a backoff
 	}
-	f.logger.Warn().Stringer("partition", c.partition.ID()).Int64("offset", c.asked.Offset).
+	f.logger.Warn().Stringer("partition", state.partition.ID()).Int64("offset", state.sentPosition.Offset).
 		Int64("leader_start", start).Int64("leader_end", end).Msg("this replica lies outside the leader's log; realigning it")
-	deletedBefore, told := tagged.DeletedBefore.Int64(&earliest.UnknownTags)
-	if !told {
+	deletedBefore, found := tagged.DeletedBefore.Int64(&earliest.UnknownTags)
+	if !found {
 		deletedBefore = start
 	}
-	return c.partition.HandleOutOfRange(c.asked, partition.LeaderBounds{DeletedBefore: deletedBefore, Start: start, End: end})
+	return state.partition.HandleOutOfRange(state.sentPosition, partition.LeaderBounds{DeletedBefore: deletedBefore, Start: start, End: end})
 }
 
-func (f *fetcher) leaderOffset(ctx context.Context, address string, c *partitionState, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
-	id := c.partition.ID()
+func (f *fetcher) leaderOffset(ctx context.Context, address string, state *partitionState, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
+	id := state.partition.ID()
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Version, request.ReplicaID = listOffsetsVersion, f.config.BrokerID
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{
 		Topic:      id.Topic,
-		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: id.Partition, CurrentLeaderEpoch: c.asked.LeaderEpoch, Timestamp: timestamp}},
+		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: id.Partition, CurrentLeaderEpoch: state.sentPosition.LeaderEpoch, Timestamp: timestamp}},
 	}}
 	reply, err := f.conn.Request(ctx, address, request)
 	if err != nil {

@@ -23,17 +23,17 @@ type partitionState struct {
 	partition *partition.Partition
 	id        log.TopicPartition
 	topicID   [16]byte
-	// asked is the position that the leader holds for us, if inSession.
-	asked     partition.Position
-	inSession bool
-	inChanged bool // in session.changed
-	removed   bool
+	// sentPosition is the position that the leader holds for us, if inSession.
+	sentPosition partition.FetchPosition
+	inSession    bool
+	inChanged    bool // in session.changed
+	removed      bool
 	// behind says that it had not reached the high watermark when last throttled.
 	behind bool
 
-	backoff   time.Duration
-	suspended bool
-	resumeAt  time.Time
+	backoff  time.Duration
+	delayed  bool
+	resumeAt time.Time
 }
 
 type idKey struct {
@@ -48,9 +48,9 @@ type session struct {
 	byName    map[log.TopicPartition]*partitionState
 	byID      map[idKey]*partitionState
 	// version is that of the requests since the last full one.
-	version   int16
-	changed   []*partitionState
-	suspended []*partitionState
+	version int16
+	changed []*partitionState
+	delayed []*partitionState
 }
 
 func newSession() session {
@@ -61,61 +61,61 @@ func (s *session) add(p *partition.Partition) {
 	if old := s.byName[p.ID()]; old != nil {
 		s.remove(old.partition)
 	}
-	c := &partitionState{partition: p, id: p.ID(), topicID: p.Log().TopicID()}
-	s.byName[c.id] = c
-	if c.topicID != [16]byte{} {
-		s.byID[idKey{c.topicID, c.id.Partition}] = c
+	state := &partitionState{partition: p, id: p.ID(), topicID: p.Log().TopicID()}
+	s.byName[state.id] = state
+	if state.topicID != [16]byte{} {
+		s.byID[idKey{state.topicID, state.id.Partition}] = state
 	}
 	s.restart()
 }
 
 func (s *session) remove(p *partition.Partition) {
-	c := s.byName[p.ID()]
-	if c == nil || c.partition != p {
+	state := s.byName[p.ID()]
+	if state == nil || state.partition != p {
 		return
 	}
-	delete(s.byName, c.id)
-	delete(s.byID, idKey{c.topicID, c.id.Partition})
-	c.removed = true
-	s.markChanged(c)
+	delete(s.byName, state.id)
+	delete(s.byID, idKey{state.topicID, state.id.Partition})
+	state.removed = true
+	s.markChanged(state)
 }
 
 // restart makes the next request a full one, which also closes the old session.
 func (s *session) restart() { s.epoch = 0 }
 
-func (s *session) markChanged(c *partitionState) {
-	if !c.inChanged {
-		c.inChanged = true
-		s.changed = append(s.changed, c)
+func (s *session) markChanged(state *partitionState) {
+	if !state.inChanged {
+		state.inChanged = true
+		s.changed = append(s.changed, state)
 	}
 }
 
-// suspend takes a partition out of the fetches for a while, or its error would end every long poll.
-func (s *session) suspend(c *partitionState, until time.Time) {
-	if !c.suspended {
-		s.suspended = append(s.suspended, c)
+// delay takes a partition out of the fetches for a while, or its error would end every long poll.
+func (s *session) delay(state *partitionState, until time.Time) {
+	if !state.delayed {
+		s.delayed = append(s.delayed, state)
 	}
-	c.suspended, c.resumeAt = true, until
-	s.markChanged(c)
+	state.delayed, state.resumeAt = true, until
+	s.markChanged(state)
 }
 
-// resume brings back the partitions whose time has come, and returns how long until the next.
-func (s *session) resume(now time.Time) time.Duration {
+// resumeDuePartitions brings back the partitions whose time has come, and returns how long until the next.
+func (s *session) resumeDuePartitions(now time.Time) time.Duration {
 	next := time.Duration(math.MaxInt64)
-	s.suspended = slices.DeleteFunc(s.suspended, func(c *partitionState) bool {
-		if left := c.resumeAt.Sub(now); left > 0 && !c.removed {
+	s.delayed = slices.DeleteFunc(s.delayed, func(state *partitionState) bool {
+		if left := state.resumeAt.Sub(now); left > 0 && !state.removed {
 			next = min(next, left)
 			return false
 		}
-		c.suspended = false
-		s.markChanged(c)
+		state.delayed = false
+		s.markChanged(state)
 		return true
 	})
 	return next
 }
 
 // idle reports, after resume, whether there is nothing to fetch.
-func (s *session) idle() bool { return len(s.suspended) == len(s.byName) }
+func (s *session) idle() bool { return len(s.delayed) == len(s.byName) }
 
 func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 	if s.epoch == 0 {
@@ -123,17 +123,17 @@ func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.SessionID, request.SessionEpoch = s.version, s.id, s.epoch
-	for _, c := range s.changed {
-		c.inChanged = false
-		if c.removed || c.suspended {
-			if c.inSession {
-				c.inSession = false
+	for _, state := range s.changed {
+		state.inChanged = false
+		if state.removed || state.delayed {
+			if state.inSession {
+				state.inSession = false
 				request.ForgottenTopics = append(request.ForgottenTopics,
-					kmsg.FetchRequestForgottenTopic{Topic: c.id.Topic, TopicID: c.topicID, Partitions: []int32{c.id.Partition}})
+					kmsg.FetchRequestForgottenTopic{Topic: state.id.Topic, TopicID: state.topicID, Partitions: []int32{state.id.Partition}})
 			}
-		} else if at := c.partition.Position(); !c.inSession || at != c.asked {
-			c.inSession, c.asked = true, at
-			addPartition(request, c, partitionMaxBytes)
+		} else if at := state.partition.FetchPosition(); !state.inSession || at != state.sentPosition {
+			state.inSession, state.sentPosition = true, at
+			addPartition(request, state, partitionMaxBytes)
 		}
 	}
 	clear(s.changed)
@@ -144,9 +144,9 @@ func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 // listAll lists every partition. Map order varies, so none starves on a leader that grants no session.
 func (s *session) listAll() {
 	s.changed = s.changed[:0]
-	for _, c := range s.byName {
-		c.inSession, c.inChanged = false, false
-		s.markChanged(c)
+	for _, state := range s.byName {
+		state.inSession, state.inChanged = false, false
+		s.markChanged(state)
 	}
 	s.version = fetchByID
 	if len(s.byID) < len(s.byName) {
@@ -154,24 +154,24 @@ func (s *session) listAll() {
 	}
 }
 
-func addPartition(request *kmsg.FetchRequest, c *partitionState, maxBytes int32) {
+func addPartition(request *kmsg.FetchRequest, state *partitionState, maxBytes int32) {
 	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.PartitionMaxBytes = c.id.Partition, maxBytes
-	p.CurrentLeaderEpoch, p.LastFetchedEpoch = c.asked.LeaderEpoch, c.asked.LastEpoch
-	p.FetchOffset, p.LogStartOffset = c.asked.Offset, c.asked.StartOffset
-	if c.asked.CatchingUp {
+	p.Partition, p.PartitionMaxBytes = state.id.Partition, maxBytes
+	p.CurrentLeaderEpoch, p.LastFetchedEpoch = state.sentPosition.LeaderEpoch, state.sentPosition.LastFetchedEpoch
+	p.FetchOffset, p.LogStartOffset = state.sentPosition.Offset, state.sentPosition.LogStartOffset
+	if state.sentPosition.EpochStartUnrecorded {
 		tagged.EpochStart.Set(&p.UnknownTags)
 	}
 	last := len(request.Topics) - 1
-	if last < 0 || request.Topics[last].Topic != c.id.Topic {
-		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: c.id.Topic, TopicID: c.topicID})
+	if last < 0 || request.Topics[last].Topic != state.id.Topic {
+		request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: state.id.Topic, TopicID: state.topicID})
 		last++
 	}
 	request.Topics[last].Partitions = append(request.Topics[last].Partitions, p)
 }
 
-// answered moves to the next epoch, unless the leader keeps no session for us.
-func (s *session) answered(id int32) {
+// advanceEpoch moves to the next epoch, unless the leader keeps no session for us.
+func (s *session) advanceEpoch(id int32) {
 	if s.id = id; id == 0 {
 		s.restart()
 	} else {
@@ -181,12 +181,12 @@ func (s *session) answered(id int32) {
 
 // find returns the partitionState that a part of a response answers, or nil.
 func (s *session) find(topic kmsg.FetchResponseTopic, index int32) *partitionState {
-	c := s.byID[idKey{topic.TopicID, index}]
+	state := s.byID[idKey{topic.TopicID, index}]
 	if s.version == fetchByName {
-		c = s.byName[log.TopicPartition{Topic: topic.Topic, Partition: index}]
+		state = s.byName[log.TopicPartition{Topic: topic.Topic, Partition: index}]
 	}
-	if c == nil || !c.inSession {
+	if state == nil || !state.inSession {
 		return nil
 	}
-	return c
+	return state
 }

@@ -26,7 +26,7 @@ func (h *Healer) watchMissing(context.Context) time.Duration {
 		case image.Broker(h.Link.BrokerID) == nil:
 		case state == nil || !slices.Contains(state.Replicas, h.Link.BrokerID):
 			h.Incidents.EndMissing(id)
-		case err != nil || !h.Replicas.InService(id):
+		case err != nil || !h.Replicas.HasHadLeader(id):
 		case p.Log().EndOffset() >= offsets.To || slices.Contains(state.ISR, h.Link.BrokerID):
 			h.Incidents.EndMissing(id)
 			if kept, known := h.Replicas.LeaderEndAtElection(p.Log()); known && kept < offsets.To {

@@ -28,7 +28,7 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 			continue
 		}
 		refusedBy[p] = refused
-		if refused.LeaderCommittedPast {
+		if refused.LeaderHasOtherCommittedRecords {
 			truncating = append(truncating, p)
 		} else {
 			requests, requesters = append(requests, LeaderChangeFor(p, refused)), append(requesters, p)

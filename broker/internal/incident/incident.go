@@ -43,7 +43,7 @@ type Store struct {
 // Open reads the incidents, and adds what the logs were found to lack.
 func Open(logs *log.Manager, now func() time.Time, logger zerolog.Logger) *Store {
 	s := &Store{logs: logs, now: now, logger: logger}
-	for _, content := range logs.ReadNotes(file) {
+	for _, content := range logs.ReadFileFromEachDir(file) {
 		var n note
 		if err := json.Unmarshal(content, &n); err != nil {
 			logger.Warn().Err(err).Str("file", file).Msg("the list of incidents is damaged; earlier lines of this log name them")
@@ -157,7 +157,7 @@ func (s *Store) Sync() {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if content := s.takeChanges(); content != nil {
-		if err := s.logs.ReplaceNote(file, content); errors.Is(err, log.ErrStalled) {
+		if err := s.logs.WriteFileToEachDir(file, content); errors.Is(err, log.ErrStalled) {
 			s.mu.Lock()
 			s.changed = true
 			s.mu.Unlock()

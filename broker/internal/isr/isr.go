@@ -24,8 +24,8 @@ type Member struct {
 	BrokerEpoch int64
 }
 
-// Proposal is an AlterPartition that asks the controller to replace the ISR of the given epochs.
-type Proposal struct {
+// PendingISRChange is an AlterPartition that asks the controller to replace the ISR of the given epochs.
+type PendingISRChange struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Members        []Member
@@ -37,9 +37,9 @@ type LeaderState struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Replicas, ISR  []int32
-	// Adding counts the replicas that a reassignment is filling.
-	Adding int
-	// StartOffset is the leader's log end when the epoch began.
+	// AddingReplicaCount counts the replicas being added by a reassignment.
+	AddingReplicaCount int
+	// LogStartOffset is the leader's log end when the epoch began.
 	StartOffset int64
 }
 
@@ -47,17 +47,17 @@ type LeaderState struct {
 type Fetch struct {
 	Replica     int32
 	BrokerEpoch int64
-	// EndOffset and StartOffset bound the follower's log.
-	EndOffset, StartOffset int64
+	// EndOffset and LogStartOffset bound the follower's log.
+	EndOffset, LogStartOffset int64
 }
 
 type follower struct {
 	Fetch
 	// lastCaughtUp is the last time at which it had everything that the leader had.
 	lastCaughtUp time.Duration
-	// fetchedAt and leaderEnd are the instant and the leader's log end at its last fetch.
-	fetchedAt time.Duration
-	leaderEnd int64
+	// lastFetchTime and lastFetchLeaderLogEndOffset are the instant and the leader's log end at its last fetch.
+	lastFetchTime               time.Duration
+	lastFetchLeaderLogEndOffset int64
 }
 
 // Tracker is a leader's view of its followers. Instants are readings of a monotonic clock.
@@ -71,7 +71,7 @@ type Tracker struct {
 	maxLag    time.Duration
 	followers []follower
 	// proposal is the one change that the controller may or may not have applied.
-	proposal *Proposal
+	proposal *PendingISRChange
 }
 
 // New starts a leader epoch. Followers' offsets start out Unknown, since they may have truncated under
@@ -82,7 +82,7 @@ func New(now time.Duration, state LeaderState, maxLag time.Duration) *Tracker {
 		if id == state.Leader {
 			continue
 		}
-		f := follower{Fetch: Fetch{id, Unknown, Unknown, Unknown}, lastCaughtUp: never, fetchedAt: never}
+		f := follower{Fetch: Fetch{id, Unknown, Unknown, Unknown}, lastCaughtUp: never, lastFetchTime: never}
 		if slices.Contains(state.ISR, id) {
 			f.lastCaughtUp = now
 		}
@@ -95,15 +95,15 @@ func New(now time.Duration, state LeaderState, maxLag time.Duration) *Tracker {
 func (t *Tracker) ISR() []int32 { return t.state.ISR }
 
 // Proposal returns the pending ISR change, or nil.
-func (t *Tracker) Proposal() *Proposal { return t.proposal }
+func (t *Tracker) Proposal() *PendingISRChange { return t.proposal }
 
 // HasFollowers reports whether the partition has other replicas.
 func (t *Tracker) HasFollowers() bool { return len(t.followers) > 0 }
 
-// StartOffset returns where a follower's log starts, or Unknown.
-func (t *Tracker) StartOffset(id int32) int64 {
+// LogStartOffset returns where a follower's log starts, or Unknown.
+func (t *Tracker) LogStartOffset(id int32) int64 {
 	if f := t.follower(id); f != nil {
-		return f.StartOffset
+		return f.LogStartOffset
 	}
 	return Unknown
 }
@@ -117,7 +117,7 @@ func (t *Tracker) follower(id int32) *follower {
 	return nil
 }
 
-// OnAppend is called before the leader's log grows past leaderEnd. Followers at that offset were caught
+// OnAppend is called before the leader's log grows past lastFetchLeaderLogEndOffset. Followers at that offset were caught
 // up until now, so on an idle partition they stay in sync without fetching.
 func (t *Tracker) OnAppend(now time.Duration, leaderEnd int64) {
 	for i := range t.followers {
@@ -137,26 +137,28 @@ func (t *Tracker) OnFetch(now time.Duration, fetch Fetch, leaderEnd int64) bool 
 	switch {
 	case fetch.EndOffset >= leaderEnd:
 		f.lastCaughtUp = now
-	case fetch.EndOffset >= f.leaderEnd:
-		f.lastCaughtUp = max(f.lastCaughtUp, f.fetchedAt)
+	case fetch.EndOffset >= f.lastFetchLeaderLogEndOffset:
+		f.lastCaughtUp = max(f.lastCaughtUp, f.lastFetchTime)
 	}
-	f.Fetch, f.fetchedAt, f.leaderEnd = fetch, now, leaderEnd
+	f.Fetch, f.lastFetchTime, f.lastFetchLeaderLogEndOffset = fetch, now, leaderEnd
 	return true
 }
 
-// Minimum returns the effective min.insync.replicas of this partition.
-func (t *Tracker) Minimum(minISR Minimum) int {
-	return minISR.For(len(t.state.Replicas), t.state.Adding)
+// EffectiveMinISR returns the effective min.insync.replicas of this partition.
+func (t *Tracker) EffectiveMinISR(minISR Minimum) int {
+	return minISR.For(len(t.state.Replicas), t.state.AddingReplicaCount)
 }
 
-// UnderMinimum reports whether the ISR is smaller than Minimum.
-func (t *Tracker) UnderMinimum(minISR Minimum) bool { return len(t.state.ISR) < t.Minimum(minISR) }
+// IsUnderMinISR reports whether the ISR is smaller than EffectiveMinISR.
+func (t *Tracker) IsUnderMinISR(minISR Minimum) bool {
+	return len(t.state.ISR) < t.EffectiveMinISR(minISR)
+}
 
 // HighWatermark returns the lowest log end in the maximal ISR. It returns Unknown, and so holds the
 // high watermark still, while the ISR is under its minimum (as in KIP-966). It also waits for live
 // followers that are caught up but not yet in the ISR, which could otherwise never reach it.
 func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR Minimum, alive func(int32) bool) int64 {
-	if t.UnderMinimum(minISR) {
+	if t.IsUnderMinISR(minISR) {
 		return Unknown
 	}
 	highWatermark := leaderEnd
@@ -173,7 +175,7 @@ func (t *Tracker) HighWatermark(now time.Duration, leaderEnd int64, minISR Minim
 func (t *Tracker) LowWatermark(leaderStart int64, alive func(int32) bool) int64 {
 	for _, f := range t.followers {
 		if alive(f.Replica) {
-			leaderStart = min(leaderStart, f.StartOffset)
+			leaderStart = min(leaderStart, f.LogStartOffset)
 		}
 	}
 	return leaderStart
@@ -215,7 +217,7 @@ func (t *Tracker) MaybeShrink(now time.Duration, leaderEnd int64) bool {
 }
 
 func (t *Tracker) propose(ids []int32) {
-	t.proposal = &Proposal{LeaderEpoch: t.state.LeaderEpoch, PartitionEpoch: t.state.PartitionEpoch}
+	t.proposal = &PendingISRChange{LeaderEpoch: t.state.LeaderEpoch, PartitionEpoch: t.state.PartitionEpoch}
 	for _, id := range ids {
 		member := Member{id, Unknown}
 		if f := t.follower(id); f != nil {
@@ -225,16 +227,16 @@ func (t *Tracker) propose(ids []int32) {
 	}
 }
 
-// Commit adopts an ISR that the controller has written in this leader epoch. It also drops the pending
+// SetISR adopts an ISR that the controller has written in this leader epoch. It also drops the pending
 // proposal, which cannot apply to a newer partition epoch.
-func (t *Tracker) Commit(isr []int32, partitionEpoch int32) {
+func (t *Tracker) SetISR(isr []int32, partitionEpoch int32) {
 	if partitionEpoch > t.state.PartitionEpoch {
 		t.state.ISR, t.state.PartitionEpoch, t.proposal = isr, partitionEpoch, nil
 	}
 }
 
-// Withdraw drops the proposal once the controller has said that it did not apply it.
-func (t *Tracker) Withdraw() { t.proposal = nil }
+// CancelProposal drops the proposal once the controller has said that it did not apply it.
+func (t *Tracker) CancelProposal() { t.proposal = nil }
 
-// Adding counts the replicas that a reassignment is filling.
-func (t *Tracker) Adding() int { return t.state.Adding }
+// AddingReplicaCount counts the replicas being added by a reassignment.
+func (t *Tracker) AddingReplicaCount() int { return t.state.AddingReplicaCount }

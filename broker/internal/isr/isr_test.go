@@ -41,7 +41,7 @@ func TestHighWatermarkStandsStillUnderTheMinimum(t *testing.T) {
 	wantMark(t, tr, 0, 130, 1, 130)
 
 	all := tracker(1, 2, 3)
-	if all.UnderMinimum(5) {
+	if all.IsUnderMinISR(5) {
 		t.Fatal("a minimum above the replica count must be capped by it")
 	}
 }
@@ -55,14 +55,14 @@ func TestHighWatermarkWaitsForBothSidesOfAnUnconfirmedChange(t *testing.T) {
 	}
 	tr.OnFetch(0, at(2, 200), 200)
 	wantMark(t, tr, 0, 200, 1, 110)
-	tr.Withdraw()
+	tr.CancelProposal()
 	wantMark(t, tr, 0, 200, 1, 200)
 
 	if !tr.MaybeShrink(lag+1, 300) {
 		t.Fatal("no shrink proposed")
 	}
 	wantMark(t, tr, lag+1, 300, 1, 200)
-	tr.Commit([]int32{1}, 8)
+	tr.SetISR([]int32{1}, 8)
 	wantMark(t, tr, lag+1, 300, 1, 300)
 }
 
@@ -142,7 +142,7 @@ func TestAFollowerOneFetchBehindKeepsUp(t *testing.T) {
 
 func TestCommitIgnoresAnOlderPartitionEpoch(t *testing.T) {
 	tr := tracker(1, 2, 3)
-	tr.Commit([]int32{1}, 7)
+	tr.SetISR([]int32{1}, 7)
 	if len(tr.ISR()) != 3 {
 		t.Fatalf("ISR %v", tr.ISR())
 	}

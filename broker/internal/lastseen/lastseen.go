@@ -63,9 +63,9 @@ type Store struct {
 
 // Open reads the notes.
 func Open(logs *log.Manager, logger zerolog.Logger) *Store {
-	history := latest(logs.ReadNotes(historyFile), func(n historyNote) int64 { return n.Serial })
+	history := latest(logs.ReadFileFromEachDir(historyFile), func(n historyNote) int64 { return n.Serial })
 	s := &Store{logs: logs, logger: logger, history: history}
-	s.cluster = latest(logs.ReadNotes(clusterFile), func(n clusterNote) int64 { return n.Serial })
+	s.cluster = latest(logs.ReadFileFromEachDir(clusterFile), func(n clusterNote) int64 { return n.Serial })
 	s.Detector = rewind.NewDetector(history.Seen, s.saveHistory)
 	return s
 }
@@ -169,7 +169,7 @@ func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Con
 	}
 	s.cluster = next
 	content, _ := json.Marshal(next) // it holds only numbers and names
-	err := s.logs.ReplaceNote(clusterFile, content)
+	err := s.logs.WriteFileToEachDir(clusterFile, content)
 	s.clusterUnsaved = errors.Is(err, log.ErrStalled)
 	s.report(err)
 }

@@ -13,7 +13,7 @@ const runFile = "klamm.run"
 // Run returns the lowest run counter of any log dir, since any one of them may have been restored from
 // an older copy.
 func (s *Store) Run() (lowest int64) {
-	for i, content := range s.logs.ReadNotes(runFile) {
+	for i, content := range s.logs.ReadFileFromEachDir(runFile) {
 		// The number is there twice, so that damage cannot raise it.
 		first, second, _ := strings.Cut(strings.TrimSpace(string(content)), " ")
 		run, err := strconv.ParseInt(first, 10, 63)

@@ -89,7 +89,7 @@ func (m *Monitor) Topic(image *metadata.Image, t *metadata.Topic) Topic {
 		// A leader knows of a change to its ISR before the image does.
 		if p.Local != nil && p.Leader == m.BrokerID {
 			if isr := p.Local.ISR(); isr != nil {
-				p.ISR, p.MinISR, p.adding = isr, cmp.Or(p.Local.MinISR(), p.MinISR), p.Local.Adding()
+				p.ISR, p.MinISR, p.adding = isr, cmp.Or(p.Local.MinISR(), p.MinISR), p.Local.AddingReplicaCount()
 			}
 		}
 		topic.Partitions[i] = p

@@ -51,7 +51,7 @@ func (m *Monitor) localOffsets(topics map[string][]int32, which int64) status.Of
 			if err != nil {
 				continue
 			}
-			if at, err := p.ListOffset(partition.Reader{Replica: partition.Consumer}, partition.NoEpoch, which); err == nil {
+			if at, err := p.ListOffset(partition.FetchParams{Replica: partition.Consumer}, partition.NoEpoch, which); err == nil {
 				found[status.ID{Topic: topic, Index: index}] = at.Offset
 			}
 		}

@@ -8,56 +8,56 @@ import (
 
 // LeaderResponse is one partition of the leader's response to a follower's fetch.
 type LeaderResponse struct {
-	Records       []byte
-	HighWatermark int64
-	StartOffset   int64
-	Diverged      *EpochEnd
-	// EpochStart is as in Fetched.
+	Records        []byte
+	HighWatermark  int64
+	LogStartOffset int64
+	DivergingEpoch *EpochEnd
+	// EpochStart is as in FetchResult.
 	EpochStart *int64
 }
 
-// Position returns the position from which this replica fetches next.
-func (p *Partition) Position() Position {
+// FetchPosition returns the position from which this replica fetches next.
+func (p *Partition) FetchPosition() FetchPosition {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	leaderEpoch := p.role.Load().leaderEpoch
-	return Position{
-		LeaderEpoch: leaderEpoch,
-		CatchingUp:  p.caughtUpEpoch < leaderEpoch,
-		Offset:      p.log.EndOffset(),
-		LastEpoch:   p.log.LatestEpoch(),
-		StartOffset: p.log.StartOffset(),
+	return FetchPosition{
+		LeaderEpoch:          leaderEpoch,
+		EpochStartUnrecorded: p.caughtUpEpoch < leaderEpoch,
+		Offset:               p.log.EndOffset(),
+		LastFetchedEpoch:     p.log.LatestEpoch(),
+		LogStartOffset:       p.log.StartOffset(),
 	}
 }
 
 // checkPosition rejects a fetch response if the role, leader epoch or log end changed since the request.
-func (p *Partition) checkPosition(requested Position) error {
+func (p *Partition) checkPosition(requested FetchPosition) error {
 	r := p.role.Load()
-	if r.closed != nil {
-		return r.closed
+	if r.closedErr != nil {
+		return r.closedErr
 	}
-	now := p.Position()
-	if r.leading || r.suspended || now.LeaderEpoch != requested.LeaderEpoch || now.Offset != requested.Offset || now.LastEpoch != requested.LastEpoch {
+	now := p.FetchPosition()
+	if r.leading || r.suspended || now.LeaderEpoch != requested.LeaderEpoch || now.Offset != requested.Offset || now.LastFetchedEpoch != requested.LastFetchedEpoch {
 		return kerr.FencedLeaderEpoch
 	}
 	return nil
 }
 
-// Replicate applies the leader's response to a fetch from the requested position: it truncates if the
-// logs have diverged, and otherwise appends. The caller must sync Host.CaughtUp before the next fetch.
-func (p *Partition) Replicate(requested Position, response LeaderResponse) error {
+// ApplyFetchResponse applies the leader's response to a fetch from the requested position: it truncates if the
+// logs have diverged, and otherwise appends. The caller must sync BrokerContext.ReachedEpochs before the next fetch.
+func (p *Partition) ApplyFetchResponse(requested FetchPosition, response LeaderResponse) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	if err := p.checkPosition(requested); err != nil {
 		return err
 	}
-	if response.Diverged != nil {
+	if response.DivergingEpoch != nil {
 		// The high watermark stays: what is left may still diverge in an earlier epoch.
-		return p.truncate(requested, p.truncationPoint(*response.Diverged), response.HighWatermark)
+		return p.maybeTruncate(requested, p.truncationPoint(*response.DivergingEpoch), response.HighWatermark)
 	}
 	if response.EpochStart != nil {
 		p.mu.Lock()
-		p.markCaughtUp(requested.LeaderEpoch, *response.EpochStart)
+		p.recordReachedEpoch(requested.LeaderEpoch, *response.EpochStart)
 		p.mu.Unlock()
 	}
 	// Drop batches of a later epoch. The sender may have lost leadership, truncated and appended again
@@ -71,23 +71,23 @@ func (p *Partition) Replicate(requested Position, response LeaderResponse) error
 	if highWatermark := min(response.HighWatermark, p.log.EndOffset()); highWatermark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(highWatermark)
 		p.mu.Lock()
-		p.notify(Committed)
+		p.notify(HighWatermarkAdvanced)
 		p.mu.Unlock()
 	}
-	if start := min(response.StartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
+	if start := min(response.LogStartOffset, p.log.HighWatermark()); start > p.log.DeletedBefore() {
 		return p.log.AdvanceStartOffset(start)
 	}
 	return nil
 }
 
-func (p *Partition) markCaughtUp(leaderEpoch int32, start int64) {
-	p.host.CaughtUp.Set(p.log, leaderEpoch, start)
+func (p *Partition) recordReachedEpoch(leaderEpoch int32, start int64) {
+	p.broker.ReachedEpochs.Set(p.log, leaderEpoch, start)
 	p.caughtUpEpoch = max(p.caughtUpEpoch, leaderEpoch)
 }
 
-// LastCompleteEpoch returns the last leader epoch in which this replica caught up, led or appended a
+// ElectionRankEpoch returns the last leader epoch in which this replica caught up, led or appended a
 // record, or -1. The controller ranks replicas by it when the ISR is empty.
-func (p *Partition) LastCompleteEpoch() int32 {
+func (p *Partition) ElectionRankEpoch() int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return max(p.caughtUpEpoch, p.log.LatestEpoch())
@@ -110,7 +110,7 @@ type LeaderBounds struct{ DeletedBefore, Start, End int64 }
 // HandleOutOfRange recovers a follower from OFFSET_OUT_OF_RANGE. It truncates to the leader's log end
 // or restarts at the leader's log start, unless that would drop committed records that were never
 // deleted.
-func (p *Partition) HandleOutOfRange(requested Position, leader LeaderBounds) error {
+func (p *Partition) HandleOutOfRange(requested FetchPosition, leader LeaderBounds) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
 	if err := p.checkPosition(requested); err != nil {
@@ -118,13 +118,13 @@ func (p *Partition) HandleOutOfRange(requested Position, leader LeaderBounds) er
 	}
 	switch from := max(leader.DeletedBefore, p.log.StartOffset()); {
 	case leader.End < requested.Offset:
-		return p.truncate(requested, leader.End, 0)
+		return p.maybeTruncate(requested, leader.End, 0)
 	case leader.Start <= requested.Offset:
 		return nil
 	case from < p.log.HighWatermark():
-		return p.refuseTruncation(RefusedTruncation{Position: requested, From: from, RestartAt: leader.Start, LeaderCommittedPast: true})
+		return p.refuseTruncation(RefusedTruncation{Position: requested, From: from, RestartAt: leader.Start, LeaderHasOtherCommittedRecords: true})
 	}
-	return p.log.Reset(leader.Start)
+	return p.log.TruncateFullyAndStartAt(leader.Start)
 }
 
 // TruncateIfNoEpochs truncates a follower to its high watermark if its log has no leader epochs, as
@@ -135,7 +135,7 @@ func (p *Partition) TruncateIfNoEpochs() error {
 	}
 	defer p.writeMu.Unlock()
 	r := p.role.Load()
-	if r.leading || r.closed != nil || p.log.LatestEpoch() >= 0 || p.log.HighWatermark() == p.log.EndOffset() {
+	if r.leading || r.closedErr != nil || p.log.LatestEpoch() >= 0 || p.log.HighWatermark() == p.log.EndOffset() {
 		return nil
 	}
 	return p.log.TruncateTo(p.log.HighWatermark())

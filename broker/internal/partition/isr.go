@@ -16,14 +16,14 @@ type AlterPartitionResult struct {
 	ISR            []int32
 }
 
-// Adding counts the replicas that a reassignment is filling, and is 0 on a follower.
-func (p *Partition) Adding() int {
+// AddingReplicaCount counts the replicas being added by a reassignment, and is 0 on a follower.
+func (p *Partition) AddingReplicaCount() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil {
 		return 0
 	}
-	return p.tracker.Adding()
+	return p.tracker.AddingReplicaCount()
 }
 
 // ISR returns the in-sync replicas as the leader knows them, and nil on a follower.
@@ -43,7 +43,7 @@ func (p *Partition) MinISR() int {
 	if p.tracker == nil {
 		return 0
 	}
-	return p.tracker.Minimum(p.minISR)
+	return p.tracker.EffectiveMinISR(p.minISR)
 }
 
 // InSyncFollowersWith returns the in-sync followers whose logs reach back to offset, and nil on a follower.
@@ -54,13 +54,13 @@ func (p *Partition) InSyncFollowersWith(offset int64) []int32 {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(p.tracker.ISR()), func(id int32) bool {
-		start := p.tracker.StartOffset(id)
+		start := p.tracker.LogStartOffset(id)
 		return start == isr.Unknown || start > offset
 	})
 }
 
 // Proposal returns the pending ISR change, or nil.
-func (p *Partition) Proposal() *isr.Proposal {
+func (p *Partition) Proposal() *isr.PendingISRChange {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil {
@@ -71,7 +71,7 @@ func (p *Partition) Proposal() *isr.Proposal {
 
 // CompleteProposal applies the controller's response to a proposal, and reports whether to send the
 // proposal again.
-func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterPartitionResult) (retry bool) {
+func (p *Partition) CompleteProposal(proposal *isr.PendingISRChange, response AlterPartitionResult) (retry bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil || p.tracker.Proposal() != proposal {
@@ -84,8 +84,8 @@ func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterParti
 		}
 		p.commitISR(response.ISR, response.PartitionEpoch)
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
-		p.tracker.Withdraw()
-		p.advanceHighWatermark()
+		p.tracker.CancelProposal()
+		p.maybeIncrementLeaderHW()
 	case kerr.FencedLeaderEpoch.Code, kerr.InvalidUpdateVersion.Code, kerr.InvalidRequest.Code,
 		kerr.UnknownTopicOrPartition.Code, kerr.UnknownTopicID.Code, kerr.NewLeaderElected.Code:
 		// An earlier attempt may have succeeded, so the proposal stays pending until the next LeaderAndIsr.
@@ -99,59 +99,62 @@ func (p *Partition) CompleteProposal(proposal *isr.Proposal, response AlterParti
 // commitISR adopts an ISR and notifies watchers at once, since no further write or fetch may come. That
 // releases waiting producers, and re-examines a follower that caught up while it was being removed.
 func (p *Partition) commitISR(isr []int32, partitionEpoch int32) {
-	p.tracker.Commit(isr, partitionEpoch)
-	p.advanceHighWatermark()
+	p.tracker.SetISR(isr, partitionEpoch)
+	p.maybeIncrementLeaderHW()
 	p.notify(ISRChanged)
 }
 
-// Tick proposes to remove followers that have lagged for longer than replica.lag.time.max.ms. It also
+// MaybeShrinkISR proposes to remove followers that have lagged for longer than replica.lag.time.max.ms. It also
 // recomputes the high watermark, which stops waiting for lagging followers outside the ISR.
-func (p *Partition) Tick() {
+func (p *Partition) MaybeShrinkISR() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.tracker == nil {
 		return
 	}
-	if p.tracker.MaybeShrink(p.host.Now(), p.log.EndOffset()) {
-		p.host.OnProposal(p)
+	proposed := p.tracker.MaybeShrink(p.broker.Now(), p.log.EndOffset())
+	if proposed {
+		p.broker.OnProposal(p)
 	}
-	p.advanceHighWatermark()
+	p.maybeIncrementLeaderHW()
 }
 
-// followerFetched records a follower's progress, which may expand the ISR and advance the high
+// recordFollowerFetch records a follower's progress, which may expand the ISR and advance the high
 // watermark. It reports whether the follower is in the ISR.
-func (p *Partition) followerFetched(r *role, fetch isr.Fetch) (inSync bool, err error) {
+func (p *Partition) recordFollowerFetch(r *role, fetch isr.Fetch) (inSync bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.role.Load() != r {
 		return false, kerr.NotLeaderForPartition
 	}
-	previousStart := p.tracker.StartOffset(fetch.Replica)
-	if !p.tracker.OnFetch(p.host.Now(), fetch, p.log.EndOffset()) {
+	previousStart := p.tracker.LogStartOffset(fetch.Replica)
+	accepted := p.tracker.OnFetch(p.broker.Now(), fetch, p.log.EndOffset())
+	if !accepted {
 		// Either the LeaderAndIsr that adds this replica has not arrived, or the fetch is from before the
 		// broker restarted.
 		return false, kerr.UnknownLeaderEpoch
 	}
-	if p.tracker.MaybeExpand(fetch.Replica, p.log.HighWatermark(), p.host.Alive) {
-		p.host.OnProposal(p)
+	proposed := p.tracker.MaybeExpand(fetch.Replica, p.log.HighWatermark(), p.broker.Alive)
+	if proposed {
+		p.broker.OnProposal(p)
 	}
-	p.advanceHighWatermark()
-	if previousStart < fetch.StartOffset {
+	p.maybeIncrementLeaderHW()
+	if previousStart < fetch.LogStartOffset {
 		p.notify(StartMoved)
 	}
 	return slices.Contains(p.tracker.ISR(), fetch.Replica), nil
 }
 
-func (p *Partition) advanceHighWatermark() {
+func (p *Partition) maybeIncrementLeaderHW() {
 	if p.tracker == nil {
 		return
 	}
 	highWatermark := p.log.EndOffset()
 	if p.tracker.HasFollowers() {
-		highWatermark = p.tracker.HighWatermark(p.host.Now(), highWatermark, p.minISR, p.host.Alive)
+		highWatermark = p.tracker.HighWatermark(p.broker.Now(), highWatermark, p.minISR, p.broker.Alive)
 	}
 	if highWatermark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(highWatermark)
-		p.notify(Committed)
+		p.notify(HighWatermarkAdvanced)
 	}
 }

@@ -29,9 +29,9 @@ const (
 	NoEpoch = -1
 )
 
-// Host is what the partitions of a broker share. Its functions are called under a
+// BrokerContext is what the partitions of a broker share. Its functions are called under a
 // partition's lock, so they must neither block nor call back.
-type Host struct {
+type BrokerContext struct {
 	BrokerID int32
 	// MaxLag is replica.lag.time.max.ms.
 	MaxLag time.Duration
@@ -42,7 +42,7 @@ type Host struct {
 	OnProposal func(*Partition)
 	// OnRefusedTruncation is called when the partition has a RefusedTruncation to resolve.
 	OnRefusedTruncation func(*Partition)
-	CaughtUp            *caughtup.Store
+	ReachedEpochs       *caughtup.Store
 	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
 }
@@ -53,8 +53,8 @@ type State struct {
 	LeaderEpoch    int32
 	PartitionEpoch int32
 	Replicas, ISR  []int32
-	// Adding counts the replicas that a reassignment is filling.
-	Adding int
+	// AddingReplicaCount counts the replicas being added by a reassignment.
+	AddingReplicaCount int
 }
 
 // role is a snapshot of the replica's leadership. It is replaced, never changed, so a reader needs no
@@ -67,12 +67,12 @@ type role struct {
 	// leadingSince is the first epoch of this unbroken leadership. The log has not
 	// been truncated since.
 	leadingSince int32
-	// replicated says that the partition has other replicas.
-	replicated bool
+	// hasOtherReplicas says that the partition has other replicas.
+	hasOtherReplicas bool
 	// suspended says that it was stopped because its disk stalled.
 	suspended bool
-	// closed is the error that every call returns once the replica is closed.
-	closed error
+	// closedErr is the error that every call returns once the replica is closed.
+	closedErr error
 }
 
 // Partition is one replica, as leader or follower.
@@ -82,9 +82,9 @@ type role struct {
 // in turn wakes the producers that wait with acks=all. Reads take no lock of the partition: they load
 // the role before and after, and fail if it changed.
 type Partition struct {
-	host *Host
-	log  *log.Log
-	role atomic.Pointer[role]
+	broker *BrokerContext
+	log    *log.Log
+	role   atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
 	// unrepairable is set while the log has damage that no other replica can repair.
@@ -99,13 +99,13 @@ type Partition struct {
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
-	// caughtUpEpoch caches host.CaughtUp's epoch for this log.
+	// caughtUpEpoch caches host.ReachedEpochs's epoch for this log.
 	caughtUpEpoch int32
 }
 
 // New returns a replica that neither leads nor follows yet.
-func New(host *Host, l *log.Log, minISR isr.Minimum) *Partition {
-	p := &Partition{host: host, log: l, minISR: minISR, caughtUpEpoch: host.CaughtUp.Epoch(l)}
+func New(host *BrokerContext, l *log.Log, minISR isr.Minimum) *Partition {
+	p := &Partition{broker: host, log: l, minISR: minISR, caughtUpEpoch: host.ReachedEpochs.Epoch(l)}
 	if host.CountTraffic {
 		p.traffic = new(traffic)
 	}
@@ -129,12 +129,12 @@ func (p *Partition) Leader() (leader, leaderEpoch int32) {
 func (p *Partition) Leading() bool { return p.role.Load().leading }
 
 // Closed reports whether Close was called.
-func (p *Partition) Closed() bool { return p.role.Load().closed != nil }
+func (p *Partition) Closed() bool { return p.role.Load().closedErr != nil }
 
-// Apply makes the replica leader or follower, as a LeaderAndIsr says. As in Kafka, a state that does
+// BecomeLeaderOrFollower makes the replica leader or follower, as a LeaderAndIsr says. As in Kafka, a state that does
 // not raise the leader epoch gets STALE_CONTROLLER_EPOCH. The exception is a stopped replica, which may
-// resume following in the same epoch.
-func (p *Partition) Apply(state State) error {
+// resume following in the same epoch. A leader still adopts a newer ISR of the same leader epoch.
+func (p *Partition) BecomeLeaderOrFollower(state State) error {
 	if !p.log.LockUnlessStalled(&p.writeMu) {
 		return log.ErrStalled
 	}
@@ -142,14 +142,14 @@ func (p *Partition) Apply(state State) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.role.Load()
-	if old.closed != nil {
-		return old.closed
+	if old.closedErr != nil {
+		return old.closedErr
 	}
-	if old.suspended && state.LeaderEpoch == old.leaderEpoch && state.Leader == p.host.BrokerID {
+	if old.suspended && state.LeaderEpoch == old.leaderEpoch && state.Leader == p.broker.BrokerID {
 		// The controller does not know that this replica was suspended. The error makes it start a new leader epoch.
 		return kerr.KafkaStorageError
 	}
-	resumes := state.LeaderEpoch == old.leaderEpoch && old.leader == NoLeader && state.Leader != p.host.BrokerID
+	resumes := state.LeaderEpoch == old.leaderEpoch && old.leader == NoLeader && state.Leader != p.broker.BrokerID
 	if state.LeaderEpoch <= old.leaderEpoch && !resumes {
 		if old.leading && state.LeaderEpoch == old.leaderEpoch {
 			// A new controller may know the outcome of a proposal whose answer was lost.
@@ -158,14 +158,14 @@ func (p *Partition) Apply(state State) error {
 		return kerr.StaleControllerEpoch
 	}
 
-	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, replicated: len(state.Replicas) > 1}
+	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, hasOtherReplicas: len(state.Replicas) > 1}
 	p.tracker = nil
 	var err error
-	if state.Leader == p.host.BrokerID {
+	if state.Leader == p.broker.BrokerID {
 		err = p.makeLeader(state, old, next)
 	}
 	p.role.Store(next)
-	p.advanceHighWatermark()
+	p.maybeIncrementLeaderHW()
 	p.notify(RoleChanged)
 	return err
 }
@@ -179,32 +179,32 @@ func (p *Partition) makeLeader(state State, old, next *role) error {
 		next.leader, next.leaderEpoch = NoLeader, old.leaderEpoch
 		return err
 	}
-	if next.replicated {
-		p.markCaughtUp(state.LeaderEpoch, next.epochStartOffset)
+	if next.hasOtherReplicas {
+		p.recordReachedEpoch(state.LeaderEpoch, next.epochStartOffset)
 	}
 	next.leading, next.leadingSince = true, state.LeaderEpoch
 	if old.leading {
 		next.leadingSince = old.leadingSince
 	}
-	p.tracker = isr.New(p.host.Now(), isr.LeaderState{
+	p.tracker = isr.New(p.broker.Now(), isr.LeaderState{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,
-		Replicas: state.Replicas, ISR: state.ISR, Adding: state.Adding, StartOffset: next.epochStartOffset,
-	}, p.host.MaxLag)
+		Replicas: state.Replicas, ISR: state.ISR, AddingReplicaCount: state.AddingReplicaCount, StartOffset: next.epochStartOffset,
+	}, p.broker.MaxLag)
 	return nil
 }
 
-// Stop makes the replica neither lead nor follow until the next Apply.
-func (p *Partition) Stop() { p.halt(nil, false) }
+// Stop makes the replica neither lead nor follow until the next BecomeLeaderOrFollower.
+func (p *Partition) Stop() { p.clearRole(nil, false) }
 
 // Suspend is Stop for a replica whose disk has stalled.
-func (p *Partition) Suspend() { p.halt(nil, true) }
+func (p *Partition) Suspend() { p.clearRole(nil, true) }
 
 // Close stops the replica for good. Later calls fail with cause.
-func (p *Partition) Close(cause error) { p.halt(cause, false) }
+func (p *Partition) Close(cause error) { p.clearRole(cause, false) }
 
-// halt clears the role. It does not wait for a write that hangs on a stalled disk: that write will find
+// clearRole clears the role. It does not wait for a write that hangs on a stalled disk: that write will find
 // the role changed, and is not acknowledged.
-func (p *Partition) halt(cause error, suspended bool) {
+func (p *Partition) clearRole(cause error, suspended bool) {
 	if p.log.LockUnlessStalled(&p.writeMu) {
 		defer p.writeMu.Unlock()
 	}
@@ -212,7 +212,7 @@ func (p *Partition) halt(cause error, suspended bool) {
 	defer p.mu.Unlock()
 	old := p.role.Load()
 	p.tracker = nil
-	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, suspended: suspended, closed: cmp.Or(old.closed, cause)})
+	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, suspended: suspended, closedErr: cmp.Or(old.closedErr, cause)})
 	p.notify(RoleChanged)
 }
 
@@ -221,14 +221,14 @@ func (p *Partition) SetMinISR(minISR isr.Minimum) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.minISR = minISR
-	p.advanceHighWatermark()
+	p.maybeIncrementLeaderHW()
 }
 
 // checkEpoch fences a request whose current leader epoch differs from the replica's (KIP-320).
 func (r *role) checkEpoch(leaderEpoch int32, needLeader bool) error {
 	switch {
-	case r.closed != nil:
-		return r.closed
+	case r.closedErr != nil:
+		return r.closedErr
 	case leaderEpoch != NoEpoch && leaderEpoch < r.leaderEpoch:
 		return kerr.FencedLeaderEpoch
 	case leaderEpoch > r.leaderEpoch:
@@ -247,7 +247,7 @@ const (
 	// Appended: the leader's log end moved.
 	Appended Change = iota
 	// Committed: the high watermark moved.
-	Committed
+	HighWatermarkAdvanced
 	// StartMoved: the log start of this replica or of a follower moved.
 	StartMoved
 	// ISRChanged: the controller confirmed an ISR in the same leader epoch.

@@ -12,7 +12,7 @@ import (
 	pt "github.com/klamm/klamm/broker/internal/partition/partitiontest"
 )
 
-var consumer = partition.Reader{Replica: partition.Consumer}
+var consumer = partition.FetchParams{Replica: partition.Consumer}
 
 // pair returns the replicas of brokers 1 and 2, with 1 leading epoch 0.
 func pair(t *testing.T) (a, b *partition.Partition, clockOfA *pt.Broker) {
@@ -23,11 +23,11 @@ func pair(t *testing.T) (a, b *partition.Partition, clockOfA *pt.Broker) {
 }
 
 // ask makes one fetch for the follower with the given broker id.
-func ask(leader, follower *partition.Partition, id int32) (partition.Position, partition.LeaderResponse, error) {
-	at := follower.Position()
-	fetched, err := leader.Fetch(partition.Reader{Replica: id, BrokerEpoch: 1}, at, 1<<20, true)
+func ask(leader, follower *partition.Partition, id int32) (partition.FetchPosition, partition.LeaderResponse, error) {
+	at := follower.FetchPosition()
+	fetched, err := leader.Fetch(partition.FetchParams{Replica: id, BrokerEpoch: 1}, at, 1<<20, true)
 	defer fetched.Span.Release()
-	answer := partition.LeaderResponse{HighWatermark: fetched.HighWatermark, StartOffset: fetched.StartOffset, Diverged: fetched.Diverged, EpochStart: fetched.EpochStart}
+	answer := partition.LeaderResponse{HighWatermark: fetched.HighWatermark, LogStartOffset: fetched.StartOffset, DivergingEpoch: fetched.DivergingEpoch, EpochStart: fetched.EpochStart}
 	if n := fetched.Span.Len(); n > 0 {
 		answer.Records = make([]byte, n)
 		err = fetched.Span.ReadInto(answer.Records)
@@ -41,7 +41,7 @@ func replicate(t *testing.T, leader, follower *partition.Partition, id int32, ro
 		at, answer, err := ask(leader, follower, id)
 		pt.Must(t, err)
 		// As after an unclean election.
-		if err = follower.Replicate(at, answer); errors.Is(err, partition.ErrTruncationRefused) {
+		if err = follower.ApplyFetchResponse(at, answer); errors.Is(err, partition.ErrTruncationRefused) {
 			err = follower.ForceTruncation(follower.RefusedTruncation())
 		}
 		pt.Must(t, err)
@@ -122,7 +122,7 @@ func TestADivergedFetchIsNoProgressAndRaisesNoHighWatermark(t *testing.T) {
 	want(t, "the leader's high watermark", b.Log().HighWatermark(), 0)
 
 	answer.HighWatermark = 2
-	pt.Must(t, a.Replicate(at, answer))
+	pt.Must(t, a.ApplyFetchResponse(at, answer))
 	want(t, "log end", a.Log().EndOffset(), 0)
 	want(t, "the follower's high watermark", a.Log().HighWatermark(), 0)
 }
@@ -133,7 +133,7 @@ func TestALateAnswerChangesNothing(t *testing.T) {
 	at, answer, err := ask(a, b, 2)
 	pt.Must(t, err)
 	pt.Elect(t, 3, 1, []int32{2, 3}, b)
-	wantCode(t, b.Replicate(at, answer), kerr.FencedLeaderEpoch)
+	wantCode(t, b.ApplyFetchResponse(at, answer), kerr.FencedLeaderEpoch)
 	wantCode(t, b.HandleOutOfRange(at, partition.LeaderBounds{DeletedBefore: 50, Start: 50, End: 60}), kerr.FencedLeaderEpoch)
 	want(t, "log end", b.Log().EndOffset(), 0)
 }
@@ -171,7 +171,7 @@ func TestAConfirmedShrinkReleasesProducersWithoutMoreTraffic(t *testing.T) {
 	a, _, clock := pair(t)
 	written := pt.Append(t, a, "x")
 	clock.Advance(pt.MaxLag + 1)
-	a.Tick()
+	a.MaybeShrinkISR()
 	proposal := a.Proposal()
 	want(t, "retry", a.CompleteProposal(proposal, partition.AlterPartitionResult{ErrorCode: kerr.NotController.Code}), true)
 	want(t, "high watermark while unconfirmed", a.Log().HighWatermark(), 0)
@@ -195,7 +195,7 @@ func TestOnlyADefiniteRefusalWithdrawsAProposal(t *testing.T) {
 	want(t, "proposal", a.Proposal(), nil)
 
 	replicate(t, a, b, 2, 1)
-	err := a.Apply(partition.State{Leader: 1, LeaderEpoch: 1, PartitionEpoch: 2, Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}})
+	err := a.BecomeLeaderOrFollower(partition.State{Leader: 1, LeaderEpoch: 1, PartitionEpoch: 2, Replicas: []int32{1, 2, 3}, ISR: []int32{1, 2}})
 	if !errors.Is(err, kerr.StaleControllerEpoch) || a.Proposal() != nil || !slices.Equal(a.ISR(), []int32{1, 2}) {
 		t.Fatalf("a new controller's word did not settle it: %v, ISR %v", err, a.ISR())
 	}
@@ -205,7 +205,7 @@ func TestEpochFences(t *testing.T) {
 	a, b, _ := pair(t)
 	pt.Elect(t, 1, 5, []int32{1, 2}, a, b)
 	fetch := func(p *partition.Partition, epoch int32, offset int64) error {
-		_, err := p.Fetch(consumer, partition.Position{LeaderEpoch: epoch, LastEpoch: partition.NoEpoch, Offset: offset}, 100, true)
+		_, err := p.Fetch(consumer, partition.FetchPosition{LeaderEpoch: epoch, LastFetchedEpoch: partition.NoEpoch, Offset: offset}, 100, true)
 		return err
 	}
 	wantCode(t, fetch(a, 4, 0), kerr.FencedLeaderEpoch)
@@ -213,7 +213,7 @@ func TestEpochFences(t *testing.T) {
 	wantCode(t, fetch(b, 5, 0), kerr.NotLeaderForPartition)
 	wantCode(t, fetch(a, 5, 1), kerr.OffsetOutOfRange)
 	pt.Must(t, fetch(a, partition.NoEpoch, 0))
-	wantCode(t, a.Apply(partition.State{Leader: 2, LeaderEpoch: 5}), kerr.StaleControllerEpoch)
+	wantCode(t, a.BecomeLeaderOrFollower(partition.State{Leader: 2, LeaderEpoch: 5}), kerr.StaleControllerEpoch)
 	want(t, "leading", a.Leading(), true)
 }
 
@@ -241,9 +241,9 @@ func TestAFollowerKeepsCommittedRecordsThatItsLeaderLacks(t *testing.T) {
 	for _, tooLate := range []bool{false, true} {
 		at, answer, err := ask(emptied, b, 2)
 		pt.Must(t, err)
-		want(t, "refused", errors.Is(b.Replicate(at, answer), partition.ErrTruncationRefused), true)
+		want(t, "refused", errors.Is(b.ApplyFetchResponse(at, answer), partition.ErrTruncationRefused), true)
 		want(t, "log", pt.Values(t, b), "xy")
-		want(t, "refusal", *b.RefusedTruncation(), partition.RefusedTruncation{Position: at, LeaderCommittedPast: tooLate})
+		want(t, "refusal", *b.RefusedTruncation(), partition.RefusedTruncation{Position: at, LeaderHasOtherCommittedRecords: tooLate})
 		pt.Append(t, emptied, "z")
 	}
 }
@@ -254,16 +254,16 @@ func TestAFollowerDeletesOnlyWhatItsLeaderKnowsToBeDeleted(t *testing.T) {
 	replicate(t, a, b, 2, 2)
 	// A log that starts where its first file does, for no reason that it knows.
 	late := pt.NewBroker(t, 1).Replica(0)
-	pt.Must(t, late.Log().Reset(3))
+	pt.Must(t, late.Log().TruncateFullyAndStartAt(3))
 	pt.Elect(t, 1, 1, []int32{1, 2}, late, b)
-	at := b.Position()
-	at.LastEpoch = partition.NoEpoch
-	fetched, err := late.Fetch(partition.Reader{Replica: 2}, at, 1, true)
+	at := b.FetchPosition()
+	at.LastFetchedEpoch = partition.NoEpoch
+	fetched, err := late.Fetch(partition.FetchParams{Replica: 2}, at, 1, true)
 	pt.Must(t, err)
 	want(t, "the start that it is told", fetched.StartOffset, 0)
 
-	want(t, "refused", errors.Is(b.HandleOutOfRange(b.Position(), partition.LeaderBounds{DeletedBefore: 1, Start: 9, End: 9}), partition.ErrTruncationRefused), true)
+	want(t, "refused", errors.Is(b.HandleOutOfRange(b.FetchPosition(), partition.LeaderBounds{DeletedBefore: 1, Start: 9, End: 9}), partition.ErrTruncationRefused), true)
 	want(t, "the first offset to set aside", b.RefusedTruncation().From, 1)
-	pt.Must(t, b.HandleOutOfRange(b.Position(), partition.LeaderBounds{DeletedBefore: 3, Start: 9, End: 9}))
+	pt.Must(t, b.HandleOutOfRange(b.FetchPosition(), partition.LeaderBounds{DeletedBefore: 3, Start: 9, End: 9}))
 	want(t, "start", b.Log().StartOffset(), 9)
 }

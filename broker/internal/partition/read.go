@@ -27,11 +27,11 @@ const (
 	LatestTiered  = -5
 )
 
-// LastEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
-const LastEpoch = math.MaxInt32
+// LastFetchedEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
+const LogEndQueryEpoch = math.MaxInt32
 
-// Reader describes the sender of a fetch or an offset look-up.
-type Reader struct {
+// FetchParams describes the sender of a fetch or an offset look-up.
+type FetchParams struct {
 	// Replica is a follower's broker id, Consumer or DebuggingReplica.
 	Replica int32
 	// BrokerEpoch is a follower's, or -1.
@@ -44,9 +44,9 @@ type Reader struct {
 }
 
 // IsFollower reports whether the reader is a broker copying the log.
-func (r Reader) IsFollower() bool { return r.Replica >= 0 }
+func (r FetchParams) IsFollower() bool { return r.Replica >= 0 }
 
-func (r Reader) isolation() log.Isolation {
+func (r FetchParams) isolation() log.Isolation {
 	switch {
 	case r.IsFollower() || r.Replica == DebuggingReplica:
 		return log.ToLogEnd
@@ -56,22 +56,22 @@ func (r Reader) isolation() log.Isolation {
 	return log.ToHighWatermark
 }
 
-func (r Reader) needsLeader() bool {
+func (r FetchParams) needsLeader() bool {
 	return r.IsFollower() || (r.Replica != DebuggingReplica && !r.AnyReplica)
 }
 
-// Position is the offset and epochs that a reader sends in a fetch.
-type Position struct {
-	// LeaderEpoch is the one that the reader believes current, or NoEpoch.
+// FetchPosition is the offset and epochs that a reader sends in a fetch.
+type FetchPosition struct {
+	// LeaderSinceEpoch is the one that the reader believes current, or NoEpoch.
 	LeaderEpoch int32
 	Offset      int64
-	// LastEpoch is the epoch of what precedes Offset in the reader's log, or NoEpoch.
-	LastEpoch int32
-	// StartOffset is where a follower's log starts.
-	StartOffset int64
-	// CatchingUp is set until a follower has recorded that it reached the start of the leader's epoch. See
+	// LastFetchedEpoch is the epoch of what precedes Offset in the reader's log, or NoEpoch.
+	LastFetchedEpoch int32
+	// LogStartOffset is where a follower's log starts.
+	LogStartOffset int64
+	// EpochStartUnrecorded is set until a follower has recorded that it reached the start of the leader's epoch. See
 	// package caughtup.
-	CatchingUp bool
+	EpochStartUnrecorded bool
 }
 
 // EpochEnd is the offset at which a leader epoch ends.
@@ -80,45 +80,45 @@ type EpochEnd struct {
 	EndOffset int64
 }
 
-// Fetched is the outcome of a fetch. The caller releases its span.
-type Fetched struct {
+// FetchResult is the outcome of a fetch. The caller releases its span.
+type FetchResult struct {
 	log.Fetched
 	// Converted takes the place of the span for a reader of an old format.
 	Converted []byte
-	// Diverged is set if the reader must truncate. It is the last epoch that both logs can share, with its
+	// DivergingEpoch is set if the reader must truncate. It is the last epoch that both logs can share, with its
 	// end offset here.
-	Diverged *EpochEnd
+	DivergingEpoch *EpochEnd
 	// OutOfSync is set for a follower outside the ISR. Its next fetch must reach the partition even if
 	// nothing changes, so that it can rejoin.
 	OutOfSync bool
-	// EpochStart is the start offset of the leader's epoch. It is set once a CatchingUp follower has reached it.
+	// EpochStart is the start offset of the leader's epoch. It is set once a EpochStartUnrecorded follower has reached it.
 	EpochStart *int64
 }
 
 // Len returns how many bytes of records were fetched.
-func (f *Fetched) Len() int { return f.Span.Len() + len(f.Converted) }
+func (f *FetchResult) Len() int { return f.Span.Len() + len(f.Converted) }
 
 // Fetch reads from a position. If the reader's log has diverged it gets the diverging epoch and no
 // records (KIP-595). Otherwise a follower's position is recorded as its progress.
-func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBatch bool) (Fetched, error) {
+func (p *Partition) Fetch(reader FetchParams, at FetchPosition, maxBytes int, atLeastOneBatch bool) (FetchResult, error) {
 	r := p.role.Load()
 	if err := r.checkEpoch(at.LeaderEpoch, reader.needsLeader()); err != nil {
-		return Fetched{}, err
+		return FetchResult{}, err
 	}
 	diverged, err := p.divergence(at)
 	if reader.Replica == DebuggingReplica && errors.Is(err, kerr.OffsetOutOfRange) {
-		return Fetched{Fetched: log.Fetched{StartOffset: p.log.StartOffset(), HighWatermark: p.log.HighWatermark()}}, nil
+		return FetchResult{Fetched: log.Fetched{StartOffset: p.log.StartOffset(), HighWatermark: p.log.HighWatermark()}}, nil
 	} else if err != nil {
-		return Fetched{}, err
+		return FetchResult{}, err
 	}
-	fetched := Fetched{Diverged: diverged}
+	fetched := FetchResult{DivergingEpoch: diverged}
 	if diverged != nil {
 		fetched.StartOffset = p.log.StartOffset()
 		fetched.HighWatermark, fetched.LastStableOffset = p.log.Watermarks()
 	} else {
 		if reader.IsFollower() {
 			if err := p.updateFollowerState(r, reader, at, &fetched); err != nil {
-				return Fetched{}, err
+				return FetchResult{}, err
 			}
 		}
 		if reader.OldFormat == nil {
@@ -135,30 +135,30 @@ func (p *Partition) Fetch(reader Reader, at Position, maxBytes int, atLeastOneBa
 	if p.role.Load() != r {
 		// The log may have been truncated and refilled under the read.
 		fetched.Span.Release()
-		return Fetched{}, kerr.NotLeaderForPartition
+		return FetchResult{}, kerr.NotLeaderForPartition
 	}
-	return fetched, p.retriableWhileRepaired(r, reader, err)
+	return fetched, p.corruptionAsRetriable(r, reader, err)
 }
 
-// updateFollowerState records a follower's fetch. The offset of one that is CatchingUp does not count
-// towards the high watermark yet; package caughtup explains why.
-func (p *Partition) updateFollowerState(r *role, reader Reader, at Position, fetched *Fetched) error {
-	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, StartOffset: at.StartOffset}
-	if at.CatchingUp && at.Offset >= r.epochStartOffset {
+// updateFollowerState records a follower's fetch. The offset of one that is EpochStartUnrecorded does not count
+// towards the high watermark yet, unless the epoch starts at offset 0. Package caughtup explains why.
+func (p *Partition) updateFollowerState(r *role, reader FetchParams, at FetchPosition, fetched *FetchResult) error {
+	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, LogStartOffset: at.LogStartOffset}
+	if at.EpochStartUnrecorded && at.Offset >= r.epochStartOffset {
 		fetched.EpochStart = &r.epochStartOffset
 	}
-	if at.CatchingUp && r.epochStartOffset > 0 {
+	if at.EpochStartUnrecorded && r.epochStartOffset > 0 {
 		fetch.EndOffset = isr.Unknown
 	}
-	inSync, err := p.followerFetched(r, fetch)
+	inSync, err := p.recordFollowerFetch(r, fetch)
 	fetched.OutOfSync = !inSync
 	return err
 }
 
-// retriableWhileRepaired replaces CORRUPT_MESSAGE, which clients treat as fatal, with a retriable error
+// corruptionAsRetriable replaces CORRUPT_MESSAGE, which clients treat as fatal, with a retriable error
 // while another replica may still repair the log.
-func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) error {
-	if errors.Is(err, log.ErrCorruptBatch) && r.replicated && !p.unrepairable.Load() && reader.Replica != DebuggingReplica {
+func (p *Partition) corruptionAsRetriable(r *role, reader FetchParams, err error) error {
+	if errors.Is(err, log.ErrCorruptBatch) && r.hasOtherReplicas && !p.unrepairable.Load() && reader.Replica != DebuggingReplica {
 		return kerr.KafkaStorageError
 	}
 	return err
@@ -168,16 +168,16 @@ func (p *Partition) retriableWhileRepaired(r *role, reader Reader, err error) er
 func (p *Partition) SetUnrepairable(unrepairable bool) { p.unrepairable.Store(unrepairable) }
 
 // divergence compares a reader's last epoch and offset with this log. It returns nil, nil if they agree.
-func (p *Partition) divergence(at Position) (*EpochEnd, error) {
+func (p *Partition) divergence(at FetchPosition) (*EpochEnd, error) {
 	if at.Offset < p.log.StartOffset() {
 		return nil, kerr.OffsetOutOfRange
 	}
-	if at.LastEpoch >= 0 {
-		epoch, end := p.log.EndOffsetForEpoch(at.LastEpoch)
+	if at.LastFetchedEpoch >= 0 {
+		epoch, end := p.log.EndOffsetForEpoch(at.LastFetchedEpoch)
 		if epoch < 0 || end < 0 {
 			return nil, kerr.OffsetOutOfRange
 		}
-		if epoch < at.LastEpoch || end < at.Offset {
+		if epoch < at.LastFetchedEpoch || end < at.Offset {
 			return &EpochEnd{epoch, end}, nil
 		}
 	}
@@ -188,15 +188,15 @@ func (p *Partition) divergence(at Position) (*EpochEnd, error) {
 }
 
 // OffsetForLeaderEpoch returns the largest epoch up to the requested one and its end offset, or -1, -1
-// (KIP-101, KIP-279). A DebuggingReplica that asks for LastEpoch gets the log end of any replica,
+// (KIP-101, KIP-279). A DebuggingReplica that asks for LastFetchedEpoch gets the log end of any replica,
 // leader or not. That is how the controller finds the most complete log.
 func (p *Partition) OffsetForLeaderEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
-	probe := replica == DebuggingReplica && epoch == LastEpoch
-	if err := p.role.Load().checkEpoch(leaderEpoch, !probe); err != nil {
+	isLogEndQuery := replica == DebuggingReplica && epoch == LogEndQueryEpoch
+	if err := p.role.Load().checkEpoch(leaderEpoch, !isLogEndQuery); err != nil {
 		return EpochEnd{NoEpoch, -1}, err
 	}
-	if probe {
-		return EpochEnd{p.LastCompleteEpoch(), p.log.EndOffset()}, nil
+	if isLogEndQuery {
+		return EpochEnd{p.ElectionRankEpoch(), p.log.EndOffset()}, nil
 	}
 	found, end := p.log.EndOffsetForEpoch(epoch)
 	return EpochEnd{found, end}, nil
@@ -206,7 +206,7 @@ func (p *Partition) OffsetForLeaderEpoch(replica, leaderEpoch, epoch int32) (Epo
 var NotFound = log.TimestampOffset{Timestamp: -1, Offset: -1, LeaderEpoch: NoEpoch}
 
 // ListOffset finds the first record at or after a timestamp, or one of the special offsets.
-func (p *Partition) ListOffset(reader Reader, leaderEpoch int32, timestamp int64) (log.TimestampOffset, error) {
+func (p *Partition) ListOffset(reader FetchParams, leaderEpoch int32, timestamp int64) (log.TimestampOffset, error) {
 	r := p.role.Load()
 	if err := r.checkEpoch(leaderEpoch, reader.needsLeader()); err != nil {
 		return NotFound, err
@@ -233,7 +233,7 @@ func (p *Partition) ListOffset(reader Reader, leaderEpoch int32, timestamp int64
 	}
 	switch {
 	case err != nil:
-		return NotFound, p.retriableWhileRepaired(r, reader, err)
+		return NotFound, p.corruptionAsRetriable(r, reader, err)
 	case ok && found.Offset < limit:
 		return found, nil
 	case behind:
@@ -246,7 +246,7 @@ func (p *Partition) ListOffset(reader Reader, leaderEpoch int32, timestamp int64
 // high watermark is below its epoch's start, when the previous leader may have exposed higher offsets
 // (KIP-207). Both come from one read of the log's marks, or a commit in between could pair an old end
 // with behind == false.
-func (p *Partition) readableEnd(reader Reader, r *role) (end int64, behind bool) {
+func (p *Partition) readableEnd(reader FetchParams, r *role) (end int64, behind bool) {
 	if reader.isolation() == log.ToLogEnd {
 		return p.log.EndOffset(), false
 	}

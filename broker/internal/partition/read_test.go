@@ -16,7 +16,7 @@ import (
 func TestALookUpThatRacesWithCatchingUpShowsNoOldEnd(t *testing.T) {
 	for _, readCommitted := range []bool{false, true} {
 		t.Run(fmt.Sprint("read_committed=", readCommitted), func(t *testing.T) {
-			reader := partition.Reader{Replica: partition.Consumer, ReadCommitted: readCommitted}
+			reader := partition.FetchParams{Replica: partition.Consumer, ReadCommitted: readCommitted}
 			a, b, _ := pair(t)
 			for epoch := int32(1); epoch <= 2000; epoch++ {
 				pt.Append(t, a, "x")

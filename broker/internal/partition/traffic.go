@@ -32,7 +32,7 @@ func (t *traffic) add(flow Flow, n int) {
 	}
 }
 
-func (t *traffic) appended(bytes int, written Written, err error) {
+func (t *traffic) appended(bytes int, written AppendResult, err error) {
 	t.add(Produces, 1)
 	switch {
 	case err != nil:
@@ -44,7 +44,7 @@ func (t *traffic) appended(bytes int, written Written, err error) {
 }
 
 // CountFetch counts one fetch response. A fetch may read many times while it waits, so Fetch does not count.
-func (p *Partition) CountFetch(reader Reader, bytes int, err error) {
+func (p *Partition) CountFetch(reader FetchParams, bytes int, err error) {
 	if p.traffic == nil {
 		return
 	}

@@ -23,7 +23,7 @@ type Marker struct {
 }
 
 // AppendMarker writes a marker stamped with the given time.
-func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
+func (p *Partition) AppendMarker(marker Marker, at time.Time) (AppendResult, error) {
 	key := kmsg.ControlRecordKey{Type: kmsg.ControlRecordKeyTypeAbort}
 	if marker.Commit {
 		key.Type = kmsg.ControlRecordKeyTypeCommit
@@ -32,7 +32,7 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (Written, error) {
 		Timestamp: at.UnixMilli(), ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Transactional: true, Control: true,
 		Key: key.AppendTo(nil), Value: (&kmsg.EndTxnMarker{CoordinatorEpoch: marker.CoordinatorEpoch}).AppendTo(nil),
 	}})
-	return p.Append(Write{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderEpoch: NoEpoch, AllAcks: true})
+	return p.Append(AppendRequest{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderSinceEpoch: NoEpoch, AllAcks: true})
 }
 
 // verificationGuard covers the time between verifying that a transaction is open and appending to it
@@ -47,7 +47,7 @@ type verificationGuard struct {
 
 // appendVerified appends a transactional batch. It asks the coordinator only on the transaction's first
 // write to this partition, and holds no lock while it does.
-func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, error) {
+func (p *Partition) appendVerified(w AppendRequest, validated log.Validated) (AppendResult, error) {
 	producerID, epoch, _ := validated.Producer()
 	g := &verificationGuard{producerID: producerID, role: p.role.Load()}
 	p.writeMu.Lock()
@@ -63,13 +63,13 @@ func (p *Partition) appendVerified(w Write, validated log.Validated) (Written, e
 	p.verificationGuards = slices.DeleteFunc(p.verificationGuards, func(other *verificationGuard) bool { return other == g })
 	switch {
 	case err != nil:
-		return Written{}, err
+		return AppendResult{}, err
 	case g.role != p.role.Load():
-		return Written{}, kerr.NotLeaderForPartition
+		return AppendResult{}, kerr.NotLeaderForPartition
 	case g.invalid:
-		return Written{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
+		return AppendResult{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
 	}
-	return p.write(w, validated)
+	return p.appendLocked(w, validated)
 }
 
 // invalidateVerificationGuards fails the verifications in progress for a producer. The caller holds writeMu.

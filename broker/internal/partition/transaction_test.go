@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-func transactional(verify partition.Verifier) partition.Write {
+func transactional(verify partition.Verifier) partition.AppendRequest {
 	w := pt.Write("")
 	w.Records = log.EncodeBatch([]log.Record{{Timestamp: time.Now().UnixMilli(), ProducerID: 7, Transactional: true}})
 	w.Verify = verify

@@ -11,35 +11,36 @@ var ErrTruncationRefused = errors.New("the leader lacks committed records that t
 // package heal asks the controller to replace the leader. If that is denied or can no longer help, heal
 // copies the records aside and calls ForceTruncation. A change of leader epoch ends the refusal too.
 type RefusedTruncation struct {
-	Position Position
+	Position FetchPosition
 	// From is the first offset that would be dropped.
 	From int64
 	// RestartAt, if not 0, is the start of the leader's log, which lies beyond the end of ours.
 	RestartAt int64
 	// RecordEpoch is the leader epoch of the last committed record.
 	RecordEpoch int32
-	// LeaderCommittedPast is set if the leader has committed records that this replica lacks, so that
+	// LeaderHasOtherCommittedRecords is set if the leader has committed records that this replica lacks, so that
 	// making this replica the leader would lose those instead.
-	LeaderCommittedPast bool
+	LeaderHasOtherCommittedRecords bool
 }
 
-// truncate drops the records from an offset on, unless some of them are committed.
-func (p *Partition) truncate(requested Position, to, leaderHighWatermark int64) error {
+// maybeTruncate drops the records from an offset on, unless some of them are committed.
+func (p *Partition) maybeTruncate(requested FetchPosition, to, leaderHighWatermark int64) error {
 	if committed := p.log.HighWatermark(); max(to, p.log.StartOffset()) < committed {
-		return p.refuseTruncation(RefusedTruncation{Position: requested, From: to, RecordEpoch: p.log.EpochForOffset(committed - 1), LeaderCommittedPast: leaderHighWatermark > to})
+		return p.refuseTruncation(RefusedTruncation{Position: requested, From: to, RecordEpoch: p.log.EpochForOffset(committed - 1), LeaderHasOtherCommittedRecords: leaderHighWatermark > to})
 	}
 	if err := p.log.CheckTruncation(to); err != nil {
 		return err
 	}
-	if p.host.CaughtUp.Lower(p.log, to) {
-		return nil // truncate after the lowered mark is synced; the next fetch gets the same response
+	mustSyncFirst := p.broker.ReachedEpochs.LowerOffset(p.log, to)
+	if mustSyncFirst {
+		return nil // truncate after the lowered offset is synced; the next fetch gets the same response
 	}
 	return p.log.TruncateTo(to)
 }
 
 func (p *Partition) refuseTruncation(refused RefusedTruncation) error {
 	p.refused.Store(&refused)
-	p.host.OnRefusedTruncation(p)
+	p.broker.OnRefusedTruncation(p)
 	return ErrTruncationRefused
 }
 
@@ -60,8 +61,8 @@ func (p *Partition) ForceTruncation(refused *RefusedTruncation) error {
 	}
 	p.refused.Store(nil)
 	if refused.RestartAt > 0 {
-		return p.log.Reset(refused.RestartAt)
+		return p.log.TruncateFullyAndStartAt(refused.RestartAt)
 	}
-	p.host.CaughtUp.Lower(p.log, refused.From)
+	p.broker.ReachedEpochs.LowerOffset(p.log, refused.From)
 	return p.log.TruncateTo(refused.From)
 }

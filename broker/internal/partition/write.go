@@ -10,30 +10,30 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// Write is a batch for the leader to append.
-type Write struct {
+// AppendRequest is a batch for the leader to append.
+type AppendRequest struct {
 	// Records is one batch. Its offset and leader epoch are overwritten in place.
 	Records []byte
 	Origin  log.Origin
 	// Version is that of the Produce request, -1 for a coordinator.
 	Version int16
-	// LeaderEpoch is the epoch in which a coordinator was elected, or NoEpoch. The
+	// LeaderSinceEpoch is the epoch in which a coordinator was elected, or NoEpoch. The
 	// write is refused if this broker has not led without a break since.
-	LeaderEpoch int32
+	LeaderSinceEpoch int32
 	// AllAcks refuses the write while the ISR is under its minimum.
 	AllAcks bool
 	// Verify is called, if set, to check that a transactional batch belongs to an open transaction.
 	Verify Verifier
 }
 
-// Written is a write that reached the leader's log.
-type Written struct {
+// AppendResult is a write that reached the leader's log.
+type AppendResult struct {
 	log.AppendInfo
 	LeaderEpoch int32
 }
 
 // Append validates a write outside the lock and appends it.
-func (p *Partition) Append(w Write) (Written, error) {
+func (p *Partition) Append(w AppendRequest) (AppendResult, error) {
 	written, err := p.append(w)
 	if p.traffic != nil {
 		p.traffic.appended(len(w.Records), written, err)
@@ -41,60 +41,61 @@ func (p *Partition) Append(w Write) (Written, error) {
 	return written, err
 }
 
-func (p *Partition) append(w Write) (Written, error) {
-	if err := p.role.Load().leadsSince(w.LeaderEpoch); err != nil {
-		return Written{}, err
+func (p *Partition) append(w AppendRequest) (AppendResult, error) {
+	if err := p.role.Load().checkLeaderSince(w.LeaderSinceEpoch); err != nil {
+		return AppendResult{}, err
 	}
 	validated, err := p.log.Validate(w.Records, w.Origin, w.Version)
 	if err != nil {
-		return Written{}, err
+		return AppendResult{}, err
 	}
 	if _, _, transactional := validated.Producer(); transactional && w.Verify != nil {
 		return p.appendVerified(w, validated)
 	}
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
-	return p.write(w, validated)
+	return p.appendLocked(w, validated)
 }
 
-// write appends to the log and wakes the followers' fetches. The caller holds writeMu.
-func (p *Partition) write(w Write, validated log.Validated) (Written, error) {
+// appendLocked appends to the log and wakes the followers' fetches. The caller holds writeMu.
+func (p *Partition) appendLocked(w AppendRequest, validated log.Validated) (AppendResult, error) {
 	r, err := p.beginWrite(w, validated)
 	if err != nil {
-		return Written{}, err
+		return AppendResult{}, err
 	}
 	info, err := p.log.AppendAsLeader(validated, r.leaderEpoch)
 	if err != nil {
-		return Written{}, err
+		return AppendResult{}, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.role.Load() != r {
-		return Written{}, kerr.NotLeaderForPartition
+		return AppendResult{}, kerr.NotLeaderForPartition
 	}
 	p.notify(Appended)
-	p.advanceHighWatermark()
-	return Written{info, r.leaderEpoch}, nil
+	p.maybeIncrementLeaderHW()
+	return AppendResult{info, r.leaderEpoch}, nil
 }
 
 // beginWrite makes the checks that need the locks: leadership, min.insync.replicas and intact producer state.
-func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) {
+// It then tells the ISR tracker of the append and, for a coordinator's write, invalidates that producer's verification guards.
+func (p *Partition) beginWrite(w AppendRequest, validated log.Validated) (*role, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := p.role.Load()
-	if err := r.leadsSince(w.LeaderEpoch); err != nil {
+	if err := r.checkLeaderSince(w.LeaderSinceEpoch); err != nil {
 		return nil, err
 	}
-	if w.AllAcks && p.tracker.UnderMinimum(p.minISR) {
+	if w.AllAcks && p.tracker.IsUnderMinISR(p.minISR) {
 		return nil, errcode.New(kerr.NotEnoughReplicas, "the in-sync replicas of %s are %v, fewer than min.insync.replicas=%d",
-			p.ID(), p.tracker.ISR(), p.tracker.Minimum(p.minISR))
+			p.ID(), p.tracker.ISR(), p.tracker.EffectiveMinISR(p.minISR))
 	}
-	if r.replicated && p.log.ProducersIncomplete() && !p.unrepairable.Load() {
+	if r.hasOtherReplicas && p.log.ProducersIncomplete() && !p.unrepairable.Load() {
 		// Part of the producer state is unreadable, so a duplicate could go undetected.
 		return nil, errcode.New(kerr.KafkaStorageError, "%s takes no writes until it is repaired", p.ID())
 	}
 	if p.tracker.HasFollowers() {
-		p.tracker.OnAppend(p.host.Now(), p.log.EndOffset())
+		p.tracker.OnAppend(p.broker.Now(), p.log.EndOffset())
 	}
 	if producerID, _, _ := validated.Producer(); w.Origin == log.FromCoordinator {
 		p.invalidateVerificationGuards(producerID)
@@ -102,7 +103,7 @@ func (p *Partition) beginWrite(w Write, validated log.Validated) (*role, error) 
 	return r, nil
 }
 
-func (r *role) leadsSince(leaderEpoch int32) error {
+func (r *role) checkLeaderSince(leaderEpoch int32) error {
 	if err := r.checkEpoch(NoEpoch, true); err != nil {
 		return err
 	}
@@ -117,7 +118,7 @@ func (r *role) leadsSince(leaderEpoch int32) error {
 func (p *Partition) Replicated(leaderEpoch int32, lastOffset int64) (bool, error) {
 	// The role is read second: a high watermark learned as a follower may cover other records.
 	committed := p.log.HighWatermark() > lastOffset
-	if err := p.role.Load().leadsSince(leaderEpoch); err != nil {
+	if err := p.role.Load().checkLeaderSince(leaderEpoch); err != nil {
 		return false, err
 	}
 	return committed, nil
@@ -125,7 +126,7 @@ func (p *Partition) Replicated(leaderEpoch int32, lastOffset int64) (bool, error
 
 // AwaitReplicated waits for Replicated until timeout fires or ctx ends.
 func (p *Partition) AwaitReplicated(ctx context.Context, timeout <-chan time.Time, leaderEpoch int32, lastOffset int64) error {
-	return p.await(ctx, timeout, Committed, func() (bool, error) { return p.Replicated(leaderEpoch, lastOffset) })
+	return p.await(ctx, timeout, HighWatermarkAdvanced, func() (bool, error) { return p.Replicated(leaderEpoch, lastOffset) })
 }
 
 // DeleteRecords advances the leader's log start to offset, or to the high watermark for -1, and returns
@@ -159,7 +160,7 @@ func (p *Partition) AwaitDeleted(ctx context.Context, offset int64) (lowWatermar
 		if err := p.role.Load().checkEpoch(NoEpoch, true); err != nil {
 			return false, err
 		}
-		lowWatermark = p.tracker.LowWatermark(p.log.StartOffset(), p.host.Alive)
+		lowWatermark = p.tracker.LowWatermark(p.log.StartOffset(), p.broker.Alive)
 		return lowWatermark >= offset, nil
 	})
 	return lowWatermark, err

@@ -31,16 +31,16 @@ func (m *Manager) reportInventory(ctx context.Context, request *kmsg.LeaderAndIS
 	}
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
-	response, origin := kmsg.NewPtrLeaderAndISRResponse(), rewind.OriginOf(&request.UnknownTags)
+	response, origin := kmsg.NewPtrLeaderAndISRResponse(), rewind.PositionOf(&request.UnknownTags)
 	inventory := rewind.Inventory{Reverted: reverted}
-	refusal := m.checkEpochs(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
+	requestErr := m.checkAndUpdateEpochs(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, func() (allowed bool) {
 		if origin != nil {
 			allowed, inventory.Ahead, inventory.Moved = m.options.LastSeen.Detector.AcceptQuery(*origin)
 		}
 		return allowed
 	})
-	if refusal != nil {
-		response.ErrorCode = refusal.Code
+	if requestErr != nil {
+		response.ErrorCode = requestErr.Code
 		return response, nil
 	}
 	if m.lastRequestEpoch < origin.Generation {
@@ -73,7 +73,7 @@ func (m *Manager) revertedTopics(ctx context.Context) ([]string, error) {
 	}
 	names = slices.Compact(names)
 	err := errors.Join(
-		m.options.Configs.Refresh(ctx, liveconfig.Brokers, liveconfig.DefaultEntity, strconv.Itoa(int(m.options.Host.BrokerID))),
+		m.options.Configs.Refresh(ctx, liveconfig.Brokers, liveconfig.DefaultEntity, strconv.Itoa(int(m.options.Broker.BrokerID))),
 		m.options.Configs.Refresh(ctx, liveconfig.Topics, names...))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the topics' settings: %w", err)
@@ -101,13 +101,13 @@ func (m *Manager) closeAll() {
 func (m *Manager) awaitsRecovery(id log.TopicPartition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.inventoryReported && !m.inService[id]
+	return m.inventoryReported && !m.hasHadLeader[id]
 }
 
 // truncateAfterRewind copies a log's records from offset on to a stray folder, and then truncates the log there.
 func (m *Manager) truncateAfterRewind(id log.TopicPartition, offset int64) error {
 	const afterRewind = "ZooKeeper went back in time, and another replica was more complete"
-	if m.InService(id) {
+	if m.HasHadLeader(id) {
 		return nil
 	}
 	l := m.options.Logs.Get(id)
@@ -120,7 +120,7 @@ func (m *Manager) truncateAfterRewind(id log.TopicPartition, offset int64) error
 		return m.setAside(l, afterRewind)
 	}
 	m.options.Incidents.SetAside(l, offset, folder, afterRewind)
-	m.options.Host.CaughtUp.Lower(l, offset)
+	m.options.Broker.ReachedEpochs.LowerOffset(l, offset)
 	return l.TruncateTo(offset)
 }
 
@@ -128,9 +128,9 @@ func (m *Manager) describe(l *log.Log) rewind.Log {
 	id := l.TopicPartition()
 	described := rewind.Log{
 		Topic: id.Topic, Partition: id.Partition, TopicID: l.TopicID(),
-		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: max(l.LatestEpoch(), m.options.Host.CaughtUp.Epoch(l)),
+		HighWatermark: l.HighWatermark(), End: l.EndOffset(), LatestEpoch: max(l.LatestEpoch(), m.options.Broker.ReachedEpochs.Epoch(l)),
 	}
-	if !m.InService(id) {
+	if !m.HasHadLeader(id) {
 		for _, start := range l.EpochStarts(maxEpochsReported) {
 			described.Epochs = append(described.Epochs, rewind.Epoch{Number: start.Epoch, Offset: start.Offset, Checksum: start.Checksum})
 		}
@@ -143,7 +143,7 @@ func (m *Manager) describe(l *log.Log) rewind.Log {
 // show where it diverges from the leader's.
 func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 	l := m.options.Logs.Get(id)
-	if l == nil || m.InService(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Detector.Seen().Generation {
+	if l == nil || m.HasHadLeader(id) || l.EndOffset() == 0 || l.LatestEpoch() >= m.options.LastSeen.Detector.Seen().Generation {
 		return nil
 	}
 	return m.setAside(l, "ZooKeeper went back in time, and the leader was elected without comparing this replica's log")
@@ -151,7 +151,7 @@ func (m *Manager) setAsideIfOlderThanRewind(id log.TopicPartition) error {
 
 func (m *Manager) setAside(l *log.Log, why string) error {
 	m.remove(l.TopicPartition(), kerr.NotLeaderForPartition)
-	folder, err := m.options.Logs.SetAside(l.TopicPartition())
+	folder, err := m.options.Logs.MarkStray(l.TopicPartition())
 	if err == nil {
 		m.options.Incidents.SetAside(l, 0, folder, why)
 	}

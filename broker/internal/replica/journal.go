@@ -28,8 +28,8 @@ func (j Journal) with(index int32, use func(*partition.Partition) error) error {
 // Append writes one batch, if this broker has led the partition since leaderEpoch.
 func (j Journal) Append(index, leaderEpoch int32, records []log.Record) (lastOffset int64, err error) {
 	err = j.with(index, func(p *partition.Partition) error {
-		written, err := p.Append(partition.Write{
-			Records: log.EncodeBatch(records), Origin: log.FromCoordinator, Version: -1, LeaderEpoch: leaderEpoch, AllAcks: true,
+		written, err := p.Append(partition.AppendRequest{
+			Records: log.EncodeBatch(records), Origin: log.FromCoordinator, Version: -1, LeaderSinceEpoch: leaderEpoch, AllAcks: true,
 		})
 		lastOffset = written.LastOffset
 		return err

@@ -36,18 +36,19 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrLeaderAndISRResponse()
-	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, hasReassignment(topics)); refusal != nil {
-		response.ErrorCode = refusal.Code
+	requestErr := m.checkAndRecordRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, hasReassignment(topics))
+	if requestErr != nil {
+		response.ErrorCode = requestErr.Code
 		return response, nil
 	}
-	m.markLeadersCaughtUp(topics)
+	m.recordReachedEpochs(topics)
 	defer m.options.Incidents.Sync()
 	var changed []*partition.Partition
 	for _, topic := range topics {
 		outcome := kmsg.LeaderAndISRResponseTopic{TopicID: topic.TopicID}
 		for _, state := range topic.PartitionStates {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
-			err := m.apply(id, topic.TopicID, state, &changed)
+			err := m.applyPartitionState(id, topic.TopicID, state, &changed)
 			if err != nil && !errors.Is(err, kerr.StaleControllerEpoch) && !errors.Is(err, log.ErrStalled) {
 				m.options.Logger.Error().Err(err).Stringer("partition", id).Msg("cannot become leader or follower")
 			}
@@ -62,21 +63,21 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	return response, nil
 }
 
-// markLeadersCaughtUp records the new epoch of every replica that is about to lead, with one sync for
+// recordReachedEpochs records the new epoch of every replica that is about to lead, with one sync for
 // them all. A leader must have done so before it commits a record; see package caughtup.
-func (m *Manager) markLeadersCaughtUp(topics []kmsg.LeaderAndISRRequestTopicState) {
-	host := m.options.Host
+func (m *Manager) recordReachedEpochs(topics []kmsg.LeaderAndISRRequestTopicState) {
+	host := m.options.Broker
 	for _, topic := range topics {
 		for _, state := range topic.PartitionStates {
 			if state.Leader != host.BrokerID || len(state.Replicas) < 2 {
 				continue
 			}
 			if l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}); l != nil && l.TopicID() == topic.TopicID {
-				host.CaughtUp.Set(l, state.LeaderEpoch, l.EndOffset())
+				host.ReachedEpochs.Set(l, state.LeaderEpoch, l.EndOffset())
 			}
 		}
 	}
-	host.CaughtUp.Sync()
+	host.ReachedEpochs.Sync()
 }
 
 func hasReassignment(topics []kmsg.LeaderAndISRRequestTopicState) bool {
@@ -99,20 +100,20 @@ func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState)
 	return slices.Collect(maps.Keys(names))
 }
 
-// apply makes one replica leader or follower, and adds it to changed if the fetchers must be updated.
-func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition, changed *[]*partition.Partition) error {
+// applyPartitionState makes one replica leader or follower, and adds it to changed if the fetchers must be updated.
+func (m *Manager) applyPartitionState(id log.TopicPartition, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition, changed *[]*partition.Partition) error {
 	if err := metadata.CheckTopicName(id.Topic); err != nil {
 		return err
 	}
-	if id.Partition < 0 || !slices.Contains(state.Replicas, m.options.Host.BrokerID) {
+	if id.Partition < 0 || !slices.Contains(state.Replicas, m.options.Broker.BrokerID) {
 		return errcode.New(kerr.UnknownTopicOrPartition, "this broker is not among the replicas %v", state.Replicas)
 	}
-	if rewind.IsUnchecked(&state.UnknownTags) {
+	if rewind.IsUnverifiedSinceRewind(&state.UnknownTags) {
 		if err := m.setAsideIfOlderThanRewind(id); err != nil {
 			return err
 		}
 	}
-	p, err := m.open(id, topicID, state.IsNew, changed)
+	p, err := m.getOrCreatePartition(id, topicID, state.IsNew, changed)
 	m.setOffline(id, errors.Is(err, log.ErrStorage))
 	if err != nil {
 		return err
@@ -123,10 +124,10 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 		m.options.LastSeen.Detector.ReportEpochRegression(rewind.EpochRegression{Topic: id.Topic, Partition: id.Partition, LogEpoch: latest})
 		return kerr.StaleControllerEpoch
 	}
-	m.reportLoss(p.Log(), state)
-	err = p.Apply(partition.State{
+	m.resolveMissingRecords(p.Log(), state)
+	err = p.BecomeLeaderOrFollower(partition.State{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.ZKVersion, Replicas: state.Replicas, ISR: state.ISR,
-		Adding: len(state.AddingReplicas),
+		AddingReplicaCount: len(state.AddingReplicas),
 	})
 	if errors.Is(err, kerr.StaleControllerEpoch) || errors.Is(err, log.ErrStalled) {
 		return err
@@ -134,7 +135,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 	*changed = append(*changed, p)
 	if state.Leader != partition.NoLeader {
 		m.mu.Lock()
-		m.inService[id] = true
+		m.hasHadLeader[id] = true
 		m.mu.Unlock()
 	}
 	if !p.Leading() {
@@ -150,7 +151,7 @@ func (m *Manager) apply(id log.TopicPartition, topicID [16]byte, state kmsg.Lead
 	return nil
 }
 
-func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, changed *[]*partition.Partition) (*partition.Partition, error) {
+func (m *Manager) getOrCreatePartition(id log.TopicPartition, topicID [16]byte, isNew bool, changed *[]*partition.Partition) (*partition.Partition, error) {
 	if !isNew && m.options.Logs.Get(id) == nil && m.options.Logs.HasOfflineDir() {
 		return nil, fmt.Errorf("%w: the replica may lie in the offline log dir", log.ErrStorage)
 	}
@@ -158,11 +159,11 @@ func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, chan
 	if errors.Is(err, log.ErrInconsistentTopicID) {
 		// The topic id differs (KIP-516): the topic was deleted and recreated without this broker. The old log
 		// is kept, but not served.
-		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("setting aside the log of an earlier topic of this name")
+		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("marking the log of an earlier topic of this name as stray")
 		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
 			*changed = append(*changed, old)
 		}
-		_, err = m.options.Logs.SetAside(id)
+		_, err = m.options.Logs.MarkStray(id)
 		if err == nil {
 			l, err = m.options.Logs.GetOrCreate(id, topicID)
 		}
@@ -173,7 +174,7 @@ func (m *Manager) open(id log.TopicPartition, topicID [16]byte, isNew bool, chan
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.partitions[id] == nil {
-		m.partitions[id] = partition.New(m.options.Host, l, m.options.Configs.Topic(id.Topic).MinInsyncReplicas)
+		m.partitions[id] = partition.New(m.options.Broker, l, m.options.Configs.Topic(id.Topic).MinInsyncReplicas)
 	}
 	return m.partitions[id], nil
 }
@@ -189,6 +190,6 @@ func (m *Manager) logRoles(controller int32, changed []*partition.Partition) {
 			Int64("log_end", p.Log().EndOffset()).Msg("new leader epoch")
 	}
 	if len(changed) > 0 {
-		m.options.Logger.Info().Int32("controller", controller).Int("leader", leading).Int("follower", len(changed)-leading).Msg("took new partition roles")
+		m.options.Logger.Info().Int32("controller", controller).Int("leader", leading).Int("not_leader", len(changed)-leading).Msg("took new partition roles")
 	}
 }

@@ -17,17 +17,17 @@ func (m *Manager) findAbsentLogs() {
 		for _, p := range t.Partitions {
 			id := log.TopicPartition{Topic: t.Name, Partition: p.Index}
 			_, known := m.missingAtStart[id]
-			if !known && p.LeaderEpoch > 0 && slices.Contains(p.Replicas, m.options.Host.BrokerID) && m.options.Logs.Get(id) == nil {
+			if !known && p.LeaderEpoch > 0 && slices.Contains(p.Replicas, m.options.Broker.BrokerID) && m.options.Logs.Get(id) == nil {
 				m.missingAtStart[id] = log.Extent{To: damage.Unknown}
 			}
 		}
 	}
 }
 
-// reportLoss decides, once the partition has a leader, whether records that were missing at startup are
+// resolveMissingRecords decides, once the partition has a leader, whether records that were missing at startup are
 // lost. If this replica is the leader, no other has them. For a follower, package heal decides later
 // with LeaderEndAtElection.
-func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
+func (m *Manager) resolveMissingRecords(l *log.Log, state kmsg.LeaderAndISRRequestTopicPartition) {
 	id := l.TopicPartition()
 	missing, found := m.missingAtStart[id]
 	if !found {
@@ -36,11 +36,11 @@ func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPart
 	if state.Leader == partition.NoLeader {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.leaderlessIn[id] = state.LeaderEpoch
+		m.lastLeaderlessEpoch[id] = state.LeaderEpoch
 		return
 	}
 	delete(m.missingAtStart, id)
-	if state.Leader != m.options.Host.BrokerID {
+	if state.Leader != m.options.Broker.BrokerID {
 		return
 	}
 	m.options.Incidents.EndMissing(id)
@@ -59,7 +59,7 @@ func (m *Manager) reportLoss(l *log.Log, state kmsg.LeaderAndISRRequestTopicPart
 // without a leader.
 func (m *Manager) LeaderEndAtElection(l *log.Log) (end int64, known bool) {
 	m.mu.RLock()
-	epoch, known := m.leaderlessIn[l.TopicPartition()]
+	epoch, known := m.lastLeaderlessEpoch[l.TopicPartition()]
 	m.mu.RUnlock()
 	_, end = l.EndOffsetForEpoch(epoch)
 	if end < 0 {

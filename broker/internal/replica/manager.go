@@ -40,7 +40,7 @@ type Observer interface {
 
 // Options are a Manager's collaborators.
 type Options struct {
-	Host        *partition.Host
+	Broker      *partition.BrokerContext
 	BrokerEpoch func() int64
 	Logs        *log.Manager
 	Metadata    *metadata.Cache
@@ -75,10 +75,10 @@ type Manager struct {
 	partitions map[log.TopicPartition]*partition.Partition
 	// offline holds the replicas whose storage has failed.
 	offline map[log.TopicPartition]struct{}
-	// inService holds the replicas that have had a leader since they were opened.
-	inService map[log.TopicPartition]bool
-	// leaderlessIn holds the last leader epoch without a leader, for replicas that lacked records at the start.
-	leaderlessIn map[log.TopicPartition]int32
+	// hasHadLeader holds the replicas that have had a leader since they were opened.
+	hasHadLeader map[log.TopicPartition]bool
+	// lastLeaderlessEpoch holds the last leader epoch without a leader, for replicas that lacked records at the start.
+	lastLeaderlessEpoch map[log.TopicPartition]int32
 	// inventoryReported is set once this process has reported its logs after a rewind.
 	inventoryReported bool
 }
@@ -86,12 +86,12 @@ type Manager struct {
 // NewManager returns a manager that serves no replica until the controller names it.
 func NewManager(options Options) *Manager {
 	return &Manager{
-		options:        options,
-		missingAtStart: options.Incidents.Missing(),
-		partitions:     map[log.TopicPartition]*partition.Partition{},
-		offline:        map[log.TopicPartition]struct{}{},
-		leaderlessIn:   map[log.TopicPartition]int32{},
-		inService:      map[log.TopicPartition]bool{},
+		options:             options,
+		missingAtStart:      options.Incidents.Missing(),
+		partitions:          map[log.TopicPartition]*partition.Partition{},
+		offline:             map[log.TopicPartition]struct{}{},
+		lastLeaderlessEpoch: map[log.TopicPartition]int32{},
+		hasHadLeader:        map[log.TopicPartition]bool{},
 	}
 }
 
@@ -125,18 +125,18 @@ func (m *Manager) All() []*partition.Partition {
 	return slices.Collect(maps.Values(m.partitions))
 }
 
-// InService reports whether a LeaderAndIsr has named a leader for this replica. Until then its topic's
+// HasHadLeader reports whether a LeaderAndIsr has named a leader for this replica. Until then its topic's
 // settings cannot be trusted, since a rewound ZooKeeper may have lost them.
-func (m *Manager) InService(id log.TopicPartition) bool {
+func (m *Manager) HasHadLeader(id log.TopicPartition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.inService[id]
+	return m.hasHadLeader[id]
 }
 
 // Tick has every leader check for lagging followers.
 func (m *Manager) Tick() {
 	for _, p := range m.All() {
-		p.Tick()
+		p.MaybeShrinkISR()
 	}
 }
 
@@ -191,7 +191,7 @@ func (m *Manager) remove(id log.TopicPartition, cause error) *partition.Partitio
 	m.mu.Lock()
 	p := m.partitions[id]
 	delete(m.partitions, id)
-	delete(m.inService, id)
+	delete(m.hasHadLeader, id)
 	m.mu.Unlock()
 	if p != nil {
 		p.Close(cause)
@@ -206,34 +206,38 @@ func (m *Manager) notifyResigned(id log.TopicPartition) {
 	}
 }
 
-// acceptRequest checks a request's epochs and records its stamp for rewind detection. reassigning says
+// checkAndRecordRequest checks a request's epochs and records its ZooKeeper position for rewind detection. reassigning says
 // that the request shows a reassignment in progress.
-func (m *Manager) acceptRequest(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, reassigning bool) *kerr.Error {
-	refusal := m.checkEpochs(controller, controllerEpoch, brokerEpoch, tags, func() bool {
-		return m.options.LastSeen.Detector.AcceptRequest(controllerEpoch, rewind.OriginOf(tags), reassigning)
+func (m *Manager) checkAndRecordRequest(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, reassigning bool) *kerr.Error {
+	requestErr := m.checkAndUpdateEpochs(controller, controllerEpoch, brokerEpoch, tags, func() bool {
+		return m.options.LastSeen.Detector.AcceptRequest(controllerEpoch, rewind.PositionOf(tags), reassigning)
 	})
-	if refusal == nil {
+	if requestErr == nil {
 		m.lastRequestEpoch = controllerEpoch
 	}
-	return refusal
+	return requestErr
 }
 
-// checkEpochs rejects a request with a stale broker epoch (KIP-380), controller epoch or sequence
+// checkAndUpdateEpochs rejects a request with a stale broker epoch (KIP-380), controller epoch or sequence
 // number, or one from a controller whose ZooKeeper was rewound. A higher broker epoch passes, because
 // the controller may see this broker's new registration first.
-func (m *Manager) checkEpochs(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, fromCurrentZooKeeper func() bool) *kerr.Error {
+func (m *Manager) checkAndUpdateEpochs(controller, controllerEpoch int32, brokerEpoch int64, tags *kmsg.Tags, recordPositionIfCurrent func() bool) *kerr.Error {
 	sequence := sequenceOf(tags)
-	var refusal *kerr.Error
+	var requestErr *kerr.Error
 	switch {
 	case brokerEpoch != -1 && brokerEpoch < m.options.BrokerEpoch():
-		refusal = kerr.StaleBrokerEpoch
-	case controllerEpoch < m.controllerEpoch, controllerEpoch == m.controllerEpoch && sequence != 0 && sequence < m.sequence, !fromCurrentZooKeeper():
-		refusal = kerr.StaleControllerEpoch
+		requestErr = kerr.StaleBrokerEpoch
+	case controllerEpoch < m.controllerEpoch, controllerEpoch == m.controllerEpoch && sequence != 0 && sequence < m.sequence:
+		requestErr = kerr.StaleControllerEpoch
 	default:
-		m.controllerEpoch, m.sequence = controllerEpoch, sequence
-		return nil
+		current := recordPositionIfCurrent()
+		if current {
+			m.controllerEpoch, m.sequence = controllerEpoch, sequence
+			return nil
+		}
+		requestErr = kerr.StaleControllerEpoch
 	}
 	m.options.Logger.Info().Int32("controller", controller).Int32("controller_epoch", controllerEpoch).Int64("broker_epoch", brokerEpoch).
-		Str("reason", refusal.Message).Msg("ignored an outdated request from a controller")
-	return refusal
+		Str("reason", requestErr.Message).Msg("ignored an outdated request from a controller")
+	return requestErr
 }

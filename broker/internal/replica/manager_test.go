@@ -79,9 +79,9 @@ func newFixture(t *testing.T) *fixture {
 	pt.Must(t, err)
 	t.Cleanup(func() { pt.Must(t, logs.Close()) })
 	f.Manager = NewManager(Options{
-		Host: &partition.Host{
+		Broker: &partition.BrokerContext{
 			BrokerID: self, MaxLag: pt.MaxLag, Now: func() time.Duration { return 0 }, Alive: func(int32) bool { return true },
-			CaughtUp: caughtup.Open(logs, logger),
+			ReachedEpochs: caughtup.Open(logs, logger),
 		},
 		BrokerEpoch: func() int64 { return brokerEpoch }, TrustsZooKeeper: func() bool { return true },
 		Logs: logs, Metadata: metadata.NewCache(), Configs: configs, Followers: f,
@@ -161,7 +161,7 @@ func (f *fixture) wantStrayFolders(want int) {
 func TestRolesReachTheFetchersAndObservers(t *testing.T) {
 	f := newFixture(t)
 	p := f.lead(1, "a")
-	if !p.Leading() || !f.InService(id) {
+	if !p.Leading() || !f.HasHadLeader(id) {
 		t.Error("the replica does not lead")
 	}
 	f.updated = nil
@@ -285,7 +285,7 @@ func TestAnInventoryAfterARewindStopsAndTruncatesReplicas(t *testing.T) {
 	p := f.lead(3, "a", "b", "c")
 	const generation = 20_000
 	request := &kmsg.LeaderAndISRRequest{ControllerEpoch: generation, BrokerEpoch: brokerEpoch}
-	rewind.SetOrigin(&request.UnknownTags, rewind.Origin{Generation: generation, History: rewind.History{}.Begin(1)})
+	rewind.SetPosition(&request.UnknownTags, rewind.ZooKeeperPosition{Generation: generation, History: rewind.History{}.Begin(1)})
 	rewind.SetQuery(&request.UnknownTags, rewind.Query{Truncations: []rewind.Truncation{{Topic: id.Topic, Offset: 2}}})
 	response, err := f.LeaderAndISR(t.Context(), request)
 	pt.Must(t, err)
@@ -293,7 +293,7 @@ func TestAnInventoryAfterARewindStopsAndTruncatesReplicas(t *testing.T) {
 	if inventory == nil || len(inventory.Logs) != 1 || inventory.Logs[0].End != 2 || inventory.Logs[0].LatestEpoch != 3 {
 		t.Errorf("the inventory is %+v", inventory)
 	}
-	if !p.Closed() || f.InService(id) {
+	if !p.Closed() || f.HasHadLeader(id) {
 		t.Error("the replica still serves")
 	}
 	f.wantStrayFolders(1)

@@ -14,8 +14,9 @@ func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplic
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrStopReplicaResponse()
-	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
-		response.ErrorCode = refusal.Code
+	requestErr := m.checkAndRecordRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false)
+	if requestErr != nil {
+		response.ErrorCode = requestErr.Code
 		return response
 	}
 	var stopped []*partition.Partition
@@ -71,7 +72,7 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 	if l := m.options.Logs.Get(id); l != nil {
 		if reason := staleDeleteReason(topicID, state, localLog{l.TopicID(), l.LatestEpoch(), p != nil}); reason != "" {
 			m.options.Logger.Warn().Stringer("partition", id).Str("reason", reason).Msg("keeping a log that the controller asked to delete")
-			_, err := m.options.Logs.SetAside(id)
+			_, err := m.options.Logs.MarkStray(id)
 			return p, err
 		}
 		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica at the controller's request")

@@ -7,8 +7,9 @@ func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.Upda
 	m.stateChangeMu.Lock()
 	defer m.stateChangeMu.Unlock()
 	response := kmsg.NewPtrUpdateMetadataResponse()
-	if refusal := m.acceptRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false); refusal != nil {
-		response.ErrorCode = refusal.Code
+	requestErr := m.checkAndRecordRequest(request.ControllerID, request.ControllerEpoch, request.BrokerEpoch, &request.UnknownTags, false)
+	if requestErr != nil {
+		response.ErrorCode = requestErr.Code
 		return response
 	}
 	if deleted := m.options.Metadata.Update(request); len(deleted) > 0 {

@@ -45,9 +45,9 @@ type connection struct {
 	// serving is set while the reader is busy with a request.
 	serving atomic.Bool
 
-	queue   chan queuedReply
-	pending atomic.Int32
-	drained sync.WaitGroup
+	queue       chan queuedReply
+	pending     atomic.Int32
+	pendingDone sync.WaitGroup
 }
 
 // socket is a *net.TCPConn. The fuzzer uses one end of a socket pair instead, to save ports.
@@ -84,9 +84,9 @@ func (c *connection) run() {
 	c.in.init(socket, raw, config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: config.MaxIdle}
 
-	c.report(recoverPanic(c.readRequests))
+	c.recordClose(recoverPanic(c.readRequests))
 	c.in.release()
-	c.drained.Wait()
+	c.pendingDone.Wait()
 	if c.queue != nil {
 		close(c.queue)
 	}
@@ -99,14 +99,14 @@ func (c *connection) run() {
 	}
 }
 
-// abort ends the connection and all its waits. Any goroutine may call it.
-func (c *connection) abort() {
+// closeSocket ends the connection and all its waits. Any goroutine may call it.
+func (c *connection) closeSocket() {
 	c.cancel()
 	_ = c.socket.Close()
 }
 
-// disconnect is abort for a connection whose goroutine may hang in sendfile, which Close would wait for.
-func (c *connection) disconnect() {
+// shutdownSocket is abort for a connection whose goroutine may hang in sendfile, which Close would wait for.
+func (c *connection) shutdownSocket() {
 	c.cancel()
 	_ = errors.Join(c.socket.CloseWrite(), c.socket.CloseRead())
 }
@@ -124,7 +124,7 @@ func (c *connection) readRequests() error {
 }
 
 func (c *connection) readRequest() error {
-	head, err := c.fill(wire.SizeBytes + wire.MinRequestBytes)
+	head, err := c.flushAndPeek(wire.SizeBytes + wire.MinRequestBytes)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (c *connection) readRequest() error {
 		return err
 	}
 	c.in.budget = c.server.memory.forFrame(route, size)
-	frame, err := c.fill(wire.SizeBytes + size)
+	frame, err := c.flushAndPeek(wire.SizeBytes + size)
 	if err != nil {
 		return err
 	}
@@ -155,9 +155,9 @@ func (c *connection) readRequest() error {
 	return c.mute(throttle)
 }
 
-// fill returns the next n bytes. Replies are flushed only when it has to wait for
-// them, so requests that arrived together are answered by one write.
-func (c *connection) fill(n int) ([]byte, error) {
+// flushAndPeek returns the next n bytes. It flushes buffered responses only before it blocks on
+// the socket, so requests that arrived together can be answered by one write.
+func (c *connection) flushAndPeek(n int) ([]byte, error) {
 	if !c.in.has(n) && c.pending.Load() == 0 {
 		if err := c.out.flush(); err != nil {
 			return nil, err
@@ -202,7 +202,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 		response := route.Unsupported()
 		return 0, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
 	}
-	if !route.Borrows {
+	if !route.ZeroCopy {
 		if len(frame)-wire.SizeBytes > wire.UnmeasuredBytes {
 			release, err := c.server.memory.reserveDecoded(c.ctx, route, frame[wire.SizeBytes:])
 			if err != nil {
@@ -218,7 +218,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 		return 0, err
 	}
 	if !route.Pipelined {
-		c.drained.Wait()
+		c.pendingDone.Wait()
 		if err := c.out.flush(); err != nil {
 			return 0, err
 		}
@@ -229,7 +229,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 	c.call.Request, c.call.Bytes = request, len(frame)
 	reply := route.Serve(c.ctx, &c.call)
 	c.call.Request = nil
-	if route.Borrows {
+	if route.ZeroCopy {
 		c.in.discard(len(frame))
 	}
 	err = reply.Disconnect
@@ -256,10 +256,10 @@ func (c *connection) send(reply queuedReply) error {
 	}
 	if c.queue == nil {
 		c.queue = make(chan queuedReply, maxPendingReplies)
-		c.server.running.Go(c.respond)
+		c.server.running.Go(c.writeQueuedResponses)
 	}
 	c.pending.Add(1)
-	c.drained.Add(1)
+	c.pendingDone.Add(1)
 	c.queue <- reply
 	return nil
 }
@@ -274,14 +274,14 @@ func (c *connection) write(reply queuedReply) error {
 	return c.out.write(reply.correlationID, reply.Response, reply.Records)
 }
 
-func (c *connection) respond() {
+func (c *connection) writeQueuedResponses() {
 	for reply := range c.queue {
 		if err := recoverPanic(func() error { return c.writeQueued(reply) }); err != nil {
-			c.report(err)
-			c.abort()
+			c.recordClose(err)
+			c.closeSocket()
 		}
 		c.pending.Add(-1)
-		c.drained.Done()
+		c.pendingDone.Done()
 	}
 }
 
@@ -310,8 +310,8 @@ func recoverPanic(run func() error) (err error) {
 	return run()
 }
 
-// report logs why a connection ended, unless the client simply went away.
-func (c *connection) report(err error) {
+// recordClose logs why a connection ended, unless the client simply went away.
+func (c *connection) recordClose(err error) {
 	if err == nil {
 		return
 	}

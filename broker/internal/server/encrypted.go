@@ -36,7 +36,7 @@ func (r *frameReader) readStream() error {
 // writeInParts passes records through the write buffer, where sendfile is of no use.
 func (w *replyWriter) writeInParts(records partRecords, n int) error {
 	for from := 0; from < n; {
-		if cap(w.buffered()) == len(w.unsent) {
+		if cap(w.buffered()) == len(w.buf) {
 			if err := w.flush(); err != nil {
 				return err
 			}
@@ -46,7 +46,7 @@ func (w *replyWriter) writeInParts(records partRecords, n int) error {
 		if err := records.ReadPart(part, from); err != nil {
 			return err
 		}
-		w.unsent, from = unsent[:len(unsent)+len(part)], from+len(part)
+		w.buf, from = unsent[:len(unsent)+len(part)], from+len(part)
 	}
 	return nil
 }

@@ -74,8 +74,8 @@ func (r *frameReader) peek(ctx context.Context, n int) ([]byte, error) {
 func (r *frameReader) readTimeout() time.Duration {
 	switch {
 	case r.reserved > 0:
-		earned := budgetGrace + time.Duration(r.end/minRate)*time.Second
-		return max(min(earned-time.Since(r.reservedAt), stallTimeout), time.Nanosecond)
+		allowedTime := budgetGrace + time.Duration(r.end/minRate)*time.Second
+		return max(min(allowedTime-time.Since(r.reservedAt), stallTimeout), time.Nanosecond)
 	case r.has(1):
 		return stallTimeout
 	}
@@ -117,7 +117,7 @@ func (r *frameReader) readSocket(fd uintptr) bool {
 		case errors.Is(err, syscall.EINTR):
 			continue
 		case errors.Is(err, syscall.EAGAIN):
-			r.discard(0)
+			r.discard(0) // returns an empty buffer to its pool
 			return false
 		default:
 			r.readErr = err

@@ -44,7 +44,7 @@ func FuzzFrames(f *testing.F) {
 	var served atomic.Int32
 	var routes []Route
 	for _, key := range []kmsg.Key{kmsg.Produce, kmsg.Metadata, kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate} {
-		routes = append(routes, Route{Key: key, MaxVersion: 12, Borrows: key == kmsg.Produce, Pipelined: key == kmsg.Produce,
+		routes = append(routes, Route{Key: key, MaxVersion: 12, ZeroCopy: key == kmsg.Produce, Pipelined: key == kmsg.Produce,
 			Serve: func(_ context.Context, call *Call) Reply {
 				if key != kmsg.ApiVersions {
 					served.Add(1)
@@ -72,7 +72,7 @@ func FuzzFrames(f *testing.F) {
 		})
 		client.Go(func() { _, _ = io.Copy(io.Discard, conn) })
 		c.run()
-		c.abort()
+		c.closeSocket()
 		client.Wait()
 		conn.Close()
 		if bugs.count.Swap(0) > 0 {

@@ -66,7 +66,7 @@ func (c *connection) serveLogin(frame []byte) error {
 	if err != nil {
 		return err
 	}
-	c.drained.Wait()
+	c.pendingDone.Wait()
 	var response kmsg.Response
 	switch request := request.(type) {
 	case *kmsg.SASLHandshakeRequest:
@@ -112,7 +112,7 @@ func (c *connection) authenticate(request *kmsg.SASLAuthenticateRequest) (kmsg.R
 
 // serveUnframedMessage reads and answers one SASL message that has only a size before it.
 func (c *connection) serveUnframedMessage() error {
-	head, err := c.fill(wire.SizeBytes)
+	head, err := c.flushAndPeek(wire.SizeBytes)
 	if err != nil {
 		return err
 	}
@@ -120,14 +120,14 @@ func (c *connection) serveUnframedMessage() error {
 	if int64(size) > int64(c.sasl.maxBytes()) {
 		return fmt.Errorf("%w: a SASL message has %d bytes, and the limit is %d", errLogin, size, c.sasl.maxBytes())
 	}
-	frame, err := c.fill(wire.SizeBytes + int(size))
+	frame, err := c.flushAndPeek(wire.SizeBytes + int(size))
 	if err != nil {
 		return err
 	}
 	reply, err := c.step(frame[wire.SizeBytes:])
 	c.in.discard(len(frame))
 	if err == nil {
-		c.out.unsent = append(binary.BigEndian.AppendUint32(c.out.buffered(), uint32(len(reply))), reply...)
+		c.out.buf = append(binary.BigEndian.AppendUint32(c.out.buffered(), uint32(len(reply))), reply...)
 	}
 	return err
 }

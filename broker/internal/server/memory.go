@@ -44,7 +44,7 @@ type memory struct {
 func (m *memory) init(config Config, routes []Route) {
 	half, largestCopied := config.BufferBytes/2, 0
 	for _, route := range routes {
-		if !route.Borrows {
+		if !route.ZeroCopy {
 			largestCopied = max(largestCopied, cmp.Or(route.MaxBytes, config.MaxRequestBytes))
 		}
 	}
@@ -58,7 +58,7 @@ func (m *memory) init(config Config, routes []Route) {
 
 func (m *memory) forFrame(route *Route, size int) *semaphore.Weighted {
 	switch {
-	case !route.Borrows:
+	case !route.ZeroCopy:
 		return m.copied
 	case size > typicalProduceBytes:
 		return m.huge
@@ -68,13 +68,13 @@ func (m *memory) forFrame(route *Route, size int) *semaphore.Weighted {
 
 // reserveDecoded checks a request's counts, and waits for the memory that decoding and answering it will take.
 func (m *memory) reserveDecoded(ctx context.Context, route *Route, frame []byte) (release func(), err error) {
-	decoded, err := wire.Measure(frame, route.ClusterState)
+	decoded, err := wire.Measure(frame, route.UsesControllerMemoryBudget)
 	if err != nil {
 		return nil, err
 	}
 	const workFactor = 4 // the request, a handler's own view of it, the response, and that encoded
 	weight, budget := min(int64(len(frame)+workFactor*decoded), m.decodedBytes), m.clientRequests
-	if route.ClusterState {
+	if route.UsesControllerMemoryBudget {
 		budget = m.brokerRequests
 	}
 	ctx, cancel := context.WithTimeout(ctx, decodeWait)
@@ -127,7 +127,7 @@ func (s *Server) closeOldestPartialFrames() {
 	for _, w := range waiters[:len(waiters)/4] {
 		if w.waitingSince.CompareAndSwap(w.since, 0) {
 			s.memory.partialFrames.Add(-1)
-			w.abort()
+			w.closeSocket()
 		}
 	}
 	s.sampledLogger.Warn().Int64("limit", s.memory.maxPartialFrames).Msg("too many requests are half sent; closed the connections that had waited longest")

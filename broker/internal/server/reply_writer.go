@@ -18,15 +18,15 @@ const (
 	sendfileBytes = 64 << 10
 	// writeBytes is how much is gathered for one write.
 	writeBytes = 128 << 10
-	// unsentBytes is how much may wait in the kernel for its turn on the wire.
-	unsentBytes = 16 << 10
+	// tcpNotSentLowat is how much may wait in the kernel for its turn on the wire.
+	tcpNotSentLowat = 16 << 10
 )
 
-// limitUnsent lets a send buffer that the kernel tunes grow for bytes in flight only.
+// limitUnsent sets TCP_NOTSENT_LOWAT, so that the kernel queues little unsent data.
 // A backlog would pin megabytes for each slow reader, and under BBR costs a timer for each packet.
 func limitUnsent(raw syscall.RawConn) {
 	_ = raw.Control(func(fd uintptr) {
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, tcpNotSentLowat)
 	})
 }
 
@@ -38,7 +38,7 @@ type replyWriter struct {
 	timeout  time.Duration
 
 	buffer *wire.Buffer
-	unsent []byte
+	buf    []byte
 }
 
 // fetchScratch is the working memory for laying out one Fetch response.
@@ -53,10 +53,10 @@ func (w *replyWriter) write(correlationID int32, response kmsg.Response, records
 	if fetch, ok := response.(*kmsg.FetchResponse); ok {
 		return w.writeFetch(correlationID, fetch, records)
 	}
-	if w.unsent, err = wire.AppendResponse(w.buffered(), correlationID, response); err != nil {
+	if w.buf, err = wire.AppendResponse(w.buffered(), correlationID, response); err != nil {
 		return err
 	}
-	if len(w.unsent) >= writeBytes/2 {
+	if len(w.buf) >= writeBytes/2 {
 		return w.flush()
 	}
 	return nil
@@ -89,13 +89,13 @@ func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchRespon
 		if scratch.lengths[i] == 0 {
 			continue
 		}
-		w.unsent = append(w.buffered(), frame.Bytes[from:gap]...)
+		w.buf = append(w.buffered(), frame.Bytes[from:gap]...)
 		if err := w.writeRecords(records[i]); err != nil {
 			return err
 		}
 		from = gap
 	}
-	w.unsent = append(w.buffered(), frame.Bytes[from:]...)
+	w.buf = append(w.buffered(), frame.Bytes[from:]...)
 	return nil
 }
 
@@ -104,7 +104,7 @@ func (w *replyWriter) writeRecords(records Records) error {
 	if parts, ok := records.(partRecords); ok && w.raw == nil {
 		return w.writeInParts(parts, n)
 	}
-	if n >= sendfileBytes || n > cap(w.unsent)-len(w.unsent) {
+	if n >= sendfileBytes || n > cap(w.buf)-len(w.buf) {
 		if err := w.flush(); err != nil {
 			return err
 		}
@@ -116,7 +116,7 @@ func (w *replyWriter) writeRecords(records Records) error {
 	if err := records.ReadInto(unsent[len(unsent) : len(unsent)+n]); err != nil {
 		return err
 	}
-	w.unsent = unsent[:len(unsent)+n]
+	w.buf = unsent[:len(unsent)+n]
 	return nil
 }
 
@@ -124,9 +124,9 @@ func (w *replyWriter) writeRecords(records Records) error {
 func (w *replyWriter) buffered() []byte {
 	if w.buffer == nil {
 		w.buffer = wire.Borrow(writeBytes)
-		w.unsent = w.buffer.Bytes[:0]
+		w.buf = w.buffer.Bytes[:0]
 	}
-	return w.unsent
+	return w.buf
 }
 
 func (w *replyWriter) flush() error {
@@ -135,9 +135,9 @@ func (w *replyWriter) flush() error {
 	}
 	err := w.deadline.extend(w.timeout)
 	if err == nil {
-		_, err = w.socket.Write(w.unsent)
+		_, err = w.socket.Write(w.buf)
 	}
 	w.buffer.Return()
-	w.buffer, w.unsent = nil, nil
+	w.buffer, w.buf = nil, nil
 	return err
 }

@@ -20,11 +20,11 @@ type Route struct {
 	// Pipelined requests are served while earlier replies are still pending, so
 	// Serve must not block for long. Any other waits for those replies first.
 	Pipelined bool
-	// Borrows is set if Serve keeps no reference into the request, so that the frame need not be copied.
-	Borrows bool
-	// ClusterState says that a request can describe a whole cluster. It has a memory budget apart from clients'.
-	ClusterState bool
-	Serve        func(context.Context, *Call) Reply
+	// ZeroCopy is set if Serve keeps no reference into the request, so that the frame need not be copied.
+	ZeroCopy bool
+	// UsesControllerMemoryBudget says that a request can describe a whole cluster. It has a memory budget apart from clients'.
+	UsesControllerMemoryBudget bool
+	Serve                      func(context.Context, *Call) Reply
 	// Unsupported, if set, answers versions out of range; otherwise they end the connection.
 	Unsupported func() kmsg.Response
 }

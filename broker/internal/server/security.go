@@ -42,7 +42,7 @@ func (c *connection) startSecurity() error {
 		return nil
 	}
 	security := c.listener.Security()
-	timer := time.AfterFunc(c.server.loginTimeout, c.abort)
+	timer := time.AfterFunc(c.server.loginTimeout, c.closeSocket)
 	if len(security.Mechanisms) > 0 {
 		c.sasl = &saslState{security: security, timer: timer, inProgress: true}
 	} else {

@@ -138,7 +138,7 @@ func (s *Server) Close() {
 		_ = socket.Close()
 	}
 	s.eachConn(func(c *connection) { _ = c.socket.CloseRead() })
-	force := time.AfterFunc(drainTimeout, func() { s.eachConn((*connection).abort) })
+	force := time.AfterFunc(drainTimeout, func() { s.eachConn((*connection).closeSocket) })
 	s.running.Wait()
 	force.Stop()
 }
@@ -147,7 +147,7 @@ func (s *Server) Close() {
 func (s *Server) DisconnectBusy() {
 	s.eachConn(func(c *connection) {
 		if c.serving.Load() {
-			c.disconnect()
+			c.shutdownSocket()
 		}
 	})
 }
@@ -156,7 +156,7 @@ func (s *Server) DisconnectBusy() {
 func (s *Server) RejectConnections(on bool) {
 	s.rejecting.Store(on)
 	if on {
-		s.eachConn((*connection).disconnect)
+		s.eachConn((*connection).shutdownSocket)
 	}
 }
 
@@ -191,7 +191,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 		c.ctx, c.cancel = context.WithCancel(s.ctx)
 		c.call = Call{Listener: l.Name, Connection: s.accepted.Add(1), Host: host.String(), Principal: Anonymous}
 		s.running.Go(func() {
-			defer c.abort()
+			defer c.closeSocket()
 			defer s.counter.remove(l.Name, host)
 			if s.track(c) {
 				defer s.untrack(c)

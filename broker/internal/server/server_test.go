@@ -169,7 +169,7 @@ func TestFramesOfEverySizeArriveWholeWithinTheBudget(t *testing.T) {
 		}
 		return echo(call)
 	})
-	produce.Pipelined, produce.Borrows = true, true
+	produce.Pipelined, produce.ZeroCopy = true, true
 	r := start(t, nil, produce)
 	var requests []kmsg.Request
 	for _, n := range []int{1, 50_001, 90_002, 3 << 20, 7, readBytes - 42, readBytes - 41, readBytes - 40, readBytes, 1<<20 + 3, 5} {
@@ -192,7 +192,7 @@ func TestFramesOfEverySizeArriveWholeWithinTheBudget(t *testing.T) {
 
 func TestAStalledProducerHoldsUpNoOtherKindOfRequest(t *testing.T) {
 	produce := route(kmsg.Produce, echo)
-	produce.Borrows = true
+	produce.ZeroCopy = true
 	r := start(t, nil, produce, route(kmsg.Metadata, echo))
 	if !r.server.memory.borrowed.TryAcquire(4 << 20) {
 		t.Fatal("the budget is in use")

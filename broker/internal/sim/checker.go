@@ -268,7 +268,7 @@ func (c *checker) survivable(broker int32) bool {
 		}
 		if !slices.ContainsFunc(a.Replicas, func(id int32) bool {
 			return id != broker && !c.w.machines[id].rotten && !slices.Contains(a.Adding, id) && !slices.Contains(a.Removing, id) &&
-				h.lacks(c.contents(id, int32(index)), partition.LastEpoch) < 0
+				h.lacks(c.contents(id, int32(index)), partition.LogEndQueryEpoch) < 0
 		}) {
 			return false
 		}
@@ -325,7 +325,7 @@ func (c *checker) compareReplicas() {
 			start = max(start, logOf(id).StartOffset())
 		}
 		for i, id := range a.Replicas {
-			if offset := c.histories[index].lacks(c.contents(id, int32(index)), partition.LastEpoch); offset >= 0 {
+			if offset := c.histories[index].lacks(c.contents(id, int32(index)), partition.LogEndQueryEpoch); offset >= 0 {
 				c.w.violate(OneValuePerOffset, "in the end broker %d lacks offset %d of partition %d", id, offset, index)
 			}
 			raw := c.bytesOf(logOf(id), start, int64(len(c.histories[index].records)))

@@ -95,9 +95,9 @@ type leaderConnection struct {
 	abandoned chan struct{}
 }
 
-func (*leaderConnection) Close()          {}
-func (*leaderConnection) Receiving() bool { return false }
-func (c *leaderConnection) Abandon()      { sched.Signal(c.abandoned) }
+func (*leaderConnection) Close()            {}
+func (*leaderConnection) Receiving() bool   { return false }
+func (c *leaderConnection) CancelInFlight() { sched.Signal(c.abandoned) }
 
 func (c *leaderConnection) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
 	c.abandoned = make(chan struct{}, 1)
@@ -203,7 +203,7 @@ func (p *process) listOffset(request *kmsg.ListOffsetsRequest) kmsg.Response {
 	r, err := p.replicas.Get(log.TopicPartition{Topic: name, Partition: asked.Partition})
 	if err == nil {
 		var found log.TimestampOffset
-		found, err = r.ListOffset(partition.Reader{Replica: request.ReplicaID}, asked.CurrentLeaderEpoch, asked.Timestamp)
+		found, err = r.ListOffset(partition.FetchParams{Replica: request.ReplicaID}, asked.CurrentLeaderEpoch, asked.Timestamp)
 		out.Offset = found.Offset
 		tagged.DeletedBefore.SetInt64(&out.UnknownTags, r.Log().DeletedBefore())
 	}

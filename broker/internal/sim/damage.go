@@ -100,8 +100,8 @@ func (m *machine) readForRepair(index int32) log.Peer {
 		if m.process == nil || m.process.replica(index) == nil {
 			return answer, errors.New("it is down")
 		}
-		at := partition.Position{LeaderEpoch: partition.NoEpoch, LastEpoch: partition.NoEpoch, Offset: offset}
-		fetched, err := m.process.replica(index).Fetch(partition.Reader{Replica: partition.DebuggingReplica}, at, 1<<10, true)
+		at := partition.FetchPosition{LeaderEpoch: partition.NoEpoch, LastFetchedEpoch: partition.NoEpoch, Offset: offset}
+		fetched, err := m.process.replica(index).Fetch(partition.FetchParams{Replica: partition.DebuggingReplica}, at, 1<<10, true)
 		if errors.Is(err, kerr.OffsetOutOfRange) {
 			return log.PeerAnswer{StartOffset: m.process.replica(index).Log().StartOffset()}, nil
 		} else if err != nil {
@@ -188,7 +188,7 @@ func (p *process) refused(r *partition.Partition) {
 			p.w.report["committed records set aside"]++
 			p.w.must(heal.SetAsideAndTruncate(p.logs, p.incidents, r, refusal))
 		}
-		if refusal.LeaderCommittedPast {
+		if refusal.LeaderHasOtherCommittedRecords {
 			yield()
 			return
 		}

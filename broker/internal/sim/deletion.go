@@ -46,7 +46,7 @@ func (p *process) useScratchTopic() {
 	if r == nil {
 		return
 	}
-	r.Tick()
+	r.MaybeShrinkISR()
 	id := r.Log().TopicID()
 	// An error means that the disk is stalled.
 	_ = r.Log().Scan(0, func(record log.Record) error {
@@ -57,7 +57,7 @@ func (p *process) useScratchTopic() {
 	})
 	if current, _ := p.w.znodes().Topic(scratchTopic); r.Leading() && current == id {
 		// It may have stopped leading, or its disk may be stalled.
-		_, _ = r.Append(partition.Write{Records: encode(value{-1, int32(id[1])}, p.w.clock()), Version: 11, LeaderEpoch: partition.NoEpoch})
+		_, _ = r.Append(partition.AppendRequest{Records: encode(value{-1, int32(id[1])}, p.w.clock()), Version: 11, LeaderSinceEpoch: partition.NoEpoch})
 	}
 }
 

@@ -21,7 +21,7 @@ func (p *process) proposed(r *partition.Partition) {
 	})
 }
 
-func (p *process) propose(r *partition.Partition, proposal *isr.Proposal) {
+func (p *process) propose(r *partition.Partition, proposal *isr.PendingISRChange) {
 	if r.Proposal() != proposal {
 		return
 	}

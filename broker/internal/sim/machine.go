@@ -73,11 +73,11 @@ func (m *machine) boot() {
 		Dirs: []string{"/data"}, ClusterID: "simulated", BrokerID: m.id, Logger: zerolog.Nop(),
 		ConfigFor: func(string) log.Config { return config },
 		MayDiscard: func(id log.TopicPartition) bool {
-			return p.replicas != nil && p.replicas.InService(id) && p.member.TrustsZooKeeper()
+			return p.replicas != nil && p.replicas.HasHadLeader(id) && p.member.TrustsZooKeeper()
 		},
 	})
 	w.must(err)
-	p.caughtUp, p.incidents = caughtup.Open(p.logs, zerolog.Nop()), incident.Open(p.logs, w.clock, zerolog.Nop())
+	p.reachedEpochs, p.incidents = caughtup.Open(p.logs, zerolog.Nop()), incident.Open(p.logs, w.clock, zerolog.Nop())
 	p.lastSeen = lastseen.Open(p.logs, zerolog.Nop())
 	m.process, m.memory, m.dark = p, p.lastSeen.Detector, false
 	w.tracef("broker %d boots", m.id)

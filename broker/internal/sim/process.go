@@ -28,14 +28,14 @@ type process struct {
 	exited    chan struct{}
 	logger    zerolog.Logger
 
-	logs      *log.Manager
-	metadata  *metadata.Cache
-	lastSeen  *lastseen.Store
-	caughtUp  *caughtup.Store
-	incidents *incident.Store
+	logs          *log.Manager
+	metadata      *metadata.Cache
+	lastSeen      *lastseen.Store
+	reachedEpochs *caughtup.Store
+	incidents     *incident.Store
 	// These are set once it has registered.
 	client    *coordinator.Client
-	member    *coordinator.Member
+	member    *coordinator.Membership
 	replicas  *replica.Manager
 	followers *follower.Manager
 	fetches   *fetch.Service
@@ -78,10 +78,10 @@ func (p *process) join() (err error) {
 		return err
 	}
 	rebalanceInterval := pick(w, 0, 700*time.Millisecond, 3*time.Second)
-	p.member, err = p.client.Join(p.ctx, coordinator.MemberOptions{
+	p.member, err = p.client.Join(p.ctx, coordinator.MembershipOptions{
 		Broker: coordinator.Broker{ID: p.id, Endpoints: []coordinator.Endpoint{endpoint(p.id)}}, InterBrokerListener: listener,
-		Dial: func(e coordinator.Endpoint) coordinator.Peer { return peer{p, e.Port - 1} }, Probe: p.probe,
-		MayHaveLostWrites: p.logs.MayHaveLostWrites(), Runs: p.lastSeen, Memory: p.lastSeen.Detector,
+		Dial: func(e coordinator.Endpoint) coordinator.Peer { return peer{p, e.Port - 1} }, ConnectCheck: p.probe,
+		MayHaveLostWrites: p.logs.MayHaveLostWrites(), StartCounter: p.lastSeen, RewindDetector: p.lastSeen.Detector,
 		MinISR:            func(string, int) int { return w.shape.minISR },
 		DeleteTopicEnable: true, FastFailover: true, SilenceTimeout: silenceTimeout,
 		AutoLeaderRebalance: rebalanceInterval > 0, LeaderImbalanceCheckInterval: rebalanceInterval,
@@ -97,15 +97,15 @@ func (p *process) join() (err error) {
 	configs, err := configsByMinISR[w.shape.minISR]()
 	w.must(err)
 	p.followers = follower.NewManager(p.ctx, follower.Config{
-		BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch, Metadata: p.metadata, CaughtUp: p.caughtUp, Listener: listener, Logger: p.logger,
+		BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch, Metadata: p.metadata, ReachedEpochs: p.reachedEpochs, Listener: listener, Logger: p.logger,
 		Connect:  func(string) follower.Connection { return &leaderConnection{from: p} },
 		Fetchers: pick(w, 1, 2), MaxWait: 80 * time.Millisecond, Backoff: 80 * time.Millisecond, MinBytes: 1, PartitionMaxBytes: 1 << 20,
 	})
-	host := &partition.Host{
-		BrokerID: p.id, MaxLag: maxLag, Now: w.Now, Alive: p.metadata.Alive, OnProposal: p.proposed, OnRefusedTruncation: p.refused, CaughtUp: p.caughtUp,
+	host := &partition.BrokerContext{
+		BrokerID: p.id, MaxLag: maxLag, Now: w.Now, Alive: p.metadata.Alive, OnProposal: p.proposed, OnRefusedTruncation: p.refused, ReachedEpochs: p.reachedEpochs,
 	}
 	p.replicas = replica.NewManager(replica.Options{
-		Host: host, BrokerEpoch: p.member.BrokerEpoch, Logs: p.logs, Metadata: p.metadata, Configs: configs, Followers: p.followers,
+		Broker: host, BrokerEpoch: p.member.BrokerEpoch, Logs: p.logs, Metadata: p.metadata, Configs: configs, Followers: p.followers,
 		LastSeen: p.lastSeen, TrustsZooKeeper: p.member.TrustsZooKeeper, Logger: zerolog.Nop(), Incidents: p.incidents, MayHaveLostWrites: mayHaveLostWrites,
 	})
 	p.fetches = fetch.New(fetch.Options{Replicas: p.replicas, Metadata: p.metadata, Settings: configs.Topic, MaxBytes: 1 << 20, SessionSlots: 1 << 20})
@@ -118,7 +118,7 @@ func (p *process) startTimers() {
 	p.every(maxLag/4, maxLag/2, func() {
 		for _, r := range p.hosted() {
 			if !p.awaitsReplacement(r) {
-				r.Tick()
+				r.MaybeShrinkISR()
 			}
 		}
 		p.useScratchTopic()
@@ -134,7 +134,7 @@ func (p *process) startTimers() {
 		}
 		p.logs.Tick()
 		p.lastSeen.Sync()
-		p.caughtUp.Flush()
+		p.reachedEpochs.Flush()
 	})
 	p.every(50*time.Millisecond, 500*time.Millisecond, p.heal)
 }
@@ -198,7 +198,7 @@ func (p *process) exit() {
 	p.w.checker.stopping(p, nothingLost)
 	p.end()
 	p.lastSeen.Sync()
-	p.caughtUp.Flush()
+	p.reachedEpochs.Flush()
 	p.w.must(p.logs.Close())
 	p.w.after(p.w.outage(), p.boot)
 }

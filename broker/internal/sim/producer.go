@@ -70,9 +70,9 @@ func (p *producer) send() {
 
 func (p *process) produce(index int32, batch []byte, answer func(offset int64, err error)) {
 	r, err := p.replicas.Get(log.TopicPartition{Topic: topic, Partition: index})
-	var written partition.Written
+	var written partition.AppendResult
 	if err == nil {
-		written, err = r.Append(partition.Write{Records: batch, Version: 11, LeaderEpoch: partition.NoEpoch, AllAcks: true})
+		written, err = r.Append(partition.AppendRequest{Records: batch, Version: 11, LeaderSinceEpoch: partition.NoEpoch, AllAcks: true})
 	}
 	if err != nil {
 		answer(-1, err)

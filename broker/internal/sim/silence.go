@@ -27,7 +27,7 @@ const (
 
 // complain tells the controller of leaders that leave this broker's fetches unanswered.
 func (p *process) complain() {
-	silent := p.followers.Unanswered(int32(silenceTimeout / complaintTick))
+	silent := p.followers.TickAndListSilent(int32(silenceTimeout / complaintTick))
 	slices.SortFunc(silent, func(a, b *partition.Partition) int { return log.CompareNames(a.ID(), b.ID()) })
 	for _, r := range silent {
 		_, epoch := r.Leader()

@@ -87,7 +87,7 @@ type partitionKey struct {
 
 type inFlight struct {
 	partition *partition.Partition
-	proposal  *isr.Proposal
+	proposal  *isr.PendingISRChange
 }
 
 // send sends one request and queues again the proposals that need a retry. It reports whether the

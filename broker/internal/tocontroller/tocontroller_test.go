@@ -101,7 +101,7 @@ func proposeExpansion(t *testing.T, config Config) (*partition.Partition, isrCha
 	p, changes := pt.NewBroker(t, self).Replica(0), make(isrChanges, 1)
 	pt.Elect(t, self, 7, []int32{self}, p)
 	p.Watch(changes)
-	fetched, err := p.Fetch(partition.Reader{Replica: 2, BrokerEpoch: 200}, partition.Position{LeaderEpoch: 7, LastEpoch: partition.NoEpoch}, 1, true)
+	fetched, err := p.Fetch(partition.FetchParams{Replica: 2, BrokerEpoch: 200}, partition.FetchPosition{LeaderEpoch: 7, LastFetchedEpoch: partition.NoEpoch}, 1, true)
 	pt.Must(t, err)
 	fetched.Span.Release()
 	sender := NewAlterPartitionSender(config, rewind.NewUnsavedDetector())

@@ -73,9 +73,9 @@ func (c *Client) Fetch(ctx context.Context, request *kmsg.FetchRequest, use func
 	})
 }
 
-// Abandon fails the request in flight, unless its reply has begun to arrive. A follower uses it to cut
+// CancelInFlight fails the request in flight, unless its reply has begun to arrive. A follower uses it to cut
 // a long poll short.
-func (c *Client) Abandon() {
+func (c *Client) CancelInFlight() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.awaiting {

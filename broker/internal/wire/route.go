@@ -28,8 +28,8 @@ func (r *Route) To(address string) *Client {
 	return r.client
 }
 
-// Abandon calls the current client's Abandon.
-func (r *Route) Abandon() { r.withClient((*Client).Abandon) }
+// CancelInFlight calls the current client's CancelInFlight.
+func (r *Route) CancelInFlight() { r.withClient((*Client).CancelInFlight) }
 
 // Receiving reports whether a reply has begun to arrive, and is not dealt with yet.
 func (r *Route) Receiving() (receiving bool) {

@@ -15,8 +15,8 @@ import (
 func (s *Store) appendQueued() {
 	for {
 		var writes []*reconcile.Write
-		s.update(func(state *reconcile.State) {
-			if s.life.Err() == nil {
+		s.updateAndStartWork(func(state *reconcile.State) {
+			if s.ctx.Err() == nil {
 				writes = state.NextAppend(time.Now())
 			}
 			s.appending = len(writes) > 0
@@ -29,8 +29,12 @@ func (s *Store) appendQueued() {
 			n := batchLength(writes)
 			last, writes = max(last, s.appendTogether(writes[:n])), writes[n:]
 		}
-		if last < 0 || s.awaitReplicated(last) {
-			s.update((*reconcile.State).Replicated)
+		replicated := last < 0 // nothing was appended
+		if !replicated {
+			replicated = s.retryUntilReplicated(last)
+		}
+		if replicated {
+			s.updateAndStartWork((*reconcile.State).OnReplicated)
 		}
 	}
 }
@@ -41,7 +45,7 @@ func batchLength(writes []*reconcile.Write) int {
 	for bytes := 0; n < len(writes); n++ {
 		w := writes[n]
 		bytes += w.Bytes()
-		if w.Kind > reconcile.Cleanup || bytes > reconcile.MaxBatchBytes {
+		if w.Kind.NeedsOwnBatch() || bytes > reconcile.MaxBatchBytes {
 			break
 		}
 	}
@@ -62,12 +66,16 @@ func (s *Store) appendTogether(writes []*reconcile.Write) int64 {
 		}
 		return last
 	}
-	for attempt := 0; writes[0].Kind == reconcile.Cleanup && kerr.IsRetriable(err) && s.pause(attempt); attempt++ {
+	for attempt := 0; writes[0].Kind == reconcile.TopicDeletion && kerr.IsRetriable(err); attempt++ {
+		alive := s.sleepBackoff(attempt)
+		if !alive {
+			break
+		}
 		if last, err = s.append(writes); err == nil {
 			return last
 		}
 	}
-	s.update(func(state *reconcile.State) { state.Dropped(writes[0], err) })
+	s.updateAndStartWork(func(state *reconcile.State) { state.OnDropped(writes[0], err) })
 	return -1
 }
 
@@ -78,9 +86,9 @@ func (s *Store) currentEpoch() int32 {
 }
 
 func (s *Store) append(writes []*reconcile.Write) (int64, error) {
-	d, epoch := newRecordBuffer(writes), s.currentEpoch()
-	defer d.release()
-	last, err := s.options.Journal.Append(s.options.Term.Partition, epoch, d.records)
+	buffer, epoch := newRecordBuffer(writes), s.currentEpoch()
+	defer buffer.release()
+	last, err := s.options.Journal.Append(s.options.Leadership.Partition, epoch, buffer.records)
 	if err != nil {
 		return -1, err
 	}
@@ -88,26 +96,26 @@ func (s *Store) append(writes []*reconcile.Write) (int64, error) {
 	defer s.mu.Unlock()
 	offset := last
 	for _, w := range slices.Backward(writes) {
-		s.state.Appended(w, consumers.Position{LeaderEpoch: epoch, Offset: offset})
+		s.state.OnAppended(w, consumers.Position{LeaderEpoch: epoch, Offset: offset})
 		offset -= int64(len(w.Changes)) // a write of one Record is appended alone
 	}
 	return last, nil
 }
 
-// awaitReplicated gives up only when the Store closes. The records are in the
+// retryUntilReplicated gives up only when the Store closes. The records are in the
 // log either way, and a replay would apply them.
-func (s *Store) awaitReplicated(last int64) bool {
+func (s *Store) retryUntilReplicated(last int64) bool {
 	for attempt := 0; ; attempt++ {
-		ctx, cancel := context.WithTimeout(s.life, s.options.Timeout)
-		err := s.options.Journal.AwaitReplicated(ctx, s.options.Term.Partition, s.currentEpoch(), last)
+		ctx, cancel := context.WithTimeout(s.ctx, s.options.Timeout)
+		err := s.options.Journal.AwaitReplicated(ctx, s.options.Leadership.Partition, s.currentEpoch(), last)
 		cancel()
 		if err == nil {
 			return true
 		}
-		if s.life.Err() == nil {
-			s.update(func(state *reconcile.State) { state.NotReplicated(err) })
+		if s.ctx.Err() == nil {
+			s.updateAndStartWork(func(state *reconcile.State) { state.OnNotReplicated(err) })
 		}
-		if !s.pause(attempt) {
+		if !s.sleepBackoff(attempt) {
 			return false
 		}
 	}

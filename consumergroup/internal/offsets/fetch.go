@@ -21,8 +21,8 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 	defer cancel()
 	var read reconcile.Read
 	var attached bool
-	s.update(func(state *reconcile.State) { read, attached = state.BeginRead(group, only), state.Attached() })
-	defer s.update(func(state *reconcile.State) { state.EndRead(read) })
+	s.updateAndStartWork(func(state *reconcile.State) { read, attached = state.BeginRead(group, only), state.Attached() })
+	defer s.updateAndStartWork(func(state *reconcile.State) { state.EndRead(read) })
 	if !attached {
 		return nil, errNotAttached
 	}
@@ -40,13 +40,13 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 		}
 	}
 	var writes Writes
-	s.update(func(state *reconcile.State) { writes = state.Answer(read, answers, joined, s.deadline()) })
+	s.updateAndStartWork(func(state *reconcile.State) { writes = state.Answer(read, answers, joined, s.deadline()) })
 	for _, w := range writes {
-		if w.Kind == reconcile.Mirror {
+		if w.Kind == reconcile.ImportZnodeEdit {
 			s.options.Logger.Info().Str("group", group).Int("partitions", len(w.Changes)).Msg("taking over offsets that were changed in ZooKeeper")
 		}
 		// The znode's value is the answer even if its mirror record cannot be written now.
-		if err := Wait(ctx, w); err != nil && w.Kind != reconcile.Mirror {
+		if err := Wait(ctx, w); err != nil && w.Kind != reconcile.ImportZnodeEdit {
 			return nil, err
 		}
 	}
@@ -68,7 +68,7 @@ func (s *Store) FetchWithFallback(ctx context.Context, group string, only map[st
 	if err := s.StoreGroup(leaderCheckGroup, nil).Wait(ctx); err != nil {
 		return nil, err
 	}
-	s.update(func(state *reconcile.State) {
+	s.updateAndStartWork(func(state *reconcile.State) {
 		read := state.BeginRead(group, only)
 		defer state.EndRead(read)
 		answers, err = state.AnswerFromJournal(read)

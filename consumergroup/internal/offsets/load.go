@@ -15,9 +15,9 @@ import (
 // Znodes that are behind the journal, after a crash or under a Java coordinator, are updated in the
 // background. The Store lives until Close, even if ctx ends.
 func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupMetadataValue, error) {
-	s := &Store{options: options, lease: options.Znodes.Lease(options.Term), epoch: options.Term.LeaderEpoch, state: reconcile.New(options.Znodes.Unavailable)}
+	s := &Store{options: options, lease: options.Znodes.Fence(options.Leadership), epoch: options.Leadership.LeaderEpoch, state: reconcile.New(options.Znodes.Unavailable)}
 	groups, skipped := map[string]*kmsg.GroupMetadataValue{}, 0
-	err := options.Journal.Scan(options.Term.Partition, func(record log.Record) error {
+	err := options.Journal.Scan(options.Leadership.Partition, func(record log.Record) error {
 		decoded, err := decode(record, groups)
 		if err != nil {
 			skipped++
@@ -31,14 +31,14 @@ func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupM
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading the journal: %w", err)
 	}
-	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	switch err := s.attach(ctx); {
 	case err != nil && !options.Znodes.Unavailable():
 		s.stop()
 		return nil, nil, err
 	case err != nil:
 		s.workers.Go(func() {
-			for attempt := 0; s.pause(attempt) && s.attach(s.life) != nil; {
+			for attempt := 0; s.sleepBackoff(attempt) && s.attach(s.ctx) != nil; {
 				attempt++
 			}
 		})
@@ -48,7 +48,7 @@ func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupM
 
 // attach reads the checkpoint from ZooKeeper and passes it to the state.
 func (s *Store) attach(ctx context.Context) error {
-	checkpoint, err := s.lease.Begin(ctx, s.options.Rewound)
+	checkpoint, err := s.lease.LoadCheckpoint(ctx, s.options.Rewound)
 	if err != nil {
 		return err
 	}
@@ -65,6 +65,6 @@ func (s *Store) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.update(func(state *reconcile.State) { state.Attach(checkpoint, orphans, znodeOnlyGroups) })
+	s.updateAndStartWork(func(state *reconcile.State) { state.Attach(checkpoint, orphans, znodeOnlyGroups) })
 	return nil
 }

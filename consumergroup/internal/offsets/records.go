@@ -58,7 +58,7 @@ func newRecordBuffer(writes []*reconcile.Write) *recordBuffer {
 					label = fmt.Sprintf("%s%d:%d", unchangedLabel, since.LeaderEpoch, since.Offset)
 				}
 				d.records[first+i].Label = label
-			} else if w.Kind == reconcile.Mirror {
+			} else if w.Kind == reconcile.ImportZnodeEdit {
 				d.records[first+i].Label = mirrorLabel
 			}
 		}
@@ -173,7 +173,7 @@ func offsetKind(record log.Record) reconcile.Kind {
 	case record.Transactional:
 		return reconcile.Transaction
 	case record.Label == mirrorLabel:
-		return reconcile.Mirror
+		return reconcile.ImportZnodeEdit
 	default:
 		return reconcile.Commit
 	}

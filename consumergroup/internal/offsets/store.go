@@ -27,9 +27,9 @@ var ErrClosed = errors.New("the journal partition is no longer led here")
 
 // Options is what a Store needs.
 type Options struct {
-	Term    consumers.Leadership
-	Journal journal.Log
-	Znodes  *consumers.Tree
+	Leadership consumers.Leadership
+	Journal    journal.Log
+	Znodes     *consumers.Tree
 	// Owns reports whether a group belongs to this journal partition.
 	Owns func(group string) bool
 	// OnRewind is called, and must not block, if ZooKeeper turns out to have forgotten offsets.
@@ -44,8 +44,8 @@ type Options struct {
 // Store holds one journal partition's offsets for one term of leadership.
 type Store struct {
 	options Options
-	lease   *consumers.Lease
-	life    context.Context
+	lease   *consumers.Fence
+	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 
@@ -60,12 +60,12 @@ type Store struct {
 	copyFailures int
 }
 
-// update runs do on the state under the lock, and then starts any work that the state now has.
-func (s *Store) update(do func(*reconcile.State)) {
+// updateAndStartWork runs do on the state under the lock, and then starts any work that the state now has.
+func (s *Store) updateAndStartWork(do func(*reconcile.State)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	do(s.state)
-	if s.life.Err() != nil {
+	if s.ctx.Err() != nil {
 		s.state.Close(ErrClosed)
 		return
 	}
@@ -79,7 +79,7 @@ func (s *Store) update(do func(*reconcile.State)) {
 	}
 	if !s.copying && s.state.NeedsCopy() {
 		s.copying = true
-		s.options.Znodes.Ready(copier{s})
+		s.options.Znodes.ScheduleWrite(znodeWriteSource{s})
 	}
 }
 
@@ -90,7 +90,7 @@ func query[T any](s *Store, ask func(*reconcile.State) T) T {
 }
 
 // Lease returns the Store's right to write its groups' znodes.
-func (s *Store) Lease() *consumers.Lease { return s.lease }
+func (s *Store) Lease() *consumers.Fence { return s.lease }
 
 // Renew updates the epochs after the leader epoch rose without a change of leader.
 func (s *Store) Renew(leaderEpoch, partitionEpoch int32) {
@@ -100,19 +100,21 @@ func (s *Store) Renew(leaderEpoch, partitionEpoch int32) {
 	s.epoch, s.copyErr = leaderEpoch, nil
 }
 
-// Deposed reports whether ZooKeeper has shown that another term has begun.
-func (s *Store) Deposed() bool {
+// LostLeadership reports whether ZooKeeper has shown that another term has begun.
+func (s *Store) LostLeadership() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.copyErr != nil && errors.Is(s.copyErr, consumers.ErrDeposed)
+	return s.copyErr != nil && errors.Is(s.copyErr, consumers.ErrNotLeader)
 }
 
-// Outage acknowledges the writes that are waiting only for ZooKeeper.
-func (s *Store) Outage() { s.update((*reconcile.State).Outage) }
+// OnZooKeeperUnavailable acknowledges the writes that are waiting only for ZooKeeper.
+func (s *Store) OnZooKeeperUnavailable() {
+	s.updateAndStartWork((*reconcile.State).AckWaitersIfUnavailable)
+}
 
 // Close fails every unfinished write and waits for the Store's goroutines.
 func (s *Store) Close() {
-	s.update(func(*reconcile.State) { s.stop() })
+	s.updateAndStartWork(func(*reconcile.State) { s.stop() })
 	s.workers.Wait()
 }
 
@@ -139,21 +141,21 @@ func (s *Store) deadline() time.Time { return time.Now().Add(s.options.Timeout) 
 // Submit queues a write. Writes are appended in the order of submission. It never blocks.
 func (s *Store) Submit(w *reconcile.Write) Writes {
 	w.Deadline = s.deadline()
-	s.update(func(state *reconcile.State) { state.Submit(w) })
+	s.updateAndStartWork(func(state *reconcile.State) { state.Submit(w) })
 	return Writes{w}
 }
 
 // Delete removes offsets from both stores.
 func (s *Store) Delete(group string, partitions []log.TopicPartition) (writes Writes) {
-	s.update(func(state *reconcile.State) {
+	s.updateAndStartWork(func(state *reconcile.State) {
 		writes = state.SubmitSplit(reconcile.Commit, group, reconcile.Deletions(partitions), s.deadline())
 	})
 	return writes
 }
 
-// Clean deletes every group's offsets for partitions that were deleted. It retries until it succeeds.
-func (s *Store) Clean(deleted map[log.TopicPartition]bool) {
-	s.update(func(state *reconcile.State) { state.Clean(deleted) })
+// DeleteOffsetsOfPartitions deletes every group's offsets for partitions that were deleted. It retries until it succeeds.
+func (s *Store) DeleteOffsetsOfPartitions(deleted map[log.TopicPartition]bool) {
+	s.updateAndStartWork(func(state *reconcile.State) { state.Clean(deleted) })
 }
 
 // StoreGroup journals a group's membership, or a tombstone if value is nil.
@@ -165,7 +167,7 @@ func (s *Store) StoreGroup(group string, value *kmsg.GroupMetadataValue) Writes 
 // queue as every commit, so the progress in ZooKeeper cannot overtake a marker
 // whose offsets have not been copied.
 func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int32, commit bool) Writes {
-	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit), Producer: producer, Commits: commit})
+	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit), Producer: producer, IsCommitMarker: commit})
 }
 
 // Writes are the batches of one operation.
@@ -212,5 +214,5 @@ func Wait(ctx context.Context, w *reconcile.Write) error {
 // backoff is the wait before the next of a series of failed attempts, counted from 0.
 func backoff(attempt int) time.Duration { return 10 * time.Millisecond << min(attempt, 6) }
 
-// pause returns false if the Store closed meanwhile.
-func (s *Store) pause(attempt int) bool { return sched.Sleep(s.life, backoff(attempt)) }
+// sleepBackoff returns false if the Store closed meanwhile.
+func (s *Store) sleepBackoff(attempt int) bool { return sched.Sleep(s.ctx, backoff(attempt)) }

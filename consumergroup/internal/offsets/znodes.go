@@ -9,12 +9,12 @@ import (
 	"github.com/klamm/klamm/coordinator/consumers"
 )
 
-// copier adapts a Store to consumers.Source.
-type copier struct{ *Store }
+// znodeWriteSource adapts a Store to consumers.Source.
+type znodeWriteSource struct{ *Store }
 
-func (s copier) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
-	s.update(func(state *reconcile.State) {
-		if s.life.Err() == nil {
+func (s znodeWriteSource) NextCopy(maxCleanups int) (c *consumers.OffsetWrite, cleanups int) {
+	s.updateAndStartWork(func(state *reconcile.State) {
+		if s.ctx.Err() == nil {
 			c, cleanups = state.NextCopy(maxCleanups)
 		}
 		s.copying = c != nil
@@ -25,12 +25,12 @@ func (s copier) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
 	return c, cleanups
 }
 
-func (s copier) Copied(c *consumers.Copy) {
+func (s znodeWriteSource) Copied(c *consumers.OffsetWrite) {
 	var failures int
-	s.update(func(state *reconcile.State) {
-		state.Copied(c, !errors.Is(c.Err, coordinator.ErrUnavailable))
+	s.updateAndStartWork(func(state *reconcile.State) {
+		state.OnCopied(c, !errors.Is(c.Err, coordinator.ErrUnavailable))
 		failures = s.copyFailures
-		s.copyErr, s.copying = c.Err, c.Err != nil
+		s.copyErr, s.copying = c.Err, c.Err != nil // it stays set during the backoff, to hold back the retry
 		if c.Err != nil {
 			s.copyFailures++
 		} else {
@@ -39,7 +39,7 @@ func (s copier) Copied(c *consumers.Copy) {
 	})
 	logger := &s.options.Logger
 	switch {
-	case s.life.Err() != nil:
+	case s.ctx.Err() != nil:
 		return
 	case errors.Is(c.Err, consumers.ErrRewound):
 		s.options.OnRewind()
@@ -48,7 +48,7 @@ func (s copier) Copied(c *consumers.Copy) {
 		if failures == 0 {
 			logger.Warn().Err(c.Err).Msg("cannot write offsets to ZooKeeper; trying again")
 		}
-		time.AfterFunc(backoff(failures), func() { s.update(func(*reconcile.State) { s.copying = false }) })
+		time.AfterFunc(backoff(failures), func() { s.updateAndStartWork(func(*reconcile.State) { s.copying = false }) })
 	case failures > 0:
 		logger.Info().Msg("offsets reach ZooKeeper again")
 	}
@@ -62,8 +62,8 @@ func (s copier) Copied(c *consumers.Copy) {
 func (s *Store) checkUnchanged() {
 	for failures := 0; ; {
 		var expected []consumers.Change
-		s.update(func(state *reconcile.State) {
-			if s.life.Err() == nil {
+		s.updateAndStartWork(func(state *reconcile.State) {
+			if s.ctx.Err() == nil {
 				expected = state.NextCheck()
 			}
 			s.checking = len(expected) > 0
@@ -71,14 +71,14 @@ func (s *Store) checkUnchanged() {
 		if len(expected) == 0 {
 			return
 		}
-		holds, err := s.options.Znodes.Holds(s.life, expected)
+		holds, err := s.options.Znodes.OffsetsMatch(s.ctx, expected)
 		if err == nil {
 			failures = 0
-			s.update(func(state *reconcile.State) { state.Checked(expected, holds) })
+			s.updateAndStartWork(func(state *reconcile.State) { state.OnChecked(expected, holds) })
 			continue
 		}
-		s.update((*reconcile.State).NotChecked)
-		s.pause(failures)
+		s.updateAndStartWork((*reconcile.State).OnNotChecked)
+		s.sleepBackoff(failures)
 		failures++
 	}
 }

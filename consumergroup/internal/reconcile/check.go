@@ -10,12 +10,12 @@ import (
 // log, so their znodes are only read, which is called a check. Their records are marked as unchanged,
 // because the progress does not advance past them, and a replay must not mistake them for unfinished
 // copies. If an operator has edited such a znode, or it cannot be read, the offset is journalled again
-// as a Repeat, which is copied like any commit.
+// as a Recommit, which is copied like any commit.
 
 // NeedsCheck reports whether NextCheck has something.
 func (s *State) NeedsCheck() bool { return len(s.unchecked) > 0 }
 
-// NextCheck returns the offsets that the znodes should hold. Follow it with Checked or NotChecked.
+// NextCheck returns the offsets that the znodes should hold. Follow it with OnChecked or OnNotChecked.
 func (s *State) NextCheck() (expected []consumers.Change) {
 	s.checking, s.unchecked = s.unchecked, nil
 	seen := map[*entry]bool{}
@@ -29,8 +29,8 @@ func (s *State) NextCheck() (expected []consumers.Change) {
 	return expected
 }
 
-// Checked says which of the expected offsets the znodes held.
-func (s *State) Checked(expected []consumers.Change, holds []bool) {
+// OnChecked says which of the expected offsets the znodes held.
+func (s *State) OnChecked(expected []consumers.Change, holds []bool) {
 	var wrong map[consumers.Key]bool
 	for i, c := range expected {
 		if !holds[i] {
@@ -41,17 +41,17 @@ func (s *State) Checked(expected []consumers.Change, holds []bool) {
 		}
 	}
 	for _, w := range s.checking {
-		s.checked(w, func(e *entry) bool { return !wrong[e.key()] })
+		s.finishVerification(w, func(e *entry) bool { return !wrong[e.key()] })
 	}
 	s.checking = nil
-	s.Outage()
+	s.AckWaitersIfUnavailable()
 }
 
-// NotChecked reports that the check failed, and queues it again.
-func (s *State) NotChecked() { s.checking, s.unchecked = nil, slices.Concat(s.checking, s.unchecked) }
+// OnNotChecked reports that the check failed, and queues it again.
+func (s *State) OnNotChecked() { s.checking, s.unchecked = nil, slices.Concat(s.checking, s.unchecked) }
 
-func (s *State) checked(w *Write, holds func(*entry) bool) {
-	repeat := &Write{Kind: Repeat, Group: w.Group, parent: w}
+func (s *State) finishVerification(w *Write, holds func(*entry) bool) {
+	repeat := &Write{Kind: Recommit, Group: w.Group, parent: w}
 	for i, e := range w.entries {
 		if !w.unchanged[i] {
 			continue
@@ -65,8 +65,8 @@ func (s *State) checked(w *Write, holds func(*entry) bool) {
 				s.awaitCopy(w)
 			}
 		case !holds(e):
-			e.pending++
-			e.changing++
+			e.pendingWrites++
+			e.pendingOffsetChanges++
 			repeat.entries = append(repeat.entries, e)
 		}
 		w.release(i)
@@ -76,16 +76,16 @@ func (s *State) checked(w *Write, holds func(*entry) bool) {
 		s.finishWait(w)
 		return
 	}
-	s.begin(repeat)
+	s.initAndCountBacklog(repeat)
 	s.queue = slices.Insert(s.queue, 0, repeat)
 }
 
-// fillRepeat sets a Repeat's changes, and reports whether there are any. It runs when every earlier
-// record has taken effect and no later one has been appended, so the Repeat overwrites no newer
+// fillRecommit sets a Recommit's changes, and reports whether there are any. It runs when every earlier
+// record has taken effect and no later one has been appended, so the Recommit overwrites no newer
 // commit.
-func (s *State) fillRepeat(w *Write) bool {
+func (s *State) fillRecommit(w *Write) bool {
 	inTransaction := map[*entry]bool{}
-	for _, held := range s.open {
+	for _, held := range s.pendingTxnOffsets {
 		for _, h := range held {
 			inTransaction[h.entry] = true
 		}
@@ -95,8 +95,8 @@ func (s *State) fillRepeat(w *Write) bool {
 			w.Changes = append(w.Changes, Change{TopicPartition: e.tp, Value: e.value})
 			return false
 		}
-		e.pending--
-		e.changing--
+		e.pendingWrites--
+		e.pendingOffsetChanges--
 		s.scheduleCopy(e) // a new record would override the transaction's
 		return true
 	})

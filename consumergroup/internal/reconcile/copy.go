@@ -9,25 +9,25 @@ import (
 // pendingCopy is one attempt to bring the znodes up to date. However often an
 // offset was committed since the last, its znode is written once.
 type pendingCopy struct {
-	// wanted is set if there is something to copy, if only the progress.
-	wanted  bool
-	entries []*entry
-	emptied []consumers.Key
-	writes  []*Write
+	// wanted is set if offsets or the progress must be written.
+	wanted            bool
+	entries           []*entry
+	externallyDeleted []consumers.Key
+	writes            []*Write
 }
 
 // scheduleCopy puts an entry's value into the next copy.
 func (s *State) scheduleCopy(e *entry) {
-	e.aheadAt = s.clock
+	e.aheadOfZnodeVersion = s.version
 	if e.copyState != copyNext {
-		e.copyState, s.next.entries = copyNext, append(s.next.entries, e)
+		e.copyState, s.nextZnodeWrite.entries = copyNext, append(s.nextZnodeWrite.entries, e)
 	}
-	s.next.wanted = true
+	s.nextZnodeWrite.wanted = true
 }
 
 func (s *State) scheduleCleanup(e *entry) {
-	e.acked = true
-	e.aheadAt = s.clock
+	e.ackedWithoutZnode = true
+	e.aheadOfZnodeVersion = s.version
 	if e.copyState != copyNext && e.copyState != cleanupQueued {
 		e.copyState, s.cleanups = cleanupQueued, append(s.cleanups, e)
 	}
@@ -35,16 +35,16 @@ func (s *State) scheduleCleanup(e *entry) {
 
 func (s *State) awaitCopy(w *Write) {
 	w.waitingFor++
-	s.next.wanted, s.next.writes = true, append(s.next.writes, w)
+	s.nextZnodeWrite.wanted, s.nextZnodeWrite.writes = true, append(s.nextZnodeWrite.writes, w)
 }
 
 // NeedsCopy reports whether NextCopy has something.
 func (s *State) NeedsCopy() bool {
-	return s.replay == nil && s.copying == nil && (s.next.wanted || len(s.cleanups) > 0)
+	return s.Attached() && s.znodeWriteInFlight == nil && (s.nextZnodeWrite.wanted || len(s.cleanups) > 0)
 }
 
-// NextCopy returns what to write to the znodes, or nil, and how many cleanups that includes. Follow it with Copied.
-func (s *State) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
+// NextCopy returns what to write to the znodes, or nil, and how many cleanups that includes. Follow it with OnCopied.
+func (s *State) NextCopy(maxCleanups int) (c *consumers.OffsetWrite, cleanups int) {
 	if !s.NeedsCopy() {
 		return nil, 0
 	}
@@ -53,48 +53,48 @@ func (s *State) NextCopy(maxCleanups int) (c *consumers.Copy, cleanups int) {
 			s.scheduleCopy(e)
 			cleanups++
 		}
-		s.next.wanted = true
+		s.nextZnodeWrite.wanted = true
 	}
-	if !s.next.wanted {
+	if !s.nextZnodeWrite.wanted {
 		return nil, 0
 	}
-	c = &consumers.Copy{
-		Changes: make([]consumers.Change, len(s.next.entries)), Emptied: s.next.emptied,
-		Progress: consumers.Progress{All: s.reached, Commits: s.reached},
+	c = &consumers.OffsetWrite{
+		Changes: make([]consumers.Change, len(s.nextZnodeWrite.entries)), Emptied: s.nextZnodeWrite.externallyDeleted,
+		Progress: consumers.Progress{All: s.lastApplied, Commits: s.lastApplied},
 	}
 	if len(s.cleanups) > 0 {
-		c.Progress.All = s.progress.All
+		c.Progress.All = s.zooKeeperProgress.All
 	} else {
 		s.cleanups = nil
 	}
-	for i, e := range s.next.entries {
+	for i, e := range s.nextZnodeWrite.entries {
 		e.copyState, c.Changes[i] = copyUnderWay, consumers.Change{Key: e.key(), Offset: e.value.Offset, Delete: !e.present}
 	}
-	s.copying, s.next = new(s.next), pendingCopy{}
+	s.znodeWriteInFlight, s.nextZnodeWrite = new(s.nextZnodeWrite), pendingCopy{}
 	return c, cleanups
 }
 
-// Copied reports the outcome of a copy. After an error its writes wait for the next copy, or fail if
+// OnCopied reports the outcome of a copy. After an error its writes wait for the next copy, or fail if
 // giveUp is set.
-func (s *State) Copied(c *consumers.Copy, giveUp bool) {
-	pending := s.copying
-	s.copying = nil
-	s.clock++
+func (s *State) OnCopied(c *consumers.OffsetWrite, giveUp bool) {
+	pending := s.znodeWriteInFlight
+	s.znodeWriteInFlight = nil
+	s.version++
 	if c.Err != nil {
 		s.retry(pending, c.Err, giveUp)
 		return
 	}
-	s.progress = c.Progress
+	s.zooKeeperProgress = c.Progress
 	if len(c.Refused) > 0 {
 		recordRefusals(pending, c.Refused)
 	}
 	for i, e := range pending.entries {
-		e.aheadAt = s.clock
+		e.aheadOfZnodeVersion = s.version
 		if e.copyState != copyUnderWay {
 			continue
 		}
-		e.acked = e.acked && c.Refused[i] != nil
-		if e.acked {
+		e.ackedWithoutZnode = e.ackedWithoutZnode && c.Refused[i] != nil
+		if e.ackedWithoutZnode {
 			e.copyState = copyRefused
 		} else {
 			e.copyState = inSync
@@ -110,11 +110,11 @@ func (s *State) retry(failed *pendingCopy, err error, giveUp bool) {
 	for _, e := range failed.entries {
 		s.scheduleCopy(e)
 	}
-	s.next.wanted, s.next.emptied = true, append(s.next.emptied, failed.emptied...)
-	s.next.writes = slices.Concat(failed.writes, s.next.writes)
+	s.nextZnodeWrite.wanted, s.nextZnodeWrite.externallyDeleted = true, append(s.nextZnodeWrite.externallyDeleted, failed.externallyDeleted...)
+	s.nextZnodeWrite.writes = slices.Concat(failed.writes, s.nextZnodeWrite.writes)
 	if giveUp {
-		s.finishAll(s.next.writes, err)
-		s.next.writes = nil
+		s.finishAll(s.nextZnodeWrite.writes, err)
+		s.nextZnodeWrite.writes = nil
 	}
 }
 
@@ -138,8 +138,8 @@ func recordRefusals(pending *pendingCopy, refusals map[int]error) {
 // leader.
 func (s *State) barrier() *Write {
 	w := &Write{}
-	s.begin(w)
+	s.initAndCountBacklog(w)
 	s.awaitCopy(w)
-	s.Outage()
+	s.AckWaitersIfUnavailable()
 	return w
 }

@@ -22,31 +22,35 @@ type txnChange struct {
 // Queued is how many writes wait for NextAppend.
 func (s *State) Queued() int { return len(s.queue) }
 
-// NextAppend returns the writes to append now, in order. Report each as Appended or
-// Dropped, and then call Replicated, before asking again.
+// NextAppend returns the writes to append now, in order. Report each as OnAppended or
+// Dropped, and then call OnReplicated, before asking again.
 func (s *State) NextAppend(now time.Time) []*Write {
 	queue := s.queue
 	s.queue = nil
-	defer s.Outage()
-	return slices.DeleteFunc(queue, func(w *Write) bool {
+	due := queue[:0]
+	for _, w := range queue {
+		hasChanges := true
+		if w.Kind == Recommit {
+			hasChanges = s.fillRecommit(w)
+		}
 		switch {
-		case w.Kind == Repeat && !s.fillRepeat(w):
+		case !hasChanges:
 			s.awaitCopy(w)
 		case !w.Deadline.IsZero() && now.After(w.Deadline):
-			s.Dropped(w, ErrTimeout)
+			s.OnDropped(w, ErrTimeout)
 		default:
-			s.appending = append(s.appending, w)
-			return false
+			s.appending, due = append(s.appending, w), append(due, w)
 		}
-		return true
-	})
+	}
+	s.AckWaitersIfUnavailable()
+	return due
 }
 
-// Appended says where a write's last record lies.
-func (s *State) Appended(w *Write, last consumers.Position) { w.position, w.appended = last, true }
+// OnAppended says where a write's last record lies.
+func (s *State) OnAppended(w *Write, last consumers.Position) { w.position, w.appended = last, true }
 
-// Dropped undoes the submission of a write that never reached the journal.
-func (s *State) Dropped(w *Write, err error) {
+// OnDropped undoes the submission of a write that never reached the journal.
+func (s *State) OnDropped(w *Write, err error) {
 	for i, e := range w.entries {
 		w.release(i)
 		s.forgetIfUnused(e)
@@ -54,28 +58,29 @@ func (s *State) Dropped(w *Write, err error) {
 	s.finish(w, err)
 }
 
-// NotReplicated fails the appended writes. They are in the log all the same, so Replicated must still follow.
-func (s *State) NotReplicated(err error) { s.finishAll(s.appending, err) }
+// OnNotReplicated fails the appended writes. They are in the log all the same, so OnReplicated must still follow.
+func (s *State) OnNotReplicated(err error) { s.finishAll(s.appending, err) }
 
-// Replicated makes the appended writes take effect.
-func (s *State) Replicated() {
-	s.clock++
+// OnReplicated makes the appended writes take effect.
+func (s *State) OnReplicated() {
+	s.version++
 	for _, w := range s.appending {
 		if w.appended {
 			s.takeEffect(w)
 		}
 	}
 	s.appending = nil
-	s.Outage()
+	s.AckWaitersIfUnavailable()
 }
 
 func (s *State) takeEffect(w *Write) {
-	s.reached = w.position
-	first, changed := w.position.Offset-int64(len(w.Changes))+1, len(w.Changes) == 0
+	s.lastApplied = w.position
+	// A record without offsets still advances the progress.
+	first, needsZnodeWrite := w.position.Offset-int64(len(w.Changes))+1, len(w.Changes) == 0
 	for i, e := range w.entries {
 		c, recordOffset := &w.Changes[i], first+int64(i)
 		if w.Kind == Transaction {
-			s.open[w.Producer.ID] = append(s.open[w.Producer.ID], txnChange{e, *c, recordOffset})
+			s.pendingTxnOffsets[w.Producer.ID] = append(s.pendingTxnOffsets[w.Producer.ID], txnChange{e, *c, recordOffset})
 			continue
 		}
 		e.apply(c, recordOffset)
@@ -83,28 +88,28 @@ func (s *State) takeEffect(w *Write) {
 			continue // it stays pending, or a read could mirror an edit that this commit must overwrite
 		}
 		w.release(i)
-		changed = true
+		needsZnodeWrite = true
 		switch w.Kind {
-		case Mirror:
-			e.mirroredAt = s.clock
+		case ImportZnodeEdit:
+			e.importedVersion = s.version
 			if c.Delete {
-				s.next.emptied = append(s.next.emptied, e.key())
+				s.nextZnodeWrite.externallyDeleted = append(s.nextZnodeWrite.externallyDeleted, e.key())
 			}
 			s.forgetIfUnused(e)
-		case Cleanup:
+		case TopicDeletion:
 			s.scheduleCleanup(e)
 		default:
 			s.scheduleCopy(e)
 		}
 	}
 	if w.Kind == Marker {
-		s.endTransaction(w.Producer.ID, w.Commits, func(e *entry) {
+		s.endTransaction(w.Producer.ID, w.IsCommitMarker, func(e *entry) {
 			s.scheduleCopy(e)
-			e.acked = true
+			e.ackedWithoutZnode = true
 		})
 	}
-	if w.Kind >= Cleanup {
-		s.next.wanted = s.next.wanted || changed && w.Kind != Cleanup
+	if !w.Kind.waitsForZnodes() {
+		s.nextZnodeWrite.wanted = s.nextZnodeWrite.wanted || needsZnodeWrite && w.Kind != TopicDeletion
 		s.finish(w, nil)
 		return
 	}
@@ -112,7 +117,7 @@ func (s *State) takeEffect(w *Write) {
 		w.waitingFor++
 		s.unchecked = append(s.unchecked, w)
 	}
-	if changed {
+	if needsZnodeWrite {
 		s.awaitCopy(w)
 	}
 }
@@ -120,35 +125,38 @@ func (s *State) takeEffect(w *Write) {
 // endTransaction applies a committed transaction's offsets. Each is ordered by its own record and not
 // by the marker, so a plain commit made in between wins.
 func (s *State) endTransaction(producerID int64, commit bool, applied func(*entry)) {
-	for _, held := range s.open[producerID] {
+	for _, held := range s.pendingTxnOffsets[producerID] {
 		e := held.entry
-		e.pending--
-		e.changing--
-		if commit && e.apply(&held.change, held.recordOffset) {
-			applied(e)
+		e.pendingWrites--
+		e.pendingOffsetChanges--
+		if commit {
+			changed := e.apply(&held.change, held.recordOffset)
+			if changed {
+				applied(e)
+			}
 		}
 		s.forgetIfUnused(e)
 	}
-	delete(s.open, producerID)
+	delete(s.pendingTxnOffsets, producerID)
 }
 
-// Outage checks whether ZooKeeper is unavailable. If so, it stops making writes wait for their znodes,
+// AckWaitersIfUnavailable checks whether ZooKeeper is unavailable. If so, it stops making writes wait for their znodes,
 // so they succeed on the journal alone.
-func (s *State) Outage() {
+func (s *State) AckWaitersIfUnavailable() {
 	if !s.unavailable() {
 		return
 	}
 	for _, w := range slices.Concat(s.checking, s.unchecked) {
-		s.checked(w, func(*entry) bool { return false })
+		s.finishVerification(w, func(*entry) bool { return false })
 	}
 	s.checking, s.unchecked = nil, nil
-	for _, pending := range []*pendingCopy{s.copying, &s.next} {
+	for _, pending := range []*pendingCopy{s.znodeWriteInFlight, &s.nextZnodeWrite} {
 		if pending == nil {
 			continue
 		}
 		for _, w := range pending.writes {
 			for _, e := range w.entries {
-				e.acked = e.acked || e.copyState != inSync
+				e.ackedWithoutZnode = e.ackedWithoutZnode || e.copyState != inSync
 			}
 			s.finishWait(w)
 		}

@@ -49,7 +49,7 @@ type Read struct {
 func (s *State) BeginRead(id string, only map[string][]int32) Read {
 	g := s.group(id)
 	g.readers++
-	return Read{g, only, s.clock}
+	return Read{g, only, s.version}
 }
 
 // EndRead releases the entries that were kept for a Read.
@@ -85,7 +85,7 @@ func (r Read) entries() (found []*entry) {
 
 // mayBeStale reports whether the znode may have been read before it received the value in memory.
 func (r Read) mayBeStale(e *entry) bool {
-	return e.copyState != inSync || e.deleting > 0 || e.aheadAt > r.began
+	return e.copyState != inSync || e.pendingCleanups > 0 || e.aheadOfZnodeVersion > r.began
 }
 
 func (e *entry) agrees(answer Fetched) bool {
@@ -93,10 +93,10 @@ func (e *entry) agrees(answer Fetched) bool {
 }
 
 func (e *entry) answer() Fetched {
-	if e.deleting > 0 {
-		return Fetched{Unstable: e.pending > e.deleting}
+	if e.pendingCleanups > 0 {
+		return Fetched{Unstable: e.pendingWrites > e.pendingCleanups}
 	}
-	return Fetched{Value: e.value, Found: e.present, Unstable: e.pending > 0}
+	return Fetched{Value: e.value, Found: e.present, Unstable: e.pendingWrites > 0}
 }
 
 // Differs reports whether the znodes disagree with the journal. Before treating that as an edit, the
@@ -143,11 +143,11 @@ func (s *State) Answer(r Read, answers Answers, joined bool, deadline time.Time)
 		case answer.Err != nil:
 		case e.agrees(answer):
 			answer.Value = e.value
-		case e.mirroredAt > r.began: // either value may be newer; the next read decides
-		case adopt && e.pending == 0: // otherwise the mirror would override a pending commit
+		case e.importedVersion > r.began: // either value may be newer; the next read decides
+		case adopt && e.pendingWrites == 0: // otherwise the mirror would override a pending commit
 			edits = append(edits, Change{TopicPartition: e.tp, Value: answer.Value, Delete: !answer.Found})
 		}
-		answer.Unstable = e.pending > 0
+		answer.Unstable = e.pendingWrites > 0
 		answers[e.tp] = answer
 	}
 	if isZnodeOnly {
@@ -155,7 +155,7 @@ func (s *State) Answer(r Read, answers Answers, joined bool, deadline time.Time)
 	} else if r.only == nil {
 		delete(s.znodeOnly, g.id)
 	}
-	writes = s.SubmitSplit(Mirror, g.id, edits, deadline)
+	writes = s.SubmitSplit(ImportZnodeEdit, g.id, edits, deadline)
 	if fromMemory {
 		// Memory is current only if this broker is still the leader.
 		writes = append(writes, s.barrier())
@@ -177,7 +177,7 @@ func (s *State) AnswerFromJournal(r Read) (Answers, error) {
 	for _, partitions := range r.only {
 		asked += len(partitions)
 	}
-	if complete := r.only != nil && found >= asked; !complete && (s.znodeOnly[r.group.id] || s.replay != nil && !r.group.inUse()) {
+	if complete := r.only != nil && found >= asked; !complete && (s.znodeOnly[r.group.id] || !s.Attached() && !r.group.inUse()) {
 		return nil, errOnlyInZooKeeper
 	}
 	return answers, nil

@@ -8,14 +8,14 @@ import (
 // Record is one record of the journal, decoded.
 type Record struct {
 	Position consumers.Position
-	// Kind is Commit, Mirror, Transaction, Marker, or Membership for any other.
+	// Kind is Commit, ImportZnodeEdit, Transaction, Marker, or Membership for any other.
 	Kind   Kind
 	Group  string
 	Change Change
 	// Unchanged marks a Commit whose offset the znode held when the progress was Since.
 	Unchanged bool
 	Since     consumers.Position
-	// ProducerID is that of a Transaction or a Marker, which Commits it or not.
+	// ProducerID is that of a Transaction or a Marker, which IsCommitMarker it or not.
 	ProducerID int64
 	Commits    bool
 }
@@ -53,19 +53,19 @@ func later(a, b consumers.Position) consumers.Position {
 // Replay applies one record of the journal. Call it for every record, in order, before any other
 // method.
 func (s *State) Replay(r Record) {
-	if r.Position.Offset > s.reached.Offset+1 {
+	if r.Position.Offset > s.lastApplied.Offset+1 {
 		s.replay.gap = consumers.Position{LeaderEpoch: r.Position.LeaderEpoch, Offset: r.Position.Offset - 1}
 	}
-	s.reached = r.Position
+	s.lastApplied = r.Position
 	switch r.Kind {
 	case Marker:
 		s.endTransaction(r.ProducerID, r.Commits, func(e *entry) { s.replay.origins[e] = origin{last: r.Position, needs: r.Position} })
 	case Transaction:
 		e := s.group(r.Group).entry(r.Change.TopicPartition)
-		e.pending++
-		e.changing++
-		s.open[r.ProducerID] = append(s.open[r.ProducerID], txnChange{e, r.Change, r.Position.Offset})
-	case Commit, Mirror:
+		e.pendingWrites++
+		e.pendingOffsetChanges++
+		s.pendingTxnOffsets[r.ProducerID] = append(s.pendingTxnOffsets[r.ProducerID], txnChange{e, r.Change, r.Position.Offset})
+	case Commit, ImportZnodeEdit:
 		e := s.group(r.Group).entry(r.Change.TopicPartition)
 		e.apply(&r.Change, r.Position.Offset)
 		s.replay.note(e, r)
@@ -80,7 +80,7 @@ func (p *replay) note(e *entry, r Record) {
 	switch {
 	case r.Unchanged:
 		p.origins[e], p.lastUnchanged = origin{last: r.Position, needs: later(before.needs, r.Since)}, unchangedCommit{r.Position, r.Since}
-	case r.Kind == Mirror:
+	case r.Kind == ImportZnodeEdit:
 		// The znode held this value, and may have been edited again since. But
 		// after compaction the mirror may stand for a commit that the znode never got.
 		needs := p.gap
@@ -109,7 +109,7 @@ func (s *State) MayHideDeletions(progress consumers.Progress) bool {
 // ZooKeeper.
 func (s *State) Attach(checkpoint consumers.Checkpoint, orphans []consumers.Key, znodeOnly []string) {
 	p := s.replay
-	s.clock++
+	s.version++
 	for _, key := range orphans {
 		if !s.Knows(key) {
 			s.scheduleCopy(s.group(key.Group).entry(log.TopicPartition{Topic: key.Topic, Partition: key.Partition}))
@@ -118,25 +118,25 @@ func (s *State) Attach(checkpoint consumers.Checkpoint, orphans []consumers.Key,
 	for _, id := range znodeOnly {
 		s.znodeOnly[id] = true
 	}
-	s.replay, s.progress = nil, checkpoint.Progress
+	s.replay, s.zooKeeperProgress = nil, checkpoint.Progress
 	for _, g := range s.groups {
 		adopted := checkpoint.Adopted(g.id)
 		for _, e := range g.entries {
 			switch o, replayed := p.origins[e]; {
 			case !replayed || e.copyState != inSync:
-			case o.deleted && checkpoint.Continues && o.lags(checkpoint):
+			case o.deleted && checkpoint.ZnodesTrusted && o.lags(checkpoint):
 				s.scheduleCleanup(e)
 			case o.lags(checkpoint), e.present && !adopted: // ZooKeeper had no room for such a group, or refused it
 				s.scheduleCopy(e)
-				e.acked = true
+				e.ackedWithoutZnode = true
 			}
 			s.forgetIfUnused(e)
 		}
 	}
 	// After a rewind or restore the progress is rewritten even if it is current, so that the next
 	// leader can trust it.
-	s.next.wanted = s.next.wanted || s.reached != checkpoint.Progress.All || checkpoint.Progress.All.Offset >= 0 && !checkpoint.Continues
-	s.reached = later(s.reached, checkpoint.Progress.Commits)
+	s.nextZnodeWrite.wanted = s.nextZnodeWrite.wanted || s.lastApplied != checkpoint.Progress.All || checkpoint.Progress.All.Offset >= 0 && !checkpoint.ZnodesTrusted
+	s.lastApplied = later(s.lastApplied, checkpoint.Progress.Commits)
 }
 
 func (o origin) lags(checkpoint consumers.Checkpoint) bool {
@@ -144,7 +144,7 @@ func (o origin) lags(checkpoint consumers.Checkpoint) bool {
 	if o.deleted {
 		progress = checkpoint.Progress.All
 	}
-	if checkpoint.Continues {
+	if checkpoint.ZnodesTrusted {
 		return progress.Before(o.needs)
 	}
 	// After a rewind the progress may carry an epoch from the lost history, so the offsets are

@@ -62,7 +62,7 @@ type world struct {
 	// version is the lease's, and the rest is what the coordinator has under way.
 	version   int
 	appending bool
-	copy      *consumers.Copy
+	copy      *consumers.OffsetWrite
 	copied    int
 	check     []consumers.Change
 	holds     []bool
@@ -143,8 +143,8 @@ func (w *world) transact() {
 	}
 	op := w.transaction[0]
 	if op.marker == nil && op.record.finished || op.marker != nil && op.marker.finished && op.marker.err != nil {
-		commits := op.record.err == nil && (op.marker != nil && op.marker.Commits || op.marker == nil && w.chance(0.7))
-		op.marker = &Write{Kind: Marker, Commits: commits}
+		commits := op.record.err == nil && (op.marker != nil && op.marker.IsCommitMarker || op.marker == nil && w.chance(0.7))
+		op.marker = &Write{Kind: Marker, IsCommitMarker: commits}
 		if op.aborted = !commits; commits {
 			op.write = op.marker
 		}
@@ -169,13 +169,13 @@ func (w *world) appendOrReplicate() {
 	if w.appending {
 		w.appending, w.replicated = false, len(w.journal)
 		w.note("replicated")
-		w.state.Replicated()
+		w.state.OnReplicated()
 		return
 	}
 	for _, write := range w.state.NextAppend(time.Time{}) {
-		if w.appending = true; write.Kind != Cleanup && w.now < faultySteps && w.chance(0.03) {
+		if w.appending = true; write.Kind != TopicDeletion && w.now < faultySteps && w.chance(0.03) {
 			w.note("dropped %v", spell(write.Changes...))
-			w.state.Dropped(write, errLost)
+			w.state.OnDropped(write, errLost)
 			continue
 		}
 		add := func(r Record) {
@@ -185,16 +185,16 @@ func (w *world) appendOrReplicate() {
 		}
 		for i, c := range write.Changes {
 			r := Record{Kind: write.Kind, Group: simGroup, Change: c}
-			if r.Since, r.Unchanged = write.Unchanged(i); write.Kind == Repeat || write.Kind == Cleanup {
+			if r.Since, r.Unchanged = write.Unchanged(i); write.Kind == Recommit || write.Kind == TopicDeletion {
 				r.Kind = Commit
 			}
 			add(r)
 		}
 		if write.Kind == Marker {
-			add(Record{Kind: Marker, Commits: write.Commits})
+			add(Record{Kind: Marker, Commits: write.IsCommitMarker})
 		}
 		w.counts[fmt.Sprint("kind-", write.Kind)]++
-		w.state.Appended(write, w.journal[len(w.journal)-1].Position)
+		w.state.OnAppended(write, w.journal[len(w.journal)-1].Position)
 	}
 }
 
@@ -212,7 +212,7 @@ func (w *world) copyStep() {
 		}
 		w.copy = nil
 		w.note("copied with error %v", c.Err)
-		w.state.Copied(c, false)
+		w.state.OnCopied(c, false)
 	case w.away:
 	case w.tree.version < w.version:
 		w.restart("reload")
@@ -237,10 +237,10 @@ func (w *world) checkStep() {
 		w.check, w.holds = w.state.NextCheck(), nil
 	case w.holds != nil:
 		w.note("checked %v %v", w.check, w.holds)
-		w.state.Checked(w.check, w.holds)
+		w.state.OnChecked(w.check, w.holds)
 		w.check = nil
 	case w.away:
-		w.state.NotChecked()
+		w.state.OnNotChecked()
 		w.check = nil
 	default:
 		for _, c := range w.check {
@@ -299,7 +299,7 @@ func (w *world) fetchStep() {
 func (w *world) attach() {
 	if !w.state.Attached() && !w.away {
 		w.version = w.tree.version
-		checkpoint := consumers.Checkpoint{Progress: w.tree.progress, Continues: !w.tree.distrusted, Adopted: func(string) bool { return true }}
+		checkpoint := consumers.Checkpoint{Progress: w.tree.progress, ZnodesTrusted: !w.tree.distrusted, Adopted: func(string) bool { return true }}
 		w.note("attach %+v", w.tree)
 		w.state.Attach(checkpoint, nil, nil)
 		w.tree.distrusted = w.tree.distrusted && w.state.NeedsCopy()
@@ -329,7 +329,7 @@ func (w *world) toggleOutage() {
 	w.away = !w.away
 	w.note("outage %v", w.away)
 	w.disturbed()
-	w.state.Outage()
+	w.state.AckWaitersIfUnavailable()
 }
 
 func (w *world) rewind() {
@@ -351,7 +351,7 @@ func (w *world) compact() {
 	}
 	last := map[int32]int64{}
 	for _, r := range w.journal {
-		if r.Kind == Commit || r.Kind == Mirror {
+		if r.Kind == Commit || r.Kind == ImportZnodeEdit {
 			last[r.Change.Partition] = r.Position.Offset
 		}
 	}
@@ -413,7 +413,7 @@ func (w *world) agree() bool {
 		}
 	}
 	for _, e := range w.state.group(simGroup).entries {
-		if e.pending != 0 || e.changing != 0 || e.deleting != 0 || e.copyState != inSync {
+		if e.pendingWrites != 0 || e.pendingOffsetChanges != 0 || e.pendingCleanups != 0 || e.copyState != inSync {
 			return false
 		}
 	}
@@ -430,7 +430,7 @@ func TestSimulation(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		t.Logf("%9d %s", counts[name], name)
 	}
-	wanted := []string{"crash", "edit", "outage", "rewind", "reload", "compacted", "recalled", "checked", "cleanup", "marker", fmt.Sprint("kind-", Repeat), fmt.Sprint("kind-", Mirror)}
+	wanted := []string{"crash", "edit", "outage", "rewind", "reload", "compacted", "recalled", "checked", "cleanup", "marker", fmt.Sprint("kind-", Recommit), fmt.Sprint("kind-", ImportZnodeEdit)}
 	for _, name := range wanted {
 		if counts[name] == 0 && *seedCount >= 100 {
 			t.Errorf("no run had any %s", name)

@@ -12,7 +12,7 @@
 // An appended record always takes effect, so memory agrees with a replay of the journal.
 //
 // Records past the progress override the znodes. Otherwise the znode is the offset, whoever wrote it,
-// and a read that finds it edited journals the new value as a Mirror record.
+// and a read that finds it edited journals the new value as a ImportZnodeEdit record.
 //
 // A commit of the offset that its znode already holds is verified by a read, and writes nothing to
 // ZooKeeper.
@@ -47,10 +47,10 @@ type State struct {
 	// unavailable reports whether ZooKeeper has stopped answering.
 	unavailable func() bool
 	groups      map[string]*group
-	// open holds the replicated offsets of unfinished transactions, by producer id.
-	open map[int64][]txnChange
-	// clock is a logical clock. It advances at each event that can make a read of the znodes stale.
-	clock uint64
+	// pendingTxnOffsets holds the replicated offsets of unfinished transactions, by producer id.
+	pendingTxnOffsets map[int64][]txnChange
+	// version is a logical clock. It advances at each event that can make a read of the znodes stale.
+	version uint64
 	// replay is nil once the State has been attached to ZooKeeper.
 	replay *replay
 	// znodeOnly holds the groups known to have offsets in ZooKeeper that the journal lacks.
@@ -62,11 +62,11 @@ type State struct {
 	// unchecked waits for a check of its unchanged offsets, and checking for the one under way.
 	unchecked, checking []*Write
 
-	// progress is what ZooKeeper is known to hold, and reached the last record that has taken effect.
-	progress consumers.Progress
-	reached  consumers.Position
-	next     pendingCopy
-	copying  *pendingCopy
+	// zooKeeperProgress is what ZooKeeper is known to hold, and reached the last record that has taken effect.
+	zooKeeperProgress  consumers.Progress
+	lastApplied        consumers.Position
+	nextZnodeWrite     pendingCopy
+	znodeWriteInFlight *pendingCopy
 	// cleanups are deletions that nobody waits for. They join the copies a few at a time.
 	cleanups []*entry
 }
@@ -75,9 +75,9 @@ type State struct {
 // reads as it does while ZooKeeper is unavailable.
 func New(unavailable func() bool) *State {
 	return &State{
-		unavailable: unavailable, groups: map[string]*group{}, open: map[int64][]txnChange{}, znodeOnly: map[string]bool{},
-		replay:   &replay{origins: map[*entry]origin{}, gap: consumers.Start, lastUnchanged: unchangedCommit{consumers.Start, consumers.Start}},
-		progress: consumers.Progress{All: consumers.Start, Commits: consumers.Start}, reached: consumers.Start,
+		unavailable: unavailable, groups: map[string]*group{}, pendingTxnOffsets: map[int64][]txnChange{}, znodeOnly: map[string]bool{},
+		replay:            &replay{origins: map[*entry]origin{}, gap: consumers.Start, lastUnchanged: unchangedCommit{consumers.Start, consumers.Start}},
+		zooKeeperProgress: consumers.Progress{All: consumers.Start, Commits: consumers.Start}, lastApplied: consumers.Start,
 	}
 }
 
@@ -113,22 +113,22 @@ type entry struct {
 	present      bool
 	recordOffset int64 // the journal offset of the record behind value
 
-	// pending counts the submitted changes that have not taken effect or are yet to be checked. Of
+	// pendingWrites counts the submitted changes that have not taken effect or are yet to be checked. Of
 	// those, changing counts the ones that may alter the offset, and deleting the cleanups.
-	pending, changing, deleting int32
-	copyState                   copyState
-	// acked is true if the value was acknowledged to a client although the znode lacks it.
-	acked bool
-	// aheadAt and mirroredAt are values of State.clock: when memory was last ahead of the znode, and
+	pendingWrites, pendingOffsetChanges, pendingCleanups int32
+	copyState                                            copyState
+	// ackedWithoutZnode is true if the value was acknowledged to a client although the znode lacks it.
+	ackedWithoutZnode bool
+	// aheadOfZnodeVersion and importedVersion are values of State.clock: when memory was last ahead of the znode, and
 	// when it last took its value from the znode.
-	aheadAt, mirroredAt uint64
+	aheadOfZnodeVersion, importedVersion uint64
 }
 
 func (e *entry) key() consumers.Key {
 	return consumers.Key{Group: e.group.id, Topic: e.tp.Topic, Partition: e.tp.Partition}
 }
 
-func (e *entry) inUse() bool { return e.present || e.pending > 0 }
+func (e *entry) inUse() bool { return e.present || e.pendingWrites > 0 }
 
 func (g *group) inUse() bool {
 	for _, e := range g.entries {
@@ -178,7 +178,7 @@ func (e *entry) apply(c *Change, recordOffset int64) bool {
 
 // forgetIfUnused keeps deletions until Attach, which may find that their znodes remain.
 func (s *State) forgetIfUnused(e *entry) {
-	if g := e.group; !e.inUse() && e.copyState == inSync && g.readers == 0 && s.replay == nil && g.entries[e.tp] == e {
+	if g := e.group; !e.inUse() && e.copyState == inSync && g.readers == 0 && s.Attached() && g.entries[e.tp] == e {
 		g.recent = nil
 		delete(g.entries, e.tp)
 		if len(g.entries) == 0 {
@@ -214,7 +214,7 @@ func (s *State) Partitions(id string) []log.TopicPartition {
 
 // SelectStable lists a group's offsets that pass test and have no change under way.
 func (s *State) SelectStable(id string, test func(log.TopicPartition, Value) bool) []log.TopicPartition {
-	return s.selectEntries(id, func(e *entry) bool { return e.present && e.pending == 0 && test(e.tp, e.value) })
+	return s.selectEntries(id, func(e *entry) bool { return e.present && e.pendingWrites == 0 && test(e.tp, e.value) })
 }
 
 func (s *State) selectEntries(id string, test func(*entry) bool) (found []log.TopicPartition) {

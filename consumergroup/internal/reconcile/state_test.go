@@ -15,7 +15,7 @@ func attached(progress int64, records ...Record) *State {
 		s.Replay(r)
 	}
 	s.Attach(consumers.Checkpoint{
-		Progress: consumers.Progress{All: at(progress), Commits: at(progress)}, Continues: true, Adopted: func(string) bool { return true },
+		Progress: consumers.Progress{All: at(progress), Commits: at(progress)}, ZnodesTrusted: true, Adopted: func(string) bool { return true },
 	}, nil, nil)
 	return s
 }
@@ -31,8 +31,8 @@ func TestAReadingThatOverlapsAMirrorIsAnsweredButNotJournalled(t *testing.T) {
 		s := attached(0, Record{Position: at(0), Group: simGroup, Change: change(0, 5)})
 		slow := s.BeginRead(simGroup, nil)
 		s.Answer(s.BeginRead(simGroup, nil), znodeHolds(10), true, time.Time{})
-		s.Appended(s.NextAppend(time.Time{})[0], at(1))
-		s.Replicated()
+		s.OnAppended(s.NextAppend(time.Time{})[0], at(1))
+		s.OnReplicated()
 
 		answers := znodeHolds(offset)
 		if writes := s.Answer(slow, answers, true, time.Time{}); answers[partitionOf(0)].Offset != offset || len(writes) != 0 {

@@ -24,21 +24,27 @@ var errBacklog = fmt.Errorf("too many commits are waiting: %w", kerr.Coordinator
 // Kind says what a write is for.
 type Kind int8
 
-// The first three kinds finish once the znodes are current, and the others once they are replicated.
+// The kinds of write.
 const (
 	// Commit sets or deletes offsets for a client.
 	Commit Kind = iota
-	// Mirror copies an external edit of the znodes into the journal.
-	Mirror
-	// Repeat journals a commit's unchanged offsets again, after their check has failed.
-	Repeat
-	// Cleanup deletes the offsets of a deleted topic. No client would retry it, so the backlog limit
+	// ImportZnodeEdit copies an external edit of the znodes into the journal.
+	ImportZnodeEdit
+	// Recommit journals a commit's unchanged offsets again, after their check has failed.
+	Recommit
+	// TopicDeletion deletes the offsets of a deleted topic. No client would retry it, so the backlog limit
 	// does not apply.
-	Cleanup
+	TopicDeletion
 	Membership
 	Transaction
 	Marker
 )
+
+// waitsForZnodes reports whether such a write finishes once the znodes are current, and not once it is replicated.
+func (k Kind) waitsForZnodes() bool { return k < TopicDeletion }
+
+// NeedsOwnBatch reports whether such a write cannot share a record batch with others.
+func (k Kind) NeedsOwnBatch() bool { return k > TopicDeletion }
 
 // Producer identifies a transactional producer.
 type Producer struct {
@@ -53,21 +59,21 @@ type Write struct {
 	// It has either Changes, with a record for each, or one Record.
 	Changes []Change
 	Record  *log.Record
-	// Producer is that of a Transaction or a Marker, which Commits it or not.
-	Producer Producer
-	Commits  bool
+	// Producer is that of a Transaction or a Marker.
+	Producer       Producer
+	IsCommitMarker bool
 	// Deadline, if not zero, is the time after which it is dropped rather than appended.
 	Deadline time.Time
 
 	entries []*entry
-	// unchanged, if not nil, marks the changes whose offset the znode held as of the progress in since.
-	unchanged []bool
-	since     consumers.Position
-	bytes     int
-	appended  bool
-	position  consumers.Position // of the last record
-	// waitingFor counts the check, copy and Repeat that it still waits for. A Repeat is one of its
-	// parent's.
+	// unchanged, if not nil, is set for each change that equalled its znode's value at the position unchangedSince.
+	unchanged      []bool
+	unchangedSince consumers.Position
+	bytes          int
+	appended       bool
+	position       consumers.Position // of the last record
+	// waitingFor counts the check, copy and Recommit that it still waits for. A Repeat counts as
+	// one wait of its parent.
 	waitingFor int
 	parent     *Write
 
@@ -91,7 +97,7 @@ func (w *Write) Bytes() int { return w.bytes }
 
 // Unchanged reports whether a change repeats what its znode held when the progress was since.
 func (w *Write) Unchanged(i int) (since consumers.Position, unchanged bool) {
-	return w.since, w.unchanged != nil && w.unchanged[i]
+	return w.unchangedSince, w.unchanged != nil && w.unchanged[i]
 }
 
 func (c *Change) bytes(group string) int {
@@ -101,7 +107,7 @@ func (c *Change) bytes(group string) int {
 // Submit queues a write, or fails it at once if the backlog is full.
 func (s *State) Submit(w *Write) {
 	// Membership writes have twice the limit, so that a flood of commits cannot block rebalances.
-	if w.Kind != Cleanup && s.backlog > maxBacklog && (w.Kind != Membership || s.backlog > 2*maxBacklog) {
+	if w.Kind != TopicDeletion && s.backlog > maxBacklog && (w.Kind != Membership || s.backlog > 2*maxBacklog) {
 		w.done = make(chan struct{})
 		s.finish(w, errBacklog)
 		return
@@ -132,7 +138,7 @@ func (s *State) SubmitSplit(kind Kind, group string, changes []Change, deadline 
 func (s *State) Clean(deleted map[log.TopicPartition]bool) {
 	for id := range s.groups {
 		toDelete := s.selectEntries(id, func(e *entry) bool { return deleted[e.tp] && e.inUse() })
-		s.SubmitSplit(Cleanup, id, Deletions(toDelete), time.Time{})
+		s.SubmitSplit(TopicDeletion, id, Deletions(toDelete), time.Time{})
 	}
 }
 
@@ -146,32 +152,32 @@ func Deletions(partitions []log.TopicPartition) []Change {
 }
 
 func (s *State) enqueue(w *Write) {
-	s.begin(w)
+	s.initAndCountBacklog(w)
 	if len(w.Changes) > 0 {
 		w.entries = s.group(w.Group).entriesFor(w.Changes)
 	}
-	mayCheck := w.Kind == Commit && s.replay == nil
+	mayCheck := w.Kind == Commit && s.Attached()
 	for i, e := range w.entries {
 		c := &w.Changes[i]
-		e.pending++
-		if mayCheck && e.present && !c.Delete && c.Offset == e.value.Offset && e.copyState == inSync && e.changing == 0 && !s.unavailable() {
+		e.pendingWrites++
+		if mayCheck && e.matchesZnode(c) && !s.unavailable() {
 			if w.unchanged == nil {
-				w.unchanged, w.since = make([]bool, len(w.entries)), s.progress.Commits
+				w.unchanged, w.unchangedSince = make([]bool, len(w.entries)), s.zooKeeperProgress.Commits
 			}
 			w.unchanged[i] = true
 			continue
 		}
-		e.changing++
-		if w.Kind == Cleanup {
-			e.deleting++
+		e.pendingOffsetChanges++
+		if w.Kind == TopicDeletion {
+			e.pendingCleanups++
 		}
 	}
 	s.queue = append(s.queue, w)
 }
 
-// begin counts a write in the backlog. Cleanups are not counted, or they would cause commits to be
+// initAndCountBacklog counts a write in the backlog. Cleanups are not counted, or they would cause commits to be
 // rejected.
-func (s *State) begin(w *Write) {
+func (s *State) initAndCountBacklog(w *Write) {
 	w.done, w.bytes = make(chan struct{}), recordOverhead
 	for i := range w.Changes {
 		w.bytes += w.Changes[i].bytes(w.Group)
@@ -179,7 +185,7 @@ func (s *State) begin(w *Write) {
 	if w.Record != nil {
 		w.bytes += len(w.Record.Key) + len(w.Record.Value)
 	}
-	if w.Kind != Cleanup {
+	if w.Kind != TopicDeletion {
 		s.backlog += w.bytes
 	}
 }
@@ -187,11 +193,11 @@ func (s *State) begin(w *Write) {
 // release removes one change of a write from its entry's counters.
 func (w *Write) release(i int) {
 	e := w.entries[i]
-	e.pending--
+	e.pendingWrites--
 	if _, unchanged := w.Unchanged(i); !unchanged {
-		e.changing--
-		if w.Kind == Cleanup {
-			e.deleting--
+		e.pendingOffsetChanges--
+		if w.Kind == TopicDeletion {
+			e.pendingCleanups--
 		}
 	}
 }
@@ -210,7 +216,7 @@ func (s *State) finish(w *Write, err error) {
 		return
 	}
 	w.finished, w.err = true, err
-	if w.Kind != Cleanup {
+	if w.Kind != TopicDeletion {
 		s.backlog -= w.bytes
 	}
 	close(w.done)
@@ -245,11 +251,16 @@ func (s *State) finishAll(writes []*Write, err error) {
 
 // Close fails every unfinished write.
 func (s *State) Close(err error) {
-	for _, writes := range [][]*Write{s.queue, s.appending, s.unchecked, s.checking, s.next.writes} {
+	for _, writes := range [][]*Write{s.queue, s.appending, s.unchecked, s.checking, s.nextZnodeWrite.writes} {
 		s.finishAll(writes, err)
 	}
-	if s.copying != nil {
-		s.finishAll(s.copying.writes, err)
+	if s.znodeWriteInFlight != nil {
+		s.finishAll(s.znodeWriteInFlight.writes, err)
 	}
 	s.queue = nil
+}
+
+// matchesZnode reports whether a change sets the offset that the znode is known to hold, with no other change on its way.
+func (e *entry) matchesZnode(c *Change) bool {
+	return e.present && !c.Delete && c.Offset == e.value.Offset && e.copyState == inSync && e.pendingOffsetChanges == 0
 }

@@ -28,7 +28,7 @@ import (
 // maxWarnings is how many of one step's warnings are logged in full.
 const maxWarnings = 20
 
-var errDeposed = errors.New("another controller has been elected")
+var errControllerMoved = errors.New("another controller has been elected")
 
 // Peer is a connection to one broker.
 type Peer interface {
@@ -55,30 +55,30 @@ type Options struct {
 
 // Controller is one term.
 type Controller struct {
-	logger   zerolog.Logger
-	store    store
-	channels *channelManager
-	locks    locks
-	events   *sched.Queue[event]
-	life     context.Context
-	stop     context.CancelFunc
-	done     chan struct{}
+	logger       zerolog.Logger
+	store        store
+	channels     *channelManager
+	deniedWrites deniedWrites
+	events       *sched.Queue[event]
+	ctx          context.Context
+	stop         context.CancelFunc
+	done         chan struct{}
 
-	unclean *atomic.Int64
+	uncleanElections *atomic.Int64
 }
 
 // event is a request or a broker's answer, waiting for its turn in the loop.
 type event struct {
-	decide func(ctx context.Context, p *plan.Planner, now time.Time) (plan.Effects, error)
+	process func(ctx context.Context, p *plan.Planner, now time.Time) (plan.Effects, error)
 	// outcome is nil unless the event is a request.
 	outcome *outcome
 }
 
 // outcome may be read once known is closed.
 type outcome struct {
-	known     chan struct{}
+	done      chan struct{}
 	committed bool
-	origin    rewind.Origin
+	origin    rewind.ZooKeeperPosition
 	// delivered are closed as the event's messages reach their brokers.
 	delivered []<-chan struct{}
 }
@@ -86,7 +86,7 @@ type outcome struct {
 // Start begins a term that lasts until Stop, the session's end or the next election.
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
-	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), life: ctx, stop: stop, done: make(chan struct{}), unclean: options.UncleanElections}
+	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), ctx: ctx, stop: stop, done: make(chan struct{}), uncleanElections: options.UncleanElections}
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), electionZxid: options.ElectionZxid, counter: newWriteCounter(), logger: c.logger}
 	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
 	sched.Of(ctx).Go(func() {
@@ -104,27 +104,27 @@ func (c *Controller) Done() <-chan struct{} { return c.done }
 // Stop ends the term and waits for its goroutines.
 func (c *Controller) Stop() {
 	c.stop()
-	sched.Await(c.life, c.done)
+	sched.Await(c.ctx, c.done)
 }
 
 func (c *Controller) run(ctx context.Context, options Options) {
 	watcher := c.store.session.NewWatcher()
 	defer watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
-	options.Plan.WriteDenied = c.locks.has
-	for planner := plan.New(options.Plan, sched.Now(ctx)); ; planner = planner.Restart(sched.Now(ctx)) {
+	options.Plan.WriteDenied = c.deniedWrites.has
+	for planner := plan.New(options.Plan, sched.Now(ctx)); ; planner = planner.ResetForReload(sched.Now(ctx)) {
 		began := sched.Now(ctx)
 		err := c.loadAndServe(ctx, planner, newReader(c.store, watcher, options))
 		if ctx.Err() != nil {
 			return
 		}
-		if errors.Is(err, errDeposed) {
+		if errors.Is(err, errControllerMoved) {
 			c.logger.Info().Msg("this controller has been replaced, and writes nothing more")
 			return
 		}
-		if refused, ok := errors.AsType[*refusal](err); ok {
-			if count, err := c.locks.add(ctx, c.store.session, refused); err == nil {
-				c.logger.Error().Err(refused).Int("znodes", count).Msg("ZooKeeper refuses the controller's writes; these partitions and assignments stay as they are until that is put right")
+		if refused, ok := errors.AsType[*permanentWriteError](err); ok {
+			if count, err := c.deniedWrites.add(ctx, c.store.session, refused); err == nil {
+				c.logger.Error().Err(refused).Int("znodes", count).Msg("ZooKeeper refuses the controller's writes; these partitions and assignments cannot change until the error is fixed")
 			}
 		}
 		c.logger.Warn().Err(err).Msg("the controller is reading the cluster's state afresh")
@@ -142,31 +142,32 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 	if err := c.store.prepare(ctx); err != nil {
 		return err
 	}
-	if err := c.catchUp(ctx, planner, reader); err != nil {
+	if err := c.processZooKeeperChanges(ctx, planner, reader); err != nil {
 		return err
 	}
-	var lockCheckAt time.Time
-	if len(c.locks.causes) > 0 {
-		lockCheckAt = sched.Now(ctx).Add(lockCheckInterval)
+	const watchFired, eventQueued = 0, 1
+	var recheckDeniedAt time.Time
+	if len(c.deniedWrites.causes) > 0 {
+		recheckDeniedAt = sched.Now(ctx).Add(recheckDeniedInterval)
 	}
 	for {
-		untilTick, untilLockCheck := sched.Until(ctx, planner.NextTick()), sched.Until(ctx, lockCheckAt)
+		untilTick, untilRecheck := sched.Until(ctx, planner.NextTick()), sched.Until(ctx, recheckDeniedAt)
 		var err error
-		switch sched.Wait(ctx, min(untilTick, untilLockCheck), reader.watcher.Changed(), c.events.Ready()) {
+		switch sched.Wait(ctx, min(untilTick, untilRecheck), reader.watcher.Changed(), c.events.Ready()) {
 		case sched.Canceled:
 			return ctx.Err()
-		case 0:
-			err = c.catchUp(ctx, planner, reader)
-		case 1:
+		case watchFired:
+			err = c.processZooKeeperChanges(ctx, planner, reader)
+		case eventQueued:
 			err = c.handle(ctx, planner, reader, c.events.Take())
 		}
 		// Timers are looked at after every event, so that a busy controller cannot starve them.
 		if err == nil && sched.Until(ctx, planner.NextTick()) <= 0 {
 			_, err = c.apply(ctx, planner, planner.Tick(sched.Now(ctx)), false)
 		}
-		if err == nil && sched.Until(ctx, lockCheckAt) <= 0 {
-			lockCheckAt = sched.Now(ctx).Add(lockCheckInterval)
-			err = c.locks.check(ctx, c.store.session)
+		if err == nil && sched.Until(ctx, recheckDeniedAt) <= 0 {
+			recheckDeniedAt = sched.Now(ctx).Add(recheckDeniedInterval)
+			err = c.deniedWrites.check(ctx, c.store.session)
 		}
 		if err != nil {
 			return err
@@ -174,49 +175,49 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 	}
 }
 
-func (c *Controller) catchUp(ctx context.Context, planner *plan.Planner, reader *reader) error {
-	seen, consumed, err := reader.read(ctx, planner)
+func (c *Controller) processZooKeeperChanges(ctx context.Context, planner *plan.Planner, reader *reader) error {
+	observation, deleteRequestOps, err := reader.read(ctx, planner)
 	if err != nil {
 		return err
 	}
-	if _, err := c.apply(ctx, planner, planner.Observe(sched.Now(ctx), seen), false); err != nil {
+	if _, err := c.apply(ctx, planner, planner.Observe(sched.Now(ctx), observation), false); err != nil {
 		return err
 	}
-	return c.store.commit(ctx, consumed)
+	return c.store.write(ctx, deleteRequestOps)
 }
 
 func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *reader, e event) (err error) {
 	result, isRequest := cmp.Or(e.outcome, &outcome{}), e.outcome != nil
 	if isRequest {
-		defer close(result.known)
+		defer close(result.done)
 		// The sender may have seen a topic or a registration before this controller did.
 		if err := c.store.session.Sync(ctx); err != nil {
 			return err
 		}
-		if err := c.catchUp(ctx, planner, reader); err != nil {
+		if err := c.processZooKeeperChanges(ctx, planner, reader); err != nil {
 			return err
 		}
 	}
-	effects, err := e.decide(ctx, planner, sched.Now(ctx))
+	effects, err := e.process(ctx, planner, sched.Now(ctx))
 	if err != nil {
 		return err
 	}
 	result.delivered, err = c.apply(ctx, planner, effects, isRequest)
-	result.committed, result.origin = err == nil, planner.Origin(c.store.counter.current())
+	result.committed, result.origin = err == nil, planner.ZooKeeperPosition(c.store.counter.current())
 	return err
 }
 
-// apply commits, then publishes. With confirm it checks the epoch even if there
-// is nothing to write, so that a deposed controller gives no verdict at all.
-func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects plan.Effects, confirm bool) ([]<-chan struct{}, error) {
-	groups, err := c.store.translate(ctx, effects.Writes)
+// apply writes to ZooKeeper, then tells the brokers. With alwaysCheckEpoch it checks the epoch even if there
+// is nothing to write, so that a replaced controller never answers a request.
+func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects plan.Effects, alwaysCheckEpoch bool) ([]<-chan struct{}, error) {
+	groups, err := c.store.toZooKeeperOps(ctx, effects.Writes)
 	if err != nil {
 		return nil, err
 	}
-	if len(groups) == 0 && confirm {
-		groups = [][]session.Op{nil}
+	if len(groups) == 0 && alwaysCheckEpoch {
+		groups = [][]session.Op{nil} // an empty multi, which only checks the epoch
 	}
-	if err := c.store.commit(ctx, groups); err != nil {
+	if err := c.store.write(ctx, groups); err != nil {
 		return nil, err
 	}
 	c.report(effects)
@@ -224,7 +225,7 @@ func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects p
 }
 
 func (c *Controller) report(effects plan.Effects) {
-	c.unclean.Add(int64(effects.UncleanElections))
+	c.uncleanElections.Add(int64(effects.UncleanElections))
 	for _, warning := range effects.Warnings[:min(len(effects.Warnings), maxWarnings)] {
 		c.logger.Warn().Msg(warning)
 	}

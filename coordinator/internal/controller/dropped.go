@@ -44,7 +44,7 @@ func (r *reader) readDropped(ctx context.Context, topics []plan.Topic) error {
 	if err != nil {
 		return err
 	}
-	return r.commit(ctx, slices.Concat(removals...))
+	return r.write(ctx, slices.Concat(removals...))
 }
 
 // translateDropped looks at each znode first, since an operator may have removed it.

@@ -77,8 +77,8 @@ func (s store) multi(ctx context.Context, ops []session.Op) error {
 
 // fenced names the failure of a multi's first operation.
 func fenced(err error) error {
-	if failed, blamed := errors.AsType[*session.OpError](err); blamed && failed.Index == 0 && session.IsConflict(err) {
-		return errDeposed
+	if failed, isOpError := errors.AsType[*session.OpError](err); isOpError && failed.Index == 0 && session.IsConflict(err) {
+		return errControllerMoved
 	}
 	return err
 }

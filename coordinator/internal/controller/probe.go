@@ -17,26 +17,26 @@ const (
 	latestEpoch = math.MaxInt32
 )
 
-// probe asks the broker where each log ends. What it cannot find out is left unknown.
-func (s sender) probe(ctx context.Context, probes []plan.Probe) []plan.LogEnd {
-	ends := make([]plan.LogEnd, len(probes))
-	for i, probe := range probes {
+// queryLogEnds asks the broker where each log ends. What it cannot find out is left unknown.
+func (s sender) queryLogEnds(ctx context.Context, queries []plan.LogEndQuery) []plan.LogEnd {
+	ends := make([]plan.LogEnd, len(queries))
+	for i, query := range queries {
 		if s.klamm {
-			ends[i] = s.probeKlamm(ctx, probe)
+			ends[i] = s.queryKlamm(ctx, query)
 		} else {
-			ends[i] = s.probeJava(ctx, probe)
+			ends[i] = s.queryJava(ctx, query)
 		}
 	}
 	return ends
 }
 
-func (s sender) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
+func (s sender) queryKlamm(ctx context.Context, query plan.LogEndQuery) plan.LogEnd {
 	response, _ := s.request(ctx, &kmsg.OffsetForLeaderEpochRequest{
 		Version: 4, ReplicaID: debuggingReplica,
 		Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
-			Topic: probe.Topic,
+			Topic: query.Topic,
 			Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{
-				Partition: probe.Partition, CurrentLeaderEpoch: probe.LeaderEpoch, LeaderEpoch: latestEpoch,
+				Partition: query.Partition, CurrentLeaderEpoch: query.LeaderEpoch, LeaderEpoch: latestEpoch,
 			}},
 		}},
 	}).(*kmsg.OffsetForLeaderEpochResponse)
@@ -47,14 +47,14 @@ func (s sender) probeKlamm(ctx context.Context, probe plan.Probe) plan.LogEnd {
 	return plan.LogEnd{Known: result.ErrorCode == 0 && result.EndOffset >= 0, Epoch: result.LeaderEpoch, Offset: result.EndOffset}
 }
 
-// probeJava has to guess, since a Java follower has no request for its last
+// queryJava has to guess, since a Java follower has no request for its last
 // epoch. A fetch from far beyond the end, naming an epoch, is out of range if
 // the log has not reached that epoch, and otherwise tells where the epoch ends.
-func (s sender) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
+func (s sender) queryJava(ctx context.Context, query plan.LogEndQuery) plan.LogEnd {
 	end := plan.LogEnd{Known: true, Epoch: -1}
-	for low, high := int32(0), probe.LeaderEpoch; low <= high; {
+	for low, high := int32(0), query.LeaderEpoch; low <= high; {
 		guess := low + (high-low)/2
-		response, _ := s.request(ctx, fetchBeyondEnd(probe, guess)).(*kmsg.FetchResponse)
+		response, _ := s.request(ctx, fetchBeyondEnd(query, guess)).(*kmsg.FetchResponse)
 		if response == nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 			return plan.LogEnd{}
 		}
@@ -71,12 +71,12 @@ func (s sender) probeJava(ctx context.Context, probe plan.Probe) plan.LogEnd {
 }
 
 // fetchBeyondEnd names no current epoch, because Java does not adopt one that has no leader.
-func fetchBeyondEnd(probe plan.Probe, epoch int32) *kmsg.FetchRequest {
+func fetchBeyondEnd(query plan.LogEndQuery, epoch int32) *kmsg.FetchRequest {
 	partition := kmsg.NewFetchRequestTopicPartition()
-	partition.Partition = probe.Partition
+	partition.Partition = query.Partition
 	partition.FetchOffset, partition.LastFetchedEpoch, partition.PartitionMaxBytes = math.MaxInt64, epoch, 1
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID, request.MaxBytes = 12, debuggingReplica, 1
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: probe.Topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: query.Topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	return request
 }

@@ -36,9 +36,9 @@ func (r *reader) childrenStale(path string) bool {
 	return !r.loaded || r.stale[session.Watch{Path: path, Children: true}]
 }
 
-// read also returns the removal of the one-time requests that it found, for when they have been acted on.
-func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observation, consumed [][]session.Op, err error) {
-	if r.stale = r.watcher.Stale(); r.loaded && len(r.stale) == 0 {
+// read also returns ops that delete the znodes of preferred elections and log dir events. Run them after the observation is applied.
+func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observation, deleteRequestOps [][]session.Op, err error) {
+	if r.stale = r.watcher.TakeStale(); r.loaded && len(r.stale) == 0 {
 		return o, nil, nil
 	}
 	if r.dataStale(znode.ControllerEpochPath) {
@@ -69,8 +69,8 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 	return o, slices.Concat(elections, dirEvents), err
 }
 
-// children puts back a base znode that an operator has removed.
-func (r *reader) children(ctx context.Context, path string) ([]string, error) {
+// childrenOrCreate puts back a base znode that an operator has removed.
+func (r *reader) childrenOrCreate(ctx context.Context, path string) ([]string, error) {
 	names, err := r.watcher.Children(ctx, path)
 	if errors.Is(err, session.ErrNoNode) {
 		if err = r.session.EnsurePaths(ctx, path); err == nil {
@@ -94,7 +94,7 @@ func (r *reader) getAll(ctx context.Context, paths []string) ([]session.Node, er
 
 // brokerIDs lists the children of path that are broker ids, in order.
 func (r *reader) brokerIDs(ctx context.Context, path string) ([]int32, error) {
-	names, err := r.children(ctx, path)
+	names, err := r.childrenOrCreate(ctx, path)
 	var ids []int32
 	for _, name := range names {
 		if id, ok := znode.ParseID(name); ok {
@@ -166,7 +166,7 @@ func (r *reader) readBroker(ctx context.Context, id int32) (*plan.Broker, error)
 	}
 	return &plan.Broker{
 		Broker: registration, ID: id, Epoch: node.Stat.Czxid, Klamm: klamm, ReportsInventory: klamm && incarnation.RecoversFromRewinds(),
-		FailsOverFast: klamm && incarnation.DetectsSilence(), Returns: incarnation.Returns,
+		FailsOverFast: klamm && incarnation.DetectsSilence(), Reregistrations: incarnation.Reregistrations,
 	}, nil
 }
 
@@ -178,7 +178,7 @@ func (r *reader) readLosses(ctx context.Context, o *plan.Observation) error {
 	for _, id := range ids {
 		stat, err := r.session.Stat(ctx, znode.LossPath(id))
 		if err == nil {
-			o.Losses = append(o.Losses, plan.Loss{Broker: id, Version: stat.Version})
+			o.Losses = append(o.Losses, plan.LostWritesRecord{Broker: id, Version: stat.Version})
 		} else if !errors.Is(err, session.ErrNoNode) {
 			return err
 		}
@@ -188,7 +188,7 @@ func (r *reader) readLosses(ctx context.Context, o *plan.Observation) error {
 
 func (r *reader) readDeletions(ctx context.Context, o *plan.Observation) (err error) {
 	if r.childrenStale(znode.DeletionsPath) {
-		o.Deletions, err = r.children(ctx, znode.DeletionsPath)
+		o.Deletions, err = r.childrenOrCreate(ctx, znode.DeletionsPath)
 	}
 	return err
 }
@@ -234,7 +234,7 @@ func (r *reader) readNotices(ctx context.Context, parent string) (paths []string
 	if !r.childrenStale(parent) {
 		return nil, nil, nil
 	}
-	names, err := r.children(ctx, parent)
+	names, err := r.childrenOrCreate(ctx, parent)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -274,7 +274,7 @@ func (r *reader) readISRChanges(ctx context.Context) error {
 	if err != nil || len(paths) == 0 {
 		return err
 	}
-	if err := r.commit(ctx, removal); err != nil || !r.loaded {
+	if err := r.write(ctx, removal); err != nil || !r.loaded {
 		return err
 	}
 	return errOutsideISRChange

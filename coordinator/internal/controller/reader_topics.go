@@ -62,7 +62,7 @@ func (r *reader) staleTopics(ctx context.Context, o *plan.Observation) ([]string
 		}
 	}
 	if r.childrenStale(znode.TopicsPath) {
-		all, err := r.children(ctx, znode.TopicsPath)
+		all, err := r.childrenOrCreate(ctx, znode.TopicsPath)
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +121,7 @@ func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.To
 		return true, err
 	}
 	t.Version++
-	return false, r.commit(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
+	return false, r.write(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
 }
 
 func (r *reader) readStates(ctx context.Context, topic string, from, to int) (map[int32]*znode.State, error) {
@@ -182,5 +182,5 @@ func (r *reader) readLastISRMembers(ctx context.Context, topics []plan.Topic) er
 	if err != nil {
 		return err
 	}
-	return r.commit(ctx, slices.Concat(removals...))
+	return r.write(ctx, slices.Concat(removals...))
 }

@@ -15,24 +15,24 @@ import (
 // any other: the controller would read the cluster afresh, plan the same write, and fail again.
 // So the topics and partitions concerned are locked, and the planner leaves them as they are.
 
-// lockCheckInterval is how often the controller tries whether a refused write would now succeed.
-const lockCheckInterval = 5 * time.Second
+// recheckDeniedInterval is how often the controller tries whether a refused write would now succeed.
+const recheckDeniedInterval = 5 * time.Second
 
-var errUnlocked = errors.New("ZooKeeper now takes a write that it refused")
+var errWriteAllowedAgain = errors.New("ZooKeeper now takes a write that it refused")
 
-// refusal is the failure of the first of these groups. The others were not applied either.
-type refusal struct {
+// permanentWriteError is the failure of the first of these groups. The others were not applied either.
+type permanentWriteError struct {
 	cause  error
 	groups [][]session.Op
 }
 
-func (r *refusal) Error() string { return r.cause.Error() }
-func (r *refusal) Unwrap() error { return r.cause }
+func (r *permanentWriteError) Error() string { return r.cause.Error() }
+func (r *permanentWriteError) Unwrap() error { return r.cause }
 
 // isPermanent includes the children that an operator has put below a znode that has none.
 func isPermanent(err error) bool {
-	failed, blamed := errors.AsType[*session.OpError](err)
-	return session.IsPermanent(err) || blamed && errors.Is(err, session.ErrNotEmpty) && strings.HasPrefix(failed.Path, znode.KlammPath+"/")
+	failed, isOpError := errors.AsType[*session.OpError](err)
+	return session.IsPermanent(err) || isOpError && errors.Is(err, session.ErrNotEmpty) && strings.HasPrefix(failed.Path, znode.KlammPath+"/")
 }
 
 func groupOf(groups [][]session.Op, op int) (group int) {
@@ -43,44 +43,44 @@ func groupOf(groups [][]session.Op, op int) (group int) {
 	return group
 }
 
-// onlyTidies reports whether no broker will be told anything that rests on a group.
-func onlyTidies(group []session.Op) bool {
+// isOptionalCleanup reports whether no broker will be told anything that rests on a group.
+func isOptionalCleanup(group []session.Op) bool {
 	return !slices.ContainsFunc(group, func(op session.Op) bool {
 		return !op.Deletes() && op.Path != znode.ReassignmentPath && !strings.HasPrefix(op.Path, znode.DroppedRoot+"/")
 	})
 }
 
 // withoutSubtree drops a group, and those after it that delete from the same topic or request.
-func withoutSubtree(groups [][]session.Op, culprit int) [][]session.Op {
+func withoutSubtree(groups [][]session.Op, failedGroup int) [][]session.Op {
 	subtree := func(group []session.Op) string {
 		parts := strings.SplitN(group[0].Path, "/", 5)
 		return strings.Join(parts[:min(len(parts), 4)], "/")
 	}
-	refused := subtree(groups[culprit])
-	rest := slices.DeleteFunc(slices.Clone(groups[culprit+1:]), func(group []session.Op) bool {
+	refused := subtree(groups[failedGroup])
+	rest := slices.DeleteFunc(slices.Clone(groups[failedGroup+1:]), func(group []session.Op) bool {
 		return len(group) > 0 && group[0].Deletes() && subtree(group) == refused
 	})
-	return slices.Concat(groups[:culprit], rest)
+	return slices.Concat(groups[:failedGroup], rest)
 }
 
-// lockTarget is a partition's state, or with znode.WholeTopic a topic's assignment.
-type lockTarget struct {
+// deniedTarget is a partition's state, or with znode.WholeTopic a topic's assignment.
+type deniedTarget struct {
 	topic     string
 	partition int32
 }
 
-// locks holds what may not be written, each with the write that showed it. It is bounded by the partitions.
-type locks struct {
-	targets map[lockTarget]bool
+// deniedWrites holds what may not be written, each with the write that showed it. It is bounded by the partitions.
+type deniedWrites struct {
+	targets map[deniedTarget]bool
 	causes  [][]session.Op
 }
 
-func (l *locks) has(topic string, partition int32) bool {
-	return l.targets[lockTarget{topic, partition}]
+func (l *deniedWrites) has(topic string, partition int32) bool {
+	return l.targets[deniedTarget{topic, partition}]
 }
 
 // add locks what the refused group writes, and whatever else of the same step would fail.
-func (l *locks) add(ctx context.Context, s *session.Session, r *refusal) (count int, err error) {
+func (l *deniedWrites) add(ctx context.Context, s *session.Session, r *permanentWriteError) (count int, err error) {
 	failures := make([]error, len(r.groups))
 	err = session.Each(ctx, len(r.groups), func(ctx context.Context, i int) error {
 		if _, isTarget := targetOf(r.groups[i]); isTarget {
@@ -99,7 +99,7 @@ func (l *locks) add(ctx context.Context, s *session.Session, r *refusal) (count 
 		// A topic's first state znode comes with the parent of the others.
 		if target, _ := targetOf(group); isPermanent(failures[i]) || errors.Is(failures[i], session.ErrNoNode) && target.topic == first.topic {
 			if l.targets == nil {
-				l.targets = map[lockTarget]bool{}
+				l.targets = map[deniedTarget]bool{}
 			}
 			l.targets[target] = true
 			count++
@@ -111,22 +111,22 @@ func (l *locks) add(ctx context.Context, s *session.Session, r *refusal) (count 
 	return count, nil
 }
 
-func targetOf(group []session.Op) (target lockTarget, ok bool) {
+func targetOf(group []session.Op) (target deniedTarget, ok bool) {
 	if len(group) > 0 && !group[len(group)-1].Deletes() {
 		target.topic, target.partition, ok = znode.ParseTopicPath(group[len(group)-1].Path)
 	}
 	return target, ok
 }
 
-// check lifts every lock, and returns errUnlocked, once one of the refused writes would get past its obstacle.
-func (l *locks) check(ctx context.Context, s *session.Session) error {
+// check lifts every lock, and returns errWriteAllowedAgain, once one of the refused writes would get past its obstacle.
+func (l *deniedWrites) check(ctx context.Context, s *session.Session) error {
 	for _, group := range l.causes {
 		switch err := s.Try(ctx, group...); {
 		case errors.Is(err, session.ErrUnavailable):
 			return nil
 		case !isPermanent(err):
-			*l = locks{}
-			return errUnlocked
+			*l = deniedWrites{}
+			return errWriteAllowedAgain
 		}
 	}
 	return nil

@@ -31,7 +31,7 @@ func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPart
 		return planned((*plan.Planner).AlterPartition, request)(ctx, p, now)
 	})
 	if response != nil && leader.ReportsInventory {
-		rewind.SetOrigin(&response.UnknownTags, result.origin)
+		rewind.SetPosition(&response.UnknownTags, result.origin)
 	}
 	return response
 }
@@ -106,7 +106,7 @@ func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (start 
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", errMalformed, err)
 	}
-	return start, c.store.commit(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
+	return start, c.store.write(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
 }
 
 type handler[Response any] func(context.Context, *plan.Planner, time.Time) (*Response, plan.Effects, error)
@@ -123,17 +123,17 @@ func serve[Response any](ctx context.Context, c *Controller, handle handler[Resp
 		return nil, outcome{}
 	}
 	var response *Response
-	e := event{outcome: &outcome{known: make(chan struct{})}}
-	e.decide = func(ctx context.Context, p *plan.Planner, now time.Time) (effects plan.Effects, err error) {
+	e := event{outcome: &outcome{done: make(chan struct{})}}
+	e.process = func(ctx context.Context, p *plan.Planner, now time.Time) (effects plan.Effects, err error) {
 		response, effects, err = handle(ctx, p, now)
 		return effects, err
 	}
 	if !c.events.Send(ctx, e, c.done) {
 		return nil, outcome{}
 	}
-	sched.Wait(ctx, sched.Forever, e.outcome.known, c.done)
+	sched.Wait(ctx, sched.Forever, e.outcome.done, c.done)
 	select {
-	case <-e.outcome.known:
+	case <-e.outcome.done:
 		if e.outcome.committed {
 			return response, *e.outcome
 		}

@@ -38,7 +38,7 @@ func (s sender) run(ctx context.Context, queue *sched.Queue[requestBatch]) {
 func (s sender) deliver(ctx context.Context, m plan.Message) {
 	var answer func(*plan.Planner, time.Time) plan.Effects
 	if m.Request == nil {
-		ends := s.probe(ctx, m.Probes)
+		ends := s.queryLogEnds(ctx, m.LogEndQueries)
 		answer = func(p *plan.Planner, now time.Time) plan.Effects { return p.OnLogEnds(now, m, ends) }
 	} else {
 		response := s.request(ctx, m.Request)
@@ -50,7 +50,7 @@ func (s sender) deliver(ctx context.Context, m plan.Message) {
 	if ctx.Err() != nil {
 		return
 	}
-	s.events.Send(ctx, event{decide: func(_ context.Context, p *plan.Planner, now time.Time) (plan.Effects, error) {
+	s.events.Send(ctx, event{process: func(_ context.Context, p *plan.Planner, now time.Time) (plan.Effects, error) {
 		return answer(p, now), nil
 	}}, nil)
 }
@@ -63,7 +63,7 @@ func (s sender) request(ctx context.Context, request kmsg.Request) kmsg.Response
 		response, err := s.peer.Request(bounded, request)
 		cancel()
 		if err == nil && errorCode(response) == kerr.ClusterAuthorizationFailed.Code {
-			err = kerr.ClusterAuthorizationFailed // the broker must still hear of this once its ACLs are mended
+			err = kerr.ClusterAuthorizationFailed // retry until the ACLs allow it
 		}
 		if err == nil {
 			return response

@@ -21,34 +21,35 @@ type store struct {
 	logger       zerolog.Logger
 }
 
-// commit applies groups in order. Each group is atomic and fenced. If ZooKeeper will never
+// write applies groups in order. Each group is atomic and fenced. If ZooKeeper will never
 // take one, it is left out if it only tidies up, and otherwise the error is a *refusal.
-func (s store) commit(ctx context.Context, groups [][]session.Op) error {
+func (s store) write(ctx context.Context, groups [][]session.Op) error {
 	for len(groups) > 0 {
 		n := s.session.Fit(groups)
 		err := s.multi(ctx, slices.Concat(groups[:n]...))
-		failed, blamed := errors.AsType[*session.OpError](err)
+		failed, isOpError := errors.AsType[*session.OpError](err)
 		switch {
 		case err == nil:
 			groups = groups[n:]
 			continue
-		case blamed && failed.Index < fenceOps, !isPermanent(err):
+		case isOpError && failed.Index < fenceOps, !isPermanent(err):
 			return err
 		}
-		culprit := 0 // only a group that is alone makes a multi too large
-		if blamed {
-			culprit = groupOf(groups, failed.Index-fenceOps)
+		failedGroup := 0 // only a group that is alone makes a multi too large
+		if isOpError {
+			failedGroup = groupOf(groups, failed.Index-fenceOps)
 		}
-		if !onlyTidies(groups[culprit]) {
-			return &refusal{cause: err, groups: groups[culprit:]}
+		if !isOptionalCleanup(groups[failedGroup]) {
+			return &permanentWriteError{cause: err, groups: groups[failedGroup:]}
 		}
-		s.logger.Error().Err(err).Msg("ZooKeeper refuses to let the controller clear a znode away; it stays until that is put right and a controller is elected")
-		groups = withoutSubtree(groups, culprit)
+		s.logger.Error().Err(err).Msg("ZooKeeper refuses to let the controller delete a znode; the next controller will retry")
+		groups = withoutSubtree(groups, failedGroup)
 	}
 	return nil
 }
 
 // prepare makes sure that what is read next is current, and that this is still the controller.
+// It creates /feature if that is missing.
 func (s store) prepare(ctx context.Context) error {
 	if err := s.session.Sync(ctx); err != nil {
 		return err
@@ -65,14 +66,14 @@ func (s store) prepare(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return s.commit(ctx, [][]session.Op{ops})
+	return s.write(ctx, [][]session.Op{ops})
 }
 
 // checkElection is given /controller_epoch. The fence alone will not do after ZooKeeper
 // has gone back in time, since a later election can then reach the same version.
 func (s store) checkElection(epoch session.Node, err error) error {
 	if (err == nil || errors.Is(err, session.ErrNoNode)) && epoch.Stat.Mzxid != s.electionZxid {
-		return errDeposed
+		return errControllerMoved
 	}
 	return err
 }
@@ -81,7 +82,7 @@ func (s store) reportMalformed(path string, err error) {
 	s.logger.Error().Str("path", path).Err(err).Msg("ignoring a malformed znode")
 }
 
-func (s store) translate(ctx context.Context, w plan.Writes) ([][]session.Op, error) {
+func (s store) toZooKeeperOps(ctx context.Context, w plan.Writes) ([][]session.Op, error) {
 	configs, err := s.translateKeepAll(ctx, w.KeepAll)
 	if err != nil {
 		return nil, err

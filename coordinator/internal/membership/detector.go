@@ -21,7 +21,7 @@ const watchedPeers = 3
 // On another connection it pings the peer, to notice a process that is frozen or cut off.
 type FailureDetector struct {
 	self  Self
-	links *Links
+	links *Connectivity
 
 	mu sync.Mutex
 	// evicted holds the last registration evicted under each id. If its process registers
@@ -30,7 +30,7 @@ type FailureDetector struct {
 }
 
 // NewFailureDetector returns one that watches nobody yet.
-func NewFailureDetector(self Self, links *Links) *FailureDetector {
+func NewFailureDetector(self Self, links *Connectivity) *FailureDetector {
 	return &FailureDetector{self: self, links: links, evicted: map[int32]*registration{}}
 }
 
@@ -49,7 +49,7 @@ func (d *FailureDetector) Run(ctx context.Context, s *session.Session) {
 	}()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	for ctx.Err() == nil {
-		w.Stale()
+		w.TakeStale()
 		peers, err := d.readPeers(ctx, s, w)
 		if err != nil {
 			sched.Sleep(ctx, backoff.Next())
@@ -109,11 +109,11 @@ func (d *FailureDetector) readPeers(ctx context.Context, s *session.Session, w *
 		if len(peers) >= watchedPeers && id != election.Broker {
 			continue
 		}
-		peer, err := readRegistration(ctx, id, getter(s))
+		peer, err := readRegistration(ctx, id, getIfExists(s))
 		if err != nil {
 			return nil, err
 		}
-		if peer.klamm && peer.incarnation.FastFailover {
+		if peer.isKlamm && peer.incarnation.FastFailover {
 			peers[peer.broker.Stat.Czxid] = peer
 		}
 	}
@@ -124,19 +124,19 @@ func (d *FailureDetector) readPeers(ctx context.Context, s *session.Session, w *
 func (d *FailureDetector) watchForDeath(ctx context.Context, s *session.Session, peer registration) {
 	redial, rechallenge := session.Backoff{Limit: 500 * time.Millisecond}, session.Backoff{Limit: 30 * time.Second}
 	for {
-		hold, reach := d.self.Probe(ctx, peer.address(d.self.Listener))
+		waitForClose, result := d.self.ConnectCheck(ctx, peer.address(d.self.Listener))
 		delay := redial.Next()
 		switch {
-		case reach == Accepted:
+		case result == Accepted:
 			d.setEvicted(peer.id, nil)
 			rechallenge.Reset()
 			began := sched.Now(ctx)
-			hold(ctx)
+			waitForClose(ctx)
 			if sched.Since(ctx, began) > redial.Limit {
 				redial.Reset()
 				delay = 0
 			}
-		case reach == Refused && !d.wasEvicted(peer):
+		case result == ConnectionRefused && !d.reregisteredAfterEviction(peer):
 			if err := d.evictIfDead(ctx, s, peer); err != nil && ctx.Err() == nil && !session.IsConflict(err) {
 				d.self.Logger.Warn().Err(err).Int32("peer", peer.id).Msg("cannot check on a broker that refuses connections")
 			}
@@ -149,18 +149,18 @@ func (d *FailureDetector) watchForDeath(ctx context.Context, s *session.Session,
 }
 
 func (d *FailureDetector) evictIfDead(ctx context.Context, s *session.Session, peer registration) error {
-	now, err := readRegistration(ctx, peer.id, getter(s))
-	if err != nil || !now.sameAs(peer) || !now.klamm {
+	current, err := readRegistration(ctx, peer.id, getIfExists(s))
+	if err != nil || !current.sameAs(peer) || !current.isKlamm {
 		return err
 	}
-	now, silent, err := challenge(ctx, s, now)
-	if err != nil || !silent {
+	current, unanswered, err := challenge(ctx, s, current)
+	if err != nil || !unanswered {
 		return err
 	}
 	d.setEvicted(peer.id, &peer)
 	d.self.Logger.Warn().Int32("peer", peer.id).Str("address", peer.address(d.self.Listener)).
 		Msg("removing the registration of a broker that refuses connections and does not answer through ZooKeeper")
-	return evict(ctx, s, now)
+	return deleteRegistration(ctx, s, current)
 }
 
 func (d *FailureDetector) setEvicted(id int32, peer *registration) {
@@ -169,7 +169,7 @@ func (d *FailureDetector) setEvicted(id int32, peer *registration) {
 	d.evicted[id] = peer
 }
 
-func (d *FailureDetector) wasEvicted(peer registration) bool {
+func (d *FailureDetector) reregisteredAfterEviction(peer registration) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	earlier := d.evicted[peer.id]

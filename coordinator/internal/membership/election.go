@@ -16,8 +16,8 @@ type Election struct {
 	// Broker is -1 if /controller cannot be read.
 	Broker              int32
 	Epoch, EpochVersion int32
-	// Term differs for every election.
-	Term int64
+	// Zxid differs for every election.
+	Zxid int64
 
 	owner int64
 	// epoch is /controller_epoch.
@@ -26,7 +26,7 @@ type Election struct {
 
 // readElection reads the epoch first, so that a check of its version also covers /controller.
 func readElection(ctx context.Context, s *session.Session, get getFunc) (election Election, err error) {
-	if election.epoch, err = getter(s)(ctx, znode.ControllerEpochPath); err != nil {
+	if election.epoch, err = getIfExists(s)(ctx, znode.ControllerEpochPath); err != nil {
 		return election, err
 	}
 	if election.epoch.Exists {
@@ -39,7 +39,7 @@ func readElection(ctx context.Context, s *session.Session, get getFunc) (electio
 	if err != nil {
 		return election, err
 	}
-	election.HasController, election.Term, election.owner, election.Broker = node.Exists, node.Stat.Czxid, node.Stat.EphemeralOwner, -1
+	election.HasController, election.Zxid, election.owner, election.Broker = node.Exists, node.Stat.Czxid, node.Stat.EphemeralOwner, -1
 	if broker, malformed := znode.DecodeController(node.Data); malformed == nil {
 		election.Broker = broker
 	}
@@ -48,10 +48,10 @@ func readElection(ctx context.Context, s *session.Session, get getFunc) (electio
 
 // WonBy reports whether the broker won the latest election, in that session.
 func (election Election) WonBy(broker int32, s *session.Session) bool {
-	return election.HasController && election.Broker == broker && election.owner == s.ID() && election.Term == election.epoch.Stat.Mzxid
+	return election.HasController && election.Broker == broker && election.owner == s.ID() && election.Zxid == election.epoch.Stat.Mzxid
 }
 
-func (election Election) resignation() []session.Op {
+func (election Election) deleteControllerOps() []session.Op {
 	removal := session.Delete(znode.ControllerPath, session.AnyVersion)
 	if !election.epoch.Exists {
 		return []session.Op{removal}
@@ -61,21 +61,22 @@ func (election Election) resignation() []session.Op {
 
 // Elect creates /controller if there is none, and returns once some broker is the controller. This broker must
 // be registered. A /controller that names it but was not created by this session is left over, and is removed first.
-// With forRecovery it also replaces a controller that cannot recover from a rewind. With abstain it creates nothing.
-func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Watcher, forRecovery, abstain bool) (Election, error) {
+// With replaceIfCannotRecover it also replaces a controller that cannot recover from a rewind. With observeOnly it creates nothing.
+func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Watcher, replaceIfCannotRecover, observeOnly bool) (Election, error) {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		election, err := readElection(ctx, s, w.Get)
 		var ops []session.Op
-		if err == nil && election.HasController && forRecovery && election.Broker != r.self.ID {
+		if err == nil && election.HasController && replaceIfCannotRecover && election.Broker != r.self.ID {
 			var reg registration
-			if reg, err = readRegistration(ctx, election.Broker, getter(s)); !reg.klamm || !reg.incarnation.RecoversFromRewinds() {
+			if reg, err = readRegistration(ctx, election.Broker, getIfExists(s)); !reg.isKlamm || !reg.incarnation.RecoversFromRewinds() {
 				ops = append(ops, session.Delete(znode.ControllerPath, session.AnyVersion))
 			}
 		}
+		replacing := len(ops) > 0
 		switch {
-		case err != nil, abstain && !election.HasController:
+		case err != nil, observeOnly && !election.HasController:
 			return election, err
-		case !election.HasController, len(ops) > 0:
+		case !election.HasController, replacing:
 			if !election.epoch.Exists {
 				ops = append(ops, session.Create(znode.ControllerEpochPath, znode.EncodeControllerEpoch(0)))
 			}
@@ -83,7 +84,7 @@ func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Wa
 				session.Set(znode.ControllerEpochPath, znode.EncodeControllerEpoch(election.Epoch+1), election.EpochVersion),
 				session.CreateEphemeral(znode.ControllerPath, znode.EncodeController(r.self.ID, sched.Now(ctx))))
 		case (election.Broker == r.self.ID || (election.Broker < 0 && election.owner == s.ID())) && !election.WonBy(r.self.ID, s):
-			ops = election.resignation()
+			ops = election.deleteControllerOps()
 		default:
 			return election, nil
 		}
@@ -95,11 +96,11 @@ func (r *Registrar) Elect(ctx context.Context, s *session.Session, w *session.Wa
 	}
 }
 
-// Resign removes /controller if this broker is the controller.
-func (r *Registrar) Resign(ctx context.Context, s *session.Session) error {
-	election, err := readElection(ctx, s, getter(s))
+// DeleteControllerZnode removes /controller if this broker is the controller.
+func (r *Registrar) DeleteControllerZnode(ctx context.Context, s *session.Session) error {
+	election, err := readElection(ctx, s, getIfExists(s))
 	if err == nil && election.WonBy(r.self.ID, s) {
-		_, err = s.Multi(ctx, election.resignation()...)
+		_, err = s.Multi(ctx, election.deleteControllerOps()...)
 	}
 	return err
 }

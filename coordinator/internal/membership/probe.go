@@ -19,21 +19,21 @@ const (
 	// Unknown is a timeout, no route or no such name.
 	Unknown Reachability = iota
 	Accepted
-	Refused
+	ConnectionRefused
 )
 
-// Prober connects to an address and sends nothing. If that is accepted, it
+// ConnectCheck connects to an address and sends nothing. If that is accepted, it
 // returns a function that holds the connection until the peer closes it or its context ends.
-type Prober func(ctx context.Context, address string) (hold func(context.Context), _ Reachability)
+type ConnectCheck func(ctx context.Context, address string) (waitForClose func(context.Context), _ Reachability)
 
-// ProbeTCP is the Prober of a real broker.
-func ProbeTCP(ctx context.Context, address string) (hold func(context.Context), _ Reachability) {
+// ConnectTCP is the ConnectCheck of a real broker.
+func ConnectTCP(ctx context.Context, address string) (waitForClose func(context.Context), _ Reachability) {
 	if address == "" {
 		return nil, Unknown
 	}
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return nil, Refused
+		return nil, ConnectionRefused
 	} else if err != nil {
 		return nil, Unknown
 	}
@@ -45,12 +45,12 @@ func ProbeTCP(ctx context.Context, address string) (hold func(context.Context), 
 }
 
 // once connects and hangs up.
-func (p Prober) once(ctx context.Context, address string) Reachability {
-	hold, reach := p(ctx, address)
-	if reach == Accepted {
+func (p ConnectCheck) once(ctx context.Context, address string) Reachability {
+	waitForClose, result := p(ctx, address)
+	if result == Accepted {
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
-		hold(ended)
+		waitForClose(ended)
 	}
-	return reach
+	return result
 }

@@ -40,7 +40,7 @@ type Self struct {
 	// SilenceTimeout is how long a peer may be silent, and Dial makes the connections that ping it.
 	SilenceTimeout time.Duration
 	Dial           func(znode.Endpoint) Peer
-	Probe          Prober
+	ConnectCheck   ConnectCheck
 	Logger         zerolog.Logger
 }
 
@@ -48,19 +48,19 @@ type Self struct {
 type Registrar struct {
 	self        Self
 	incarnation znode.Incarnation
-	// lost is set until ZooKeeper has the record that this broker may have lost writes.
-	lost         bool
-	epoch        atomic.Int64
-	links        *Links
-	registeredAt time.Time
-	// noisy logs what a peer with a bad link causes again and again.
-	noisy zerolog.Logger
+	// mustRecordLostWrites is set until ZooKeeper has the record that this broker may have lost writes.
+	mustRecordLostWrites bool
+	epoch                atomic.Int64
+	links                *Connectivity
+	registeredAt         time.Time
+	// sampledLogger logs what a peer with a bad link causes again and again.
+	sampledLogger zerolog.Logger
 }
 
 // NewRegistrar returns a Registrar that has not registered yet.
-func NewRegistrar(self Self, links *Links, mayHaveLostWrites bool) *Registrar {
-	r := &Registrar{self: self, lost: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
-	r.links, r.noisy = links, self.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
+func NewRegistrar(self Self, links *Connectivity, mayHaveLostWrites bool) *Registrar {
+	r := &Registrar{self: self, mustRecordLostWrites: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
+	r.links, r.sampledLogger = links, self.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
 	r.epoch.Store(-1)
 	return r
 }
@@ -68,20 +68,20 @@ func NewRegistrar(self Self, links *Links, mayHaveLostWrites bool) *Registrar {
 // Epoch is the broker epoch of the latest registration: the zxid that created it (KIP-380).
 func (r *Registrar) Epoch() int64 { return r.epoch.Load() }
 
-// Maintain registers the broker unless it is, and answers any challenge. Call it again when w fires.
-func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session.Watcher) error {
+// EnsureRegistered registers the broker unless it is, and answers any challenge. Call it again when w fires.
+func (r *Registrar) EnsureRegistered(ctx context.Context, s *session.Session, w *session.Watcher) error {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		reg, err := readRegistration(ctx, r.self.ID, w.GetExisting)
 		if err != nil {
 			return err
 		}
 		switch {
-		case !reg.klamm || reg.incarnation.Process != r.incarnation.Process || reg.owner() != s.ID():
+		case !reg.isKlamm || reg.incarnation.Process != r.incarnation.Process || reg.owner() != s.ID():
 			err = r.register(ctx, s, reg)
 		case reg.incarnation.Challenged:
 			_, err = s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), r.incarnation.Encode(), reg.incarnationNode))
-			r.links.use(func(v *liveness.View) { v.SuspectedBy(reg.incarnation.SuspectedBy) })
-			r.noisy.Warn().Ints32("suspected_by", reg.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
+			r.links.use(func(v *liveness.View) { v.OnSuspectedBy(reg.incarnation.SuspectedBy) })
+			r.sampledLogger.Warn().Ints32("suspected_by", reg.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
 		default:
 			r.registered(ctx, reg.broker.Stat.Czxid)
 			return nil
@@ -97,9 +97,10 @@ func (r *Registrar) Maintain(ctx context.Context, s *session.Session, w *session
 }
 
 func (r *Registrar) registered(ctx context.Context, epoch int64) {
-	r.lost = false
-	if r.epoch.Swap(epoch) != epoch {
-		r.incarnation.Returns, r.registeredAt = r.returns(ctx), sched.Now(ctx)
+	r.mustRecordLostWrites = false
+	previous := r.epoch.Swap(epoch)
+	if previous != epoch {
+		r.incarnation.Reregistrations, r.registeredAt = r.reregistrations(ctx), sched.Now(ctx)
 		r.self.Logger.Info().Int64("broker_epoch", epoch).Msg("registered in ZooKeeper")
 	}
 }
@@ -107,15 +108,15 @@ func (r *Registrar) registered(ctx context.Context, epoch int64) {
 // steadyAfter is how long a registration must last for the earlier ones to be forgotten.
 const steadyAfter = 3 * time.Hour
 
-// returns counts how often this process has had to register again of late, the next time included.
-func (r *Registrar) returns(ctx context.Context) int {
+// reregistrations counts how often this process has had to register again of late, the next time included.
+func (r *Registrar) reregistrations(ctx context.Context) int {
 	switch {
 	case r.registeredAt.IsZero():
 		return 0
 	case sched.Since(ctx, r.registeredAt) > steadyAfter:
 		return 1
 	}
-	return r.incarnation.Returns + 1
+	return r.incarnation.Reregistrations + 1
 }
 
 // register replaces whatever is there with this broker's znodes. The record of
@@ -124,7 +125,7 @@ func (r *Registrar) register(ctx context.Context, s *session.Session, reg regist
 	ours := reg.incarnation.Process == r.incarnation.Process || (!reg.incarnationNode.Exists && reg.owner() == s.ID() && r.Epoch() >= 0)
 	if reg.broker.Exists && !ours {
 		// Records that were replicated to this id meanwhile went to another process's disk.
-		r.lost = r.lost || r.Epoch() >= 0
+		r.mustRecordLostWrites = r.mustRecordLostWrites || r.Epoch() >= 0
 		var err error
 		if reg, err = r.awaitPredecessor(ctx, s, reg); err != nil {
 			return err
@@ -132,12 +133,12 @@ func (r *Registrar) register(ctx context.Context, s *session.Session, reg regist
 	}
 	path, data := znode.BrokerPath(reg.id), r.self.Encode(sched.Now(ctx))
 	incarnation := r.incarnation
-	incarnation.Returns = r.returns(ctx)
-	ops := append(reg.removal(),
+	incarnation.Reregistrations = r.reregistrations(ctx)
+	ops := append(reg.deleteOps(),
 		session.CreateEphemeral(znode.IncarnationPath(reg.id), incarnation.Encode()),
 		session.CreateEphemeral(path, data), session.Set(path, data, 0)) // only a set returns the czxid
 	epochAt := len(ops) - 1
-	if r.lost {
+	if r.mustRecordLostWrites {
 		record, err := s.Get(ctx, znode.LossPath(reg.id))
 		if err != nil && !errors.Is(err, session.ErrNoNode) {
 			return err
@@ -156,28 +157,28 @@ func (r *Registrar) awaitPredecessor(ctx context.Context, s *session.Session, re
 	own, _ := r.self.Endpoint(r.self.Listener)
 	theirs := reg.address(r.self.Listener)
 	inUse := fmt.Errorf("broker.id %d is in use by the live broker at %s (%s): %w", reg.id, theirs, znode.BrokerPath(reg.id), ErrIDInUse)
-	reach := Refused // this process has bound the address, so the other has let go of it
+	result := ConnectionRefused // this process has bound the address, so the other has let go of it
 	if theirs != own.Address() {
-		reach = r.self.Probe.once(ctx, theirs)
+		result = r.self.ConnectCheck.once(ctx, theirs)
 	}
-	if reg.klamm {
-		after, silent, err := challenge(ctx, s, reg)
-		if err == nil && !silent && after.sameAs(reg) {
+	if reg.isKlamm {
+		after, unanswered, err := challenge(ctx, s, reg)
+		if err == nil && !unanswered && after.sameAs(reg) {
 			// That answer may have been on its way when the process died.
-			after, silent, err = challenge(ctx, s, after)
+			after, unanswered, err = challenge(ctx, s, after)
 		}
 		switch {
 		case err != nil:
 			return reg, err
 		case !after.sameAs(reg):
 			return reg, session.ErrBadVersion
-		case !silent:
+		case !unanswered:
 			return reg, inUse
-		case reach == Refused:
+		case result == ConnectionRefused:
 			r.self.Logger.Info().Msg("replacing the registration of this broker's dead predecessor")
 			return after, nil
 		}
-	} else if reach == Accepted {
+	} else if result == Accepted {
 		return reg, inUse
 	}
 	r.self.Logger.Warn().Str("registered_at", theirs).Msg("waiting for the ZooKeeper session that holds this broker.id to expire")
@@ -185,36 +186,36 @@ func (r *Registrar) awaitPredecessor(ctx context.Context, s *session.Session, re
 		if !sched.Sleep(ctx, 100*time.Millisecond) {
 			return reg, ctx.Err()
 		}
-		now, err := readRegistration(ctx, reg.id, getter(s))
+		current, err := readRegistration(ctx, reg.id, getIfExists(s))
 		if err != nil {
 			return reg, err
 		}
-		if !now.sameAs(reg) {
+		if !current.sameAs(reg) {
 			return reg, session.ErrBadVersion
 		}
 	}
 	return reg, inUse
 }
 
-// Withdraw removes this broker's znodes, /controller among them.
-func (r *Registrar) Withdraw(ctx context.Context, s *session.Session) error {
+// Deregister removes this broker's znodes, /controller among them.
+func (r *Registrar) Deregister(ctx context.Context, s *session.Session) error {
 	for {
-		reg, err := readRegistration(ctx, r.self.ID, getter(s))
-		if err != nil || !reg.klamm || reg.incarnation.Process != r.incarnation.Process {
+		reg, err := readRegistration(ctx, r.self.ID, getIfExists(s))
+		if err != nil || !reg.isKlamm || reg.incarnation.Process != r.incarnation.Process {
 			return err
 		}
-		if err := evict(ctx, s, reg); !session.IsConflict(err) {
+		if err := deleteRegistration(ctx, s, reg); !session.IsConflict(err) {
 			return err
 		}
 	}
 }
 
-// RetractLoss removes the record of a loss if the controller is a Java broker.
+// ClearLostWritesRecord removes the record of a loss if the controller is a Java broker.
 // That one has trusted this broker's logs regardless, and to a klamm controller
 // that is elected later the record would be a false alarm.
-func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, election Election) error {
-	controller, err := readRegistration(ctx, election.Broker, getter(s))
-	if err != nil || controller.klamm || !controller.broker.Exists {
+func (r *Registrar) ClearLostWritesRecord(ctx context.Context, s *session.Session, election Election) error {
+	controller, err := readRegistration(ctx, election.Broker, getIfExists(s))
+	if err != nil || controller.isKlamm || !controller.broker.Exists {
 		return err
 	}
 	_, err = s.Multi(ctx, session.Check(znode.ControllerEpochPath, election.EpochVersion), session.Delete(znode.LossPath(r.self.ID), session.AnyVersion))
@@ -224,16 +225,16 @@ func (r *Registrar) RetractLoss(ctx context.Context, s *session.Session, electio
 	return err
 }
 
-// RegisterAnew removes the registration, for Maintain to make another, unless the controller is
+// RegisterAnew removes the registration, for EnsureRegistered to make another, unless the controller is
 // one that takes a stalled replica back by itself. It reports whether it did.
 func (r *Registrar) RegisterAnew(ctx context.Context, s *session.Session) (withdrawn bool, _ error) {
-	election, err := readElection(ctx, s, getter(s))
+	election, err := readElection(ctx, s, getIfExists(s))
 	if err != nil || !election.HasController {
 		return false, err
 	}
-	controller, err := readRegistration(ctx, election.Broker, getter(s))
-	if err != nil || controller.klamm && controller.incarnation.RecoversFromRewinds() {
+	controller, err := readRegistration(ctx, election.Broker, getIfExists(s))
+	if err != nil || controller.isKlamm && controller.incarnation.RecoversFromRewinds() {
 		return false, err
 	}
-	return true, r.Withdraw(ctx, s)
+	return true, r.Deregister(ctx, s)
 }

@@ -21,14 +21,14 @@ type registration struct {
 	// broker is /brokers/ids/ID, and incarnationNode /klamm/brokers/ID, which names the process.
 	broker, incarnationNode session.Node
 	incarnation             znode.Incarnation
-	// klamm is set if both were made in one multi. A Java broker makes only the first.
-	klamm bool
+	// isKlamm is set if both were made in one multi. A Java broker makes only the first.
+	isKlamm bool
 }
 
 // getFunc reads a znode that need not exist.
 type getFunc func(ctx context.Context, path string) (session.Node, error)
 
-func getter(s *session.Session) getFunc {
+func getIfExists(s *session.Session) getFunc {
 	return func(ctx context.Context, path string) (session.Node, error) {
 		node, err := s.Get(ctx, path)
 		if errors.Is(err, session.ErrNoNode) {
@@ -51,7 +51,7 @@ func readRegistration(ctx context.Context, id int32, get getFunc) (reg registrat
 		created := reg.broker.Stat.Czxid
 		if reg.incarnationNode.Stat.Czxid == created {
 			incarnation, malformed := znode.DecodeIncarnation(reg.incarnationNode.Data)
-			reg.incarnation, reg.klamm = incarnation, malformed == nil
+			reg.incarnation, reg.isKlamm = incarnation, malformed == nil
 			return reg, nil
 		}
 		// It is a Java broker's only if it is still there.
@@ -76,8 +76,8 @@ func (reg registration) address(listener string) string {
 	return ""
 }
 
-// removal fails if a challenge has been answered since h was read.
-func (reg registration) removal() []session.Op {
+// deleteOps fails if a challenge has been answered since reg was read.
+func (reg registration) deleteOps() []session.Op {
 	var ops []session.Op
 	if reg.incarnationNode.Exists {
 		ops = append(ops, session.Delete(znode.IncarnationPath(reg.id), reg.incarnationNode.Stat.Version))
@@ -89,42 +89,42 @@ func (reg registration) removal() []session.Op {
 }
 
 // challenge asks a klamm broker, through ZooKeeper, to show that it is alive. It returns the znodes as they are afterwards.
-func challenge(ctx context.Context, s *session.Session, reg registration) (after registration, silent bool, err error) {
+func challenge(ctx context.Context, s *session.Session, reg registration) (after registration, unanswered bool, err error) {
 	if !reg.incarnation.Challenged {
-		question := reg.incarnation
-		question.Challenged = true
-		switch _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), question.Encode(), reg.incarnationNode)); {
+		updated := reg.incarnation
+		updated.Challenged = true
+		switch _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), updated.Encode(), reg.incarnationNode)); {
 		case err == nil:
 			reg.incarnationNode.Stat.Version++
 		case !session.IsConflict(err):
 			return reg, false, err
 		default: // another peer has most likely asked just now
-			now, err := readRegistration(ctx, reg.id, getter(s))
-			if err != nil || !now.sameAs(reg) || !now.incarnation.Challenged {
-				return now, false, err
+			current, err := readRegistration(ctx, reg.id, getIfExists(s))
+			if err != nil || !current.sameAs(reg) || !current.incarnation.Challenged {
+				return current, false, err
 			}
-			reg = now
+			reg = current
 		}
 	}
 	if !sched.Sleep(ctx, challengeGrace) {
 		return reg, false, ctx.Err()
 	}
-	after, err = readRegistration(ctx, reg.id, getter(s))
+	after, err = readRegistration(ctx, reg.id, getIfExists(s))
 	// Each peer that adds its suspicion writes the znode once. Any other write is the broker's answer.
 	suspicions := len(after.incarnation.SuspectedBy) - len(reg.incarnation.SuspectedBy)
 	answered := !after.incarnation.Challenged || int(after.incarnationNode.Stat.Version-reg.incarnationNode.Stat.Version) != suspicions
 	return after, err == nil && after.sameAs(reg) && !answered, err
 }
 
-// evict removes a broker's znodes in one step, with /controller if it holds that.
-func evict(ctx context.Context, s *session.Session, reg registration) error {
-	election, err := readElection(ctx, s, getter(s))
+// deleteRegistration removes a broker's znodes in one step, with /controller if it holds that.
+func deleteRegistration(ctx context.Context, s *session.Session, reg registration) error {
+	election, err := readElection(ctx, s, getIfExists(s))
 	if err != nil {
 		return err
 	}
-	ops := reg.removal()
+	ops := reg.deleteOps()
 	if election.HasController && election.Broker == reg.id && election.owner == reg.owner() {
-		ops = append(ops, election.resignation()...)
+		ops = append(ops, election.deleteControllerOps()...)
 	}
 	_, err = s.Multi(ctx, ops...)
 	return err

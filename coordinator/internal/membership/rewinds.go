@@ -54,7 +54,7 @@ func (d *RewindDetector) Run(ctx context.Context, s *session.Session) {
 	w := s.NewWatcher()
 	defer w.Close()
 	for backoff := (session.Backoff{Limit: 2 * time.Second}); ctx.Err() == nil; {
-		w.Stale()
+		w.TakeStale()
 		reading, err := d.check(ctx, s, w.Get)
 		if err == nil && d.memory.TakeChange() {
 			if err = d.raiseMark(ctx, s, reading); err == nil {
@@ -75,7 +75,7 @@ func (d *RewindDetector) Run(ctx context.Context, s *session.Session) {
 
 // Check returns once ZooKeeper holds all that the broker remembers, or the record that it does not.
 func (d *RewindDetector) Check(ctx context.Context, s *session.Session) error {
-	_, err := d.check(ctx, s, getter(s))
+	_, err := d.check(ctx, s, getIfExists(s))
 	return err
 }
 
@@ -137,7 +137,7 @@ func (d *RewindDetector) confirm(ctx context.Context, s *session.Session, about 
 	if err := s.Sync(ctx); err != nil {
 		return "", err
 	}
-	node, err := getter(s)(ctx, znode.StatePath(about.Topic, about.Partition))
+	node, err := getIfExists(s)(ctx, znode.StatePath(about.Topic, about.Partition))
 	if state, malformed := znode.DecodeState(node.Data, 0); malformed == nil && state.LeaderEpoch < about.LogEpoch && !d.memory.Record().Pending {
 		reason = fmt.Sprintf("ZooKeeper has %s-%d in leader epoch %d, but its log has reached epoch %d", about.Topic, about.Partition, state.LeaderEpoch, about.LogEpoch)
 	}
@@ -149,7 +149,7 @@ func (d *RewindDetector) startRecovery(ctx context.Context, s *session.Session, 
 	if err := s.EnsurePaths(ctx, znode.BasePaths()...); err != nil {
 		return err
 	}
-	election, err := readElection(ctx, s, getter(s))
+	election, err := readElection(ctx, s, getIfExists(s))
 	if err != nil {
 		return err
 	}

@@ -20,18 +20,20 @@ type Peer interface {
 	Close()
 }
 
-// Links is a liveness.View that is safe for concurrent use, and that says when its verdicts change.
-type Links struct {
+// Connectivity is a liveness.View that is safe for concurrent use, and that signals when its status changes.
+type Connectivity struct {
 	changed chan struct{}
 
 	mu   sync.Mutex
 	view *liveness.View
 }
 
-// NewLinks returns those of a broker that pings nobody yet.
-func NewLinks() *Links { return &Links{view: liveness.NewView(), changed: make(chan struct{}, 1)} }
+// NewConnectivity returns one with no peers.
+func NewConnectivity() *Connectivity {
+	return &Connectivity{view: liveness.NewView(), changed: make(chan struct{}, 1)}
+}
 
-func (l *Links) use(do func(*liveness.View)) {
+func (l *Connectivity) use(do func(*liveness.View)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	isolated, bad := l.view.Isolated(), l.view.HasBadLink()
@@ -41,23 +43,23 @@ func (l *Links) use(do func(*liveness.View)) {
 	}
 }
 
-// Verdicts returns those of liveness.View.
-func (l *Links) Verdicts() (isolated, badLink bool) {
+// Status reports whether this broker is isolated, and whether it cannot reach a live peer.
+func (l *Connectivity) Status() (isolated, badLink bool) {
 	l.use(func(v *liveness.View) { isolated, badLink = v.Isolated(), v.HasBadLink() })
 	return isolated, badLink
 }
 
-// Unreachable is that of liveness.View.
-func (l *Links) Unreachable() (unreachable bool) {
-	l.use(func(v *liveness.View) { unreachable = v.Unreachable() })
+// SuspectedBySeveral reports whether two or more peers suspect this broker.
+func (l *Connectivity) SuspectedBySeveral() (unreachable bool) {
+	l.use(func(v *liveness.View) { unreachable = v.SuspectedBySeveral() })
 	return unreachable
 }
 
-// Changed receives a value when Verdicts may have.
-func (l *Links) Changed() <-chan struct{} { return l.changed }
+// Changed is signalled when Status may have changed.
+func (l *Connectivity) Changed() <-chan struct{} { return l.changed }
 
 func (d *FailureDetector) ticks(n int) time.Duration {
-	return d.self.SilenceTimeout / liveness.Timeout * time.Duration(n)
+	return d.self.SilenceTimeout / liveness.TimeoutTicks * time.Duration(n)
 }
 
 func (d *FailureDetector) tick(ctx context.Context) {
@@ -73,7 +75,7 @@ func (d *FailureDetector) ping(ctx context.Context, peer registration) {
 	conn := d.self.Dial(endpoint)
 	defer conn.Close()
 	for ok := true; ok; ok = sched.Sleep(ctx, d.ticks(liveness.PingEvery)) {
-		bounded, cancel := sched.WithTimeout(ctx, d.ticks(liveness.Timeout))
+		bounded, cancel := sched.WithTimeout(ctx, d.ticks(liveness.TimeoutTicks))
 		if _, err := conn.Request(bounded, &kmsg.ApiVersionsRequest{}); err == nil {
 			d.links.use(func(v *liveness.View) { v.OnPingResponse(peer.id) })
 		}
@@ -90,7 +92,7 @@ func (d *FailureDetector) watchForSilence(ctx context.Context, s *session.Sessio
 		if !suspects {
 			continue
 		}
-		answered, err := d.suspect(ctx, s, peer)
+		answered, err := d.challengeAndMaybeEvict(ctx, s, peer)
 		if answered {
 			d.links.use(func(v *liveness.View) { v.OnZooKeeperResponse(peer.id) })
 		}
@@ -100,35 +102,36 @@ func (d *FailureDetector) watchForSilence(ctx context.Context, s *session.Sessio
 	}
 }
 
-// suspect adds this broker to those that suspect a peer, and waits. Each tick of the grace
+// challengeAndMaybeEvict adds this broker to those that suspect a peer, and waits. Each tick of the grace
 // includes a round trip through ZooKeeper's leader, so a slow ZooKeeper lengthens it.
-func (d *FailureDetector) suspect(ctx context.Context, s *session.Session, peer registration) (answered bool, _ error) {
+func (d *FailureDetector) challengeAndMaybeEvict(ctx context.Context, s *session.Session, peer registration) (answered bool, _ error) {
 	var asked []int32
 	for waited := 0; ; waited++ {
 		if err := s.Sync(ctx); err != nil {
 			return false, err
 		}
-		now, err := readRegistration(ctx, peer.id, getter(s))
+		current, err := readRegistration(ctx, peer.id, getIfExists(s))
 		var silent bool
 		var needed int
 		d.links.use(func(v *liveness.View) { silent, needed = v.Silent(peer.id), v.SuspicionsNeeded() })
-		suspectedBy := now.incarnation.SuspectedBy
+		suspectedBy := current.incarnation.SuspectedBy
+		peerClearedSuspicions := !slices.Equal(asked, suspectedBy[:min(len(asked), len(suspectedBy))])
 		switch {
-		case err != nil || !now.sameAs(peer) || !now.klamm || !silent:
+		case err != nil || !current.sameAs(peer) || !current.isKlamm || !silent:
 			return false, err
-		case waited > 0 && !slices.Equal(asked, suspectedBy[:min(len(asked), len(suspectedBy))]):
+		case waited > 0 && peerClearedSuspicions:
 			return true, nil
-		case waited >= liveness.Grace && len(suspectedBy) >= needed:
+		case waited >= liveness.GraceTicks && len(suspectedBy) >= needed:
 			d.self.Logger.Warn().Int32("peer", peer.id).Ints32("suspected_by", suspectedBy).
 				Msg("removing the registration of a broker that has gone silent and does not answer through ZooKeeper")
-			return false, evict(ctx, s, now)
+			return false, deleteRegistration(ctx, s, current)
 		case len(suspectedBy) < 2 && !slices.Contains(suspectedBy, d.self.ID):
-			question := now.incarnation
-			question.Challenged, question.SuspectedBy = true, append(suspectedBy, d.self.ID)
-			if _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(peer.id), question.Encode(), now.incarnationNode)); err != nil {
+			updated := current.incarnation
+			updated.Challenged, updated.SuspectedBy = true, append(suspectedBy, d.self.ID)
+			if _, err := s.Multi(ctx, session.Put(znode.IncarnationPath(peer.id), updated.Encode(), current.incarnationNode)); err != nil {
 				return false, err
 			}
-			suspectedBy = question.SuspectedBy
+			suspectedBy = updated.SuspectedBy
 		}
 		asked = suspectedBy
 		if !sched.Sleep(ctx, d.ticks(1)) {

@@ -31,7 +31,9 @@ func (p *Planner) adoptTopics(now time.Time) {
 			if len(t.partitions) > had {
 				p.writeAdoption(t, had)
 			}
-		case !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.hasState && slices.ContainsFunc(r.Replicas, p.awaitsInventory) }):
+		case !slices.ContainsFunc(t.partitions, func(part *partition) bool {
+			return part.hasState && slices.ContainsFunc(part.Replicas, p.awaitsInventory)
+		}):
 			p.replaceTopic(now, t)
 		}
 	}
@@ -59,7 +61,7 @@ func (p *Planner) likeliestTopicID(name string, known [16]byte) (id [16]byte) {
 
 // awaitsElection reports whether no partition of a topic has served since the rewind.
 func (*Planner) awaitsElection(t *topic) bool {
-	return !slices.ContainsFunc(t.partitions, func(r *partition) bool { return r.unreadable || r.hasState && !r.state.Restored })
+	return !slices.ContainsFunc(t.partitions, func(part *partition) bool { return part.unreadable || part.hasState && !part.state.Restored })
 }
 
 // competingTopicID returns the id of another topic with the same name that should replace t, or nil.
@@ -106,16 +108,16 @@ func (p *Planner) replaceTopic(now time.Time, t *topic) {
 	t.id, p.topicsByID[id] = id, t
 	p.disableCleanup(t.name)
 	held := p.brokersByPartition(t)
-	for _, r := range t.partitions[min(had, len(held)):] {
-		t.bytes -= r.EncodedBytes(r.index)
-		r.pending = pendingUpdates{}
+	for _, part := range t.partitions[min(had, len(held)):] {
+		t.bytes -= part.EncodedBytes(part.index)
+		part.pending = pendingUpdates{}
 	}
 	t.partitions = t.partitions[:min(had, len(held))]
-	for _, r := range t.partitions {
-		if brokers := held[r.index]; brokers != nil {
-			r.setAssignment(rotatedAssignment(brokers, r.index))
+	for _, part := range t.partitions {
+		if brokers := held[part.index]; brokers != nil {
+			part.setAssignment(rotatedAssignment(brokers, part.index))
 		}
-		p.resetLeadership(now, r, true)
+		p.resetLeadership(now, part, true)
 	}
 	p.adoptPartitions(now, t)
 	p.writeAdoption(t, had)
@@ -142,24 +144,24 @@ func rotatedAssignment(brokers []int32, index int32) znode.Assignment {
 func (p *Planner) adoptPartitions(now time.Time, t *topic) {
 	held := p.brokersByPartition(t)
 	for len(t.partitions) < len(held) {
-		r := &partition{topic: t, index: int32(len(t.partitions))}
-		brokers := held[r.index]
+		part := &partition{topic: t, index: int32(len(t.partitions))}
+		brokers := held[part.index]
 		if brokers == nil { // whoever holds it has yet to answer
 			brokers = held[len(held)-1]
 		}
-		r.setAssignment(rotatedAssignment(brokers, r.index))
-		t.partitions = append(t.partitions, r)
+		part.setAssignment(rotatedAssignment(brokers, part.index))
+		t.partitions = append(t.partitions, part)
 	}
-	if slices.ContainsFunc(t.partitions[:len(held)], func(r *partition) bool { return !r.hasState }) {
-		for _, r := range t.partitions {
-			if !r.hasState {
-				p.resetLeadership(now, r, true)
+	if slices.ContainsFunc(t.partitions[:len(held)], func(part *partition) bool { return !part.hasState }) {
+		for _, part := range t.partitions {
+			if !part.hasState {
+				p.resetLeadership(now, part, true)
 			}
 		}
 	}
 }
 
 func (p *Planner) writeAdoption(t *topic, had int) {
-	p.step.Writes.Adopted = append(p.step.Writes.Adopted, Adoption{t.describe(), max(0, had-len(t.partitions))})
+	p.step.Writes.Adopted = append(p.step.Writes.Adopted, Adoption{t.toZnode(), max(0, had-len(t.partitions))})
 	t.version++
 }

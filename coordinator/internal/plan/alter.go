@@ -30,13 +30,13 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 		results := kmsg.AlterPartitionResponseTopic{Topic: asked.Topic, TopidID: asked.TopicID}
 		for _, proposal := range asked.Partitions {
 			result := kmsg.AlterPartitionResponseTopicPartition{Partition: proposal.Partition}
-			switch r := t.partition(proposal.Partition); {
+			switch part := t.partition(proposal.Partition); {
 			case t == nil && request.Version >= 2:
 				result.ErrorCode = kerr.UnknownTopicID.Code
-			case r == nil || !r.active():
+			case part == nil || !part.active():
 				result.ErrorCode = kerr.UnknownTopicOrPartition.Code
 			default:
-				result = p.alterISR(r, request, proposal)
+				result = p.alterISR(part, request, proposal)
 			}
 			results.Partitions = append(results.Partitions, result)
 		}
@@ -52,8 +52,8 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 	return response, p.finish(now)
 }
 
-func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
-	next := r.state
+func (p *Planner) alterISR(part *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
+	next := part.state
 	next.ISR, next.Recovering = slices.Clone(proposal.NewISR), proposal.LeaderRecoveryState == 1
 	if request.Version >= 3 {
 		next.ISR = nil
@@ -62,7 +62,7 @@ func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, pr
 		}
 	}
 	var refusal *kerr.Error
-	switch state := r.state; {
+	switch state := part.state; {
 	case proposal.LeaderEpoch > state.LeaderEpoch || proposal.PartitionEpoch > state.PartitionEpoch:
 		refusal = kerr.NotController // the leader has heard from a newer controller
 	case proposal.LeaderEpoch < state.LeaderEpoch:
@@ -73,33 +73,33 @@ func (p *Planner) alterISR(r *partition, request *kmsg.AlterPartitionRequest, pr
 		// Most likely a retry, and the first attempt's reply was lost.
 	case proposal.PartitionEpoch < state.PartitionEpoch:
 		refusal = kerr.InvalidUpdateVersion
-	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(difference(next.ISR, r.Replicas)) > 0,
+	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(difference(next.ISR, part.Replicas)) > 0,
 		next.Recovering && (len(next.ISR) > 1 || !state.Recovering):
 		refusal = kerr.InvalidRequest
-	case p.writeDenied(r.topic, r.index):
+	case p.writeDenied(part.topic, part.index):
 		refusal = kerr.UnknownServerError
-	case !p.mayJoinISR(r, difference(next.ISR, state.ISR), proposal.NewEpochISR):
+	case !p.mayJoinISR(part, difference(next.ISR, state.ISR), proposal.NewEpochISR):
 		refusal = kerr.IneligibleReplica
 		if request.Version < 2 {
 			refusal = kerr.OperationNotAttempted
 		}
 	default:
-		p.writeState(r, next)
-		defer p.reconcile(r, reconcileOptions{}) // this may complete a reassignment, which the reply must not show
+		p.writeState(part, next)
+		defer p.updateLeaderAndISR(part, updateOptions{}) // this may complete a reassignment, which the reply must not show
 	}
 	if refusal != nil {
-		return kmsg.AlterPartitionResponseTopicPartition{Partition: r.index, ErrorCode: refusal.Code}
+		return kmsg.AlterPartitionResponseTopicPartition{Partition: part.index, ErrorCode: refusal.Code}
 	}
 	return kmsg.AlterPartitionResponseTopicPartition{
-		Partition: r.index, LeaderID: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch, ISR: r.state.ISR,
-		LeaderRecoveryState: r.state.RecoveryState(), PartitionEpoch: r.state.PartitionEpoch,
+		Partition: part.index, LeaderID: part.state.Leader, LeaderEpoch: part.state.LeaderEpoch, ISR: part.state.ISR,
+		LeaderRecoveryState: part.state.RecoveryState(), PartitionEpoch: part.state.PartitionEpoch,
 	}
 }
 
 // mayJoinISR rejects a follower that is offline or shutting down (KIP-841), or that has registered
 // again since the fetch that showed it to be in sync (KIP-903).
-func (p *Planner) mayJoinISR(r *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
-	if len(p.eligible(r, joining)) < len(joining) {
+func (p *Planner) mayJoinISR(part *partition, joining []int32, members []kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {
+	if len(p.eligible(part, joining)) < len(joining) {
 		return false
 	}
 	return !slices.ContainsFunc(members, func(m kmsg.AlterPartitionRequestTopicPartitionNewEpochISR) bool {

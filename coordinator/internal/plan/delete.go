@@ -20,21 +20,21 @@ func (p *Planner) beginDeletion(name string) {
 		p.step.Writes.RefusedDeletions = append(p.step.Writes.RefusedDeletions, name)
 	default:
 		t.deleting = true
-		for _, r := range t.partitions {
-			p.scheduleDeletion(r, r.Replicas)
-			p.pendingFor(r).metadata = true
+		for _, part := range t.partitions {
+			p.scheduleDeletion(part, part.Replicas)
+			p.pendingFor(part).metadata = true
 		}
 	}
 }
 
-func (p *Planner) scheduleDeletion(r *partition, replicas []int32) {
-	r.pendingDeletion = union(r.pendingDeletion, replicas)
-	pending := p.pendingFor(r)
+func (p *Planner) scheduleDeletion(part *partition, replicas []int32) {
+	part.pendingDeletion = union(part.pendingDeletion, replicas)
+	pending := p.pendingFor(part)
 	pending.stopped = union(pending.stopped, replicas)
 }
 
 func (p *Planner) finishDeletion(t *topic) {
-	unconfirmed := func(r *partition) bool { return overlaps(r.pendingDeletion, r.Replicas) }
+	unconfirmed := func(part *partition) bool { return overlaps(part.pendingDeletion, part.Replicas) }
 	if t.deleting && p.topics[t.name] == t && !slices.ContainsFunc(t.partitions, unconfirmed) {
 		p.removeTopic(t)
 		p.step.Writes.DeletedTopics = append(p.step.Writes.DeletedTopics, t.name)

@@ -14,11 +14,11 @@ const maxDropped = 10_000
 // markDropped records the leader epoch in which a replica was removed. Its StopReplica carries that
 // epoch however late it is sent, so that the broker can recognise a log that it was assigned again
 // later.
-func (r *partition) markDropped(broker, leaderEpoch int32) {
-	if r.droppedIn == nil {
-		r.droppedIn = map[int32]int32{}
+func (part *partition) markDropped(broker, leaderEpoch int32) {
+	if part.droppedIn == nil {
+		part.droppedIn = map[int32]int32{}
 	}
-	r.droppedIn[broker], r.droppedBeforeTakeover = leaderEpoch, difference(r.droppedBeforeTakeover, []int32{broker})
+	part.droppedIn[broker], part.droppedBeforeTakeover = leaderEpoch, difference(part.droppedBeforeTakeover, []int32{broker})
 }
 
 // inheritDropped takes over the replica deletions that an earlier controller began. The record may be
@@ -27,11 +27,11 @@ func (t *topic) inheritDropped(record znode.Drops) {
 	t.dropped = record
 	for _, broker := range slices.Sorted(maps.Keys(record)) {
 		for index, leaderEpoch := range record[broker] {
-			r := t.partition(index)
-			if r != nil && r.hasState && !slices.Contains(r.Replicas, broker) && !slices.Contains(r.state.ISR, broker) {
-				r.pendingDeletion = union(r.pendingDeletion, []int32{broker})
-				r.markDropped(broker, leaderEpoch)
-				r.droppedBeforeTakeover = append(r.droppedBeforeTakeover, broker)
+			part := t.partition(index)
+			if part != nil && part.hasState && !slices.Contains(part.Replicas, broker) && !slices.Contains(part.state.ISR, broker) {
+				part.pendingDeletion = union(part.pendingDeletion, []int32{broker})
+				part.markDropped(broker, leaderEpoch)
+				part.droppedBeforeTakeover = append(part.droppedBeforeTakeover, broker)
 			}
 		}
 	}
@@ -57,15 +57,15 @@ func (p *Planner) writeDropped() {
 
 func (t *topic) unconfirmedDrops() znode.Drops {
 	record, count := znode.Drops{}, 0
-	for _, r := range t.partitions {
-		for _, broker := range r.pendingDeletion {
-			if count == maxDropped || slices.Contains(r.Replicas, broker) {
+	for _, part := range t.partitions {
+		for _, broker := range part.pendingDeletion {
+			if count == maxDropped || slices.Contains(part.Replicas, broker) {
 				continue
 			}
 			if record[broker] == nil {
 				record[broker] = map[int32]int32{}
 			}
-			record[broker][r.index] = r.droppedIn[broker]
+			record[broker][part.index] = part.droppedIn[broker]
 			count++
 		}
 	}

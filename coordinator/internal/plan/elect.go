@@ -23,21 +23,21 @@ func (p *Planner) ElectLeaders(now time.Time, request *kmsg.ElectLeadersRequest)
 	}
 	response := &kmsg.ElectLeadersResponse{Version: request.Version}
 	if request.Topics == nil { // all partitions; those that need no election are left out of the response
-		for r := range p.partitions() {
-			if r.topic.deleting {
+		for part := range p.partitions() {
+			if part.topic.deleting {
 				continue
 			}
-			if outcome := p.elect(r, request.ElectionType); outcome != kerr.ElectionNotNeeded {
-				addElectionResult(response, r.topic.name, r.index, outcome)
+			if outcome := p.elect(part, request.ElectionType); outcome != kerr.ElectionNotNeeded {
+				addElectionResult(response, part.topic.name, part.index, outcome)
 			}
 		}
 	}
 	seen := map[*partition]bool{}
 	for _, asked := range request.Topics {
 		for _, index := range asked.Partitions {
-			if r := p.topics[asked.Topic].partition(index); r == nil || !seen[r] {
-				seen[r] = true
-				addElectionResult(response, asked.Topic, index, p.elect(r, request.ElectionType))
+			if part := p.topics[asked.Topic].partition(index); part == nil || !seen[part] {
+				seen[part] = true
+				addElectionResult(response, asked.Topic, index, p.elect(part, request.ElectionType))
 			}
 		}
 	}
@@ -58,24 +58,28 @@ func RefuseElection(request *kmsg.ElectLeadersRequest, refusal *kerr.Error) *kms
 	return response
 }
 
-func (p *Planner) elect(r *partition, kind int8) *kerr.Error {
+func (p *Planner) elect(part *partition, kind int8) *kerr.Error {
 	switch {
-	case r == nil:
+	case part == nil:
 		return kerr.UnknownTopicOrPartition
-	case r.topic.deleting:
+	case part.topic.deleting:
 		return kerr.InvalidTopicException
 	case kind == preferredElection:
-		if r.hasState && r.state.Leader == r.Replicas[0] {
+		if part.hasState && part.state.Leader == part.Replicas[0] {
 			return kerr.ElectionNotNeeded
 		}
-		if !r.hasState || !p.electPreferred(r) {
+		if !part.hasState {
 			return kerr.PreferredLeaderNotAvailable
 		}
-	case r.hasState && r.state.Leader != znode.NoLeader:
+		elected := p.electPreferred(part)
+		if !elected {
+			return kerr.PreferredLeaderNotAvailable
+		}
+	case part.hasState && part.state.Leader != znode.NoLeader:
 		return kerr.ElectionNotNeeded
 	default:
-		p.reconcile(r, reconcileOptions{unclean: true})
-		if !r.hasState || r.state.Leader == znode.NoLeader && !r.electionForced {
+		p.updateLeaderAndISR(part, updateOptions{unclean: true})
+		if !part.hasState || part.state.Leader == znode.NoLeader && !part.electionForced {
 			return kerr.EligibleLeadersNotAvailable
 		}
 	}

@@ -2,8 +2,8 @@ package plan
 
 import "time"
 
-// maxDoublings bounds the wait at 31 rebalance intervals.
-const maxDoublings = 5
+// maxBackoffExponent bounds the wait at 31 rebalance intervals.
+const maxBackoffExponent = 5
 
 // rejoinHistory counts how often a broker has come back after leaving without a controlled shutdown.
 // Automatic rebalancing waits exponentially longer before it returns leadership to such a broker.
@@ -18,27 +18,27 @@ type rejoinHistory struct {
 // under earlier controllers.
 func (p *Planner) trackRejoins(now time.Time, previous map[int32]*Broker, moved []int32) {
 	for _, id := range moved {
-		r, b := p.rejoins[id], p.brokers[id]
+		part, b := p.rejoins[id], p.brokers[id]
 		if previous[id] != nil {
-			if now.Sub(r.at) > p.config.RebalanceInterval<<maxDoublings {
-				r.count = 0
+			if now.Sub(part.at) > p.config.RebalanceInterval<<maxBackoffExponent {
+				part.count = 0
 			}
-			r.crashed = !p.isShuttingDown(id)
+			part.crashed = !p.isShuttingDown(id)
 		}
 		if b != nil {
-			if r.crashed {
-				r.count++
+			if part.crashed {
+				part.count++
 			}
-			r.count, r.at, r.crashed = max(r.count, b.Returns), now, false
+			part.count, part.at, part.crashed = max(part.count, b.Reregistrations), now, false
 		}
-		p.rejoins[id] = r
+		p.rejoins[id] = part
 	}
 }
 
 // isStable reports whether a broker has been up long enough to get leadership back. There is no wait
 // after its first rejoin.
 func (p *Planner) isStable(now time.Time, id int32) bool {
-	r := p.rejoins[id]
-	intervals := 1<<min(max(r.count-1, 0), maxDoublings) - 1
-	return now.Sub(r.at) >= time.Duration(intervals)*p.config.RebalanceInterval
+	part := p.rejoins[id]
+	intervals := 1<<min(max(part.count-1, 0), maxBackoffExponent) - 1
+	return now.Sub(part.at) >= time.Duration(intervals)*p.config.RebalanceInterval
 }

@@ -16,7 +16,7 @@ import (
 // the topic would be served empty.
 func (p *Planner) deferUnidentified(seen Topic) {
 	if t := p.topics[seen.Name]; t != nil {
-		p.withdraw(t)
+		p.dropVanishedTopic(t)
 	}
 	if _, waiting := p.unidentified[seen.Name]; !waiting {
 		maps.DeleteFunc(p.inventories, func(_ int32, i *inventory) bool { return i.answered }) // they may be older than the logs
@@ -55,10 +55,10 @@ func (p *Planner) identify(now time.Time, seen Topic, hasLogs bool) {
 	p.observeTopic(seen, changed)
 	t := p.topics[seen.Name]
 	p.writeAdoption(t, len(t.partitions))
-	for _, r := range t.partitions {
+	for _, part := range t.partitions {
 		if hasLogs && len(seen.States) == 0 { // nothing says which replica was in sync
-			p.resetLeadership(now, r, false)
+			p.resetLeadership(now, part, false)
 		}
-		p.reconcile(r, reconcileOptions{bumpEpoch: changed[r]})
+		p.updateLeaderAndISR(part, updateOptions{bumpEpoch: changed[part]})
 	}
 }

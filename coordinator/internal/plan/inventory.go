@@ -19,8 +19,8 @@ type inventory struct {
 	logs              map[string]map[int32]rewind.Log
 }
 
-// owesInventory reports whether a broker has yet to report its logs since the last rewind.
-func (p *Planner) owesInventory(b *Broker) bool {
+// mustReportLogs reports whether a broker has yet to report its logs since the last rewind.
+func (p *Planner) mustReportLogs(b *Broker) bool {
 	return p.rewind.Generation > 0 && b.ReportsInventory && !slices.Contains(p.rewind.Reported, b.ID)
 }
 
@@ -49,7 +49,7 @@ func (p *Planner) requestInventories() {
 		b, i, truncations := p.brokers[id], p.inventories[id], p.step.truncations[id]
 		switch {
 		case !b.ReportsInventory, i != nil && !i.answered:
-		case !all && !p.owesInventory(b):
+		case !all && !p.mustReportLogs(b):
 			delete(p.inventories, id)
 		case i == nil, len(truncations) > 0:
 			p.inventories[id] = &inventory{}
@@ -57,7 +57,7 @@ func (p *Planner) requestInventories() {
 				Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch, BrokerEpoch: b.Epoch,
 			}
 			rewind.SetQuery(&request.UnknownTags, rewind.Query{Truncations: truncations})
-			p.send(b, request, &request.UnknownTags)
+			p.queueRequest(b, request, &request.UnknownTags)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func (p *Planner) onInventory(now time.Time, broker int32, response *kmsg.Leader
 	}
 	if response.ErrorCode != 0 { // it may have yet to find its registration in the ZooKeeper that is there now
 		delete(p.inventories, broker)
-		p.step.retry = true
+		p.step.scheduleElectionRetry = true
 		return
 	}
 	var answer rewind.Inventory
@@ -83,7 +83,7 @@ func (p *Planner) onInventory(now time.Time, broker int32, response *kmsg.Leader
 		i.logs[l.Topic][l.Partition] = l
 	}
 	p.inventories[broker] = i
-	if p.owesInventory(p.brokers[broker]) {
+	if p.mustReportLogs(p.brokers[broker]) {
 		p.recordFirstInventory(broker, answer)
 		p.adoptTopics(now) // even if the recovery was over without this broker
 	}
@@ -101,9 +101,9 @@ func (p *Planner) applyInventories(now time.Time) {
 	if p.recovering() {
 		p.adoptTopics(now)
 	}
-	for r := range p.partitions() {
-		if !r.hasState || r.state.Restored {
-			p.reconcile(r, reconcileOptions{})
+	for part := range p.partitions() {
+		if !part.hasState || part.state.Restored {
+			p.updateLeaderAndISR(part, updateOptions{})
 		}
 	}
 }

@@ -11,31 +11,31 @@ import (
 
 // changeLeader decides one leaderchange.Request from a broker.
 func (p *Planner) changeLeader(now time.Time, broker int32, a leaderchange.Request) leaderchange.Result {
-	r := p.topicsByID[a.TopicID].partition(a.Partition)
+	part := p.topicsByID[a.TopicID].partition(a.Partition)
 	switch {
-	case r == nil, !r.active(), p.writeDenied(r.topic, r.index), !slices.Contains(r.Replicas, broker),
-		a.LeaderEpoch != r.state.LeaderEpoch, r.state.Leader == znode.NoLeader:
+	case part == nil, !part.active(), p.writeDenied(part.topic, part.index), !slices.Contains(part.Replicas, broker),
+		a.LeaderEpoch != part.state.LeaderEpoch, part.state.Leader == znode.NoLeader:
 		return leaderchange.Outdated
-	case broker == r.state.Leader:
-		return p.transferLeadership(r, a.Successors)
+	case broker == part.state.Leader:
+		return p.transferLeadership(part, a.Successors)
 	case a.Unreachable:
-		return p.replaceUnreachable(now, r, broker)
-	case r.state.UncleanEpoch > max(a.RecordEpoch, 0):
+		return p.replaceUnreachable(now, part, broker)
+	case part.state.UncleanEpoch > max(a.RecordEpoch, 0):
 		return leaderchange.Denied
 	}
-	p.removeIncompleteLeader(r, broker)
+	p.removeIncompleteLeader(part, broker)
 	return leaderchange.Granted
 }
 
 // transferLeadership elects one of the in-sync successors that the leader has named.
-func (p *Planner) transferLeadership(r *partition, successors []int32) leaderchange.Result {
-	next := r.state
-	candidatesInISR := intersection(p.eligible(r, difference(next.ISR, []int32{next.Leader})), successors)
+func (p *Planner) transferLeadership(part *partition, successors []int32) leaderchange.Result {
+	next := part.state
+	candidatesInISR := intersection(p.eligible(part, difference(next.ISR, []int32{next.Leader})), successors)
 	if len(candidatesInISR) == 0 {
 		return leaderchange.Denied
 	}
-	next.Leader = intersection(r.Replicas, candidatesInISR)[0]
-	p.beginLeaderEpoch(r, next)
+	next.Leader = intersection(part.Replicas, candidatesInISR)[0]
+	p.beginLeaderEpoch(part, next)
 	return leaderchange.Granted
 }
 
@@ -49,35 +49,35 @@ const (
 
 // replaceUnreachable replaces a klamm leader that none of its in-sync followers can reach. It takes at
 // least two followers, since a single one may be at fault itself.
-func (p *Planner) replaceUnreachable(now time.Time, r *partition, follower int32) leaderchange.Result {
-	if r.unreachableReports == nil {
-		r.unreachableReports = map[int32]time.Time{}
+func (p *Planner) replaceUnreachable(now time.Time, part *partition, follower int32) leaderchange.Result {
+	if part.unreachableReports == nil {
+		part.unreachableReports = map[int32]time.Time{}
 	}
-	r.unreachableReports[follower] = now
-	next, leader := r.state, p.brokers[r.state.Leader]
-	followers := p.eligible(r, difference(next.ISR, []int32{next.Leader}))
-	agreed := !slices.ContainsFunc(followers, func(id int32) bool { return now.Sub(r.unreachableReports[id]) > unreachableReportTTL })
-	if leader == nil || !leader.FailsOverFast || !agreed || len(followers) < 2 || now.Sub(r.replacedAt) < minReplacementInterval {
+	part.unreachableReports[follower] = now
+	next, leader := part.state, p.brokers[part.state.Leader]
+	followers := p.eligible(part, difference(next.ISR, []int32{next.Leader}))
+	agreed := !slices.ContainsFunc(followers, func(id int32) bool { return now.Sub(part.unreachableReports[id]) > unreachableReportTTL })
+	if leader == nil || !leader.FailsOverFast || !agreed || len(followers) < 2 || now.Sub(part.replacedAt) < minReplacementInterval {
 		return leaderchange.Denied
 	}
-	p.warn("brokers %v cannot reach broker %d, so it is removed from the ISR of %s", followers, next.Leader, r)
-	next.Leader, next.ISR, r.replacedAt = intersection(r.Replicas, followers)[0], followers, now
-	p.beginLeaderEpoch(r, next)
+	p.warn("brokers %v cannot reach broker %d, so it is removed from the ISR of %s", followers, next.Leader, part)
+	next.Leader, next.ISR, part.replacedAt = intersection(part.Replicas, followers)[0], followers, now
+	p.beginLeaderEpoch(part, next)
 	return leaderchange.Granted
 }
 
 // removeIncompleteLeader replaces a leader that lacks records which a follower knows to be committed.
 // Other followers may have truncated to match it, so none of them stays in the ISR.
-func (p *Planner) removeIncompleteLeader(r *partition, follower int32) {
-	p.warn("broker %d leads %s, but lacks committed records that broker %d holds; it steps down", r.state.Leader, r, follower)
-	next := r.state
-	if slices.Contains(p.eligible(r, next.ISR), follower) {
+func (p *Planner) removeIncompleteLeader(part *partition, follower int32) {
+	p.warn("broker %d leads %s, but lacks committed records that broker %d holds; it steps down", part.state.Leader, part, follower)
+	next := part.state
+	if slices.Contains(p.eligible(part, next.ISR), follower) {
 		next.Leader, next.ISR = follower, []int32{follower}
 	} else {
-		next.Leader, next.ISR, next.DeposedEpoch = znode.NoLeader, []int32{}, cmp.Or(r.electedInEpoch, next.LeaderEpoch)
+		next.Leader, next.ISR, next.IncompleteLeaderEpoch = znode.NoLeader, []int32{}, cmp.Or(part.electedInEpoch, next.LeaderEpoch)
 	}
 	// The members that leave may lack committed records, so they must not be recorded as last ISR members.
-	r.state.ISR = nil
-	p.beginLeaderEpoch(r, next)
-	p.reconcile(r, reconcileOptions{})
+	part.state.ISR = nil
+	p.beginLeaderEpoch(part, next)
+	p.updateLeaderAndISR(part, updateOptions{})
 }

@@ -17,8 +17,8 @@ const (
 	updateMetadataVersion = 8
 	stopReplicaVersion    = 4
 
-	leaderOfDeleted int32 = -2
-	epochOfDeletion int32 = -2
+	leaderDuringDelete int32 = -2
+	epochDuringDelete  int32 = -2
 )
 
 // updateSet is the partitions to send to a broker: the step's changes, or the full state.
@@ -28,10 +28,10 @@ type updateSet struct {
 	metadata   []kmsg.UpdateMetadataRequestTopicState
 }
 
-// send queues a request. For a klamm broker it adds a sequence number, so that the broker can reject a
+// queueRequest queues a request. For a klamm broker it adds a sequence number, so that the broker can reject a
 // request that timed out and then arrives after its successors. Such a request would bring back old
 // metadata, or delete the log of a new topic with the same name.
-func (p *Planner) send(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
+func (p *Planner) queueRequest(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
 	if b.Klamm {
 		p.sequence++
 		tagged.Sequence.SetInt64(tags, int64(p.sequence))
@@ -39,7 +39,7 @@ func (p *Planner) send(b *Broker, request kmsg.Request, tags *kmsg.Tags) {
 	p.step.Messages = append(p.step.Messages, Message{Broker: b.ID, BrokerEpoch: b.Epoch, Request: request})
 }
 
-func (p *Planner) describeBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
+func (p *Planner) liveBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
 	var live []kmsg.UpdateMetadataRequestLiveBroker
 	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
 		b := p.brokers[id]
@@ -58,30 +58,30 @@ func (p *Planner) describeBrokers() []kmsg.UpdateMetadataRequestLiveBroker {
 	return live
 }
 
-func (p *Planner) describeTopics(l updateSet) []kmsg.UpdateMetadataRequestTopicState {
+func (p *Planner) topicStates(updates updateSet) []kmsg.UpdateMetadataRequestTopicState {
 	var topics []kmsg.UpdateMetadataRequestTopicState
-	for _, r := range l.partitions {
-		wanted := l.full || r.pending.metadata || r.pending.leaderAndISR
-		if !wanted || (!r.hasState && !r.topic.deleting) {
+	for _, part := range updates.partitions {
+		wanted := updates.full || part.pending.metadata || part.pending.leaderAndISR
+		if !wanted || (!part.hasState && !part.topic.deleting) {
 			continue
 		}
-		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
-			topics = append(topics, kmsg.UpdateMetadataRequestTopicState{Topic: r.topic.name, TopicID: r.topic.id})
+		if len(topics) == 0 || topics[len(topics)-1].Topic != part.topic.name {
+			topics = append(topics, kmsg.UpdateMetadataRequestTopicState{Topic: part.topic.name, TopicID: part.topic.id})
 		}
 		last := &topics[len(topics)-1]
-		last.PartitionStates = append(last.PartitionStates, p.describe(r, r.topic.deleting))
+		last.PartitionStates = append(last.PartitionStates, p.partitionState(part, part.topic.deleting))
 	}
 	return topics
 }
 
-func (p *Planner) describe(r *partition, deleted bool) kmsg.UpdateMetadataRequestTopicPartition {
+func (p *Planner) partitionState(part *partition, deleted bool) kmsg.UpdateMetadataRequestTopicPartition {
 	entry := kmsg.UpdateMetadataRequestTopicPartition{
-		Partition: r.index, ControllerEpoch: r.state.ControllerEpoch, Leader: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch,
-		ISR: r.state.ISR, ZKVersion: r.state.PartitionEpoch, Replicas: r.Replicas,
-		OfflineReplicas: filter(r.Replicas, func(id int32) bool { return !p.online(r, id) }),
+		Partition: part.index, ControllerEpoch: part.state.ControllerEpoch, Leader: part.state.Leader, LeaderEpoch: part.state.LeaderEpoch,
+		ISR: part.state.ISR, ZKVersion: part.state.PartitionEpoch, Replicas: part.Replicas,
+		OfflineReplicas: filter(part.Replicas, func(id int32) bool { return !p.online(part, id) }),
 	}
 	if deleted {
-		entry.Leader = leaderOfDeleted
+		entry.Leader = leaderDuringDelete
 	}
 	return entry
 }
@@ -93,17 +93,17 @@ func (p *Planner) newUpdateMetadata(b *Broker, live []kmsg.UpdateMetadataRequest
 	}
 }
 
-func (p *Planner) sendUpdateMetadata(b *Broker, l updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
-	if !l.full && len(l.metadata) == 0 && !p.step.brokersChanged {
+func (p *Planner) sendUpdateMetadata(b *Broker, updates updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	if !updates.full && len(updates.metadata) == 0 && !p.step.brokersChanged {
 		return
 	}
 	request := p.newUpdateMetadata(b, live)
-	request.TopicStates = l.metadata
+	request.TopicStates = updates.metadata
 	// This lets a broker drop topics whose deletion it missed. Java expects it from KRaft only.
-	if l.full && b.Klamm && len(p.unreadable) == 0 {
+	if updates.full && b.Klamm && len(p.unreadable) == 0 {
 		tagged.SetFullMetadata(request)
 	}
-	p.send(b, request, &request.UnknownTags)
+	p.queueRequest(b, request, &request.UnknownTags)
 }
 
 // sendWithdrawn sends withdrawn topics as deleted. It uses a separate request, because a new topic of
@@ -115,42 +115,42 @@ func (p *Planner) sendWithdrawn(b *Broker, live []kmsg.UpdateMetadataRequestLive
 	request := p.newUpdateMetadata(b, live)
 	for _, t := range p.step.withdrawn {
 		entry := kmsg.UpdateMetadataRequestTopicState{Topic: t.name, TopicID: t.id}
-		for _, r := range t.partitions {
-			entry.PartitionStates = append(entry.PartitionStates, p.describe(r, true))
+		for _, part := range t.partitions {
+			entry.PartitionStates = append(entry.PartitionStates, p.partitionState(part, true))
 		}
 		request.TopicStates = append(request.TopicStates, entry)
 	}
-	p.send(b, request, &request.UnknownTags)
+	p.queueRequest(b, request, &request.UnknownTags)
 }
 
-func (p *Planner) sendLeaderAndISR(b *Broker, l updateSet) {
+func (p *Planner) queueLeaderAndISR(b *Broker, updates updateSet) {
 	var topics []kmsg.LeaderAndISRRequestTopicState
 	leaders := map[int32]bool{}
-	for _, r := range l.partitions {
-		wanted := l.full || r.pending.leaderAndISR
-		if !wanted || !r.active() || !slices.Contains(r.Replicas, b.ID) {
+	for _, part := range updates.partitions {
+		wanted := updates.full || part.pending.leaderAndISR
+		if !wanted || !part.active() || !slices.Contains(part.Replicas, b.ID) {
 			continue
 		}
-		if p.electsByInventory(r) {
+		if p.electsByInventory(part) {
 			continue // the broker would create an empty log, or set aside another topic's
 		}
-		if p.isShuttingDown(b.ID) && r.state.Leader != b.ID && !slices.Contains(r.pending.formerLeaders, b.ID) && !l.full {
+		if p.isShuttingDown(b.ID) && part.state.Leader != b.ID && !slices.Contains(part.pending.formerLeaders, b.ID) && !updates.full {
 			continue // it would start fetching again
 		}
-		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
-			topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: r.topic.name, TopicID: r.topic.id})
+		if len(topics) == 0 || topics[len(topics)-1].Topic != part.topic.name {
+			topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: part.topic.name, TopicID: part.topic.id})
 		}
 		last := &topics[len(topics)-1]
 		last.PartitionStates = append(last.PartitionStates, kmsg.LeaderAndISRRequestTopicPartition{
-			Partition: r.index, ControllerEpoch: r.state.ControllerEpoch, Leader: r.state.Leader, LeaderEpoch: r.state.LeaderEpoch,
-			ISR: r.state.ISR, ZKVersion: r.state.PartitionEpoch, LeaderRecoveryState: r.state.RecoveryState(),
-			Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
-			IsNew: r.pending.created || slices.Contains(r.pending.added, b.ID),
+			Partition: part.index, ControllerEpoch: part.state.ControllerEpoch, Leader: part.state.Leader, LeaderEpoch: part.state.LeaderEpoch,
+			ISR: part.state.ISR, ZKVersion: part.state.PartitionEpoch, LeaderRecoveryState: part.state.RecoveryState(),
+			Replicas: part.Replicas, AddingReplicas: part.Adding, RemovingReplicas: part.Removing,
+			IsNew: part.pending.created || slices.Contains(part.pending.added, b.ID),
 		})
-		if b.ReportsInventory && slices.Contains(r.state.Unchecked, b.ID) {
-			rewind.SetUnchecked(&last.PartitionStates[len(last.PartitionStates)-1].UnknownTags)
+		if b.ReportsInventory && slices.Contains(part.state.UnverifiedSinceRewind, b.ID) {
+			rewind.SetUnverifiedSinceRewind(&last.PartitionStates[len(last.PartitionStates)-1].UnknownTags)
 		}
-		leaders[r.state.Leader] = true
+		leaders[part.state.Leader] = true
 	}
 	if len(topics) == 0 {
 		return
@@ -165,34 +165,34 @@ func (p *Planner) sendLeaderAndISR(b *Broker, l updateSet) {
 			request.LiveLeaders = append(request.LiveLeaders, kmsg.LeaderAndISRRequestLiveLeader{BrokerID: id, Host: e.Host, Port: e.Port})
 		}
 	}
-	p.send(b, request, &request.UnknownTags)
+	p.queueRequest(b, request, &request.UnknownTags)
 }
 
-func (p *Planner) sendStopReplica(b *Broker, l updateSet) {
+func (p *Planner) sendStopReplica(b *Broker, updates updateSet) {
 	var topics []kmsg.StopReplicaRequestTopic
-	for _, r := range l.partitions {
+	for _, part := range updates.partitions {
 		stop := kmsg.StopReplicaRequestTopicPartitionState{
-			Partition: r.index, LeaderEpoch: r.state.LeaderEpoch, Delete: slices.Contains(r.pendingDeletion, b.ID),
+			Partition: part.index, LeaderEpoch: part.state.LeaderEpoch, Delete: slices.Contains(part.pendingDeletion, b.ID),
 		}
-		if !slices.Contains(r.pending.stopped, b.ID) && (!l.full || !stop.Delete) {
+		if !slices.Contains(part.pending.stopped, b.ID) && (!updates.full || !stop.Delete) {
 			continue
 		}
-		if r.topic.deleting {
-			stop.LeaderEpoch = epochOfDeletion
+		if part.topic.deleting {
+			stop.LeaderEpoch = epochDuringDelete
 		} else if stop.Delete {
-			stop.LeaderEpoch = r.droppedIn[b.ID]
+			stop.LeaderEpoch = part.droppedIn[b.ID]
 		}
-		if stop.Delete && slices.Contains(r.droppedBeforeTakeover, b.ID) && !slices.Contains(r.Replicas, b.ID) {
+		if stop.Delete && slices.Contains(part.droppedBeforeTakeover, b.ID) && !slices.Contains(part.Replicas, b.ID) {
 			if b.Klamm {
 				tagged.Inherited.Set(&stop.UnknownTags)
 			} else {
 				stop.Delete = false // Java would delete whatever it has under that name
 			}
 		}
-		if len(topics) == 0 || topics[len(topics)-1].Topic != r.topic.name {
-			entry := kmsg.StopReplicaRequestTopic{Topic: r.topic.name}
+		if len(topics) == 0 || topics[len(topics)-1].Topic != part.topic.name {
+			entry := kmsg.StopReplicaRequestTopic{Topic: part.topic.name}
 			if b.Klamm {
-				tagged.TopicID.SetBytes(&entry.UnknownTags, r.topic.id[:])
+				tagged.TopicID.SetBytes(&entry.UnknownTags, part.topic.id[:])
 			}
 			topics = append(topics, entry)
 		}
@@ -204,18 +204,18 @@ func (p *Planner) sendStopReplica(b *Broker, l updateSet) {
 			Version: stopReplicaVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
 			BrokerEpoch: b.Epoch, Topics: topics,
 		}
-		p.send(b, request, &request.UnknownTags)
+		p.queueRequest(b, request, &request.UnknownTags)
 	}
 }
 
-func (p *Planner) sendProbes(b *Broker) {
+func (p *Planner) queueLogEndQueries(b *Broker) {
 	m := Message{Broker: b.ID, BrokerEpoch: b.Epoch}
-	for _, r := range p.step.changed {
-		if slices.Contains(r.pending.probed, b.ID) && r.logEndPoll[b.ID] != nil {
-			m.Probes = append(m.Probes, Probe{r.topic.name, r.index, r.state.LeaderEpoch})
+	for _, part := range p.step.changed {
+		if slices.Contains(part.pending.probed, b.ID) && part.logEndPoll[b.ID] != nil {
+			m.LogEndQueries = append(m.LogEndQueries, LogEndQuery{part.topic.name, part.index, part.state.LeaderEpoch})
 		}
 	}
-	if len(m.Probes) > 0 {
+	if len(m.LogEndQueries) > 0 {
 		p.step.Messages = append(p.step.Messages, m)
 	}
 }

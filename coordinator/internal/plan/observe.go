@@ -11,36 +11,36 @@ import (
 // Observe brings the cluster in line with what ZooKeeper now holds.
 func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	p.formerIDs = nil
-	var options reconcileOptions
-	var moved []int32
+	var options updateOptions
+	var changedBrokers []int32
 	if o.BrokersRead {
-		moved, options.bounced = p.observeBrokers(now, o.Brokers)
+		changedBrokers, options.bounced = p.observeBrokers(now, o.Brokers)
 	}
 	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
-		p.step.lostWrites = append(p.step.lostWrites, loss.Broker)
+		p.step.brokersWithLostWrites = append(p.step.brokersWithLostWrites, loss.Broker)
 	}
 	p.step.Writes.HandledLosses = o.Losses
-	changed := p.observeTopics(o)
+	bumpEpochByPartition := p.observeTopics(o)
 	if p.rewind.Pending {
 		p.beginRecovery(now)
 	}
 	for _, name := range o.Deletions {
 		p.beginDeletion(name)
 	}
-	if len(moved)+len(p.step.lostWrites)+len(changed) > 0 {
-		for r := range p.partitions() {
-			bumpEpoch, isChanged := changed[r]
-			if overlaps(r.Replicas, moved) {
-				p.onRegistrationChange(r, moved)
-			} else if !isChanged && !overlaps(r.Replicas, p.step.lostWrites) {
+	if len(changedBrokers)+len(p.step.brokersWithLostWrites)+len(bumpEpochByPartition) > 0 {
+		for part := range p.partitions() {
+			bumpEpoch, assignmentChanged := bumpEpochByPartition[part]
+			if overlaps(part.Replicas, changedBrokers) {
+				p.onRegistrationChange(part, changedBrokers)
+			} else if !assignmentChanged && !overlaps(part.Replicas, p.step.brokersWithLostWrites) {
 				continue
 			}
 			options.bumpEpoch = bumpEpoch
-			p.reconcile(r, options)
+			p.updateLeaderAndISR(part, options)
 		}
 	}
-	if len(moved)+len(o.Unidentified) > 0 || o.Rewind != nil {
+	if len(changedBrokers)+len(o.Unidentified) > 0 || o.Rewind != nil {
 		p.applyInventories(now)
 	}
 	for _, id := range o.FailedDirs {
@@ -52,8 +52,8 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 		p.observeReassignment(*o.Reassignment)
 	}
 	for _, request := range o.PreferredElection {
-		if r := p.topics[request.Topic].partition(request.Partition); r != nil && r.active() {
-			p.electPreferred(r)
+		if part := p.topics[request.Topic].partition(request.Partition); part != nil && part.active() {
+			p.electPreferred(part)
 		}
 	}
 	return p.finish(now)
@@ -61,7 +61,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 
 // observeBrokers returns the brokers that joined, left or registered again. bounced lists only the last
 // kind, which have a new broker epoch (KIP-380).
-func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bounced []int32) {
+func (p *Planner) observeBrokers(now time.Time, registered []Broker) (changedBrokers, bounced []int32) {
 	previous := p.brokers
 	p.brokers = make(map[int32]*Broker, len(registered))
 	for _, b := range registered {
@@ -69,7 +69,7 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 		old := previous[b.ID]
 		switch {
 		case old == nil || old.Epoch != b.Epoch:
-			moved = append(moved, b.ID)
+			changedBrokers = append(changedBrokers, b.ID)
 			p.step.needFullState = append(p.step.needFullState, b.ID)
 			p.step.brokersChanged, p.step.brokerArrived = true, true
 			if old != nil {
@@ -82,25 +82,25 @@ func (p *Planner) observeBrokers(now time.Time, registered []Broker) (moved, bou
 	}
 	for id := range previous {
 		if p.brokers[id] == nil {
-			moved = append(moved, id)
+			changedBrokers = append(changedBrokers, id)
 			p.step.brokersChanged = true
 		}
 	}
-	for _, id := range moved {
+	for _, id := range changedBrokers {
 		delete(p.inventories, id)
 	}
-	p.trackRejoins(now, previous, moved)
+	p.trackRejoins(now, previous, changedBrokers)
 	maps.DeleteFunc(p.shuttingDown, func(id int32, epoch int64) bool { return p.brokers[id] == nil || p.brokers[id].Epoch != epoch })
-	return moved, bounced
+	return changedBrokers, bounced
 }
 
 // onRegistrationChange forgets what these brokers' previous registrations reported about the partition.
-func (p *Planner) onRegistrationChange(r *partition, brokers []int32) {
-	r.failed = difference(r.failed, brokers)
+func (p *Planner) onRegistrationChange(part *partition, brokers []int32) {
+	part.offlineReplicas = difference(part.offlineReplicas, brokers)
 	for _, id := range brokers {
-		delete(r.logEndPoll, id)
+		delete(part.logEndPoll, id)
 	}
-	p.pendingFor(r).metadata = true // its offline replicas differ
+	p.pendingFor(part).metadata = true // its offline replicas differ
 }
 
 // observeTopics returns the partitions to reconcile, and for each whether its leader epoch must rise.
@@ -109,7 +109,7 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 		delete(p.unreadable, name)
 		delete(p.unidentified, name)
 		if t := p.topics[name]; t != nil {
-			p.withdraw(t)
+			p.dropVanishedTopic(t)
 		}
 	}
 	for _, name := range o.Unreadable {
@@ -123,7 +123,7 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 	for _, seen := range o.Topics {
 		delete(p.unidentified, seen.Name)
 		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID {
-			p.withdraw(t)
+			p.dropVanishedTopic(t)
 		}
 		if sameID := p.topicsByID[seen.ID]; sameID != nil && sameID.name != seen.Name {
 			p.unreadable[seen.Name] = true
@@ -147,25 +147,25 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		p.warn("%s lists %d of the topic's %d partitions; partitions cannot be removed", znode.TopicPath(t.name), len(seen.Partitions), len(t.partitions))
 	}
 	for i, assignment := range seen.Partitions {
-		if r := t.partition(int32(i)); r != nil {
-			if !r.Equal(assignment) && !t.deleting {
-				r.setAssignment(assignment)
-				r.pendingDeletion, changed[r] = difference(r.pendingDeletion, assignment.Replicas), true
+		if part := t.partition(int32(i)); part != nil {
+			if !part.Equal(assignment) && !t.deleting {
+				part.setAssignment(assignment)
+				part.pendingDeletion, changed[part] = difference(part.pendingDeletion, assignment.Replicas), true
 			}
 			continue
 		}
-		r := &partition{topic: t, index: int32(i)}
-		r.setAssignment(assignment)
-		state, exists := seen.States[r.index]
-		r.unreadable = exists && state == nil
+		part := &partition{topic: t, index: int32(i)}
+		part.setAssignment(assignment)
+		state, exists := seen.States[part.index]
+		part.unreadable = exists && state == nil
 		if state != nil {
-			r.state, r.hasState = *state, true
-			p.lastISRBytes += r.lastISRBytes()
-			p.pendingFor(r).leaderAndISR = true
+			part.state, part.hasState = *state, true
+			p.lastISRBytes += part.lastISRBytes()
+			p.pendingFor(part).leaderAndISR = true
 		}
-		t.partitions = append(t.partitions, r)
+		t.partitions = append(t.partitions, part)
 		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
-		changed[r] = assignment.Reassigning()
+		changed[part] = assignment.Reassigning()
 	}
 	if !known && p.rewind.Pending {
 		t.dropped = seen.Dropped // those replicas may have been given back since
@@ -175,9 +175,9 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 	p.markDroppedDirty(t)
 }
 
-// withdraw stops serving a topic whose znode was removed by someone other than the controller. Its logs
+// dropVanishedTopic stops serving a topic whose znode was removed by someone other than the controller. Its logs
 // are not deleted.
-func (p *Planner) withdraw(t *topic) {
+func (p *Planner) dropVanishedTopic(t *topic) {
 	p.warn("%s was removed or replaced by an outside writer; the topic's logs stay on disk", znode.TopicPath(t.name))
 	p.removeTopic(t)
 	p.step.withdrawn = append(p.step.withdrawn, t)
@@ -186,8 +186,8 @@ func (p *Planner) withdraw(t *topic) {
 func (p *Planner) removeTopic(t *topic) {
 	delete(p.topics, t.name)
 	delete(p.topicsByID, t.id)
-	for _, r := range t.partitions {
-		p.lastISRBytes -= r.lastISRBytes()
+	for _, part := range t.partitions {
+		p.lastISRBytes -= part.lastISRBytes()
 	}
 	for _, i := range p.inventories {
 		delete(i.logs, t.name) // or it would be brought back

@@ -4,7 +4,7 @@
 //
 // The caller must commit an Effects' Writes, in order and fenced by the controller epoch, before it
 // sends a message or a reply. The Planner assumes that it did: after a failed or uncertain write,
-// continue with Restart.
+// continue with ResetForReload.
 //
 // What must stay true: a leader is in its ISR; every change except a leader's own AlterPartition raises
 // the leader epoch; and a replica outside the ISR is elected only if unclean election was allowed, or
@@ -47,12 +47,12 @@ type Broker struct {
 	ReportsInventory bool
 	// FailsOverFast says that it may be replaced as leader before its session ends.
 	FailsOverFast bool
-	// Returns is how often its process has recently had to register again.
-	Returns int
+	// Reregistrations is how often its process has recently had to register again.
+	Reregistrations int
 }
 
-// Loss records that a broker restarted and may have lost unsynced writes.
-type Loss struct{ Broker, Version int32 }
+// LostWritesRecord records that a broker restarted and may have lost unsynced writes.
+type LostWritesRecord struct{ Broker, Version int32 }
 
 // Topic is a topic's znode.
 type Topic struct {
@@ -84,7 +84,7 @@ type Observation struct {
 	// Brokers is every registration, if BrokersRead. Losses must be read after them.
 	BrokersRead bool
 	Brokers     []Broker
-	Losses      []Loss
+	Losses      []LostWritesRecord
 	// Topics are new or changed ones, and must be read after Deletions.
 	Topics    []Topic
 	Deletions []string
@@ -121,7 +121,7 @@ type Writes struct {
 	Dropped []DroppedWrite
 	// Topics replace znodes that have the given Version.
 	Topics        []Topic
-	HandledLosses []Loss
+	HandledLosses []LostWritesRecord
 	// Reassignment replaces that znode, or removes it if it has no Requests.
 	Reassignment *Reassignment
 	// RefusedDeletions lose their marker. DeletedTopics lose all their znodes, the marker last.
@@ -155,22 +155,22 @@ type DroppedWrite struct {
 	znode.Dropped
 }
 
-// Message is for one registration of one broker, and holds a Request or Probes.
+// Message is for one registration of one broker, and holds a Request or LogEndQueries.
 // Each broker's messages are delivered in order, one at a time, until they succeed.
 type Message struct {
-	Broker      int32
-	BrokerEpoch int64
-	Request     kmsg.Request
-	Probes      []Probe
+	Broker        int32
+	BrokerEpoch   int64
+	Request       kmsg.Request
+	LogEndQueries []LogEndQuery
 }
 
-// Probe asks a replica for its log end, once it has received LeaderEpoch.
-type Probe struct {
+// LogEndQuery asks a replica for its log end, once it has received LeaderEpoch.
+type LogEndQuery struct {
 	Topic                  string
 	Partition, LeaderEpoch int32
 }
 
-// LogEnd answers a Probe. Epoch is the last in which the replica has caught up or holds a record, or -1.
+// LogEnd answers a LogEndQuery. Epoch is the last in which the replica has caught up or holds a record, or -1.
 type LogEnd struct {
 	Known  bool
 	Epoch  int32

@@ -144,16 +144,16 @@ func TestLossVoidsProposalsInFlight(t *testing.T) {
 	s := newStory(t, 1, 2).propose(1)
 	delayed := s.proposal(1, 2)
 	delayed.Topics[0].Partitions[0].NewEpochISR[1].BrokerEpoch = -1
-	s.register(2, Loss{Broker: 2}).wrote("leader 1 epoch 1 isr [1]").equal(s.last.Writes.HandledLosses, []Loss{{Broker: 2}})
+	s.register(2, LostWritesRecord{Broker: 2}).wrote("leader 1 epoch 1 isr [1]").equal(s.last.Writes.HandledLosses, []LostWritesRecord{{Broker: 2}})
 	response, _ := s.AlterPartition(s.now, delayed)
 	s.equal(response.Topics[0].Partitions[0].ErrorCode, kerr.FencedLeaderEpoch.Code)
 }
 
 func TestLastReplicaStanding(t *testing.T) {
 	s := newStory(t, 1, 2, 3).die(1, 2, 3)
-	s.register(1, Loss{Broker: 1}).wrote("leader -1 epoch 2 isr [2 3]")
-	s.register(2, Loss{Broker: 2}).wrote("leader -1 epoch 3 isr [3]")
-	s.register(3, Loss{Broker: 3}).wrote("leader -1 epoch 4 isr []").told(1, "UpdateMetadata LeaderAndISR probe")
+	s.register(1, LostWritesRecord{Broker: 1}).wrote("leader -1 epoch 2 isr [2 3]")
+	s.register(2, LostWritesRecord{Broker: 2}).wrote("leader -1 epoch 3 isr [3]")
+	s.register(3, LostWritesRecord{Broker: 3}).wrote("leader -1 epoch 4 isr []").told(1, "UpdateMetadata LeaderAndISR probe")
 	s.show(1, LogEnd{true, 0, 99}).show(2, LogEnd{}).show(3, LogEnd{true, 1, 5}).wrote("")
 	s.wait(time.Second).told(1, "").told(2, "probe")
 	s.register(3).told(3, "UpdateMetadata LeaderAndISR probe")
@@ -162,7 +162,7 @@ func TestLastReplicaStanding(t *testing.T) {
 }
 
 func TestProbeIsRepeatedAtABrokersNewAddress(t *testing.T) {
-	s := newStory(t, 1, 2).propose(1).register(1, Loss{Broker: 1}).show(1, LogEnd{true, -1, 0})
+	s := newStory(t, 1, 2).propose(1).register(1, LostWritesRecord{Broker: 1}).show(1, LogEnd{true, -1, 0})
 	s.wait(time.Second).told(2, "")
 	moved := znode.Broker{Endpoints: []znode.Endpoint{{Host: "elsewhere"}}}
 	s.Observe(s.now, Observation{BrokersRead: true, Brokers: []Broker{{ID: 1, Epoch: s.epochs[1]}, {ID: 2, Epoch: s.epochs[2], Broker: moved}}})
@@ -174,7 +174,7 @@ func TestWitnessOutweighsAnEpochThatCommittedNothing(t *testing.T) {
 	for lostToo, want := range map[int32]string{4: "leader 3 epoch 4 isr [3]", 3: "leader 2 epoch 4 isr [2]"} {
 		s := newStory(t, 1, 2, 3).die(1).register(1).propose(2, 3, 1).die(2).propose(1)
 		s.equal(s.state().LastISRMembers, znode.LastISRMembers{Brokers: []int32{3}, LeaderEpoch: 2})
-		s.register(2).register(1, Loss{Broker: 1}, Loss{Broker: lostToo})
+		s.register(2).register(1, LostWritesRecord{Broker: 1}, LostWritesRecord{Broker: lostToo})
 		s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 1, 8}).show(3, LogEnd{true, 0, 6}).wrote(want)
 		s.propose(2, 3).equal(s.state().LastISRMembers.Exist(), false)
 	}
@@ -234,14 +234,14 @@ func TestAppeals(t *testing.T) {
 }
 
 func TestUncleanElectionAfterALossTakesTheBestLiveLog(t *testing.T) {
-	s := newStory(t, 1, 2, 3).propose(1).die(3).register(1, Loss{Broker: 1})
+	s := newStory(t, 1, 2, 3).propose(1).die(3).register(1, LostWritesRecord{Broker: 1})
 	s.show(1, LogEnd{true, -1, 0}).show(2, LogEnd{true, 0, 7}).wait(time.Hour).wrote("")
 	s.unclean = true
 	s.wait(time.Second).wrote("leader 2 epoch 2 isr [2] recovering")
 }
 
 func TestLoneReplicaCarriesOnAfterALoss(t *testing.T) {
-	newStory(t, 1).register(1, Loss{Broker: 1}).wrote("leader 1 epoch 1 isr [1]")
+	newStory(t, 1).register(1, LostWritesRecord{Broker: 1}).wrote("leader 1 epoch 1 isr [1]")
 }
 
 func TestReassignment(t *testing.T) {
@@ -279,7 +279,7 @@ func TestADroppedReplicaIsOnRecordUntilItIsDeletedOrGivenBack(t *testing.T) {
 
 func successor(t *testing.T, klamm bool) *story {
 	s := newStory(t, 1)
-	s.Planner, s.klamm = s.Restart(s.now), klamm
+	s.Planner, s.klamm = s.ResetForReload(s.now), klamm
 	return s.observe(Observation{Topics: []Topic{{
 		Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
 		States:  map[int32]*znode.State{0: {Leader: 1, LeaderEpoch: 9, ISR: []int32{1, 4}}},

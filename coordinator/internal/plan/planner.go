@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// firstRebalance is how long after a takeover leadership is first rebalanced.
-	firstRebalance = 5 * time.Second
+	// firstLeaderRebalanceDelay is how long after a takeover leadership is first rebalanced.
+	firstLeaderRebalanceDelay = 5 * time.Second
 	// retryInterval is how often an election is retried for partitions that have live replicas but no leader.
 	retryInterval = 500 * time.Millisecond
 )
@@ -29,7 +29,7 @@ type Planner struct {
 	// shuttingDown maps a broker in controlled shutdown to the epoch of the registration that asked.
 	shuttingDown map[int32]int64
 	rejoins      map[int32]rejoinHistory
-	// formerIDs holds the topic ids known before a Restart, until the first observation.
+	// formerIDs holds the topic ids known before a ResetForReload, until the first observation.
 	formerIDs    map[string][16]byte
 	topics       map[string]*topic
 	topicsByID   map[[16]byte]*topic
@@ -42,7 +42,7 @@ type Planner struct {
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
 	unidentified map[string]Topic
-	// lastISRBytes is the size of the child list of /klamm/witnesses.
+	// lastISRBytes is the size of the child list of /klamm/witnesses, which holds the last ISR members of each partition.
 	lastISRBytes int
 	step         step
 }
@@ -67,8 +67,8 @@ type partition struct {
 	state znode.State
 	// hasState is set if the state znode exists, and unreadable if it cannot be parsed and is left alone.
 	hasState, unreadable bool
-	// failed replicas are on a live broker that cannot use them.
-	failed []int32
+	// offlineReplicas replicas are on a live broker that cannot use them.
+	offlineReplicas []int32
 	// pendingDeletion lists the replicas that are to be deleted and have not confirmed it.
 	pendingDeletion []int32
 	// droppedIn holds, for each replica that a reassignment removed, the first leader epoch without it.
@@ -89,10 +89,10 @@ type partition struct {
 	pending        pendingUpdates
 }
 
-func (r *partition) String() string { return fmt.Sprintf("%s-%d", r.topic.name, r.index) }
+func (part *partition) String() string { return fmt.Sprintf("%s-%d", part.topic.name, part.index) }
 
 // active reports whether the partition has a state and is not being deleted.
-func (r *partition) active() bool { return r.hasState && !r.topic.deleting }
+func (part *partition) active() bool { return part.hasState && !part.topic.deleting }
 
 // New returns a Planner that knows nothing yet.
 func New(config Config, now time.Time) *Planner {
@@ -102,13 +102,13 @@ func New(config Config, now time.Time) *Planner {
 		inventories: map[int32]*inventory{}, unidentified: map[string]Topic{},
 	}
 	if config.RebalanceInterval > 0 {
-		p.rebalanceAt = now.Add(min(firstRebalance, config.RebalanceInterval))
+		p.rebalanceAt = now.Add(min(firstLeaderRebalanceDelay, config.RebalanceInterval))
 	}
 	return p
 }
 
-// Restart returns a Planner for the same term that keeps only what ZooKeeper cannot tell it.
-func (p *Planner) Restart(now time.Time) *Planner {
+// ResetForReload returns a Planner for the same term that keeps only what ZooKeeper cannot tell it.
+func (p *Planner) ResetForReload(now time.Time) *Planner {
 	next := New(p.config, now)
 	next.shuttingDown, next.rebalanceAt, next.sequence = p.shuttingDown, p.rebalanceAt, p.sequence
 	next.rejoins = p.rejoins
@@ -120,7 +120,7 @@ func (p *Planner) Restart(now time.Time) *Planner {
 	return next
 }
 
-// LastID returns the id that a topic was last seen with, also across a Restart.
+// LastID returns the id that a topic was last seen with, also across a ResetForReload.
 func (p *Planner) LastID(name string) (id [16]byte, known bool) {
 	if t := p.topics[name]; t != nil {
 		return t.id, true
@@ -157,16 +157,16 @@ func (p *Planner) NextTick() time.Time {
 func (p *Planner) Tick(now time.Time) Effects {
 	if !p.retryAt.IsZero() && !now.Before(p.retryAt) {
 		p.retryAt, p.step.reviewInventories = time.Time{}, true
-		for r := range p.partitions() {
-			if r.active() && r.state.Leader == znode.NoLeader {
-				maps.DeleteFunc(r.logEndPoll, func(_ int32, a *polledLogEnd) bool { return a.failed })
-				p.reconcile(r, reconcileOptions{})
+		for part := range p.partitions() {
+			if part.active() && part.state.Leader == znode.NoLeader {
+				maps.DeleteFunc(part.logEndPoll, func(_ int32, a *polledLogEnd) bool { return a.failed })
+				p.updateLeaderAndISR(part, updateOptions{})
 			}
 		}
 	}
 	if !p.rebalanceAt.IsZero() && !now.Before(p.rebalanceAt) {
 		p.rebalanceAt = now.Add(p.config.RebalanceInterval)
-		p.rebalance(now)
+		p.autoLeaderRebalance(now)
 	}
 	return p.finish(now)
 }
@@ -184,9 +184,9 @@ func (p *Planner) resendFullState(broker int32) {
 		delete(p.inventories, broker)
 		p.step.reviewInventories = true
 	}
-	for r := range p.partitions() {
-		if a := r.logEndPoll[broker]; a != nil && !a.end.Known {
-			a.failed, p.step.retry = true, true
+	for part := range p.partitions() {
+		if a := part.logEndPoll[broker]; a != nil && !a.end.Known {
+			a.failed, p.step.scheduleElectionRetry = true, true
 		}
 	}
 }
@@ -195,8 +195,8 @@ func (p *Planner) resendFullState(broker int32) {
 func (p *Planner) partitions() iter.Seq[*partition] {
 	return func(yield func(*partition) bool) {
 		for _, name := range slices.Sorted(maps.Keys(p.topics)) {
-			for _, r := range p.topics[name].partitions {
-				if !yield(r) {
+			for _, part := range p.topics[name].partitions {
+				if !yield(part) {
 					return
 				}
 			}
@@ -204,11 +204,11 @@ func (p *Planner) partitions() iter.Seq[*partition] {
 	}
 }
 
-// describe returns what the topic's znode is to hold, with the version that it has now.
-func (t *topic) describe() Topic {
+// toZnode returns what the topic's znode is to hold, with the version that it has now.
+func (t *topic) toZnode() Topic {
 	described := Topic{Name: t.name, Version: t.version, Topic: znode.Topic{ID: t.id}}
-	for _, r := range t.partitions {
-		described.Partitions = append(described.Partitions, r.Assignment)
+	for _, part := range t.partitions {
+		described.Partitions = append(described.Partitions, part.Assignment)
 	}
 	return described
 }
@@ -221,8 +221,8 @@ func (t *topic) partition(index int32) *partition {
 }
 
 // online reports whether a replica can be reached and has its disk.
-func (p *Planner) online(r *partition, id int32) bool {
-	return p.brokers[id] != nil && slices.Contains(r.Replicas, id) && !slices.Contains(r.failed, id)
+func (p *Planner) online(part *partition, id int32) bool {
+	return p.brokers[id] != nil && slices.Contains(part.Replicas, id) && !slices.Contains(part.offlineReplicas, id)
 }
 
 func (p *Planner) writeDenied(t *topic, index int32) bool {
@@ -235,8 +235,8 @@ func (p *Planner) isShuttingDown(id int32) bool {
 }
 
 // eligible returns those of ids that may lead or join the ISR: they are online and not shutting down (KIP-841).
-func (p *Planner) eligible(r *partition, ids []int32) []int32 {
-	return filter(ids, func(id int32) bool { return p.online(r, id) && !p.isShuttingDown(id) })
+func (p *Planner) eligible(part *partition, ids []int32) []int32 {
+	return filter(ids, func(id int32) bool { return p.online(part, id) && !p.isShuttingDown(id) })
 }
 
 func (p *Planner) warn(format string, args ...any) {

@@ -38,102 +38,102 @@ func (p *Planner) ListReassignments(request *kmsg.ListPartitionReassignmentsRequ
 		}
 	}
 	response := &kmsg.ListPartitionReassignmentsResponse{Version: request.Version}
-	for r := range p.partitions() {
-		if !r.Reassigning() || r.topic.deleting || (request.Topics != nil && !wanted[r]) {
+	for part := range p.partitions() {
+		if !part.Reassigning() || part.topic.deleting || (request.Topics != nil && !wanted[part]) {
 			continue
 		}
-		if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != r.topic.name {
-			response.Topics = append(response.Topics, kmsg.ListPartitionReassignmentsResponseTopic{Topic: r.topic.name})
+		if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != part.topic.name {
+			response.Topics = append(response.Topics, kmsg.ListPartitionReassignmentsResponseTopic{Topic: part.topic.name})
 		}
 		last := &response.Topics[len(response.Topics)-1]
 		last.Partitions = append(last.Partitions, kmsg.ListPartitionReassignmentsResponseTopicPartition{
-			Partition: r.index, Replicas: r.Replicas, AddingReplicas: r.Adding, RemovingReplicas: r.Removing,
+			Partition: part.index, Replicas: part.Replicas, AddingReplicas: part.Adding, RemovingReplicas: part.Removing,
 		})
 	}
 	return response
 }
 
-func (r *partition) originalReplicas() []int32 { return difference(r.Replicas, r.Adding) }
-func (r *partition) targetReplicas() []int32   { return difference(r.Replicas, r.Removing) }
+func (part *partition) originalReplicas() []int32 { return difference(part.Replicas, part.Adding) }
+func (part *partition) targetReplicas() []int32   { return difference(part.Replicas, part.Removing) }
 
 // reassign moves a partition to target, or back to where it came from if that is nil.
-func (p *Planner) reassign(r *partition, target []int32, onlyToLive bool) (refusal *kerr.Error, reason string) {
+func (p *Planner) reassign(part *partition, target []int32, onlyToLive bool) (refusal *kerr.Error, reason string) {
 	switch {
-	case target == nil && (r == nil || !r.Reassigning()):
+	case target == nil && (part == nil || !part.Reassigning()):
 		return kerr.NoReassignmentInProgress, "the partition is not being reassigned"
-	case r == nil || r.topic.deleting:
+	case part == nil || part.topic.deleting:
 		return kerr.UnknownTopicOrPartition, "the partition does not exist or is being deleted"
-	case r.unreadable:
-		return kerr.UnknownServerError, znode.StatePath(r.topic.name, r.index) + " cannot be read"
-	case p.writeDenied(r.topic, r.index), p.writeDenied(r.topic, znode.WholeTopic):
-		return kerr.UnknownServerError, "ZooKeeper refuses the controller's writes to " + znode.TopicPath(r.topic.name) + " or below it"
+	case part.unreadable:
+		return kerr.UnknownServerError, znode.StatePath(part.topic.name, part.index) + " cannot be read"
+	case p.writeDenied(part.topic, part.index), p.writeDenied(part.topic, znode.WholeTopic):
+		return kerr.UnknownServerError, "ZooKeeper refuses the controller's writes to " + znode.TopicPath(part.topic.name) + " or below it"
 	case target == nil:
-		target = r.originalReplicas()
+		target = part.originalReplicas()
 	}
 	if err := znode.CheckReplicas(target); err != nil {
 		return kerr.InvalidReplicaAssignment, err.Error()
 	}
-	absent := filter(difference(target, r.originalReplicas()), func(id int32) bool { return p.brokers[id] == nil })
+	absent := filter(difference(target, part.originalReplicas()), func(id int32) bool { return p.brokers[id] == nil })
 	if onlyToLive && len(absent) > 0 {
 		return kerr.InvalidReplicaAssignment, fmt.Sprintf("broker %d is not alive", absent[0])
 	}
-	if slices.Equal(target, r.targetReplicas()) {
+	if slices.Equal(target, part.targetReplicas()) {
 		return nil, ""
 	}
-	next := p.interimAssignment(r, slices.Clone(target))
-	if growth := next.EncodedBytes(r.index) - r.EncodedBytes(r.index); growth > 0 && r.topic.bytes+growth > znode.MaxTopicBytes {
+	next := p.interimAssignment(part, slices.Clone(target))
+	if growth := next.EncodedBytes(part.index) - part.EncodedBytes(part.index); growth > 0 && part.topic.bytes+growth > znode.MaxTopicBytes {
 		return kerr.PolicyViolation, fmt.Sprintf("%s would pass the %d bytes that a znode can hold; ask again once the topic's other moves have finished",
-			znode.TopicPath(r.topic.name), znode.MaxTopicBytes)
+			znode.TopicPath(part.topic.name), znode.MaxTopicBytes)
 	}
-	p.assign(r, next)
-	p.reconcile(r, reconcileOptions{bumpEpoch: true})
+	p.assign(part, next)
+	p.updateLeaderAndISR(part, updateOptions{bumpEpoch: true})
 	return nil, ""
 }
 
-func (r *partition) setAssignment(a znode.Assignment) {
-	r.topic.bytes += a.EncodedBytes(r.index) - r.EncodedBytes(r.index)
-	r.Assignment = a
+func (part *partition) setAssignment(a znode.Assignment) {
+	part.topic.bytes += a.EncodedBytes(part.index) - part.EncodedBytes(part.index)
+	part.Assignment = a
 }
 
 // interimAssignment is the assignment that holds both the old replicas and the new.
-func (p *Planner) interimAssignment(r *partition, target []int32) znode.Assignment {
-	if !r.hasState {
+func (p *Planner) interimAssignment(part *partition, target []int32) znode.Assignment {
+	if !part.hasState {
 		return znode.Assignment{Replicas: target}
 	}
-	origin := r.originalReplicas()
+	origin := part.originalReplicas()
 	replicas := union(target, origin)
 	// Replicas added for an earlier target are dropped at once, unless the data may be on them alone.
-	if !overlaps(p.eligible(r, r.state.ISR), replicas) {
-		replicas = union(replicas, r.Replicas)
+	if !overlaps(p.eligible(part, part.state.ISR), replicas) {
+		replicas = union(replicas, part.Replicas)
 	}
 	return znode.Assignment{Replicas: replicas, Adding: difference(replicas, origin), Removing: difference(replicas, target)}
 }
 
-// completeReassignment drops the old replicas once all the new ones are in sync, and reports whether it did.
-func (p *Planner) completeReassignment(r *partition, inSync []int32) bool {
-	if !r.Reassigning() || len(difference(r.targetReplicas(), inSync)) > 0 || p.writeDenied(r.topic, znode.WholeTopic) {
+// maybeCompleteReassignment drops the old replicas once all the new ones are in sync, and reports whether it did.
+func (p *Planner) maybeCompleteReassignment(part *partition, inSync []int32) bool {
+	if !part.Reassigning() || len(difference(part.targetReplicas(), inSync)) > 0 || p.writeDenied(part.topic, znode.WholeTopic) {
 		return false
 	}
-	p.assign(r, znode.Assignment{Replicas: r.targetReplicas()})
+	p.assign(part, znode.Assignment{Replicas: part.targetReplicas()})
 	return true
 }
 
-func (p *Planner) assign(r *partition, next znode.Assignment) {
-	dropped := difference(r.Replicas, next.Replicas)
-	pending := p.pendingFor(r)
-	pending.added = union(pending.added, difference(next.Replicas, r.Replicas))
+func (p *Planner) assign(part *partition, next znode.Assignment) {
+	dropped := difference(part.Replicas, next.Replicas)
+	pending := p.pendingFor(part)
+	pending.added = union(pending.added, difference(next.Replicas, part.Replicas))
 	pending.stopped = difference(pending.stopped, next.Replicas)
-	r.setAssignment(next)
-	r.pendingDeletion, r.failed = difference(r.pendingDeletion, next.Replicas), difference(r.failed, dropped)
-	if r.hasState {
-		p.scheduleDeletion(r, dropped)
+	part.setAssignment(next)
+	part.pendingDeletion, part.offlineReplicas = difference(part.pendingDeletion, next.Replicas), difference(part.offlineReplicas, dropped)
+	if part.hasState {
+		p.scheduleDeletion(part, dropped)
 		for _, broker := range dropped {
-			r.markDropped(broker, r.state.LeaderEpoch+1) // the caller raises the epoch
+			part.markDropped(broker, part.state.LeaderEpoch+1) // the caller raises the epoch
 		}
 	}
-	p.markDroppedDirty(r.topic)
-	if !slices.Contains(p.step.reassigned, r.topic) {
-		p.step.reassigned = append(p.step.reassigned, r.topic)
+	p.markDroppedDirty(part.topic)
+	if !slices.Contains(p.step.reassigned, part.topic) {
+		p.step.reassigned = append(p.step.reassigned, part.topic)
 	}
 }
 
@@ -156,8 +156,8 @@ func (p *Planner) pruneReassignment() {
 		return
 	}
 	remaining := slices.DeleteFunc(slices.Clone(p.reassignment.Requests), func(request znode.PartitionRequest) bool {
-		r := p.topics[request.Topic].partition(request.Partition)
-		return r == nil || r.topic.deleting || !r.Reassigning() || !slices.Equal(r.targetReplicas(), request.Replicas)
+		part := p.topics[request.Topic].partition(request.Partition)
+		return part == nil || part.topic.deleting || !part.Reassigning() || !slices.Equal(part.targetReplicas(), request.Replicas)
 	})
 	if len(remaining) < len(p.reassignment.Requests) {
 		p.step.Writes.Reassignment = &Reassignment{Requests: remaining, Version: p.reassignment.Version}

@@ -38,10 +38,10 @@ func (p *Planner) observeRewind(o Observation) Observation {
 
 func (p *Planner) beginRecovery(now time.Time) {
 	p.warn("ZooKeeper has gone back in time (%s); each partition is offline until its replicas have reported their logs", p.rewind.Reason)
-	for r := range p.partitions() {
-		p.rewind.Expected = union(p.rewind.Expected, r.Replicas)
-		if !r.state.Restored || r.state.LeaderEpoch < p.rewind.Generation {
-			p.resetLeadership(now, r, r.state.Searching)
+	for part := range p.partitions() {
+		p.rewind.Expected = union(p.rewind.Expected, part.Replicas)
+		if !part.state.Restored || part.state.LeaderEpoch < p.rewind.Generation {
+			p.resetLeadership(now, part, part.state.Searching)
 		}
 	}
 	p.rewind.Pending, p.step.rewindChanged = false, true
@@ -49,20 +49,20 @@ func (p *Planner) beginRecovery(now time.Time) {
 
 // resetLeadership clears a partition's leader and ISR, so that it waits for its most complete log. With
 // searching, it waits for every broker's inventory and not only its replicas'.
-func (p *Planner) resetLeadership(now time.Time, r *partition, searching bool) {
-	if r.unreadable || p.writeDenied(r.topic, r.index) {
+func (p *Planner) resetLeadership(now time.Time, part *partition, searching bool) {
+	if part.unreadable || p.writeDenied(part.topic, part.index) {
 		return
 	}
-	if !r.hasState {
-		r.hasState, r.state.PartitionEpoch = true, -1
+	if !part.hasState {
+		part.hasState, part.state.PartitionEpoch = true, -1
 	}
-	epoch := max(p.rewind.Generation, r.state.LeaderEpoch+1)
+	epoch := max(p.rewind.Generation, part.state.LeaderEpoch+1)
 	if clock := rewind.Ticks(now); clock <= rewind.MaxEpoch {
 		epoch = max(epoch, int32(clock))
 	}
-	r.logEndPoll = nil
-	p.pendingFor(r).leaderAndISR = true
-	p.writeState(r, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
+	part.logEndPoll = nil
+	p.pendingFor(part).leaderAndISR = true
+	p.writeState(part, znode.State{Leader: znode.NoLeader, LeaderEpoch: epoch, Restored: true, Searching: searching})
 }
 
 // recordFirstInventory saves what only a broker's first inventory after a rewind shows. The next
@@ -114,9 +114,9 @@ func (p *Planner) stopExpectingNonReporters() {
 
 // mayExistInUnreportedLogs reports whether a new partition must wait, because a broker may yet report a
 // log of that name.
-func (p *Planner) mayExistInUnreportedLogs(r *partition) bool {
+func (p *Planner) mayExistInUnreportedLogs(part *partition) bool {
 	return len(p.rewind.Awaited()) > 0 ||
-		slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.owesInventory(p.brokers[id]) })
+		slices.ContainsFunc(part.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.mustReportLogs(p.brokers[id]) })
 }
 
 // drained reports whether a broker is down, and was last known to have no replicas, whatever ZooKeeper says.
@@ -127,16 +127,16 @@ func (p *Planner) drained(broker int32) bool {
 
 // electsByInventory reports whether the partition's leader is to be chosen from inventories. If a
 // replica's broker cannot report one, electMostComplete polls the replicas instead.
-func (p *Planner) electsByInventory(r *partition) bool {
-	return r.active() && r.state.Restored && p.rewind.Generation > 0 &&
-		!slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].ReportsInventory })
+func (p *Planner) electsByInventory(part *partition) bool {
+	return part.active() && part.state.Restored && p.rewind.Generation > 0 &&
+		!slices.ContainsFunc(part.Replicas, func(id int32) bool { return p.brokers[id] != nil && !p.brokers[id].ReportsInventory })
 }
 
 // recovering reports whether any partition has yet to be elected after a rewind.
 func (p *Planner) recovering() bool {
 	if p.rewind.Generation > 0 {
-		for r := range p.partitions() {
-			if r.active() && r.state.Restored {
+		for part := range p.partitions() {
+			if part.active() && part.state.Restored {
 				return true
 			}
 		}
@@ -144,28 +144,28 @@ func (p *Planner) recovering() bool {
 	return false
 }
 
-// Origin returns the stamp for requests whose writes are part of h.
-func (p *Planner) Origin(h rewind.History) rewind.Origin {
-	return rewind.Origin{Generation: p.rewind.Generation, History: h.Recent()}
+// ZooKeeperPosition returns the stamp for requests whose writes are part of h.
+func (p *Planner) ZooKeeperPosition(h rewind.History) rewind.ZooKeeperPosition {
+	return rewind.ZooKeeperPosition{Generation: p.rewind.Generation, History: h.Recent()}
 }
 
-// Stamp adds the Origin to messages. Call it once their writes are committed and part of h.
+// Stamp adds the ZooKeeperPosition to messages. Call it once their writes are committed and part of h.
 func (p *Planner) Stamp(messages []Message, h rewind.History) {
 	for _, m := range messages {
 		if b := p.brokers[m.Broker]; b == nil || !b.ReportsInventory {
 			continue
 		}
-		origin := p.Origin(h)
+		origin := p.ZooKeeperPosition(h)
 		switch request := m.Request.(type) {
 		case *kmsg.LeaderAndISRRequest:
 			if len(request.TopicStates) == 0 {
 				origin.History = h // an inventory query carries the whole history, so a late broker can tell what was lost
 			}
-			rewind.SetOrigin(&request.UnknownTags, origin)
+			rewind.SetPosition(&request.UnknownTags, origin)
 		case *kmsg.UpdateMetadataRequest:
-			rewind.SetOrigin(&request.UnknownTags, origin)
+			rewind.SetPosition(&request.UnknownTags, origin)
 		case *kmsg.StopReplicaRequest:
-			rewind.SetOrigin(&request.UnknownTags, origin)
+			rewind.SetPosition(&request.UnknownTags, origin)
 		}
 	}
 }

@@ -12,54 +12,54 @@ import (
 // electAfterRewind elects the most complete log once every broker that may hold one has reported, or if
 // forced, among those that have. First the other logs are truncated to a prefix of it. Two leaders may
 // have used the same epoch, so followers could not find the divergence themselves.
-func (p *Planner) electAfterRewind(r *partition, forced bool) {
-	logs := p.logsOf(r)
-	if !r.state.Searching && p.mayHaveMoved(r, logs) {
-		next := r.state
+func (p *Planner) electAfterRewind(part *partition, forced bool) {
+	logs := p.logsOf(part)
+	if !part.state.Searching && p.mayHaveMoved(part, logs) {
+		next := part.state
 		next.Searching = true
-		p.writeState(r, next)
+		p.writeState(part, next)
 	}
-	missing := p.missingReports(r, logs)
+	missing := p.missingReports(part, logs)
 	if forced {
-		r.electionForced = true // remembered, since truncations and a new assignment each take another step
+		part.electionForced = true // remembered, since truncations and a new assignment each take another step
 	}
-	if !r.electionForced && (len(missing) > 0 || p.competingTopicID(r.topic) != nil) {
+	if !part.electionForced && (len(missing) > 0 || p.competingTopicID(part.topic) != nil) {
 		return
 	}
-	if slices.ContainsFunc(r.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.awaitsInventory(id) }) {
+	if slices.ContainsFunc(part.Replicas, func(id int32) bool { return p.brokers[id] != nil && p.awaitsInventory(id) }) {
 		return
 	}
 	if len(logs) == 0 {
-		for _, id := range r.Replicas {
+		for _, id := range part.Replicas {
 			if p.inventoryOf(id) != nil {
 				logs = append(logs, reportedLog{rewind.Log{LatestEpoch: -1}, id})
 			}
 		}
 	}
 	if len(logs) == 0 {
-		r.electionForced = false
+		part.electionForced = false
 		return
 	}
-	best := p.mostComplete(r, logs)
-	if p.isShuttingDown(best.broker) || p.assignToLogs(r, logs) || p.truncateToMatch(r, logs, best) {
+	best := p.mostComplete(part, logs)
+	if p.isShuttingDown(best.broker) || p.assignToLogs(part, logs) || p.truncateToMatch(part, logs, best) {
 		return
 	}
 	for _, l := range logs {
-		r.state.LeaderEpoch = max(r.state.LeaderEpoch, l.LatestEpoch)
+		part.state.LeaderEpoch = max(part.state.LeaderEpoch, l.LatestEpoch)
 	}
 	if len(missing) > 0 {
-		p.warn("unclean election: broker %d leads %s although brokers %v have not reported their logs; acknowledged writes may be lost", best.broker, r, missing)
+		p.warn("unclean election: broker %d leads %s although brokers %v have not reported their logs; acknowledged writes may be lost", best.broker, part, missing)
 		p.step.UncleanElections++
 	}
-	r.electionForced, p.step.reviewInventories = false, true
-	p.beginLeaderEpoch(r, znode.State{Leader: best.broker, ISR: []int32{best.broker}, Unchecked: union(missing, filter(r.Replicas, p.drained))})
+	part.electionForced, p.step.reviewInventories = false, true
+	p.beginLeaderEpoch(part, znode.State{Leader: best.broker, ISR: []int32{best.broker}, UnverifiedSinceRewind: union(missing, filter(part.Replicas, p.drained))})
 }
 
 // logsOf returns a partition's logs, on whichever broker, those of its replicas first.
-func (p *Planner) logsOf(r *partition) (logs []reportedLog) {
-	for _, id := range union(r.Replicas, slices.Sorted(maps.Keys(p.inventories))) {
+func (p *Planner) logsOf(part *partition) (logs []reportedLog) {
+	for _, id := range union(part.Replicas, slices.Sorted(maps.Keys(p.inventories))) {
 		if i := p.inventoryOf(id); i != nil {
-			if l, held := i.logs[r.topic.name][r.index]; held && (reportedLog{Log: l}).belongsTo(r.topic.id) {
+			if l, held := i.logs[part.topic.name][part.index]; held && (reportedLog{Log: l}).belongsTo(part.topic.id) {
 				logs = append(logs, reportedLog{l, id})
 			}
 		}
@@ -75,16 +75,16 @@ func brokersOf(logs []reportedLog) (brokers []int32) {
 }
 
 // mayHaveMoved reports whether a replica lacks its log, or has seen a reassignment that ZooKeeper lost.
-func (p *Planner) mayHaveMoved(r *partition, logs []reportedLog) bool {
-	return slices.ContainsFunc(r.Replicas, func(id int32) bool {
+func (p *Planner) mayHaveMoved(part *partition, logs []reportedLog) bool {
+	return slices.ContainsFunc(part.Replicas, func(id int32) bool {
 		i := p.inventoryOf(id)
 		return p.drained(id) || i != nil && (i.moved || !slices.Contains(brokersOf(logs), id))
 	})
 }
 
-func (p *Planner) missingReports(r *partition, logs []reportedLog) []int32 {
-	needed := r.Replicas
-	if r.state.Searching {
+func (p *Planner) missingReports(part *partition, logs []reportedLog) []int32 {
+	needed := part.Replicas
+	if part.state.Searching {
 		needed = union(union(needed, p.rewind.Expected), slices.Sorted(maps.Keys(p.brokers)))
 	}
 	return filter(needed, func(id int32) bool {
@@ -96,14 +96,14 @@ func (p *Planner) missingReports(r *partition, logs []reportedLog) []int32 {
 // mostComplete picks the best log. If one is a prefix of another, the longer wins, and diverged logs
 // are compared by branch. Among equal logs it prefers a broker that is ahead of ZooKeeper, since
 // another may have applied an outdated retention, and then the first.
-func (p *Planner) mostComplete(r *partition, logs []reportedLog) reportedLog {
+func (p *Planner) mostComplete(part *partition, logs []reportedLog) reportedLog {
 	return slices.MaxFunc(logs, func(a, b reportedLog) int {
 		ahead := func(h reportedLog) bool { return slices.Contains(p.rewind.Ahead, h.broker) }
 		divergence := rewind.DivergenceOffset(a.Log, b.Log)
 		if divergence == min(a.End, b.End) {
 			return cmp.Or(cmp.Compare(a.End, b.End), compareBools(ahead(a), ahead(b)))
 		}
-		return p.branchOf(r, logs, a, divergence).compare(p.branchOf(r, logs, b, divergence))
+		return p.branchOf(part, logs, a, divergence).compare(p.branchOf(part, logs, b, divergence))
 	})
 }
 
@@ -117,7 +117,7 @@ type branch struct {
 	end   int64
 }
 
-func (p *Planner) branchOf(r *partition, logs []reportedLog, of reportedLog, divergence int64) (b branch) {
+func (p *Planner) branchOf(part *partition, logs []reportedLog, of reportedLog, divergence int64) (b branch) {
 	copies := 0
 	for _, l := range logs {
 		if rewind.DivergenceOffset(l.Log, of.Log) > divergence {
@@ -127,7 +127,7 @@ func (p *Planner) branchOf(r *partition, logs []reportedLog, of reportedLog, div
 		}
 	}
 	if p.config.MinISR != nil {
-		minimum := p.config.MinISR(r.topic.name, len(r.Replicas))
+		minimum := p.config.MinISR(part.topic.name, len(part.Replicas))
 		b.acknowledged = b.acknowledged || minimum >= 2 && copies >= minimum
 	}
 	return b
@@ -157,40 +157,40 @@ func compareBools(a, b bool) int {
 
 // assignToLogs adds the brokers that have a partition's log to its assignment, in place of replicas
 // that have none. It reports whether any such broker was unassigned.
-func (p *Planner) assignToLogs(r *partition, logs []reportedLog) bool {
-	unassigned := difference(brokersOf(logs), r.Replicas)
+func (p *Planner) assignToLogs(part *partition, logs []reportedLog) bool {
+	unassigned := difference(brokersOf(logs), part.Replicas)
 	if len(unassigned) == 0 {
 		return false
 	}
-	next := znode.Assignment{Replicas: slices.Clone(r.Replicas)}
-	for at, id := range r.Replicas {
+	next := znode.Assignment{Replicas: slices.Clone(part.Replicas)}
+	for at, id := range part.Replicas {
 		if i := p.inventoryOf(id); len(unassigned) > 0 && (p.drained(id) || i != nil && !i.incomplete && !slices.Contains(brokersOf(logs), id)) {
 			next.Replicas[at], unassigned = unassigned[0], unassigned[1:]
 		}
 	}
 	if len(unassigned) > 0 {
-		next = rotatedAssignment(union(next.Replicas, unassigned), r.index)
+		next = rotatedAssignment(union(next.Replicas, unassigned), part.index)
 	}
-	if !p.writeDenied(r.topic, znode.WholeTopic) {
-		p.assign(r, next)
-		p.step.retry = true // a state is written before an assignment, and must not name a leader outside it
+	if !p.writeDenied(part.topic, znode.WholeTopic) {
+		p.assign(part, next)
+		p.step.scheduleElectionRetry = true // a state is written before an assignment, and must not name a leader outside it
 	}
 	return true
 }
 
 // truncateToMatch tells each replica to set aside the records that are not in the best log, and reports
 // whether any has such records.
-func (p *Planner) truncateToMatch(r *partition, logs []reportedLog, best reportedLog) (truncating bool) {
+func (p *Planner) truncateToMatch(part *partition, logs []reportedLog, best reportedLog) (truncating bool) {
 	for _, l := range logs {
 		if divergence := rewind.DivergenceOffset(l.Log, best.Log); divergence < l.End {
-			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", r, l.broker, best.broker, divergence, l.End-1)
+			p.warn("the log of %s on broker %d differs from the most complete, on broker %d; it sets its offsets %d to %d aside", part, l.broker, best.broker, divergence, l.End-1)
 			if l.HighWatermark > divergence && !p.rewind.SetAside {
 				p.rewind.SetAside, p.rewind.Dismissed, p.step.rewindChanged = true, false, true
 			}
 			if p.step.truncations == nil {
 				p.step.truncations = map[int32][]rewind.Truncation{}
 			}
-			p.step.truncations[l.broker], truncating = append(p.step.truncations[l.broker], rewind.Truncation{Topic: r.topic.name, Partition: r.index, Offset: divergence}), true
+			p.step.truncations[l.broker], truncating = append(p.step.truncations[l.broker], rewind.Truncation{Topic: part.topic.name, Partition: part.index, Offset: divergence}), true
 		}
 	}
 	return truncating

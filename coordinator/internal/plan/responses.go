@@ -43,11 +43,11 @@ func (p *Planner) onLeaderAndISRResponse(broker int32, response *kmsg.LeaderAndI
 			if result.ErrorCode != kerr.KafkaStorageError.Code && result.ErrorCode != kerr.InconsistentTopicID.Code {
 				continue
 			}
-			if r := p.topicsByID[t.TopicID].partition(result.Partition); r != nil && p.online(r, broker) {
-				r.failed = append(r.failed, broker)
-				p.pendingFor(r).metadata = true
-				p.reconcile(r, reconcileOptions{})
-				failed = append(failed, r)
+			if part := p.topicsByID[t.TopicID].partition(result.Partition); part != nil && p.online(part, broker) {
+				part.offlineReplicas = append(part.offlineReplicas, broker)
+				p.pendingFor(part).metadata = true
+				p.updateLeaderAndISR(part, updateOptions{})
+				failed = append(failed, part)
 			}
 		}
 	}
@@ -57,11 +57,11 @@ func (p *Planner) onLeaderAndISRResponse(broker int32, response *kmsg.LeaderAndI
 }
 
 // markReplicaOnline brings back a replica whose disk had only stalled.
-func (p *Planner) markReplicaOnline(r *partition, broker int32) {
-	if r != nil && slices.Contains(r.failed, broker) && p.brokers[broker].ReportsInventory {
-		r.failed = difference(r.failed, []int32{broker})
-		p.pendingFor(r).metadata = true
-		p.reconcile(r, reconcileOptions{})
+func (p *Planner) markReplicaOnline(part *partition, broker int32) {
+	if part != nil && slices.Contains(part.offlineReplicas, broker) && p.brokers[broker].ReportsInventory {
+		part.offlineReplicas = difference(part.offlineReplicas, []int32{broker})
+		p.pendingFor(part).metadata = true
+		p.updateLeaderAndISR(part, updateOptions{})
 	}
 }
 
@@ -71,25 +71,25 @@ func (p *Planner) onStopReplicaResponse(broker int32, request *kmsg.StopReplicaR
 	deleting := map[*partition]bool{}
 	for _, t := range request.Topics {
 		for _, stop := range t.PartitionStates {
-			if r := p.topics[t.Topic].partition(stop.Partition); r != nil {
-				deleting[r] = stop.Delete && r.topic.deleting == (stop.LeaderEpoch == epochOfDeletion)
+			if part := p.topics[t.Topic].partition(stop.Partition); part != nil {
+				deleting[part] = stop.Delete && part.topic.deleting == (stop.LeaderEpoch == epochDuringDelete)
 			}
 		}
 	}
 	var topics []*topic
 	for _, result := range response.Partitions {
-		r := p.topics[result.Topic].partition(result.Partition)
-		if !deleting[r] {
+		part := p.topics[result.Topic].partition(result.Partition)
+		if !deleting[part] {
 			continue
 		}
 		if result.ErrorCode != 0 {
-			p.warn("broker %d could not delete %s (%v); it will be asked again when it restarts", broker, r, kerr.ErrorForCode(result.ErrorCode))
+			p.warn("broker %d could not delete %s (%v); it will be asked again when it restarts", broker, part, kerr.ErrorForCode(result.ErrorCode))
 			continue
 		}
-		r.pendingDeletion = difference(r.pendingDeletion, []int32{broker})
-		delete(r.droppedIn, broker)
-		if !slices.Contains(topics, r.topic) {
-			topics = append(topics, r.topic)
+		part.pendingDeletion = difference(part.pendingDeletion, []int32{broker})
+		delete(part.droppedIn, broker)
+		if !slices.Contains(topics, part.topic) {
+			topics = append(topics, part.topic)
 		}
 	}
 	for _, t := range topics {

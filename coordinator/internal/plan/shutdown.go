@@ -21,17 +21,17 @@ func (p *Planner) ControlledShutdown(now time.Time, request *kmsg.ControlledShut
 		return response, Effects{}
 	}
 	p.shuttingDown[b.ID] = b.Epoch
-	for r := range p.partitions() {
-		if !r.active() || len(r.Replicas) == 1 || !slices.Contains(r.Replicas, b.ID) {
+	for part := range p.partitions() {
+		if !part.active() || len(part.Replicas) == 1 || !slices.Contains(part.Replicas, b.ID) {
 			continue
 		}
-		p.reconcile(r, reconcileOptions{})
-		if r.state.Leader == b.ID {
+		p.updateLeaderAndISR(part, updateOptions{})
+		if part.state.Leader == b.ID {
 			response.PartitionsRemaining = append(response.PartitionsRemaining,
-				kmsg.ControlledShutdownResponsePartitionsRemaining{Topic: r.topic.name, Partition: r.index})
+				kmsg.ControlledShutdownResponsePartitionsRemaining{Topic: part.topic.name, Partition: part.index})
 			continue
 		}
-		pending := p.pendingFor(r)
+		pending := p.pendingFor(part)
 		pending.stopped = union(pending.stopped, []int32{b.ID})
 	}
 	return response, p.finish(now)

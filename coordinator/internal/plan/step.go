@@ -16,12 +16,12 @@ type step struct {
 	reassigned   []*topic
 	withdrawn    []*topic
 	droppedDirty []*topic
-	// lostWrites brokers may hold less than they did.
-	lostWrites []int32
+	// brokersWithLostWrites have restarted, and may have lost unsynced writes.
+	brokersWithLostWrites []int32
 	// needFullState lists the brokers that are sent the full state, not only the changes.
 	needFullState                 []int32
 	brokersChanged, brokerArrived bool
-	retry                         bool
+	scheduleElectionRetry         bool
 	// reviewInventories is set if the set of inventories that are needed may have changed.
 	reviewInventories bool
 	rewindChanged     bool
@@ -40,23 +40,23 @@ type pendingUpdates struct {
 }
 
 // pendingFor adds a partition to the step's changes and returns its pending updates.
-func (p *Planner) pendingFor(r *partition) *pendingUpdates {
-	if !r.pending.queued {
-		r.pending.queued = true
-		p.step.changed = append(p.step.changed, r)
+func (p *Planner) pendingFor(part *partition) *pendingUpdates {
+	if !part.pending.queued {
+		part.pending.queued = true
+		p.step.changed = append(p.step.changed, part)
 	}
-	return &r.pending
+	return &part.pending
 }
 
 // finish ends a step and returns its writes and messages.
 func (p *Planner) finish(now time.Time) Effects {
 	for _, t := range p.step.reassigned {
-		p.step.Writes.Topics = append(p.step.Writes.Topics, t.describe())
+		p.step.Writes.Topics = append(p.step.Writes.Topics, t.toZnode())
 		t.version++
 	}
 	p.writeDropped()
 	p.pruneReassignment()
-	if p.step.retry && p.retryAt.IsZero() {
+	if p.step.scheduleElectionRetry && p.retryAt.IsZero() {
 		p.retryAt = now.Add(retryInterval)
 	}
 	if p.step.rewindChanged {
@@ -65,8 +65,8 @@ func (p *Planner) finish(now time.Time) Effects {
 	}
 	p.sendUpdates()
 	p.requestInventories()
-	for _, r := range p.step.changed {
-		r.pending = pendingUpdates{}
+	for _, part := range p.step.changed {
+		part.pending = pendingUpdates{}
 	}
 	effects := p.step.Effects
 	p.step = step{}
@@ -81,33 +81,33 @@ func (p *Planner) sendUpdates() {
 	slices.SortFunc(changed, func(a, b *partition) int {
 		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), cmp.Compare(a.index, b.index))
 	})
-	live := p.describeBrokers()
+	live := p.liveBrokers()
 	changes := updateSet{partitions: changed}
-	changes.metadata = p.describeTopics(changes)
+	changes.metadata = p.topicStates(changes)
 	everything := updateSet{full: true}
 	if len(p.step.needFullState) > 0 {
 		everything.partitions = slices.Collect(p.partitions())
-		everything.metadata = p.describeTopics(everything)
+		everything.metadata = p.topicStates(everything)
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.brokers)) {
-		b, l := p.brokers[id], changes
-		if p.owesInventory(b) {
-			continue // it is told everything once that is in
+		b, updates := p.brokers[id], changes
+		if p.mustReportLogs(b) {
+			continue // it gets the full state after it has reported its logs
 		}
 		if slices.Contains(p.step.needFullState, id) {
-			l = everything
+			updates = everything
 		}
 		p.sendWithdrawn(b, live)
 		// A broker can follow only a leader that is in its metadata, so new brokers are announced first.
 		// Otherwise leaders learn of their role before clients do.
-		if l.full || p.step.brokerArrived {
-			p.sendUpdateMetadata(b, l, live)
-			p.sendLeaderAndISR(b, l)
+		if updates.full || p.step.brokerArrived {
+			p.sendUpdateMetadata(b, updates, live)
+			p.queueLeaderAndISR(b, updates)
 		} else {
-			p.sendLeaderAndISR(b, l)
-			p.sendUpdateMetadata(b, l, live)
+			p.queueLeaderAndISR(b, updates)
+			p.sendUpdateMetadata(b, updates, live)
 		}
-		p.sendStopReplica(b, l)
-		p.sendProbes(b)
+		p.sendStopReplica(b, updates)
+		p.queueLogEndQueries(b)
 	}
 }

@@ -53,7 +53,7 @@ func (s *story) die(ids ...int32) *story {
 	return s.observe(Observation{})
 }
 
-func (s *story) register(id int32, losses ...Loss) *story {
+func (s *story) register(id int32, losses ...LostWritesRecord) *story {
 	s.epochs[id] = max(s.epochs[id], int64(id)*10) + 1
 	return s.observe(Observation{Losses: losses})
 }
@@ -101,7 +101,7 @@ func (s *story) move(target []int32) (code int16) {
 }
 
 func (s *story) show(id int32, end LogEnd) *story {
-	s.last = s.OnLogEnds(s.now, Message{Broker: id, BrokerEpoch: s.epochs[id], Probes: []Probe{{"t", 0, s.state().LeaderEpoch}}}, []LogEnd{end})
+	s.last = s.OnLogEnds(s.now, Message{Broker: id, BrokerEpoch: s.epochs[id], LogEndQueries: []LogEndQuery{{"t", 0, s.state().LeaderEpoch}}}, []LogEnd{end})
 	return s
 }
 

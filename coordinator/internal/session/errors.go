@@ -83,7 +83,7 @@ func IsPermanent(err error) bool {
 
 // GaveUp is the error of a call whose context has ended.
 func GaveUp(ctx context.Context) error {
-	if cause := context.Cause(ctx); errors.Is(cause, errAway) {
+	if cause := context.Cause(ctx); errors.Is(cause, errOutage) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())

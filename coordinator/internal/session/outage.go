@@ -13,7 +13,7 @@ import (
 // before it counts as away. The election of a new ZooKeeper leader mostly takes less.
 const OutagePatience = 2 * time.Second
 
-var errAway = fmt.Errorf("%w: it has not answered for %v", ErrUnavailable, OutagePatience)
+var errOutage = fmt.Errorf("%w: it has not answered for %v", ErrUnavailable, OutagePatience)
 
 // outageMonitor tells a ZooKeeper that is away from one that is only busy: a busy one
 // keeps answering. The library notices a frozen server only after two thirds of the session timeout.
@@ -102,7 +102,7 @@ func (m *outageMonitor) check() {
 	case left > 0:
 		m.checkIn(left)
 	default:
-		m.begin(errAway)
+		m.begin(errOutage)
 	}
 }
 
@@ -114,13 +114,13 @@ func (k *Keeper) Outage() (answering context.Context, over <-chan struct{}) {
 	return k.monitor.answering, k.monitor.over
 }
 
-// UntilAway returns a context that also ends when ZooKeeper is away.
-func (k *Keeper) UntilAway(ctx context.Context) (context.Context, context.CancelFunc) {
+// UntilUnavailable returns a context that also ends when ZooKeeper is away.
+func (k *Keeper) UntilUnavailable(ctx context.Context) (context.Context, context.CancelFunc) {
 	answering, _ := k.Outage()
 	ctx, cancel := context.WithCancelCause(ctx)
-	unbind := k.monitor.sched.OnDone(answering, func() { cancel(errAway) })
+	unbind := k.monitor.sched.OnDone(answering, func() { cancel(errOutage) })
 	if answering.Err() != nil {
-		cancel(errAway)
+		cancel(errOutage)
 	}
 	return ctx, func() { unbind(); cancel(nil) }
 }

@@ -57,7 +57,7 @@ func await(t *testing.T, what string, happened <-chan struct{}) {
 
 func awaitStale(t *testing.T, w *Watcher, watch Watch) {
 	t.Helper()
-	for !w.Stale()[watch] {
+	for !w.TakeStale()[watch] {
 		await(t, fmt.Sprint(watch), w.Changed())
 	}
 }

@@ -51,7 +51,7 @@ func (w *Watcher) Close() {
 	delete(w.session.watchers, w)
 }
 
-// Changed receives a value when Stale may have something new.
+// Changed receives a value when TakeStale may have something new.
 func (w *Watcher) Changed() <-chan struct{} { return w.signal }
 
 // Armed counts the watches that are set.
@@ -61,8 +61,8 @@ func (w *Watcher) Armed() int {
 	return len(w.armed)
 }
 
-// Stale returns and forgets the reads that may be out of date. After a reconnect that is all of them.
-func (w *Watcher) Stale() map[Watch]bool {
+// TakeStale returns and forgets the reads that may be out of date. After a reconnect that is all of them.
+func (w *Watcher) TakeStale() map[Watch]bool {
 	w.session.mu.Lock()
 	defer w.session.mu.Unlock()
 	stale := w.stale

@@ -121,8 +121,8 @@ type Incarnation struct {
 	Challenged bool `json:"challenged"`
 	// SuspectedBy are the peers that have challenged it because it is silent.
 	SuspectedBy []int32 `json:"suspected_by,omitempty"`
-	// Returns counts the process's recent re-registrations.
-	Returns int `json:"returns,omitempty"`
+	// Reregistrations counts the process's recent re-registrations.
+	Reregistrations int `json:"returns,omitempty"`
 }
 
 // RecoversFromRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.

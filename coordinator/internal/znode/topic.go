@@ -149,14 +149,14 @@ type State struct {
 	// Searching is true if that election must wait for every broker, because the log may have been
 	// reassigned to any of them.
 	Searching bool
-	// Unchecked lists the replicas that had not reported their logs at that election, and have not
+	// UnverifiedSinceRewind lists the replicas that had not reported their logs at that election, and have not
 	// been in sync since.
-	Unchecked []int32
+	UnverifiedSinceRewind []int32
 	// UncleanEpoch is the leader epoch of the last unclean election, until every replica is in sync again, and then 0.
 	UncleanEpoch int32
-	// DeposedEpoch is the first epoch of a leader that was found to lack committed records. It returns
+	// IncompleteLeaderEpoch is the first epoch of a leader that was found to lack committed records. It returns
 	// to 0 once there is a new leader.
-	DeposedEpoch int32
+	IncompleteLeaderEpoch int32
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
 	// LastISRMembers is stored in a znode of its own.
@@ -187,17 +187,17 @@ func DecodeLastISRMembers(data []byte) (w LastISRMembers, err error) {
 }
 
 type stateJSON struct {
-	ControllerEpoch int32   `json:"controller_epoch"`
-	Leader          *int32  `json:"leader"`
-	Version         int     `json:"version"`
-	LeaderEpoch     *int32  `json:"leader_epoch"`
-	ISR             []int32 `json:"isr"`
-	Recovery        int8    `json:"leader_recovery_state,omitempty"`
-	Restored        bool    `json:"klamm_restored,omitempty"`
-	Searching       bool    `json:"klamm_searching,omitempty"`
-	Unchecked       []int32 `json:"klamm_unchecked,omitempty"`
-	UncleanEpoch    int32   `json:"klamm_unclean_epoch,omitempty"`
-	DeposedEpoch    int32   `json:"klamm_deposed_epoch,omitempty"`
+	ControllerEpoch       int32   `json:"controller_epoch"`
+	Leader                *int32  `json:"leader"`
+	Version               int     `json:"version"`
+	LeaderEpoch           *int32  `json:"leader_epoch"`
+	ISR                   []int32 `json:"isr"`
+	Recovery              int8    `json:"leader_recovery_state,omitempty"`
+	Restored              bool    `json:"klamm_restored,omitempty"`
+	Searching             bool    `json:"klamm_searching,omitempty"`
+	UnverifiedSinceRewind []int32 `json:"klamm_unchecked,omitempty"`
+	UncleanEpoch          int32   `json:"klamm_unclean_epoch,omitempty"`
+	IncompleteLeaderEpoch int32   `json:"klamm_deposed_epoch,omitempty"`
 }
 
 // RecoveryState is Recovering as Kafka numbers it.
@@ -212,7 +212,7 @@ func (s State) RecoveryState() int8 {
 func (s State) Encode() []byte {
 	return encode(stateJSON{
 		s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(),
-		s.Restored, s.Searching, s.Unchecked, s.UncleanEpoch, s.DeposedEpoch,
+		s.Restored, s.Searching, s.UnverifiedSinceRewind, s.UncleanEpoch, s.IncompleteLeaderEpoch,
 	})
 }
 
@@ -227,8 +227,8 @@ func DecodeState(data []byte, version int32) (State, error) {
 	}
 	return State{
 		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
-		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, Searching: j.Searching, Unchecked: j.Unchecked, PartitionEpoch: version,
-		UncleanEpoch: j.UncleanEpoch, DeposedEpoch: j.DeposedEpoch,
+		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, Searching: j.Searching, UnverifiedSinceRewind: j.UnverifiedSinceRewind, PartitionEpoch: version,
+		UncleanEpoch: j.UncleanEpoch, IncompleteLeaderEpoch: j.IncompleteLeaderEpoch,
 	}, nil
 }
 

@@ -139,8 +139,8 @@ func (h *Header) LastSequence() int32 {
 	return int32((int64(h.BaseSequence) + h.LastOffset - h.BaseOffset) & math.MaxInt32)
 }
 
-// Seal writes h over the header of the format 2 batch b, with b's size and checksum.
-func (h *Header) Seal(b []byte) {
+// WriteHeaderAndCRC writes h over the header of the format 2 batch b, with b's size and checksum.
+func (h *Header) WriteHeaderAndCRC(b []byte) {
 	h.Magic, h.Size = 2, len(b)
 	big.PutUint64(b, uint64(h.BaseOffset))
 	big.PutUint32(b[lengthAt:], uint32(len(b)-prefixSize))
@@ -158,13 +158,15 @@ func (h *Header) Seal(b []byte) {
 	big.PutUint32(b[crcAt:], h.CRC)
 }
 
-// Place gives the format 2 batch b its offset and epoch, which lie outside the checksum.
-func (h *Header) Place(b []byte, baseOffset int64, leaderEpoch int32) {
+// SetOffsetAndEpoch gives the format 2 batch b its offset and epoch, which lie outside the checksum.
+func (h *Header) SetOffsetAndEpoch(b []byte, baseOffset int64, leaderEpoch int32) {
 	h.LastOffset += baseOffset - h.BaseOffset
 	h.BaseOffset, h.LeaderEpoch = baseOffset, leaderEpoch
 	big.PutUint64(b, uint64(baseOffset))
 	big.PutUint32(b[epochAt:], uint32(leaderEpoch))
 }
 
-// Sparse reports whether compaction has removed records from the batch.
-func (h *Header) Sparse() bool { return h.Magic == 2 && int64(h.Count) <= h.LastOffset-h.BaseOffset }
+// HasCompactedRecords reports whether compaction has removed records from the batch.
+func (h *Header) HasCompactedRecords() bool {
+	return h.Magic == 2 && int64(h.Count) <= h.LastOffset-h.BaseOffset
+}

@@ -238,7 +238,7 @@ func nullableLength(b []byte) int64 {
 
 // Plain returns the batch uncompressed.
 func (w *Builder) Plain() []byte {
-	w.Header.Seal(w.buf)
+	w.Header.WriteHeaderAndCRC(w.buf)
 	return w.buf
 }
 
@@ -252,7 +252,7 @@ func (w *Builder) Finish(c codec.Codec, levels codec.Levels) ([]byte, error) {
 		return nil, err
 	}
 	w.Header.Attributes |= int16(c)
-	w.Header.Seal(b)
+	w.Header.WriteHeaderAndCRC(b)
 	return b, nil
 }
 

@@ -57,7 +57,7 @@ func (h *Header) validate(b []byte, rules *Rules, limit int) ([]byte, error) {
 	}
 	if maxTime != h.MaxTimestamp || h.Attributes != sent {
 		h.MaxTimestamp = maxTime
-		h.Seal(b)
+		h.WriteHeaderAndCRC(b)
 	}
 	return b, nil
 }

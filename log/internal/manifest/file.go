@@ -25,8 +25,8 @@ type File struct {
 // Purged returns the current value of Offsets.Purged.
 func (f *File) Purged() int64 { return f.purged.Load() }
 
-// RaisePurged records that a cleaner, here or on another replica, may have dropped tombstones and markers below an offset.
-func (f *File) RaisePurged(below int64) {
+// RaiseCompactedBelow records that a cleaner, here or on another replica, may have dropped tombstones and markers below an offset.
+func (f *File) RaiseCompactedBelow(below int64) {
 	for known := f.purged.Load(); known < below && !f.purged.CompareAndSwap(known, below); {
 		known = f.purged.Load()
 	}
@@ -114,7 +114,7 @@ func (f *File) BeforeRetention(folder *segment.Folder, topicID [16]byte, start i
 
 // BeforeCompaction durably removes the entries of the segments in [from, to).
 func (f *File) BeforeCompaction(folder *segment.Folder, topicID [16]byte, from, to, purged int64) error {
-	f.RaisePurged(purged)
+	f.RaiseCompactedBelow(purged)
 	next := f.saved.Without(from, to)
 	next.TopicID, next.Purged = topicID, f.purged.Load()
 	return f.write(folder, next)

@@ -103,7 +103,7 @@ func (r *recovery) run() error {
 	for {
 		from, err := r.Snapshots.Restore(r.Folder, &r.Producers, r.Segments[0].Base, limit)
 		if err == nil {
-			err = r.Folder.SyncNames()
+			err = r.Folder.SyncDir()
 		}
 		if err == nil {
 			err = r.scan(from)
@@ -152,7 +152,7 @@ func (r *recovery) loadManifest() error {
 	r.Manifest.Dirty.Store(true)
 	if !found {
 		r.Manifest.Cleaned.Store(r.CleanedOffset)
-		r.Manifest.RaisePurged(r.CleanedOffset)
+		r.Manifest.RaiseCompactedBelow(r.CleanedOffset)
 		return nil
 	}
 	r.StartOffset, r.CleanedOffset = saved.Start, saved.Cleaned
@@ -219,7 +219,7 @@ func (r *recovery) applyCheckpoints() error {
 	r.Epochs.DropBefore(min(r.Start, end))
 	if !r.Clean {
 		// A killed process leaves names in the page cache that it never synced.
-		r.Folder.MarkNamesUnsynced()
+		r.Folder.MarkDirUnsynced()
 		r.TopicIDUnsynced = r.durable == 0
 	}
 	return nil

@@ -29,7 +29,7 @@ func (r *recovery) openSegments() (limit int64, err error) {
 			return 0, err
 		}
 		r.Segments = segment.List{first}
-		r.Folder.MarkNamesUnsynced()
+		r.Folder.MarkDirUnsynced()
 		return -1, nil
 	}
 	for i, files := range found.segments {

@@ -177,7 +177,7 @@ func (j *copier) acceptable(h *batch.Header, answer Answer) bool {
 	if gap && !j.compacted || h.BaseOffset < j.limit && !committed && h.LeaderEpoch != j.epochAt(h.LastOffset) {
 		return false
 	}
-	if gap || h.Sparse() && h.BaseOffset < j.limit {
+	if gap || h.HasCompactedRecords() && h.BaseOffset < j.limit {
 		j.peerCompactedTo = min(h.LastOffset+1, j.limit)
 	}
 	return true

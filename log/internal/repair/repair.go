@@ -194,7 +194,7 @@ func (j *job) markNeighbours(e maintenance.Editor) error {
 			}
 		}
 	}
-	manifest.RaisePurged(j.peerCompactedTo)
+	manifest.RaiseCompactedBelow(j.peerCompactedTo)
 	manifest.Cleaned.Store(min(cleaned, j.old.Base))
 	return cmp.Or(e.SaveManifest(), e.Dir().LowerCheckpoints(e))
 }

@@ -89,17 +89,17 @@ func (f Files) Suffixes() []string {
 // Named returns the path of a file in the folder.
 func (f *Folder) Named(name string) string { return filepath.Join(f.Path, name) }
 
-// MarkNamesUnsynced records that a file is being created, renamed or removed.
-func (f *Folder) MarkNamesUnsynced() { f.namesUnsynced.Store(true) }
+// MarkDirUnsynced records that a file is being created, renamed or removed.
+func (f *Folder) MarkDirUnsynced() { f.namesUnsynced.Store(true) }
 
-// SyncNames makes the folder's entries durable, if MarkNamesUnsynced was called since the last sync.
-func (f *Folder) SyncNames() error {
+// SyncDir makes the folder's entries durable, if MarkDirUnsynced was called since the last sync.
+func (f *Folder) SyncDir() error {
 	if !f.namesUnsynced.Swap(false) {
 		return nil
 	}
 	err := f.Pool.SyncDir(f.Path)
 	if err != nil {
-		f.MarkNamesUnsynced()
+		f.MarkDirUnsynced()
 	}
 	return err
 }
@@ -118,13 +118,13 @@ func (f *Folder) RemoveSegments(segments List) error {
 			return err
 		}
 	}
-	return f.SyncNames()
+	return f.SyncDir()
 }
 
 // Delete retires the segment and calls remove for each of its files, the .log first.
 func (s *Segment) Delete(remove func(path string) error) error {
 	s.Retire()
-	s.folder.MarkNamesUnsynced()
+	s.folder.MarkDirUnsynced()
 	for _, suffix := range s.Files().Suffixes() {
 		if err := remove(s.folder.File(s.Base, suffix)); err != nil {
 			return err

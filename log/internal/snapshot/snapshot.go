@@ -30,7 +30,7 @@ type Snapshot struct {
 // Write writes the snapshot's files. The folder's names remain to be synced.
 func (s Snapshot) Write(folder *segment.Folder) error {
 	path := folder.File(s.Offset, segment.SnapshotSuffix)
-	folder.MarkNamesUnsynced()
+	folder.MarkDirUnsynced()
 	if err := vfs.WriteFile(folder.Pool, path, s.unsaved, true); err != nil {
 		return errors.Join(err, folder.Pool.Remove(path))
 	}
@@ -88,7 +88,7 @@ func (l *List) Drop(folder *segment.Folder, match func(offset int64) bool) (err 
 			return false
 		}
 		if s.unsaved == nil {
-			folder.MarkNamesUnsynced()
+			folder.MarkDirUnsynced()
 			err = folder.Pool.Remove(folder.File(s.Offset, segment.SnapshotSuffix))
 		}
 		return err == nil

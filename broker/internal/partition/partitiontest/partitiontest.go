@@ -28,7 +28,7 @@ var TopicID = [16]byte{1}
 // Broker is a log dir with its replicas and a clock that moves only when told.
 type Broker struct {
 	t        testing.TB
-	host     partition.Host
+	host     partition.BrokerContext
 	logs     *log.Manager
 	now      atomic.Int64
 	replicas sync.Map
@@ -43,13 +43,13 @@ func NewBroker(t testing.TB, id int32) *Broker {
 	Must(t, err)
 	t.Cleanup(func() { Must(t, logs.Close()) })
 	b := &Broker{t: t, logs: logs}
-	b.host = partition.Host{
+	b.host = partition.BrokerContext{
 		BrokerID: id, MaxLag: MaxLag,
 		Now:                 func() time.Duration { return time.Duration(b.now.Load()) },
 		Alive:               func(int32) bool { return true },
 		OnProposal:          func(*partition.Partition) {},
 		OnRefusedTruncation: func(*partition.Partition) {},
-		CaughtUp:            caughtup.Open(logs, zerolog.Nop()),
+		ReachedEpochs:       caughtup.Open(logs, zerolog.Nop()),
 	}
 	return b
 }
@@ -79,18 +79,18 @@ func (b *Broker) Get(id log.TopicPartition) (*partition.Partition, error) {
 func Elect(t testing.TB, leader, epoch int32, isr []int32, replicas ...*partition.Partition) {
 	t.Helper()
 	for _, p := range replicas {
-		Must(t, p.Apply(partition.State{Leader: leader, LeaderEpoch: epoch, PartitionEpoch: epoch, Replicas: []int32{1, 2, 3}, ISR: isr}))
+		Must(t, p.BecomeLeaderOrFollower(partition.State{Leader: leader, LeaderEpoch: epoch, PartitionEpoch: epoch, Replicas: []int32{1, 2, 3}, ISR: isr}))
 	}
 }
 
 // Write is an acks=all write of one record.
-func Write(value string) partition.Write {
+func Write(value string) partition.AppendRequest {
 	batch := log.EncodeBatch([]log.Record{{Timestamp: time.Now().UnixMilli(), Value: []byte(value)}})
-	return partition.Write{Records: batch, Version: 11, LeaderEpoch: partition.NoEpoch, AllAcks: true}
+	return partition.AppendRequest{Records: batch, Version: 11, LeaderSinceEpoch: partition.NoEpoch, AllAcks: true}
 }
 
 // Append writes each value as a batch, and returns the last write.
-func Append(t testing.TB, p *partition.Partition, values ...string) (last partition.Written) {
+func Append(t testing.TB, p *partition.Partition, values ...string) (last partition.AppendResult) {
 	t.Helper()
 	for _, value := range values {
 		written, err := p.Append(Write(value))

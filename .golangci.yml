@@ -1,7 +1,6 @@
 version: "2"
 
 run:
-  build-tags: [sim]
   allow-parallel-runners: true
   timeout: 10m
 

@@ -47,10 +47,9 @@ zookeeper-3.9: kafka-3.9
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@$(INSTALL)-lint.sh
-	@unformatted=$$(gofmt -l $$(go list -tags sim -f '{{.Dir}}' ./...) | sort -u); \
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...) | sort -u); \
 		test -z "$$unformatted" || { echo "gofmt would change:"; echo "$$unformatted"; exit 1; }
 	go vet ./...
-	go vet -tags sim ./...
 	.tools/bin/golangci-lint run ./...
 
 bench: zookeeper-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
@@ -77,7 +76,7 @@ bench-quota: zookeeper-3.9 ## Measure how closely clients keep to a byte quota
 	go run ./integration/quotabench $(ARGS)
 
 sim: ## Run the simulators over many seeds
-	GOGC=800 go test -tags sim -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
+	GOGC=800 go test -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
 	go test ./consumergroup/internal/reconcile -run 'TestSimulation$$' -seeds 100000
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
 

@@ -14,7 +14,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/authn"
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/follower"
 	"github.com/klamm/klamm/broker/internal/heal"
@@ -25,6 +24,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/quota"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -49,7 +49,7 @@ type builder struct {
 	secured       securedListeners
 	logs          *log.Manager
 	lastSeen      *lastseen.Store
-	reachedEpochs *caughtup.Store
+	reachedEpochs *reachedepoch.Store
 	incidents     *incident.Store
 	healerWakeups *heal.Wakeups
 	// mayHaveLostWrites is what the broker registered with.
@@ -150,7 +150,7 @@ func (a *builder) openLogs(context.Context) (err error) {
 		a.closers = append(a.closers, a.logs.Close)
 		a.lastSeen = lastseen.Open(a.logs, a.logger)
 		a.onClose(a.lastSeen.Sync)
-		a.reachedEpochs, a.incidents = caughtup.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
+		a.reachedEpochs, a.incidents = reachedepoch.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
 		a.onClose(a.reachedEpochs.Flush)
 	}
 	return err

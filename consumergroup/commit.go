@@ -27,8 +27,8 @@ type commit struct {
 	codes []*int16
 }
 
-// add validates a change and appends it to the commit, or sets its error code.
-func (c *Coordinator) add(to *commit, change reconcile.Change, metadata *string, partitions int32, code *int16) {
+// validateAndAdd validates a change and appends it to the commit, or sets its error code.
+func (c *Coordinator) validateAndAdd(to *commit, change reconcile.Change, metadata *string, partitions int32, code *int16) {
 	if metadata != nil {
 		change.Metadata = *metadata
 	}
@@ -139,7 +139,7 @@ func (c *Coordinator) parseCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCo
 			if req.Version >= 6 {
 				change.LeaderEpoch = p.LeaderEpoch
 			}
-			c.add(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
+			c.validateAndAdd(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
 	return resp, accepted

@@ -32,7 +32,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 			if req.Version >= 2 {
 				change.LeaderEpoch = p.LeaderEpoch
 			}
-			c.add(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
+			c.validateAndAdd(accepted, change, p.Metadata, partitions, &replies[j].ErrorCode)
 		}
 	}
 	rejected := accepted.rejectIfTooLarge()

@@ -291,7 +291,7 @@ func droppedTopicID(t *testing.T, c *cluster) {
 	c.write(
 		session.CreateSequential(znode.ISRChangesPath+"/isr_change_", nil),
 		session.Set(znode.TopicPath("t"), []byte(`{"version":1,"partitions":{"0":[1],"1":[1]}}`), session.AnyVersion))
-	c.awaitLog("reading the cluster's state afresh")
+	c.awaitLog("reloading its state")
 	c.await("the new partition has a leader", func() bool { return c.node(znode.StatePath("t", 1)).Exists })
 	topic, err := c.admin.Topic(c.request(), "t")
 	c.must(err)

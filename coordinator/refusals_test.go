@@ -104,7 +104,7 @@ func lockedZnodes(t *testing.T, c *cluster) {
 	c.permit(zk.PermRead|zk.PermAdmin, locked...)
 
 	c.must(c.admin.DeleteTopic(t.Context(), "doomed"))
-	c.awaitLog("clear a znode away")
+	c.awaitLog("delete a znode")
 	c.eventually("ZooKeeper refuses", func() string {
 		response := one.AlterPartitionAssignments(c.request(), moveAll("assignment", 1, 1, 2))
 		if len(response.Topics) == 0 || response.Topics[0].Partitions[0].ErrorMessage == nil {
@@ -121,7 +121,7 @@ func lockedZnodes(t *testing.T, c *cluster) {
 	}
 	expect(t, "the leader beside a locked partition", c.state("state", 1).Leader, 1)
 	c.createTopic("new", []int32{1})
-	expect(t, "reloads", strings.Count(c.logs.String(), "afresh"), 2)
+	expect(t, "reloads", strings.Count(c.logs.String(), "reloading its state"), 2)
 
 	c.permit(zk.PermAll, locked...)
 	c.awaitLeadership("state", "leader 1 isr [1]", one)

@@ -103,17 +103,17 @@ func (l *Log) truncate(offset int64) error {
 
 // lowerCheckpoints runs before the files are truncated, so that after a
 // crash none of them covers offsets that are about to be reused.
-func (l *Log) lowerCheckpoints(base, highWatermark int64) error {
+func (l *Log) lowerCheckpoints(base, truncateAt int64) error {
 	l.generation++
 	l.unsyncedFrom = min(l.unsyncedFrom, base)
 	l.manifest.Cleaned.Store(min(l.manifest.Cleaned.Load(), base))
-	if l.recoveryPoint.Load() > highWatermark {
+	if l.recoveryPoint.Load() > truncateAt {
 		l.recoveryPoint.Store(base)
 	}
 	l.stateMu.Lock()
-	l.setHighWatermark(min(l.highWatermark.Load(), highWatermark))
+	l.setHighWatermark(min(l.highWatermark.Load(), truncateAt))
 	l.stateMu.Unlock()
-	if err := l.manifest.BeforeTruncation(l.folder, base, highWatermark); err != nil {
+	if err := l.manifest.BeforeTruncation(l.folder, base, truncateAt); err != nil {
 		return err
 	}
 	return l.dir.Load().LowerCheckpoints(logHandle{l})
@@ -169,7 +169,7 @@ func (l *Log) reset(start int64) error {
 	l.end.Store(start)
 	l.setHighWatermark(start)
 	l.stateMu.Unlock()
-	l.env.Logger.Info().Stringer("partition", l.tp).Int64("start", start).Msg("log emptied")
+	l.env.Logger.Info().Stringer("partition", l.tp).Int64("start", start).Msg("log fully truncated")
 	if err := l.saveTruncation(); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func newBrokerCommand() *cobra.Command {
 
 FILE is Kafka's server.properties, or YAML with the same names, dotted or nested.
 KAFKA_* and KAFKA_CFG_* variables win over the file, and --override wins over both.
-Only zookeeper.connect is required; docs/settings.md lists the rest.
+Only zookeeper.connect and log.dirs are required; docs/settings.md lists the rest.
 
 The log goes to standard error: as text on a terminal, otherwise as JSON lines.`,
 		Example: `  klamm broker server.properties

@@ -49,7 +49,7 @@ type Source interface {
 	Copied(*OffsetWrite)
 }
 
-// ScheduleWrite tells the batcher that a source has a copy. The batcher asks for it once the source's previous
+// ScheduleWrite tells the batcher that a source has offsets to write. The batcher asks for it once the source's previous
 // copy has ended. Ready never blocks.
 func (t *Tree) ScheduleWrite(source Source) {
 	b := t.batcher
@@ -173,8 +173,8 @@ func (b *batcher) choose() (chosen []*job) {
 	return chosen
 }
 
-// refreshFences refreshes all those jobs' leases at once. ZooKeeper reports only the first failed operation,
-// and an ISR change invalidates many leases together.
+// refreshFences refreshes all those jobs' fences at once. ZooKeeper reports only the first failed operation,
+// and an ISR change invalidates many fences together.
 func refreshFences(ctx context.Context, s *session.Session, jobs []*job) error {
 	return session.Each(ctx, len(jobs), func(ctx context.Context, i int) error {
 		if j := jobs[i]; j.Lease != nil && j.Err == nil {

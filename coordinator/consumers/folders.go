@@ -18,7 +18,7 @@ type folderKey struct{ group, topic string }
 type folder struct {
 	path   string
 	exists bool
-	// writable is true if it exists and its group is in Fence.adopted.
+	// writable is true if it exists and its group is in Fence.writtenGroups.
 	writable bool
 	nodes    map[int32]string // the paths of the znodes in it
 }

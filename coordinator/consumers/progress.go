@@ -60,7 +60,7 @@ func (r progressRecord) encode() []byte {
 	return append(data, '}')
 }
 
-// progressNode is a lease's cached copy of its progress znode.
+// progressNode is a fence's cached copy of its progress znode.
 type progressNode struct {
 	exists bool
 	// data is what a multi writes back if it is not the last of its copy.
@@ -74,7 +74,7 @@ type progressNode struct {
 // newProgressNode takes rewound as true if ZooKeeper is known to have gone back in time.
 func newProgressNode(node session.Node, rewound bool) progressNode {
 	n := progressNode{exists: node.Exists, data: node.Data, version: node.Stat.Version, zxid: node.Stat.Mzxid}
-	// A lease creates the znode empty and then sets it, while a restore creates it with content. So
+	// A fence creates the znode empty and then sets it, while a restore creates it with content. So
 	// content at version 0 means a restore. The first multi raises the version, so the fact is saved
 	// in the record.
 	if record, err := n.decode(); err == nil && len(n.data) > 0 && (n.version == 0 || record.Restored || rewound) {

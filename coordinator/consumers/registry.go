@@ -59,7 +59,7 @@ func (t *Tree) HasLegacyMembers(ctx context.Context, group string) (found bool, 
 	return found, err
 }
 
-// reconcile makes the group's entries show members. With a nil lease it only removes this broker's
+// reconcile makes the group's entries show members. With a nil fence it only removes this broker's
 // entries.
 func (r *Registry) reconcile(ctx context.Context, fence *Fence, group string, members []Member) error {
 	for conflicts := 0; ; conflicts++ {

@@ -6,7 +6,6 @@
 # Arguments are packages, such as ./log/... or integration/compat, and flags for go test.
 set -eo pipefail
 cd "$(dirname "$0")/../.."
-tags=-tags=sim
 
 has_compiler() {
 	local compiler
@@ -27,7 +26,7 @@ run_tests() {
 			flags+=("$arg")
 		fi
 	done
-	names=$(go list "$tags" "${patterns[@]:-./...}")
+	names=$(go list "${patterns[@]:-./...}")
 	for name in $names; do
 		case $name/ in
 		*/integration/*) integration+=("$name") ;;
@@ -37,7 +36,7 @@ run_tests() {
 	[[ $names ]] || return 1 # go list has said that nothing matches
 
 	# The cache cannot see the programs and jars that tests run.
-	local go_test=(go test -json "$tags" -count=1 -timeout=15m) cgo=0 race=()
+	local go_test=(go test -json -count=1 -timeout=15m) cgo=0 race=()
 	if has_compiler; then
 		cgo=1 race=(-race)
 	fi

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/partition/partitiontest"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/log"
 )
 
@@ -29,7 +29,7 @@ type exchange struct {
 // scripted is a Connection to the test. A nil response is a broken connection.
 type scripted chan exchange
 
-func (scripted) CancelInFlight()        {}
+func (scripted) CancelInFlight() {}
 func (scripted) Close()          {}
 func (scripted) Receiving() bool { return false }
 
@@ -79,7 +79,7 @@ func newRig(t *testing.T, partitions int32) *rig {
 		r.replicas = append(r.replicas, broker.Replica(index))
 	}
 	r.Manager = NewManager(t.Context(), Config{
-		BrokerID: 1, BrokerEpoch: func() int64 { return 77 }, Metadata: cache, ReachedEpochs: &caughtup.Store{}, Listener: "INTERNAL", Logger: zerolog.Nop(),
+		BrokerID: 1, BrokerEpoch: func() int64 { return 77 }, Metadata: cache, ReachedEpochs: &reachedepoch.Store{}, Listener: "INTERNAL", Logger: zerolog.Nop(),
 		Connect: func(string) Connection { return r.leader }, Fetchers: 1, MaxWait: time.Hour, Backoff: time.Millisecond,
 	})
 	t.Cleanup(r.Close)

@@ -16,9 +16,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/throttle"
 	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
@@ -29,7 +29,7 @@ type Config struct {
 	BrokerID      int32
 	BrokerEpoch   func() int64
 	Metadata      *metadata.Cache
-	ReachedEpochs *caughtup.Store
+	ReachedEpochs *reachedepoch.Store
 	// Listener is the inter-broker listener's name.
 	Listener string
 	// Connect must not block.

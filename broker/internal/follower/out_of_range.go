@@ -28,7 +28,7 @@ func (f *fetcher) handleOutOfRange(ctx context.Context, address string, state *p
 		return kerr.OffsetOutOfRange // the offset is in range again; retry after a backoff
 	}
 	f.logger.Warn().Stringer("partition", state.partition.ID()).Int64("offset", state.sentPosition.Offset).
-		Int64("leader_start", start).Int64("leader_end", end).Msg("this replica lies outside the leader's log; realigning it")
+		Int64("leader_start", start).Int64("leader_end", end).Msg("the fetch offset is out of the leader's range")
 	deletedBefore, found := tagged.DeletedBefore.Int64(&earliest.UnknownTags)
 	if !found {
 		deletedBefore = start

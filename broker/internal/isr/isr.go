@@ -39,8 +39,8 @@ type LeaderState struct {
 	Replicas, ISR  []int32
 	// AddingReplicaCount counts the replicas being added by a reassignment.
 	AddingReplicaCount int
-	// LogStartOffset is the leader's log end when the epoch began.
-	StartOffset int64
+	// EpochStartOffset is the leader's log end when the epoch began.
+	EpochStartOffset int64
 }
 
 // Fetch is the position that a follower reported in one fetch.
@@ -196,7 +196,7 @@ func (t *Tracker) isCaughtUp(f *follower, now time.Duration, leaderEnd int64) bo
 func (t *Tracker) MaybeExpand(id int32, highWatermark int64, alive func(int32) bool) bool {
 	f := t.follower(id)
 	if t.proposal != nil || f == nil || slices.Contains(t.state.ISR, id) ||
-		f.EndOffset < max(highWatermark, t.state.StartOffset) || !alive(id) {
+		f.EndOffset < max(highWatermark, t.state.EpochStartOffset) || !alive(id) {
 		return false
 	}
 	t.propose(append(slices.Clone(t.state.ISR), id))

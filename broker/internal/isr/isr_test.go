@@ -13,7 +13,7 @@ func nobody(int32) bool   { return false }
 
 // tracker has broker 1 lead replicas 1, 2 and 3 from offset 100.
 func tracker(isr ...int32) *Tracker {
-	return New(0, LeaderState{Leader: 1, LeaderEpoch: 4, PartitionEpoch: 7, Replicas: []int32{1, 2, 3}, ISR: isr, StartOffset: 100}, lag)
+	return New(0, LeaderState{Leader: 1, LeaderEpoch: 4, PartitionEpoch: 7, Replicas: []int32{1, 2, 3}, ISR: isr, EpochStartOffset: 100}, lag)
 }
 
 func at(replica int32, offset int64) Fetch {

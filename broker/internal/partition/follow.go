@@ -23,7 +23,7 @@ func (p *Partition) FetchPosition() FetchPosition {
 	leaderEpoch := p.role.Load().leaderEpoch
 	return FetchPosition{
 		LeaderEpoch:          leaderEpoch,
-		EpochStartUnrecorded: p.caughtUpEpoch < leaderEpoch,
+		EpochStartUnrecorded: p.reachedEpoch < leaderEpoch,
 		Offset:               p.log.EndOffset(),
 		LastFetchedEpoch:     p.log.LatestEpoch(),
 		LogStartOffset:       p.log.StartOffset(),
@@ -82,7 +82,7 @@ func (p *Partition) ApplyFetchResponse(requested FetchPosition, response LeaderR
 
 func (p *Partition) recordReachedEpoch(leaderEpoch int32, start int64) {
 	p.broker.ReachedEpochs.Set(p.log, leaderEpoch, start)
-	p.caughtUpEpoch = max(p.caughtUpEpoch, leaderEpoch)
+	p.reachedEpoch = max(p.reachedEpoch, leaderEpoch)
 }
 
 // ElectionRankEpoch returns the last leader epoch in which this replica caught up, led or appended a
@@ -90,7 +90,7 @@ func (p *Partition) recordReachedEpoch(leaderEpoch int32, start int64) {
 func (p *Partition) ElectionRankEpoch() int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(p.caughtUpEpoch, p.log.LatestEpoch())
+	return max(p.reachedEpoch, p.log.LatestEpoch())
 }
 
 // truncationPoint returns the end of the diverging epoch in the leader's log or in this one, whichever

@@ -17,8 +17,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/isr"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/log"
 )
 
@@ -42,7 +42,7 @@ type BrokerContext struct {
 	OnProposal func(*Partition)
 	// OnRefusedTruncation is called when the partition has a RefusedTruncation to resolve.
 	OnRefusedTruncation func(*Partition)
-	ReachedEpochs       *caughtup.Store
+	ReachedEpochs       *reachedepoch.Store
 	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
 }
@@ -99,14 +99,14 @@ type Partition struct {
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
-	// caughtUpEpoch caches host.ReachedEpochs's epoch for this log.
-	caughtUpEpoch int32
+	// reachedEpoch caches this log's entry in BrokerContext.ReachedEpochs.
+	reachedEpoch int32
 }
 
 // New returns a replica that neither leads nor follows yet.
-func New(host *BrokerContext, l *log.Log, minISR isr.Minimum) *Partition {
-	p := &Partition{broker: host, log: l, minISR: minISR, caughtUpEpoch: host.ReachedEpochs.Epoch(l)}
-	if host.CountTraffic {
+func New(broker *BrokerContext, l *log.Log, minISR isr.Minimum) *Partition {
+	p := &Partition{broker: broker, log: l, minISR: minISR, reachedEpoch: broker.ReachedEpochs.Epoch(l)}
+	if broker.CountTraffic {
 		p.traffic = new(traffic)
 	}
 	p.role.Store(&role{leader: NoLeader, leaderEpoch: NoEpoch})
@@ -188,7 +188,7 @@ func (p *Partition) makeLeader(state State, old, next *role) error {
 	}
 	p.tracker = isr.New(p.broker.Now(), isr.LeaderState{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,
-		Replicas: state.Replicas, ISR: state.ISR, AddingReplicaCount: state.AddingReplicaCount, StartOffset: next.epochStartOffset,
+		Replicas: state.Replicas, ISR: state.ISR, AddingReplicaCount: state.AddingReplicaCount, EpochStartOffset: next.epochStartOffset,
 	}, p.broker.MaxLag)
 	return nil
 }

@@ -27,7 +27,7 @@ const (
 	LatestTiered  = -5
 )
 
-// LastFetchedEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
+// LogEndQueryEpoch asks OffsetForLeaderEpoch for the last epoch that a log holds.
 const LogEndQueryEpoch = math.MaxInt32
 
 // FetchParams describes the sender of a fetch or an offset look-up.
@@ -62,7 +62,7 @@ func (r FetchParams) needsLeader() bool {
 
 // FetchPosition is the offset and epochs that a reader sends in a fetch.
 type FetchPosition struct {
-	// LeaderSinceEpoch is the one that the reader believes current, or NoEpoch.
+	// LeaderEpoch is the one that the reader believes current, or NoEpoch.
 	LeaderEpoch int32
 	Offset      int64
 	// LastFetchedEpoch is the epoch of what precedes Offset in the reader's log, or NoEpoch.
@@ -70,7 +70,7 @@ type FetchPosition struct {
 	// LogStartOffset is where a follower's log starts.
 	LogStartOffset int64
 	// EpochStartUnrecorded is set until a follower has recorded that it reached the start of the leader's epoch. See
-	// package caughtup.
+	// package reachedepoch.
 	EpochStartUnrecorded bool
 }
 
@@ -141,7 +141,7 @@ func (p *Partition) Fetch(reader FetchParams, at FetchPosition, maxBytes int, at
 }
 
 // updateFollowerState records a follower's fetch. The offset of one that is EpochStartUnrecorded does not count
-// towards the high watermark yet, unless the epoch starts at offset 0. Package caughtup explains why.
+// towards the high watermark yet, unless the epoch starts at offset 0. Package reachedepoch explains why.
 func (p *Partition) updateFollowerState(r *role, reader FetchParams, at FetchPosition, fetched *FetchResult) error {
 	fetch := isr.Fetch{Replica: reader.Replica, BrokerEpoch: reader.BrokerEpoch, EndOffset: at.Offset, LogStartOffset: at.LogStartOffset}
 	if at.EpochStartUnrecorded && at.Offset >= r.epochStartOffset {
@@ -188,7 +188,7 @@ func (p *Partition) divergence(at FetchPosition) (*EpochEnd, error) {
 }
 
 // OffsetForLeaderEpoch returns the largest epoch up to the requested one and its end offset, or -1, -1
-// (KIP-101, KIP-279). A DebuggingReplica that asks for LastFetchedEpoch gets the log end of any replica,
+// (KIP-101, KIP-279). A DebuggingReplica that asks for LogEndQueryEpoch gets the log end of any replica,
 // leader or not. That is how the controller finds the most complete log.
 func (p *Partition) OffsetForLeaderEpoch(replica, leaderEpoch, epoch int32) (EpochEnd, error) {
 	isLogEndQuery := replica == DebuggingReplica && epoch == LogEndQueryEpoch

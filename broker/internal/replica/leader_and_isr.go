@@ -64,7 +64,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 }
 
 // recordReachedEpochs records the new epoch of every replica that is about to lead, with one sync for
-// them all. A leader must have done so before it commits a record; see package caughtup.
+// them all. A leader must have done so before it commits a record; see package reachedepoch.
 func (m *Manager) recordReachedEpochs(topics []kmsg.LeaderAndISRRequestTopicState) {
 	host := m.options.Broker
 	for _, topic := range topics {
@@ -190,6 +190,6 @@ func (m *Manager) logRoles(controller int32, changed []*partition.Partition) {
 			Int64("log_end", p.Log().EndOffset()).Msg("new leader epoch")
 	}
 	if len(changed) > 0 {
-		m.options.Logger.Info().Int32("controller", controller).Int("leader", leading).Int("not_leader", len(changed)-leading).Msg("took new partition roles")
+		m.options.Logger.Info().Int32("controller", controller).Int("leader", leading).Int("not_leader", len(changed)-leading).Msg("applied LeaderAndIsr")
 	}
 }

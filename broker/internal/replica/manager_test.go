@@ -15,13 +15,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	pt "github.com/klamm/klamm/broker/internal/partition/partitiontest"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/rewind"
@@ -81,7 +81,7 @@ func newFixture(t *testing.T) *fixture {
 	f.Manager = NewManager(Options{
 		Broker: &partition.BrokerContext{
 			BrokerID: self, MaxLag: pt.MaxLag, Now: func() time.Duration { return 0 }, Alive: func(int32) bool { return true },
-			ReachedEpochs: caughtup.Open(logs, logger),
+			ReachedEpochs: reachedepoch.Open(logs, logger),
 		},
 		BrokerEpoch: func() int64 { return brokerEpoch }, TrustsZooKeeper: func() bool { return true },
 		Logs: logs, Metadata: metadata.NewCache(), Configs: configs, Followers: f,

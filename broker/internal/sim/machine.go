@@ -10,11 +10,11 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/rewind"
@@ -77,7 +77,7 @@ func (m *machine) boot() {
 		},
 	})
 	w.must(err)
-	p.reachedEpochs, p.incidents = caughtup.Open(p.logs, zerolog.Nop()), incident.Open(p.logs, w.clock, zerolog.Nop())
+	p.reachedEpochs, p.incidents = reachedepoch.Open(p.logs, zerolog.Nop()), incident.Open(p.logs, w.clock, zerolog.Nop())
 	p.lastSeen = lastseen.Open(p.logs, zerolog.Nop())
 	m.process, m.memory, m.dark = p, p.lastSeen.Detector, false
 	w.tracef("broker %d boots", m.id)

@@ -42,10 +42,10 @@ var plantedBugs = []plantedBug{
 		{"broker/internal/replica", "	case controllerEpoch < m.controllerEpoch,", "	case BUG && controllerEpoch < m.controllerEpoch:\nreturn nil\ncase controllerEpoch < m.controllerEpoch,"},
 	}},
 	{"trusting the last replica standing", LeaderHasAll, []string{"loss of the last replica"}, []edit{
-		{"coordinator/internal/membership", "	if r.lost {", "	if r.lost && !BUG {"},
+		{"coordinator/internal/membership", "	if r.mustRecordLostWrites {", "	if r.mustRecordLostWrites && !BUG {"},
 	}},
 	{"trusting the latest epoch after a loss", JoinerHasAll, []string{"leader that nobody hears of"}, []edit{
-		{"broker/internal/partition", "	if probe {", "	if probe && BUG {\nreturn EpochEnd{p.log.LatestEpoch(), p.log.EndOffset()}, nil\n}\nif probe {"},
+		{"broker/internal/partition", "	if isLogEndQuery {", "	if isLogEndQuery && BUG {\nreturn EpochEnd{p.log.LatestEpoch(), p.log.EndOffset()}, nil\n}\nif isLogEndQuery {"},
 		{"coordinator/internal/plan", "unelectable := ", "unelectable := !BUG && "},
 	}},
 	{"trusting a ZooKeeper that went back in time", OneValuePerOffset, []string{"copy of ZooKeeper", "kill"}, []edit{
@@ -88,7 +88,9 @@ func TestMain(m *testing.M) {
 
 func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "planted")
-	if output, err := exec.Command("go", "test", "-c", "-vet=off", "-o", binary, "-overlay", writeOverlay(t)).CombinedOutput(); err != nil {
+	build := exec.Command("go", "test", "-c", "-vet=off", "-o", binary, "-overlay", writeOverlay(t))
+	build.Env = append(os.Environ(), "CGO_ENABLED=0") // as the product is built, so that the build cache serves
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building with the bugs: %v\n%s", err, output)
 	}
 	for _, bug := range plantedBugs {

@@ -8,13 +8,13 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/fetch"
 	"github.com/klamm/klamm/broker/internal/follower"
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/log"
@@ -31,7 +31,7 @@ type process struct {
 	logs          *log.Manager
 	metadata      *metadata.Cache
 	lastSeen      *lastseen.Store
-	reachedEpochs *caughtup.Store
+	reachedEpochs *reachedepoch.Store
 	incidents     *incident.Store
 	// These are set once it has registered.
 	client    *coordinator.Client
@@ -211,14 +211,14 @@ func (p *process) end() {
 
 // counted gives the name in a Report of the log lines that hold a phrase.
 var counted = map[string]string{
-	"the controller is reading the cluster's state afresh":       "controller reloads",
+	"the controller is reloading its state from ZooKeeper":       "controller reloads",
 	"this controller has been replaced":                          "deposed controllers stopped",
 	"removing the registration of a broker that has gone silent": "silent brokers removed",
 	"removing the registration of a broker that refuses":         "dead brokers removed",
-	"this broker reaches no other":                               "isolated brokers gone",
+	"this broker is cut off from all peers":                      "isolated brokers gone",
 	"the controller and a live broker cannot reach each other":   "controllers with a bad link gone",
 	"truncated records that the leader does not have":            "truncations",
-	"this replica lies outside the leader's log":                 "followers out of range",
+	"the fetch offset is out of the leader's range":              "followers out of range",
 	"so it is removed from the ISR":                              "unreachable leaders replaced",
 	"topic deleted":                                              "topics deleted",
 }

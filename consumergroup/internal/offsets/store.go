@@ -100,7 +100,7 @@ func (s *Store) Renew(leaderEpoch, partitionEpoch int32) {
 	s.epoch, s.copyErr = leaderEpoch, nil
 }
 
-// LostLeadership reports whether ZooKeeper has shown that another term has begun.
+// LostLeadership reports whether ZooKeeper has shown that another leader has been elected.
 func (s *Store) LostLeadership() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -50,7 +50,7 @@ func (s znodeWriteSource) Copied(c *consumers.OffsetWrite) {
 		}
 		time.AfterFunc(backoff(failures), func() { s.updateAndStartWork(func(*reconcile.State) { s.copying = false }) })
 	case failures > 0:
-		logger.Info().Msg("offsets reach ZooKeeper again")
+		logger.Info().Msg("writing offsets to ZooKeeper succeeded again")
 	}
 	for _, why := range c.Refused {
 		logger.Error().Err(why).Int("znodes", len(c.Refused)).Msg("ZooKeeper refuses a change to an offset znode")

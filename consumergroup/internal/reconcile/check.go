@@ -69,7 +69,7 @@ func (s *State) finishVerification(w *Write, holds func(*entry) bool) {
 			e.pendingOffsetChanges++
 			repeat.entries = append(repeat.entries, e)
 		}
-		w.release(i)
+		w.decrementPending(i)
 		s.forgetIfUnused(e)
 	}
 	if len(repeat.entries) == 0 {

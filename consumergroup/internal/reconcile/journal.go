@@ -23,7 +23,7 @@ type txnChange struct {
 func (s *State) Queued() int { return len(s.queue) }
 
 // NextAppend returns the writes to append now, in order. Report each as OnAppended or
-// Dropped, and then call OnReplicated, before asking again.
+// OnDropped, and then call OnReplicated, before asking again.
 func (s *State) NextAppend(now time.Time) []*Write {
 	queue := s.queue
 	s.queue = nil
@@ -52,7 +52,7 @@ func (s *State) OnAppended(w *Write, last consumers.Position) { w.position, w.ap
 // OnDropped undoes the submission of a write that never reached the journal.
 func (s *State) OnDropped(w *Write, err error) {
 	for i, e := range w.entries {
-		w.release(i)
+		w.decrementPending(i)
 		s.forgetIfUnused(e)
 	}
 	s.finish(w, err)
@@ -87,7 +87,7 @@ func (s *State) takeEffect(w *Write) {
 		if _, unchanged := w.Unchanged(i); unchanged {
 			continue // it stays pending, or a read could mirror an edit that this commit must overwrite
 		}
-		w.release(i)
+		w.decrementPending(i)
 		needsZnodeWrite = true
 		switch w.Kind {
 		case ImportZnodeEdit:

@@ -15,7 +15,7 @@ type Record struct {
 	// Unchanged marks a Commit whose offset the znode held when the progress was Since.
 	Unchanged bool
 	Since     consumers.Position
-	// ProducerID is that of a Transaction or a Marker, which IsCommitMarker it or not.
+	// ProducerID is that of a Transaction or a Marker.
 	ProducerID int64
 	Commits    bool
 }

@@ -59,7 +59,7 @@ type world struct {
 	away       bool
 
 	state *State
-	// version is the lease's, and the rest is what the coordinator has under way.
+	// version is the fence's, and the rest is what the coordinator has under way.
 	version   int
 	appending bool
 	copy      *consumers.OffsetWrite

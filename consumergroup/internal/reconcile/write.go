@@ -72,7 +72,7 @@ type Write struct {
 	bytes          int
 	appended       bool
 	position       consumers.Position // of the last record
-	// waitingFor counts the check, copy and Recommit that it still waits for. A Repeat counts as
+	// waitingFor counts the check, copy and Recommit that it still waits for. A Recommit counts as
 	// one wait of its parent.
 	waitingFor int
 	parent     *Write
@@ -190,8 +190,8 @@ func (s *State) initAndCountBacklog(w *Write) {
 	}
 }
 
-// release removes one change of a write from its entry's counters.
-func (w *Write) release(i int) {
+// decrementPending removes one change of a write from its entry's counters.
+func (w *Write) decrementPending(i int) {
 	e := w.entries[i]
 	e.pendingWrites--
 	if _, unchanged := w.Unchanged(i); !unchanged {

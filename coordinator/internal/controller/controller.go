@@ -127,7 +127,7 @@ func (c *Controller) run(ctx context.Context, options Options) {
 				c.logger.Error().Err(refused).Int("znodes", count).Msg("ZooKeeper refuses the controller's writes; these partitions and assignments cannot change until the error is fixed")
 			}
 		}
-		c.logger.Warn().Err(err).Msg("the controller is reading the cluster's state afresh")
+		c.logger.Warn().Err(err).Msg("the controller is reloading its state from ZooKeeper")
 		if sched.Since(ctx, began) > backoff.Limit {
 			backoff.Reset()
 		}

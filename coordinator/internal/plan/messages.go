@@ -93,7 +93,7 @@ func (p *Planner) newUpdateMetadata(b *Broker, live []kmsg.UpdateMetadataRequest
 	}
 }
 
-func (p *Planner) sendUpdateMetadata(b *Broker, updates updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
+func (p *Planner) queueUpdateMetadata(b *Broker, updates updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
 	if !updates.full && len(updates.metadata) == 0 && !p.step.brokersChanged {
 		return
 	}
@@ -106,14 +106,14 @@ func (p *Planner) sendUpdateMetadata(b *Broker, updates updateSet, live []kmsg.U
 	p.queueRequest(b, request, &request.UnknownTags)
 }
 
-// sendWithdrawn sends withdrawn topics as deleted. It uses a separate request, because a new topic of
+// queueVanishedTopics sends withdrawn topics as deleted. It uses a separate request, because a new topic of
 // the same name may follow in this step.
-func (p *Planner) sendWithdrawn(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
-	if len(p.step.withdrawn) == 0 {
+func (p *Planner) queueVanishedTopics(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	if len(p.step.vanished) == 0 {
 		return
 	}
 	request := p.newUpdateMetadata(b, live)
-	for _, t := range p.step.withdrawn {
+	for _, t := range p.step.vanished {
 		entry := kmsg.UpdateMetadataRequestTopicState{Topic: t.name, TopicID: t.id}
 		for _, part := range t.partitions {
 			entry.PartitionStates = append(entry.PartitionStates, p.partitionState(part, true))
@@ -168,7 +168,7 @@ func (p *Planner) queueLeaderAndISR(b *Broker, updates updateSet) {
 	p.queueRequest(b, request, &request.UnknownTags)
 }
 
-func (p *Planner) sendStopReplica(b *Broker, updates updateSet) {
+func (p *Planner) queueStopReplica(b *Broker, updates updateSet) {
 	var topics []kmsg.StopReplicaRequestTopic
 	for _, part := range updates.partitions {
 		stop := kmsg.StopReplicaRequestTopicPartitionState{

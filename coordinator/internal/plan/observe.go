@@ -180,7 +180,7 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 func (p *Planner) dropVanishedTopic(t *topic) {
 	p.warn("%s was removed or replaced by an outside writer; the topic's logs stay on disk", znode.TopicPath(t.name))
 	p.removeTopic(t)
-	p.step.withdrawn = append(p.step.withdrawn, t)
+	p.step.vanished = append(p.step.vanished, t)
 }
 
 func (p *Planner) removeTopic(t *topic) {

@@ -144,7 +144,7 @@ func (p *Planner) recovering() bool {
 	return false
 }
 
-// ZooKeeperPosition returns the stamp for requests whose writes are part of h.
+// ZooKeeperPosition returns the position for requests whose writes are part of h.
 func (p *Planner) ZooKeeperPosition(h rewind.History) rewind.ZooKeeperPosition {
 	return rewind.ZooKeeperPosition{Generation: p.rewind.Generation, History: h.Recent()}
 }

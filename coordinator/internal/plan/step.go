@@ -14,7 +14,7 @@ type step struct {
 	Effects
 	changed      []*partition
 	reassigned   []*topic
-	withdrawn    []*topic
+	vanished     []*topic
 	droppedDirty []*topic
 	// brokersWithLostWrites have restarted, and may have lost unsynced writes.
 	brokersWithLostWrites []int32
@@ -63,7 +63,7 @@ func (p *Planner) finish(now time.Time) Effects {
 		p.step.Writes.Rewind = &Rewind{p.rewind.Record, p.rewind.Version}
 		p.rewind.Version++
 	}
-	p.sendUpdates()
+	p.queueUpdates()
 	p.requestInventories()
 	for _, part := range p.step.changed {
 		part.pending = pendingUpdates{}
@@ -73,9 +73,9 @@ func (p *Planner) finish(now time.Time) Effects {
 	return effects
 }
 
-func (p *Planner) sendUpdates() {
+func (p *Planner) queueUpdates() {
 	changed := p.step.changed
-	if len(changed)+len(p.step.needFullState)+len(p.step.withdrawn) == 0 && !p.step.brokersChanged {
+	if len(changed)+len(p.step.needFullState)+len(p.step.vanished) == 0 && !p.step.brokersChanged {
 		return
 	}
 	slices.SortFunc(changed, func(a, b *partition) int {
@@ -97,17 +97,17 @@ func (p *Planner) sendUpdates() {
 		if slices.Contains(p.step.needFullState, id) {
 			updates = everything
 		}
-		p.sendWithdrawn(b, live)
+		p.queueVanishedTopics(b, live)
 		// A broker can follow only a leader that is in its metadata, so new brokers are announced first.
 		// Otherwise leaders learn of their role before clients do.
 		if updates.full || p.step.brokerArrived {
-			p.sendUpdateMetadata(b, updates, live)
+			p.queueUpdateMetadata(b, updates, live)
 			p.queueLeaderAndISR(b, updates)
 		} else {
 			p.queueLeaderAndISR(b, updates)
-			p.sendUpdateMetadata(b, updates, live)
+			p.queueUpdateMetadata(b, updates, live)
 		}
-		p.sendStopReplica(b, updates)
+		p.queueStopReplica(b, updates)
 		p.queueLogEndQueries(b)
 	}
 }

@@ -114,7 +114,7 @@ func (k *Keeper) Outage() (answering context.Context, over <-chan struct{}) {
 	return k.monitor.answering, k.monitor.over
 }
 
-// UntilUnavailable returns a context that also ends when ZooKeeper is away.
+// UntilUnavailable returns a context that also ends when ZooKeeper is unavailable.
 func (k *Keeper) UntilUnavailable(ctx context.Context) (context.Context, context.CancelFunc) {
 	answering, _ := k.Outage()
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -11,8 +11,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/klamm/klamm/broker/internal/caughtup"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/log"
 )
 
@@ -49,7 +49,7 @@ func NewBroker(t testing.TB, id int32) *Broker {
 		Alive:               func(int32) bool { return true },
 		OnProposal:          func(*partition.Partition) {},
 		OnRefusedTruncation: func(*partition.Partition) {},
-		ReachedEpochs:       caughtup.Open(logs, zerolog.Nop()),
+		ReachedEpochs:       reachedepoch.Open(logs, zerolog.Nop()),
 	}
 	return b
 }

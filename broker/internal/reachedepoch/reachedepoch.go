@@ -1,4 +1,4 @@
-// Package caughtup records, for each replica, the last leader epoch whose start offset it reached. Such
+// Package reachedepoch records, for each replica, the last leader epoch whose start offset it reached. Such
 // a replica has every record that was committed before that epoch.
 //
 // The controller needs this to find the most complete log when the ISR is empty, and the records alone
@@ -8,7 +8,7 @@
 // here, and the controller ranks logs by it.
 //
 // A Store is safe for concurrent use. Only Open, Sync and Flush touch a disk.
-package caughtup
+package reachedepoch
 
 import (
 	"bytes"

@@ -50,7 +50,7 @@ func (m *Membership) setIsolated(isolated bool) {
 	}
 	m.connectivity.isolated = isolated
 	if isolated {
-		m.client.logger.Error().Msg("this broker reaches no other, and they cannot reach it; it leaves the cluster and turns clients away until that heals")
+		m.client.logger.Error().Msg("this broker is cut off from all peers; deregistering and rejecting clients until it reconnects")
 	} else {
 		m.client.logger.Warn().Msg("this broker is no longer cut off, and returns to the cluster")
 	}
@@ -70,7 +70,7 @@ func (m *Membership) resignForConnectivity(ctx context.Context, s *session.Sessi
 	}
 	c.resignationPause = min(max(2*c.resignationPause, firstResignationPause), lastResignationPause)
 	c.nextResignation = now.Add(c.resignationPause)
-	m.client.logger.Warn().Msg("the controller and a live broker cannot reach each other; standing down")
+	m.client.logger.Warn().Msg("the controller and a live broker cannot reach each other; resigning as controller")
 	m.controller.stop()
 	return m.registrar.DeleteControllerZnode(ctx, s)
 }

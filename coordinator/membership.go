@@ -197,7 +197,7 @@ func (m *Membership) runSession(ctx context.Context, s *session.Session) {
 			err = m.awaitChange(ctx, s, w, election)
 		}
 		if err != nil && ctx.Err() == nil {
-			m.client.logger.Warn().Err(err).Msg("cannot keep up this broker's place in ZooKeeper; trying again")
+			m.client.logger.Warn().Err(err).Msg("broker registration or controller election failed; retrying")
 			sched.Sleep(ctx, backoff.Next())
 		}
 		if ctx.Err() != nil {

@@ -49,7 +49,7 @@ type Fence struct {
 	writtenGroups map[string]bool
 }
 
-// Fence returns the lease of a term. It must LoadCheckpoint before it copies offsets.
+// Fence returns that of a leadership. Call LoadCheckpoint before it copies offsets.
 func (t *Tree) Fence(term Leadership) *Fence {
 	return &Fence{
 		tree: t, term: term, folders: znodeCache{},
@@ -67,7 +67,7 @@ type Checkpoint struct {
 	Adopted func(group string) bool
 }
 
-// LoadCheckpoint reads the checkpoint. Set rewound if the previous lease ended with ErrRewound.
+// LoadCheckpoint reads the checkpoint. Set rewound if the previous fence ended with ErrRewound.
 func (l *Fence) LoadCheckpoint(ctx context.Context, rewound bool) (Checkpoint, error) {
 	var node session.Node
 	var names []string
@@ -101,7 +101,7 @@ func (l *Fence) LoadCheckpoint(ctx context.Context, rewound bool) (Checkpoint, e
 		l.tree.client.Logger.Warn().Err(err).Str("znode", l.progressPath).Msg("unreadable progress; the journal will overwrite the offset znodes")
 	case record.progress().Commits.LeaderEpoch > l.term.LeaderEpoch:
 		// This progress is from a deleted journal topic, or from a later leader, in which case this
-		// lease is fenced anyway.
+		// fence is fenced anyway.
 	default:
 		checkpoint.Progress, checkpoint.ZnodesTrusted = record.progress(), len(l.progress.data) > 0 && !record.Restored
 	}
@@ -117,7 +117,7 @@ func (l *Fence) Renew(leaderEpoch, partitionEpoch int32) {
 	}
 }
 
-// Verify fails with ErrRewound if ZooKeeper lacks a write of this lease. Call it after
+// Verify fails with ErrRewound if ZooKeeper lacks a write of this fence. Call it after
 // reading offsets, before one that differs is taken for an operator's edit.
 func (l *Fence) Verify(ctx context.Context) error {
 	return l.tree.read(ctx, func(ctx context.Context, s *session.Session) error {
@@ -158,7 +158,7 @@ func (l *Fence) fenceOps(next []byte) []session.Op {
 	return []session.Op{fence, session.Set(l.progressPath, next, l.progress.version)}
 }
 
-// recordWrite updates the lease after a multi that started with fenceOps has succeeded.
+// recordWrite updates the fence after a multi that started with fenceOps has succeeded.
 func (l *Fence) recordWrite(next []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -169,7 +169,7 @@ func (l *Fence) recordWrite(next []byte) {
 	}
 }
 
-// refreshFences refreshes the lease after its fencing operations failed. It returns nil if a retry may
+// refreshFences refreshes the fence after its fencing operations failed. It returns nil if a retry may
 // succeed.
 func (l *Fence) refreshFences(ctx context.Context, s *session.Session) error {
 	if err := l.confirmLeader(ctx, s); err != nil {

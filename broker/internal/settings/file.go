@@ -51,6 +51,6 @@ func decodeText(data []byte) string {
 	}
 	// These decoders replace what they cannot read, and never fail.
 	content, _, _ := transform.Bytes(unicode.BOMOverride(charset.NewDecoder()), bytes.TrimPrefix(data, []byte("\ufeff")))
-	// Joining files leaves byte order marks in the middle too.
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(content))
+	// Joining files leaves byte order marks in the middle too, and a line feed added to UTF-16 is half a character.
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(strings.TrimSuffix(string(content), "\ufffd"))
 }

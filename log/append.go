@@ -283,8 +283,8 @@ func (l *Log) appendAsFollower(records []byte, extent *batchRange, config *Confi
 		if err != nil {
 			return err
 		}
-		// Missing offsets mean that the leader has compacted this range.
-		if h.HasCompactedRecords() || h.Magic == 2 && h.BaseOffset > next {
+		// Missing offsets mean that the leader has compacted this range. In other topics an empty batch stands for an accepted loss.
+		if config.Compact && h.HasCompactedRecords() || h.Magic == 2 && h.BaseOffset > next {
 			l.manifest.RaiseCompactedBelow(h.LastOffset + 1)
 		}
 		next = h.LastOffset + 1

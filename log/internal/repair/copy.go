@@ -56,6 +56,11 @@ type copier struct {
 	// acceptLoss writes an empty batch for the offsets that no replica has.
 	acceptLoss bool
 
+	progress
+}
+
+// progress is the state of one attempt to fill the output.
+type progress struct {
 	// fetched spans the offsets that came from peers.
 	fetched      Extent
 	fetchedBytes int64
@@ -66,21 +71,14 @@ type copier struct {
 	// next is the first offset still to be found, and written the one after the last batch in output.
 	next, written int64
 	epoch         int32
-	// answered says that some peer responded to the last attempt.
-	answered bool
 }
 
-func (j *copier) copyAll(ctx context.Context) error {
+// copyMixed takes each batch from wherever it is intact, and fetches as little as it can.
+func (j *copier) copyMixed(ctx context.Context) error {
 	j.old.ExpireChecksumCache()
 	j.old.ExpireChecksumCache() // The second call also expires what was written recently.
-	faults := j.old.Faults()
-	peersFirst := faults&(segment.Altered|segment.NeedsRefetch) != 0
-	j.next, j.written, j.epoch = j.old.Base, j.old.Base, -1
-	if j.compacted && (peersFirst || faults&(segment.BadBatch|segment.Shortened) != 0) {
-		// A mix of two replicas could hold a record from one, and lack the tombstone or marker that the other has dropped.
-		peersFirst, j.next = true, max(j.next, min(j.start, j.limit))
-	}
-	mustAsk := faults&segment.NeedsRefetch != 0 && len(j.peers) > 0 && !j.acceptLoss
+	peersFirst := j.old.Faults()&segment.Altered != 0
+	j.progress = progress{next: j.old.Base, written: j.old.Base, epoch: -1}
 	for j.next < j.limit {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -98,9 +96,6 @@ func (j *copier) copyAll(ctx context.Context) error {
 			if j.next > before {
 				break
 			}
-			if mustAsk && !j.answered {
-				return missing
-			}
 		}
 		if j.next == before {
 			if err := j.skipMissing(ctx, missing); err != nil {
@@ -109,6 +104,47 @@ func (j *copier) copyAll(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// copyWhole takes the segment from one peer. Only what lies beyond both the peer's high watermark and purged,
+// where no tombstone or marker has been dropped, may come from the old segment.
+func (j *copier) copyWhole(ctx context.Context, peer Peer, purged int64) error {
+	j.progress = progress{next: max(j.old.Base, min(j.start, j.limit)), written: j.old.Base, epoch: -1}
+	for j.next < j.limit {
+		before := j.next
+		answer, err := peer(ctx, j.next)
+		missing := &NoCopy{Extent: Extent{j.old.Base, j.limit}}
+		switch {
+		case errors.Is(err, batch.ErrCorrupt):
+			return missing
+		case err != nil:
+			missing.Unasked = err
+			return cmp.Or(ctx.Err(), error(missing))
+		case len(answer.Batches) == 0 && j.next >= answer.HighWatermark && answer.HighWatermark >= max(purged, j.old.Base+1):
+			err = j.copyLocal(ctx)
+		default:
+			err = j.appendFetched(answer)
+		}
+		if err != nil {
+			return err
+		}
+		if j.next == before {
+			return missing
+		}
+	}
+	return nil
+}
+
+func (j *copier) appendFetched(answer Answer) error {
+	from := j.next
+	taken, err := j.appendValid(answer.Batches, func(h *batch.Header) bool { return j.acceptable(h, answer) })
+	if j.next > from {
+		if j.fetched == (Extent{}) {
+			j.fetched.From = from
+		}
+		j.fetched.To, j.fetchedBytes = j.next, j.fetchedBytes+int64(taken)
+	}
+	return err
 }
 
 // copyLocal copies from the old segment. It does not advance if the next batch is damaged.
@@ -133,10 +169,9 @@ func (j *copier) copyLocal(context.Context) error {
 	return err
 }
 
-// copyFromPeer tries first the peer that last supplied batches, so that a compacted segment comes from one replica.
+// copyFromPeer tries first the peer that last supplied batches.
 func (j *copier) copyFromPeer(ctx context.Context) error {
 	missing, earliest := &NoCopy{Extent: Extent{j.next, j.limit}}, j.limit
-	j.answered = false
 	for i, peer := range j.peers {
 		answer, err := peer(ctx, j.next)
 		earliest = min(earliest, answer.StartOffset)
@@ -144,27 +179,18 @@ func (j *copier) copyFromPeer(ctx context.Context) error {
 			missing.Unasked = err
 			continue
 		}
-		j.answered = true
 		if err != nil {
 			continue
 		}
 		from := j.next
-		taken, err := j.appendValid(answer.Batches, func(h *batch.Header) bool { return j.acceptable(h, answer) })
+		err = j.appendFetched(answer)
 		if err != nil || j.next > from {
-			if j.fetched == (Extent{}) {
-				j.fetched.From = from
-			}
-			j.fetched.To, j.fetchedBytes = j.next, j.fetchedBytes+int64(taken)
 			j.peers[0], j.peers[i] = peer, j.peers[0]
 			return err
 		}
 	}
 	if len(j.peers) > 0 && earliest > j.next { // Every other replica has deleted these offsets.
 		j.start = max(j.start, earliest)
-		if j.compacted {
-			j.next = earliest
-			return nil
-		}
 		return j.copyLocal(ctx)
 	}
 	return missing

@@ -174,31 +174,6 @@ func (j *job) fillTxnIndex() error {
 	return nil
 }
 
-// markNeighbours keeps a peer's batches from bringing back deleted or aborted records.
-//
-// Replicas compact independently. The peer's batches may hold records whose tombstones or markers this
-// replica has dropped from later segments, or lack the tombstones or markers of records that it still holds in
-// earlier ones. The segments on that side are then marked NeedsRefetch, and consumers wait until they are fetched too.
-func (j *job) markNeighbours(e maintenance.Editor) error {
-	if !j.compacted || j.fetched == (Extent{}) {
-		return nil
-	}
-	manifest := e.Manifest()
-	purged, cleaned := manifest.Purged(), manifest.Cleaned.Load()
-	if j.old.Faults()&segment.NeedsRefetch == 0 {
-		later := j.limit < purged
-		earlier := j.peerCompactedTo > cleaned || later && purged > cleaned
-		for _, s := range e.SegmentList() {
-			if later && s.Base > j.old.Base && s.Base < purged || earlier && s.Base < j.old.Base {
-				s.AddFaults(segment.NeedsRefetch)
-			}
-		}
-	}
-	manifest.RaiseCompactedBelow(j.peerCompactedTo)
-	manifest.Cleaned.Store(min(cleaned, j.old.Base))
-	return cmp.Or(e.SaveManifest(), e.Dir().LowerCheckpoints(e))
-}
-
 // VisitDamaged visits the segments that await repair. If there is none, it clears the log's HasFaults flag.
 func VisitDamaged(l maintenance.Log, visit func(offsets Extent, file string)) {
 	hasFaults := &l.Manifest().HasFaults

@@ -29,7 +29,8 @@ run_tests() {
 	names=$(go list "${patterns[@]:-./...}")
 	for name in $names; do
 		case $name/ in
-		*/integration/*) integration+=("$name") ;;
+		# The simulator runs on one thread, where the race detector has nothing to find.
+		*/integration/* | */broker/internal/sim/) integration+=("$name") ;;
 		*) unit+=("$name") ;;
 		esac
 	done

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,7 +17,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/heal"
 	"github.com/klamm/klamm/broker/internal/incident"
 	"github.com/klamm/klamm/broker/internal/lastseen"
-	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -108,111 +105,6 @@ func (a *builder) brokerID(ctx context.Context) (int32, error) {
 		return 0, errors.New("broker.id is not set, the log dirs hold none, and broker.id.generation.enable is false")
 	}
 	return a.zooKeeper.GenerateBrokerID(ctx, int32(a.settings.Int(settings.ReservedBrokerMaxID)))
-}
-
-func (a *builder) openLogs(context.Context) (err error) {
-	s, dirs := a.live.Broker(), a.settings.LogDirs()
-	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
-	a.healerWakeups, a.stalls = heal.NewWakeups(), make(chan struct{}, 1)
-	var failed atomic.Int32
-	a.logs, err = log.Open(log.Options{
-		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.healerWakeups.Damage,
-		ScrubInterval:                   s.Duration(settings.ScrubInterval),
-		ScrubBytesPerSecond:             float64(s.Int64(settings.ScrubMaxBytesPerSecond)),
-		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
-		RetentionCheckInterval:          s.Duration(settings.LogRetentionCheckInterval),
-		RecoveryCheckpointInterval:      s.Duration(settings.LogFlushOffsetCheckpointInterval),
-		HighWatermarkCheckpointInterval: s.Duration(settings.ReplicaHighWatermarkCheckpointInterval),
-		ProducerIDExpiration:            s.Duration(settings.ProducerIDExpiration),
-		CleanerEnabled:                  s.Bool(settings.LogCleanerEnable),
-		CleanerBackoff:                  s.Duration(settings.LogCleanerBackoff),
-		CleanerBufferBytes:              s.Int64(settings.LogCleanerDedupeBufferSize),
-		CleanerBytesPerSecond:           s.Float(settings.LogCleanerIOMaxBytesPerSecond),
-		AllReplicasInSync: func(tp log.TopicPartition) bool {
-			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
-			return p != nil && len(p.ISR) == len(p.Replicas)
-		},
-		StallTimeout: s.Duration(settings.DiskStallTimeout),
-		OnStall: func() {
-			select {
-			case a.stalls <- struct{}{}:
-			default:
-			}
-		},
-		OnDirFailure: func(dir string, offline []log.TopicPartition, cause error) {
-			a.dirFailures <- offline
-			if int(failed.Add(1)) == len(dirs) {
-				a.fail(fmt.Errorf("the last log dir, %s, has failed: %w", dir, cause))
-			}
-		},
-	})
-	if err == nil {
-		a.closers = append(a.closers, a.logs.Close)
-		a.lastSeen = lastseen.Open(a.logs, a.logger)
-		a.onClose(a.lastSeen.Sync)
-		a.reachedEpochs, a.incidents = reachedepoch.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
-		a.onClose(a.reachedEpochs.Flush)
-	}
-	return err
-}
-
-// listen comes after recovery, so that clients are refused rather than left hanging while it lasts.
-func (a *builder) listen(ctx context.Context) error {
-	s := a.settings
-	connections, err := limits.FollowConnections(ctx, a.live.Broker, a.zooKeeper, a.logger)
-	if err != nil {
-		return err
-	}
-	bufferBytes := s.Int64(settings.RequestBufferBytes)
-	if affordable := limits.BufferBytes(bufferBytes); !s.IsSet(settings.RequestBufferBytes) {
-		bufferBytes = affordable
-	}
-	// A fixed buffer switches off the kernel's own tuning, so only a chosen one is applied.
-	chosen := func(key settings.Number) int {
-		if s.IsSet(key) {
-			return s.Int(key)
-		}
-		return 0
-	}
-	a.server = server.New(server.Config{
-		MaxRequestBytes: s.Int(settings.SocketRequestMaxBytes),
-		BufferBytes:     bufferBytes,
-		Quotas:          connections.Quotas,
-		MaxIdle:         s.Duration(settings.ConnectionsMaxIdle),
-		SendBuffer:      chosen(settings.SocketSendBufferBytes),
-		ReceiveBuffer:   chosen(settings.SocketReceiveBufferBytes),
-		Logger:          a.logger,
-	})
-	a.onClose(a.server.Close)
-	bound := map[string]int{}
-	for _, l := range s.Listeners() {
-		port, err := a.server.Listen(server.Listener{
-			Name: l.Name, Host: l.Host, Port: l.Port, Security: a.secured.serverSecurity(l.Name),
-			Protected: betweenBrokers(s, l.Name) && len(s.Listeners()) > 1,
-		})
-		if err != nil {
-			return err
-		}
-		bound[l.Name] = port
-	}
-	for _, l := range s.AdvertisedListeners() {
-		if l.Port == 0 {
-			l.Port = bound[l.Name]
-		}
-		a.endpoints = append(a.endpoints, coordinator.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: int32(l.Port)})
-	}
-	return nil
-}
-
-func address(e coordinator.Endpoint) string {
-	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
-}
-
-func (a *builder) advertised() (listeners []string) {
-	for _, e := range a.endpoints {
-		listeners = append(listeners, e.Listener+"://"+address(e))
-	}
-	return listeners
 }
 
 func (a *builder) join(ctx context.Context) (err error) {

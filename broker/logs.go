@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm/klamm/broker/internal/heal"
+	"github.com/klamm/klamm/broker/internal/incident"
+	"github.com/klamm/klamm/broker/internal/lastseen"
+	"github.com/klamm/klamm/broker/internal/reachedepoch"
+	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/log"
+)
+
+func (a *builder) openLogs(context.Context) (err error) {
+	s, dirs := a.live.Broker(), a.settings.LogDirs()
+	a.dirFailures = make(chan []log.TopicPartition, len(dirs))
+	a.healerWakeups, a.stalls = heal.NewWakeups(), make(chan struct{}, 1)
+	var failed atomic.Int32
+	a.logs, err = log.Open(log.Options{
+		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.healerWakeups.Damage,
+		ScrubInterval:                   s.Duration(settings.ScrubInterval),
+		ScrubBytesPerSecond:             float64(s.Int64(settings.ScrubMaxBytesPerSecond)),
+		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
+		RetentionCheckInterval:          s.Duration(settings.LogRetentionCheckInterval),
+		RecoveryCheckpointInterval:      s.Duration(settings.LogFlushOffsetCheckpointInterval),
+		HighWatermarkCheckpointInterval: s.Duration(settings.ReplicaHighWatermarkCheckpointInterval),
+		ProducerIDExpiration:            s.Duration(settings.ProducerIDExpiration),
+		CleanerEnabled:                  s.Bool(settings.LogCleanerEnable),
+		CleanerBackoff:                  s.Duration(settings.LogCleanerBackoff),
+		CleanerBufferBytes:              s.Int64(settings.LogCleanerDedupeBufferSize),
+		CleanerBytesPerSecond:           s.Float(settings.LogCleanerIOMaxBytesPerSecond),
+		AllReplicasInSync: func(tp log.TopicPartition) bool {
+			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
+			return p != nil && len(p.ISR) == len(p.Replicas)
+		},
+		StallTimeout: s.Duration(settings.DiskStallTimeout),
+		OnStall: func() {
+			select {
+			case a.stalls <- struct{}{}:
+			default:
+			}
+		},
+		OnDirFailure: func(dir string, offline []log.TopicPartition, cause error) {
+			a.dirFailures <- offline
+			if int(failed.Add(1)) == len(dirs) {
+				a.fail(fmt.Errorf("the last log dir, %s, has failed: %w", dir, cause))
+			}
+		},
+	})
+	if err == nil {
+		a.closers = append(a.closers, a.logs.Close)
+		a.lastSeen = lastseen.Open(a.logs, a.logger)
+		a.onClose(a.lastSeen.Sync)
+		a.reachedEpochs, a.incidents = reachedepoch.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
+		a.onClose(a.reachedEpochs.Flush)
+	}
+	return err
+}

@@ -13,7 +13,12 @@ import (
 var pemBlock = regexp.MustCompile(`(?s)-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END `)
 
 func readPEM(text []byte, password string, withKey bool) (c contents, err error) {
-	for _, block := range pemBlock.FindAllSubmatch(text, -1) {
+	var key any
+	keys, blocks := 0, pemBlock.FindAllSubmatch(text, maxCertificates+1)
+	if len(blocks) > maxCertificates {
+		return c, errTooMany
+	}
+	for _, block := range blocks {
 		kind, body := string(block[1]), string(block[2])
 		isKey := strings.HasSuffix(kind, "PRIVATE KEY")
 		if kind != "CERTIFICATE" && (!isKey || !withKey) {
@@ -27,15 +32,19 @@ func readPEM(text []byte, password string, withKey bool) (c contents, err error)
 			return c, fmt.Errorf("a %s is not base64", kind)
 		}
 		if isKey {
-			c.key, err = parseKey(kind, der, password)
+			keys++
+			if keys > maxSealed {
+				return c, errTooMany
+			}
+			if key, err = parseKey(kind, der, password); err != nil {
+				return c, err
+			}
 		} else {
-			var certificate *x509.Certificate
-			certificate, err = x509.ParseCertificate(der)
-			c.certificates = append(c.certificates, certificate)
+			c.trusted = append(c.trusted, parseCertificate(der))
 		}
-		if err != nil {
-			return c, err
-		}
+	}
+	if key != nil {
+		c.keys = []keyEntry{{key: key, chain: chainFor(key, c.trusted)}}
 	}
 	return c, nil
 }
@@ -49,5 +58,5 @@ func parseKey(kind string, der []byte, password string) (any, error) {
 	case "ENCRYPTED PRIVATE KEY":
 		return decryptKey(der, password)
 	}
-	return x509.ParsePKCS8PrivateKey(der)
+	return parsePKCS8(der)
 }

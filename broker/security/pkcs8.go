@@ -2,6 +2,7 @@ package security
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/des"
@@ -23,15 +24,18 @@ const (
 	oidSHA1And3DES = "1.2.840.113549.1.12.1.3"
 	oidPBES2       = "1.2.840.113549.1.5.13"
 	oidPBKDF2      = "1.2.840.113549.1.5.12"
+
+	// maxIterations is Java's limit. It keeps a store from holding up a listener for long.
+	maxIterations = 5_000_000
 )
 
 var (
-	errKeyCipher   = errors.New("the key is encrypted with neither PBES2 (PBKDF2 and AES-CBC) nor PBE-SHA1-3DES")
-	errKeyPassword = errors.New("the key password is wrong or missing")
+	errCipher = errors.New("it is encrypted with neither PBES2 (PBKDF2 and AES-CBC) nor PBE-SHA1-3DES; convert it with openssl or keytool -importkeystore")
 
 	aesKeyBytes = map[string]int{"2.16.840.1.101.3.4.1.2": 16, "2.16.840.1.101.3.4.1.22": 24, "2.16.840.1.101.3.4.1.42": 32}
-	keyHashes   = map[string]func() hash.Hash{
-		"": sha1.New, "1.2.840.113549.2.7": sha1.New, "1.2.840.113549.2.9": sha256.New, "1.2.840.113549.2.11": sha512.New,
+	hmacHashes  = map[string]func() hash.Hash{
+		"": sha1.New, "1.2.840.113549.2.7": sha1.New, "1.2.840.113549.2.8": sha256.New224, "1.2.840.113549.2.9": sha256.New,
+		"1.2.840.113549.2.10": sha512.New384, "1.2.840.113549.2.11": sha512.New,
 	}
 )
 
@@ -43,30 +47,62 @@ type kdfParameters struct {
 	Hash       pkix.AlgorithmIdentifier `asn1:"optional"`
 }
 
-// decryptKey opens an encrypted PKCS #8 key, in OpenSSL's default scheme or the older one that Java reads best.
+// encrypted is an encrypted PKCS #8 key, or the like.
+type encrypted struct {
+	Scheme pkix.AlgorithmIdentifier
+	Data   []byte
+}
+
+// foreignKey stands for a private key that Go cannot use, such as one for DSA.
+type foreignKey struct{}
+
+// parsePKCS8 returns an error only for what is no private key at all.
+func parsePKCS8(der []byte) (any, error) {
+	var shape struct {
+		Version   int
+		Algorithm pkix.AlgorithmIdentifier
+		Key       []byte
+	}
+	if !unmarshal(der, &shape) {
+		return nil, errors.New("the private key is malformed")
+	}
+	if key, err := x509.ParsePKCS8PrivateKey(der); err == nil {
+		return key, nil
+	}
+	return foreignKey{}, nil
+}
+
+// decryptKey opens an encrypted PKCS #8 key.
 func decryptKey(der []byte, password string) (any, error) {
-	var sealed struct {
-		Scheme pkix.AlgorithmIdentifier
-		Data   []byte
-	}
+	var sealed encrypted
 	if !unmarshal(der, &sealed) {
-		return nil, errKeyCipher
+		return nil, errCipher
 	}
-	open := map[string]func([]byte, string) (cipher.Block, []byte, error){oidPBES2: openPBES2, oidSHA1And3DES: open3DES}[sealed.Scheme.Algorithm.String()]
-	if open == nil {
-		return nil, errKeyCipher
+	plain, err := sealed.decrypt(password)
+	if err != nil {
+		return nil, err
 	}
-	block, iv, err := open(sealed.Scheme.Parameters.FullBytes, password)
-	if err != nil || len(iv) != block.BlockSize() || len(sealed.Data)%len(iv) != 0 {
-		return nil, errKeyCipher
-	}
-	plain := make([]byte, len(sealed.Data))
-	cipher.NewCBCDecrypter(block, iv).CryptBlocks(plain, sealed.Data)
-	key, err := x509.ParsePKCS8PrivateKey(plain) // it passes over the padding
+	key, err := parsePKCS8(plain)
 	if err != nil {
 		return nil, errKeyPassword
 	}
 	return key, nil
+}
+
+// decrypt knows OpenSSL's default scheme, and the older one that Java reads best. It leaves the padding,
+// which an ASN.1 parser passes over. A wrong password gives noise.
+func (e encrypted) decrypt(password string) ([]byte, error) {
+	open := map[string]func([]byte, string) (cipher.Block, []byte, error){oidPBES2: openPBES2, oidSHA1And3DES: open3DES}[e.Scheme.Algorithm.String()]
+	if open == nil {
+		return nil, errCipher
+	}
+	block, iv, err := open(e.Scheme.Parameters.FullBytes, password)
+	if err != nil || len(iv) != block.BlockSize() || len(e.Data)%len(iv) != 0 {
+		return nil, errCipher
+	}
+	plain := make([]byte, len(e.Data))
+	cipher.NewCBCDecrypter(block, iv).CryptBlocks(plain, e.Data)
+	return plain, nil
 }
 
 func unmarshal(der []byte, into any) bool {
@@ -74,18 +110,29 @@ func unmarshal(der []byte, into any) bool {
 	return err == nil
 }
 
-func openPBES2(parameters []byte, password string) (block cipher.Block, iv []byte, err error) {
-	var scheme struct{ Derivation, Cipher pkix.AlgorithmIdentifier }
+// pbes2Parameters name a way to derive a key, and the cipher or MAC that uses it (RFC 8018).
+type pbes2Parameters struct{ Derivation, Use pkix.AlgorithmIdentifier }
+
+// key derives a key of that size, or with 0 of the size that the parameters give.
+func (p pbes2Parameters) key(password string, size int) ([]byte, error) {
+	const maxKeyBytes = 64
 	var s kdfParameters
-	if !unmarshal(parameters, &scheme) || scheme.Derivation.Algorithm.String() != oidPBKDF2 ||
-		!unmarshal(scheme.Derivation.Parameters.FullBytes, &s) || !unmarshal(scheme.Cipher.Parameters.FullBytes, &iv) {
-		return nil, nil, errKeyCipher
+	if p.Derivation.Algorithm.String() != oidPBKDF2 || !unmarshal(p.Derivation.Parameters.FullBytes, &s) {
+		return nil, errCipher
 	}
-	newHash, size := keyHashes[s.Hash.Algorithm.String()], aesKeyBytes[scheme.Cipher.Algorithm.String()]
-	if newHash == nil || size == 0 {
-		return nil, nil, errKeyCipher
+	newHash := hmacHashes[s.Hash.Algorithm.String()]
+	if newHash == nil || s.Iterations > maxIterations || s.KeyBytes > maxKeyBytes {
+		return nil, errCipher
 	}
-	key, err := pbkdf2.Key(newHash, password, s.Salt, s.Iterations, size)
+	return pbkdf2.Key(newHash, password, s.Salt, s.Iterations, cmp.Or(size, s.KeyBytes))
+}
+
+func openPBES2(parameters []byte, password string) (block cipher.Block, iv []byte, err error) {
+	var p pbes2Parameters
+	if !unmarshal(parameters, &p) || !unmarshal(p.Use.Parameters.FullBytes, &iv) || aesKeyBytes[p.Use.Algorithm.String()] == 0 {
+		return nil, nil, errCipher
+	}
+	key, err := p.key(password, aesKeyBytes[p.Use.Algorithm.String()])
 	if err == nil {
 		block, err = aes.NewCipher(key)
 	}
@@ -94,30 +141,34 @@ func openPBES2(parameters []byte, password string) (block cipher.Block, iv []byt
 
 func open3DES(parameters []byte, password string) (block cipher.Block, iv []byte, err error) {
 	var s kdfParameters
-	if !unmarshal(parameters, &s) || len(s.Salt) == 0 {
-		return nil, nil, errKeyCipher
+	if !unmarshal(parameters, &s) || s.Iterations > maxIterations {
+		return nil, nil, errCipher
 	}
-	const forKey, forIV = 1, 2
-	block, err = des.NewTripleDESCipher(s.derive(password, forKey, 24))
-	return block, s.derive(password, forIV, des.BlockSize), err
+	block, err = des.NewTripleDESCipher(s.derive(sha1.New(), password, forKey, 24))
+	return block, s.derive(sha1.New(), password, forIV, des.BlockSize), err
 }
 
-// derive is the function of RFC 7292, appendix B, with SHA-1.
-func (s kdfParameters) derive(password string, purpose byte, size int) (out []byte) {
-	const v = sha1.BlockSize
-	fill := func(b []byte) []byte { return bytes.Repeat(b, v)[:(len(b)+v-1)/v*v] }
-	var wide []byte
-	for _, unit := range utf16.Encode([]rune(password + "\x00")) {
-		wide = binary.BigEndian.AppendUint16(wide, unit)
-	}
-	input := slices.Concat(fill(s.Salt), fill(wide))
+// The purposes for which RFC 7292 derives bytes.
+const (
+	forKey = 1 + iota
+	forIV
+	forMAC
+)
+
+// derive is the function of RFC 7292, appendix B.
+func (s kdfParameters) derive(h hash.Hash, password string, purpose byte, size int) (out []byte) {
+	v := h.BlockSize()
+	fill := func(b []byte) []byte { return bytes.Repeat(b, v/max(len(b), 1)+2)[:(len(b)+v-1)/v*v] }
+	input := slices.Concat(fill(s.Salt), fill(wide(password+"\x00")))
 	for len(out) < size {
-		sum := sha1.Sum(slices.Concat(fill([]byte{purpose}), input))
-		for range s.Iterations - 1 {
-			sum = sha1.Sum(sum[:])
+		sum := slices.Concat(fill([]byte{purpose}), input)
+		for range max(s.Iterations, 1) {
+			h.Reset()
+			h.Write(sum)
+			sum = h.Sum(sum[:0])
 		}
-		out = append(out, sum[:]...)
-		addend := fill(sum[:])
+		out = append(out, sum...)
+		addend := fill(sum)
 		for block := range slices.Chunk(input, v) {
 			for i, carry := v-1, 1; i >= 0; i-- {
 				carry += int(block[i]) + int(addend[i])
@@ -126,4 +177,12 @@ func (s kdfParameters) derive(password string, purpose byte, size int) (out []by
 		}
 	}
 	return out[:size]
+}
+
+// wide returns text in big-endian UTF-16.
+func wide(text string) (out []byte) {
+	for _, unit := range utf16.Encode([]rune(text)) {
+		out = binary.BigEndian.AppendUint16(out, unit)
+	}
+	return out
 }

@@ -1,33 +1,32 @@
-// Package security turns Kafka's security settings into what Go needs: key and trust stores into TLS,
-// JAAS text into logins, and both into a way to reach a broker or ZooKeeper. The broker and klamm's
-// commands share it.
-//
-// No error holds a password, a key or a piece of JAAS text. Everything is safe for concurrent use. The
-// package is not a public API.
 package security
 
 import (
 	"bytes"
 	"cmp"
-	"crypto"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
-	"github.com/pavlo-v-chernykh/keystore-go/v4"
-	"software.sslmate.com/src/go-pkcs12"
+	"golang.org/x/text/encoding/charmap"
 )
 
-// maxFileBytes is far above a trust store with every public authority in it.
-const maxFileBytes = 4 << 20
+const (
+	// maxFileBytes and maxCertificates are far above a trust store with every public authority in it.
+	maxFileBytes    = 4 << 20
+	maxCertificates = 10_000
+	// maxSealed limits a store's keys, and its safes. Each takes a key derivation to open.
+	maxSealed = 100
+)
 
 var (
 	jksMagic   = []byte{0xfe, 0xed, 0xfe, 0xed}
 	jceksMagic = []byte{0xce, 0xce, 0xce, 0xce}
+
+	errStorePassword = errors.New("the password is wrong or missing, or the file is damaged")
+	errKeyPassword   = errors.New("the key password is wrong or missing")
+	errTooMany       = fmt.Errorf("it holds more than %d certificates, or more than %d keys or encrypted parts", maxCertificates, maxSealed)
 )
 
 // Store is a key store or a trust store. Its format, PEM, PKCS12 or JKS, is told
@@ -35,65 +34,84 @@ var (
 type Store struct {
 	// Location is a file. PEM is the content itself, and is used if Location is empty.
 	Location, PEM string
-	// Password opens the store. KeyPassword opens the key in it, if that differs.
+	// Password opens the store. KeyPassword opens the keys in it, if that differs.
 	Password, KeyPassword string
 }
 
 func (s Store) isSet() bool { return s.Location != "" || s.PEM != "" }
 
+func (s Store) name() string { return cmp.Or(s.Location, "in the settings") }
+
 // contents is what a store of any format holds.
 type contents struct {
-	key          crypto.PrivateKey
-	certificates []*x509.Certificate
+	// keys are in the order in which Java's KeyStore lists them. A trust store's are not read.
+	keys []keyEntry
+	// trusted is what Java trusts in such a store: its trusted entries, and each key's own certificate.
+	trusted []certificate
 }
 
-// Identity returns the store's private key with its chain of certificates.
-func (s Store) Identity() (tls.Certificate, error) {
+// Identities returns the store's private keys with their chains, the one that Java prefers first.
+func (s Store) Identities() ([]tls.Certificate, error) {
 	c, err := s.read(true)
 	if err == nil {
-		var identity tls.Certificate
-		identity, err = c.identity()
-		if err == nil {
-			return identity, nil
+		var found []tls.Certificate
+		if found, err = identities(c.keys); err == nil {
+			return found, nil
 		}
 	}
-	return tls.Certificate{}, fmt.Errorf("key store %s: %w", cmp.Or(s.Location, "in the settings"), err)
+	return nil, fmt.Errorf("key store %s: %w", s.name(), err)
 }
 
-// Trusted returns the store's certificates.
-func (s Store) Trusted() (*x509.CertPool, error) {
+func (s Store) trust() (Trust, error) {
 	c, err := s.read(false)
-	if err == nil && len(c.certificates) == 0 {
-		err = errors.New("it holds no certificate")
+	if err == nil {
+		var t Trust
+		if t, err = newTrust(c.trusted); err == nil {
+			return t, nil
+		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("trust store %s: %w", cmp.Or(s.Location, "in the settings"), err)
-	}
-	pool := x509.NewCertPool()
-	for _, certificate := range c.certificates {
-		pool.AddCert(certificate)
-	}
-	return pool, nil
+	return Trust{}, fmt.Errorf("trust store %s: %w", s.name(), err)
 }
 
-func (s Store) read(withKey bool) (c contents, err error) {
+func (s Store) read(withKeys bool) (c contents, err error) {
 	data := []byte(s.PEM)
 	if s.Location != "" {
 		if data, err = readFile(s.Location); err != nil {
 			return c, err
 		}
+	} else if len(data) > maxFileBytes {
+		return c, fmt.Errorf("it is longer than %d bytes", maxFileBytes)
 	}
+	c, err = s.decode(data, withKeys)
+	if errors.Is(err, errStorePassword) || errors.Is(err, errKeyPassword) {
+		// Kafka reads its settings as Latin-1, so it makes other characters of a password in UTF-8.
+		misread := Store{Password: asLatin1(s.Password), KeyPassword: asLatin1(s.KeyPassword)}
+		if misread.Password != s.Password || misread.KeyPassword != s.KeyPassword {
+			if c, err := misread.decode(data, withKeys); err == nil {
+				return c, nil
+			}
+		}
+	}
+	return c, err
+}
+
+func asLatin1(text string) string {
+	decoded, _ := charmap.ISO8859_1.NewDecoder().String(text) // every byte is a character
+	return decoded
+}
+
+func (s Store) decode(data []byte, withKeys bool) (contents, error) {
 	switch {
 	case bytes.HasPrefix(data, jksMagic):
-		return s.readJKS(data, withKey)
+		return s.readJKS(data, withKeys)
 	case bytes.HasPrefix(data, jceksMagic):
-		return c, errors.New("it is a JCEKS store; convert it with keytool -importkeystore -deststoretype PKCS12")
+		return contents{}, errors.New("it is a JCEKS store; convert it with keytool -importkeystore -deststoretype PKCS12")
 	case bytes.Contains(data, []byte("-----BEGIN ")):
-		return readPEM(data, cmp.Or(s.KeyPassword, s.Password), withKey)
-	case len(data) > 0 && data[0] == 0x30: // any DER sequence
-		return s.readPKCS12(data, withKey)
+		return readPEM(data, cmp.Or(s.KeyPassword, s.Password), withKeys)
+	case len(data) > 0 && data[0] == 0x30: // any ASN.1 sequence
+		return s.readPKCS12(data, withKeys)
 	}
-	return c, errors.New("it is not PEM, PKCS12 or JKS")
+	return contents{}, errors.New("it is not PEM, PKCS12 or JKS")
 }
 
 // readFile refuses what could block or never end, since a dynamic setting can name any path.
@@ -111,77 +129,4 @@ func readFile(path string) ([]byte, error) {
 	}
 	defer func() { _ = file.Close() }()
 	return io.ReadAll(io.LimitReader(file, maxFileBytes))
-}
-
-func (s Store) readPKCS12(data []byte, withKey bool) (c contents, err error) {
-	if !withKey {
-		c.certificates, err = pkcs12.DecodeTrustStore(data, s.Password)
-		if err == nil {
-			return c, nil
-		}
-	}
-	key, first, rest, err := pkcs12.DecodeChain(data, s.Password)
-	return contents{key, append([]*x509.Certificate{first}, rest...)}, err
-}
-
-func (s Store) readJKS(data []byte, withKey bool) (c contents, err error) {
-	store := keystore.New(keystore.WithOrderedAliases())
-	// The password only seals the whole, so Java reads a trust store without one. The seal is checked last.
-	if err := store.Load(bytes.NewReader(data), []byte(s.Password)); err != nil && (withKey || s.Password != "" || len(store.Aliases()) == 0) {
-		return c, fmt.Errorf("the password is wrong or the file is damaged: %w", err)
-	}
-	var found []keystore.Certificate
-	for _, alias := range store.Aliases() {
-		if trusted, err := store.GetTrustedCertificateEntry(alias); err == nil {
-			found = append(found, trusted.Certificate)
-			continue
-		}
-		chain, _ := store.GetPrivateKeyEntryCertificateChain(alias)
-		if !withKey {
-			found = append(found, chain[:min(1, len(chain))]...)
-			continue
-		}
-		if c.key != nil {
-			continue
-		}
-		entry, err := store.GetPrivateKeyEntry(alias, []byte(cmp.Or(s.KeyPassword, s.Password)))
-		if err != nil {
-			return c, fmt.Errorf("the key password does not open %s: %w", alias, err)
-		}
-		if c.key, err = x509.ParsePKCS8PrivateKey(entry.PrivateKey); err != nil {
-			return c, err
-		}
-		found = append(chain, found...)
-	}
-	for _, f := range found {
-		certificate, err := x509.ParseCertificate(f.Content)
-		if err != nil {
-			return c, err
-		}
-		c.certificates = append(c.certificates, certificate)
-	}
-	return c, nil
-}
-
-// identity picks the key's certificate and its issuers out of whatever else the store holds.
-func (c contents) identity() (tls.Certificate, error) {
-	signer, ok := c.key.(crypto.Signer)
-	if !ok {
-		return tls.Certificate{}, errors.New("it holds no RSA, ECDSA or Ed25519 private key")
-	}
-	identity, rest := tls.Certificate{PrivateKey: signer}, slices.Clone(c.certificates)
-	fits := func(certificate *x509.Certificate) bool {
-		public, ok := certificate.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(signer.Public())
-	}
-	for i := slices.IndexFunc(rest, fits); i >= 0; i = slices.IndexFunc(rest, fits) {
-		last := rest[i]
-		identity.Leaf, identity.Certificate = cmp.Or(identity.Leaf, last), append(identity.Certificate, last.Raw)
-		rest = slices.DeleteFunc(rest, last.Equal)
-		fits = func(issuer *x509.Certificate) bool { return bytes.Equal(issuer.RawSubject, last.RawIssuer) }
-	}
-	if identity.Leaf == nil {
-		return identity, errors.New("it holds no certificate for its private key")
-	}
-	return identity, nil
 }

@@ -76,16 +76,20 @@ func TestEveryFormatOfStore(t *testing.T) {
 func TestABadStoreIsNamedWithItsFault(t *testing.T) {
 	for store, want := range map[Store]string{
 		{Location: "testdata/keys.jks", Password: "s3cret"}:                           "testdata/keys.jks: the password is wrong",
-		{Location: "testdata/keys.jks", Password: "storepass", KeyPassword: "s3cret"}: "key password does not open",
-		{Location: "testdata/keytool.p12", Password: "s3cret"}:                        "password incorrect",
+		{Location: "testdata/keys.jks", Password: "storepass", KeyPassword: "s3cret"}: `"broker": the key password is wrong`,
+		{Location: "testdata/keytool.p12", Password: "s3cret"}:                        "the password is wrong",
 		{Location: "testdata/3des.pem", KeyPassword: "s3cret"}:                        "key password is wrong",
 		{Location: "testdata/aes.pem"}:                                                "key password is wrong or missing",
+		{Location: "testdata/no-mac.p12", Password: "s3cret"}:                         "the password is wrong",
+		{Location: "testdata/rc2.p12", Password: "s3cret"}:                            "the password is wrong",
+		{Location: "testdata/dsa.jks", Password: "storepass"}:                         "DSA is not among them",
+		{Location: "testdata/negative.pem"}:                                           `"CN=negative" with serial number -5 cannot be used`,
 		{Location: "testdata/trust.pem"}:                                              "no RSA, ECDSA or Ed25519 private key",
 		{Location: "testdata/generate.sh"}:                                            "not PEM, PKCS12 or JKS",
 		{Location: "testdata"}:                                                        "not a plain file",
 		{PEM: "-----BEGIN PRIVATE KEY----- s3cret! -----END PRIVATE KEY-----"}:        "not base64",
 	} {
-		if _, err := store.Identity(); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
+		if _, err := store.Identities(); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "s3cret") {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}

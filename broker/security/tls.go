@@ -41,81 +41,109 @@ func (t TLS) Files() []string { return []string{t.Keys.Location, t.Trust.Locatio
 
 // Server loads the stores for the end that accepts. clientAuth is a value of ssl.client.auth.
 func (t TLS) Server(clientAuth string) (*tls.Config, error) {
-	asks := map[string]tls.ClientAuthType{"required": tls.RequireAndVerifyClientCert, "requested": tls.VerifyClientCertIfGiven}[clientAuth]
-	switch {
-	case !t.Keys.isSet():
-		return nil, errors.New("TLS needs a key: set ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
-	case asks != tls.NoClientCert && !t.Trust.isSet():
-		return nil, errors.New("ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates, or any public certificate would pass")
-	}
-	config, err := t.load()
+	stores, err := t.Load()
 	if err != nil {
 		return nil, err
 	}
-	config.ClientAuth, config.ClientCAs = asks, config.RootCAs
+	return stores.Server(clientAuth)
+}
+
+// Client loads the stores for the end that dials. Without a trust store it trusts the system's authorities.
+func (t TLS) Client() (Encrypt, error) {
+	stores, err := t.Load()
+	if err != nil {
+		return nil, err
+	}
+	return stores.Encrypt, nil
+}
+
+// Stores is a TLS whose stores have been read.
+type Stores struct {
+	Trust    Trust
+	settings TLS
+	shared   *tls.Config
+}
+
+// Load reads the stores that are set.
+func (t TLS) Load() (s *Stores, err error) {
+	// Small first records suit web pages, and would only cost system calls here.
+	s = &Stores{settings: t, shared: &tls.Config{DynamicRecordSizingDisabled: true}}
+	if err := t.restrict(s.shared); err != nil {
+		return nil, err
+	}
+	if t.Keys.isSet() {
+		if s.shared.Certificates, err = t.Keys.Identities(); err != nil {
+			return nil, err
+		}
+	}
+	if t.Trust.isSet() {
+		if s.Trust, err = t.Trust.trust(); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Server configures the end that accepts. clientAuth is a value of ssl.client.auth.
+func (s *Stores) Server(clientAuth string) (*tls.Config, error) {
+	asks := map[string]tls.ClientAuthType{"required": tls.RequireAndVerifyClientCert, "requested": tls.VerifyClientCertIfGiven}[clientAuth]
+	switch {
+	case !s.settings.Keys.isSet():
+		return nil, errors.New("TLS needs a key: set ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
+	case asks != tls.NoClientCert && !s.settings.Trust.isSet():
+		return nil, errors.New("ssl.client.auth needs ssl.truststore.location or ssl.truststore.certificates, or any public certificate would pass")
+	}
+	config := s.shared.Clone()
+	config.ClientAuth, config.ClientCAs, config.Certificates = asks, s.Trust.pool, served(config.Certificates)
+	if len(config.Certificates) > 1 {
+		config.GetConfigForClient = byClientsPreference(config)
+	}
 	return config, nil
 }
 
 // Encrypt begins TLS on a connection that was dialled to address, and returns what to read and write in its place.
 type Encrypt func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
 
-// Client loads the stores for the end that dials. Without a trust store it trusts the system's authorities.
-func (t TLS) Client() (Encrypt, error) {
-	shared, err := t.load()
+// Encrypt is the end that dials a broker.
+func (s *Stores) Encrypt(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
+	return s.encrypt(ctx, conn, address, checkHost)
+}
+
+func (s *Stores) encrypt(ctx context.Context, conn net.Conn, address string, checkHost func(*x509.Certificate, string) error) (net.Conn, error) {
+	config := s.shared.Clone()
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := s.Trust.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth); err != nil || s.settings.AnyHost {
+			return err
+		}
+		return checkHost(state.PeerCertificates[0], config.ServerName)
+	}
+	return handshake(ctx, conn, address, config)
+}
+
+// handshake leaves all checks to config.VerifyConnection, because Go's own can neither leave out the
+// host nor fall back on the common name.
+func handshake(ctx context.Context, conn net.Conn, address string, config *tls.Config) (net.Conn, error) {
+	host, _, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
-		host, _, err := net.SplitHostPort(address)
-		if err != nil {
-			return nil, err
-		}
-		config := shared.Clone()
-		// Go's own check can neither leave out the host nor fall back on the common name.
-		config.ServerName, config.InsecureSkipVerify = host, true
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			return t.verifyServer(state.PeerCertificates, shared.RootCAs, host)
-		}
-		encrypted := tls.Client(conn, config)
-		if err := encrypted.HandshakeContext(ctx); err != nil {
-			return nil, fmt.Errorf("TLS handshake: %w", err)
-		}
-		return encrypted, nil
-	}, nil
+	config.ServerName, config.InsecureSkipVerify = host, true
+	encrypted := tls.Client(conn, config)
+	if err := encrypted.HandshakeContext(ctx); err != nil {
+		return nil, fmt.Errorf("TLS handshake: %w", explainUnreadable(err))
+	}
+	return encrypted, nil
 }
 
-func (t TLS) verifyServer(chain []*x509.Certificate, roots *x509.CertPool, host string) error {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, issuer := range chain[1:] {
-		options.Intermediates.AddCert(issuer)
-	}
-	if _, err := chain[0].Verify(options); err != nil || t.AnyHost {
-		return err
-	}
-	leaf := *chain[0]
+func checkHost(certificate *x509.Certificate, host string) error {
+	leaf := *certificate
 	if len(leaf.DNSNames) == 0 { // as in Java
 		leaf.DNSNames = []string{leaf.Subject.CommonName}
 	}
-	return leaf.VerifyHostname(host)
-}
-
-func (t TLS) load() (config *tls.Config, err error) {
-	// Small first records suit web pages, and would only cost system calls here.
-	config = &tls.Config{DynamicRecordSizingDisabled: true}
-	if err := t.restrict(config); err != nil {
-		return nil, err
+	if err := leaf.VerifyHostname(host); err != nil {
+		return fmt.Errorf("%s is for another host (%w): issue it again with %s among its alternative names", Describe(certificate), err, host)
 	}
-	if t.Keys.isSet() {
-		identity, err := t.Keys.Identity()
-		if err != nil {
-			return nil, err
-		}
-		config.Certificates = []tls.Certificate{identity}
-	}
-	if t.Trust.isSet() {
-		config.RootCAs, err = t.Trust.Trusted()
-	}
-	return config, err
+	return nil
 }
 
 // restrict allows nothing that the settings leave out. Go cannot choose among the

@@ -2,9 +2,11 @@ package security
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
@@ -29,13 +31,15 @@ func ZooKeeper(get Settings) (s coordinator.Security, err error) {
 			Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
 			AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
 		}
-		stores := new(Reloader[Encrypt])
-		if _, err := stores.Get(nil, t.Files(), t.Client); err != nil {
+		stores := new(Reloader[*Stores])
+		if _, err := stores.Get(nil, t.Files(), t.Load); err != nil {
 			return s, fmt.Errorf("TLS to ZooKeeper (zookeeper.ssl.*): %w", err)
 		}
 		s.Encrypt = func(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
-			encrypt, stale := stores.Get(nil, t.Files(), t.Client)
-			encrypted, err := encrypt(ctx, conn, address)
+			current, stale := stores.Get(nil, t.Files(), t.Load)
+			encrypted, err := current.encrypt(ctx, conn, address, func(leaf *x509.Certificate, host string) error {
+				return checkZooKeeperHost(leaf, host, conn.RemoteAddr())
+			})
 			if err != nil {
 				return nil, errors.Join(err, stale)
 			}
@@ -47,6 +51,19 @@ func ZooKeeper(get Settings) (s coordinator.Security, err error) {
 		return s, errors.New("zookeeper.set.acl is true, but ZooKeeper could not tell who klamm is: give the JAAS file a Client section, or set klamm.zookeeper.digest, or use TLS with zookeeper.ssl.keystore.location")
 	}
 	return s, nil
+}
+
+// checkZooKeeperHost also accepts a certificate for the address that the host resolved to, as ZooKeeper's
+// own client does. There the common name may be that address, if the certificate has no other names.
+func checkZooKeeperHost(leaf *x509.Certificate, host string, remote net.Addr) error {
+	addresses := leaf.IPAddresses
+	if len(addresses)+len(leaf.DNSNames) == 0 {
+		addresses = []net.IP{net.ParseIP(leaf.Subject.CommonName)}
+	}
+	if tcp, ok := remote.(*net.TCPAddr); ok && slices.ContainsFunc(addresses, tcp.IP.Equal) {
+		return nil
+	}
+	return checkHost(leaf, host)
 }
 
 func zooKeeperLogin(file, section string) (user, password string, err error) {

@@ -8,6 +8,7 @@
 package authn
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ type Listener struct {
 type endpoints struct {
 	server server.Security
 	client security.Client
+	stores *security.Stores // nil without TLS
 }
 
 // Load reads the stores and logins for the first time.
@@ -69,6 +71,7 @@ func (l *Listener) reload() (*endpoints, error) {
 		if err == nil && loaded.server.TLS != nil {
 			leaf := loaded.server.TLS.Certificates[0].Leaf
 			l.Logger.Info().Str("listener", l.Name).Str("subject", distinguishedName(leaf)).Time("expires", leaf.NotAfter).Msg("loaded a certificate")
+			l.warnOfUnusableTrust(loaded)
 		}
 		return loaded, err
 	})
@@ -122,9 +125,13 @@ func (l *Listener) addTLS(e *endpoints, all *settings.Settings) (err error) {
 	if l.UsesSASL() && !all.IsSetFor(l.Name, settings.SSLClientAuth) {
 		clientAuth = "none"
 	}
-	if e.server.TLS, err = stores.Server(clientAuth); err != nil {
+	if e.stores, err = stores.Load(); err != nil {
 		return err
 	}
+	if e.server.TLS, err = e.stores.Server(clientAuth); err != nil {
+		return err
+	}
+	e.server.Explain = e.stores.Trust.Explain
 	rules, err := parseRules(s.String(settings.SSLPrincipalMappingRules))
 	if err != nil {
 		return err
@@ -135,9 +142,18 @@ func (l *Listener) addTLS(e *endpoints, all *settings.Settings) (err error) {
 		}
 	}
 	if l.InterBroker {
-		e.client.Encrypt, err = stores.Client()
+		e.client.Encrypt = e.stores.Encrypt
 	}
-	return err
+	return nil
+}
+
+func (l *Listener) warnOfUnusableTrust(e *endpoints) {
+	if e.server.TLS.ClientAuth == tls.NoClientCert && !l.InterBroker {
+		return
+	}
+	for _, fault := range e.stores.Trust.Unusable() {
+		l.Logger.Warn().Str("listener", l.Name).Err(fault).Msg("an entry of the trust store is not trusted")
+	}
 }
 
 func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {

@@ -16,6 +16,8 @@ const loginTimeout = 10 * time.Second
 // Security is the TLS and SASL that a client must complete before its requests are served.
 type Security struct {
 	TLS *tls.Config // nil for none
+	// Explain, if set, says more about the error of a failed handshake.
+	Explain func(error) error
 	// UserOf, if set, names the user of a verified client certificate.
 	UserOf func(*x509.Certificate) (string, error)
 	// Mechanisms are those of SASL, which is required unless there are none.
@@ -54,6 +56,9 @@ func (c *connection) startSecurity() error {
 	socket := &gatheringConn{Conn: c.socket}
 	encrypted := tls.Server(socket, security.TLS)
 	if err := encrypted.Handshake(); err != nil {
+		if security.Explain != nil {
+			err = security.Explain(err)
+		}
 		return c.failLogin(security, fmt.Errorf("TLS handshake: %w", err))
 	}
 	c.in.stream = encrypted

@@ -22,9 +22,9 @@ import (
 // Report is the result of a Preflight.
 type Report = preflight.Report
 
-// Preflight finds all that would keep a broker with these settings from starting
-// on its log dirs and in its cluster. Its arguments are LoadConfig's. It changes
-// nothing, and the broker that klamm is to replace may be running.
+// Preflight finds all that would keep a broker with these settings from starting on its log dirs, from
+// working with the other brokers, or from serving the clients of the Java broker that it is to replace,
+// if that is running. Its arguments are LoadConfig's. It changes nothing.
 func Preflight(ctx context.Context, file string, environ, overrides []string) (*Report, error) {
 	s, problems, warnings, err := settings.Examine(file, environ, overrides)
 	if err != nil {
@@ -43,11 +43,15 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 		return r, nil
 	}
 	a := builder{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
+	var successor *preflight.Successor
 	err = a.inspectZooKeeper(ctx)
 	if err == nil {
 		defer a.zooKeeper.Close()
 		r.CheckServers(a.zooKeeper.Servers(ctx))
-		err = a.checkCluster(ctx, r, dirs)
+		successor, err = a.checkCluster(ctx, r, dirs)
+	}
+	if successor != nil {
+		err = a.checkTakeover(ctx, r, successor)
 	}
 	if err == nil && r.ClusterID != "" {
 		err = errors.Join(a.checkAssignments(ctx, r, dirs), a.checkSessions(ctx, r))
@@ -69,33 +73,48 @@ func (a *builder) checkCanStart(ctx context.Context) error {
 		return err
 	}
 	a.onClose(a.zooKeeper.Close)
-	if err := a.checkCluster(ctx, r, dirs); err != nil {
+	if _, err := a.checkCluster(ctx, r, dirs); err != nil {
 		return err
 	}
 	return r.Err()
 }
 
-func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.InspectedDir) error {
+// checkCluster returns no successor if the settings are too faulty to describe one.
+func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.InspectedDir) (*preflight.Successor, error) {
 	cluster, err := a.zooKeeper.ClusterInfo(ctx)
 	if err != nil {
-		return fmt.Errorf("looking the cluster over: %w", err)
+		return nil, fmt.Errorf("looking the cluster over: %w", err)
 	}
 	r.CheckCluster(cluster, dirs)
 	if slices.ContainsFunc(r.Obstacles, func(f preflight.Finding) bool { return f.Subject == preflight.Settings }) {
-		return nil // what is left of them may not describe the listeners
+		return nil, nil // what is left of them may not describe the listeners
 	}
-	s, _ := a.settings.WithDynamic(cluster.BrokerConfigs[liveconfig.DefaultEntity], cluster.BrokerConfigs[strconv.Itoa(int(r.BrokerID))])
+	s, warnings := a.settings.WithDynamic(cluster.BrokerConfigs[liveconfig.DefaultEntity], cluster.BrokerConfigs[strconv.Itoa(int(r.BrokerID))])
 	secured, err := secureListeners(func() *settings.Settings { return s }, nil, zerolog.Nop())
 	if err != nil {
 		r.Block(preflight.Settings, "%v", err)
-		return nil
+		return nil, nil
 	}
+	successor := &preflight.Successor{Settings: s, Secured: secured, Warnings: warnings}
+	r.CheckOwnCertificates(successor)
 	// This broker's predecessor is about to go.
 	peers := slices.DeleteFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
 	r.CheckPeers(ctx, peers, s.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
 		return wire.NewClient(address(e), "klamm-preflight", s.Duration(settings.ControllerSocketTimeout)).With(secured.credentials(s.InterBrokerListener()))
 	})
-	return nil
+	return successor, nil
+}
+
+// checkTakeover is for Preflight alone: at startup the predecessor is gone, and no peer's fault may keep this broker down.
+func (a *builder) checkTakeover(ctx context.Context, r *Report, successor *preflight.Successor) error {
+	if _, err := httpTLS(a.settings, a.logger); err != nil && a.settings.String(settings.HTTPAddress) != "" {
+		r.Block(preflight.Settings, "%v", err)
+	}
+	registered, err := a.zooKeeper.Brokers(ctx)
+	if err == nil {
+		r.CheckTakeover(ctx, successor, registered)
+	}
+	return err
 }
 
 func (a *builder) checkAssignments(ctx context.Context, r *Report, dirs []log.InspectedDir) error {

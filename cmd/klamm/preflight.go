@@ -20,14 +20,16 @@ func newPreflightCommand() *cobra.Command {
 		Use:   "preflight [FILE]",
 		Short: "Say whether klamm can take a Kafka broker's place",
 		Long: `Read a broker's settings, its log dirs and the cluster's znodes, and list all
-that would keep klamm from taking its place. It changes nothing, and the broker
-may be running. The exit status is 1 if there is an obstacle.
+that would keep klamm from taking its place. It logs in to the other brokers, and
+compares the settings with the listeners, certificates and users of the Kafka
+broker, so run it while that is still up. It changes nothing. The exit status is
+1 if there is an obstacle.
 
 Run it as the broker's user and with the broker's environment, KAFKA_OPTS
-included. FILE and --override are as for 'klamm broker', which refuses to start
-on the same grounds. docs/migrating.md has the whole procedure.`,
+included. FILE and --override are as for 'klamm broker'. docs/migrating.md has the
+whole procedure.`,
 		Example: `  klamm preflight server.properties
-  klamm preflight server.properties --override inter.broker.protocol.version=3.9 --json`,
+  klamm preflight server.properties --override log.dirs=/var/lib/kafka --json`,
 		Args: arguments(0, 1, "a file of settings"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := untilInterrupted(cmd.Context())

@@ -185,9 +185,9 @@ func TestPreflight(t *testing.T) {
 		output, err := s.klamm("preflight")
 		harness.Check(t, err)
 		wantText(t, output, "so they start empty: orders-0\n")
-		s.znode("/brokers/ids/7", registration)
+		s.znode("/brokers/ids/7", strings.ReplaceAll(registration, "PLAINTEXT://"+old.Broker(1).Addr(), s.settings["listeners"]))
 		output, _ = s.klamm("preflight")
-		wantText(t, output, "broker 7 is running, but not on", "cannot be swapped: 1 obstacle")
+		wantText(t, output, "broker 7 is running, but not on", "does not answer on listener PLAINTEXT", "cannot be swapped: 1 obstacle")
 	})
 
 	t.Run("every obstacle at once", func(t *testing.T) {

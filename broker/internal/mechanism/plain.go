@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -26,22 +27,25 @@ func newPlainClient(modules []Module) (sasl.Mechanism, error) {
 // plainUsers holds a hash of each password, so that comparing takes the same time whatever its length.
 type plainUsers map[string][sha256.Size]byte
 
-func newPlainServer(modules []Module, _ Users) (begin func() Exchange, err error) {
-	users, found := plainUsers{}, false
-	for _, m := range modules {
-		if m.Class != PlainModule {
-			continue
-		}
-		found = true
+// PlainPasswords returns each user's password. The first module that names a user counts.
+func PlainPasswords(modules []Module) map[string]string {
+	passwords := map[string]string{}
+	for _, m := range slices.Backward(modules) {
 		for option, password := range m.Options {
-			if user, ok := strings.CutPrefix(option, "user_"); ok {
-				if _, earlier := users[user]; !earlier {
-					users[user] = sha256.Sum256([]byte(password))
-				}
+			if user, ok := strings.CutPrefix(option, "user_"); ok && m.Class == PlainModule {
+				passwords[user] = password
 			}
 		}
 	}
-	if !found {
+	return passwords
+}
+
+func newPlainServer(modules []Module, _ Users) (begin func() Exchange, err error) {
+	users := plainUsers{}
+	for user, password := range PlainPasswords(modules) {
+		users[user] = sha256.Sum256([]byte(password))
+	}
+	if !slices.ContainsFunc(modules, func(m Module) bool { return m.Class == PlainModule }) {
 		return nil, fmt.Errorf("PLAIN needs a %s, in listener.name.<listener>.plain.sasl.jaas.config or the JAAS file's KafkaServer section", PlainModule)
 	}
 	return func() Exchange { return users }, nil

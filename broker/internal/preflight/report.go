@@ -17,6 +17,9 @@ const (
 	LogDirs   = "log dirs"
 	ZooKeeper = "ZooKeeper"
 	Peers     = "brokers"
+	TLS       = "TLS"
+	// Predecessor is the running Java broker that klamm is to replace.
+	Predecessor = "running"
 )
 
 // Finding is one thing that the operator should know.
@@ -31,7 +34,7 @@ type Report struct {
 	BrokerID  int32  `json:"broker"`
 	ClusterID string `json:"cluster_id"`
 	Replicas  int    `json:"replicas"`
-	// Obstacles keep the broker from starting. Notes do not.
+	// Obstacles would keep the broker from starting, or from serving as its predecessor does. Notes would not.
 	Obstacles []Finding `json:"obstacles"`
 	Notes     []Finding `json:"notes"`
 

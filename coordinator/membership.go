@@ -258,7 +258,7 @@ func (m *Membership) awaitChange(ctx context.Context, s *session.Session, w *ses
 	}
 	for {
 		timeout := min(sched.Until(ctx, clearLossRecordAt), sched.Until(ctx, electionDelayEndsAt), sched.Until(ctx, mayResignAt))
-		woken := sched.Wait(ctx, timeout, m.links.Changed(), w.Changed(), m.rewinds.Needed(), m.controller.ended())
+		woken := sched.Wait(ctx, timeout, m.links.Changed(), w.Changed(), m.rewinds.Needed(), m.controller.ended(), m.registrar.Changed())
 		switch {
 		case woken != sched.TimedOut:
 			return nil
@@ -273,6 +273,18 @@ func (m *Membership) awaitChange(ctx context.Context, s *session.Session, w *ses
 			return err
 		}
 	}
+}
+
+// Advertise replaces the broker's endpoints. It does not wait: the registration follows as soon as
+// ZooKeeper can be reached, and keeps its broker epoch.
+func (m *Membership) Advertise(endpoints []Endpoint) error {
+	options := m.options
+	options.Broker.Endpoints = endpoints
+	self, err := options.self()
+	if err == nil {
+		m.registrar.Advertise(self.Endpoints)
+	}
+	return err
 }
 
 // BrokerEpoch identifies the broker's latest registration. It rises with each new one.

@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ func TestMembership(t *testing.T) {
 		"a second live broker is refused":              duplicateID,
 		"a peer's suspicion is no sign of life":        suspectedPredecessor,
 		"a dead Java broker's id is waited for":        javaPredecessor,
+		"new endpoints are written in place and kept":  changedEndpoints,
 		"a removed registration is made again":         removedRegistration,
 		"an expired session is replaced":               expiredSession,
 		"lost replies elect and register once":         lostElectionReplies,
@@ -36,6 +38,7 @@ func TestFastFailover(t *testing.T) {
 	scenarios(t, map[string]func(*testing.T, *cluster){
 		"replaces a killed leader and controller":   killedController,
 		"spares a broker that is refused but alive": refusedButAlive,
+		"follows a broker to its new address":       killedAfterMoving,
 		"evicts a live broker once at most":         mistakenEviction,
 		"spares Java, silent and opted-out brokers": sparedBrokers,
 	})
@@ -110,6 +113,54 @@ func removedRegistration(t *testing.T, c *cluster) {
 	c.await("it has a new epoch", func() bool { return two.BrokerEpoch() > epoch })
 	c.awaitLeadership("t", "leader 1 isr [1]", one, two)
 	expect(t, "losses ever recorded", c.node(znode.LossesPath).Stat.Cversion, 0)
+}
+
+// move makes the broker listen on another port too, and waits until its registration names that one alone.
+func (b *fakeBroker) move() {
+	c := b.cluster
+	var old net.Listener
+	b.with(func() { old, b.port = b.listener, int32(zktest.FreePort(c.t)) })
+	c.t.Cleanup(func() { old.Close() })
+	b.listen()
+	c.mu.Lock()
+	c.byPort[b.port] = b
+	c.mu.Unlock()
+	c.must(b.Advertise([]coordinator.Endpoint{{Listener: "INTERNAL", Protocol: "PLAINTEXT", Host: "127.0.0.1", Port: b.port}}))
+	c.awaitPort(b)
+}
+
+func (c *cluster) awaitPort(b *fakeBroker) {
+	c.t.Helper()
+	c.await("the new port is registered", func() bool {
+		return strings.Contains(string(c.node(znode.BrokerPath(b.id)).Data), fmt.Sprint("INTERNAL://127.0.0.1:", b.port))
+	})
+}
+
+func changedEndpoints(t *testing.T, c *cluster) {
+	one := c.start(1)
+	epoch := one.BrokerEpoch()
+	one.move()
+	expect(t, "registration", c.node(znode.BrokerPath(1)).Stat.Czxid, epoch)
+	expect(t, "endpoints without the brokers' listener are refused", one.Advertise(nil) != nil, true)
+	c.write(session.Delete(znode.BrokerPath(1), session.AnyVersion))
+	c.awaitPort(one)
+}
+
+// Something else goes on accepting connections at the old address, so only the new one shows the death.
+func killedAfterMoving(t *testing.T, c *cluster) {
+	c.configure = func(o *coordinator.MembershipOptions) { o.SilenceTimeout = time.Hour }
+	c.start(1)
+	two := c.start(2)
+	c.await("it is watched", func() (watched bool) {
+		two.with(func() { watched = len(two.conns) > 0 })
+		return watched
+	})
+	var held []net.Conn
+	two.with(func() { held, two.conns = two.conns, nil })
+	t.Cleanup(func() { held[0].Close() })
+	two.move()
+	two.kill()
+	c.awaitGone(znode.BrokerPath(2))
 }
 
 func expiredSession(_ *testing.T, c *cluster) {

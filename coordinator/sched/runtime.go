@@ -37,6 +37,8 @@ func (goRuntime) Wait(ctx context.Context, timeout time.Duration, signals [maxSi
 		return 2
 	case <-signals[3]:
 		return 3
+	case <-signals[4]:
+		return 4
 	case <-expired:
 		return TimedOut
 	case <-ctx.Done():

@@ -22,7 +22,7 @@ const (
 )
 
 // maxSignals is how many signals one Wait takes, besides its context.
-const maxSignals = 4
+const maxSignals = 5
 
 // Scheduler runs goroutines and keeps time.
 type Scheduler interface {

@@ -30,7 +30,7 @@ type task struct {
 	work func()
 
 	// These describe the present wait. waits counts them, so that the timer of an earlier one does nothing.
-	signals  [4]<-chan struct{}
+	signals  [5]<-chan struct{}
 	canceled <-chan struct{}
 	waits    int
 	due      bool
@@ -58,7 +58,7 @@ func (s *scheduler) Go(work func()) {
 	} else {
 		t = s.newTask()
 	}
-	t.work, t.due, t.signals, t.canceled = work, true, [4]<-chan struct{}{}, nil
+	t.work, t.due, t.signals, t.canceled = work, true, [5]<-chan struct{}{}, nil
 	s.tasks = append(s.tasks, t)
 }
 
@@ -120,7 +120,7 @@ func (s *scheduler) WithTimeout(ctx context.Context, d time.Duration) (context.C
 	}
 }
 
-func (s *scheduler) Wait(ctx context.Context, timeout time.Duration, signals [4]<-chan struct{}) int {
+func (s *scheduler) Wait(ctx context.Context, timeout time.Duration, signals [5]<-chan struct{}) int {
 	if s.killed {
 		panic(killed{})
 	}

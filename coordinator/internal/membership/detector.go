@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ func (d *FailureDetector) Run(ctx context.Context, s *session.Session) {
 	var tasks sched.Group
 	defer tasks.Wait(ctx)
 	tasks.Go(ctx, func() { d.tick(ctx) })
-	stops := map[int64]func(){} // by broker epoch
+	stops, addresses := map[int64]func(){}, map[int64]string{} // by broker epoch
 	defer func() {
 		for _, stop := range stops {
 			stop()
@@ -57,14 +58,16 @@ func (d *FailureDetector) Run(ctx context.Context, s *session.Session) {
 		}
 		backoff.Reset()
 		for epoch, stop := range stops {
-			if _, kept := peers[epoch]; !kept {
+			// A peer may advertise another address under the same epoch (KIP-226).
+			if peer, kept := peers[epoch]; !kept || peer.address(d.self.Listener) != addresses[epoch] {
 				stop()
+				delete(addresses, epoch)
 				delete(stops, epoch)
 			}
 		}
 		for _, epoch := range slices.Sorted(maps.Keys(peers)) {
 			if stops[epoch] == nil {
-				stops[epoch] = d.watch(ctx, s, peers[epoch], &tasks)
+				stops[epoch], addresses[epoch] = d.watch(ctx, s, peers[epoch], &tasks), peers[epoch].address(d.self.Listener)
 			}
 		}
 		sched.Wait(ctx, sched.Forever, w.Changed())
@@ -104,12 +107,19 @@ func (d *FailureDetector) readPeers(ctx context.Context, s *session.Session, w *
 	if err != nil {
 		return nil, err
 	}
+	// The incarnation is not watched, since every challenge changes it.
+	watchingEndpoints := func(ctx context.Context, path string) (session.Node, error) {
+		if strings.HasPrefix(path, znode.BrokersPath) {
+			return w.GetExisting(ctx, path)
+		}
+		return getIfExists(s)(ctx, path)
+	}
 	peers := map[int64]registration{}
 	for _, id := range slices.Concat(ids[next:], ids[:next]) {
 		if len(peers) >= watchedPeers && id != election.Broker {
 			continue
 		}
-		peer, err := readRegistration(ctx, id, getIfExists(s))
+		peer, err := readRegistration(ctx, id, watchingEndpoints)
 		if err != nil {
 			return nil, err
 		}

@@ -7,7 +7,7 @@
 // challenge left in ZooKeeper. A Java broker's is never removed. A mistake costs
 // no data: the owner registers again, and epochs fence what it did before.
 //
-// A Registrar is for one goroutine, except for Epoch and RegisterAnew. So is a FailureDetector.
+// A Registrar is for one goroutine, except for Epoch, Advertise and RegisterAnew. So is a FailureDetector.
 // docs/design.md explains the protocol.
 package membership
 
@@ -16,6 +16,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,9 @@ type Registrar struct {
 	epoch                atomic.Int64
 	links                *Connectivity
 	registeredAt         time.Time
+	// endpoints, unless nil, replace those of self. changed is signalled when they are set.
+	endpoints atomic.Pointer[[]znode.Endpoint]
+	changed   chan struct{}
 	// sampledLogger logs what a peer with a bad link causes again and again.
 	sampledLogger zerolog.Logger
 }
@@ -61,6 +65,7 @@ type Registrar struct {
 func NewRegistrar(self Self, links *Connectivity, mayHaveLostWrites bool) *Registrar {
 	r := &Registrar{self: self, mustRecordLostWrites: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
 	r.links, r.sampledLogger = links, self.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
+	r.changed = make(chan struct{}, 1)
 	r.epoch.Store(-1)
 	return r
 }
@@ -68,12 +73,26 @@ func NewRegistrar(self Self, links *Connectivity, mayHaveLostWrites bool) *Regis
 // Epoch is the broker epoch of the latest registration: the zxid that created it (KIP-380).
 func (r *Registrar) Epoch() int64 { return r.epoch.Load() }
 
-// EnsureRegistered registers the broker unless it is, and answers any challenge. Call it again when w fires.
+// Advertise replaces the broker's endpoints, for the next EnsureRegistered to write.
+func (r *Registrar) Advertise(endpoints []znode.Endpoint) {
+	r.endpoints.Store(&endpoints)
+	sched.Signal(r.changed)
+}
+
+// Changed is signalled by Advertise.
+func (r *Registrar) Changed() <-chan struct{} { return r.changed }
+
+// EnsureRegistered registers the broker unless it is, answers any challenge, and brings its endpoints up to
+// date. Call it again when w or Changed fires.
 func (r *Registrar) EnsureRegistered(ctx context.Context, s *session.Session, w *session.Watcher) error {
 	for backoff := (session.Backoff{Limit: time.Second}); ; {
 		reg, err := readRegistration(ctx, r.self.ID, w.GetExisting)
 		if err != nil {
 			return err
+		}
+		advertised := r.endpoints.Load()
+		if advertised != nil {
+			r.self.Endpoints = *advertised
 		}
 		switch {
 		case !reg.isKlamm || reg.incarnation.Process != r.incarnation.Process || reg.owner() != s.ID():
@@ -82,6 +101,11 @@ func (r *Registrar) EnsureRegistered(ctx context.Context, s *session.Session, w 
 			_, err = s.Multi(ctx, session.Put(znode.IncarnationPath(reg.id), r.incarnation.Encode(), reg.incarnationNode))
 			r.links.use(func(v *liveness.View) { v.OnSuspectedBy(reg.incarnation.SuspectedBy) })
 			r.sampledLogger.Warn().Ints32("suspected_by", reg.incarnation.SuspectedBy).Msg("a peer that cannot connect to this broker asked whether it is alive")
+		case advertised != nil && !slices.Equal(reg.endpoints(), *advertised):
+			// The znode is set in place (KIP-226). So the broker epoch stays, and no leadership moves.
+			if _, err = s.Multi(ctx, session.Set(znode.BrokerPath(reg.id), r.self.Encode(sched.Now(ctx)), reg.broker.Stat.Version)); err == nil {
+				r.self.Logger.Info().Msg("updated the endpoints of this broker's registration")
+			}
 		default:
 			r.registered(ctx, reg.broker.Stat.Czxid)
 			return nil

@@ -67,6 +67,12 @@ func (reg registration) sameAs(other registration) bool {
 	return reg.broker.Stat.Czxid == other.broker.Stat.Czxid
 }
 
+// endpoints is empty if the registration is malformed.
+func (reg registration) endpoints() []znode.Endpoint {
+	broker, _ := znode.DecodeBroker(reg.broker.Data)
+	return broker.Endpoints
+}
+
 // address is empty if the registration does not give one.
 func (reg registration) address(listener string) string {
 	broker, _ := znode.DecodeBroker(reg.broker.Data)

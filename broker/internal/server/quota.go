@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -54,7 +55,32 @@ type connectionCounter struct {
 	mu        sync.Mutex
 	broker    usage
 	listeners map[string]*usage
-	hosts     map[netip.Addr]*usage
+	// removed holds the listeners that are counted only until their last connection ends.
+	removed map[string]bool
+	hosts   map[netip.Addr]*usage
+}
+
+func (a *connectionCounter) addListener(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.removed, name)
+	if a.listeners[name] == nil {
+		a.listeners[name] = new(usage)
+	}
+}
+
+func (a *connectionCounter) removeListener(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.removed[name] = true
+	a.forgetIfRemoved(name)
+}
+
+func (a *connectionCounter) forgetIfRemoved(name string) {
+	if a.removed[name] && a.listeners[name].open == 0 {
+		delete(a.listeners, name)
+		delete(a.removed, name)
+	}
 }
 
 // add counts a new connection, or returns the quota that it exceeds. The listener should then accept no
@@ -67,19 +93,22 @@ func (a *connectionCounter) add(now time.Time, l *Listener, host netip.Addr, quo
 	if from == nil {
 		from = new(usage)
 	}
+	protected := l.Protected && len(a.listeners)-len(a.removed) > 1
 	switch {
-	case a.broker.open >= ofBroker.Open && !l.Protected:
+	case listener == nil:
+		return 0, errors.New("the listener has been removed")
+	case a.broker.open >= ofBroker.Open && !protected:
 		return 0, fmt.Errorf("the broker has its limit of %d connections (max.connections)", ofBroker.Open)
 	case listener.open >= ofListener.Open:
 		return 0, fmt.Errorf("the listener has its limit of %d connections (max.connections)", ofListener.Open)
 	case from.open >= ofHost.Open:
 		return 0, fmt.Errorf("the address has its limit of %d connections (max.connections.per.ip)", ofHost.Open)
-	case !l.Protected && from.delay(now, ofHost.Rate) > 0:
+	case !protected && from.delay(now, ofHost.Rate) > 0:
 		return 0, fmt.Errorf("the address makes more than %d connections a second (connection_creation_rate)", ofHost.Rate)
 	}
 	delay = listener.delay(now, ofListener.Rate)
 	listener.spent++
-	if !l.Protected {
+	if !protected {
 		delay = max(delay, a.broker.delay(now, ofBroker.Rate))
 		a.broker.spent++
 		if ofHost.Rate < Unlimited {
@@ -98,6 +127,7 @@ func (a *connectionCounter) remove(listener string, host netip.Addr) {
 	defer a.mu.Unlock()
 	a.broker.open--
 	a.listeners[listener].open--
+	a.forgetIfRemoved(listener)
 	from := a.hosts[host]
 	from.open--
 	if from.open == 0 && from.spent == 0 {

@@ -4,16 +4,15 @@
 //
 // On a connection, requests take effect and replies leave in request order. No request but ApiVersions
 // reaches a route before the client has authenticated. An idle connection holds no buffer, and large
-// requests draw on memory budgets. Routes are called from many connections at once.
+// requests draw on memory budgets. Routes are called from many connections at once. Listeners may
+// be added, moved and removed at any time, by one goroutine at a time.
 package server
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,17 +41,6 @@ type Config struct {
 	Logger                    zerolog.Logger
 }
 
-// Listener is an address to accept connections on.
-type Listener struct {
-	Name, Host string
-	Port       int
-	// Security returns the settings for the next connection. It is nil for PLAINTEXT.
-	Security func() *Security
-	// Protected exempts the listener from the broker-wide and per-address quotas, so that clients cannot
-	// lock out other brokers.
-	Protected bool
-}
-
 // Server serves the Kafka protocol on its listeners.
 type Server struct {
 	config       Config
@@ -61,7 +49,6 @@ type Server struct {
 	memory       memory
 	counter      connectionCounter
 	routes       map[int16]*Route
-	listeners    map[*Listener]*net.TCPListener
 	// sampledLogger is rate-limited, for events that a client can cause at will.
 	sampledLogger zerolog.Logger
 
@@ -72,8 +59,10 @@ type Server struct {
 	accepted, refused, failedLogins atomic.Uint64
 	rejecting                       atomic.Bool
 
-	mu    sync.Mutex
-	conns map[*connection]struct{}
+	mu        sync.Mutex
+	acceptors map[string]*acceptor // by listener
+	serving   bool
+	conns     map[*connection]struct{}
 }
 
 // New returns a server without listeners.
@@ -81,35 +70,25 @@ func New(config Config) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Server{
 		config: config, loginTimeout: loginTimeout, began: time.Now(), ctx: ctx, cancel: cancel,
-		counter:       connectionCounter{listeners: map[string]*usage{}, hosts: map[netip.Addr]*usage{}},
+		counter:       connectionCounter{listeners: map[string]*usage{}, removed: map[string]bool{}, hosts: map[netip.Addr]*usage{}},
 		routes:        map[int16]*Route{},
-		listeners:     map[*Listener]*net.TCPListener{},
+		acceptors:     map[string]*acceptor{},
 		sampledLogger: config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
 		conns:         map[*connection]struct{}{},
 	}
 }
 
-// Listen binds a listener and returns its port. Clients queue until Serve.
-func (s *Server) Listen(l Listener) (int, error) {
-	socket, err := new(net.ListenConfig).Listen(s.ctx, "tcp", net.JoinHostPort(l.Host, strconv.Itoa(l.Port)))
-	if err != nil {
-		return 0, fmt.Errorf("listener %s: %w", l.Name, err)
-	}
-	s.listeners[&l] = socket.(*net.TCPListener)
-	s.counter.mu.Lock()
-	defer s.counter.mu.Unlock()
-	s.counter.listeners[l.Name] = new(usage)
-	return socket.Addr().(*net.TCPAddr).Port, nil
-}
-
-// Serve starts accepting on every listener. It is called once, after Listen.
+// Serve starts accepting on every listener. It is called once.
 func (s *Server) Serve(routes []Route) {
 	s.memory.init(s.config, routes)
 	for i := range routes {
 		s.routes[routes[i].Key.Int16()] = &routes[i]
 	}
-	for l, socket := range s.listeners {
-		s.running.Go(func() { s.accept(l, socket) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.serving = true
+	for _, a := range s.acceptors {
+		s.running.Go(func() { s.accept(a.listener, a.socket) })
 	}
 }
 
@@ -133,10 +112,12 @@ func (s *Server) Stats() Stats {
 // Close stops accepting, ends every wait, lets replies drain briefly and closes all
 // connections. Calling it again does nothing more.
 func (s *Server) Close() {
+	s.mu.Lock()
 	s.cancel()
-	for _, socket := range s.listeners {
-		_ = socket.Close()
+	for _, a := range s.acceptors {
+		_ = a.socket.Close()
 	}
+	s.mu.Unlock()
 	s.eachConn(func(c *connection) { _ = c.socket.CloseRead() })
 	force := time.AfterFunc(drainTimeout, func() { s.eachConn((*connection).closeSocket) })
 	s.running.Wait()
@@ -204,11 +185,11 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 	}
 }
 
-// track reports false if Close may already have passed over the connections.
+// track reports false if Close or Unlisten may already have passed over the connections.
 func (s *Server) track(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil || s.rejecting.Load() {
+	if a := s.acceptors[c.listener.Name]; a == nil || a.listener != c.listener || s.ctx.Err() != nil || s.rejecting.Load() {
 		return false
 	}
 	s.conns[c] = struct{}{}

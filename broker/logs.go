@@ -29,9 +29,7 @@ func (a *builder) openLogs(context.Context) (err error) {
 		HighWatermarkCheckpointInterval: s.Duration(settings.ReplicaHighWatermarkCheckpointInterval),
 		ProducerIDExpiration:            s.Duration(settings.ProducerIDExpiration),
 		CleanerEnabled:                  s.Bool(settings.LogCleanerEnable),
-		CleanerBackoff:                  s.Duration(settings.LogCleanerBackoff),
-		CleanerBufferBytes:              s.Int64(settings.LogCleanerDedupeBufferSize),
-		CleanerBytesPerSecond:           s.Float(settings.LogCleanerIOMaxBytesPerSecond),
+		Cleaner:                         cleanerConfig(s),
 		AllReplicasInSync: func(tp log.TopicPartition) bool {
 			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
 			return p != nil && len(p.ISR) == len(p.Replicas)
@@ -56,6 +54,18 @@ func (a *builder) openLogs(context.Context) (err error) {
 		a.onClose(a.lastSeen.Sync)
 		a.reachedEpochs, a.incidents = reachedepoch.Open(a.logs, a.logger), incident.Open(a.logs, time.Now, a.logger)
 		a.onClose(a.reachedEpochs.Flush)
+		a.live.OnBrokerChange(func(s *settings.Settings) {
+			a.logs.SetCleanerConfig(cleanerConfig(s))
+			a.logs.SetProducerIDExpiration(s.Duration(settings.ProducerIDExpiration))
+		})
 	}
 	return err
+}
+
+func cleanerConfig(s *settings.Settings) log.CleanerConfig {
+	return log.CleanerConfig{
+		Backoff:        s.Duration(settings.LogCleanerBackoff),
+		BufferBytes:    s.Int64(settings.LogCleanerDedupeBufferSize),
+		BytesPerSecond: s.Float(settings.LogCleanerIOMaxBytesPerSecond),
+	}
 }

@@ -2,6 +2,7 @@ package log
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"time"
 
@@ -21,7 +22,8 @@ const (
 // schedule starts the background jobs. A manual scheduler runs them in this order.
 func (m *Manager) schedule() {
 	s, o := m.dirs.Scheduler, &m.env.Options
-	expiration := cmp.Or(o.ProducerIDExpiration, 24*time.Hour)
+	m.cleanerConfig = background.NewVariable(s, o.Cleaner)
+	m.producerIDExpiration = background.NewVariable(s, cmp.Or(o.ProducerIDExpiration, 24*time.Hour))
 
 	background.Consume(s, &m.env.flushes, m.flush)
 	s.Every(cmp.Or(o.RetentionCheckInterval, 5*time.Minute), func() {
@@ -29,10 +31,14 @@ func (m *Manager) schedule() {
 	})
 	if o.CleanerEnabled {
 		c := &cleaner.Cleaner{
-			Dirs: m.dirs, AllReplicasInSync: o.AllReplicasInSync, BufferBytes: o.CleanerBufferBytes, BytesPerSecond: o.CleanerBytesPerSecond,
+			Dirs: m.dirs, AllReplicasInSync: o.AllReplicasInSync,
 			EachLog: func(visit func(cleaner.Log) error) { m.eachLog(func(l *Log) error { return visit(logHandle{l}) }) },
 		}
-		s.Every(cmp.Or(o.CleanerBackoff, 15*time.Second), func() { c.Run(s.Context()) })
+		backoff := func(config CleanerConfig) time.Duration { return cmp.Or(config.Backoff, 15*time.Second) }
+		m.cleanerConfig.Every(backoff, func(ctx context.Context, config CleanerConfig) {
+			c.BufferBytes, c.BytesPerSecond = config.BufferBytes, config.BytesPerSecond
+			c.Run(ctx)
+		})
 	}
 	if o.ScrubInterval > 0 {
 		m.scrubber.Schedule(m.dirs, o.ScrubInterval, o.ScrubBytesPerSecond, func(visit func(maintenance.Log)) {
@@ -48,7 +54,8 @@ func (m *Manager) schedule() {
 		m.eachLogUnlessStalled((*Log).saveMetadataIfIdle)
 	})
 	s.Every(cmp.Or(o.RecoveryCheckpointInterval, time.Minute), func() { m.checkpoint(logdir.RecoveryPoints, logdir.CleanedOffsets) })
-	s.Every(min(expiration, 10*time.Minute), func() {
+	checkInterval := func(expiration time.Duration) time.Duration { return min(expiration, 10*time.Minute) }
+	m.producerIDExpiration.Every(checkInterval, func(_ context.Context, expiration time.Duration) {
 		m.eachLog(func(l *Log) error {
 			l.expireProducers(m.env.nowMs() - expiration.Milliseconds())
 			return nil
@@ -58,6 +65,14 @@ func (m *Manager) schedule() {
 	s.Every(checksumCacheInterval, func() { m.eachLog((*Log).expireChecksumCache) })
 	m.dirs.ScheduleDeletions()
 	background.Consume(s, &m.dirs.Failures, m.dirFailed)
+}
+
+// SetCleanerConfig replaces Options.Cleaner. As in Kafka, a change makes a pass that is under way begin again.
+func (m *Manager) SetCleanerConfig(config CleanerConfig) { m.cleanerConfig.Set(config) }
+
+// SetProducerIDExpiration replaces Options.ProducerIDExpiration (KIP-854). It must be positive.
+func (m *Manager) SetProducerIDExpiration(expiration time.Duration) {
+	m.producerIDExpiration.Set(expiration)
 }
 
 // eachLog runs a background step on every usable log. It returns no error,

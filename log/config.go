@@ -44,6 +44,15 @@ func DefaultConfig() Config {
 	}
 }
 
+// CleanerConfig paces compaction. A zero Backoff or BufferBytes means Kafka's default.
+type CleanerConfig struct {
+	Backoff time.Duration
+	// BufferBytes bounds the key map of one pass.
+	BufferBytes int64
+	// BytesPerSecond bounds the cleaner's reads and writes; zero is no bound.
+	BytesPerSecond float64
+}
+
 // Options configures a Manager. A zero interval or size means Kafka's default.
 type Options struct {
 	Dirs      []string
@@ -57,17 +66,13 @@ type Options struct {
 	RecoveryCheckpointInterval      time.Duration
 	HighWatermarkCheckpointInterval time.Duration
 	ProducerIDExpiration            time.Duration
-	CleanerBackoff                  time.Duration
 
 	// ScrubInterval is how often each segment is read back; zero is never. ScrubBytesPerSecond bounds that; zero is no bound.
 	ScrubInterval       time.Duration
 	ScrubBytesPerSecond float64
 
 	CleanerEnabled bool
-	// CleanerBufferBytes bounds the key map of one compaction pass.
-	CleanerBufferBytes int64
-	// CleanerBytesPerSecond bounds the cleaner's reads and writes; zero is no bound.
-	CleanerBytesPerSecond float64
+	Cleaner        CleanerConfig
 	// AllReplicasInSync must be cheap and never block; nil means always. While it is
 	// false, compaction keeps the tombstones and markers that a replica may have missed.
 	AllReplicasInSync func(TopicPartition) bool

@@ -202,7 +202,7 @@ func TestEverythingAtOnce(t *testing.T) {
 	})
 	const often = 2 * time.Millisecond
 	options.Dirs, options.CleanerEnabled = append(options.Dirs, t.TempDir()), true
-	options.CleanerBackoff, options.RetentionCheckInterval, options.HighWatermarkCheckpointInterval = often, often, often
+	options.Cleaner.Backoff, options.RetentionCheckInterval, options.HighWatermarkCheckpointInterval = often, often, often
 	m, err := open(options, logdir.Host{FS: vfs.OS{}, Now: time.Now, MaxFiles: 3})
 	check(t, err)
 	l, err := m.GetOrCreate(testPartition, testTopicID)

@@ -8,7 +8,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/klamm/klamm/log/internal/background"
 	"github.com/klamm/klamm/log/internal/logdir"
 	"github.com/klamm/klamm/log/internal/move"
 	"github.com/klamm/klamm/log/internal/scrub"
@@ -16,10 +18,12 @@ import (
 
 // Manager holds a broker's log dirs and the logs in them.
 type Manager struct {
-	env      *environment
-	dirs     *logdir.Set
-	mover    *move.Mover
-	scrubber scrub.Scrubber
+	env                  *environment
+	dirs                 *logdir.Set
+	mover                *move.Mover
+	scrubber             scrub.Scrubber
+	cleanerConfig        *background.Variable[CleanerConfig]
+	producerIDExpiration *background.Variable[time.Duration]
 	// missing is filled by Open.
 	missing map[TopicPartition]Extent
 

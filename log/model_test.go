@@ -88,7 +88,7 @@ func TestReadersSeeTheModelWhateverTheLayout(t *testing.T) {
 			w := newWorld(t, seed, func(w *world) {
 				w.shuffleLayout(&w.config)
 				w.options.Dirs = []string{"/a", "/b"}
-				w.options.CleanerBufferBytes = pick[int64](w, 200, 1<<20)
+				w.options.Cleaner.BufferBytes = pick[int64](w, 200, 1<<20)
 				w.config.Compact, w.config.Delete = seed%2 == 1, seed%4 != 1
 				w.config.DeleteRetentionMs = time.Hour.Milliseconds()
 				w.config.RetentionBytes = pick[int64](w, -1, -1, 6000)

@@ -260,7 +260,7 @@ func TestCompactionLags(t *testing.T) {
 }
 
 func TestCompactionFinishesWithAMapFarTooSmall(t *testing.T) {
-	w := newWorld(t, 1, func(w *world) { compacted(w); w.options.CleanerBufferBytes, w.config.SegmentBytes = 5*24, 1000 })
+	w := newWorld(t, 1, func(w *world) { compacted(w); w.options.Cleaner.BufferBytes, w.config.SegmentBytes = 5*24, 1000 })
 	var want []string
 	for round := range 3 {
 		var records []Record

@@ -186,3 +186,20 @@ func TestASilentLeaderIsReportedUntilItAnswers(t *testing.T) {
 		t.Errorf("at each tick so many partitions are unanswered: %v", silent)
 	}
 }
+
+func TestMoreFetchersShareThePartitions(t *testing.T) {
+	r := newRig(t, 2)
+	r.follow(2, 0)
+	<-r.leader
+	r.SetFetchers(2)
+	for asked := map[int32]bool{}; len(asked) < 2; {
+		select {
+		case e := <-r.leader:
+			if partitions := e.request.(*kmsg.FetchRequest).Topics[0].Partitions; len(partitions) == 1 {
+				asked[partitions[0].Partition] = true
+			}
+		case <-time.After(30 * time.Second):
+			t.Fatalf("only %v have a fetcher of their own", asked)
+		}
+	}
+}

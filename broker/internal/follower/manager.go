@@ -81,6 +81,20 @@ func (m *Manager) Update(partitions []*partition.Partition) {
 func (m *Manager) Restart() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.restart()
+}
+
+// SetFetchers spreads the partitions of each leader over that many fetchers. After Close it does nothing.
+func (m *Manager) SetFetchers(count int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if count != m.config.Fetchers && m.ctx.Err() == nil {
+		m.config.Fetchers = count
+		m.restart()
+	}
+}
+
+func (m *Manager) restart() {
 	for _, f := range m.fetchers {
 		f.stop()
 	}
@@ -154,6 +168,8 @@ func (m *Manager) fetcherFor(id fetcherID) *fetcher {
 
 // Close stops every fetcher and waits for them. Update must not follow.
 func (m *Manager) Close() {
+	m.mu.Lock()
 	m.cancel()
+	m.mu.Unlock()
 	m.running.Wait(m.ctx)
 }

@@ -55,7 +55,7 @@ type Store struct {
 
 	// applying orders changes with their callbacks, and guards changed.
 	applying sync.Mutex
-	changed  func(topic string)
+	changed  []func(topic string)
 
 	mu       sync.RWMutex
 	entities map[entity]map[string]string // only those with settings
@@ -72,7 +72,7 @@ type Store struct {
 func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKeeper source, logger zerolog.Logger) (*Store, error) {
 	defaults, _ := static.Topic(nil)
 	s := &Store{
-		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger, changed: func(string) {},
+		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger,
 		entities: map[entity]map[string]string{}, cleanupSuspended: map[entity]bool{}, reads: map[*read]struct{}{},
 		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{},
 	}
@@ -82,13 +82,22 @@ func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKee
 	return s, err
 }
 
-// OnChange names the function to call after a topic's settings change, with "" for
+// OnChange adds a function to call after a topic's settings change, with "" for
 // every topic's. It is called once at the start, for what changed before.
 func (s *Store) OnChange(changed func(topic string)) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
-	s.changed = changed
+	s.changed = append(s.changed, changed)
 	changed("")
+}
+
+// OnBrokerChange is OnChange for the broker's own settings alone.
+func (s *Store) OnBrokerChange(changed func(*settings.Settings)) {
+	s.OnChange(func(topic string) {
+		if topic == "" {
+			changed(s.Broker())
+		}
+	})
 }
 
 // Broker returns the broker's settings.
@@ -157,12 +166,15 @@ func (s *Store) put(e entity, config map[string]string, malformed bool, r *read)
 	for _, warning := range warnings {
 		s.logger.Warn().Str("znode", "/config/"+e.kind+"/"+e.name).Msg(warning)
 	}
-	switch {
-	case !changed:
-	case e.kind == Topics:
-		s.changed(e.name)
-	default:
-		s.changed("")
+	if !changed {
+		return
+	}
+	topic := ""
+	if e.kind == Topics {
+		topic = e.name
+	}
+	for _, call := range s.changed {
+		call(topic)
 	}
 }
 

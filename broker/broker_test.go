@@ -23,6 +23,7 @@ import (
 type cluster struct {
 	testing.TB
 	addresses []string
+	zooKeeper string
 }
 
 func (c cluster) must(err error) {
@@ -32,15 +33,15 @@ func (c cluster) must(err error) {
 	}
 }
 
-func startCluster(t testing.TB, brokers int) cluster {
-	c, zooKeeper := cluster{TB: t}, zktest.Start(t)
+func startCluster(t testing.TB, brokers int, settings ...string) cluster {
+	c := cluster{TB: t, zooKeeper: zktest.Start(t).Addr()}
 	for id := 1; id <= brokers; id++ {
 		address := fmt.Sprint("127.0.0.1:", zktest.FreePort(t))
-		config, err := LoadConfig("", nil, []string{
-			fmt.Sprint("broker.id=", id), "zookeeper.connect=" + zooKeeper.Addr(), "listeners=PLAINTEXT://" + address, "log.dirs=" + t.TempDir(),
+		config, err := LoadConfig("", nil, append([]string{
+			fmt.Sprint("broker.id=", id), "zookeeper.connect=" + c.zooKeeper, "listeners=PLAINTEXT://" + address, "log.dirs=" + t.TempDir(),
 			"controlled.shutdown.enable=false", "log.segment.bytes=67108864", "log.retention.bytes=268435456", "log.retention.check.interval.ms=200",
 			"log.segment.delete.delay.ms=0",
-		})
+		}, settings...))
 		c.must(err)
 		b, err := Start(t.Context(), config, zerolog.Nop())
 		c.must(err)
@@ -169,7 +170,7 @@ func BenchmarkFetch(b *testing.B) {
 			position.FetchOffset, position.PartitionMaxBytes = 1, size
 			request := kmsg.NewPtrFetchRequest()
 			request.Version, request.Topics = 12, []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{position}}}
-			response := repeat(b, cluster{b, c.addresses}, request, 1)
+			response := repeat(b, cluster{TB: b, addresses: c.addresses}, request, 1)
 			if got := len(response.(*kmsg.FetchResponse).Topics[0].Partitions[0].RecordBatches); got < int(size)*9/10 {
 				b.Fatalf("fetched %d bytes", got)
 			}

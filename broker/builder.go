@@ -38,12 +38,15 @@ type builder struct {
 	metadata *metadata.Cache
 	logLevel admin.LogLevel
 
-	zooKeeper     *coordinator.Client
-	clusterID     string
-	id            int32
-	live          *liveconfig.Store
-	users         *authn.Users
+	zooKeeper *coordinator.Client
+	clusterID string
+	id        int32
+	live      *liveconfig.Store
+	users     *authn.Users
+	// secured is for the listeners that the broker starts with, which are those of securedUnder.
 	secured       securedListeners
+	securedUnder  *settings.Settings
+	listeners     *listenerSet
 	logs          *log.Manager
 	lastSeen      *lastseen.Store
 	reachedEpochs *reachedepoch.Store
@@ -189,7 +192,7 @@ func (a *builder) serve(context.Context) error {
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
 		Healer:  healer,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
-		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Usable: a.secured.check, Logger: a.logger},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
 	}
 	a.server.Serve(a.observed(parts, api.Routes(parts)))
 	// These two close first. The registration goes before the port does, or peers
@@ -220,6 +223,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		PartitionMaxBytes: int32(s.Int(settings.ReplicaFetchMaxBytes)),
 	})
 	a.onClose(followers.Close)
+	a.live.OnBrokerChange(func(s *settings.Settings) { followers.SetFetchers(s.Int(settings.NumReplicaFetchers)) })
 	host := &partition.BrokerContext{
 		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, OnProposal: alterPartitions.Submit,
 		Now: clock.now, CountTraffic: a.web != nil,

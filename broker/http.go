@@ -38,11 +38,21 @@ func (a *builder) openHTTP(context.Context) (err error) {
 	}
 	a.onClose(a.web.Close)
 	a.logger.Info().Str("url", a.web.URL()).Msg("serving metrics, health and the console")
-	secured := slices.ContainsFunc(s.Listeners(), func(l settings.Listener) bool { return l.Protocol != "PLAINTEXT" })
-	if secured && config.Password == "" {
-		a.logger.Warn().Msg("logins and ACLs do not apply to the HTTP port: without klamm.http.password, whoever reaches it sees every topic, group and znode")
-	}
 	return nil
+}
+
+// warnOfOpenHTTP warns when the broker has or gets a secure listener beside an HTTP port without a password.
+func (a *builder) warnOfOpenHTTP() {
+	if a.settings.String(settings.HTTPPassword) != "" {
+		return
+	}
+	warned := false
+	a.live.OnBrokerChange(func(s *settings.Settings) {
+		if !warned && slices.ContainsFunc(s.Listeners(), func(l settings.Listener) bool { return l.Protocol != "PLAINTEXT" }) {
+			warned = true
+			a.logger.Warn().Msg("logins and ACLs do not apply to the HTTP port: without klamm.http.password, whoever reaches it sees every topic, group and znode")
+		}
+	})
 }
 
 // httpTLS returns nil for plain HTTP. A key store that changes is read again at the next handshake.
@@ -83,6 +93,7 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	if a.web == nil {
 		return routes
 	}
+	a.warnOfOpenHTTP()
 	listener := a.settings.InterBrokerListener()
 	cluster := &monitor.Monitor{
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strconv"
 
@@ -39,23 +40,23 @@ func (a *builder) listen(ctx context.Context) error {
 		Logger:          a.logger,
 	})
 	a.onClose(a.server.Close)
-	bound := map[string]int{}
-	for _, l := range s.Listeners() {
-		port, err := a.server.Listen(server.Listener{
-			Name: l.Name, Host: l.Host, Port: l.Port, Security: a.secured.serverSecurity(l.Name),
-			Protected: betweenBrokers(s, l.Name) && len(s.Listeners()) > 1,
-		})
-		if err != nil {
-			return err
-		}
-		bound[l.Name] = port
+	a.listeners = &listenerSet{brokerID: a.id, server: a.server, metadata: a.metadata, users: a.users, current: a.live.Broker, logger: a.logger}
+	a.endpoints, err = a.listeners.start(a.securedUnder, a.secured)
+	return a.explainDynamicListeners(err)
+}
+
+// explainDynamicListeners adds to a listener's error that the broker's file may not be the place to look.
+func (a *builder) explainDynamicListeners(err error) error {
+	if err == nil || !a.securedUnder.HasDynamicListeners() {
+		return err
 	}
-	for _, l := range s.AdvertisedListeners() {
-		if l.Port == 0 {
-			l.Port = bound[l.Name]
-		}
-		a.endpoints = append(a.endpoints, coordinator.Endpoint{Listener: l.Name, Protocol: l.Protocol, Host: l.Host, Port: int32(l.Port)})
-	}
+	return fmt.Errorf("%w (the listeners are set dynamically, in the znode /config/brokers/%d)", err, a.id)
+}
+
+// followListeners applies dynamic changes to the listeners, including those made since they were opened.
+func (a *builder) followListeners(context.Context) error {
+	a.onClose(a.listeners.stop)
+	a.live.OnBrokerChange(func(*settings.Settings) { a.listeners.update(a.member.Advertise) })
 	return nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/broker/internal/authn"
-	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/broker/security"
@@ -30,26 +29,31 @@ func zooKeeperOptions(s *settings.Settings, logger zerolog.Logger) (coordinator.
 type securedListeners map[string]*authn.Listener
 
 // secureListeners loads every listener's stores and logins.
-func secureListeners(current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (secured securedListeners, err error) {
+func secureListeners(current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (securedListeners, error) {
+	return secureEach(current().Listeners(), current, users, logger)
+}
+
+func secureEach(listeners []settings.Listener, current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (secured securedListeners, err error) {
 	secured = securedListeners{}
-	for _, l := range current().Listeners() {
-		if l.Encrypts() || l.UsesSASL() {
-			secured[l.Name] = &authn.Listener{Listener: l, Settings: current, Users: users, InterBroker: betweenBrokers(current(), l.Name), Logger: logger}
-			err = errors.Join(err, secured[l.Name].Load())
+	for _, l := range listeners {
+		if security := secureListener(l, current, users, logger); security != nil {
+			secured[l.Name] = security
+			err = errors.Join(err, security.Load())
 		}
 	}
 	return secured, err
 }
 
-func betweenBrokers(s *settings.Settings, listener string) bool {
-	return listener == s.InterBrokerListener() || listener == s.ControlPlaneListener()
+// secureListener returns a listener's security, not yet loaded, or nil for PLAINTEXT.
+func secureListener(l settings.Listener, current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) *authn.Listener {
+	if !l.Encrypts() && !l.UsesSASL() {
+		return nil
+	}
+	return &authn.Listener{Listener: l, Settings: current, Users: users, InterBroker: betweenBrokers(current(), l.Name), Logger: logger}
 }
 
-func (s securedListeners) serverSecurity(listener string) func() *server.Security {
-	if l := s[listener]; l != nil {
-		return l.Security
-	}
-	return nil
+func betweenBrokers(s *settings.Settings, listener string) bool {
+	return listener == s.InterBrokerListener() || listener == s.ControlPlaneListener()
 }
 
 func (s securedListeners) credentials(listener string) wire.Credentials {
@@ -57,14 +61,6 @@ func (s securedListeners) credentials(listener string) wire.Credentials {
 		return l.Client
 	}
 	return nil
-}
-
-// check reports why the listeners could not go over to those settings.
-func (s securedListeners) check(next *settings.Settings) (err error) {
-	for _, l := range s {
-		err = errors.Join(err, l.Check(next))
-	}
-	return err
 }
 
 // loadSecurity comes before recovery, so that a wrong password does not show only minutes later.
@@ -79,8 +75,9 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 		}
 	}
 	a.users = authn.NewUsers(a.zooKeeper, a.logger)
-	if a.secured, err = secureListeners(a.live.Broker, a.users, a.logger); err != nil {
-		return err
+	a.securedUnder = a.live.Broker()
+	if a.secured, err = secureEach(a.securedUnder.Listeners(), a.live.Broker, a.users, a.logger); err != nil {
+		return a.explainDynamicListeners(err)
 	}
 	for _, l := range a.secured {
 		if l.UsesSASL() {

@@ -12,9 +12,6 @@ import (
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
-// Kafka can change these while it runs. klamm cannot, and says so.
-var readOnlyHere = []string{"listeners", "advertised.listeners", "listener.security.protocol.map"}
-
 // describeAll returns a line for each setting of the topic, the broker and the
 // cluster's defaults, with all that DescribeConfigs says of it but its help.
 func describeAll(t *testing.T, b *harness.Broker, topic string) map[string]string {
@@ -40,8 +37,7 @@ func describeAll(t *testing.T, b *harness.Broker, topic string) map[string]strin
 			t.Fatalf("%s, describing %q: error %d", b, resource.ResourceName, resource.ErrorCode)
 		}
 		for _, c := range resource.Configs {
-			readOnly := c.ReadOnly || b.Kind == harness.Java && slices.Contains(readOnlyHere, c.Name)
-			line := fmt.Sprintf("%s %s %s read-only=%t sensitive=%t", show(c.Value), c.Source, c.ConfigType, readOnly, c.IsSensitive)
+			line := fmt.Sprintf("%s %s %s read-only=%t sensitive=%t", show(c.Value), c.Source, c.ConfigType, c.ReadOnly, c.IsSensitive)
 			for _, y := range c.ConfigSynonyms {
 				line += fmt.Sprintf(" [%s=%s %s]", y.Name, show(y.Value), y.Source)
 			}

@@ -3,7 +3,6 @@ package admin
 import (
 	"bytes"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -223,9 +222,14 @@ func testTopicConfigs(t *testing.T, configs *Configs, name string) {
 
 func testBrokerConfigs(t *testing.T, configs *Configs) {
 	broker, changes := Resource{kmsg.ConfigResourceTypeBroker, "1"}, []Change{set("min.insync.replicas", "3")}
-	configs.Usable = func(*settings.Settings) error { return errors.New("unusable") }
+	configs.Unusable = func(s *settings.Settings) []string {
+		if topic, _ := s.Topic(nil); topic.MinInsyncReplicas == 3 {
+			return []string{"unusable"}
+		}
+		return nil
+	}
 	wantCode(t, "settings that cannot be applied", configs.Alter(t.Context(), broker, changes, false, false), kerr.InvalidRequest)
-	configs.Usable = func(*settings.Settings) error { return nil }
+	configs.Unusable = func(*settings.Settings) []string { return nil }
 	wantCode(t, "another broker", configs.Alter(t.Context(), Resource{broker.Type, "2"}, changes, false, false), kerr.InvalidRequest)
 	must(t, configs.Alter(t.Context(), broker, changes, false, false))
 	entries, err := configs.Describe(t.Context(), broker)
@@ -234,4 +238,11 @@ func testBrokerConfigs(t *testing.T, configs *Configs) {
 	if *entry.Value != "3" || entry.Source != kmsg.ConfigSourceDynamicBrokerConfig {
 		t.Errorf("it is described as %s from %v", *entry.Value, entry.Source)
 	}
+
+	must(t, configs.ZooKeeper.UpdateConfig(t.Context(), "brokers", "1", func(map[string]string) (map[string]string, error) {
+		return map[string]string{"log.segment.bytes": "1MB"}, nil
+	}))
+	must(t, configs.Alter(t.Context(), broker, []Change{set("leader.replication.throttled.rate", "5")}, false, false))
+	must(t, configs.Alter(t.Context(), broker, []Change{set("log.segment.bytes", "1MB"), set("leader.replication.throttled.rate", "6")}, true, false))
+	wantCode(t, "the stored bad value, set again", configs.Alter(t.Context(), broker, []Change{set("log.segment.bytes", "1MB")}, false, false), kerr.InvalidRequest)
 }

@@ -31,10 +31,9 @@ type Configs struct {
 	Metadata  *metadata.Cache
 	Store     *liveconfig.Store
 	LogLevel  *LogLevel
-	// Usable returns an error if this broker cannot apply settings that passed validation, such as an
-	// unreadable key store.
-	Usable func(*settings.Settings) error
-	Logger zerolog.Logger
+	// Unusable lists why this broker cannot apply some settings, such as an unreadable key store.
+	Unusable func(*settings.Settings) []string
+	Logger   zerolog.Logger
 }
 
 // Resource is a topic, this broker, its loggers, or with an empty name the default of all brokers.
@@ -154,7 +153,7 @@ func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, repla
 		if err := c.applyAll(r, next, changes); err != nil {
 			return nil, err
 		}
-		return next, c.validate(r, next)
+		return next, c.validate(r, current, next, changes, replace)
 	}
 	if validateOnly {
 		current, err := c.ZooKeeper.Config(ctx, kind, name)
@@ -172,14 +171,20 @@ func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, repla
 	return nil
 }
 
-func (c *Configs) validate(r Resource, config map[string]string) error {
+func (c *Configs) validate(r Resource, current, next map[string]string, changes []Change, replace bool) error {
 	if r.Type == kmsg.ConfigResourceTypeTopic {
-		if err := c.Store.Broker().ValidateTopic(config); err != nil {
+		if err := c.Store.Broker().ValidateTopic(next); err != nil {
 			return errcode.New(kerr.InvalidConfig, "%v", err)
 		}
-	} else if err := c.Store.Broker().ValidateDynamic(config, r.Name != ""); err != nil {
-		return errcode.New(kerr.InvalidRequest, "%v", err)
-	} else if err := c.Usable(c.Store.Broker().Preview(config, r.Name != "")); err != nil {
+		return nil
+	}
+	change := settings.DynamicChange{PerBroker: r.Name != "", Before: current, After: next}
+	if !replace {
+		for _, named := range changes {
+			change.Named = append(change.Named, named.Name)
+		}
+	}
+	if err := c.Store.Broker().ValidateDynamic(change, c.Unusable); err != nil {
 		return errcode.New(kerr.InvalidRequest, "%v", err)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
@@ -34,6 +35,8 @@ type Listener struct {
 	Logger      zerolog.Logger
 
 	loaded security.Reloader[*endpoints]
+	// applied are the latest settings that had this listener.
+	applied atomic.Pointer[settings.Settings]
 }
 
 // endpoints holds the server and client configuration of one listener.
@@ -63,8 +66,22 @@ func (l *Listener) current() *endpoints {
 	return current
 }
 
+// ownSettings passes over settings that lack the listener, or give it another protocol. While it is still
+// open it must not lose a demand, such as for a certificate, that was deleted along with it.
+func (l *Listener) ownSettings() *settings.Settings {
+	s, applied := l.Settings(), l.applied.Load()
+	if s == applied {
+		return s
+	}
+	if now, _ := s.Listener(l.Name); now.Protocol != l.Protocol && applied != nil {
+		return applied
+	}
+	l.applied.Store(s)
+	return s
+}
+
 func (l *Listener) reload() (*endpoints, error) {
-	s := l.Settings()
+	s := l.ownSettings()
 	files := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
 	return l.loaded.Get(s, files, func() (*endpoints, error) {
 		loaded, err := l.build(s)

@@ -29,6 +29,10 @@ type Users struct {
 	// decoyKey derives salts for unknown users, so that a challenge does not reveal whether a user exists.
 	decoyKey []byte
 
+	// following guards follows.
+	following sync.Mutex
+	follows   bool
+
 	mu          sync.RWMutex
 	credentials map[account]mechanism.Credential
 }
@@ -43,9 +47,16 @@ func NewUsers(zooKeeper *coordinator.Client, logger zerolog.Logger) *Users {
 	return &Users{zooKeeper: zooKeeper, logger: logger, decoyKey: []byte(rand.Text()), credentials: map[account]mechanism.Credential{}}
 }
 
-// Follow reads every credential, and keeps up with changes until ZooKeeper's client is closed.
-func (u *Users) Follow(ctx context.Context) error {
-	return u.zooKeeper.WatchConfigs(ctx, []string{usersKind}, func(_, name string, config map[string]string) { u.apply(name, config) })
+// Follow reads every credential, and keeps up with changes until ZooKeeper's client is closed. Once it has
+// succeeded, another call does nothing.
+func (u *Users) Follow(ctx context.Context) (err error) {
+	u.following.Lock()
+	defer u.following.Unlock()
+	if !u.follows {
+		err = u.zooKeeper.WatchConfigs(ctx, []string{usersKind}, func(_, name string, config map[string]string) { u.apply(name, config) })
+		u.follows = err == nil
+	}
+	return err
 }
 
 func (u *Users) apply(name string, config map[string]string) {

@@ -149,10 +149,10 @@ func TestValidateDynamic(t *testing.T) {
 		"log.retention.ms=0":                      "or -1 for no limit",
 		"ssl.keystore.location=x":                 "only for one listener",
 		"listener.name.a.ssl.keystore.location=x": "only for one broker",
-		"listener.name.a.ssl.key.password=x":      "is not a password encrypted",
+		"listeners=PLAINTEXT://a:1":               "only for one broker",
 		"log.cleaner.min.compaction.lag.ms=10 log.cleaner.max.compaction.lag.ms=5": "must not be above",
 	} {
-		assertContains(t, message(s.ValidateDynamic(pairs(config), false)), want)
+		assertContains(t, message(s.ValidateDynamic(DynamicChange{After: pairs(config)}, allUsable)), want)
 	}
 }
 

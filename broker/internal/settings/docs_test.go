@@ -63,9 +63,12 @@ func reference() string {
 		b.WriteString("| Setting | Default | Allowed | Dynamic | Meaning |\n|---|---|---|---|---|\n")
 		for _, r := range s.rows {
 			when := ""
-			if r.traits&nextStart != 0 {
-				when = "at next start"
-			} else if r.traits&dynamic != 0 {
+			switch {
+			case r.traits&needsPrefix != 0:
+				when = "per listener"
+			case r.traits&oneBroker != 0:
+				when = "per broker"
+			case r.traits&dynamic != 0:
 				when = "yes"
 			}
 			fmt.Fprintf(&b, "| `%s` | %s | %s | %s | %s |\n", r.name, code(r.fallback), allowedCell(r), when, r.help)

@@ -3,6 +3,8 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -12,41 +14,45 @@ import (
 func (s *Settings) WithDynamic(clusterWide, thisBroker map[string]string) (next *Settings, warnings []string) {
 	var r report
 	next = newSettings(s.static.assignments,
-		s.readDynamic(clusterWide, "dynamic config of all brokers", &r),
-		s.readDynamic(thisBroker, "dynamic config of this broker", &r))
+		s.readDynamic(clusterWide, false, "dynamic config of all brokers", &r),
+		s.readDynamic(thisBroker, true, "dynamic config of this broker", &r))
 	for _, problem := range r.problems {
 		r.warnings = append(r.warnings, problem+". The value is skipped")
+	}
+	next, problems := s.withUsableListeners(next, thisBroker)
+	for _, problem := range problems {
+		r.warnings = append(r.warnings, problem+". The listeners stay as they were")
 	}
 	return next, r.warnings
 }
 
-// ValidateDynamic checks the whole new dynamic config of this broker, or of all
-// brokers. Like Kafka it lets unknown names pass, which plug-ins and tools rely on.
-func (s *Settings) ValidateDynamic(config map[string]string, perBroker bool) error {
+// withUsableListeners returns next, but with the listeners of s if those in this broker's config are
+// malformed or do not fit together. They also keep their prefixed settings, which may have been deleted
+// in the belief that they would close.
+func (s *Settings) withUsableListeners(next *Settings, config map[string]string) (_ *Settings, problems []string) {
 	var r report
-	assignments := s.readDynamic(config, "", &r)
-	for _, name := range sortedNames(assignments) {
-		switch d := lookup(name); {
-		case d == nil:
-		case d.has(perListener) && listenerBase(name) == "":
-			r.fail("", "%s can be set dynamically only for one listener, as listener.name.<listener>.%[1]s", name)
-		case d.has(perListener) && !perBroker:
-			r.fail("", "%s can be set dynamically only for one broker", name)
+	for _, k := range listenerKeys {
+		_, given := config[k.name]
+		if _, read := next.thisBroker.assignments[k.name]; given && !read {
+			r.fail("", "%s cannot be read", k.name)
 		}
 	}
-	next := s.withLayer(assignments, perBroker)
-	if next.Int(MaxConnectionsPerIP) == 0 && len(next.HostLimits()) == 0 {
-		r.fail("", "max.connections.per.ip=0 lets nobody in without max.connections.per.ip.overrides")
+	if len(r.problems) == 0 && next.HasDynamicListeners() {
+		checker{Settings: next, report: &r}.addresses()
 	}
-	if err := checkCompactionLags(next.topicDefaults); err != nil {
-		r.fail("", "for topics, %v", err)
+	if len(r.problems) == 0 {
+		return next, nil
 	}
-	return oneLine(r.problems)
-}
-
-// Preview returns the settings that a config which ValidateDynamic accepts would bring.
-func (s *Settings) Preview(config map[string]string, perBroker bool) *Settings {
-	return s.withLayer(s.readDynamic(config, "", new(report)), perBroker)
+	own := maps.Clone(next.thisBroker.assignments)
+	for _, k := range listenerKeys {
+		delete(own, k.name)
+	}
+	for name, a := range s.thisBroker.assignments {
+		if _, replaced := own[name]; !replaced && (listenerBase(name) != "" || slices.Contains(listenerKeys, Text{key{name}})) {
+			own[name] = a
+		}
+	}
+	return next.withLayer(own, true), r.problems
 }
 
 func (s *Settings) withLayer(assignments map[string]assignment, perBroker bool) *Settings {
@@ -56,7 +62,7 @@ func (s *Settings) withLayer(assignments map[string]assignment, perBroker bool) 
 	return newSettings(s.static.assignments, assignments, s.thisBroker.assignments)
 }
 
-func (s *Settings) readDynamic(config map[string]string, origin string, r *report) map[string]assignment {
+func (s *Settings) readDynamic(config map[string]string, perBroker bool, origin string, r *report) map[string]assignment {
 	assignments := map[string]assignment{}
 	for _, name := range sortedNames(config) {
 		a := assignment{name: name, raw: config[name], origin: origin}
@@ -67,13 +73,8 @@ func (s *Settings) readDynamic(config map[string]string, origin string, r *repor
 			}
 			continue
 		}
-		var err error
-		if !d.has(dynamic) {
-			err = fmt.Errorf("%s cannot be changed dynamically; set it in the broker's file and restart", name)
-			if strongest := synonymsOf(name)[0]; lookup(strongest).has(dynamic) {
-				err = fmt.Errorf("%s cannot be changed dynamically; set %s instead", name, strongest)
-			}
-		} else if d.kind == password {
+		err := d.checkDynamic(perBroker)
+		if err == nil && d.kind == password {
 			a.raw, err = s.unseal(name, a.raw)
 		}
 		if err == nil {
@@ -86,6 +87,21 @@ func (s *Settings) readDynamic(config map[string]string, origin string, r *repor
 		}
 	}
 	return assignments
+}
+
+// checkDynamic fails if the setting may not stand in the dynamic config of one broker, or of all (KIP-226).
+func (d *setting) checkDynamic(perBroker bool) error {
+	switch strongest := synonymsOf(d.name)[0]; {
+	case !d.has(dynamic) && lookup(strongest).has(dynamic):
+		return fmt.Errorf("%s cannot be changed dynamically; set %s instead", d.name, strongest)
+	case !d.has(dynamic):
+		return fmt.Errorf("%s cannot be changed dynamically; set it in the broker's file and restart", d.name)
+	case d.has(needsPrefix) && listenerBase(d.name) == "":
+		return fmt.Errorf("%s can be set dynamically only for one listener, as listener.name.<listener>.%[1]s", d.name)
+	case d.has(oneBroker) && !perBroker:
+		return fmt.Errorf("%s can be set dynamically only for one broker", d.name)
+	}
+	return nil
 }
 
 // oneLine joins problems for the error message of a response.

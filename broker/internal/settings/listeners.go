@@ -35,6 +35,9 @@ var (
 	}
 )
 
+// listenerKeys together say which listeners there are.
+var listenerKeys = []Text{listenersKey, advertisedListenersKey, listenerSecurityProtocolMapKey}
+
 func parseListeners(s string) (listeners []Listener, ok bool) {
 	for _, item := range nonEmpty(s) {
 		match := listenerShape.FindStringSubmatch(item)
@@ -75,6 +78,24 @@ func (s *Settings) listenersOf(key string) []Listener {
 
 // Listeners returns the addresses to bind.
 func (s *Settings) Listeners() []Listener { return s.listenersOf(listenersKey.name) }
+
+// Listener finds one of Listeners by name.
+func (s *Settings) Listener(name string) (Listener, bool) {
+	for _, l := range s.Listeners() {
+		if l.Name == name {
+			return l, true
+		}
+	}
+	return Listener{}, false
+}
+
+// HasDynamicListeners reports whether this broker's dynamic config has a say in its listeners' addresses or protocols.
+func (s *Settings) HasDynamicListeners() bool {
+	return slices.ContainsFunc(listenerKeys, func(k Text) bool {
+		_, set := s.thisBroker.assignments[k.name]
+		return set
+	})
+}
 
 // AdvertisedListeners returns the addresses that others should dial, each with a
 // host. A port of 0 stands for whichever port that listener was bound to.
@@ -130,6 +151,14 @@ var machineName = sync.OnceValue(func() string {
 })
 
 func (c checker) listeners() {
+	c.addresses()
+	if !c.anyRejected("listeners", "listener.security.protocol.map", "advertised.listeners") {
+		c.security(c.Listeners())
+	}
+}
+
+// addresses checks that the settings of listenerKeys fit each other, and the listeners that brokers use.
+func (c checker) addresses() {
 	if c.anyRejected("listeners", "listener.security.protocol.map") {
 		return
 	}
@@ -151,7 +180,7 @@ func (c checker) listeners() {
 	}
 	if !c.anyRejected("advertised.listeners") {
 		c.advertised(bound)
-		c.security(bound)
+		c.controlPlane()
 	}
 }
 
@@ -181,7 +210,14 @@ func (c checker) advertised(bound []Listener) {
 	case c.isSet(key):
 		c.fail(key, "is %s; it must name an advertised listener: %s", c.shown(key), names)
 	default:
-		c.report.fail("", "no advertised listener is named PLAINTEXT, so set inter.broker.listener.name to one of %s", names)
+		c.report.fail("", "no advertised listener is named PLAINTEXT, on which brokers meet by default; add one, or set inter.broker.listener.name to one of %s", names)
+	}
+}
+
+func (c checker) controlPlane() {
+	plane := c.ControlPlaneListener()
+	if plane != "" && (plane == c.InterBrokerListener() || !slices.Contains(namesOf(c.listenersOf(c.advertisedKey())), plane)) {
+		c.fail("control.plane.listener.name", "is %s; it must name an advertised listener other than the inter-broker one", c.shown("control.plane.listener.name"))
 	}
 }
 

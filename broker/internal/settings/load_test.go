@@ -278,7 +278,7 @@ func TestSecretsStayHidden(t *testing.T) {
 		said = append(said, message(err))
 		if err == nil {
 			dynamic := map[string]string{"ssl.keystore.password": secret, "my.token": secret}
-			said = append(said, message(s.ValidateDynamic(dynamic, true)))
+			said = append(said, message(s.ValidateDynamic(DynamicChange{PerBroker: true, After: dynamic}, allUsable)))
 			s, warnings := s.WithDynamic(dynamic, dynamic)
 			said = append(said, warnings...)
 			for _, entry := range append(s.DescribeBroker(), s.DescribeClusterDefaults()...) {

@@ -70,9 +70,6 @@ func parseHostLimits(text string) (limits map[string]int, ok bool) {
 // security checks what can be checked without opening a file.
 func (c checker) security(bound []Listener) {
 	plane := c.ControlPlaneListener()
-	if plane != "" && (plane == c.InterBrokerListener() || !slices.Contains(namesOf(c.listenersOf(c.advertisedKey())), plane)) {
-		c.fail("control.plane.listener.name", "is %s; it must name an advertised listener other than the inter-broker one", c.shown("control.plane.listener.name"))
-	}
 	for _, l := range bound {
 		if !l.UsesSASL() {
 			continue

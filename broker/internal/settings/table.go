@@ -20,10 +20,10 @@ type traits uint8
 
 const (
 	dynamic     traits = 1 << iota // may be set in ZooKeeper while the broker runs
-	nextStart                      // a dynamic value waits for the broker's next start
 	unlisted                       // DescribeConfigs lists it only when it is set
 	warnIfSet                      // inert, yet whoever sets it expects something: warn
-	perListener                    // as a dynamic value it needs a listener's prefix
+	oneBroker                      // it cannot be in the dynamic config of all brokers
+	needsPrefix                    // as a dynamic value it needs a listener's prefix
 	byListener                     // one listener may have a value of its own
 
 	static traits = 0
@@ -152,6 +152,9 @@ func lookup(name string) *setting {
 	}
 	d := *base
 	d.name = name
+	if !d.has(dynamic) && (d.has(byListener) || d.support != honoured) {
+		d.traits |= dynamic | oneBroker // a listener that is added brings all its settings along
+	}
 	if d.support == honoured && !d.has(byListener) {
 		d.support, d.allowed = refused, anything
 		d.help = "klamm cannot set this for one listener alone; use " + base.name + "."

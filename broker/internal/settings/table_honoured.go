@@ -40,9 +40,9 @@ var connectionsSection = &section{title: "Listeners and connections", support: h
 
 // The settings under "Listeners and connections" in docs/settings.md.
 var (
-	listenersKey                         = Text{connectionsSection.add(row{"listeners", text, "PLAINTEXT://:9092", listenerList, static, "The addresses to listen on. An empty host means every interface."})}
-	advertisedListenersKey               = Text{connectionsSection.add(row{"advertised.listeners", text, none, listenerList, static, "The addresses that clients and other brokers are told to dial. Unset, they are those of `listeners`. An empty host becomes this machine's name; 0.0.0.0 is refused."})}
-	listenerSecurityProtocolMapKey       = Text{connectionsSection.add(row{"listener.security.protocol.map", text, "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", protocolMap, static, "The protocol of each listener name."})}
+	listenersKey                         = Text{connectionsSection.add(row{"listeners", text, "PLAINTEXT://:9092", listenerList, dynamic | oneBroker, "The addresses to listen on. An empty host means every interface."})}
+	advertisedListenersKey               = Text{connectionsSection.add(row{"advertised.listeners", text, none, listenerList, dynamic | oneBroker, "The addresses that clients and other brokers are told to dial. Unset, they are those of `listeners`. An empty host becomes this machine's name; 0.0.0.0 is refused."})}
+	listenerSecurityProtocolMapKey       = Text{connectionsSection.add(row{"listener.security.protocol.map", text, "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", protocolMap, dynamic | oneBroker, "The protocol of each listener name."})}
 	interBrokerListenerNameKey           = Text{connectionsSection.add(row{"inter.broker.listener.name", text, none, anything, static, "The listener on which brokers reach each other."})}
 	securityInterBrokerProtocolKey       = Text{connectionsSection.add(row{"security.inter.broker.protocol", text, "PLAINTEXT", oneOf(protocols...), static, "Names that listener when `inter.broker.listener.name` is unset."})}
 	controlPlaneListenerNameKey          = Text{connectionsSection.add(row{"control.plane.listener.name", text, none, anything, static, "The listener on which the controller reaches brokers, if not the inter-broker one."})}
@@ -117,11 +117,11 @@ var (
 	LogFlushOffsetCheckpointInterval       = Span{storageSection.add(row{"log.flush.offset.checkpoint.interval.ms", integer, "60000", atLeast(0), static, "How often each partition's recovery point is written down."})}
 	ReplicaHighWatermarkCheckpointInterval = Span{storageSection.add(row{"replica.high.watermark.checkpoint.interval.ms", long, "5000", atLeast(1), static, "How often high watermarks are written down."})}
 	LogCleanerEnable                       = Flag{storageSection.add(row{"log.cleaner.enable", boolean, "true", anything, static, "Whether compaction runs. Without it compacted topics, the internal ones too, only grow."})}
-	LogCleanerBackoff                      = Span{storageSection.add(row{"log.cleaner.backoff.ms", long, "15000", atLeast(0), dynamic | nextStart, "How long the cleaner rests when nothing is due."})}
-	LogCleanerDedupeBufferSize             = Number{storageSection.add(row{"log.cleaner.dedupe.buffer.size", long, "134217728", atLeast(1), dynamic | nextStart, "The most memory for the keys of one compaction pass."})}
-	LogCleanerIOMaxBytesPerSecond          = Real{storageSection.add(row{"log.cleaner.io.max.bytes.per.second", double, "1.7976931348623157E308", positive, dynamic | nextStart, "The most that the cleaner reads and writes in a second."})}
+	LogCleanerBackoff                      = Span{storageSection.add(row{"log.cleaner.backoff.ms", long, "15000", atLeast(0), dynamic, "How long the cleaner rests when nothing is due."})}
+	LogCleanerDedupeBufferSize             = Number{storageSection.add(row{"log.cleaner.dedupe.buffer.size", long, "134217728", atLeast(1), dynamic, "The most memory for the keys of one compaction pass."})}
+	LogCleanerIOMaxBytesPerSecond          = Real{storageSection.add(row{"log.cleaner.io.max.bytes.per.second", double, "1.7976931348623157E308", positive, dynamic, "The most that the cleaner reads and writes in a second."})}
 	ReplicaAlterLogDirsIOMaxBytesPerSecond = Number{storageSection.add(row{"replica.alter.log.dirs.io.max.bytes.per.second", long, none, atLeast(0), dynamic | unlisted, "The most that is copied in a second while replicas move between log dirs."})}
-	ProducerIDExpiration                   = Span{storageSection.add(row{"producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic | nextStart, "How long a partition remembers a silent idempotent producer."})}
+	ProducerIDExpiration                   = Span{storageSection.add(row{"producer.id.expiration.ms", integer, "86400000", atLeast(1), dynamic, "How long a partition remembers a silent idempotent producer."})}
 )
 
 var replicationSection = &section{title: "Replication and failover", support: honoured}
@@ -135,7 +135,7 @@ var (
 	ReplicaFetchResponseMaxBytes        = Number{replicationSection.add(row{"replica.fetch.response.max.bytes", integer, "10485760", atLeast(0), static, "What a follower asks for in one fetch in all."})}
 	ReplicaFetchBackoff                 = Span{replicationSection.add(row{"replica.fetch.backoff.ms", integer, "1000", atLeast(0), static, "The longest pause of a follower after a failed fetch."})}
 	ReplicaSocketTimeout                = Span{replicationSection.add(row{"replica.socket.timeout.ms", integer, "30000", atLeast(1), static, "How long a follower waits for the leader's answer."})}
-	NumReplicaFetchers                  = Number{replicationSection.add(row{"num.replica.fetchers", integer, "1", atLeast(1), dynamic | nextStart, "Connections over which this broker copies from each leader."})}
+	NumReplicaFetchers                  = Number{replicationSection.add(row{"num.replica.fetchers", integer, "1", atLeast(1), dynamic, "Connections over which this broker copies from each leader."})}
 	LeaderReplicationThrottledRate      = Number{replicationSection.add(row{"leader.replication.throttled.rate", long, none, atLeast(0), dynamic | unlisted, "Bytes a second that throttled leaders on this broker send. Only followers that are out of sync are held back."})}
 	FollowerReplicationThrottledRate    = Number{replicationSection.add(row{"follower.replication.throttled.rate", long, none, atLeast(0), dynamic | unlisted, "Bytes a second that throttled followers on this broker fetch. Only those that are out of sync are held back."})}
 	ReplicaSelectorClass                = Text{replicationSection.add(row{"replica.selector.class", text, none, anything, static, "With `org.apache.kafka.common.replica.RackAwareReplicaSelector`, a consumer that sets `client.rack` is sent to an in-sync replica in its rack. Any other class is ignored with a warning."})}

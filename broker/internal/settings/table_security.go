@@ -7,7 +7,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
-const ofListener = dynamic | perListener | byListener
+const ofListener = dynamic | oneBroker | byListener
 
 var (
 	storeType = rule{
@@ -26,20 +26,20 @@ var (
 	}
 )
 
-const listenerNote = "Each can be set for one listener as `listener.name.<listener in lower case>.<setting>`, which is also the only form that can be dynamic. See [Security](security.md)."
+const listenerNote = "Each can be set for one listener as `listener.name.<listener in lower case>.<setting>`. In that form even those that are not marked can be dynamic, for one broker. See [Security](security.md)."
 
 var tlsSection = &section{title: "TLS", support: honoured, note: listenerNote}
 
 // The settings under "TLS" in docs/settings.md.
 var (
-	_                        = tlsSection.add(row{"ssl.keystore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."})
-	_                        = tlsSection.add(row{"ssl.keystore.password", password, none, anything, ofListener, "The password of that file."})
-	_                        = tlsSection.add(row{"ssl.key.password", password, none, anything, ofListener, "The password of the key in it, if that differs."})
-	_                        = tlsSection.add(row{"ssl.keystore.key", password, none, anything, ofListener, "The key as PEM text, in place of a file."})
-	_                        = tlsSection.add(row{"ssl.keystore.certificate.chain", password, none, anything, ofListener, "Its certificates as PEM text."})
-	_                        = tlsSection.add(row{"ssl.truststore.location", text, none, anything, ofListener, "A PEM, PKCS12 or JKS file with the certificates to trust. It is read again when it changes."})
-	_                        = tlsSection.add(row{"ssl.truststore.password", password, none, anything, ofListener, "The password of that file."})
-	_                        = tlsSection.add(row{"ssl.truststore.certificates", password, none, anything, ofListener, "The certificates to trust as PEM text, in place of a file."})
+	_                        = tlsSection.add(row{"ssl.keystore.location", text, none, anything, ofListener | needsPrefix, "A PEM, PKCS12 or JKS file with the broker's key and certificates. It is read again when it changes."})
+	_                        = tlsSection.add(row{"ssl.keystore.password", password, none, anything, ofListener | needsPrefix, "The password of that file."})
+	_                        = tlsSection.add(row{"ssl.key.password", password, none, anything, ofListener | needsPrefix, "The password of the key in it, if that differs."})
+	_                        = tlsSection.add(row{"ssl.keystore.key", password, none, anything, ofListener | needsPrefix, "The key as PEM text, in place of a file."})
+	_                        = tlsSection.add(row{"ssl.keystore.certificate.chain", password, none, anything, ofListener | needsPrefix, "Its certificates as PEM text."})
+	_                        = tlsSection.add(row{"ssl.truststore.location", text, none, anything, ofListener | needsPrefix, "A PEM, PKCS12 or JKS file with the certificates to trust. It is read again when it changes."})
+	_                        = tlsSection.add(row{"ssl.truststore.password", password, none, anything, ofListener | needsPrefix, "The password of that file."})
+	_                        = tlsSection.add(row{"ssl.truststore.certificates", password, none, anything, ofListener | needsPrefix, "The certificates to trust as PEM text, in place of a file."})
 	SSLClientAuth            = Text{tlsSection.add(row{"ssl.client.auth", text, "none", oneOf("required", "requested", "none"), ofListener, "Whether clients show a certificate. A SASL_SSL listener heeds only its own form of this."})}
 	SSLPrincipalMappingRules = Text{tlsSection.add(row{"ssl.principal.mapping.rules", text, "DEFAULT", anything, byListener, "How a certificate's subject becomes a user's name."})}
 	_                        = tlsSection.add(row{"ssl.enabled.protocols", list, "TLSv1.2,TLSv1.3", anything, ofListener, "The versions of TLS to allow. None before TLSv1.2 is ever offered."})
@@ -85,7 +85,7 @@ const noPlugIns = "klamm cannot load Java classes, so this would have no say in 
 
 var refusedSecurityRows = []row{
 	{"security.providers", text, none, anything, static, "klamm cannot load Java classes, so other cryptography would be used than is asked for."},
-	{"ssl.engine.factory.class", class, none, anything, dynamic | perListener, noPlugIns},
+	{"ssl.engine.factory.class", class, none, anything, dynamic | oneBroker, noPlugIns},
 	{"sasl.server.callback.handler.class", class, none, anything, static, noPlugIns},
 	{"sasl.client.callback.handler.class", class, none, anything, static, noPlugIns},
 	{"sasl.login.callback.handler.class", class, none, anything, static, noPlugIns},
@@ -98,13 +98,13 @@ var refusedSecurityRows = []row{
 
 var inertSecuritySections = []*section{
 	{title: "Details of TLS", support: inert, note: "klamm tells a store's format from its content, and has one implementation of TLS.", rows: []row{
-		{"ssl.keymanager.algorithm", text, "SunX509", anything, dynamic | perListener, ""},
-		{"ssl.keystore.type", text, "JKS", storeType, dynamic | perListener, ""},
-		{"ssl.protocol", text, "TLSv1.3", anything, dynamic | perListener, ""},
-		{"ssl.provider", text, none, anything, dynamic | perListener | warnIfSet, ""},
-		{"ssl.secure.random.implementation", text, none, anything, dynamic | perListener, ""},
-		{"ssl.trustmanager.algorithm", text, "PKIX", anything, dynamic | perListener, ""},
-		{"ssl.truststore.type", text, "JKS", storeType, dynamic | perListener, ""},
+		{"ssl.keymanager.algorithm", text, "SunX509", anything, dynamic | oneBroker, ""},
+		{"ssl.keystore.type", text, "JKS", storeType, dynamic | oneBroker | needsPrefix, ""},
+		{"ssl.protocol", text, "TLSv1.3", anything, dynamic | oneBroker, ""},
+		{"ssl.provider", text, none, anything, dynamic | oneBroker | warnIfSet, ""},
+		{"ssl.secure.random.implementation", text, none, anything, dynamic | oneBroker, ""},
+		{"ssl.trustmanager.algorithm", text, "PKIX", anything, dynamic | oneBroker, ""},
+		{"ssl.truststore.type", text, "JKS", storeType, dynamic | oneBroker | needsPrefix, ""},
 		{"zookeeper.clientCnxnSocket", text, none, anything, static, ""},
 		{"zookeeper.ssl.keystore.type", text, none, storeType, static, ""},
 		{"zookeeper.ssl.protocol", text, "TLSv1.2", anything, static, ""},

@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy swap clean
+.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,8 +35,12 @@ test: ## Run every test, installing what they need (ARGS=./log narrows it to a p
 	@-integration/groups/install-clients.sh
 	@integration/tools/test.sh $(ARGS)
 
-tools: zookeeper-3.9 ## Put Apache Kafka 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
+tools: zookeeper-3.9 ## Put Apache Kafka 2.4, 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
 	@$(INSTALL)-kafka.sh kafka-4
+	@$(INSTALL)-kafka.sh kafka-2.4.1
+
+old-kafkas: kafka-3.9
+	@for version in 2.4.1 2.8.2 3.3.2 3.6.2; do $(INSTALL)-kafka.sh kafka-$$version || exit; done
 
 kafka-3.9:
 	@$(INSTALL)-programs.sh java mvn
@@ -84,16 +88,16 @@ FUZZTIME ?= 10m
 fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)
 	integration/tools/fuzz.sh $(FUZZTIME) '$(ARGS)'
 
-chaos: zookeeper-3.9 ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
+chaos: zookeeper-3.9 old-kafkas ## Inject 200 faults into a real cluster under load (ARGS=-h for flags)
 	@$(INSTALL)-programs.sh strace
 	go run ./integration/chaos $(ARGS)
 
 busy: zookeeper-3.9 ## Oversubscribe the cores for 30 minutes, with ZooKeeper elections, and want no broker evicted
 	go test -count=1 -timeout 60m -v ./integration/failover -run BusyMachine -busy 30m $(ARGS)
 
-swap: zookeeper-3.9 ## Turn a live Kafka cluster into a klamm cluster and back, three ways
+swap: zookeeper-3.9 old-kafkas ## Turn live clusters of five Kafka releases into klamm clusters, and back
 	@$(INSTALL)-programs.sh javac
-	go test -count=1 -timeout 30m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
+	go test -count=1 -timeout 60m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
 
 clean: ## Remove bin and dist
 	rm -rf bin dist

@@ -28,6 +28,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/log"
 )
 
@@ -52,6 +53,8 @@ type builder struct {
 	reachedEpochs *reachedepoch.Store
 	incidents     *incident.Store
 	healerWakeups *heal.Wakeups
+	// protocolEvidence is what preflight learned of the inter-broker protocol.
+	protocolEvidence interbroker.Evidence
 	// mayHaveLostWrites is what the broker registered with.
 	mayHaveLostWrites bool
 	// replicas is set once the broker has joined.
@@ -81,6 +84,12 @@ func (a *builder) connect(ctx context.Context) (err error) {
 	a.logger = a.logLevel.Attach(a.logger)
 	if err := a.checkCanStart(ctx); err != nil {
 		return err
+	}
+	if err := a.zooKeeper.SettleProtocol(ctx, a.protocolEvidence); err != nil {
+		return err
+	}
+	if protocol := a.zooKeeper.Protocol(); protocol != interbroker.Latest {
+		a.logger.Info().Stringer("protocol", protocol).Msg("keeping to an older Kafka's inter-broker protocol until 'klamm migration end'")
 	}
 	if err := a.zooKeeper.Prepare(ctx); err != nil {
 		return err
@@ -167,7 +176,7 @@ func (a *builder) topicID(topic string, partitions int) (id [16]byte) {
 // serve builds the parts that answer requests, and lets requests in.
 func (a *builder) serve(context.Context) error {
 	toController := tocontroller.Config{
-		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, Logger: a.logger,
+		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
 		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Duration(settings.ControllerSocketTimeout),
 		Credentials: a.secured.credentials(a.settings.InterBrokerListener()),
 	}
@@ -213,6 +222,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		Connect: func(clientID string) follower.Connection {
 			return follower.OverTCP{Route: &wire.Route{ClientID: clientID, Timeout: s.Duration(settings.ReplicaSocketTimeout), Credentials: toController.Credentials}}
 		},
+		Protocol:          a.zooKeeper.Protocol,
 		ReachedEpochs:     a.reachedEpochs,
 		Throttle:          throttles.follower,
 		Fetchers:          s.Int(settings.NumReplicaFetchers),

@@ -99,7 +99,7 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
 		Damage: parts.Healer.Report, Listener: listener,
 		Dial: func(address string) monitor.Peer {
-			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(a.secured.credentials(listener))
+			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(a.secured.credentials(listener)).Negotiating()
 		},
 	}
 	sources := metrics.Sources{

@@ -11,6 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/log"
 )
 
@@ -34,6 +35,7 @@ func (a *builder) openLogs(context.Context) (err error) {
 			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
 			return p != nil && len(p.ISR) == len(p.Replicas)
 		},
+		NestStrays:   func() bool { return !a.zooKeeper.Protocol().Has(interbroker.StrayFolders) },
 		StallTimeout: s.Duration(settings.DiskStallTimeout),
 		OnStall: func() {
 			select {

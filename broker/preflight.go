@@ -97,9 +97,7 @@ func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.Inspec
 	}
 	successor := &preflight.Successor{Settings: s, Secured: secured, Warnings: warnings}
 	r.CheckOwnCertificates(successor)
-	// This broker's predecessor is about to go.
-	peers := slices.DeleteFunc(cluster.JavaBrokers, func(b coordinator.Broker) bool { return b.ID == r.BrokerID })
-	r.CheckPeers(ctx, peers, s.InterBrokerListener(), func(e coordinator.Endpoint) coordinator.Peer {
+	a.protocolEvidence = r.CheckProtocol(ctx, s, cluster, func(e coordinator.Endpoint) coordinator.Peer {
 		return wire.NewClient(address(e), "klamm-preflight", s.Duration(settings.ControllerSocketTimeout)).With(secured.credentials(s.InterBrokerListener()))
 	})
 	return successor, nil

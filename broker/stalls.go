@@ -61,7 +61,7 @@ func (a *builder) reportUnreachableLeaders(toController tocontroller.Config, fol
 			for _, p := range followers.TickAndListSilent(int32(timeout / tick)) {
 				_, epoch := p.Leader()
 				if state := a.metadata.Image().Partition(p.ID().Topic, p.ID().Partition); state != nil && len(state.ISR) > 2 && slices.Contains(state.ISR, a.id) {
-					reports = append(reports, leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})
+					reports = append(reports, leaderchange.Request{Topic: p.ID().Topic, TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: epoch, Unreachable: true})
 				}
 			}
 			bounded, cancel := context.WithTimeout(ctx, 4*tick)

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -99,6 +102,12 @@ func (c *Client) editACLs(ctx context.Context, s *session.Session, r ACLResource
 	next := edit(slices.Clone(current))
 	if slices.Equal(current, next) {
 		return nil
+	}
+	needsUserACLs := func(a ACL) bool {
+		return r.Type == kmsg.ACLResourceTypeUser || a.Operation >= kmsg.ACLOperationCreateTokens
+	}
+	if !c.Protocol().Has(interbroker.UserACLs) && slices.ContainsFunc(next, func(a ACL) bool { return needsUserACLs(a) && !slices.Contains(current, a) }) {
+		return fmt.Errorf("an ACL on a user or on delegation tokens needs Kafka 3.3: %w", ErrNeedsNewerProtocol)
 	}
 	write := session.Put(r.Path(), znode.EncodeACLs(next), node)
 	if len(next) == 0 && node.Stat.NumChildren == 0 {

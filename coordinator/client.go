@@ -1,4 +1,4 @@
-// Package coordinator keeps a cluster's metadata in ZooKeeper, in the znodes that Apache Kafka 3.9
+// Package coordinator keeps a cluster's metadata in ZooKeeper, in the znodes that Apache Kafka
 // uses, so that klamm and Java brokers can share a cluster.
 //
 // A Client holds the session, and reads and writes topics, configs and ACLs from any broker. Join
@@ -20,6 +20,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
@@ -61,6 +62,8 @@ type Client struct {
 	loops  sched.Group // goroutines that Close waits for
 	// memory is the rewind detector of the broker that has joined, or nil before Join.
 	memory atomic.Pointer[rewind.Detector]
+	// protocol is nil before SettleProtocol.
+	protocol atomic.Pointer[interbroker.Record]
 }
 
 // Connect opens a session and creates the chroot and Kafka's base znodes. It

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -27,6 +28,8 @@ type ClusterInfo struct {
 	Locked map[string][]string
 	// JavaBrokers are the registered brokers that are not klamm.
 	JavaBrokers []Broker
+	// Protocol holds what ZooKeeper shows of the inter-broker protocol.
+	Protocol interbroker.Evidence
 	// The dynamic configs, by the name of their znode. Malformed ones are left out.
 	TopicConfigs, BrokerConfigs map[string]map[string]string
 }
@@ -46,6 +49,10 @@ func (c *Client) ClusterInfo(ctx context.Context) (info ClusterInfo, err error) 
 		err := session.All(ctx,
 			func(ctx context.Context) error { return info.readClusterFlags(ctx, s) },
 			func(ctx context.Context) error { return info.findJavaBrokers(ctx, s) },
+			func(ctx context.Context) (err error) {
+				info.Protocol, err = readProtocolEvidence(ctx, s)
+				return err
+			},
 			func(ctx context.Context) (err error) {
 				info.TopicConfigs, err = readConfigs(ctx, s, "topics")
 				return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/controller"
 	"github.com/klamm/klamm/coordinator/internal/membership"
 	"github.com/klamm/klamm/coordinator/internal/plan"
@@ -18,6 +19,7 @@ type controllerRunner struct {
 	options      MembershipOptions
 	logger       zerolog.Logger
 	electionZxid int64
+	protocol     interbroker.Protocol
 	running      atomic.Pointer[controller.Controller]
 	unclean      atomic.Int64
 }
@@ -46,6 +48,14 @@ func (r *controllerRunner) hasStopped(election membership.Election) bool {
 	return election.Zxid == r.electionZxid && r.active() == nil
 }
 
+// setProtocol ends a term that began under another protocol. The next controller then loads the cluster afresh.
+func (r *controllerRunner) setProtocol(protocol interbroker.Protocol) {
+	if protocol != r.protocol {
+		r.protocol = protocol
+		r.stop()
+	}
+}
+
 // update starts or stops the controller, to match the outcome of an election.
 func (r *controllerRunner) update(ctx context.Context, s *session.Session, election membership.Election) {
 	won := election.WonBy(r.options.Broker.ID, s)
@@ -59,7 +69,7 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 	config := plan.Config{
 		ControllerID: election.Broker, ControllerEpoch: election.Epoch, Listener: r.options.InterBrokerListener,
 		UncleanElection: r.options.UncleanElection, MinISR: r.options.MinISR, DeleteTopics: r.options.DeleteTopicEnable,
-		ImbalancePercent: r.options.LeaderImbalancePercent,
+		ImbalancePercent: r.options.LeaderImbalancePercent, Protocol: r.protocol,
 	}
 	if config.UncleanElection == nil {
 		config.UncleanElection = func(string) bool { return false }

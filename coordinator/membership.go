@@ -207,6 +207,10 @@ func (m *Membership) runSession(ctx context.Context, s *session.Session) {
 }
 
 func (m *Membership) registerAndElect(ctx context.Context, s *session.Session, w *session.Watcher) (membership.Election, error) {
+	if err := m.client.followProtocol(ctx, s, w); err != nil {
+		return membership.Election{}, err
+	}
+	m.controller.setProtocol(m.client.Protocol())
 	isolated, badLink := m.links.Status()
 	m.setIsolated(isolated)
 	if isolated {

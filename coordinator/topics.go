@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -30,17 +31,21 @@ type Topic struct {
 }
 
 // CreateTopic writes a topic and its config in one step. The controller then gives its partitions leaders.
+// The id is zero if the protocol has none.
 func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]int32, config map[string]string) (id [16]byte, err error) {
 	topic := znode.Topic{Partitions: appendAssignments(nil, assignment)}
 	if err := errors.Join(znode.CheckTopicName(name), topic.Check()); err != nil {
 		return id, err
 	}
-	if topic.ID, err = znode.NewID(rand.Reader); err != nil {
-		return id, err
+	if c.Protocol().Has(interbroker.TopicIDs) {
+		if topic.ID, err = znode.NewID(rand.Reader); err != nil {
+			return id, err
+		}
 	}
+	replyLost := false
 	err = c.editTopic(ctx, name, func(s *session.Session, t topicNodes) error {
 		switch existing, _ := znode.DecodeTopic(t.topic.Data); {
-		case existing.ID == topic.ID: // an attempt whose reply was lost
+		case replyLost && existing.ID == topic.ID && (topic.ID != [16]byte{} || bytes.Equal(t.topic.Data, topic.Encode())):
 			return nil
 		case t.deletion.Exists:
 			return ErrTopicDeleting
@@ -55,6 +60,7 @@ func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]in
 		_, err = s.Multi(ctx,
 			session.Put(znode.ConfigPath("topics", name), znode.EncodeConfig(config), t.config),
 			session.Create(znode.TopicPath(name), topic.Encode()))
+		replyLost = replyLost || errors.Is(err, ErrUnavailable)
 		return err
 	})
 	if err != nil {

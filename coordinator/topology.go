@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
@@ -20,6 +21,11 @@ type Topology struct {
 	Controller int32
 	// Brokers has the time at which each live broker registered.
 	Brokers map[int32]time.Time
+	// JavaBrokers are those of Brokers that are not klamm.
+	JavaBrokers []int32
+	// Protocol is the inter-broker protocol. Unless it is ProtocolRecorded, it is the oldest that the znodes allow.
+	Protocol         interbroker.Protocol
+	ProtocolRecorded bool
 	// Partitions are in order of topic and number.
 	Partitions []PartitionTopology
 	// Deleting has the time at which each topic's deletion was asked for.
@@ -48,7 +54,7 @@ func (c *Client) Topology(ctx context.Context) (v Topology, err error) {
 		if err := s.Sync(ctx); err != nil {
 			return err
 		}
-		for _, read := range []func(context.Context, *session.Session) error{v.readTopics, v.readDeletions, v.readBrokers} {
+		for _, read := range []func(context.Context, *session.Session) error{v.readTopics, v.readDeletions, v.readBrokers, v.readProtocol} {
 			if err := read(ctx, s); err != nil {
 				return err
 			}
@@ -93,6 +99,21 @@ func (v *Topology) readBrokers(ctx context.Context, s *session.Session) error {
 			v.Brokers[id] = time.UnixMilli(node.Stat.Ctime)
 		}
 	})
+}
+
+func (v *Topology) readProtocol(ctx context.Context, s *session.Session) error {
+	var info ClusterInfo
+	if err := info.findJavaBrokers(ctx, s); err != nil {
+		return err
+	}
+	for _, b := range info.JavaBrokers {
+		v.JavaBrokers = append(v.JavaBrokers, b.ID)
+	}
+	evidence, err := readProtocolEvidence(ctx, s)
+	if v.Protocol, v.ProtocolRecorded = evidence.AtLeast, evidence.Recorded != nil; v.ProtocolRecorded {
+		v.Protocol = evidence.Recorded.Protocol
+	}
+	return err
 }
 
 func (v *Topology) readDeletions(ctx context.Context, s *session.Session) error {

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/klamm/klamm/log/internal/logdir"
-
 	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/segment"
 	"github.com/klamm/klamm/log/internal/vfs"
@@ -66,7 +64,10 @@ func (m *Manager) CopyTail(tp TopicPartition, offset int64) (folder string, err 
 	if l == nil || err != nil {
 		return "", cmp.Or(err, ErrClosed)
 	}
-	stray := l.dir.Load().StagedFolder(tp, logdir.Stray)
+	stray, err := l.dir.Load().StrayFolder(tp, m.nestsStrays())
+	if err != nil {
+		return "", l.handleError(err)
+	}
 	if err := copyTail(l, max(offset, l.StartOffset()), stray); err != nil {
 		return "", errors.Join(l.handleError(err), m.env.files.Remove(stray.Path))
 	}

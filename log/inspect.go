@@ -45,7 +45,7 @@ func Inspect(path string) InspectedDir {
 	}
 	for _, e := range entries {
 		switch tp, stage, ok := logdir.ParseFolder(e.Name); {
-		case !e.IsDir || stage != logdir.Live:
+		case !e.IsDir || stage != logdir.Live || tp == logdir.StrayParent:
 		case ok:
 			dir.Replicas = append(dir.Replicas, tp)
 		default:

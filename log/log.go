@@ -102,6 +102,9 @@ func (l *Log) TopicID() [16]byte {
 	return l.topicID
 }
 
+// HadManifest reports whether the log was opened from a folder that klamm has used before.
+func (l *Log) HadManifest() bool { return l.manifest.Loaded }
+
 // Size returns the bytes of batches on disk.
 func (l *Log) Size() int64 { return l.size.Load() }
 

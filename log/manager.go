@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -150,9 +151,18 @@ func (m *Manager) Delete(tp TopicPartition) error {
 func (m *Manager) MarkStray(tp TopicPartition) (folder string, _ error) {
 	var stray string // Not the result variable, since an abandoned call may set it later.
 	err := m.remove(tp, func(_ *Log, d *logdir.Dir, path string) error {
-		stray = d.StagedFolder(tp, logdir.Stray).Path
+		to, err := d.StrayFolder(tp, m.nestsStrays())
+		if err != nil {
+			return err
+		}
+		stray = to.Path
 		if err := m.env.files.Rename(path, stray); err != nil {
 			return err
+		}
+		if parent := filepath.Dir(stray); parent != d.Path {
+			if err := m.env.files.SyncDir(parent); err != nil {
+				return err
+			}
 		}
 		m.env.Logger.Warn().Stringer("partition", tp).Str("folder", stray).Msg("set a replica aside; remove the folder once it is not needed")
 		return nil
@@ -162,6 +172,8 @@ func (m *Manager) MarkStray(tp TopicPartition) (folder string, _ error) {
 	}
 	return stray, nil
 }
+
+func (m *Manager) nestsStrays() bool { return m.env.NestStrays != nil && m.env.NestStrays() }
 
 func (m *Manager) remove(tp TopicPartition, dispose func(l *Log, d *logdir.Dir, path string) error) error {
 	change := func() error {

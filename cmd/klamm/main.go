@@ -43,7 +43,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newBrokerCommand(), newDevCommand(), newVersionCommand())
 	root.AddCommand(newZKCommand())
-	root.AddCommand(newPreflightCommand(), newInventoryCommand())
+	root.AddCommand(newPreflightCommand(), newMigrationCommand(), newInventoryCommand())
 	addOperatorCommands(root)
 	return root
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/broker"
 	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 func newPreflightCommand() *cobra.Command {
@@ -57,6 +58,9 @@ whole procedure.`,
 func printPreflight(out io.Writer, r *broker.Report) {
 	for _, f := range r.Notes {
 		fmt.Fprintf(out, "note      %-9s  %s\n", f.Subject, show.Text(f.Text))
+	}
+	if r.Protocol != interbroker.Latest {
+		fmt.Fprintf(out, "note      %-9s  klamm will keep to the protocol of Kafka %s until 'klamm migration end'\n", "brokers", r.Protocol)
 	}
 	for _, f := range r.Obstacles {
 		fmt.Fprintf(out, "OBSTACLE  %-9s  %s\n", f.Subject, show.Text(f.Text))

@@ -74,10 +74,10 @@ type partitionLogs struct {
 	epoch   int32
 }
 
-// logsOf has an entry for each partition up to the last that anyone holds.
+// logsOf has an entry for each partition up to the last that anyone holds. An empty id matches every log of the name.
 func (d disks) logsOf(topic, id string) (seen []partitionLogs) {
 	for _, h := range d.topics[topic] {
-		if h.TopicID != id && h.TopicID != "" {
+		if h.TopicID != id && h.TopicID != "" && id != "" {
 			continue
 		}
 		seen = append(seen, make([]partitionLogs, max(0, int(h.Partition)+1-len(seen)))...)

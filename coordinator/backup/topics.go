@@ -40,7 +40,9 @@ func (p *restorePlan) advanceTopics(d disks) error {
 
 func (p *restorePlan) advanceKnown(name string, topic znode.Topic, d disks) error {
 	id := znode.FormatID(topic.ID)
-	if slices.ContainsFunc(d.ids(name), func(other string) bool { return other != id }) {
+	if topic.ID == [16]byte{} {
+		id = ""
+	} else if slices.ContainsFunc(d.ids(name), func(other string) bool { return other != id }) {
 		p.note("The disks hold another topic named %s than the backup's. The controller serves the later of the two.", name)
 	}
 	seen, had, moved := d.logsOf(name, id), len(topic.Partitions), 0
@@ -62,16 +64,18 @@ func (p *restorePlan) advanceKnown(name string, topic znode.Topic, d disks) erro
 // addTopicFromDisks adds a topic that is in the inventories but not in the backup.
 func (p *restorePlan) addTopicFromDisks(name string, d disks) error {
 	ids := d.ids(name)
-	if len(ids) != 1 {
-		p.note("%s is not in the backup, and its logs name no single topic id. The controller brings back the latest that has one.", name)
+	if len(ids) > 1 {
+		p.note("%s is not in the backup, and its logs name several topic ids. The controller brings back the latest.", name)
 		return nil
 	}
 	var topic znode.Topic
-	id, err := base64.RawURLEncoding.DecodeString(ids[0])
-	if err != nil || len(id) != len(topic.ID) {
-		return fmt.Errorf("an inventory gives %s the topic id %.60q, which is not one", name, ids[0])
+	if len(ids) == 1 { // logs from before Kafka 2.8 have none
+		id, err := base64.RawURLEncoding.DecodeString(ids[0])
+		if err != nil || len(id) != len(topic.ID) {
+			return fmt.Errorf("an inventory gives %s the topic id %.60q, which is not one", name, ids[0])
+		}
+		topic.ID = [16]byte(id)
 	}
-	topic.ID = [16]byte(id)
 	if rewind.IsInternal(name) {
 		p.note("%s is newer than the backup, and is brought back.", name)
 	} else {
@@ -79,7 +83,7 @@ func (p *restorePlan) addTopicFromDisks(name string, d disks) error {
 	}
 	p.put(znode.ConfigPath("topics", name), znode.EncodeConfig(rewind.KeepAllConfig(name)))
 	p.Topics++
-	return p.putTopic(name, topic, d.logsOf(name, ids[0]))
+	return p.putTopic(name, topic, d.logsOf(name, ""))
 }
 
 // putTopic adds the partitions that only the disks know, and leaves them all without a leader.

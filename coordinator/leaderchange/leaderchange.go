@@ -18,6 +18,8 @@ import (
 // Unreachable. Any other follower is reporting that the leader lacks committed records, which the
 // follower has refused to truncate.
 type Request struct {
+	// Topic is what names the topic if TopicID is zero.
+	Topic       string   `json:"topic,omitempty"`
 	TopicID     [16]byte `json:"topic_id"`
 	Partition   int32    `json:"partition"`
 	LeaderEpoch int32    `json:"leader_epoch"`

@@ -45,6 +45,9 @@ const (
 	DamageReport Field = 0x6b77
 	// DamageOrder is on an AlterReplicaLogDirs without dirs, and on its answer.
 	DamageOrder Field = 0x6b78
+	// BrokerEpochs carries what KIP-903 added to the versions with topic ids, for a cluster that has none. On a
+	// Fetch it is the follower's broker epoch, and on a partition of an AlterPartition those of the new ISR.
+	BrokerEpochs Field = 0x6b79
 )
 
 // Bytes returns nil if the field is absent.

@@ -20,6 +20,7 @@ func main() {
 	seed := flag.Uint64("seed", rand.Uint64N(1e9), "the seed of the fault schedule")
 	count := flag.Int("faults", 200, "how many faults to inject")
 	brokers := flag.String("brokers", "klamm,klamm,klamm", "the kind of each broker, klamm or java")
+	java := flag.String("java", string(harness.Kafka39), "the release of the Java brokers, such as kafka-2.8.2")
 	only := flag.String("only", "", "the faults to choose from, with commas between (default all): "+strings.Join(faultNames(), ", "))
 	flag.Parse()
 
@@ -28,8 +29,9 @@ func main() {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
 		os.Exit(2)
 	}
+	o.java = harness.Release(*java)
 	if !harness.Drive("chaos", func(t harness.T) { run(t, o) }) {
-		fmt.Printf("FAIL: repeat with make chaos ARGS='-seed %d -faults %d -brokers %s -only=%s'\n", *seed, *count, *brokers, *only)
+		fmt.Printf("FAIL: repeat with make chaos ARGS='-seed %d -faults %d -brokers %s -java %s -only=%s'\n", *seed, *count, *brokers, *java, *only)
 		os.Exit(1)
 	}
 	fmt.Printf("ok: %d faults from seed %d broke no promise\n", *count, *seed)

@@ -12,6 +12,7 @@ import (
 )
 
 type options struct {
+	java    harness.Release
 	seed    uint64
 	count   int
 	brokers []harness.Kind

@@ -29,7 +29,7 @@ var settings = map[string]string{
 
 func run(t harness.T, o options) {
 	t.Logf("seed %d: %d faults against %v", o.seed, o.count, o.brokers)
-	c := harness.Start(t, harness.Options{Brokers: o.brokers, ZooKeepers: 3, Settings: settings, Proxied: true})
+	c := harness.Start(t, harness.Options{Brokers: o.brokers, JavaRelease: o.java, ZooKeepers: 3, Settings: settings, Proxied: true})
 	var running []workload
 	for _, start := range workloads {
 		running = append(running, start(t, c))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/ledger"
 )
@@ -37,11 +38,14 @@ func startApplications(t *testing.T, c *harness.Cluster) *applications {
 	allow(t, c, "alice", literal().Topics("orders", "copies", "prices"), kadm.OpRead, kadm.OpWrite)
 	allow(t, c, "alice", prefixed().Groups("readers-", "copiers"), kadm.OpRead)
 	allow(t, c, "alice", prefixed().TransactionalIDs("copier-"), kadm.OpWrite)
+	if c.JavaRelease.Protocol(t) < interbroker.Kafka28 { // KIP-679
+		allow(t, c, "alice", literal().Clusters(), kadm.OpIdempotentWrite)
+	}
 	c.CreateTopic("orders", width, width, "segment.bytes=65536")
 	c.CreateTopic("copies", width, width, "segment.bytes=65536")
 	c.CreateTopic("prices", width, width, "cleanup.policy=compact", "segment.ms=2000", "min.cleanable.dirty.ratio=0.01")
 
-	cmd := harness.Kafka39.JavaCommand(t, "testdata/Clients.java", c.Bootstrap(), c.ClientFile("alice"))
+	cmd := harness.Kafka39.JavaCommand(t, "testdata/Clients.java", c.Bootstrap(), c.ClientFile("alice"), fmt.Sprint(c.JavaRelease != harness.Kafka24))
 	input, err := cmd.StdinPipe()
 	harness.Check(t, err)
 	return &applications{Cluster: c, t: t, process: harness.Spawn(t, cmd), input: input}

@@ -23,8 +23,11 @@ type crossing struct {
 
 const limited = "limited"
 
+// oneInSync is for topics of one replica, which older Kafka refuses to write to if the minimum is higher.
+const oneInSync = "min.insync.replicas=1"
+
 func newCrossing(t *testing.T, c *harness.Cluster) *crossing {
-	c.CreateTopicOn(limited, [][]int32{{1}, {2}, {3}}, "max.message.bytes=1000")
+	c.CreateTopicOn(limited, [][]int32{{1}, {2}, {3}}, "max.message.bytes=1000", oneInSync)
 	return &crossing{Cluster: c, t: t, limit: 1000}
 }
 
@@ -63,7 +66,7 @@ func (x *crossing) raiseLimit(through *harness.Broker) {
 	defer client.Close()
 	for i, b := range x.Brokers {
 		harness.Eventually(x.t, fmt.Sprintf("%s applies the config set through %s", b, through), func() error {
-			return client.ProduceSync(x.t.Context(), &kgo.Record{Topic: limited, Partition: int32(i), Value: make([]byte, x.limit-500)}).FirstErr()
+			return client.ProduceSync(harness.Context(x.t), &kgo.Record{Topic: limited, Partition: int32(i), Value: make([]byte, x.limit-500)}).FirstErr()
 		})
 	}
 }
@@ -86,7 +89,7 @@ func (x *crossing) grantAndRevoke(login kgo.Opt, granter, revoker *harness.Broke
 
 func (x *crossing) moveAndDelete(java, klamm *harness.Broker) {
 	topic, values := fmt.Sprint("nomad-", x.rounds), harness.Numbered("v", 10)
-	x.CreateTopicOn(topic, [][]int32{{java.ID}})
+	x.CreateTopicOn(topic, [][]int32{{java.ID}}, oneInSync)
 	x.Produce(topic, 0, values...)
 	move(x.t, x.Cluster, topic, klamm.ID)
 	move(x.t, x.Cluster, topic, java.ID, klamm.ID)

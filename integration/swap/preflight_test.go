@@ -107,7 +107,7 @@ func wantText(t *testing.T, text string, parts ...string) {
 
 func TestPreflight(t *testing.T) {
 	t.Parallel()
-	old := harness.Start(t, harness.Options{Brokers: harness.Brokers(1, harness.Java), Settings: map[string]string{"inter.broker.protocol.version": "3.5"}})
+	old := harness.Start(t, harness.Options{Brokers: harness.Brokers(1, harness.Java), Settings: map[string]string{"inter.broker.protocol.version": "2.3"}})
 	setting := func(key, value string) func(*site) { return func(s *site) { s.settings[key] = value } }
 	znode := func(at, data string, acl ...zk.ACL) func(*site) { return func(s *site) { s.znode(at, data, acl...) } }
 	config := func(at, key, value string) func(*site) {
@@ -124,8 +124,8 @@ func TestPreflight(t *testing.T) {
 		refusal string
 	}{
 		{"nothing in the way", func(*site) {}, ""},
-		{"an older protocol", setting("inter.broker.protocol.version", "3.5"), "finish the Java cluster's upgrade"},
-		{"a peer with an older protocol", znode("/brokers/ids/1", registration), "broker 1 runs with inter.broker.protocol.version 3.5"},
+		{"an older protocol", setting("inter.broker.protocol.version", "2.3"), "from 2.4 to 3.9"},
+		{"a peer with an older protocol", znode("/brokers/ids/1", registration), "broker 1 runs with inter.broker.protocol.version 2.3"},
 		{"tiered storage", setting("remote.log.storage.system.enable", "true"), "no tiered storage"},
 		{"a tiered topic", config("/config/topics/cold", "remote.storage.enable", "true"), "cold: remote.storage.enable"},
 		{"a migration in the settings", setting("zookeeper.metadata.migration.enable", "true"), "migration to KRaft"},

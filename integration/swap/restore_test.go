@@ -34,7 +34,7 @@ type disaster struct {
 
 func TestZooKeeperIsLostAndRestored(t *testing.T) {
 	t.Parallel()
-	c := startSecured(t, harness.Klamm, map[string]string{
+	c := startSecured(t, harness.Options{Brokers: harness.Brokers(width, harness.Klamm)}, map[string]string{
 		"auto.create.topics.enable": "false", "auto.leader.rebalance.enable": "false", "replica.fetch.backoff.ms": "100",
 		"log.retention.check.interval.ms": "50", "controlled.shutdown.enable": "false",
 	})

@@ -21,6 +21,7 @@ const (
 	awaitHealth   step = "until klamm status"
 	stopBroker    step = "kill "
 	startKlamm    step = "klamm broker"
+	endMigration  step = "klamm migration end"
 	readOffsets   step = "klamm group list"
 	commitOffsets step = "kafka-consumer-groups.sh"
 	startKafka    step = "kafka-server-start.sh"
@@ -29,7 +30,7 @@ const (
 )
 
 var (
-	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, readOffsets, commitOffsets, startKafka, takeInventory, restore}
+	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, endMigration, readOffsets, commitOffsets, startKafka, takeInventory, restore}
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 )
 
@@ -76,7 +77,9 @@ func newOperator(t *testing.T, c *harness.Cluster) *operator {
 	for _, b := range c.Brokers {
 		harness.Check(t, os.WriteFile(filepath.Join(home(b), "admin.properties"), properties, 0o600))
 	}
-	tools := filepath.Dir(harness.Kafka39.Launcher(t, "kafka-server-start"))
+	start := "#!/bin/sh\nexec '" + c.JavaRelease.Launcher(t, "kafka-server-start") + "' \"$@\"\n"
+	harness.Check(t, os.WriteFile(filepath.Join(bin, "kafka-server-start.sh"), []byte(start), 0o755))
+	tools := filepath.Dir(harness.Kafka39.Launcher(t, "kafka-consumer-groups"))
 	return &operator{Cluster: c, t: t, commands: runbookCommands(t), path: "PATH=" + bin + ":" + tools + ":" + os.Getenv("PATH")}
 }
 

@@ -11,20 +11,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
 // startSecured starts brokers that want a login from everyone, each other included, and an ACL from all but the admin.
-func startSecured(t *testing.T, kind harness.Kind, more map[string]string) *harness.Cluster {
+func startSecured(t *testing.T, options harness.Options, more map[string]string) *harness.Cluster {
 	settings := map[string]string{
 		"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer", "super.users": "User:" + harness.Admin,
 		"listener.name.sasl_plaintext.sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256",
 		"listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
 	}
 	maps.Copy(settings, more)
-	return harness.Start(t, harness.Options{
-		Brokers: harness.Brokers(width, kind), Settings: settings, Security: &harness.Security{Protocol: "SASL_PLAINTEXT"},
-	})
+	options.Settings, options.Security = settings, &harness.Security{Protocol: "SASL_PLAINTEXT"}
+	return harness.Start(t, options)
 }
 
 func allow(t *testing.T, c *harness.Cluster, user string, what *kadm.ACLBuilder, operations ...kadm.ACLOperation) {
@@ -43,13 +43,19 @@ func literal() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm
 // setPassword gives a user a SCRAM credential, through the controller, and returns the login.
 func setPassword(t *testing.T, c *harness.Cluster, user, password string) kgo.Opt {
 	t.Helper()
+	login := kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())
+	if c.JavaRelease.Protocol(t) < interbroker.Kafka27 && c.Controller().IsJava() { // before KIP-554 it is set in ZooKeeper
+		c.JavaRelease.Run(t, "kafka-configs", "--zookeeper", c.ZooKeeper.Connect(), "--alter", "--entity-type", "users", "--entity-name", user,
+			"--add-config", "SCRAM-SHA-256=[password="+password+"]")
+		return login
+	}
 	admin := c.Admin()
 	defer admin.Close()
 	altered, err := admin.AlterUserSCRAMs(harness.Context(t), nil,
 		[]kadm.UpsertSCRAM{{User: user, Mechanism: kadm.ScramSha256, Iterations: 4096, Password: password}})
 	harness.Check(t, err)
 	harness.Check(t, altered.Error())
-	return kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())
+	return login
 }
 
 // waitForAccess waits until every broker lets that login in, and answers its question about a topic with want.

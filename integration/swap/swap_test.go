@@ -14,13 +14,14 @@ import (
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
-var full = flag.Bool("full", false, "make three journeys in place of one, with longer stays")
+var full = flag.Bool("full", false, "make the journey from five releases, and in three ways from the last")
 
 // width is the number of brokers, and of each thing that is spread over them.
 const width = 3
 
 // journey says how a cluster gets to klamm and back.
 type journey struct {
+	from harness.Release
 	// killed picks, by their number from 0 to 5, the swaps that begin with SIGKILL.
 	killed func(swap int) bool
 	// With the controller last, each kind controls the other for a while.
@@ -31,15 +32,20 @@ type journey struct {
 
 func TestThereAndBack(t *testing.T) {
 	t.Parallel()
-	journeys := map[string]journey{"short": {killed: func(swap int) bool { return swap == 1 || swap == 4 }, stay: 50}}
+	twoKilled := func(swap int) bool { return swap == 1 || swap == 4 }
+	journeys := map[string]journey{"2.4": {from: harness.Kafka24, killed: twoKilled, stay: 50}}
 	if *full {
 		journeys = map[string]journey{
-			"clean stops":            {killed: func(int) bool { return false }, stay: 1500},
-			"kills":                  {killed: func(int) bool { return true }, stay: 1500},
-			"both, controller first": {killed: func(swap int) bool { return swap%2 == 0 }, controllerFirst: true, stay: 1500},
+			"2.4":                        {from: harness.Kafka24, killed: twoKilled, stay: 500},
+			"2.8":                        {from: harness.Kafka28, killed: twoKilled, stay: 500},
+			"3.3":                        {from: harness.Kafka33, killed: twoKilled, stay: 500},
+			"3.6":                        {from: harness.Kafka36, killed: twoKilled, stay: 500},
+			"3.9 clean stops":            {from: harness.Kafka39, killed: func(int) bool { return false }, stay: 1500},
+			"3.9 kills":                  {from: harness.Kafka39, killed: func(int) bool { return true }, stay: 1500},
+			"3.9 both, controller first": {from: harness.Kafka39, killed: func(swap int) bool { return swap%2 == 0 }, controllerFirst: true, stay: 1500},
 		}
 	}
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(journeys))) {
+	for _, name := range slices.Sorted(maps.Keys(journeys)) {
 		t.Run(name, journeys[name].travel)
 	}
 }
@@ -58,7 +64,7 @@ var swapSettings = map[string]string{
 }
 
 func (j journey) travel(t *testing.T) {
-	c := startSecured(t, harness.Java, swapSettings)
+	c := startSecured(t, harness.Options{Brokers: harness.Brokers(width, harness.Java), JavaRelease: j.from, KafkasZooKeeper: j.from != harness.Kafka39}, swapSettings)
 	o := newOperator(t, c)
 	apps, idle, seen := startApplications(t, c), newIdleGroups(t, c), roles{}
 	crossing := newCrossing(t, c)

@@ -1,15 +1,20 @@
 #!/bin/sh
-# Usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9
+# Usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9|kafka-X.Y.Z
 # Resolves a release with Maven into .tools/<release>/libs and writes Kafka's
 # launchers into .tools/<release>/bin. Does nothing when both are up to date.
 set -eu
-release=${1:?usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9}
+release=${1:?usage: install-kafka.sh kafka-3.9|kafka-4|zookeeper-3.9|kafka-X.Y.Z}
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$here/../../.tools/"
 tools=$(cd "$here/../../.tools" && pwd -P)
 home=$tools/$release
 
-jars_stamp=$(cksum <"$here/$release/pom.xml")
+case $release in
+kafka-*.*.*) pom=$here/old-kafka/pom.xml version=-Dkafka.version=${release#kafka-} ;;
+*) pom=$here/$release/pom.xml version= ;;
+esac
+
+jars_stamp=$(cksum <"$pom")
 bin_stamp=$(cat "$0" "$here/launchers.txt" "$here/kafka-run-class.sh" "$here/log4j.properties" | cksum)
 current() { [ "$(cat "$home/$1" 2>/dev/null)" = "$2" ]; }
 if current libs/.stamp "$jars_stamp" && current bin/.stamp "$bin_stamp"; then
@@ -34,7 +39,7 @@ if ! current libs/.stamp "$jars_stamp"; then
 	command -v mvn >/dev/null || { echo "$release needs Maven, and mvn is not on PATH" >&2; exit 1; }
 	echo "Resolving the jars of $release with Maven"
 	rm -rf "$home/libs.new"
-	mvn -q -B -f "$here/$release/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+	mvn -q -B -f "$pom" ${version:+"$version"} org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
 		-DoutputDirectory="$home/libs.new"
 	echo "$jars_stamp" >"$home/libs.new/.stamp"
 	rm -rf "$home/libs"

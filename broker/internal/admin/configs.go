@@ -19,6 +19,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 // refreshTimeout is how long a description waits for ZooKeeper before it makes do with what it has.
@@ -107,7 +108,21 @@ func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, e
 	case name == liveconfig.DefaultEntity:
 		return broker.DescribeClusterDefaults(), nil
 	}
-	return withDefault(broker.DescribeBroker(), "default.replication.factor", defaultReplicationFactor(image, broker)), nil
+	entries := withDefault(broker.DescribeBroker(), "default.replication.factor", defaultReplicationFactor(image, broker))
+	return withProtocol(entries, c.ZooKeeper.Protocol()), nil
+}
+
+// withProtocol shows the cluster's inter-broker protocol, which is in force whatever the setting says.
+func withProtocol(entries []settings.Entry, inForce interbroker.Protocol) []settings.Entry {
+	for i, e := range entries {
+		if e.Name != "inter.broker.protocol.version" {
+			continue
+		}
+		if set, _ := interbroker.Parse(*e.Value); set != inForce {
+			entries[i].Value = new(inForce.FullName())
+		}
+	}
+	return entries
 }
 
 func fewestReplicas(t *metadata.Topic) int {

@@ -41,6 +41,7 @@ var domain = []struct {
 	{coordinator.ErrNoTopic, kerr.UnknownTopicOrPartition},
 	{coordinator.ErrConflict, kerr.InvalidPartitions},
 	{coordinator.ErrInvalidPath, kerr.InvalidRequest},
+	{coordinator.ErrNeedsNewerProtocol, kerr.InvalidRequest},
 	{coordinator.ErrTooLarge, kerr.InvalidRequest},
 	{coordinator.ErrListFull, kerr.PolicyViolation},
 	{coordinator.ErrUnavailable, kerr.RequestTimedOut},

@@ -119,6 +119,9 @@ func readerOf(request *kmsg.FetchRequest) partition.FetchParams {
 	case request.Version < magic2Version:
 		reader.OldFormat = new(int8(1))
 	}
+	if epoch, found := tagged.BrokerEpochs.Int64(&request.UnknownTags); found {
+		reader.BrokerEpoch = epoch
+	}
 	reader.Replica = max(reader.Replica, partition.Consumer) // Fetch treats the debugging replica id as a consumer
 	if tagged.Repair.IsSet(&request.UnknownTags) {
 		reader.Replica = partition.DebuggingReplica

@@ -10,6 +10,9 @@ import (
 
 // Connection is a fetcher's connection to its leader, whose address can change.
 type Connection interface {
+	// FetchVersion returns the newest Fetch that the leader serves.
+	FetchVersion(ctx context.Context, address string) (int16, error)
+	// Request lowers the request's version if the leader is too old for it.
 	Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error)
 	// Fetch calls use with the response, whose records are valid only during that call.
 	Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error
@@ -23,12 +26,17 @@ type Connection interface {
 // OverTCP is the Connection of a real broker.
 type OverTCP struct{ *wire.Route }
 
+// FetchVersion implements Connection.
+func (c OverTCP) FetchVersion(ctx context.Context, address string) (int16, error) {
+	return c.To(address).MaxVersion(ctx, kmsg.Fetch)
+}
+
 // Request implements Connection.
-func (state OverTCP) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
-	return state.To(address).Request(ctx, request)
+func (c OverTCP) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
+	return c.To(address).Request(ctx, request)
 }
 
 // Fetch implements Connection.
-func (state OverTCP) Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error {
-	return state.To(address).Fetch(ctx, request, use)
+func (c OverTCP) Fetch(ctx context.Context, address string, request *kmsg.FetchRequest, use func(*kmsg.FetchResponse)) error {
+	return c.To(address).Fetch(ctx, request, use)
 }

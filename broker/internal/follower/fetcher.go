@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/coordinator/tagged"
 )
@@ -146,9 +147,13 @@ func (f *fetcher) leaderAddress(ctx context.Context) (string, error) {
 
 // fetch makes one round trip, or waits if every partition is backing off.
 func (f *fetcher) fetch(ctx context.Context, address string) error {
+	f.session.resumeDuePartitions(f.sched.Now())
+	version, err := f.prepare(ctx, address)
+	if err != nil {
+		return err
+	}
 	now := f.sched.Now()
-	untilNext := f.session.resumeDuePartitions(now)
-	wait := min(f.config.MaxWait, untilNext)
+	wait := min(f.config.MaxWait, f.session.untilNextResume(now))
 	if f.config.Throttle.Active() {
 		wait = min(wait, f.delayThrottled(now))
 	}
@@ -157,14 +162,18 @@ func (f *fetcher) fetch(ctx context.Context, address string) error {
 		sched.Wait(ctx, max(wait, time.Millisecond), f.wake)
 		return nil
 	}
-	request := f.session.nextRequest(f.config.PartitionMaxBytes)
+	request := f.session.nextRequest(version, f.config.PartitionMaxBytes)
 	request.ReplicaID = f.config.BrokerID
-	request.ReplicaState.ID, request.ReplicaState.Epoch = f.config.BrokerID, f.config.BrokerEpoch()
+	if request.Version >= replicaStateVersion {
+		request.ReplicaState.ID, request.ReplicaState.Epoch = f.config.BrokerID, f.config.BrokerEpoch()
+	} else {
+		tagged.BrokerEpochs.SetInt64(&request.UnknownTags, f.config.BrokerEpoch())
+	}
 	request.MinBytes, request.MaxBytes = f.config.MinBytes, f.config.MaxBytes
 	request.MaxWaitMillis = int32((wait + time.Millisecond - 1) / time.Millisecond)
 
 	var requestErr error
-	err := f.conn.Fetch(ctx, address, request, func(response *kmsg.FetchResponse) {
+	err = f.conn.Fetch(ctx, address, request, func(response *kmsg.FetchResponse) {
 		if requestErr = kerr.ErrorForCode(response.ErrorCode); requestErr != nil {
 			return
 		}
@@ -188,6 +197,23 @@ func (f *fetcher) fetch(ctx context.Context, address string) error {
 	return errors.Join(err, requestErr)
 }
 
+// prepare returns the newest Fetch version that may be used. For an old leader it first truncates the logs that diverge.
+func (f *fetcher) prepare(ctx context.Context, address string) (version int16, err error) {
+	if f.session.idle() {
+		return 0, nil
+	}
+	if version, err = f.conn.FetchVersion(ctx, address); err != nil {
+		return 0, err
+	}
+	if !f.config.Protocol().Has(interbroker.TopicIDs) {
+		version = min(version, fetchByName)
+	}
+	if version < fetchByName {
+		err = f.truncateByEpochs(ctx, address)
+	}
+	return version, err
+}
+
 func (f *fetcher) processPartitionData(state *partitionState, data *kmsg.FetchResponseTopicPartition) {
 	switch data.ErrorCode {
 	case 0:
@@ -205,15 +231,19 @@ func (f *fetcher) processPartitionData(state *partitionState, data *kmsg.FetchRe
 	if start, found := tagged.EpochStart.Int64(&data.UnknownTags); found {
 		response.EpochStart = new(start)
 	}
-	err := state.partition.ApplyFetchResponse(state.sentPosition, response)
-	if end := state.partition.Log().EndOffset(); end < state.sentPosition.Offset {
-		f.logger.Warn().Stringer("partition", state.partition.ID()).Int64("from", state.sentPosition.Offset).Int64("to", end).
-			Msg("truncated records that the leader does not have")
-	}
+	err := f.apply(state.partition, state.sentPosition, response)
 	if f.config.Throttle.Active() {
 		f.recordThrottled(state, len(data.RecordBatches), data.HighWatermark)
 	}
 	f.scheduleNext(state, err)
+}
+
+func (f *fetcher) apply(p *partition.Partition, requested partition.FetchPosition, response partition.LeaderResponse) error {
+	err := p.ApplyFetchResponse(requested, response)
+	if end := p.Log().EndOffset(); end < requested.Offset {
+		f.logger.Warn().Stringer("partition", p.ID()).Int64("from", requested.Offset).Int64("to", end).Msg("truncated records that the leader does not have")
+	}
+	return err
 }
 
 // scheduleNext has the next fetch ask from the partition's new position, or ask later after an error.

@@ -16,6 +16,8 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/partition/partitiontest"
 	"github.com/klamm/klamm/broker/internal/reachedepoch"
+	"github.com/klamm/klamm/coordinator/interbroker"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -57,6 +59,16 @@ func (s scripted) Fetch(ctx context.Context, address string, request *kmsg.Fetch
 	return err
 }
 
+// leaderOf is a scripted leader with the requests of a Kafka release.
+type leaderOf struct {
+	scripted
+	protocol *interbroker.Protocol
+}
+
+func (l leaderOf) FetchVersion(context.Context, string) (int16, error) {
+	return l.protocol.Describe().Fetch, nil
+}
+
 // rig is broker 1, which follows broker 2.
 type rig struct {
 	*Manager
@@ -64,6 +76,8 @@ type rig struct {
 	leader   scripted
 	replicas []*partition.Partition
 	last     exchange
+	// protocol may be set before the first Update.
+	protocol interbroker.Protocol
 }
 
 func newRig(t *testing.T, partitions int32) *rig {
@@ -80,7 +94,8 @@ func newRig(t *testing.T, partitions int32) *rig {
 	}
 	r.Manager = NewManager(t.Context(), Config{
 		BrokerID: 1, BrokerEpoch: func() int64 { return 77 }, Metadata: cache, ReachedEpochs: &reachedepoch.Store{}, Listener: "INTERNAL", Logger: zerolog.Nop(),
-		Connect: func(string) Connection { return r.leader }, Fetchers: 1, MaxWait: time.Hour, Backoff: time.Millisecond,
+		Connect: func(string) Connection { return leaderOf{r.leader, &r.protocol} }, Protocol: func() interbroker.Protocol { return r.protocol },
+		Fetchers: 1, MaxWait: time.Hour, Backoff: time.Millisecond,
 	})
 	t.Cleanup(r.Close)
 	return r
@@ -106,8 +121,12 @@ func (r *rig) wantFetch(want string) {
 		asked = append(asked, fmt.Sprint("forget ", t.Partitions))
 	}
 	slices.Sort(asked)
-	if got := fmt.Sprint(r.last.address, " ", request.SessionEpoch, asked); got != want || request.ReplicaState.Epoch != 77 {
-		r.t.Fatalf("the fetch is %s from broker epoch %d, want %s", got, request.ReplicaState.Epoch, want)
+	brokerEpoch := request.ReplicaState.Epoch
+	if request.Version < replicaStateVersion {
+		brokerEpoch, _ = tagged.BrokerEpochs.Int64(&request.UnknownTags)
+	}
+	if got := fmt.Sprint(r.last.address, " ", request.SessionEpoch, asked); got != want || brokerEpoch != 77 || request.Version != r.protocol.Describe().Fetch {
+		r.t.Fatalf("the fetch is %s in version %d from broker epoch %d, want %s", got, request.Version, brokerEpoch, want)
 	}
 }
 
@@ -202,4 +221,40 @@ func TestMoreFetchersShareThePartitions(t *testing.T) {
 			t.Fatalf("only %v have a fetcher of their own", asked)
 		}
 	}
+}
+
+// epochEnds answers the next request, which must ask where an epoch ends, and the ListOffsets that follows a divergence.
+func (r *rig) epochEnds(asked int32, end kmsg.OffsetForLeaderEpochResponseTopicPartition, diverges bool) {
+	r.t.Helper()
+	e := <-r.leader
+	if request, ok := e.request.(*kmsg.OffsetForLeaderEpochRequest); !ok || request.Topics[0].Partitions[0].LeaderEpoch != asked {
+		r.t.Fatalf("the request is %+v, not one about epoch %d", e.request, asked)
+	}
+	e.response <- &kmsg.OffsetForLeaderEpochResponse{Topics: []kmsg.OffsetForLeaderEpochResponseTopic{{
+		Topic: partitiontest.Topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{end},
+	}}}
+	if diverges {
+		(<-r.leader).response <- nil
+	}
+}
+
+func TestAFollowerOfAnOldLeaderTruncatesBeforeItFetches(t *testing.T) {
+	type end = kmsg.OffsetForLeaderEpochResponseTopicPartition
+	r := newRig(t, 1)
+	r.protocol = interbroker.Oldest
+	partitiontest.Elect(t, 1, 0, []int32{1, 2, 3}, r.replicas...)
+	partitiontest.Append(t, r.replicas[0], "a", "b")
+	partitiontest.Elect(t, 1, 2, []int32{1, 2, 3}, r.replicas...)
+	partitiontest.Append(t, r.replicas[0], "c")
+	r.follow(2, 3)
+	r.epochEnds(2, end{ErrorCode: kerr.UnknownLeaderEpoch.Code}, false)
+	r.epochEnds(2, end{LeaderEpoch: 1, EndOffset: 9}, true)
+	r.epochEnds(0, end{LeaderEpoch: 0, EndOffset: 1}, true) // this cut first lowers the mark of the reached epoch
+	r.epochEnds(0, end{LeaderEpoch: 0, EndOffset: 1}, true)
+	r.epochEnds(0, end{LeaderEpoch: 0, EndOffset: 1}, false)
+	r.wantFetch("broker:2 0 [0@1]")
+	r.follow(2, 4)
+	r.last.response <- nil
+	r.epochEnds(0, end{LeaderEpoch: 0, EndOffset: 1}, false)
+	r.wantFetch("broker:2 0 [0@1]")
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/throttle"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/log"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	BrokerEpoch   func() int64
 	Metadata      *metadata.Cache
 	ReachedEpochs *reachedepoch.Store
+	// Protocol returns the cluster's. It must not block.
+	Protocol func() interbroker.Protocol
 	// Listener is the inter-broker listener's name.
 	Listener string
 	// Connect must not block.

@@ -9,17 +9,18 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator/tagged"
+	"github.com/klamm/klamm/log"
 )
 
 const listOffsetsVersion = 9
 
 // handleOutOfRange asks where the leader's log lies, which an OFFSET_OUT_OF_RANGE does not say.
 func (f *fetcher) handleOutOfRange(ctx context.Context, address string, state *partitionState) error {
-	latest, err := f.leaderOffset(ctx, address, state, partition.Latest)
+	latest, err := f.leaderOffset(ctx, address, state.id, f.config.BrokerID, state.sentPosition.LeaderEpoch, partition.Latest)
 	if err != nil {
 		return err
 	}
-	earliest, err := f.leaderOffset(ctx, address, state, partition.Earliest)
+	earliest, err := f.leaderOffset(ctx, address, state.id, f.config.BrokerID, state.sentPosition.LeaderEpoch, partition.Earliest)
 	if err != nil {
 		return err
 	}
@@ -36,13 +37,12 @@ func (f *fetcher) handleOutOfRange(ctx context.Context, address string, state *p
 	return state.partition.HandleOutOfRange(state.sentPosition, partition.LeaderBounds{DeletedBefore: deletedBefore, Start: start, End: end})
 }
 
-func (f *fetcher) leaderOffset(ctx context.Context, address string, state *partitionState, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
-	id := state.partition.ID()
+func (f *fetcher) leaderOffset(ctx context.Context, address string, id log.TopicPartition, replica, leaderEpoch int32, timestamp int64) (*kmsg.ListOffsetsResponseTopicPartition, error) {
 	request := kmsg.NewPtrListOffsetsRequest()
-	request.Version, request.ReplicaID = listOffsetsVersion, f.config.BrokerID
+	request.Version, request.ReplicaID = listOffsetsVersion, replica
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{
 		Topic:      id.Topic,
-		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: id.Partition, CurrentLeaderEpoch: state.sentPosition.LeaderEpoch, Timestamp: timestamp}},
+		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: id.Partition, CurrentLeaderEpoch: leaderEpoch, Timestamp: timestamp}},
 	}}
 	reply, err := f.conn.Request(ctx, address, request)
 	if err != nil {

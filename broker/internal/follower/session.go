@@ -12,10 +12,13 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// The Fetch versions that Kafka 3.9 itself sends, with and without topic ids.
+// The Fetch versions that Kafka 3.9 itself sends, with and without topic ids. The latter is also the
+// first in which the leader finds where a follower's log diverges (KIP-595).
 const (
 	fetchByID   = 17
 	fetchByName = 12
+	// replicaStateVersion is the first with the follower's broker epoch (KIP-903).
+	replicaStateVersion = 15
 )
 
 // partitionState is the fetch state of one partition.
@@ -28,6 +31,8 @@ type partitionState struct {
 	inSession    bool
 	inChanged    bool // in session.changed
 	removed      bool
+	// truncated says that an old leader has confirmed that the log does not diverge from its own.
+	truncated bool
 	// behind says that it had not reached the high watermark when last throttled.
 	behind bool
 
@@ -99,27 +104,34 @@ func (s *session) delay(state *partitionState, until time.Time) {
 	s.markChanged(state)
 }
 
-// resumeDuePartitions brings back the partitions whose time has come, and returns how long until the next.
-func (s *session) resumeDuePartitions(now time.Time) time.Duration {
-	next := time.Duration(math.MaxInt64)
+// resumeDuePartitions brings back the partitions whose time has come.
+func (s *session) resumeDuePartitions(now time.Time) {
 	s.delayed = slices.DeleteFunc(s.delayed, func(state *partitionState) bool {
-		if left := state.resumeAt.Sub(now); left > 0 && !state.removed {
-			next = min(next, left)
+		if state.resumeAt.After(now) && !state.removed {
 			return false
 		}
 		state.delayed = false
 		s.markChanged(state)
 		return true
 	})
+}
+
+func (s *session) untilNextResume(now time.Time) time.Duration {
+	next := time.Duration(math.MaxInt64)
+	for _, state := range s.delayed {
+		next = min(next, max(state.resumeAt.Sub(now), 0))
+	}
 	return next
 }
 
 // idle reports, after resume, whether there is nothing to fetch.
 func (s *session) idle() bool { return len(s.delayed) == len(s.byName) }
 
-func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
-	if s.epoch == 0 {
-		s.listAll()
+// nextRequest uses at most maxVersion.
+func (s *session) nextRequest(maxVersion int16, partitionMaxBytes int32) *kmsg.FetchRequest {
+	if s.epoch == 0 || s.version > maxVersion {
+		s.restart()
+		s.listAll(maxVersion)
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.SessionID, request.SessionEpoch = s.version, s.id, s.epoch
@@ -142,15 +154,15 @@ func (s *session) nextRequest(partitionMaxBytes int32) *kmsg.FetchRequest {
 }
 
 // listAll lists every partition. Map order varies, so none starves on a leader that grants no session.
-func (s *session) listAll() {
+func (s *session) listAll(maxVersion int16) {
 	s.changed = s.changed[:0]
 	for _, state := range s.byName {
 		state.inSession, state.inChanged = false, false
 		s.markChanged(state)
 	}
-	s.version = fetchByID
+	s.version = min(fetchByID, maxVersion)
 	if len(s.byID) < len(s.byName) {
-		s.version = fetchByName
+		s.version = min(fetchByName, maxVersion)
 	}
 }
 
@@ -182,7 +194,7 @@ func (s *session) advanceEpoch(id int32) {
 // find returns the partitionState that a part of a response answers, or nil.
 func (s *session) find(topic kmsg.FetchResponseTopic, index int32) *partitionState {
 	state := s.byID[idKey{topic.TopicID, index}]
-	if s.version == fetchByName {
+	if s.version <= fetchByName {
 		state = s.byName[log.TopicPartition{Topic: topic.Topic, Partition: index}]
 	}
 	if state == nil || !state.inSession {

@@ -40,7 +40,7 @@ func (h *Healer) handOverAll(ctx context.Context) time.Duration {
 			return reports[broker] == nil || hasDamage(*reports[broker], p.ID())
 		})
 		if len(healthy) > 0 {
-			requests = append(requests, leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: leaderEpoch, Successors: healthy})
+			requests = append(requests, leaderchange.Request{Topic: p.ID().Topic, TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: leaderEpoch, Successors: healthy})
 		}
 	}
 	if results, err := h.leaderChanges.Send(ctx, requests); err == nil && slices.Contains(results, leaderchange.Granted) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
@@ -47,9 +48,13 @@ func (h *Healer) peersOf(id log.TopicPartition) (others peers, _ error) {
 	if state == nil || err != nil {
 		return nil, errNotAssigned
 	}
+	var topicID [16]byte
+	if h.Link.ZooKeeper.Protocol().Has(interbroker.TopicIDs) {
+		topicID = p.Log().TopicID()
+	}
 	for _, broker := range slices.Concat(state.ISR, state.Replicas) {
 		if broker != h.Link.BrokerID && !slices.ContainsFunc(others, func(other *peer) bool { return other.broker == broker }) {
-			others = append(others, &peer{broker: broker, id: id, topicID: p.Log().TopicID(), client: h.dial(broker)})
+			others = append(others, &peer{broker: broker, id: id, topicID: topicID, client: h.dial(broker)})
 		}
 	}
 	return others, nil
@@ -61,7 +66,7 @@ func (h *Healer) dial(broker int32) *wire.Client {
 	if !live {
 		return nil
 	}
-	return wire.NewClient(endpoint.Address(), fmt.Sprintf("broker-%d-repair", h.Link.BrokerID), peerTimeout).With(h.Link.Credentials)
+	return wire.NewClient(endpoint.Address(), fmt.Sprintf("broker-%d-repair", h.Link.BrokerID), peerTimeout).With(h.Link.Credentials).Negotiating()
 }
 
 func (all peers) close() {

@@ -55,7 +55,7 @@ func (h *Healer) resolveRefusedTruncations(ctx context.Context) time.Duration {
 
 // LeaderChangeFor builds the request to the controller for a refused truncation.
 func LeaderChangeFor(p *partition.Partition, refused *partition.RefusedTruncation) leaderchange.Request {
-	return leaderchange.Request{TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refused.Position.LeaderEpoch, RecordEpoch: refused.RecordEpoch}
+	return leaderchange.Request{Topic: p.ID().Topic, TopicID: p.Log().TopicID(), Partition: p.ID().Partition, LeaderEpoch: refused.Position.LeaderEpoch, RecordEpoch: refused.RecordEpoch}
 }
 
 // SetAsideAndTruncate copies aside the records that a follower has refused to drop, and lets it follow.

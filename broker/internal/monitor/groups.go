@@ -64,22 +64,15 @@ func (m *Monitor) groupsOf(ctx context.Context, broker int32) ([]status.Group, e
 }
 
 func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kmsg.ListGroupsResponseGroup) ([]status.Group, error) {
-	describe, fetch := &kmsg.DescribeGroupsRequest{Version: 5}, &kmsg.OffsetFetchRequest{Version: 8}
+	describe := &kmsg.DescribeGroupsRequest{Version: 5}
 	for _, g := range listed {
 		describe.Groups = append(describe.Groups, g.Group)
-		fetch.Groups = append(fetch.Groups, kmsg.OffsetFetchRequestGroup{Group: g.Group})
 	}
 	described, err := send[*kmsg.DescribeGroupsResponse](ctx, m, broker, describe)
 	if err != nil {
 		return nil, err
 	}
-	committed := map[string]status.Offsets{}
-	fetched, err := send[*kmsg.OffsetFetchResponse](ctx, m, broker, fetch)
-	if err == nil {
-		for _, g := range fetched.Groups {
-			committed[g.Group], err = committedOffsets(g), cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
-		}
-	}
+	committed, err := m.fetchOffsets(ctx, broker, describe.Groups)
 	var groups []status.Group
 	for _, d := range described.Groups {
 		if d.ErrorCode != 0 {
@@ -94,6 +87,43 @@ func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kms
 		groups = append(groups, g.OnlyCommitted())
 	}
 	return groups, err
+}
+
+// fetchOffsets asks about all the groups at once, or one by one of a broker before KIP-709.
+func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []string) (committed map[string]status.Offsets, refusal error) {
+	const manyGroupsVersion = 8
+	committed = map[string]status.Offsets{}
+	for len(groups) > 0 {
+		request := &kmsg.OffsetFetchRequest{Version: manyGroupsVersion, Group: groups[0]}
+		for _, name := range groups {
+			request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: name})
+		}
+		fetched, err := send[*kmsg.OffsetFetchResponse](ctx, m, broker, request)
+		if err != nil {
+			return committed, err
+		}
+		if request.Version >= manyGroupsVersion {
+			groups = nil
+		} else {
+			fetched.Groups, groups = []kmsg.OffsetFetchResponseGroup{onlyGroup(groups[0], fetched)}, groups[1:]
+		}
+		for _, g := range fetched.Groups {
+			committed[g.Group], refusal = committedOffsets(g), cmp.Or(refusal, kerr.ErrorForCode(g.ErrorCode))
+		}
+	}
+	return committed, refusal
+}
+
+func onlyGroup(name string, fetched *kmsg.OffsetFetchResponse) kmsg.OffsetFetchResponseGroup {
+	group := kmsg.OffsetFetchResponseGroup{Group: name, ErrorCode: fetched.ErrorCode}
+	for _, t := range fetched.Topics {
+		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition(p))
+		}
+		group.Topics = append(group.Topics, topic)
+	}
+	return group
 }
 
 // validUTF8 quotes a client's text if it is not UTF-8. One such label would make

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 // The subjects of findings.
@@ -34,6 +36,8 @@ type Report struct {
 	BrokerID  int32  `json:"broker"`
 	ClusterID string `json:"cluster_id"`
 	Replicas  int    `json:"replicas"`
+	// Protocol is the inter-broker protocol that the broker would keep to.
+	Protocol interbroker.Protocol `json:"protocol"`
 	// Obstacles would keep the broker from starting, or from serving as its predecessor does. Notes would not.
 	Obstacles []Finding `json:"obstacles"`
 	Notes     []Finding `json:"notes"`

@@ -13,6 +13,7 @@ package reachedepoch
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -73,7 +74,12 @@ func Open(logs *log.Manager, logger zerolog.Logger) *Store {
 		saved[e.Key] = e.Reached
 	}
 	for _, l := range logs.Logs() {
-		if m, found := saved[keyOf(l)]; found && m.Offset <= l.EndOffset() {
+		m, found := saved[key{l.TopicID(), l.TopicPartition().Partition}]
+		// A folder without a manifest is not the one that klamm left, but perhaps a new topic's of the same name.
+		if !found && l.HadManifest() {
+			m, found = saved[keyByName(l)]
+		}
+		if found && m.Offset <= l.EndOffset() {
 			s.reached[l] = m
 		}
 	}
@@ -82,7 +88,18 @@ func Open(logs *log.Manager, logger zerolog.Logger) *Store {
 	return s
 }
 
-func keyOf(l *log.Log) key { return key{l.TopicID(), l.TopicPartition().Partition} }
+func keyOf(l *log.Log) key {
+	if l.TopicID() == [16]byte{} {
+		return keyByName(l)
+	}
+	return key{l.TopicID(), l.TopicPartition().Partition}
+}
+
+// keyByName is for a log without a topic id, in a cluster from before Kafka 2.8.
+func keyByName(l *log.Log) key {
+	digest := sha256.Sum256([]byte(l.TopicPartition().Topic))
+	return key{[16]byte(digest[:]), l.TopicPartition().Partition}
+}
 
 // Epoch returns the last in which a log has caught up, or -1.
 func (s *Store) Epoch(l *log.Log) int32 {
@@ -156,8 +173,8 @@ func (s *Store) takeChanges() (entries []entry, changed bool) {
 	for l, m := range s.reached {
 		if s.logs.Get(l.TopicPartition()) != l {
 			delete(s.reached, l)
-		} else if k := keyOf(l); k.TopicID != [16]byte{} {
-			entries = append(entries, entry{k, m})
+		} else {
+			entries = append(entries, entry{keyOf(l), m})
 		}
 	}
 	slices.SortFunc(entries, func(a, b entry) int {

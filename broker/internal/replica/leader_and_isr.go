@@ -72,12 +72,17 @@ func (m *Manager) recordReachedEpochs(topics []kmsg.LeaderAndISRRequestTopicStat
 			if state.Leader != host.BrokerID || len(state.Replicas) < 2 {
 				continue
 			}
-			if l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}); l != nil && l.TopicID() == topic.TopicID {
+			if l := m.options.Logs.Get(log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}); l != nil && mayBeOf(l, topic.TopicID) {
 				host.ReachedEpochs.Set(l, state.LeaderEpoch, l.EndOffset())
 			}
 		}
 	}
 	host.ReachedEpochs.Sync()
+}
+
+// mayBeOf reports whether a log is of the topic with that id. Before Kafka 2.8 either may have none.
+func mayBeOf(l *log.Log, topicID [16]byte) bool {
+	return l.TopicID() == topicID || l.TopicID() == [16]byte{} || topicID == [16]byte{}
 }
 
 func hasReassignment(topics []kmsg.LeaderAndISRRequestTopicState) bool {
@@ -92,7 +97,7 @@ func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState)
 		for _, state := range topic.PartitionStates {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
 			l := m.options.Logs.Get(id)
-			if (l == nil || l.TopicID() != topic.TopicID || m.awaitsRecovery(id)) && metadata.CheckTopicName(topic.Topic) == nil {
+			if (l == nil || !mayBeOf(l, topic.TopicID) || m.awaitsRecovery(id)) && metadata.CheckTopicName(topic.Topic) == nil {
 				names[topic.Topic] = struct{}{}
 			}
 		}

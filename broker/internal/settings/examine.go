@@ -31,6 +31,3 @@ func refusals(config map[string]string, find func(string) *setting) (problems []
 	}
 	return problems
 }
-
-// SpeaksCurrentProtocol reports whether klamm can work beside a broker with that inter.broker.protocol.version.
-func SpeaksCurrentProtocol(version string) bool { return protocolOf39.MatchString(version) }

@@ -155,7 +155,7 @@ func TestRejected(t *testing.T) {
 		"remote.log.storage.system.enable=true":             "no tiered storage",
 		"process.roles=broker":                              "KRaft",
 		"zookeeper.metadata.migration.enable=true":          "migration to KRaft",
-		"inter.broker.protocol.version=3.8":                 "or make it 3.9",
+		"inter.broker.protocol.version=2.3":                 "from 2.4 to 3.9",
 		"listener.name.plaintext.connections.max.idle.ms=5": "listener.name.plaintext.connections.max.idle.ms is",
 		"listeners=PLAINTEXT://0.0.0.0:9092":                "listeners would tell clients to dial 0.0.0.0",
 		"advertised.listeners=PLAINTEXT://[::]:9092":        "advertised.listeners would tell clients to dial ::",
@@ -194,7 +194,7 @@ func TestRejected(t *testing.T) {
 func TestAcceptedWithoutAWord(t *testing.T) {
 	for _, overrides := range []string{
 		"authorizer.class.name= process.roles= zookeeper.set.acl=FALSE create.topic.policy.class.name=",
-		"inter.broker.protocol.version=3.9", "inter.broker.protocol.version=3.9.1", "inter.broker.protocol.version=3.9-IV0",
+		"inter.broker.protocol.version=2.4", "inter.broker.protocol.version=3.9.1", "inter.broker.protocol.version=3.9-IV0",
 		"ssl.keystore.location=/k.jks listener.name.plaintext.scram-sha-256.sasl.jaas.config=x super.users=User:a",
 		"listeners=plaintext://[::1]:1,B://127.0.0.1:1, listener.security.protocol.map=PLAINTEXT:PLAINTEXT,b:plaintext",
 		"zookeeper.connect=zk_1,[::1]:2181/a/b", "zookeeper.connect=a:2181/",

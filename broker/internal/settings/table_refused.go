@@ -1,12 +1,5 @@
 package settings
 
-import "regexp"
-
-// Kafka reads 3.9.1 as 3.9, and 3.9 as its latest revision.
-var protocolOf39 = regexp.MustCompile(`^3\.9(-IV0|\.\d+)?$`)
-
-var currentProtocol = rule{words: "3.9", accept: func(v value) bool { return protocolOf39.MatchString(v.text) }}
-
 var refusedSections = []*section{
 	{title: "Security", support: refused, note: "", rows: []row{
 		{"principal.builder.class", class, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", anything, dynamic | oneBroker, "klamm cannot load Java classes, so clients would not be identified this way."},
@@ -16,7 +9,6 @@ var refusedSections = []*section{
 	}},
 	{title: "Authentication", support: refused, note: "", rows: refusedSecurityRows},
 	{title: "Durability", support: refused, note: "", rows: []row{
-		{"inter.broker.protocol.version", text, "3.9-IV0", currentProtocol, static, "klamm speaks only the protocol of 3.9 between brokers; finish the Java cluster's upgrade first."},
 		{"remote.log.storage.system.enable", boolean, "false", anything, static, "klamm has no tiered storage, so records in the remote tier would be out of reach."},
 		{"process.roles", list, "", anything, static, "This is a KRaft node's setting, and klamm keeps its metadata in ZooKeeper."},
 		{"controller.listener.names", text, none, anything, static, "This is for KRaft or a migration to it, and klamm keeps its metadata in ZooKeeper."},

@@ -16,6 +16,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/coordinatortest"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/sched"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
@@ -98,6 +99,10 @@ type leaderConnection struct {
 func (*leaderConnection) Close()            {}
 func (*leaderConnection) Receiving() bool   { return false }
 func (c *leaderConnection) CancelInFlight() { sched.Signal(c.abandoned) }
+
+func (*leaderConnection) FetchVersion(context.Context, string) (int16, error) {
+	return interbroker.Latest.Describe().Fetch, nil
+}
 
 func (c *leaderConnection) Request(ctx context.Context, address string, request kmsg.Request) (kmsg.Response, error) {
 	c.abandoned = make(chan struct{}, 1)

@@ -17,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/reachedepoch"
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/log"
 )
 
@@ -98,6 +99,7 @@ func (p *process) join() (err error) {
 	w.must(err)
 	p.followers = follower.NewManager(p.ctx, follower.Config{
 		BrokerID: p.id, BrokerEpoch: p.member.BrokerEpoch, Metadata: p.metadata, ReachedEpochs: p.reachedEpochs, Listener: listener, Logger: p.logger,
+		Protocol: func() interbroker.Protocol { return interbroker.Latest },
 		Connect:  func(string) follower.Connection { return &leaderConnection{from: p} },
 		Fetchers: pick(w, 1, 2), MaxWait: 80 * time.Millisecond, Backoff: 80 * time.Millisecond, MinBytes: 1, PartitionMaxBytes: 1 << 20,
 	})

@@ -1,7 +1,9 @@
 package tocontroller
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,12 +13,17 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/sched"
+	"github.com/klamm/klamm/coordinator/tagged"
+	"github.com/klamm/klamm/log"
 )
 
 const (
-	alterPartitionVersion = 3
+	// These are the newest versions that give topics by id and by name.
+	alterPartitionVersion, alterPartitionByNameVersion = 3, 1
 	// maxProposals is the most partitions in one request.
 	maxProposals = 2000
 )
@@ -80,11 +87,6 @@ func (s *AlterPartitionSender) take() []*partition.Partition {
 	return slices.Collect(maps.Keys(s.queue))
 }
 
-type partitionKey struct {
-	topicID [16]byte
-	index   int32
-}
-
 type inFlight struct {
 	partition *partition.Partition
 	proposal  *isr.PendingISRChange
@@ -103,6 +105,9 @@ func (s *AlterPartitionSender) send(ctx context.Context, partitions []*partition
 		}
 	}()
 	reply, err := s.request(ctx, request)
+	if errors.Is(err, wire.ErrNotServed) {
+		reply, err = s.ZooKeeper.WriteISRs(ctx, request)
+	}
 	if err == nil {
 		err = kerr.ErrorForCode(reply.(*kmsg.AlterPartitionResponse).ErrorCode)
 	}
@@ -113,10 +118,14 @@ func (s *AlterPartitionSender) send(ctx context.Context, partitions []*partition
 	if !s.detector.AcceptResponse(reply.(*kmsg.AlterPartitionResponse)) {
 		return false
 	}
+	names := map[[16]byte]string{}
+	for _, t := range request.Topics {
+		names[t.TopicID] = t.Topic
+	}
 	accepted = true
 	for _, t := range reply.(*kmsg.AlterPartitionResponse).Topics {
 		for _, answer := range t.Partitions {
-			key := partitionKey{t.TopidID, answer.Partition}
+			key := log.TopicPartition{Topic: cmp.Or(t.Topic, names[t.TopidID]), Partition: answer.Partition}
 			if sent, ok := unanswered[key]; ok && !s.resolve(sent, answer) {
 				delete(unanswered, key)
 			}
@@ -146,30 +155,43 @@ func (s *AlterPartitionSender) resolve(sent inFlight, answer kmsg.AlterPartition
 
 // build returns the request and the proposals in it. Each ISR member goes with its broker epoch, so
 // that the controller can reject one that has restarted (KIP-903).
-func (s *AlterPartitionSender) build(partitions []*partition.Partition) (*kmsg.AlterPartitionRequest, map[partitionKey]inFlight) {
+func (s *AlterPartitionSender) build(partitions []*partition.Partition) (*kmsg.AlterPartitionRequest, map[log.TopicPartition]inFlight) {
 	request := kmsg.NewPtrAlterPartitionRequest()
 	request.Version, request.BrokerID, request.BrokerEpoch = alterPartitionVersion, s.BrokerID, s.BrokerEpoch()
-	sent := map[partitionKey]inFlight{}
-	byTopic := map[[16]byte][]kmsg.AlterPartitionRequestTopicPartition{}
+	if !s.ZooKeeper.Protocol().Has(interbroker.TopicIDs) || slices.ContainsFunc(partitions, func(p *partition.Partition) bool { return p.Log().TopicID() == [16]byte{} }) {
+		request.Version = alterPartitionByNameVersion
+	}
+	sent, topicAt := map[log.TopicPartition]inFlight{}, map[string]int{}
 	for _, p := range partitions {
-		proposal := p.Proposal()
+		proposal, id := p.Proposal(), p.ID()
 		if proposal == nil {
 			continue
 		}
-		key := partitionKey{p.Log().TopicID(), p.ID().Partition}
-		sent[key] = inFlight{p, proposal}
-		change := kmsg.AlterPartitionRequestTopicPartition{Partition: key.index, LeaderEpoch: proposal.LeaderEpoch, PartitionEpoch: proposal.PartitionEpoch}
-		for _, member := range proposal.Members {
-			if member.ID == s.BrokerID {
-				member.BrokerEpoch = request.BrokerEpoch
-			}
-			change.NewEpochISR = append(change.NewEpochISR,
-				kmsg.AlterPartitionRequestTopicPartitionNewEpochISR{BrokerID: member.ID, BrokerEpoch: member.BrokerEpoch})
+		sent[id] = inFlight{p, proposal}
+		if _, listed := topicAt[id.Topic]; !listed {
+			topicAt[id.Topic] = len(request.Topics)
+			request.Topics = append(request.Topics, kmsg.AlterPartitionRequestTopic{Topic: id.Topic, TopicID: p.Log().TopicID()})
 		}
-		byTopic[key.topicID] = append(byTopic[key.topicID], change)
-	}
-	for id, changes := range byTopic {
-		request.Topics = append(request.Topics, kmsg.AlterPartitionRequestTopic{TopicID: id, Partitions: changes})
+		topic := &request.Topics[topicAt[id.Topic]]
+		topic.Partitions = append(topic.Partitions, encodeProposal(request, id.Partition, proposal))
 	}
 	return request, sent
+}
+
+// encodeProposal fills in the fields of every version, since an older controller lowers the request's.
+func encodeProposal(request *kmsg.AlterPartitionRequest, index int32, proposal *isr.PendingISRChange) kmsg.AlterPartitionRequestTopicPartition {
+	change := kmsg.AlterPartitionRequestTopicPartition{Partition: index, LeaderEpoch: proposal.LeaderEpoch, PartitionEpoch: proposal.PartitionEpoch}
+	epochs := map[int32]int64{}
+	for _, member := range proposal.Members {
+		if member.ID == request.BrokerID {
+			member.BrokerEpoch = request.BrokerEpoch
+		}
+		change.NewISR, epochs[member.ID] = append(change.NewISR, member.ID), member.BrokerEpoch
+		change.NewEpochISR = append(change.NewEpochISR,
+			kmsg.AlterPartitionRequestTopicPartitionNewEpochISR{BrokerID: member.ID, BrokerEpoch: member.BrokerEpoch})
+	}
+	if request.Version == alterPartitionByNameVersion {
+		tagged.BrokerEpochs.SetJSON(&change.UnknownTags, epochs)
+	}
+	return change
 }

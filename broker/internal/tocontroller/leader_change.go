@@ -2,11 +2,13 @@ package tocontroller
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator/leaderchange"
 )
 
@@ -25,6 +27,9 @@ func (a *LeaderChangeSender) Send(ctx context.Context, requests []leaderchange.R
 		request.Version, request.BrokerID, request.BrokerEpoch = alterPartitionVersion, a.BrokerID, a.BrokerEpoch()
 		leaderchange.SetRequests(request, batch)
 		reply, err := a.request(ctx, request)
+		if errors.Is(err, wire.ErrNotServed) {
+			reply, err = kmsg.NewPtrAlterPartitionResponse(), nil // as from any Java controller
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -2,7 +2,8 @@
 // KIP-497), leader changes, blocks of producer ids (KIP-730) and controlled shutdown.
 //
 // Each kind of request has its own connection, so that one kind cannot delay another, and reconnects
-// when the controller moves. Every type is safe for concurrent use.
+// when the controller moves. Where that is a Java broker too old for the request, the znode is written
+// directly, as its own brokers do. Every type is safe for concurrent use.
 package tocontroller
 
 import (
@@ -15,16 +16,25 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 // retryBackoff is the pause before a failed request is sent again.
 const retryBackoff = 50 * time.Millisecond
+
+// ZooKeeper is the part of a coordinator.Client that is needed beside an old Kafka release.
+type ZooKeeper interface {
+	Protocol() interbroker.Protocol
+	WriteISRs(context.Context, *kmsg.AlterPartitionRequest) (*kmsg.AlterPartitionResponse, error)
+	ClaimProducerIDs(ctx context.Context, broker int32) (start int64, count int32, err error)
+}
 
 // Config identifies this broker and says how to reach the controller.
 type Config struct {
 	BrokerID    int32
 	BrokerEpoch func() int64
 	Metadata    *metadata.Cache
+	ZooKeeper   ZooKeeper
 	// Listener is the inter-broker listener's name.
 	Listener    string
 	Credentials wire.Credentials

@@ -2,6 +2,7 @@ package tocontroller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator/sched"
 )
 
@@ -51,6 +53,11 @@ func (p *ProducerIDs) Next(ctx context.Context) (int64, error) {
 
 func (p *ProducerIDs) allocate(ctx context.Context) error {
 	reply, err := p.request(ctx, &kmsg.AllocateProducerIDsRequest{BrokerID: p.BrokerID, BrokerEpoch: p.BrokerEpoch()})
+	if errors.Is(err, wire.ErrNotServed) {
+		claimed := kmsg.NewPtrAllocateProducerIDsResponse()
+		claimed.ProducerIDStart, claimed.ProducerIDLen, err = p.ZooKeeper.ClaimProducerIDs(ctx, p.BrokerID)
+		reply = claimed
+	}
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/partition"
 	pt "github.com/klamm/klamm/broker/internal/partition/partitiontest"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/leaderchange"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
@@ -32,6 +33,10 @@ type controller struct {
 }
 
 func newController(t *testing.T) *controller {
+	return newControllerServing(t, map[kmsg.Key]int16{kmsg.AlterPartition: 3, kmsg.AllocateProducerIDs: 0, kmsg.ControlledShutdown: 3})
+}
+
+func newControllerServing(t *testing.T, versions map[kmsg.Key]int16) *controller {
 	c := &controller{requests: make(chan kmsg.Request, 16), responses: make(chan kmsg.Response, 16)}
 	unlimited := server.Quota{Open: server.Unlimited, Rate: server.Unlimited}
 	s := server.New(server.Config{
@@ -42,9 +47,13 @@ func newController(t *testing.T) *controller {
 	port, err := s.Listen(server.Listener{Name: "PLAINTEXT", Host: "127.0.0.1"})
 	pt.Must(t, err)
 	c.port = int32(port)
-	var routes []server.Route
-	for _, key := range []kmsg.Key{kmsg.AlterPartition, kmsg.AllocateProducerIDs, kmsg.ControlledShutdown} {
-		routes = append(routes, server.Route{Key: key, MaxVersion: 3, Serve: c.serve})
+	var served []kmsg.ApiVersionsResponseApiKey
+	routes := []server.Route{{Key: kmsg.ApiVersions, Serve: func(context.Context, *server.Call) server.Reply {
+		return server.Reply{Response: &kmsg.ApiVersionsResponse{ApiKeys: served}}
+	}}}
+	for key, version := range versions {
+		routes = append(routes, server.Route{Key: key, MaxVersion: version, Serve: c.serve})
+		served = append(served, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MaxVersion: version})
 	}
 	s.Serve(routes)
 	return c
@@ -85,8 +94,13 @@ func (c *controller) announce(cache *metadata.Cache, leader int32, replicas ...i
 func (c *controller) config() Config {
 	cache := metadata.NewCache()
 	c.announce(cache, self, self, 2)
-	return Config{BrokerID: self, BrokerEpoch: func() int64 { return brokerEpoch }, Metadata: cache, Listener: "PLAINTEXT", Timeout: time.Minute, Logger: zerolog.Nop()}
+	return Config{BrokerID: self, BrokerEpoch: func() int64 { return brokerEpoch }, Metadata: cache, ZooKeeper: latestProtocol{}, Listener: "PLAINTEXT", Timeout: time.Minute, Logger: zerolog.Nop()}
 }
+
+// latestProtocol panics if a znode is written.
+type latestProtocol struct{ ZooKeeper }
+
+func (latestProtocol) Protocol() interbroker.Protocol { return interbroker.Latest }
 
 type isrChanges chan struct{}
 

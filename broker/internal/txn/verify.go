@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/log"
 )
 
@@ -58,7 +60,9 @@ func (c *Coordinator) askCoordinator(ctx context.Context, id string, producer tx
 			Topics: []kmsg.AddPartitionsToTxnRequestTransactionTopic{{Topic: partition.Topic, Partitions: []int32{partition.Partition}}},
 		}},
 	})
-	if err != nil {
+	if errors.Is(err, wire.ErrNotServed) {
+		return nil // a coordinator before Kafka 3.6 cannot tell, and Kafka's leaders then take the write too
+	} else if err != nil {
 		return err
 	}
 	response := reply.(*kmsg.AddPartitionsToTxnResponse)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -30,10 +31,12 @@ type Client struct {
 	clientID    string
 	timeout     time.Duration
 	credentials Credentials
+	negotiates  bool
 
-	roundTripMu   sync.Mutex // held for a whole round trip; guards the next five
-	stream        net.Conn   // conn, or TLS over it; nil until it is secured
-	renewAt       time.Time  // when a login is about to run out; zero for never
+	roundTripMu   sync.Mutex                // held for a whole round trip; guards the next six
+	stream        net.Conn                  // conn, or TLS over it; nil until it is secured
+	renewAt       time.Time                 // when a login is about to run out; zero for never
+	served        *kmsg.ApiVersionsResponse // nil until the peer has been asked
 	reader        *bufio.Reader
 	request       []byte
 	correlationID int32
@@ -105,6 +108,18 @@ func (c *Client) disconnectLocked() {
 }
 
 func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(frame []byte) error) error {
+	return c.withConnection(ctx, kmsg.Key(request.Key()), func() error {
+		if c.negotiates {
+			if err := c.lowerVersion(request); err != nil {
+				return err
+			}
+		}
+		return c.exchange(request, use)
+	})
+}
+
+// withConnection runs talk on a secured connection, and drops that if talk breaks it.
+func (c *Client) withConnection(ctx context.Context, key kmsg.Key, talk func() error) error {
 	c.roundTripMu.Lock()
 	defer c.roundTripMu.Unlock()
 	if !c.renewAt.IsZero() && time.Now().After(c.renewAt) {
@@ -117,9 +132,9 @@ func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(f
 			err = c.secure(ctx, conn)
 		}
 		if err == nil {
-			err = c.exchange(request, use)
+			err = talk()
 		}
-		if !stop() || err != nil {
+		if !stop() || err != nil && !errors.Is(err, ErrNotServed) {
 			c.disconnect()
 		}
 	}
@@ -129,7 +144,7 @@ func (c *Client) roundTrip(ctx context.Context, request kmsg.Request, use func(f
 	if ctx.Err() != nil {
 		err = ctx.Err()
 	}
-	return fmt.Errorf("%s to %s: %w", kmsg.NameForKey(request.Key()), c.address, err)
+	return fmt.Errorf("%s to %s: %w", key.Name(), c.address, err)
 }
 
 func (c *Client) connect(ctx context.Context) (net.Conn, error) {
@@ -149,7 +164,7 @@ func (c *Client) connect(ctx context.Context) (net.Conn, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.conn, c.stream, c.renewAt = conn, nil, time.Time{}
+	c.conn, c.stream, c.served, c.renewAt = conn, nil, nil, time.Time{}
 	if c.closed {
 		return nil, net.ErrClosed
 	}

@@ -64,7 +64,7 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 	for done := false; err == nil && !done; {
 		var response kmsg.SASLAuthenticateResponse
 		sent := time.Now()
-		err = ask(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message}, &response)
+		err = ask(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, &response)
 		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
 		}

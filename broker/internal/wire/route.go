@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Route keeps a Client to a peer whose address can change. It is safe for concurrent use.
+// Route keeps a negotiating Client to a peer whose address can change. It is safe for concurrent use.
 type Route struct {
 	ClientID    string
 	Timeout     time.Duration
@@ -23,7 +23,7 @@ func (r *Route) To(address string) *Client {
 		if r.client != nil {
 			r.client.Close()
 		}
-		r.client = NewClient(address, r.ClientID, r.Timeout).With(r.Credentials)
+		r.client = NewClient(address, r.ClientID, r.Timeout).With(r.Credentials).Negotiating()
 	}
 	return r.client
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
@@ -19,6 +20,7 @@ const maxBacklog = 1024
 type channelManager struct {
 	dial                   func(znode.Endpoint) Peer
 	listener, controlPlane string
+	protocol               interbroker.Protocol
 	events                 *sched.Queue[event]
 	logger                 zerolog.Logger
 	channels               map[int32]*brokerChannel
@@ -80,7 +82,7 @@ func (m *channelManager) channelTo(ctx context.Context, planner *plan.Planner, i
 	m.channels[id] = channel
 	m.senders.Go(ctx, func() {
 		logger := m.logger.With().Int32("to", id).Str("address", channel.endpoint.Address()).Logger()
-		sender{peer: m.dial(channel.endpoint), klamm: channel.broker.Klamm, events: m.events, logger: logger}.run(ctx, channel.queue)
+		sender{peer: m.dial(channel.endpoint), klamm: channel.broker.Klamm, protocol: m.protocol, events: m.events, logger: logger}.run(ctx, channel.queue)
 	})
 	return channel
 }

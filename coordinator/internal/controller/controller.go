@@ -70,6 +70,8 @@ type Controller struct {
 // event is a request or a broker's answer, waiting for its turn in the loop.
 type event struct {
 	process func(ctx context.Context, p *plan.Planner, now time.Time) (plan.Effects, error)
+	// movesLeaders is set for a request that chooses leaders from the ISRs.
+	movesLeaders bool
 	// outcome is nil unless the event is a request.
 	outcome *outcome
 }
@@ -88,7 +90,7 @@ func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), ctx: ctx, stop: stop, done: make(chan struct{}), uncleanElections: options.UncleanElections}
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), electionZxid: options.ElectionZxid, counter: newWriteCounter(), logger: c.logger}
-	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
+	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, protocol: options.Plan.Protocol, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
 	sched.Of(ctx).Go(func() {
 		defer close(c.done)
 		defer c.channels.close(ctx)
@@ -139,10 +141,10 @@ func (c *Controller) run(ctx context.Context, options Options) {
 
 // loadAndServe loads the cluster and then handles events until something fails.
 func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, reader *reader) error {
-	if err := c.store.prepare(ctx); err != nil {
+	if err := c.store.prepare(ctx, reader.protocol); err != nil {
 		return err
 	}
-	if err := c.processZooKeeperChanges(ctx, planner, reader); err != nil {
+	if err := c.processZooKeeperChanges(ctx, planner, reader, false); err != nil {
 		return err
 	}
 	const watchFired, eventQueued = 0, 1
@@ -157,7 +159,7 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 		case sched.Canceled:
 			return ctx.Err()
 		case watchFired:
-			err = c.processZooKeeperChanges(ctx, planner, reader)
+			err = c.processZooKeeperChanges(ctx, planner, reader, false)
 		case eventQueued:
 			err = c.handle(ctx, planner, reader, c.events.Take())
 		}
@@ -175,8 +177,8 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 	}
 }
 
-func (c *Controller) processZooKeeperChanges(ctx context.Context, planner *plan.Planner, reader *reader) error {
-	observation, deleteRequestOps, err := reader.read(ctx, planner)
+func (c *Controller) processZooKeeperChanges(ctx context.Context, planner *plan.Planner, reader *reader, movesLeaders bool) error {
+	observation, deleteRequestOps, err := reader.read(ctx, planner, movesLeaders)
 	if err != nil {
 		return err
 	}
@@ -194,7 +196,7 @@ func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *
 		if err := c.store.session.Sync(ctx); err != nil {
 			return err
 		}
-		if err := c.processZooKeeperChanges(ctx, planner, reader); err != nil {
+		if err := c.processZooKeeperChanges(ctx, planner, reader, e.movesLeaders); err != nil {
 			return err
 		}
 	}

@@ -7,18 +7,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
-
-var errOutsideISRChange = errors.New("a broker older than Kafka 2.7 has changed an ISR by itself")
 
 // reader turns fired watches into observations. Its first one is complete.
 type reader struct {
 	store
 	watcher  *session.Watcher
 	listener string
+	protocol interbroker.Protocol
 	topicID  func(topic string, partitions int) [16]byte
 	loaded   bool
 	stale    map[session.Watch]bool
@@ -27,7 +27,7 @@ type reader struct {
 }
 
 func newReader(s store, watcher *session.Watcher, options Options) *reader {
-	return &reader{store: s, watcher: watcher, listener: options.Plan.Listener, topicID: options.TopicID, topics: map[string]bool{}}
+	return &reader{store: s, watcher: watcher, listener: options.Plan.Listener, protocol: options.Plan.Protocol, topicID: options.TopicID, topics: map[string]bool{}}
 }
 
 func (r *reader) dataStale(path string) bool { return !r.loaded || r.stale[session.Watch{Path: path}] }
@@ -37,9 +37,10 @@ func (r *reader) childrenStale(path string) bool {
 }
 
 // read also returns ops that delete the znodes of preferred elections and log dir events. Run them after the observation is applied.
-func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observation, deleteRequestOps [][]session.Op, err error) {
+// movesLeaders says that the controller is about to choose leaders at someone's request.
+func (r *reader) read(ctx context.Context, planner *plan.Planner, movesLeaders bool) (o plan.Observation, deleteRequestOps [][]session.Op, err error) {
 	if r.stale = r.watcher.TakeStale(); r.loaded && len(r.stale) == 0 {
-		return o, nil, nil
+		return o, nil, r.readLeaderWrites(ctx, planner, &o, nil, movesLeaders)
 	}
 	if r.dataStale(znode.ControllerEpochPath) {
 		if err := r.checkElection(r.watcher.Get(ctx, znode.ControllerEpochPath)); err != nil {
@@ -47,6 +48,7 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 		}
 	}
 	var elections, dirEvents [][]session.Op
+	var isrChanges []znode.PartitionRequest
 	err = session.All(ctx,
 		func(ctx context.Context) error { return r.readBrokers(ctx, &o) },
 		func(ctx context.Context) error { return r.readDeletions(ctx, &o) },
@@ -54,8 +56,12 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner) (o plan.Observ
 		func(ctx context.Context) (err error) { elections, err = r.readPreferredElection(ctx, &o); return err },
 		func(ctx context.Context) (err error) { dirEvents, err = r.readLogDirEvents(ctx, &o); return err },
 		func(ctx context.Context) error { return r.readRewind(ctx, &o) },
-		r.readISRChanges,
+		func(ctx context.Context) (err error) { isrChanges, err = r.takeISRChanges(ctx); return err },
 	)
+	if err == nil && r.loaded {
+		movesLeaders = movesLeaders || o.BrokersRead || len(o.FailedDirs)+len(o.PreferredElection) > 0 || o.Reassignment != nil
+		err = r.readLeaderWrites(ctx, planner, &o, isrChanges, movesLeaders)
+	}
 	if err == nil {
 		err = r.readTopics(ctx, planner, &o) // last, so that it holds every topic that the requests above name
 	}
@@ -266,16 +272,4 @@ func (r *reader) readLogDirEvents(ctx context.Context, o *plan.Observation) ([][
 		}
 	}
 	return removal, nil
-}
-
-// readISRChanges clears the notices before any state is read, so that a load covers them all.
-func (r *reader) readISRChanges(ctx context.Context) error {
-	paths, removal, err := r.readNotices(ctx, znode.ISRChangesPath)
-	if err != nil || len(paths) == 0 {
-		return err
-	}
-	if err := r.write(ctx, removal); err != nil || !r.loaded {
-		return err
-	}
-	return errOutsideISRChange
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
@@ -109,12 +110,17 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 
 // identify gives a topic its id back: an old tool that adds partitions drops it. If this broker
 // does not know the id, it draws one, which the planner uses only if no replica knows any either.
+// Under a protocol without ids, a topic only keeps one that it had in this term.
 func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.Topic) (drawn bool, err error) {
+	hasIDs := r.protocol.Has(interbroker.TopicIDs)
 	if t.Version > 0 {
 		var known bool
-		if t.ID, known = planner.LastID(t.Name); !known && r.topicID != nil { // it was dropped before this term
+		if t.ID, known = planner.LastID(t.Name); !known && hasIDs && r.topicID != nil { // it was dropped before this term
 			t.ID = r.topicID(t.Name, len(t.Partitions))
 		}
+	}
+	if t.ID == [16]byte{} && !hasIDs {
+		return false, nil
 	}
 	if t.ID == [16]byte{} {
 		t.ID, err = znode.NewID(rand.Reader)

@@ -26,7 +26,7 @@ const deliveryTimeout = time.Second
 // AlterPartition changes ISRs at their leader's request (KIP-497).
 func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPartitionRequest) *kmsg.AlterPartitionResponse {
 	var leader plan.Broker
-	response, result := serve(ctx, c, func(ctx context.Context, p *plan.Planner, now time.Time) (*kmsg.AlterPartitionResponse, plan.Effects, error) {
+	response, result := serve(ctx, c, event{}, func(ctx context.Context, p *plan.Planner, now time.Time) (*kmsg.AlterPartitionResponse, plan.Effects, error) {
 		leader, _ = p.Broker(request.BrokerID)
 		return planned((*plan.Planner).AlterPartition, request)(ctx, p, now)
 	})
@@ -39,28 +39,22 @@ func (c *Controller) AlterPartition(ctx context.Context, request *kmsg.AlterPart
 // ControlledShutdown answers once the other brokers have taken over, since the
 // one that is leaving may be the controller's own.
 func (c *Controller) ControlledShutdown(ctx context.Context, request *kmsg.ControlledShutdownRequest) *kmsg.ControlledShutdownResponse {
-	response, result := serve(ctx, c, planned((*plan.Planner).ControlledShutdown, request))
-	awaitDelivery(ctx, result.delivered)
-	return response
+	return moveLeaders(ctx, c, planned((*plan.Planner).ControlledShutdown, request))
 }
 
 // ElectLeaders answers once the brokers know the new leaders.
 func (c *Controller) ElectLeaders(ctx context.Context, request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
-	response, result := serve(ctx, c, planned((*plan.Planner).ElectLeaders, request))
-	awaitDelivery(ctx, result.delivered)
-	return response
+	return moveLeaders(ctx, c, planned((*plan.Planner).ElectLeaders, request))
 }
 
 // AlterReassignments starts or cancels the moves of partitions (KIP-455).
 func (c *Controller) AlterReassignments(ctx context.Context, request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	response, result := serve(ctx, c, planned((*plan.Planner).AlterReassignments, request))
-	awaitDelivery(ctx, result.delivered)
-	return response
+	return moveLeaders(ctx, c, planned((*plan.Planner).AlterReassignments, request))
 }
 
 // ListReassignments reports the moves in progress.
 func (c *Controller) ListReassignments(ctx context.Context, request *kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	response, _ := serve(ctx, c, func(_ context.Context, p *plan.Planner, _ time.Time) (*kmsg.ListPartitionReassignmentsResponse, plan.Effects, error) {
+	response, _ := serve(ctx, c, event{}, func(_ context.Context, p *plan.Planner, _ time.Time) (*kmsg.ListPartitionReassignmentsResponse, plan.Effects, error) {
 		return p.ListReassignments(request), plan.Effects{}, nil
 	})
 	return response
@@ -68,7 +62,7 @@ func (c *Controller) ListReassignments(ctx context.Context, request *kmsg.ListPa
 
 // AllocateProducerIDs hands out the next block of producer ids (KIP-730).
 func (c *Controller) AllocateProducerIDs(ctx context.Context, request *kmsg.AllocateProducerIDsRequest) *kmsg.AllocateProducerIDsResponse {
-	response, _ := serve(ctx, c, func(ctx context.Context, p *plan.Planner, _ time.Time) (*kmsg.AllocateProducerIDsResponse, plan.Effects, error) {
+	response, _ := serve(ctx, c, event{}, func(ctx context.Context, p *plan.Planner, _ time.Time) (*kmsg.AllocateProducerIDsResponse, plan.Effects, error) {
 		response, err := c.allocate(ctx, p, request)
 		return response, plan.Effects{}, err
 	})
@@ -97,16 +91,22 @@ func (c *Controller) allocate(ctx context.Context, p *plan.Planner, request *kms
 
 var errMalformed = errors.New("the znode is malformed")
 
-func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (start int64, err error) {
-	node, err := c.store.session.Get(ctx, znode.ProducerIDBlockPath)
-	if err != nil {
-		return 0, err
+// claimProducerIDs starts over if it loses the block to a Java broker before 3.0, which takes its own.
+func (c *Controller) claimProducerIDs(ctx context.Context, broker int32) (int64, error) {
+	for {
+		node, err := c.store.session.Get(ctx, znode.ProducerIDBlockPath)
+		if err != nil {
+			return 0, err
+		}
+		start, record, err := znode.NextProducerIDBlock(node.Data, broker, rewind.FirstProducerID(sched.Now(ctx)))
+		if err != nil {
+			return 0, fmt.Errorf("%w: %w", errMalformed, err)
+		}
+		err = c.store.write(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
+		if failed, isOpError := errors.AsType[*session.OpError](err); !isOpError || failed.Index < fenceOps || !errors.Is(err, session.ErrBadVersion) {
+			return start, err
+		}
 	}
-	start, record, err := znode.NextProducerIDBlock(node.Data, broker, rewind.FirstProducerID(sched.Now(ctx)))
-	if err != nil {
-		return 0, fmt.Errorf("%w: %w", errMalformed, err)
-	}
-	return start, c.store.write(ctx, [][]session.Op{{session.Put(znode.ProducerIDBlockPath, record, node)}})
 }
 
 type handler[Response any] func(context.Context, *plan.Planner, time.Time) (*Response, plan.Effects, error)
@@ -118,12 +118,19 @@ func planned[Request, Response any](method func(*plan.Planner, time.Time, Reques
 	}
 }
 
-func serve[Response any](ctx context.Context, c *Controller, handle handler[Response]) (*Response, outcome) {
+// moveLeaders serves a request that changes leaders, and waits a moment for the brokers to hear of them.
+func moveLeaders[Response any](ctx context.Context, c *Controller, handle handler[Response]) *Response {
+	response, result := serve(ctx, c, event{movesLeaders: true}, handle)
+	awaitDelivery(ctx, result.delivered)
+	return response
+}
+
+func serve[Response any](ctx context.Context, c *Controller, e event, handle handler[Response]) (*Response, outcome) {
 	if c == nil {
 		return nil, outcome{}
 	}
 	var response *Response
-	e := event{outcome: &outcome{done: make(chan struct{})}}
+	e.outcome = &outcome{done: make(chan struct{})}
 	e.process = func(ctx context.Context, p *plan.Planner, now time.Time) (effects plan.Effects, err error) {
 		response, effects, err = handle(ctx, p, now)
 		return effects, err

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/sched"
@@ -17,10 +18,11 @@ const requestTimeout = 30 * time.Second
 
 // sender is the goroutine of a brokerChannel. It hands each response to the controller's loop.
 type sender struct {
-	peer   Peer
-	klamm  bool
-	events *sched.Queue[event]
-	logger zerolog.Logger
+	peer     Peer
+	klamm    bool
+	protocol interbroker.Protocol
+	events   *sched.Queue[event]
+	logger   zerolog.Logger
 }
 
 func (s sender) run(ctx context.Context, queue *sched.Queue[requestBatch]) {
@@ -69,11 +71,38 @@ func (s sender) request(ctx context.Context, request kmsg.Request) kmsg.Response
 			return response
 		}
 		if attempt%256 == 0 && ctx.Err() == nil {
-			s.logger.Warn().Err(err).Msg("the controller cannot reach a broker, and keeps trying")
+			s.reportFailure(ctx, err)
 		}
 		sched.Sleep(ctx, backoff.Next())
 	}
 	return nil
+}
+
+// reportFailure looks for the cause, since a Java broker only hangs up on a version that it does not know.
+func (s sender) reportFailure(ctx context.Context, failure error) {
+	if served := s.apiVersions(ctx); served != nil {
+		if err := s.protocol.CheckServed(served); err != nil {
+			s.logger.Error().Err(err).Stringer("protocol", s.protocol).
+				Msg("a Java broker is too old for this cluster, and cannot take part; replace it with klamm, or with a Kafka that has the cluster's protocol")
+			return
+		}
+	}
+	s.logger.Warn().Err(failure).Msg("the controller cannot reach a broker, and keeps trying")
+}
+
+// apiVersions returns nil unless the broker is a Java one that answers.
+func (s sender) apiVersions(ctx context.Context) *kmsg.ApiVersionsResponse {
+	if s.klamm {
+		return nil
+	}
+	ctx, cancel := sched.WithTimeout(ctx, deliveryTimeout)
+	defer cancel()
+	response, _ := s.peer.Request(ctx, &kmsg.ApiVersionsRequest{})
+	served, _ := response.(*kmsg.ApiVersionsResponse)
+	if served == nil || served.ErrorCode != 0 {
+		return nil
+	}
+	return served
 }
 
 func errorCode(response kmsg.Response) int16 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
@@ -49,8 +50,8 @@ func (s store) write(ctx context.Context, groups [][]session.Op) error {
 }
 
 // prepare makes sure that what is read next is current, and that this is still the controller.
-// It creates /feature if that is missing.
-func (s store) prepare(ctx context.Context) error {
+// It creates /feature if that is missing and the protocol has it.
+func (s store) prepare(ctx context.Context, protocol interbroker.Protocol) error {
 	if err := s.session.Sync(ctx); err != nil {
 		return err
 	}
@@ -61,10 +62,10 @@ func (s store) prepare(ctx context.Context) error {
 		return err
 	}
 	var ops []session.Op
-	if _, err := s.session.Stat(ctx, znode.FeaturePath); errors.Is(err, session.ErrNoNode) {
-		ops = append(ops, session.Create(znode.FeaturePath, znode.EncodeFeatures()))
-	} else if err != nil {
+	if _, err := s.session.Stat(ctx, znode.FeaturePath); err != nil && !errors.Is(err, session.ErrNoNode) {
 		return err
+	} else if version := protocol.Describe().FeatureZnode; err != nil && version > 0 {
+		ops = append(ops, session.Create(znode.FeaturePath, znode.EncodeFeatures(version)))
 	}
 	return s.write(ctx, [][]session.Op{ops})
 }

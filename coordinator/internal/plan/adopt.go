@@ -67,7 +67,7 @@ func (*Planner) awaitsElection(t *topic) bool {
 // competingTopicID returns the id of another topic with the same name that should replace t, or nil.
 // Only a topic that has had no leader since the rewind can be replaced.
 func (p *Planner) competingTopicID(t *topic) *[16]byte {
-	if p.rewind.Generation == 0 || len(p.inventories) == 0 {
+	if p.rewind.Generation == 0 || len(p.inventories) == 0 || t.id == [16]byte{} {
 		return nil
 	}
 	id, known := p.step.competingIDs[t]
@@ -88,12 +88,13 @@ func (p *Planner) competingTopicID(t *topic) *[16]byte {
 }
 
 func (p *Planner) adoptTopic(now time.Time, name string) {
-	t := &topic{name: name, id: p.likeliestTopicID(name, [16]byte{}), version: NoVersion}
-	if t.id == [16]byte{} {
+	t, id := &topic{name: name, version: NoVersion}, p.likeliestTopicID(name, [16]byte{})
+	if id == [16]byte{} && (p.hasTopicIDs() || len(p.brokersByPartition(t)) == 0) {
 		return
 	}
 	p.warn("ZooKeeper has forgotten the topic %s. It is brought back with no retention or compaction; give it its settings and ACLs again", name)
-	p.topics[name], p.topicsByID[t.id] = t, t
+	p.topics[name] = t
+	p.setTopicID(t, id)
 	p.disableCleanup(name)
 	p.adoptPartitions(now, t)
 	p.writeAdoption(t, 0)
@@ -104,8 +105,7 @@ func (p *Planner) adoptTopic(now time.Time, name string) {
 func (p *Planner) replaceTopic(now time.Time, t *topic) {
 	p.warn("ZooKeeper holds an earlier topic named %s than the logs. The later one is brought back with no retention or compaction; give it its settings again", t.name)
 	id, had := *p.competingTopicID(t), len(t.partitions)
-	delete(p.topicsByID, t.id)
-	t.id, p.topicsByID[id] = id, t
+	p.setTopicID(t, id)
 	p.disableCleanup(t.name)
 	held := p.brokersByPartition(t)
 	for _, part := range t.partitions[min(had, len(held)):] {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/leaderchange"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 // unknownBrokerEpoch is what Java leaders send for every ISR member.
@@ -55,6 +56,11 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 func (p *Planner) alterISR(part *partition, request *kmsg.AlterPartitionRequest, proposal kmsg.AlterPartitionRequestTopicPartition) kmsg.AlterPartitionResponseTopicPartition {
 	next := part.state
 	next.ISR, next.Recovering = slices.Clone(proposal.NewISR), proposal.LeaderRecoveryState == 1
+	if epochs := tagged.JSON[map[int32]int64](tagged.BrokerEpochs, &proposal.UnknownTags); epochs != nil && request.Version < 3 {
+		for id, epoch := range *epochs {
+			proposal.NewEpochISR = append(proposal.NewEpochISR, kmsg.AlterPartitionRequestTopicPartitionNewEpochISR{BrokerID: id, BrokerEpoch: epoch})
+		}
+	}
 	if request.Version >= 3 {
 		next.ISR = nil
 		for _, member := range proposal.NewEpochISR {

@@ -54,7 +54,7 @@ func (p *Planner) requestInventories() {
 		case i == nil, len(truncations) > 0:
 			p.inventories[id] = &inventory{}
 			request := &kmsg.LeaderAndISRRequest{
-				Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch, BrokerEpoch: b.Epoch,
+				Version: p.requestsFor(b).LeaderAndISR, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch, BrokerEpoch: b.Epoch,
 			}
 			rewind.SetQuery(&request.UnknownTags, rewind.Query{Truncations: truncations})
 			p.queueRequest(b, request, &request.UnknownTags)
@@ -125,5 +125,7 @@ func (p *Planner) reportedLogs(name string) (found []reportedLog) {
 	return found
 }
 
-// belongsTo reports whether the log has that topic id, or has none because it predates Kafka 2.8.
-func (h reportedLog) belongsTo(id [16]byte) bool { return h.TopicID == id || h.TopicID == [16]byte{} }
+// belongsTo reports whether the log has that topic id. Before Kafka 2.8 a log or a topic has none, and the name decides.
+func (h reportedLog) belongsTo(id [16]byte) bool {
+	return h.TopicID == id || h.TopicID == [16]byte{} || id == [16]byte{}
+}

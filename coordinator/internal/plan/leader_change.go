@@ -11,7 +11,11 @@ import (
 
 // changeLeader decides one leaderchange.Request from a broker.
 func (p *Planner) changeLeader(now time.Time, broker int32, a leaderchange.Request) leaderchange.Result {
-	part := p.topicsByID[a.TopicID].partition(a.Partition)
+	t := p.topicsByID[a.TopicID]
+	if t == nil && (a.TopicID == [16]byte{} || !p.hasTopicIDs()) {
+		t = p.topics[a.Topic]
+	}
+	part := t.partition(a.Partition)
 	switch {
 	case part == nil, !part.active(), p.writeDenied(part.topic, part.index), !slices.Contains(part.Replicas, broker),
 		a.LeaderEpoch != part.state.LeaderEpoch, part.state.Leader == znode.NoLeader:

@@ -12,11 +12,6 @@ import (
 )
 
 const (
-	// The versions that a Kafka 3.9 controller sends without asking.
-	leaderAndISRVersion   = 7
-	updateMetadataVersion = 8
-	stopReplicaVersion    = 4
-
 	leaderDuringDelete int32 = -2
 	epochDuringDelete  int32 = -2
 )
@@ -88,7 +83,7 @@ func (p *Planner) partitionState(part *partition, deleted bool) kmsg.UpdateMetad
 
 func (p *Planner) newUpdateMetadata(b *Broker, live []kmsg.UpdateMetadataRequestLiveBroker) *kmsg.UpdateMetadataRequest {
 	return &kmsg.UpdateMetadataRequest{
-		Version: updateMetadataVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+		Version: p.requestsFor(b).UpdateMetadata, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
 		BrokerEpoch: b.Epoch, LiveBrokers: live,
 	}
 }
@@ -156,7 +151,7 @@ func (p *Planner) queueLeaderAndISR(b *Broker, updates updateSet) {
 		return
 	}
 	request := &kmsg.LeaderAndISRRequest{
-		Version: leaderAndISRVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+		Version: p.requestsFor(b).LeaderAndISR, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
 		BrokerEpoch: b.Epoch, TopicStates: topics,
 	}
 	for _, id := range slices.Sorted(maps.Keys(leaders)) {
@@ -199,11 +194,13 @@ func (p *Planner) queueStopReplica(b *Broker, updates updateSet) {
 		last := &topics[len(topics)-1]
 		last.PartitionStates = append(last.PartitionStates, stop)
 	}
-	if len(topics) > 0 {
-		request := &kmsg.StopReplicaRequest{
-			Version: stopReplicaVersion, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
-			BrokerEpoch: b.Epoch, Topics: topics,
-		}
+	if len(topics) == 0 {
+		return
+	}
+	for _, request := range splitStopReplica(&kmsg.StopReplicaRequest{
+		Version: p.requestsFor(b).StopReplica, ControllerID: p.config.ControllerID, ControllerEpoch: p.config.ControllerEpoch,
+		BrokerEpoch: b.Epoch, Topics: topics,
+	}) {
 		p.queueRequest(b, request, &request.UnknownTags)
 	}
 }

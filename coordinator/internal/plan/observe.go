@@ -22,6 +22,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	}
 	p.step.Writes.HandledLosses = o.Losses
 	bumpEpochByPartition := p.observeTopics(o)
+	p.observeLeaderWrites(o.LeaderWrites, bumpEpochByPartition)
 	if p.rewind.Pending {
 		p.beginRecovery(now)
 	}
@@ -122,7 +123,7 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 	changed := map[*partition]bool{}
 	for _, seen := range o.Topics {
 		delete(p.unidentified, seen.Name)
-		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID {
+		if t := p.topics[seen.Name]; t != nil && t.id != seen.ID && t.id != [16]byte{} {
 			p.dropVanishedTopic(t)
 		}
 		if sameID := p.topicsByID[seen.ID]; sameID != nil && sameID.name != seen.Name {
@@ -139,9 +140,10 @@ func (p *Planner) observeTopics(o Observation) map[*partition]bool {
 func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 	t, known := p.topics[seen.Name]
 	if !known {
-		t = &topic{name: seen.Name, id: seen.ID}
-		p.topics[t.name], p.topicsByID[t.id] = t, t
+		t = &topic{name: seen.Name}
+		p.topics[t.name] = t
 	}
+	p.setTopicID(t, seen.ID)
 	t.version = seen.Version
 	if len(seen.Partitions) < len(t.partitions) {
 		p.warn("%s lists %d of the topic's %d partitions; partitions cannot be removed", znode.TopicPath(t.name), len(seen.Partitions), len(t.partitions))

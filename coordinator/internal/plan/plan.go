@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
@@ -23,6 +24,7 @@ import (
 // Config is fixed for a controller's term.
 type Config struct {
 	ControllerID, ControllerEpoch int32
+	Protocol                      interbroker.Protocol
 	// Listener is the one that brokers reach each other on.
 	Listener        string
 	UncleanElection func(topic string) bool
@@ -78,6 +80,13 @@ type Reassignment struct {
 	Version  int32
 }
 
+// ObservedState is a partition's state znode.
+type ObservedState struct {
+	Topic     string
+	Partition int32
+	State     znode.State
+}
+
 // Observation is what was read from ZooKeeper since the last one, never older
 // than the last write. The first must be complete.
 type Observation struct {
@@ -92,6 +101,8 @@ type Observation struct {
 	Unidentified []Topic
 	// Vanished topics have lost their znode. Unreadable topics have one that cannot be parsed.
 	Vanished, Unreadable []string
+	// LeaderWrites are states that their leaders may have written themselves.
+	LeaderWrites []ObservedState
 	// FailedDirs lists brokers that reported a log dir failure.
 	FailedDirs        []int32
 	Reassignment      *Reassignment

@@ -35,20 +35,29 @@ func (p *Planner) isCurrent(m Message) bool {
 // holds another topic's log (KIP-516).
 func (p *Planner) onLeaderAndISRResponse(broker int32, response *kmsg.LeaderAndISRResponse) {
 	var failed []*partition
-	for _, t := range response.Topics {
-		for _, result := range t.Partitions {
-			if response.ErrorCode == 0 && (result.ErrorCode == 0 || result.ErrorCode == kerr.StaleControllerEpoch.Code) {
-				p.markReplicaOnline(p.topicsByID[t.TopicID].partition(result.Partition), broker)
+	onResult := func(t *topic, result kmsg.LeaderAndISRResponseTopicPartition) {
+		switch part := t.partition(result.Partition); result.ErrorCode {
+		case 0, kerr.StaleControllerEpoch.Code:
+			if response.ErrorCode == 0 {
+				p.markReplicaOnline(part, broker)
 			}
-			if result.ErrorCode != kerr.KafkaStorageError.Code && result.ErrorCode != kerr.InconsistentTopicID.Code {
-				continue
-			}
-			if part := p.topicsByID[t.TopicID].partition(result.Partition); part != nil && p.online(part, broker) {
+		case kerr.KafkaStorageError.Code, kerr.InconsistentTopicID.Code:
+			if part != nil && p.online(part, broker) {
 				part.offlineReplicas = append(part.offlineReplicas, broker)
 				p.pendingFor(part).metadata = true
 				p.updateLeaderAndISR(part, updateOptions{})
 				failed = append(failed, part)
 			}
+		}
+	}
+	for _, t := range response.Topics {
+		for _, result := range t.Partitions {
+			onResult(p.topicsByID[t.TopicID], result)
+		}
+	}
+	if !p.hasTopicIDs() { // up to version 4 the response is one list, by name
+		for _, result := range response.Partitions {
+			onResult(p.topics[result.Topic], result)
 		}
 	}
 	if len(failed) > 0 {

@@ -92,9 +92,6 @@ func DecodeControllerEpoch(data []byte) (int32, error) {
 	return int32(epoch), nil
 }
 
-// EncodeFeatures encodes /feature: versioning is on, and a ZooKeeper cluster has no feature.
-func EncodeFeatures() []byte { return encode(object{"version": 2, "status": 1, "features": object{}}) }
-
 // NextProducerIDBlock returns the first id after the block in previous, but no lower than atLeast, and the record of a block that starts there.
 func NextProducerIDBlock(previous []byte, broker int32, atLeast int64) (start int64, record []byte, err error) {
 	if len(previous) > 0 {

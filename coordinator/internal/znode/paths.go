@@ -20,6 +20,7 @@ const (
 	ReassignmentPath      = "/admin/reassign_partitions"
 	PreferredElectionPath = "/admin/preferred_replica_election"
 	ISRChangesPath        = "/isr_change_notification"
+	ISRChangePrefix       = ISRChangesPath + "/isr_change_"
 	LogDirEventsPath      = "/log_dir_event_notification"
 	LogDirEventPrefix     = LogDirEventsPath + "/log_dir_event_"
 	ProducerIDBlockPath   = "/latest_producer_id_block"

@@ -69,6 +69,7 @@ var meanings = []struct {
 	{"admin/reassign_partitions", explainRequests("to be moved")},
 	{"admin/preferred_replica_election", explainRequests("to get the preferred leader")},
 	{"klamm/history", constant("the terms of the last controllers")},
+	{"klamm/protocol", fields("the inter-broker protocol is that of Kafka %v", "protocol")},
 	{"klamm/rewind", fields("ZooKeeper went back in time, which was noticed at %v", "noticed_at")},
 	{"cluster/id", fields("cluster %v", "id")},
 	{"consumers/*", constant("")},

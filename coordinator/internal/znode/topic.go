@@ -40,7 +40,8 @@ func (a Assignment) EncodedBytes(index int32) (bytes int) {
 	return bytes
 }
 
-// Topic is the content of a topic's znode. ID (KIP-516) is zero if an old tool wrote it.
+// Topic is the content of a topic's znode. ID (KIP-516) is zero if an old tool or a cluster
+// before Kafka 2.8 wrote it.
 type Topic struct {
 	ID         [16]byte
 	Partitions []Assignment
@@ -54,11 +55,11 @@ type topicJSON struct {
 	Removing   map[string][]int32 `json:"removing_replicas"`
 }
 
-// Encode encodes the topic as version 3.
+// Encode encodes the topic as version 3, or without an id as version 2.
 func (t Topic) Encode() []byte {
-	j := topicJSON{Version: 3, Partitions: map[string][]int32{}, Adding: map[string][]int32{}, Removing: map[string][]int32{}}
+	j := topicJSON{Version: 2, Partitions: map[string][]int32{}, Adding: map[string][]int32{}, Removing: map[string][]int32{}}
 	if t.ID != [16]byte{} {
-		j.ID = FormatID(t.ID)
+		j.Version, j.ID = 3, FormatID(t.ID)
 	}
 	for i, a := range t.Partitions {
 		key := strconv.Itoa(i)
@@ -232,7 +233,8 @@ func DecodeState(data []byte, version int32) (State, error) {
 	}, nil
 }
 
-// PartitionRequest is an entry of the reassignment or the preferred-election znode; the latter has no Replicas.
+// PartitionRequest is an entry of the reassignment znode, the preferred-election znode or a notice of ISR
+// changes. Only the first has Replicas.
 type PartitionRequest struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`

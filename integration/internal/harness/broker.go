@@ -26,7 +26,7 @@ type Kind string
 const (
 	Klamm    Kind = "klamm"
 	Released Kind = "released" // klamm's last release
-	Java     Kind = "java"     // Apache Kafka 3.9
+	Java     Kind = "java"     // Apache Kafka, in the cluster's JavaRelease
 )
 
 var startedMessage = map[Kind]string{Klamm: `"broker started"`, Released: `"broker started"`, Java: "] started (kafka.server.KafkaServer)"}
@@ -229,7 +229,7 @@ func (b *Broker) command() *exec.Cmd {
 	case Released:
 		args = append(args, ReleasedBinary(b.t), "broker", file)
 	default:
-		args = append(args, Kafka39.Launcher(b.t, "kafka-server-start"), file)
+		args = append(args, b.cluster.JavaRelease.Launcher(b.t, "kafka-server-start"), file)
 		if b.stock {
 			env = append(env, stockJVM...)
 		}

@@ -1,9 +1,11 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -20,7 +22,9 @@ type Options struct {
 	ZooKeepers int
 	// ZooKeeperSettings are more lines for each zoo.cfg, and ZooKeeperFlags more arguments for each JVM.
 	ZooKeeperSettings, ZooKeeperFlags []string
-	// KafkasZooKeeper runs the 3.8.4 that Kafka 3.9 ships, not a release that is safe in an ensemble.
+	// JavaRelease is that of the Java brokers. Empty means Kafka39.
+	JavaRelease Release
+	// KafkasZooKeeper runs the one that JavaRelease ships, not a release that is safe in an ensemble.
 	KafkasZooKeeper bool
 	// ZooKeeper, if set, is used instead of starting one: see ZooKeeper.Under.
 	ZooKeeper *ZooKeeper
@@ -52,6 +56,8 @@ type Cluster struct {
 	Dir       string
 	ZooKeeper *ZooKeeper
 	Brokers   []*Broker
+	// JavaRelease is the one in which Java brokers start from now on.
+	JavaRelease Release
 	// Network cuts and slows the links of a proxied cluster, and is nil otherwise.
 	Network *netfault.Network
 	// Authority issues the certificates of a cluster with Security, and is nil otherwise.
@@ -64,7 +70,8 @@ type Cluster struct {
 // Start starts a cluster and returns once every broker knows of all the others.
 func Start(t T, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, options: options, Dir: Dir(t)}
+	options.JavaRelease = cmp.Or(options.JavaRelease, Release(os.Getenv("HARNESS_JAVA")), Kafka39)
+	c := &Cluster{t: t, options: options, Dir: Dir(t), JavaRelease: options.JavaRelease}
 	if options.Security != nil {
 		c.Authority = NewAuthority(t, c.Dir)
 	}
@@ -79,6 +86,9 @@ func Start(t T, options Options) *Cluster {
 		c.Add(kind)
 	}
 	for _, b := range c.Brokers {
+		if b.Kind == Klamm && options.JavaRelease != Kafka39 && slices.Contains(options.Brokers, Java) { // it would found a cluster of 3.9
+			b.Settings["inter.broker.protocol.version"] = options.JavaRelease.Protocol(t).String()
+		}
 		b.Launch()
 	}
 	for _, b := range c.Brokers {

@@ -6,9 +6,10 @@
 // fails. Errors are fatal to the test, so call its functions from the test's own
 // goroutine; those that return an error may be called from any.
 //
-// Three environment variables help with debugging:
+// Four environment variables help with debugging:
 //
 //	HARNESS_BROKER=java   run Apache Kafka wherever a test asks for klamm
+//	HARNESS_JAVA=release  run that one, such as kafka-2.8.2, wherever a test asks for Kafka 3.9
 //	HARNESS_BINARY=path   run this klamm binary instead of building one
 //	HARNESS_KEEP=1        keep the folders of tests that pass, too
 package harness

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 var root = sync.OnceValues(func() (string, error) {
@@ -142,6 +144,22 @@ const (
 	Kafka39 Release = "kafka-3.9"
 	Kafka4  Release = "kafka-4"
 )
+
+// The older releases that klamm can share a cluster with. Only the first comes with make tools, and all with make swap.
+const (
+	Kafka24 Release = "kafka-2.4.1"
+	Kafka28 Release = "kafka-2.8.2"
+	Kafka33 Release = "kafka-3.3.2"
+	Kafka36 Release = "kafka-3.6.2"
+)
+
+// Protocol is the inter-broker protocol that a release with ZooKeeper uses unless it is told otherwise.
+func (r Release) Protocol(t T) interbroker.Protocol {
+	t.Helper()
+	protocol, err := interbroker.Parse(strings.TrimPrefix(string(r), "kafka-"))
+	Check(t, err)
+	return protocol
+}
 
 // Launcher returns the path of a launcher, named without ".sh": "kafka-topics".
 func (r Release) Launcher(t T, name string) string {

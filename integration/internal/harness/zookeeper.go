@@ -29,7 +29,7 @@ func startZooKeeper(t T, dir string, options Options) *ZooKeeper {
 		Missing(t, "%v", err)
 	}
 	if options.KafkasZooKeeper {
-		install.ClassPath = filepath.Join(filepath.Dir(Kafka39.Launcher(t, "zookeeper-shell")), "..", "libs", "*")
+		install.ClassPath = filepath.Join(filepath.Dir(options.JavaRelease.Launcher(t, "zookeeper-shell")), "..", "libs", "*")
 	} else if !install.Safe() {
 		Missing(t, "ZooKeeper 3.9 is not installed: run make tools")
 	}

@@ -13,8 +13,8 @@ import org.apache.kafka.common.serialization.*;
  * twice: an error that would need a restart ends the program, as does a record that
  * is lost, repeated or out of order, or a committed offset that goes back.
  *
- * <p>Arguments: the bootstrap list and a client properties file. It prints its counts
- * ten times a second. When its input ends it stops producing, and the rest catch up.
+ * <p>Arguments: the bootstrap list, a client properties file, and whether the brokers fence
+ * copiers by their generation (KIP-447). It prints its counts ten times a second. When its input ends it stops producing, and the rest catch up.
  */
 public class Clients {
     static final int WIDTH = 3; // partitions of each topic, groups and copiers alike
@@ -24,6 +24,7 @@ public class Clients {
     static final Properties shared = new Properties();
     static final AtomicLong sent = new AtomicLong(), acknowledged = new AtomicLong(), audited = new AtomicLong();
     static final AtomicLongArray committed = new AtomicLongArray(WIDTH), transactions = new AtomicLongArray(WIDTH);
+    static boolean fencedByGeneration;
     static volatile boolean producing = true, finished;
 
     interface Task { void run() throws Exception; }
@@ -32,6 +33,7 @@ public class Clients {
         shared.load(new FileReader(args[1]));
         shared.put("bootstrap.servers", args[0]);
         shared.put("metadata.max.age.ms", "5000");
+        fencedByGeneration = Boolean.parseBoolean(args[2]);
         start("producer", Clients::produce);
         start("auditor", Clients::audit);
         for (int i = 0; i < WIDTH; i++) {
@@ -155,7 +157,11 @@ public class Clients {
         Producer<String, String> producer = producer("transactional.id", "copier-" + index, "max.block.ms", "120000");
         Consumer<String, String> consumer = consumer("group.id", "copiers");
         producer.initTransactions();
-        consumer.subscribe(List.of("orders"));
+        if (fencedByGeneration) {
+            consumer.subscribe(List.of("orders"));
+        } else {
+            consumer.assign(List.of(new TopicPartition("orders", index)));
+        }
         for (long turn = 1; ; ) {
             ConsumerRecords<String, String> records = consumer.poll(POLL);
             if (records.isEmpty()) {

@@ -71,7 +71,7 @@ func ParseFolder(name string) (tp TopicPartition, stage Stage, ok bool) {
 // ValidName reports whether a replica's folder can have this name.
 func ValidName(tp TopicPartition) bool {
 	parsed, stage, ok := ParseFolder(tp.String())
-	return ok && parsed == tp && stage == Live && len(tp.String()) <= maxNameLength
+	return ok && parsed == tp && tp != StrayParent && stage == Live && len(tp.String()) <= maxNameLength
 }
 
 // StagedFolder describes a folder with a new, unique name, in which the topic is shortened to fit. It does no I/O.

@@ -119,6 +119,10 @@ func (c *Contents) list(d *Dir) error {
 		path := filepath.Join(d.Path, e.Name)
 		switch tp, stage, ok := ParseFolder(e.Name); {
 		case !e.IsDir:
+		case ok && tp == StrayParent && stage == Live:
+			if err := c.listNestedStrays(d); err != nil {
+				return err
+			}
 		case stage == Stray:
 			c.dropped[tp] = true
 		case !ok:

@@ -18,6 +18,8 @@ type File struct {
 	purged           atomic.Int64
 	// HasFaults is set while a segment may have faults, and Dirty while the file may be out of date.
 	HasFaults, Dirty atomic.Bool
+	// Loaded says that Load found a manifest.
+	Loaded bool
 
 	saved Manifest
 }
@@ -54,6 +56,7 @@ func (f *File) Load(folder *segment.Folder) (saved Manifest, found bool, err err
 	f.Cleaned.Store(f.saved.Cleaned)
 	f.Deleted.Store(f.saved.Deleted)
 	f.purged.Store(f.saved.Purged)
+	f.Loaded = true
 	return f.saved, true, nil
 }
 

@@ -19,8 +19,8 @@ func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {
 		return nil, fmt.Errorf("no broker answers at %s: %w", e.Bootstrap, e.bootstrapErr)
 	}
 	for _, b := range e.bootstrap.Brokers {
-		if !e.live(b.ID) {
-			continue // it is not registered, so this metadata is stale
+		if !e.live(b.ID) || slices.Contains(e.tooOld, b.ID) {
+			continue // it is not registered, so this metadata is stale, or it has been named already
 		}
 		if cause, cure := e.unreachable(b); cause != "" {
 			found = append(found, Finding{

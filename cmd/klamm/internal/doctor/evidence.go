@@ -39,7 +39,9 @@ type evidence struct {
 	diskErrs     map[int32]error
 	groups       []status.Group
 	advice       []string
-	lastRewind   rewind.Record
+	// tooOld are the Java brokers that cannot speak the cluster's protocol.
+	tooOld     []int32
+	lastRewind rewind.Record
 }
 
 // checks are in the order of the report: causes before their effects.
@@ -49,6 +51,7 @@ var checks = []struct {
 }{
 	{"ZooKeeper", (*evidence).checkZooKeeper},
 	{"ZooKeeper's servers", (*evidence).checkServers},
+	{"the Java brokers' protocol", (*evidence).checkProtocol},
 	{"the brokers", (*evidence).checkBrokers},
 	{"the disks", (*evidence).checkDisks},
 	{"the records", (*evidence).checkRecords},

@@ -125,6 +125,8 @@ func (e *evidence) underReplicated(ctx context.Context, broker int32, ps partiti
 	case !live:
 		f.Cause = fmt.Sprintf("Broker %d is down, or cut off from ZooKeeper or the other brokers.", broker)
 		f.Cure = fmt.Sprintf("Start it. If it is gone for good: klamm decommission %d", broker)
+	case slices.Contains(e.tooOld, broker):
+		f.Cause, f.Cure = fmt.Sprintf("Broker %d is too old for the cluster's protocol.", broker), "Replace it, as said above."
 	case slices.ContainsFunc(e.disks[broker].Dirs, func(d cluster.Dir) bool { return d.Stalled }):
 		f.Cause, f.Cure = fmt.Sprintf("A log dir of broker %d does not answer.", broker), "It catches up by itself once the disk does."
 	case slices.ContainsFunc(e.disks[broker].Dirs, func(d cluster.Dir) bool { return d.Offline }):

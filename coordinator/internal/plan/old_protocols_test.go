@@ -1,0 +1,94 @@
+package plan
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/coordinator/interbroker"
+	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/leaderchange"
+	"github.com/klamm/klamm/coordinator/tagged"
+)
+
+// newOldStory is newStory in a cluster of Kafka 2.4, whose topic has no id.
+func newOldStory(t *testing.T, klamm bool, replicas ...int32) *story {
+	s := newStory(t, replicas...)
+	config := s.config
+	config.Protocol = interbroker.Oldest
+	s.Planner, s.klamm = New(config, s.now), klamm
+	return s.observe(Observation{Topics: []Topic{{Name: "t", Topic: znode.Topic{Partitions: []znode.Assignment{{Replicas: replicas}}}}}})
+}
+
+func (s *story) versions(broker int32) (versions []int16) {
+	for _, m := range s.last.Messages {
+		if m.Broker == broker {
+			versions = append(versions, m.Request.GetVersion())
+		}
+	}
+	return versions
+}
+
+func TestEachBrokerGetsVersionsThatItReads(t *testing.T) {
+	for _, c := range []struct {
+		protocol interbroker.Protocol
+		klamm    bool
+		want     string
+	}{
+		{interbroker.Oldest, false, "[4 6 2]"}, {interbroker.Oldest, true, "[4 6 4]"},
+		{interbroker.Kafka28, false, "[5 7 3]"}, {interbroker.Kafka28, true, "[7 8 4]"}, {interbroker.Latest, false, "[7 8 4]"},
+	} {
+		s := newOldStory(t, c.klamm, 1, 2)
+		s.config.Protocol = c.protocol
+		s.shutDown(1)
+		s.told(1, "LeaderAndISR UpdateMetadata stop").equal(s.versions(1), c.want)
+	}
+}
+
+func TestAnEarlyStopReplicaHasOneDeleteFlag(t *testing.T) {
+	type state = kmsg.StopReplicaRequestTopicPartitionState
+	var got string
+	for _, request := range splitStopReplica(&kmsg.StopReplicaRequest{Version: 2, Topics: []kmsg.StopReplicaRequestTopic{
+		{Topic: "a", PartitionStates: []state{{Partition: 0, Delete: true}, {Partition: 1}}}, {Topic: "b", PartitionStates: []state{{Partition: 2, Delete: true}}},
+	}}) {
+		got += fmt.Sprint(request.DeletePartitions, ":")
+		for _, topic := range request.Topics {
+			got += fmt.Sprint(topic.Topic, topic.Partitions)
+		}
+	}
+	if want := "false:a[1]true:a[0]b[2]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestALeadersOwnISRDecidesTheNextElection(t *testing.T) {
+	s := newOldStory(t, false, 1, 2, 3)
+	s.equal(s.MayHaveLeaderWrites(), "[{t 0 []}]")
+	written := func(partitionEpoch int32, isr ...int32) Observation {
+		return Observation{LeaderWrites: []ObservedState{{"t", 0, znode.State{Leader: 1, ISR: isr, PartitionEpoch: partitionEpoch}}}}
+	}
+	s.observe(written(1, 1)).wrote("").told(4, "UpdateMetadata")
+	delete(s.epochs, 1)
+	s.observe(written(2, 1, 3)).wrote("leader 3 epoch 1 isr [3]").equal(s.state().PartitionEpoch, 3)
+	s.observe(written(2, 1, 3)).wrote("").told(4, "")
+	s.equal(newOldStory(t, true, 1, 2).MayHaveLeaderWrites(), "[]")
+}
+
+func TestKlammsOwnChecksGoByNameWithoutTopicIDs(t *testing.T) {
+	s := newOldStory(t, true, 1, 2, 3)
+	s.last = s.OnResponse(s.now, Message{Broker: 3, BrokerEpoch: 30}, &kmsg.LeaderAndISRResponse{
+		Partitions: []kmsg.LeaderAndISRResponseTopicPartition{{Topic: "t", ErrorCode: kerr.KafkaStorageError.Code}},
+	})
+	s.wrote("leader 1 epoch 1 isr [1 2]").register(3)
+
+	stale := s.proposal(1, 2, 3)
+	proposal := &stale.Topics[0].Partitions[0]
+	stale.Version, proposal.NewEpochISR = 1, nil
+	tagged.BrokerEpochs.SetJSON(&proposal.UnknownTags, map[int32]int64{3: 30})
+	response, _ := s.AlterPartition(s.now, stale)
+	s.equal(response.Topics[0].Partitions[0].ErrorCode, kerr.OperationNotAttempted.Code)
+
+	s.equal(s.changeLeader(s.now, 1, leaderchange.Request{Topic: "t", LeaderEpoch: 1, Successors: []int32{2}}), leaderchange.Granted)
+}

@@ -207,6 +207,22 @@ func TestCompactionKeepsATombstoneForDeleteRetention(t *testing.T) {
 	w.wantEqual("what carries a reader past the tombstone", len(b), batch.HeaderSize)
 }
 
+// Kafka before 3.9.2 never finishes loading a transaction log with a segment that ends in an empty batch.
+func TestCompactionLeavesNoEmptyBatchInTheTransactionLog(t *testing.T) {
+	w := newWorld(t, 1, func(w *world) { compacted(w); w.config.MinCleanableDirtyRatio = 0 })
+	var err error
+	w.l, err = w.m.GetOrCreate(TopicPartition{Topic: "__transaction_state"}, [16]byte{9})
+	w.must(err)
+	w.addAll("a=1 b=1 b=2 c=1 d=1")
+	w.wantAfterCleaning("a=1 \x00\x00\x00\x00= b=2 c=1 d=1")
+	for range 2 {
+		w.advance(time.Hour)
+		w.addAll("d=1 d=1")
+		w.m.Tick()
+	}
+	w.wantEqual("what outlasts delete.retention.ms", strings.Fields(w.contents())[:3], []string{"a=1", "\x00\x00\x00\x00=", "b=2"})
+}
+
 func TestTombstonesAndMarkersWaitForAnAbsentReplica(t *testing.T) {
 	inSync := false
 	w := newWorld(t, 1, func(w *world) {

@@ -60,7 +60,7 @@ func (c *compaction) run(ctx context.Context, bufferBytes int64, nowMs func() in
 	if err := l.Dir().WriteCheckpoints(logdir.RecoveryPoints); err != nil {
 		return err
 	}
-	c.pass = compact.NewPass(c.firstDirty, bufferBytes)
+	c.pass = compact.NewPass(l.TopicPartition().Topic, c.firstDirty, bufferBytes)
 	defer func() { c.pass.Keys = nil }()
 	c.pass.Now, c.pass.Levels, c.pass.Producers = nowMs(), c.policy.Levels, map[int64]producer.Producer{}
 	c.pass.Horizon, c.pass.KeepExpired = background.AddMs(c.pass.Now, c.policy.DeleteRetentionMs), c.keepTombstones
@@ -208,7 +208,7 @@ func (c *compaction) filter(ctx context.Context, first, end int, output *segment
 			changed = changed || placeholder != nil
 			placeholder = nil
 			if kept == nil {
-				placeholder = compact.Placeholder(h)
+				placeholder = compact.Placeholder(c.pass.Topic, h)
 			}
 			changed = changed || !slices.Equal(b, kept) && !slices.Equal(b, placeholder)
 			pending = append(pending, kept...)
@@ -221,7 +221,7 @@ func (c *compaction) filter(ctx context.Context, first, end int, output *segment
 			return false, err
 		}
 	}
-	// A dropped last batch stays as an empty one. It moves readers on to the next
+	// A dropped last batch leaves a placeholder. It moves readers on to the next
 	// segment, and tells recovery which segments this one replaces.
 	pending = append(pending, placeholder...)
 	return changed, write()

@@ -23,7 +23,8 @@ type Extent struct{ First, Marker int64 }
 
 // Pass is one compaction of one log.
 type Pass struct {
-	Keys *KeyMap
+	Topic string
+	Keys  *KeyMap
 	// Now is the time, and Horizon when a tombstone first seen in this pass may go.
 	Now, Horizon int64
 	// KeepExpired keeps tombstones and markers past their horizon.
@@ -44,8 +45,8 @@ type Pass struct {
 }
 
 // NewPass returns a pass that will map keys from the offset dirty on.
-func NewPass(dirty, maxBytes int64) *Pass {
-	return &Pass{Keys: NewKeyMap(maxBytes), End: dirty, NextHorizon: math.MaxInt64, inTransaction: map[int64]bool{}}
+func NewPass(topic string, dirty, maxBytes int64) *Pass {
+	return &Pass{Topic: topic, Keys: NewKeyMap(maxBytes), End: dirty, NextHorizon: math.MaxInt64, inTransaction: map[int64]bool{}}
 }
 
 func (p *Pass) aborted(h *batch.Header) bool {
@@ -96,6 +97,9 @@ func (p *Pass) Filter(h *batch.Header, b []byte) (kept []byte, needed bool, err 
 		}
 		aborted := p.aborted(h)
 		kept, err = p.rewrite(h, b, func(r *batch.Record) (keep, expires bool) {
+			if isPlaceholder(p.Topic, r) {
+				return false, false
+			}
 			if r.Offset >= p.End {
 				return !aborted, false
 			}
@@ -176,11 +180,4 @@ func emptied(h batch.Header) []byte {
 	h.BaseTimestamp = -1
 	w := batch.NewBuilder(h, 0)
 	return w.Plain()
-}
-
-// Placeholder returns an empty batch of no producer that takes a reader past a dropped batch's offsets.
-func Placeholder(dropped *batch.Header) []byte {
-	h := batch.Anonymous(dropped.BaseOffset)
-	h.LastOffset, h.LeaderEpoch = dropped.LastOffset, dropped.LeaderEpoch
-	return emptied(h)
 }

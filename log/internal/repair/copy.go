@@ -45,6 +45,7 @@ func (e *NoCopy) Error() string {
 
 // copier fills a new segment with the batches of a damaged one and of peers.
 type copier struct {
+	topic  string
 	old    *segment.Segment
 	output *maintenance.Rewrite
 	// limit is the next segment's base. Nothing below start needs repair.
@@ -53,7 +54,7 @@ type copier struct {
 	compacted bool
 	epochAt   func(offset int64) int32
 	peers     []Peer
-	// acceptLoss writes an empty batch for the offsets that no replica has.
+	// acceptLoss writes a placeholder for the offsets that no replica has.
 	acceptLoss bool
 
 	progress
@@ -262,9 +263,9 @@ func (j *copier) skipMissing(ctx context.Context, missing *NoCopy) error {
 		return err
 	}
 	j.lost = append(j.lost, missing.Extent)
-	empty := compact.Placeholder(&batch.Header{BaseOffset: j.next, LastOffset: missing.To - 1, LeaderEpoch: max(j.epoch, j.epochAt(j.next))})
+	placeholder := compact.Placeholder(j.topic, &batch.Header{BaseOffset: j.next, LastOffset: missing.To - 1, LeaderEpoch: max(j.epoch, j.epochAt(j.next))})
 	j.next, j.written = missing.To, missing.To
-	return j.output.Append(empty, 0)
+	return j.output.Append(placeholder, 0)
 }
 
 func (j *copier) somePeerHas(ctx context.Context, offset int64) bool {

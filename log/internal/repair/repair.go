@@ -40,7 +40,7 @@ type job struct {
 // Run repairs the segment that begins at base. It fails with a *NoCopy if no replica has some
 // offsets, unless acceptLoss is set. It then keeps the old file beside the log, named .damaged.
 func Run(ctx context.Context, l maintenance.Log, base int64, peers []Peer, acceptLoss bool, nowMs func() int64) (result Result, err error) {
-	j := job{log: l, copier: copier{peers: peers, acceptLoss: acceptLoss, epochAt: l.EpochForOffset}}
+	j := job{log: l, copier: copier{topic: l.TopicPartition().Topic, peers: peers, acceptLoss: acceptLoss, epochAt: l.EpochForOffset}}
 	err = l.WithRewriteLock(func() error {
 		if err := l.Maintain(func(e maintenance.Editor) error { return j.begin(e, base) }); err != nil || j.old == nil {
 			return err

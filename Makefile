@@ -35,9 +35,10 @@ test: ## Run every test, installing what they need (ARGS=./log narrows it to a p
 	@-integration/groups/install-clients.sh
 	@integration/tools/test.sh $(ARGS)
 
-tools: zookeeper-3.9 ## Put Apache Kafka 2.4, 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
+tools: zookeeper-3.9 ## Put Apache Kafka 2.4, 2.8, 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
 	@$(INSTALL)-kafka.sh kafka-4
 	@$(INSTALL)-kafka.sh kafka-2.4.1
+	@$(INSTALL)-kafka.sh kafka-2.8.2
 
 old-kafkas: kafka-3.9
 	@for version in 2.4.1 2.8.2 3.3.2 3.6.2; do $(INSTALL)-kafka.sh kafka-$$version || exit; done

@@ -33,7 +33,7 @@ type journey struct {
 func TestThereAndBack(t *testing.T) {
 	t.Parallel()
 	twoKilled := func(swap int) bool { return swap == 1 || swap == 4 }
-	journeys := map[string]journey{"2.4": {from: harness.Kafka24, killed: twoKilled, stay: 50}}
+	journeys := map[string]journey{"2.8": {from: harness.Kafka28, killed: twoKilled, stay: 50}}
 	if *full {
 		journeys = map[string]journey{
 			"2.4":                        {from: harness.Kafka24, killed: twoKilled, stay: 500},

@@ -45,9 +45,16 @@ func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarker
 	var writes errgroup.Group
 	writes.SetLimit(parallelMarkers)
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
+	// A Java coordinator that retries can send several markers of one producer. It reads only the
+	// last answer for each producer, and would wait for ever for the partitions in the others.
+	answerOf := map[int64]int{}
 	for _, asked := range request.Markers {
 		marker := partition.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch, Commit: asked.Committed}
-		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		if _, found := answerOf[asked.ProducerID]; !found {
+			answerOf[asked.ProducerID] = len(response.Markers)
+			response.Markers = append(response.Markers, kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID})
+		}
+		answer := &response.Markers[answerOf[asked.ProducerID]]
 		for _, topic := range asked.Topics {
 			outs := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(topic.Partitions))
 			for i, index := range topic.Partitions {
@@ -59,7 +66,6 @@ func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarker
 			}
 			answer.Topics = append(answer.Topics, kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic, Partitions: outs})
 		}
-		response.Markers = append(response.Markers, answer)
 	}
 	_ = writes.Wait()
 	return response

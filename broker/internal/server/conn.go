@@ -124,11 +124,14 @@ func (c *connection) readRequests() error {
 }
 
 func (c *connection) readRequest() error {
+	size, err := c.peekSize()
+	if err != nil {
+		return err
+	}
 	head, err := c.flushAndPeek(wire.SizeBytes + wire.MinRequestBytes)
 	if err != nil {
 		return err
 	}
-	size := int(int32(binary.BigEndian.Uint32(head)))
 	header := wire.PeekHeader(head[wire.SizeBytes:])
 	route, err := c.server.route(header, size)
 	forLogin := false
@@ -155,6 +158,23 @@ func (c *connection) readRequest() error {
 	return c.mute(throttle)
 }
 
+// peekSize returns the size that the next frame announces. As in Kafka, one that is out of bounds ends
+// the connection without a wait for any more of the frame.
+func (c *connection) peekSize() (int, error) {
+	head, err := c.flushAndPeek(wire.SizeBytes)
+	if err != nil {
+		return 0, err
+	}
+	size, limit := int(int32(binary.BigEndian.Uint32(head))), c.server.config.MaxRequestBytes
+	if size < wire.MinRequestBytes || size > limit {
+		return 0, fmt.Errorf("a request of %d bytes is outside socket.request.max.bytes=%d; TLS or HTTP on a plaintext listener looks like this", size, limit)
+	}
+	if c.sasl != nil && c.sasl.inProgress {
+		return size, c.sasl.checkSize(size)
+	}
+	return size, nil
+}
+
 // flushAndPeek returns the next n bytes. It flushes buffered responses only before it blocks on
 // the socket, so requests that arrived together can be answered by one write.
 func (c *connection) flushAndPeek(n int) ([]byte, error) {
@@ -175,10 +195,6 @@ func (c *connection) flushAndPeek(n int) ([]byte, error) {
 }
 
 func (s *Server) route(header wire.Header, size int) (*Route, error) {
-	if size < wire.MinRequestBytes || size > s.config.MaxRequestBytes {
-		return nil, fmt.Errorf("a request of %d bytes is outside socket.request.max.bytes=%d; TLS or HTTP on a plaintext listener looks like this",
-			size, s.config.MaxRequestBytes)
-	}
 	route := s.routes[header.Key]
 	switch {
 	case route == nil:

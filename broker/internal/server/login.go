@@ -48,7 +48,7 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 		}
 		return false, nil
 	case size > l.maxBytes():
-		return false, fmt.Errorf("%w: a request of %d bytes came before it, and the limit is %d", errLogin, size, l.maxBytes())
+		return false, l.checkSize(size)
 	case kind == kmsg.ApiVersions && l.exchange == nil:
 		return false, nil
 	case kind == kmsg.SASLHandshake && l.exchange == nil, kind == kmsg.SASLAuthenticate && l.exchange != nil:
@@ -58,6 +58,14 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 }
 
 func (l *saslState) maxBytes() int { return min(l.security.MaxLoginBytes, maxLoginBytes) }
+
+// checkSize rejects a request that is too large to come from a client that has not logged in.
+func (l *saslState) checkSize(size int) error {
+	if size > l.maxBytes() {
+		return fmt.Errorf("%w: a request of %d bytes came before it, and the limit is %d", errLogin, size, l.maxBytes())
+	}
+	return nil
+}
 
 // serveLogin handles and consumes a SaslHandshake or SaslAuthenticate frame.
 func (c *connection) serveLogin(frame []byte) error {

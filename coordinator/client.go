@@ -33,6 +33,11 @@ const defaultSessionTimeout = 18 * time.Second
 // with it may or may not have been applied.
 var ErrUnavailable = session.ErrUnavailable
 
+// ParseConnect splits a value of zookeeper.connect into its servers and its chroot, which may be "".
+func ParseConnect(connect string) (hosts []string, chroot string, err error) {
+	return session.ParseConnect(connect)
+}
+
 // Options says how to reach ZooKeeper.
 type Options struct {
 	// Connect is zookeeper.connect: "host:port,host:port/chroot".

@@ -5,13 +5,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/klamm/klamm/coordinator"
 )
 
 var (
 	logLevels      = []string{"trace", "debug", "info", "warn", "error"}
-	zooKeeperHost  = regexp.MustCompile(`^(?:\[[\w:.%-]+\]|[\w.-]+)(?::(\d{1,5}))?$`)
 	versionShape   = regexp.MustCompile(`^(0\.(8|9|10|11)|1\.[01]|2\.[0-8]|3\.\d|4\.0)(\.\d+)*(-IV\d)?$`)
 	throttledShape = regexp.MustCompile(`^(\*|(\d+:\d+)?(,(\d+:\d+)?)*)$`)
 
@@ -20,8 +20,8 @@ var (
 		accept: func(v value) bool { return slices.Contains(logLevels, strings.ToLower(v.text)) },
 	}
 	zooKeeperAddress = rule{
-		words:  "a comma-separated list of host:port with at most one /path at its end, such as zk1:2181,zk2:2181/kafka",
-		accept: func(v value) bool { return isZooKeeperAddress(v.text) },
+		words:  "a comma-separated list of host:port and then an optional /path, such as zk1:2181,zk2:2181/kafka",
+		accept: func(v value) bool { _, _, err := coordinator.ParseConnect(v.text); return err == nil },
 	}
 	folderList = rule{
 		words:  "a comma-separated list of one or more different folders",
@@ -36,24 +36,6 @@ var (
 		accept: func(v value) bool { return throttledShape.MatchString(v.text) },
 	}
 )
-
-func isZooKeeperAddress(s string) bool {
-	hosts, chroot, _ := strings.Cut(s, "/")
-	for _, host := range nonEmpty(hosts) {
-		match := zooKeeperHost.FindStringSubmatch(host)
-		if match == nil {
-			return false
-		}
-		if port, err := strconv.Atoi(match[1]); err == nil && (port < 1 || port > 65535) {
-			return false
-		}
-	}
-	// In a:2181/kafka,b:2181/kafka everything after the first slash is the path.
-	badName := func(name string) bool {
-		return name == "" || name == "." || name == ".." || strings.Contains(name, ",") && strings.Contains(name, ":")
-	}
-	return len(nonEmpty(hosts)) > 0 && (chroot == "" || !slices.ContainsFunc(strings.Split(chroot, "/"), badName))
-}
 
 func areDifferentFolders(dirs []string) bool {
 	seen := map[string]bool{}
@@ -80,6 +62,7 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 		r.fail("", "log.dirs is not set; give it a folder for the records. Kafka's default is /tmp/kafka-logs, which the system may empty: "+
 			"to keep records that are there, move that folder and name its new place, or set log.dirs=/tmp/kafka-logs")
 	}
+	c.chroot()
 	c.identity()
 	c.listeners()
 	c.ineffectiveSafeguards()
@@ -90,6 +73,16 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c.ordered(ReplicaFetchWaitMax, ReplicaLagTimeMax)
 	c.ordered(GroupMinSessionTimeout, GroupMaxSessionTimeout)
 	c.ordered(minCompactionLagKey, maxCompactionLagKey)
+}
+
+// chroot warns of a path that is repeated after each server. The cluster does live under the odd name
+// that this makes, so the usual spelling would lead to another, empty tree.
+func (c checker) chroot() {
+	hosts, chroot, _ := coordinator.ParseConnect(c.String(ZooKeeperConnect))
+	if strings.Contains(chroot, ",") {
+		c.report.warn(c.origin("zookeeper.connect"), "zookeeper.connect names only %s, and the chroot %q: all from the first slash on is the path, as for Kafka. "+
+			"To add servers, put them before that slash and keep the path as it is", strings.Join(hosts, ","), chroot)
+	}
 }
 
 // ineffectiveSafeguards warns of settings that are valid, as in Kafka, but do not give the protection

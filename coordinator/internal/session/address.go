@@ -1,16 +1,22 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"net"
+	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 )
 
 const defaultPort = "2181"
 
-// parseConnect splits a connect string. The chroot is "" or starts with a slash.
-func parseConnect(connect string) (hosts []string, chroot string, err error) {
+var hostShape = regexp.MustCompile(`^[\w:.%-]+$`)
+
+// ParseConnect splits a connect string as ZooKeeper's client does. The chroot is "" or all from the first
+// slash on, even where that looks like more hosts, as in a:2181/kafka,b:2181/kafka.
+func ParseConnect(connect string) (hosts []string, chroot string, err error) {
 	list := strings.TrimSpace(connect)
 	if i := strings.IndexByte(list, '/'); i >= 0 {
 		list, chroot = list[:i], strings.TrimSuffix(list[i:], "/")
@@ -25,15 +31,21 @@ func parseConnect(connect string) (hosts []string, chroot string, err error) {
 		if entry == "" {
 			continue
 		}
-		if !strings.Contains(entry, ":") || strings.HasSuffix(entry, "]") {
-			entry += ":" + defaultPort
+		// The port follows the last colon, so an IPv6 address needs brackets only if it has no port.
+		host, port := entry, ""
+		if i := strings.LastIndexByte(entry, ':'); i > strings.LastIndexByte(entry, ']') {
+			host, port = entry[:i], entry[i+1:]
 		}
-		host, port, splitErr := net.SplitHostPort(entry)
-		number, portErr := strconv.ParseUint(port, 10, 16)
-		if splitErr != nil || portErr != nil || host == "" || number == 0 {
+		if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+			host = host[1 : len(host)-1]
+		}
+		port = cmp.Or(port, defaultPort)
+		number, err := strconv.ParseUint(port, 10, 16)
+		_, notIP := netip.ParseAddr(host)
+		if err != nil || number == 0 || !hostShape.MatchString(host) || notIP != nil && strings.Contains(host, ":") {
 			return nil, "", fmt.Errorf("zookeeper.connect %q: %q is not host:port", connect, entry)
 		}
-		hosts = append(hosts, entry)
+		hosts = append(hosts, net.JoinHostPort(host, port))
 	}
 	if len(hosts) == 0 {
 		return nil, "", fmt.Errorf("zookeeper.connect %q names no host", connect)

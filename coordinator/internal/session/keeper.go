@@ -61,7 +61,7 @@ type pin struct {
 
 // Open returns once the first session is established and the chroot exists.
 func Open(ctx context.Context, config Config) (*Keeper, error) {
-	hosts, chroot, err := parseConnect(config.Connect)
+	hosts, chroot, err := ParseConnect(config.Connect)
 	if err != nil {
 		return nil, err
 	}

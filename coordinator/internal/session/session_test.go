@@ -66,6 +66,9 @@ func TestConnectString(t *testing.T) {
 	for connect, want := range map[string]string{
 		"a":                     "[a:2181] ",
 		" a:1, b:2 ,[::1]/x/y/": "[a:1 b:2 [::1]:2181] /x/y",
+		"a:1/kafka,b:2/kafka":   "[a:1] /kafka,b:2/kafka",
+		"a:,::1:7":              "[a:2181 [::1]:7] ",
+		"a:1:2":                 "is not host:port",
 		"a:1/":                  "[a:1] ",
 		"":                      "names no host",
 		"/kafka":                "names no host",
@@ -75,7 +78,7 @@ func TestConnectString(t *testing.T) {
 		"a:1//kafka":            "not a valid znode path",
 		"a:1/\U0001F600":        "not a valid znode path",
 	} {
-		hosts, chroot, err := parseConnect(connect)
+		hosts, chroot, err := ParseConnect(connect)
 		if got := fmt.Sprint(hosts, " ", chroot); (err == nil && got != want) || (err != nil && !strings.Contains(err.Error(), want)) {
 			t.Errorf("%q: got %q, %v; want %q", connect, got, err, want)
 		}

@@ -20,13 +20,13 @@ func ZooKeeper(get Settings) (s coordinator.Security, err error) {
 	if s.Digest != "" && !strings.Contains(s.Digest, ":") {
 		return s, errors.New("klamm.zookeeper.digest must be user:password")
 	}
-	if s.User, s.Password, err = zooKeeperLogin(get("klamm.jaas.file"), get("klamm.zookeeper.jaas.section")); err != nil {
+	if s.User, s.Password, err = zooKeeperLogin(get); err != nil {
 		return s, err
 	}
 	known := s.Digest != "" || s.User != ""
 	if strings.EqualFold(get("zookeeper.ssl.client.enable"), "true") {
 		t := TLS{
-			Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), Password: get("zookeeper.ssl.keystore.password")},
+			Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), PEM: get("klamm.zookeeper.ssl.keystore.pem"), Password: get("zookeeper.ssl.keystore.password")},
 			Trust:     Store{Location: get("zookeeper.ssl.truststore.location"), Password: get("zookeeper.ssl.truststore.password")},
 			Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
 			AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
@@ -66,18 +66,27 @@ func checkZooKeeperHost(leaf *x509.Certificate, host string, remote net.Addr) er
 	return checkHost(leaf, host)
 }
 
-func zooKeeperLogin(file, section string) (user, password string, err error) {
-	modules, err := FindModules("", file, section)
+func zooKeeperLogin(get Settings) (user, password string, err error) {
+	const inline = "klamm.zookeeper.jaas.config"
+	file, section := get("klamm.jaas.file"), get("klamm.zookeeper.jaas.section")
+	where := fmt.Sprintf("section %s of %s", section, file)
+	modules, err := FindModules(get(inline), file, section)
+	if get(inline) != "" {
+		where = inline
+		if err != nil {
+			err = fmt.Errorf("%s is written like %w", inline, err)
+		}
+	}
 	if err != nil || len(modules) == 0 {
 		return "", "", err
 	}
 	m := modules[0]
 	if m.Class != digestModule && m.Class != mechanism.PlainModule {
-		return "", "", fmt.Errorf("section %s of %s has %s, but klamm logs in to ZooKeeper only by %s", section, file, m.Class, digestModule)
+		return "", "", fmt.Errorf("%s has %s, but klamm logs in to ZooKeeper only by %s", where, m.Class, digestModule)
 	}
 	user, password = m.Options["username"], m.Options["password"]
 	if user == "" || password == "" {
-		return "", "", fmt.Errorf("section %s of %s needs a username and a password", section, file)
+		return "", "", fmt.Errorf("%s needs a username and a password", where)
 	}
 	return user, password, nil
 }

@@ -69,11 +69,13 @@ var (
 	passwordEncoderSecretKey    = Text{secretsSection.add(row{"password.encoder.secret", password, none, anything, static, "Encrypts the passwords among the dynamic settings. Without it none can be set."})}
 	passwordEncoderOldSecretKey = Text{secretsSection.add(row{"password.encoder.old.secret", password, none, anything, static, "An earlier secret, for reading only."})}
 	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.section", text, "Client", anything, unlisted, "The section of the JAAS file with the login for ZooKeeper, which uses SASL DIGEST-MD5. Empty is none."})
+	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.config", password, none, anything, unlisted, "That login as one entry, written like `sasl.jaas.config`, in place of the section."})
 	_                           = secretsSection.add(row{"klamm.zookeeper.digest", password, none, anything, unlisted, "`user:password` for ZooKeeper's `digest` scheme, which a Java broker cannot use."})
 	ZooKeeperSetACL             = Flag{secretsSection.add(row{"zookeeper.set.acl", boolean, "false", anything, static, "Whether new znodes can be changed only by this broker's identity. Those with credentials are then hidden too."})}
 	_                           = secretsSection.add(row{"zookeeper.ssl.client.enable", boolean, "false", anything, static, "Whether to reach ZooKeeper over TLS."})
 	_                           = secretsSection.add(row{"zookeeper.ssl.keystore.location", text, none, anything, static, "The key and certificates to show ZooKeeper."})
 	_                           = secretsSection.add(row{"zookeeper.ssl.keystore.password", password, none, anything, static, "The password of that file."})
+	_                           = secretsSection.add(row{"klamm.zookeeper.ssl.keystore.pem", password, none, anything, unlisted, "The key and its certificates as PEM text, in place of a file."})
 	_                           = secretsSection.add(row{"zookeeper.ssl.truststore.location", text, none, anything, static, "The certificates to check ZooKeeper's against."})
 	_                           = secretsSection.add(row{"zookeeper.ssl.truststore.password", password, none, anything, static, "The password of that file."})
 	_                           = secretsSection.add(row{"zookeeper.ssl.enabled.protocols", list, none, anything, static, "As `ssl.enabled.protocols`."})

@@ -5,12 +5,16 @@ import (
 	"strings"
 )
 
-const aclAuthorizer = "kafka.security.authorizer.AclAuthorizer"
+const (
+	aclAuthorizer = "kafka.security.authorizer.AclAuthorizer"
+	// simpleACLAuthorizer is the same authorizer under the name that it also had before Kafka 3.0 (KIP-504).
+	simpleACLAuthorizer = "kafka.security.auth.SimpleAclAuthorizer"
+)
 
 var (
 	authorizerClass = rule{
-		words:  "empty or " + aclAuthorizer + ", since klamm cannot load Java classes",
-		accept: func(v value) bool { return v.text == "" || v.text == aclAuthorizer },
+		words:  "empty, " + aclAuthorizer + " or " + simpleACLAuthorizer + ", since klamm cannot load Java classes",
+		accept: func(v value) bool { return v.text == "" || v.text == aclAuthorizer || v.text == simpleACLAuthorizer },
 	}
 	principals = rule{
 		words: "a semicolon-separated list of principals, such as User:admin;User:CN=broker",

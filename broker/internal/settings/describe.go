@@ -40,7 +40,7 @@ func (s *Settings) DescribeBroker() []Entry {
 	for _, name := range sortedNames(names) {
 		v := value{null: true}
 		if a, ok := s.inForce[name]; ok {
-			v = a.value
+			v = a.described()
 		} else if d := brokerSettings[name]; d != nil {
 			v = d.defaultValue
 		}
@@ -55,7 +55,7 @@ func (s *Settings) DescribeClusterDefaults() []Entry {
 	for _, name := range sortedNames(s.clusterWide.assignments) {
 		a := s.clusterWide.assignments[name]
 		synonyms := slices.DeleteFunc(synonymsIn(name, s.clusterWide), func(y Synonym) bool { return y.Source != s.clusterWide.source })
-		entries = append(entries, brokerEntry(name, a.value, synonyms))
+		entries = append(entries, brokerEntry(name, a.described(), synonyms))
 	}
 	return entries
 }
@@ -79,6 +79,14 @@ func (s *Settings) DescribeTopic(overrides map[string]string) []Entry {
 		})
 	}
 	return entries
+}
+
+// described returns the value to show. What a provider gave to a dynamic setting may be any secret of the broker's.
+func (a assignment) described() value {
+	if a.filled {
+		return value{text: a.raw}
+	}
+	return a.value
 }
 
 func brokerEntry(name string, v value, synonyms []Synonym) Entry {

@@ -13,7 +13,7 @@ import (
 // those, so a value that cannot be used is skipped with a warning.
 func (s *Settings) WithDynamic(clusterWide, thisBroker map[string]string) (next *Settings, warnings []string) {
 	var r report
-	next = newSettings(s.static.assignments,
+	next = s.withLayers(
 		s.readDynamic(clusterWide, false, "dynamic config of all brokers", &r),
 		s.readDynamic(thisBroker, true, "dynamic config of this broker", &r))
 	for _, problem := range r.problems {
@@ -57,13 +57,13 @@ func (s *Settings) withUsableListeners(next *Settings, config map[string]string)
 
 func (s *Settings) withLayer(assignments map[string]assignment, perBroker bool) *Settings {
 	if perBroker {
-		return newSettings(s.static.assignments, s.clusterWide.assignments, assignments)
+		return s.withLayers(s.clusterWide.assignments, assignments)
 	}
-	return newSettings(s.static.assignments, assignments, s.thisBroker.assignments)
+	return s.withLayers(assignments, s.thisBroker.assignments)
 }
 
 func (s *Settings) readDynamic(config map[string]string, perBroker bool, origin string, r *report) map[string]assignment {
-	assignments := map[string]assignment{}
+	assignments, read := map[string]assignment{}, s.dynamicReader(config, origin, r)
 	for _, name := range sortedNames(config) {
 		a := assignment{name: name, raw: config[name], origin: origin}
 		d := lookup(name)
@@ -78,11 +78,12 @@ func (s *Settings) readDynamic(config map[string]string, perBroker bool, origin 
 			a.raw, err = s.unseal(name, a.raw)
 		}
 		if err == nil {
-			a.value, err = d.read(a.raw)
+			a, err = read(d, a)
 		}
 		if err != nil {
 			r.fail(origin, "%v", err)
-		} else if r.inspect(d, a) {
+		} else {
+			r.inspect(d, a)
 			assignments[name] = a
 		}
 	}

@@ -79,8 +79,9 @@ func (s *Settings) dynamicProblems(config map[string]string, perBroker bool, unu
 		r.fail("", "for topics, %v", err)
 	}
 	checker{Settings: next, report: &r}.listeners()
+	applied := next
 	if perBroker {
-		next, _ = s.withUsableListeners(next, config)
+		applied, _ = s.withUsableListeners(next, config)
 	}
-	return append(r.problems, unusable(next)...)
+	return append(next.concealFilled(r.problems), applied.concealFilled(unusable(applied))...)
 }

@@ -42,6 +42,37 @@ func readFile(path string, r *report) ([]assignment, error) {
 	}
 }
 
+// readPlainFile reads a file that a setting leads to. It refuses what could block or never end.
+func readPlainFile(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
+		return nil, fmt.Errorf("%s is not a plain file of at most 1 MiB", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, maxFileBytes))
+}
+
+// readPropertiesFile returns the entries of a properties file that does not hold settings.
+func readPropertiesFile(path string) (map[string]string, error) {
+	data, err := readPlainFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var r report
+	entries := map[string]string{}
+	for _, a := range readProperties(path, decodeText(data), false, &r) {
+		entries[a.name] = a.raw
+	}
+	return entries, r.err()
+}
+
 // decodeText reads UTF-16 by its byte order mark. Kafka reads Latin-1, so that is what a file
 // must be that is not UTF-8. Every line of the result ends in a bare line feed.
 func decodeText(data []byte) string {

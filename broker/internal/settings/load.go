@@ -3,8 +3,6 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -55,13 +53,12 @@ func Load(file string, environ, overrides []string) (s *Settings, warnings []str
 
 // load leaves what it rejects at its default.
 func load(file string, environ, overrides []string) (s *Settings, r report, err error) {
-	var given []assignment
-	if file != "" {
-		if given, err = readFile(file, &r); err != nil {
-			return nil, report{}, err
-		}
+	given, err := gather(file, newEnvironment(environ), overrides, &r)
+	if err != nil {
+		return nil, report{}, err
 	}
-	given = slices.Concat(readJavaOptions(environ), given, readEnvironment(environ), readOverrides(overrides, &r))
+	env := newEnvironment(environ) // as it was before an image's rules changed it
+	declared := newProviders(strongest(given), env, &r)
 
 	last := map[string]int{}
 	for i, a := range given {
@@ -79,40 +76,43 @@ func load(file string, environ, overrides []string) (s *Settings, r report, err 
 			}
 			continue
 		}
-		if a.value, err = d.read(a.raw); err != nil {
+		if a, err = declared.read(d, a); err != nil {
 			r.fail(a.origin, "%v", err)
 			rejected[a.name] = true
-		} else if r.inspect(d, a) {
-			static[a.name] = a
-		} else {
-			rejected[a.name] = true
+			continue
 		}
+		r.inspect(d, a)
+		if a.filled { // the operator chose what goes here, so it is described as in Kafka
+			a.raw, a.filled = a.value.text, false
+		}
+		static[a.name] = a
 	}
 	mirrorID(static, "broker.id", "node.id")
 	mirrorID(static, "node.id", "broker.id")
 
 	s = newSettings(static, nil, nil)
+	s.providers, s.env = declared, env
 	s.crossCheck(&r, rejected)
 	return s, r, nil
 }
 
-var placeholder = regexp.MustCompile(`\$\{[^}]*\}`)
+// strongest returns the last assignment to each name.
+func strongest(given []assignment) map[string]assignment {
+	byName := map[string]assignment{}
+	for _, a := range given {
+		byName[a.name] = a
+	}
+	return byName
+}
 
-// inspect looks at a valid value for signs that it does not mean what its
-// writer meant, and reports whether it may be used.
-func (r *report) inspect(d *setting, a assignment) bool {
+// inspect warns of signs that a valid value does not mean what its writer meant.
+func (r *report) inspect(d *setting, a assignment) {
 	switch {
 	case d.has(warnIfSet) && a.value.text != d.defaultValue.text:
 		r.warn(a.origin, "%s has no effect. %s", a.name, d.help)
-	case d.support != honoured:
-	case placeholder.MatchString(a.raw):
-		r.fail(a.origin, "%s is %s, but klamm does not fill in ${...}; write the value itself, or set %s",
-			a.name, d.quote(a.raw), variableFor(a.name))
-		return false
-	case syntaxHint(a.raw) != "":
+	case d.support == honoured && syntaxHint(a.raw) != "":
 		r.warn(a.origin, "%s is %s%s", a.name, d.quote(a.raw), syntaxHint(a.raw))
 	}
-	return true
 }
 
 // mirrorID gives the broker's id its other name too.

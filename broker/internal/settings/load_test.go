@@ -173,7 +173,7 @@ func TestRejected(t *testing.T) {
 		"zookeeper.connect=a:99999":                                                                      "zookeeper.connect is",
 		"zookeeper.connect=":                                                                             "zookeeper.connect is empty",
 		"log.dirs=/a,/a/":                                                                                "different folders",
-		"log.dirs=${env:DATA}/kafka":                                                                     "does not fill in ${...}",
+		"log.dirs=${env:DATA}/kafka":                                                                     "cannot be filled in",
 		"broker.id=1001":                                                                                 "reserved.broker.max.id (1000)",
 		"broker.id=1 node.id=2":                                                                          "node.id is 2",
 		"broker.id.generation.enable=false":                                                              "broker.id must be 0 or more",
@@ -213,7 +213,7 @@ func TestWarnings(t *testing.T) {
 		"zookeeper.connect=a:2181/kafka,b:2181/kafka":     `names only a:2181, and the chroot "/kafka,b:2181/kafka"`,
 		"NUM_PARTITIONS=1":                                "did you mean num.partitions?",
 		"confluent.balancer.mode=on":                      `unknown setting "confluent.balancer.mode" is ignored`,
-		"advertised.host.name=a":                          "use advertised.listeners",
+		"port=9092":                                       "use listeners",
 		"retention.ms=1":                                  "the default for all topics is log.retention.ms",
 		"metric.reporters=a.B":                            "metric.reporters has no effect",
 		`broker.rack="a"`:                                 "the quotes are part of the value",
@@ -241,7 +241,8 @@ func TestEnvironment(t *testing.T) {
 		t.Errorf("read as %v", given(s))
 	}
 	for name := range brokerSettings {
-		if got := readEnvironment([]string{variableFor(name) + "=1"}); len(got) != 1 || got[0].name != name {
+		one := sources{env: environment{variableFor(name): "1"}}
+		if got, _ := one.readVariables(confluentOwn); len(got) != 1 || got[0].name != name {
 			t.Errorf("%s cannot be set through %s", name, variableFor(name))
 		}
 	}

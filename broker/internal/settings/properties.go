@@ -57,6 +57,31 @@ func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
 	return given
 }
 
+// unescape reads a value as if it stood in a properties file, except that a bare line feed does not end it.
+func unescape(raw string) (_ string, ok bool) {
+	if !strings.Contains(raw, `\`) {
+		return raw, true
+	}
+	var line strings.Builder
+	continued := false
+	for part := range strings.SplitSeq(strings.ReplaceAll(raw, "\r", ""), "\n") {
+		if continued {
+			part = strings.TrimLeftFunc(part, unicode.IsSpace)
+		}
+		if continued = continues(part); continued {
+			line.WriteString(part[:len(part)-1])
+		} else {
+			line.WriteString(part + `\n`)
+		}
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte("value=" + joinSurrogates(line.String()) + "\n"))
+	if err != nil {
+		return "", false
+	}
+	return strings.TrimSuffix(parsed.Map()["value"], "\n"), true
+}
+
 // continues reports whether the line ends in a backslash that is not itself escaped.
 func continues(line string) bool {
 	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1

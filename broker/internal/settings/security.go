@@ -2,7 +2,6 @@ package settings
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,54 +109,4 @@ func ignoredListenerSetting(name string, bound []Listener) string {
 		return "it must begin with listener.name.<listener>.<mechanism>, in lower case"
 	}
 	return "no listener has that name in lower case"
-}
-
-var javaProperty = regexp.MustCompile(`(?:^|\s)-D([\w.]+)=("[^"]*"|'[^']*'|\S*)`)
-
-// readJavaOptions finds the settings that Kafka takes as flags of its JVM.
-func readJavaOptions(environ []string) (given []assignment) {
-	for _, entry := range environ {
-		options, ok := strings.CutPrefix(entry, "KAFKA_OPTS=")
-		if !ok {
-			continue
-		}
-		var off []assignment
-		for _, match := range javaProperty.FindAllStringSubmatch(options, -1) {
-			a := assignment{raw: strings.Trim(match[2], `"'`), origin: "environment variable KAFKA_OPTS"}
-			switch match[1] {
-			case "java.security.auth.login.config":
-				a.name, a.raw = "klamm.jaas.file", strings.TrimPrefix(strings.TrimPrefix(a.raw, "="), "file:")
-			case "zookeeper.sasl.clientconfig":
-				a.name = "klamm.zookeeper.jaas.section"
-			case "zookeeper.sasl.client":
-				if strings.EqualFold(a.raw, "false") {
-					off = []assignment{{name: "klamm.zookeeper.jaas.section", origin: a.origin}}
-				}
-			}
-			if a.name != "" {
-				given = append(given, a)
-			}
-		}
-		given = append(given, off...)
-	}
-	return given
-}
-
-// ReadClientFile returns the unchecked entries of a client's properties file, if
-// path is not empty, over what KAFKA_OPTS in environ says.
-func ReadClientFile(path string, environ []string) (map[string]string, error) {
-	var r report
-	given := readJavaOptions(environ)
-	if path != "" {
-		fromFile, err := readFile(path, &r)
-		if err != nil {
-			return nil, err
-		}
-		given = append(given, fromFile...)
-	}
-	entries := map[string]string{}
-	for _, a := range given {
-		entries[a.name] = strings.TrimSpace(a.raw)
-	}
-	return entries, r.err()
 }

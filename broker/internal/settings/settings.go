@@ -24,6 +24,7 @@ type assignment struct {
 	name, raw string
 	origin    string // for messages: "server.properties:12", "--override" ...
 	value     value  // set once checked; unused for an unknown name
+	filled    bool   // value has something from a config provider, where raw has a placeholder
 }
 
 // layer holds the assignments of one of the sources that DescribeConfigs tells apart.
@@ -37,6 +38,9 @@ type Settings struct {
 	thisBroker, clusterWide, static layer
 	inForce                         map[string]assignment
 	topicDefaults                   map[string]value
+	// providers are the static layer's, and env is for those that a dynamic config declares.
+	providers providers
+	env       environment
 }
 
 func newSettings(static, clusterWide, thisBroker map[string]assignment) *Settings {
@@ -59,6 +63,13 @@ func newSettings(static, clusterWide, thisBroker map[string]assignment) *Setting
 	}
 	s.topicDefaults = s.deriveTopicDefaults()
 	return s
+}
+
+// withLayers returns these settings with other dynamic layers.
+func (s *Settings) withLayers(clusterWide, thisBroker map[string]assignment) *Settings {
+	next := newSettings(s.static.assignments, clusterWide, thisBroker)
+	next.providers, next.env = s.providers, s.env
+	return next
 }
 
 func (s *Settings) value(name string) value {

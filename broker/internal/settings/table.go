@@ -67,6 +67,7 @@ type setting struct {
 	row
 	support      support
 	defaultValue value
+	concealed    bool // messages must not quote the value
 }
 
 func (d *setting) has(t traits) bool { return d.traits&t != 0 }

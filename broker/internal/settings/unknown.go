@@ -12,12 +12,6 @@ var (
 	plugInSetting = regexp.MustCompile(`^(config\.providers|rsm\.config\.|rlmm\.config\.)`)
 )
 
-// retired maps settings that Kafka has dropped to what replaced them.
-var retired = map[string]string{
-	"port": "listeners", "host.name": "listeners",
-	"advertised.port": "advertised.listeners", "advertised.host.name": "advertised.listeners",
-}
-
 // unknown warns of a key that is not in the table, and reports whether its name
 // is safe to show. Its value never is.
 func (r *report) unknown(a assignment) bool {

@@ -200,7 +200,7 @@ func (d *setting) quote(raw string) string {
 	const limit = 120
 	// A stray backslash or quote can draw the next line's secret into this value.
 	lower := strings.ToLower(raw)
-	if d.kind == password || slices.ContainsFunc([]string{"password", "secret", "jaas", ".key"}, func(s string) bool { return strings.Contains(lower, s) }) {
+	if d.kind == password || d.concealed || slices.ContainsFunc([]string{"password", "secret", "jaas", ".key"}, func(s string) bool { return strings.Contains(lower, s) }) {
 		return "[hidden]"
 	}
 	raw = strings.TrimSpace(raw)

@@ -11,7 +11,8 @@ FROM alpine:3
 RUN addgroup -g 10001 klamm && adduser -D -H -u 10001 -G klamm klamm && mkdir /var/lib/klamm && chown klamm:klamm /var/lib/klamm
 COPY --from=build /klamm /usr/local/bin/klamm
 USER 10001:10001
-ENV KAFKA_LOG_DIRS=/var/lib/klamm/data KAFKA_KLAMM_HTTP_ADDRESS=:9192
+# Only a default: a file, or the volume of the image that this one replaces, comes first.
+ENV KLAMM_DEFAULT_LOG_DIRS=/var/lib/klamm/data KAFKA_KLAMM_HTTP_ADDRESS=:9192
 VOLUME /var/lib/klamm
 EXPOSE 9092 9192
 ENTRYPOINT ["klamm"]

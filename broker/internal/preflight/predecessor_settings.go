@@ -3,6 +3,7 @@ package preflight
 import (
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -107,7 +108,21 @@ func (r *Report) compareSettings(ctx context.Context, s *Successor, address stri
 	return nil
 }
 
+// mayBeUndescribed lists what Kafka can also take from a JAAS file or a flag of its JVM, and then describes
+// as unset. The logins and the connection to ZooKeeper show whether klamm's value is right.
+var mayBeUndescribed = []string{"sasl.jaas.config", "zookeeper.ssl.client.enable"}
+
+// deriveListeners spells out the listener that a Kafka before 3.0 makes of host.name and port. A later one
+// hides those two, as it does any unknown setting.
+func (d described) deriveListeners() {
+	if host, port := d["host.name"], d["port"]; !d["listeners"].set && port.value != "" {
+		address := net.JoinHostPort(host.value, port.value)
+		d["listeners"] = description{value: "PLAINTEXT://" + address, set: address != ":9092"}
+	}
+}
+
 func (r *Report) compareDescribed(theirs, ours described) {
+	theirs.deriveListeners()
 	names := maps.Clone(theirs)
 	maps.Copy(names, ours)
 	var others []string
@@ -116,7 +131,8 @@ func (r *Report) compareDescribed(theirs, ours described) {
 			return name == base || strings.HasPrefix(name, "listener.name.") && strings.HasSuffix(name, "."+base)
 		})
 		if at >= 0 {
-			if was, will := theirs.inForce(name, decisive[at]), ours.inForce(name, decisive[at]); !was.sameAs(will) {
+			was, will := theirs.inForce(name, decisive[at]), ours.inForce(name, decisive[at])
+			if !was.sameAs(will) && (was.set || !slices.Contains(mayBeUndescribed, decisive[at])) {
 				r.differs("%s is %s on the running broker, and %s here", name, was, will)
 			}
 			continue

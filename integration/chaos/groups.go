@@ -133,7 +133,7 @@ func (g *committer) step(conn *wire.Conn) error {
 // join is static, so that the attempts it gives up leave no ghosts to wait for.
 func (g *committer) join(conn *wire.Conn) error {
 	resp, err := conn.Do(&kmsg.JoinGroupRequest{
-		Version: 9, Group: g.id, MemberID: g.memberID, InstanceID: &g.id, SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 60_000,
+		Version: 7, Group: g.id, MemberID: g.memberID, InstanceID: &g.id, SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 60_000,
 		ProtocolType: "chaos", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "alone"}},
 	})
 	if err != nil {

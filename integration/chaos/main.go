@@ -20,7 +20,7 @@ func main() {
 	seed := flag.Uint64("seed", rand.Uint64N(1e9), "the seed of the fault schedule")
 	count := flag.Int("faults", 200, "how many faults to inject")
 	brokers := flag.String("brokers", "klamm,klamm,klamm", "the kind of each broker, klamm or java")
-	java := flag.String("java", string(harness.Kafka39), "the release of the Java brokers, such as kafka-2.8.2")
+	java := flag.String("java", string(harness.Kafka39), "the release of the Java brokers, kafka-2.8.2 or later")
 	only := flag.String("only", "", "the faults to choose from, with commas between (default all): "+strings.Join(faultNames(), ", "))
 	flag.Parse()
 

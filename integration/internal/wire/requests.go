@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The requests below are about one partition, at versions that Kafka 3.9 serves.
+// The requests below are about one partition, at versions that Kafka 2.8 serves too.
 
 // AnyEpoch asks a broker not to check the leader epoch.
 const AnyEpoch int32 = -1
@@ -57,7 +57,7 @@ func Records(fetched kmsg.FetchResponseTopicPartition, offset int64) ([]*kgo.Rec
 
 // LatestOffset asks for the high watermark.
 func LatestOffset(topic string, partition, leaderEpoch int32) *kmsg.ListOffsetsRequest {
-	return &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: topic,
+	return &kmsg.ListOffsetsRequest{Version: 6, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: topic,
 		Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: partition, CurrentLeaderEpoch: leaderEpoch, Timestamp: -1}}}}}
 }
 
@@ -68,7 +68,7 @@ func Listed(response kmsg.Response) kmsg.ListOffsetsResponseTopicPartition {
 
 // Metadata asks about one topic, without creating it.
 func Metadata(topic string) *kmsg.MetadataRequest {
-	return &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+	return &kmsg.MetadataRequest{Version: 11, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
 }
 
 // Producer is an idempotent producer's identity.

@@ -39,6 +39,9 @@ func (p *Planner) AlterPartition(now time.Time, request *kmsg.AlterPartitionRequ
 			default:
 				result = p.alterISR(part, request, proposal)
 			}
+			if result.ErrorCode == kerr.NotController.Code && !takesRefusals(request) {
+				response.ErrorCode = result.ErrorCode // which has the whole request sent again
+			}
 			results.Partitions = append(results.Partitions, result)
 		}
 		response.Topics = append(response.Topics, results)
@@ -78,16 +81,22 @@ func (p *Planner) alterISR(part *partition, request *kmsg.AlterPartitionRequest,
 	case sameMembers(next.ISR, state.ISR) && next.Recovering == state.Recovering:
 		// Most likely a retry, and the first attempt's reply was lost.
 	case proposal.PartitionEpoch < state.PartitionEpoch:
-		refusal = kerr.InvalidUpdateVersion
+		if takesRefusals(request) {
+			refusal = kerr.InvalidUpdateVersion
+		}
 	case znode.CheckReplicas(next.ISR) != nil || !slices.Contains(next.ISR, state.Leader) || len(difference(next.ISR, part.Replicas)) > 0,
 		next.Recovering && (len(next.ISR) > 1 || !state.Recovering):
 		refusal = kerr.InvalidRequest
 	case p.writeDenied(part.topic, part.index):
 		refusal = kerr.UnknownServerError
 	case !p.mayJoinISR(part, difference(next.ISR, state.ISR), proposal.NewEpochISR):
-		refusal = kerr.IneligibleReplica
-		if request.Version < 2 {
+		switch {
+		case !takesRefusals(request):
+			p.writeState(part, state) // the leader adopts only an ISR with a higher partition epoch
+		case request.Version < 2:
 			refusal = kerr.OperationNotAttempted
+		default:
+			refusal = kerr.IneligibleReplica
 		}
 	default:
 		p.writeState(part, next)

@@ -27,6 +27,10 @@ func (p *Planner) requestsFor(b *Broker) interbroker.Requests {
 
 func (p *Planner) hasTopicIDs() bool { return p.config.Protocol.Has(interbroker.TopicIDs) }
 
+// takesRefusals is false for the AlterPartition of Kafka 2.7 to 3.1. Once refused, such a leader may propose
+// nothing more until the next leader epoch, so it is answered with the ISR as it stands, and adopts that.
+func takesRefusals(request *kmsg.AlterPartitionRequest) bool { return request.Version > 0 }
+
 // setTopicID indexes a topic by its id, unless that is zero.
 func (p *Planner) setTopicID(t *topic, id [16]byte) {
 	delete(p.topicsByID, t.id)

@@ -92,3 +92,19 @@ func TestKlammsOwnChecksGoByNameWithoutTopicIDs(t *testing.T) {
 
 	s.equal(s.changeLeader(s.now, 1, leaderchange.Request{Topic: "t", LeaderEpoch: 1, Successors: []int32{2}}), leaderchange.Granted)
 }
+
+func TestALeaderThatCannotTakeARefusalIsToldTheISRAsItIs(t *testing.T) {
+	s := newStory(t, 1, 2, 3)
+	s.shutDown(3)
+	request := s.proposal(1, 2, 3)
+	request.Version, request.Topics[0].Topic = 0, "t"
+	before := s.state().PartitionEpoch
+	for range 2 { // the first reply is lost
+		response, _ := s.AlterPartition(s.now, request)
+		got := response.Topics[0].Partitions[0]
+		s.equal(fmt.Sprint(got.ErrorCode, got.ISR, got.PartitionEpoch), fmt.Sprint(0, []int32{1, 2}, before+1))
+	}
+	request.Topics[0].Partitions[0].LeaderEpoch++
+	response, _ := s.AlterPartition(s.now, request)
+	s.equal(response.ErrorCode, kerr.NotController.Code)
+}

@@ -63,7 +63,7 @@ func run(t harness.T, o options) {
 		}
 		s.heal()
 		if r.settle {
-			if c.WaitHealthy(); s.damaged {
+			if s.waitHealthy(); s.damaged {
 				c.WaitVerified(ledgerTopic)
 			}
 			for _, w := range running {

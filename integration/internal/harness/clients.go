@@ -128,24 +128,27 @@ func (c *Cluster) createTopic(topic kmsg.CreateTopicsRequestTopic, settings []st
 // topics, or of all, with a running leader and every running replica in sync.
 func (c *Cluster) WaitHealthy(topics ...string) {
 	c.t.Helper()
-	Eventually(c.t, fmt.Sprintf("topics %v have leaders and full ISRs", topics), func() error {
-		for _, b := range c.Brokers {
-			if b.process != nil {
-				b.live()
-			}
+	Eventually(c.t, fmt.Sprintf("topics %v have leaders and full ISRs", topics), func() error { return c.Health(topics...) })
+}
+
+// Health is one look at what WaitHealthy waits for.
+func (c *Cluster) Health(topics ...string) error {
+	for _, b := range c.Brokers {
+		if b.process != nil {
+			b.live()
 		}
-		running := IDs(c.Running())
-		for _, b := range c.Running() {
-			metadata, err := b.Metadata(topics...)
-			if err != nil {
-				return err
-			}
-			if err := checkHealth(metadata, running); err != nil {
-				return fmt.Errorf("at %s: %w", b, err)
-			}
+	}
+	running := IDs(c.Running())
+	for _, b := range c.Running() {
+		metadata, err := b.Metadata(topics...)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+		if err := checkHealth(metadata, running); err != nil {
+			return fmt.Errorf("at %s: %w", b, err)
+		}
+	}
+	return nil
 }
 
 // WaitForPartitions waits until every running broker lists that many partitions. They

@@ -68,6 +68,10 @@ func newPlan(b *snapshot, inventories []Inventory, now time.Time) (*restorePlan,
 	for _, base := range znode.BasePaths() {
 		p.put(base, p.nodes[base])
 	}
+	// In a backup of Kafka that znode would pass for a sign of klamm's first release, and end the migration.
+	if !slices.ContainsFunc(b.Nodes, func(n savedNode) bool { return n.Path == znode.IncarnationsPath }) {
+		delete(p.nodes, znode.IncarnationsPath)
+	}
 	record := rewind.Record{}.Next(p.controllerEpoch, now, "ZooKeeper was restored from a backup of "+b.Taken.UTC().Format(time.RFC3339))
 	record.Dismissed = true // the operator knows of this rewind; the controller reopens it if it finds losses
 	p.put(znode.RewindPath, znode.EncodeRewind(record))

@@ -181,3 +181,13 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 }
+
+// Without a record of the protocol, a broker takes that znode to mean that klamm's first release has run here.
+func TestABackupOfKafkaIsRestoredWithoutTheZnodeOfKlammsBrokers(t *testing.T) {
+	if _, found := mustPlan(t, sample(), time.Hour).nodes[znode.IncarnationsPath]; found {
+		t.Error("it is restored from a backup that lacks it")
+	}
+	if _, found := mustPlan(t, sample(znode.IncarnationsPath, ""), time.Hour).nodes[znode.IncarnationsPath]; !found {
+		t.Error("it is not restored from a backup that has it")
+	}
+}

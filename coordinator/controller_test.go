@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"testing"
 	"time"
@@ -32,6 +33,7 @@ func TestController(t *testing.T) {
 		"survives malformed znodes":                 malformedZnodes,
 		"resumes a reassignment after failover":     resumedReassignment,
 		"deletes what its predecessor dropped":      inheritedDrops,
+		"keeps its records when topics get ids":     recordsOfTopicsWithoutIDs,
 	})
 }
 
@@ -296,4 +298,18 @@ func droppedTopicID(t *testing.T, c *cluster) {
 	topic, err := c.admin.Topic(c.request(), "t")
 	c.must(err)
 	expect(t, "topic id", topic.ID, id)
+}
+
+// The first controller finds the znodes as the end of a migration from Kafka 2.4 leaves them.
+func recordsOfTopicsWithoutIDs(t *testing.T, c *cluster) {
+	c.must(c.session().EnsurePaths(t.Context(), path.Dir(znode.StatePath("t", 0)), znode.DroppedRoot))
+	c.write(
+		session.Set(znode.TopicPath("t"), znode.Topic{Partitions: []znode.Assignment{{Replicas: []int32{2, 3, 4}}}}.Encode(), session.AnyVersion),
+		session.Create(znode.StatePath("t", 0), znode.State{Leader: znode.NoLeader, ISR: []int32{2}}.Encode()),
+		session.Create(znode.LastISRPath("t", 0), []byte(`{"brokers":[3],"leader_epoch":0,"version":1}`)),
+		session.Create(znode.DroppedPath("t"), znode.Dropped{TopicID: znode.FormatID([16]byte{}), Brokers: znode.Drops{5: {0: 1}}}.Encode()))
+	c.start(1)
+	c.awaitLog("has no topic_id")
+	expect(t, "the last ISR members are on record", c.node(znode.LastISRPath("t", 0)).Exists, true)
+	expect(t, "the dropped replica is on record", c.node(znode.DroppedPath("t")).Exists, true)
 }

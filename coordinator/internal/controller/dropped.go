@@ -11,7 +11,7 @@ import (
 )
 
 // readDropped adds them to the topics of a first load. It removes the records that belong to none of those.
-func (r *reader) readDropped(ctx context.Context, topics []plan.Topic) error {
+func (r *reader) readDropped(ctx context.Context, topics, unidentified []plan.Topic) error {
 	names, err := r.session.Children(ctx, znode.DroppedRoot)
 	if errors.Is(err, session.ErrNoNode) {
 		return r.session.EnsurePaths(ctx, znode.DroppedRoot)
@@ -20,9 +20,12 @@ func (r *reader) readDropped(ctx context.Context, topics []plan.Topic) error {
 		return err
 	}
 	byName := make(map[string]*plan.Topic, len(topics))
-	for i := range topics {
-		byName[topics[i].Name] = &topics[i]
+	for _, list := range [][]plan.Topic{topics, unidentified} {
+		for i := range list {
+			byName[list[i].Name] = &list[i]
+		}
 	}
+	noID := znode.FormatID([16]byte{}) // in a record from before the topic had one
 	removals := make([][][]session.Op, len(names))
 	err = session.Each(ctx, len(names), func(ctx context.Context, i int) error {
 		path := znode.DroppedPath(names[i])
@@ -34,7 +37,7 @@ func (r *reader) readDropped(ctx context.Context, topics []plan.Topic) error {
 		}
 		if record, malformed := znode.DecodeDropped(node.Data); malformed != nil {
 			r.reportMalformed(path, malformed)
-		} else if t := byName[names[i]]; t != nil && record.TopicID == znode.FormatID(t.ID) {
+		} else if t := byName[names[i]]; t != nil && (record.TopicID == znode.FormatID(t.ID) || record.TopicID == noID) {
 			t.Dropped = record.Brokers
 			return nil
 		}

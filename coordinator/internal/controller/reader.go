@@ -66,10 +66,10 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner, movesLeaders b
 		err = r.readTopics(ctx, planner, &o) // last, so that it holds every topic that the requests above name
 	}
 	if err == nil && !r.loaded {
-		err = r.readLastISRMembers(ctx, o.Topics)
+		err = r.readLastISRMembers(ctx, slices.Concat(o.Topics, o.Unidentified))
 	}
 	if err == nil && !r.loaded {
-		err = r.readDropped(ctx, o.Topics)
+		err = r.readDropped(ctx, o.Topics, o.Unidentified)
 	}
 	r.loaded = true
 	return o, slices.Concat(elections, dirEvents), err

@@ -13,6 +13,8 @@ func (p *Planner) beginDeletion(name string) {
 	t := p.topics[name]
 	switch {
 	case t != nil && t.deleting:
+	case p.unidentified[name] != nil && p.config.DeleteTopics:
+		p.unidentified[name].deleting = true
 	case !p.config.DeleteTopics:
 		p.warn("%s is removed and the topic kept, because delete.topic.enable is false", znode.DeletionPath(name))
 		fallthrough

@@ -8,8 +8,12 @@ import (
 	"github.com/klamm/klamm/coordinator/internal/znode"
 )
 
-// A topic's znode has no id if an old tool wrote it. Under a new id every replica would set its
-// log aside, and the topic be served empty. So the replicas are asked first.
+// unidentifiedTopic is a topic that waits for its id, with what has happened to it meanwhile.
+type unidentifiedTopic struct {
+	Topic
+	brokersWithLostWrites []int32
+	deleting, rewound     bool
+}
 
 // deferUnidentified holds back a topic whose znode has no topic id (KIP-516), as when an old tool wrote
 // it, until its replicas have reported theirs. With a new id every replica would set its log aside, and
@@ -18,10 +22,11 @@ func (p *Planner) deferUnidentified(seen Topic) {
 	if t := p.topics[seen.Name]; t != nil {
 		p.dropVanishedTopic(t)
 	}
-	if _, waiting := p.unidentified[seen.Name]; !waiting {
+	if p.unidentified[seen.Name] == nil {
+		p.unidentified[seen.Name] = &unidentifiedTopic{}
 		maps.DeleteFunc(p.inventories, func(_ int32, i *inventory) bool { return i.answered }) // they may be older than the logs
 	}
-	p.unidentified[seen.Name], p.unreadable[seen.Name] = seen, true
+	p.unidentified[seen.Name].Topic, p.unreadable[seen.Name] = seen, true
 }
 
 func (p *Planner) identifyTopics(now time.Time) {
@@ -48,17 +53,24 @@ func (p *Planner) identifyTopics(now time.Time) {
 	}
 }
 
-func (p *Planner) identify(now time.Time, seen Topic, hasLogs bool) {
+func (p *Planner) identify(now time.Time, seen *unidentifiedTopic, hasLogs bool) {
 	delete(p.unidentified, seen.Name)
 	delete(p.unreadable, seen.Name)
 	changed := map[*partition]bool{}
-	p.observeTopic(seen, changed)
+	p.observeTopic(seen.Topic, changed)
 	t := p.topics[seen.Name]
 	p.writeAdoption(t, len(t.partitions))
+	if seen.deleting {
+		p.beginDeletion(seen.Name)
+		return
+	}
+	ofThisStep := p.step.brokersWithLostWrites
+	p.step.brokersWithLostWrites = seen.brokersWithLostWrites
 	for _, part := range t.partitions {
-		if hasLogs && len(seen.States) == 0 { // nothing says which replica was in sync
+		if seen.rewound || hasLogs && len(seen.States) == 0 { // nothing says which replica was in sync
 			p.resetLeadership(now, part, false)
 		}
 		p.updateLeaderAndISR(part, updateOptions{bumpEpoch: changed[part]})
 	}
+	p.step.brokersWithLostWrites = ofThisStep
 }

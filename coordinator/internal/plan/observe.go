@@ -22,6 +22,9 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	}
 	p.step.Writes.HandledLosses = o.Losses
 	bumpEpochByPartition := p.observeTopics(o)
+	for _, waiting := range p.unidentified {
+		waiting.brokersWithLostWrites = union(waiting.brokersWithLostWrites, p.step.brokersWithLostWrites)
+	}
 	p.observeLeaderWrites(o.LeaderWrites, bumpEpochByPartition)
 	if p.rewind.Pending {
 		p.beginRecovery(now)

@@ -10,6 +10,7 @@ import (
 	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/leaderchange"
+	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
 )
 
@@ -107,4 +108,35 @@ func TestALeaderThatCannotTakeARefusalIsToldTheISRAsItIs(t *testing.T) {
 	request.Topics[0].Partitions[0].LeaderEpoch++
 	response, _ := s.AlterPartition(s.now, request)
 	s.equal(response.ErrorCode, kerr.NotController.Code)
+}
+
+// afterTheMigration is a controller that has found t without an id. Broker 1 was the last in sync, and broker 2 is down.
+func afterTheMigration(t *testing.T) *story {
+	s := newStory(t, 1, 2)
+	s.Planner = New(s.config, s.now)
+	delete(s.epochs, 1)
+	delete(s.epochs, 2)
+	return s.observe(Observation{Unidentified: []Topic{{
+		Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
+		States: map[int32]*znode.State{0: {Leader: znode.NoLeader, LeaderEpoch: 2, ISR: []int32{1}}},
+	}}})
+}
+
+func TestLostWritesCountForATopicThatWaitsForItsID(t *testing.T) {
+	s := afterTheMigration(t).register(1, LostWritesRecord{Broker: 1})
+	s.observe(Observation{Unidentified: []Topic{s.unidentified["t"].Topic}}).register(2)
+	s.equal(s.state().Leader, znode.NoLeader)
+	s.equal(s.state().ISR, "[]")
+}
+
+func TestADeletionCountsForATopicThatWaitsForItsID(t *testing.T) {
+	s := afterTheMigration(t).observe(Observation{Deletions: []string{"t"}})
+	s.equal(s.last.Writes.RefusedDeletions, "[]")
+	s.register(1).register(2).told(2, "UpdateMetadata delete")
+}
+
+func TestARewindCountsForATopicThatWaitsForItsID(t *testing.T) {
+	s := afterTheMigration(t).observe(Observation{Rewind: &Rewind{Record: rewind.Record{Generation: 100, Pending: true}}})
+	s.register(1).register(2)
+	s.equal(s.state().LeaderEpoch >= 100, true)
 }

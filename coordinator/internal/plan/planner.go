@@ -41,7 +41,7 @@ type Planner struct {
 	rewind       Rewind
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
-	unidentified map[string]Topic
+	unidentified map[string]*unidentifiedTopic
 	// lastISRBytes is the size of the child list of /klamm/witnesses, which holds the last ISR members of each partition.
 	lastISRBytes int
 	step         step
@@ -99,7 +99,7 @@ func New(config Config, now time.Time) *Planner {
 	p := &Planner{
 		config: config, brokers: map[int32]*Broker{}, shuttingDown: map[int32]int64{}, rejoins: map[int32]rejoinHistory{},
 		topics: map[string]*topic{}, topicsByID: map[[16]byte]*topic{}, unreadable: map[string]bool{},
-		inventories: map[int32]*inventory{}, unidentified: map[string]Topic{},
+		inventories: map[int32]*inventory{}, unidentified: map[string]*unidentifiedTopic{},
 	}
 	if config.RebalanceInterval > 0 {
 		p.rebalanceAt = now.Add(min(firstLeaderRebalanceDelay, config.RebalanceInterval))

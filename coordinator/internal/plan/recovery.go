@@ -44,6 +44,9 @@ func (p *Planner) beginRecovery(now time.Time) {
 			p.resetLeadership(now, part, part.state.Searching)
 		}
 	}
+	for _, waiting := range p.unidentified {
+		waiting.rewound, waiting.deleting = true, false
+	}
 	p.rewind.Pending, p.step.rewindChanged = false, true
 }
 

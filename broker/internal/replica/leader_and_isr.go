@@ -118,6 +118,11 @@ func (m *Manager) applyPartitionState(id log.TopicPartition, topicID [16]byte, s
 			return err
 		}
 	}
+	if l := m.options.Logs.Get(id); l != nil && m.isLeftOver(l, topicID, state) {
+		if err := m.setAside(l, "the replica is new, and without a topic id this log may be of an earlier topic of that name"); err != nil {
+			return err
+		}
+	}
 	p, err := m.getOrCreatePartition(id, topicID, state.IsNew, changed)
 	m.setOffline(id, errors.Is(err, log.ErrStorage))
 	if err != nil {
@@ -154,6 +159,19 @@ func (m *Manager) applyPartitionState(id log.TopicPartition, topicID [16]byte, s
 		o.Elected(id, state.LeaderEpoch, state.ZKVersion)
 	}
 	return nil
+}
+
+// isLeftOver reports whether a new replica has found records that no topic id vouches for. If they are a
+// deleted topic's, they would pass for committed records that the leader has lost, and replace the leader's.
+func (m *Manager) isLeftOver(l *log.Log, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition) bool {
+	if !state.IsNew || l.EndOffset() == 0 || l.TopicID() != [16]byte{} && topicID != [16]byte{} {
+		return false
+	}
+	if hosted, _ := m.Get(l.TopicPartition()); hosted != nil {
+		return false
+	}
+	added := !slices.Contains(state.ISR, m.options.Broker.BrokerID)
+	return added || state.LeaderEpoch == 0 && topicID == [16]byte{}
 }
 
 func (m *Manager) getOrCreatePartition(id log.TopicPartition, topicID [16]byte, isNew bool, changed *[]*partition.Partition) (*partition.Partition, error) {

@@ -313,3 +313,34 @@ func TestTheJournalFencesAnEarlierLeadership(t *testing.T) {
 	_, err = journal.Append(0, 2, records)
 	f.wantError(err, kerr.NotLeaderForPartition)
 }
+
+func TestANewReplicaDoesNotTakeOverALogWithoutATopicID(t *testing.T) {
+	for name, c := range map[string]struct {
+		topicID             [16]byte
+		leader, leaderEpoch int32
+		isNew               bool
+		wantEnd             int64
+	}{
+		"a new topic":                        {leader: self, isNew: true},
+		"an added replica":                   {leader: 2, leaderEpoch: 3, isNew: true},
+		"an added replica after a migration": {topicID: pt.TopicID, leader: 2, leaderEpoch: 3, isNew: true},
+		"a replica from before a restart":    {leader: 2, leaderEpoch: 3, wantEnd: 2},
+		"a replica in sync":                  {leader: self, leaderEpoch: 3, isNew: true, wantEnd: 2},
+	} {
+		f := newFixture(t)
+		request := leaderAndISR(self, 0)
+		request.TopicStates[0].TopicID = [16]byte{}
+		pt.Must(t, f.send(request))
+		pt.Append(t, f.replica(), "a", "b")
+		f.remove(id, kerr.NotLeaderForPartition) // as after a restart
+
+		request = leaderAndISR(c.leader, c.leaderEpoch)
+		request.TopicStates[0].TopicID, request.TopicStates[0].PartitionStates[0].IsNew = c.topicID, c.isNew
+		pt.Must(t, f.send(request))
+		strays, err := filepath.Glob(filepath.Join(f.dir, "*-stray"))
+		pt.Must(t, err)
+		if end := f.replica().Log().EndOffset(); end != c.wantEnd || (len(strays) == 1) != (end == 0) {
+			t.Errorf("%s: the log ends at %d, want %d; set aside are %q", name, end, c.wantEnd, strays)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/zkserver/zktest"
 )
 
@@ -121,6 +123,24 @@ func TestOnZooKeeper(t *testing.T) {
 		testTopicConfigs(t, configs, "configured")
 	})
 	t.Run("broker configs", func(t *testing.T) { testBrokerConfigs(t, configs) })
+	t.Run("message formats in a cluster from Kafka 2.4", func(t *testing.T) {
+		must(t, zooKeeper.SettleProtocol(t.Context(), interbroker.Evidence{AtLeast: interbroker.Oldest}))
+		testMessageFormats(t, topics, configs, "configured")
+	})
+}
+
+func testMessageFormats(t *testing.T, topics *Topics, configs *Configs, topic string) {
+	const key = "message.format.version"
+	for format, accepted := range map[string]bool{"0.11.0": true, "2.4-IV1": true, "2.5": false, "3.0-IV1": false, "4.0": false} {
+		_, created := topics.Plan(NewTopic{"t", 1, 1, nil, map[string]string{key: format}})
+		altered := configs.Alter(t.Context(), Resource{kmsg.ConfigResourceTypeTopic, topic}, []Change{set(key, format)}, false, false)
+		if accepted {
+			must(t, errors.Join(created, altered))
+		} else {
+			wantCode(t, "a new topic of format "+format, created, kerr.InvalidConfig)
+			wantCode(t, "a change to format "+format, altered, kerr.InvalidConfig)
+		}
+	}
 }
 
 func testPlan(t *testing.T, topics *Topics) {

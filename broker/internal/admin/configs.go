@@ -191,7 +191,10 @@ func (c *Configs) validate(r Resource, current, next map[string]string, changes 
 		if err := c.Store.Broker().ValidateTopic(next); err != nil {
 			return errcode.New(kerr.InvalidConfig, "%v", err)
 		}
-		return nil
+		if next[messageFormatKey] == current[messageFormatKey] {
+			return nil
+		}
+		return checkMessageFormat(next, c.ZooKeeper)
 	}
 	change := settings.DynamicChange{PerBroker: r.Name != "", Before: current, After: next}
 	if !replace {
@@ -201,6 +204,21 @@ func (c *Configs) validate(r Resource, current, next map[string]string, changes 
 	}
 	if err := c.Store.Broker().ValidateDynamic(change, c.Unusable); err != nil {
 		return errcode.New(kerr.InvalidRequest, "%v", err)
+	}
+	return nil
+}
+
+const messageFormatKey = "message.format.version"
+
+// checkMessageFormat refuses a version that the cluster's old Kafka release does not know, and would not start with.
+func checkMessageFormat(config map[string]string, zooKeeper *coordinator.Client) error {
+	format := strings.TrimSpace(config[messageFormatKey])
+	if format == "" {
+		return nil
+	}
+	// Every valid version from 1.0 on begins with its release, in three characters.
+	if protocol := zooKeeper.Protocol(); protocol != interbroker.Latest && format[:min(3, len(format))] > protocol.String() {
+		return errcode.New(kerr.InvalidConfig, "%s=%s is newer than Kafka %s: %v", messageFormatKey, format, protocol, coordinator.ErrNeedsNewerProtocol)
 	}
 	return nil
 }

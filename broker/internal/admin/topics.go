@@ -67,6 +67,9 @@ func (t *Topics) Plan(topic NewTopic) ([][]int32, error) {
 	if err := defaults.ValidateTopic(topic.Config); err != nil {
 		return nil, errcode.New(kerr.InvalidConfig, "%v", err)
 	}
+	if err := checkMessageFormat(topic.Config, t.ZooKeeper); err != nil {
+		return nil, err
+	}
 	return assignment, nil
 }
 

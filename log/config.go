@@ -80,7 +80,7 @@ type Options struct {
 	// retention nor compaction touches a log. It is called after the log's settings are read.
 	MayDiscard func(TopicPartition) bool
 
-	// NestStrays, if set, reports whether -stray folders must lie where Kafka before 3.6 does not look.
+	// NestStrays, if set, reports whether -stray folders must lie where Kafka before 3.7 does not look.
 	NestStrays func() bool
 
 	// StallTimeout is how long a call to a disk may take before its dir counts as stalled; zero is no limit.

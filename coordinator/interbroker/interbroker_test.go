@@ -80,3 +80,9 @@ func TestCheckServed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestKafka360KnowsNoStrayFolders(t *testing.T) {
+	if protocol(t, "3.6.0").Has(StrayFolders) || !protocol(t, "3.7.0").Has(StrayFolders) {
+		t.Error("3.7 must be the first protocol with -stray folders")
+	}
+}

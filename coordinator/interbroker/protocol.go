@@ -49,7 +49,7 @@ const (
 	TopicIDs
 	// UserACLs: ACLs may name a user as their resource, and the operations on delegation tokens (KIP-373).
 	UserACLs
-	// StrayFolders: a log dir may hold folders that end in -stray (KIP-866).
+	// StrayFolders: a log dir may hold folders that end in -stray (KIP-866). Kafka 3.6.0 does not know them.
 	StrayFolders
 )
 
@@ -68,7 +68,7 @@ const (
 	since27 = ControllerWritesISR
 	since28 = since27 | TopicIDs
 	since33 = since28 | UserACLs
-	since36 = since33 | StrayFolders
+	since37 = since33 | StrayFolders
 )
 
 // table omits what is the same throughout, or what every release here reads in its newest form: version 3
@@ -86,10 +86,10 @@ var table = [Latest - Oldest + 1]Description{
 	{"3.3", 3, Requests{6, 7, 3, 13, 4, 7, 1}, 2, since33},
 	{"3.4", 0, Requests{7, 8, 4, 13, 4, 7, 1}, 2, since33},
 	{"3.5", 2, Requests{7, 8, 4, 15, 4, 8, 1}, 2, since33},
-	{"3.6", 2, Requests{7, 8, 4, 15, 4, 8, 1}, 2, since36},
-	{"3.7", 4, Requests{7, 8, 4, 16, 4, 8, 1}, 2, since36},
-	{"3.8", 0, Requests{7, 8, 4, 16, 4, 8, 1}, 2, since36},
-	{"3.9", 0, Requests{7, 8, 4, 17, 4, 9, 1}, 2, since36},
+	{"3.6", 2, Requests{7, 8, 4, 15, 4, 8, 1}, 2, since33},
+	{"3.7", 4, Requests{7, 8, 4, 16, 4, 8, 1}, 2, since37},
+	{"3.8", 0, Requests{7, 8, 4, 16, 4, 8, 1}, 2, since37},
+	{"3.9", 0, Requests{7, 8, 4, 17, 4, 9, 1}, 2, since37},
 }
 
 // Describe returns the protocol's row of the table.

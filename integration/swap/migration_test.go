@@ -130,7 +130,7 @@ func (m *migration) survivesARewindWithoutTopicIDs() {
 	m.klamm(0, "zk", "dismiss")
 }
 
-// Kafka before 3.6 does not start beside a -stray folder.
+// Kafka before 3.6.1 does not start beside a -stray folder.
 func (m *migration) goesBackWithRecordsSetAside() {
 	java := m.Others(m.Controller())[0]
 	stale := m.Others(java)[0]

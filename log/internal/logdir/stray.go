@@ -8,7 +8,7 @@ import (
 	"github.com/klamm/klamm/log/internal/segment"
 )
 
-// StrayParent holds a dir's -stray folders while Kafka before 3.6 may come back, which does not start on
+// StrayParent holds a dir's -stray folders while Kafka before 3.7 may come back, which does not start on
 // a folder that it cannot read as a partition. It takes this one for an empty log, and looks no deeper.
 var StrayParent = TopicPartition{Topic: "__klamm_stray"}
 

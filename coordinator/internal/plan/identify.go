@@ -15,6 +15,27 @@ type unidentifiedTopic struct {
 	deleting, rewound     bool
 }
 
+func (t *unidentifiedTopic) replicas() (brokers []int32) {
+	for _, a := range t.Partitions {
+		brokers = union(brokers, a.Replicas)
+	}
+	return brokers
+}
+
+// deleteHandledLosses keeps a record of lost writes while a waiting topic has yet to act on it, so that the
+// next controller finds it too.
+func (p *Planner) deleteHandledLosses() {
+	p.observedLosses = slices.DeleteFunc(p.observedLosses, func(loss LostWritesRecord) bool {
+		for _, waiting := range p.unidentified {
+			if slices.Contains(waiting.brokersWithLostWrites, loss.Broker) {
+				return false
+			}
+		}
+		p.step.Writes.HandledLosses = append(p.step.Writes.HandledLosses, loss)
+		return true
+	})
+}
+
 // deferUnidentified holds back a topic whose znode has no topic id (KIP-516), as when an old tool wrote
 // it, until its replicas have reported theirs. With a new id every replica would set its log aside, and
 // the topic would be served empty.
@@ -32,10 +53,7 @@ func (p *Planner) deferUnidentified(seen Topic) {
 func (p *Planner) identifyTopics(now time.Time) {
 	for _, name := range slices.Sorted(maps.Keys(p.unidentified)) {
 		seen := p.unidentified[name]
-		var replicas []int32
-		for _, a := range seen.Partitions {
-			replicas = union(replicas, a.Replicas)
-		}
+		replicas := seen.replicas()
 		logs := slices.DeleteFunc(p.reportedLogs(name), func(h reportedLog) bool { return !slices.Contains(replicas, h.broker) })
 		awaited := filter(replicas, p.awaitsInventory)
 		id := p.likeliestTopicID(name, [16]byte{})

@@ -18,12 +18,14 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	}
 	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
-		p.step.brokersWithLostWrites = append(p.step.brokersWithLostWrites, loss.Broker)
+		if !slices.Contains(p.observedLosses, loss) {
+			p.observedLosses = append(slices.DeleteFunc(p.observedLosses, func(l LostWritesRecord) bool { return l.Broker == loss.Broker }), loss)
+			p.step.brokersWithLostWrites = append(p.step.brokersWithLostWrites, loss.Broker)
+		}
 	}
-	p.step.Writes.HandledLosses = o.Losses
 	bumpEpochByPartition := p.observeTopics(o)
 	for _, waiting := range p.unidentified {
-		waiting.brokersWithLostWrites = union(waiting.brokersWithLostWrites, p.step.brokersWithLostWrites)
+		waiting.brokersWithLostWrites = union(waiting.brokersWithLostWrites, intersection(p.step.brokersWithLostWrites, waiting.replicas()))
 	}
 	p.observeLeaderWrites(o.LeaderWrites, bumpEpochByPartition)
 	if p.rewind.Pending {

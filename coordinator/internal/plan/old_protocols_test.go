@@ -124,7 +124,9 @@ func afterTheMigration(t *testing.T) *story {
 
 func TestLostWritesCountForATopicThatWaitsForItsID(t *testing.T) {
 	s := afterTheMigration(t).register(1, LostWritesRecord{Broker: 1})
+	s.equal(s.last.Writes.HandledLosses, "[]")
 	s.observe(Observation{Unidentified: []Topic{s.unidentified["t"].Topic}}).register(2)
+	s.equal(s.observedLosses, "[]")
 	s.equal(s.state().Leader, znode.NoLeader)
 	s.equal(s.state().ISR, "[]")
 }

@@ -42,6 +42,8 @@ type Planner struct {
 	// inventories are kept, by broker, while a recovery or a topic without an id needs them.
 	inventories  map[int32]*inventory
 	unidentified map[string]*unidentifiedTopic
+	// observedLosses are the records of lost writes that are yet to be deleted, at most one for each broker.
+	observedLosses []LostWritesRecord
 	// lastISRBytes is the size of the child list of /klamm/witnesses, which holds the last ISR members of each partition.
 	lastISRBytes int
 	step         step

@@ -55,6 +55,7 @@ func (p *Planner) finish(now time.Time) Effects {
 		t.version++
 	}
 	p.writeDropped()
+	p.deleteHandledLosses()
 	p.pruneReassignment()
 	if p.step.scheduleElectionRetry && p.retryAt.IsZero() {
 		p.retryAt = now.Add(retryInterval)

@@ -290,6 +290,7 @@ func droppedTopicID(t *testing.T, c *cluster) {
 	one := c.start(1)
 	id := c.createTopic("t", []int32{1})
 	c.awaitLeadership("t", "leader 1 isr [1]", one)
+	one.zooKeeper.LoseReplyTo("/isr_change_0") // the controller reads notices before topics
 	c.write(
 		session.CreateSequential(znode.ISRChangesPath+"/isr_change_", nil),
 		session.Set(znode.TopicPath("t"), []byte(`{"version":1,"partitions":{"0":[1],"1":[1]}}`), session.AnyVersion))

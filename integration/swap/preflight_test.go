@@ -117,6 +117,12 @@ func TestPreflight(t *testing.T) {
 	registration, err := old.ZooKeeper.Get("/brokers/ids/1")
 	harness.Check(t, err)
 
+	properties, err := os.ReadFile(filepath.Join(home(old.Broker(1)), "server.properties"))
+	harness.Check(t, err)
+	raised := harness.WriteFile(t, old.Dir, "*.properties", string(properties)+"\ninter.broker.protocol.version=2.4\n")
+	verdict, _ := old.Klamm("preflight", raised)
+	wantText(t, verdict, "broker 1 runs with inter.broker.protocol.version 2.3")
+
 	// Each case has the words that both commands must refuse with, or none if the broker can be swapped.
 	for i, c := range []struct {
 		name    string

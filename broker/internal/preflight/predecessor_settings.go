@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/coordinator/interbroker"
 )
 
 // decisive are the settings that say who gets in and which records are kept, with or without a listener's
@@ -103,6 +104,11 @@ func (r *Report) compareSettings(ctx context.Context, s *Successor, address stri
 				ours.add(e.Name, e.Value, e.Source, e.Sensitive)
 			}
 			r.compareDescribed(theirs, ours)
+			if protocol, told := theirs[protocolKey]; told {
+				if _, err := interbroker.Parse(protocol.value); err != nil {
+					r.Block(Predecessor, protocolTooOld, r.BrokerID, protocolKey, protocol.value, interbroker.Oldest)
+				}
+			}
 		}
 	}
 	return nil

@@ -21,7 +21,10 @@ import (
 // peerTimeout is all that a frozen peer may add to a start.
 const peerTimeout = 5 * time.Second
 
-const protocolKey = "inter.broker.protocol.version"
+const (
+	protocolKey    = "inter.broker.protocol.version"
+	protocolTooOld = "broker %d runs with %s %.40s, and klamm needs %s or later: upgrade the Java brokers that far first"
+)
 
 // CheckProtocol gathers the evidence for the cluster's inter-broker protocol, and reports what follows from it.
 func (r *Report) CheckProtocol(ctx context.Context, s *settings.Settings, cluster coordinator.ClusterInfo, dial func(coordinator.Endpoint) coordinator.Peer) interbroker.Evidence {
@@ -43,7 +46,7 @@ func (r *Report) CheckProtocol(ctx context.Context, s *settings.Settings, cluste
 			evidence.PeerSilent = true
 			r.Note(Peers, "broker %d did not tell its %s, so klamm goes by what ZooKeeper shows: %v", a.broker, protocolKey, a.err)
 		case err != nil:
-			tooOld(Peers, "broker %d runs with %s %.40s, and klamm needs %s or later: upgrade the Java brokers that far first", a.broker, protocolKey, a.protocol, interbroker.Oldest)
+			tooOld(Peers, protocolTooOld, a.broker, protocolKey, a.protocol, interbroker.Oldest)
 		case evidence.Recorded != nil && evidence.Recorded.Protocol == interbroker.Latest && protocol < interbroker.Latest:
 			r.Note(Peers, "broker %d runs with %s %s, which is too old for this cluster's %s: replace it with klamm", a.broker, protocolKey, protocol, interbroker.Latest)
 		default:

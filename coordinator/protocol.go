@@ -26,11 +26,11 @@ func (c *Client) Protocol() interbroker.Protocol {
 // readProtocolEvidence returns the part of the evidence that ZooKeeper holds.
 func readProtocolEvidence(ctx context.Context, s *session.Session) (e interbroker.Evidence, err error) {
 	// A broker creates IncarnationsPath after the record, so this order cannot miss a record that is there.
-	nodes, err := s.GetAll(ctx, []string{znode.IncarnationsPath, znode.ControllerEpochPath, znode.FeaturePath})
+	nodes, err := s.GetAll(ctx, []string{znode.IncarnationsPath, znode.RunsPath, znode.ControllerEpochPath, znode.FeaturePath})
 	if err != nil {
 		return e, err
 	}
-	hadKlamm, hadController, features := nodes[0].Exists, nodes[1].Exists, nodes[2]
+	onlyFormat1, hadController, features := nodes[0].Exists && !nodes[1].Exists, nodes[2].Exists, nodes[3]
 	record, err := s.GetAll(ctx, []string{znode.ProtocolPath})
 	if err != nil {
 		return e, err
@@ -38,7 +38,7 @@ func readProtocolEvidence(ctx context.Context, s *session.Session) (e interbroke
 	e.Recorded = decodeProtocol(record[0])
 	switch version := znode.FeatureVersion(features.Data); {
 	case !hadController: // a new cluster
-	case hadKlamm && !record[0].Exists && (version > 1 || !features.Exists): // format 1 had only the latest protocol
+	case onlyFormat1 && !record[0].Exists && (version > 1 || !features.Exists): // format 1 had only the latest protocol
 	case version == 0:
 		e.AtLeast, e.AtMost = interbroker.Oldest, interbroker.Kafka26
 	case version > 1:

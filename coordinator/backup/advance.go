@@ -72,6 +72,7 @@ func newPlan(b *snapshot, inventories []Inventory, now time.Time) (*restorePlan,
 	if !slices.ContainsFunc(b.Nodes, func(n savedNode) bool { return n.Path == znode.IncarnationsPath }) {
 		delete(p.nodes, znode.IncarnationsPath)
 	}
+	delete(p.nodes, znode.RunsPath) // whose absence marks a backup of that release
 	record := rewind.Record{}.Next(p.controllerEpoch, now, "ZooKeeper was restored from a backup of "+b.Taken.UTC().Format(time.RFC3339))
 	record.Dismissed = true // the operator knows of this rewind; the controller reopens it if it finds losses
 	p.put(znode.RewindPath, znode.EncodeRewind(record))

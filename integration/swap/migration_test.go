@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/klamm/klamm/integration/internal/harness"
@@ -38,6 +39,7 @@ func TestMigrationFromKafka24ToItsEnd(t *testing.T) {
 	idle.commit()
 
 	m.swapAllAtOnce()
+	m.findsTheProtocolAgain()
 	m.CreateTopicOn("newer", [][]int32{{2, 3}})
 	m.survivesARewindWithoutTopicIDs()
 	m.goesBackWithRecordsSetAside()
@@ -97,7 +99,9 @@ func (m *migration) topicIDs() map[string]string {
 // With no Java broker to ask and no setting, the protocol comes from what Kafka left in ZooKeeper.
 func (m *migration) swapAllAtOnce() {
 	for _, b := range m.Brokers {
-		b.Stop()
+		if b.Running() {
+			b.Stop()
+		}
 		b.Kind = harness.Klamm
 	}
 	for _, b := range m.Brokers {
@@ -108,6 +112,14 @@ func (m *migration) swapAllAtOnce() {
 	}
 	m.wantValues()
 	wantText(m.t, m.klamm(0, "migration"), "klamm: 1,2,3", "that of Kafka 2.4, and any broker can go back")
+}
+
+func (m *migration) findsTheProtocolAgain() {
+	for _, b := range m.Brokers {
+		b.Stop()
+	}
+	harness.Check(m.t, m.ZooKeeper.Do(func(conn *zk.Conn) error { return conn.Delete("/klamm/protocol", -1) }))
+	m.swapAllAtOnce()
 }
 
 func (m *migration) survivesARewindWithoutTopicIDs() {

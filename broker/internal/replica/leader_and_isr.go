@@ -164,7 +164,9 @@ func (m *Manager) applyPartitionState(id log.TopicPartition, topicID [16]byte, s
 // isLeftOver reports whether a new replica has found records that no topic id vouches for. If they are a
 // deleted topic's, they would pass for committed records that the leader has lost, and replace the leader's.
 func (m *Manager) isLeftOver(l *log.Log, topicID [16]byte, state kmsg.LeaderAndISRRequestTopicPartition) bool {
-	if !state.IsNew || l.EndOffset() == 0 || l.TopicID() != [16]byte{} && topicID != [16]byte{} {
+	// IsNew is sent only once, and misses a broker that is down.
+	isNew := state.IsNew || slices.Contains(state.AddingReplicas, m.options.Broker.BrokerID)
+	if !isNew || l.EndOffset() == 0 || l.TopicID() != [16]byte{} && topicID != [16]byte{} {
 		return false
 	}
 	if hosted, _ := m.Get(l.TopicPartition()); hosted != nil {

@@ -319,11 +319,13 @@ func TestANewReplicaDoesNotTakeOverALogWithoutATopicID(t *testing.T) {
 		topicID             [16]byte
 		leader, leaderEpoch int32
 		isNew               bool
+		adding              []int32
 		wantEnd             int64
 	}{
 		"a new topic":                        {leader: self, isNew: true},
 		"an added replica":                   {leader: 2, leaderEpoch: 3, isNew: true},
 		"an added replica after a migration": {topicID: pt.TopicID, leader: 2, leaderEpoch: 3, isNew: true},
+		"a replica added while it was down":  {leader: 2, leaderEpoch: 3, adding: []int32{self}},
 		"a replica from before a restart":    {leader: 2, leaderEpoch: 3, wantEnd: 2},
 		"a replica in sync":                  {leader: self, leaderEpoch: 3, isNew: true, wantEnd: 2},
 	} {
@@ -336,6 +338,7 @@ func TestANewReplicaDoesNotTakeOverALogWithoutATopicID(t *testing.T) {
 
 		request = leaderAndISR(c.leader, c.leaderEpoch)
 		request.TopicStates[0].TopicID, request.TopicStates[0].PartitionStates[0].IsNew = c.topicID, c.isNew
+		request.TopicStates[0].PartitionStates[0].AddingReplicas = c.adding
 		pt.Must(t, f.send(request))
 		strays, err := filepath.Glob(filepath.Join(f.dir, "*-stray"))
 		pt.Must(t, err)

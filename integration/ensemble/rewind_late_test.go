@@ -37,8 +37,7 @@ func TestANewTopicDoesNotTakeTheNameOfOneThatARewindForgot(t *testing.T) {
 	w.start(1, 2)
 	w.write("t", 0, 1)
 	w.autoCreate(w.Broker(1), "newer")
-	status, code := w.Klamm("status")
-	if wantAll(t, "status", status, "waits for brokers 3,4"); code == 0 {
+	if w.waitForStatus("waits for brokers 3,4") == 0 {
 		t.Error("status finds the cluster healthy")
 	}
 	if said, code := w.Klamm("zk", "dismiss"); code == 0 {
@@ -102,8 +101,7 @@ func TestARewindDoesNotUndoAnEarlierUncleanElection(t *testing.T) {
 	w.ZooKeeper.Rewind(before)
 	w.start(1, 2, 3)
 	w.verify()
-	status, _ := w.Klamm("status")
-	wantAll(t, "status", status, "set records aside")
+	w.waitForStatus("set records aside")
 }
 
 func TestARewindDoesNotWaitForABrokerThatWasDrainedSince(t *testing.T) {

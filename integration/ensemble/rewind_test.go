@@ -82,6 +82,20 @@ func (w *written) verify() {
 	}
 }
 
+// waitForStatus returns the exit code. It waits because a broker's copy of the rewind's record trails the znode.
+func (w *written) waitForStatus(parts ...string) (code int) {
+	w.t.Helper()
+	harness.Eventually(w.t, fmt.Sprintf("status says %q", parts), func() error {
+		var status string
+		status, code = w.Klamm("status")
+		if slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(status, part) }) {
+			return errors.New(status)
+		}
+		return nil
+	})
+	return code
+}
+
 func (w *written) stopAll() {
 	for _, b := range w.Running() {
 		b.Stop()
@@ -241,8 +255,7 @@ func TestWhatZooKeeperForgotIsServedAgainAndNothingIsDeleted(t *testing.T) {
 		}
 		return nil
 	})
-	status, _ := w.Klamm("status")
-	wantAll(t, "status", status, "no retention or compaction", "again", "longer", "newer")
+	w.waitForStatus("no retention or compaction", "again", "longer", "newer")
 
 	// Retention is back once it is set.
 	_, err = w.Admin().AlterTopicConfigs(harness.Context(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "longer")
@@ -279,8 +292,7 @@ func TestRunningBrokersRecoverFromARewindAndSaySo(t *testing.T) {
 	w.verify()
 	load.Verify()
 	wantAll(t, "the metrics", metrics(), "\nklamm_zookeeper_rewound 1\n")
-	status, _ := w.Klamm("status")
-	wantAll(t, "status", status, "ZooKeeper went back in time", "configs, ACLs, users", "newer")
+	w.waitForStatus("ZooKeeper went back in time", "configs, ACLs, users", "newer")
 	report, code := w.Klamm("doctor")
 	if wantAll(t, "the doctor", report, "zookeeper-rewound", "configs, ACLs, users", "klamm zk dismiss"); code == 0 {
 		t.Error("the doctor finds no fault")

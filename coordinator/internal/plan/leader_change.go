@@ -78,6 +78,7 @@ func (p *Planner) removeIncompleteLeader(part *partition, follower int32) {
 	if slices.Contains(p.eligible(part, next.ISR), follower) {
 		next.Leader, next.ISR = follower, []int32{follower}
 	} else {
+		next.IncompleteLeader = new(next.Leader)
 		next.Leader, next.ISR, next.IncompleteLeaderEpoch = znode.NoLeader, []int32{}, cmp.Or(part.electedInEpoch, next.LeaderEpoch)
 	}
 	// The members that leave may lack committed records, so they must not be recorded as last ISR members.

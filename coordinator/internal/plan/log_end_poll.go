@@ -75,10 +75,23 @@ func (part *partition) electableLogEnd(id int32) LogEnd {
 		a := part.logEndPoll[member]
 		return a != nil && a.end.Known && a.end.Offset > 0 && a.end.Epoch < end.Epoch
 	})
-	if deposed := part.state.IncompleteLeaderEpoch; !end.Known || unelectable || deposed > 0 && end.Epoch >= deposed {
+	if !end.Known || unelectable || part.mayMatchIncompleteLeader(end) {
 		return LogEnd{Epoch: -1, Offset: -1}
 	}
 	return end
+}
+
+// mayMatchIncompleteLeader is false for a log that goes further than that leader's. Such a log followed it
+// before the loss, as when it came back on an older copy of its disk and resumed its epoch.
+func (part *partition) mayMatchIncompleteLeader(end LogEnd) bool {
+	if epoch := part.state.IncompleteLeaderEpoch; epoch == 0 || end.Epoch < epoch {
+		return false
+	}
+	if part.state.IncompleteLeader == nil {
+		return true
+	}
+	leader := part.logEndPoll[*part.state.IncompleteLeader]
+	return leader == nil || !leader.end.Known || end.compare(leader.end) <= 0
 }
 
 // lastISRMembers returns the list to store with the partition's next state: the replicas that left when

@@ -35,6 +35,9 @@ func (p *Planner) updateLeaderAndISR(part *partition, options updateOptions) {
 	if len(part.Replicas) > 1 { // a single replica stays in the ISR even if it lost writes
 		next.ISR = difference(next.ISR, p.step.brokersWithLostWrites)
 	}
+	if next.IncompleteLeader != nil && slices.Contains(p.step.brokersWithLostWrites, *next.IncompleteLeader) {
+		next.IncompleteLeader = nil
+	}
 	candidatesInISR := p.eligible(part, next.ISR)
 	if notBounced := difference(candidatesInISR, options.bounced); len(notBounced) > 0 {
 		candidatesInISR = notBounced
@@ -111,7 +114,7 @@ func (p *Planner) electUnclean(part *partition, state znode.State, forced bool) 
 func (p *Planner) beginLeaderEpoch(part *partition, next znode.State) {
 	next.LeaderEpoch = part.state.LeaderEpoch + 1
 	if next.Leader != part.state.Leader && next.Leader != znode.NoLeader {
-		part.electedInEpoch, next.IncompleteLeaderEpoch = next.LeaderEpoch, 0
+		part.electedInEpoch, next.IncompleteLeaderEpoch, next.IncompleteLeader = next.LeaderEpoch, 0, nil
 		if next.Recovering {
 			next.UncleanEpoch = next.LeaderEpoch
 		}

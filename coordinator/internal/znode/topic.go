@@ -158,6 +158,8 @@ type State struct {
 	// IncompleteLeaderEpoch is the first epoch of a leader that was found to lack committed records. It returns
 	// to 0 once there is a new leader.
 	IncompleteLeaderEpoch int32
+	// IncompleteLeader is that leader, or nil once it may have lost more since.
+	IncompleteLeader *int32
 	// PartitionEpoch is the znode's version, not part of its data.
 	PartitionEpoch int32
 	// LastISRMembers is stored in a znode of its own.
@@ -199,6 +201,7 @@ type stateJSON struct {
 	UnverifiedSinceRewind []int32 `json:"klamm_unchecked,omitempty"`
 	UncleanEpoch          int32   `json:"klamm_unclean_epoch,omitempty"`
 	IncompleteLeaderEpoch int32   `json:"klamm_deposed_epoch,omitempty"`
+	IncompleteLeader      *int32  `json:"klamm_deposed_leader,omitempty"`
 }
 
 // RecoveryState is Recovering as Kafka numbers it.
@@ -213,7 +216,7 @@ func (s State) RecoveryState() int8 {
 func (s State) Encode() []byte {
 	return encode(stateJSON{
 		s.ControllerEpoch, &s.Leader, 1, &s.LeaderEpoch, append([]int32{}, s.ISR...), s.RecoveryState(),
-		s.Restored, s.Searching, s.UnverifiedSinceRewind, s.UncleanEpoch, s.IncompleteLeaderEpoch,
+		s.Restored, s.Searching, s.UnverifiedSinceRewind, s.UncleanEpoch, s.IncompleteLeaderEpoch, s.IncompleteLeader,
 	})
 }
 
@@ -229,7 +232,7 @@ func DecodeState(data []byte, version int32) (State, error) {
 	return State{
 		Leader: *j.Leader, LeaderEpoch: *j.LeaderEpoch, ControllerEpoch: j.ControllerEpoch,
 		ISR: j.ISR, Recovering: j.Recovery == 1, Restored: j.Restored, Searching: j.Searching, UnverifiedSinceRewind: j.UnverifiedSinceRewind, PartitionEpoch: version,
-		UncleanEpoch: j.UncleanEpoch, IncompleteLeaderEpoch: j.IncompleteLeaderEpoch,
+		UncleanEpoch: j.UncleanEpoch, IncompleteLeaderEpoch: j.IncompleteLeaderEpoch, IncompleteLeader: j.IncompleteLeader,
 	}, nil
 }
 

@@ -117,6 +117,10 @@ func (l *Log) remove(dispose func(d *logdir.Dir, path string) error) error {
 	if err := dispose(d, l.folder.Path); err != nil {
 		return d.HandleError(vfs.Fatal(err))
 	}
+	// The controller is told that the replica is gone, so a power loss must not bring it back.
+	if err := l.env.files.SyncDir(d.Path); err != nil && !vfs.IsFull(err) {
+		return d.HandleError(vfs.Fatal(err))
+	}
 	d.Remove(l.tp)
 	return nil
 }

@@ -391,3 +391,15 @@ func TestTheSteadyStateCostsTheDiskLittle(t *testing.T) {
 	})
 	w.wantEqual("syncs to create a log", creation[memfs.OpSync]+creation[memfs.OpSyncDir], 0)
 }
+
+func TestADeletedLogStaysDeletedThroughAPowerLoss(t *testing.T) {
+	for seed := range uint64(20) {
+		w := newWorld(t, seed, nil)
+		w.addAll("a=1")
+		w.must(w.l.Flush())
+		w.must(w.m.Delete(testPartition))
+		w.disk.Crash(true)
+		w.must(w.open())
+		w.wantEqual("the end of the new log", w.l.EndOffset(), int64(0))
+	}
+}

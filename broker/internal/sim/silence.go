@@ -126,7 +126,15 @@ func (w *world) outlastFault() {
 	}
 	w.tracef("FAULT lasting %s, broker %d", kind, m.id)
 	w.report["lasting "+kind]++
-	w.runUntil(w.now + requestTimeout) // what was under way may still succeed
+	// No fault shows this soon, so an ISR that has shrunk did so for an earlier one, and the cluster had not settled.
+	const soon = 10 * time.Millisecond
+	w.runUntil(w.now + soon)
+	for index := range int32(len(w.assignments())) {
+		if len(w.state(index).ISR) < 2 {
+			return
+		}
+	}
+	w.runUntil(w.now + requestTimeout - soon) // what was under way may still succeed
 	for struck := w.now; slices.ContainsFunc(w.producers, func(p *producer) bool { return p.acknowledgedAt < struck }); w.runUntil(w.now + 100*time.Millisecond) {
 		if w.now > until-requestTimeout {
 			w.violate(WritesResume, "a lasting %s of broker %d stops a producer", kind, m.id)

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -96,13 +95,13 @@ func askPeers(ctx context.Context, brokers []coordinator.Broker, listener string
 	var asking sync.WaitGroup
 	for i, b := range brokers {
 		answers[i].broker = b.ID
-		at := slices.IndexFunc(b.Endpoints, func(e coordinator.Endpoint) bool { return strings.EqualFold(e.Listener, listener) })
-		if at < 0 {
+		endpoint, found := endpointOf(b, listener)
+		if !found {
 			answers[i].err = errors.New("it does not advertise the inter-broker listener " + listener)
 			continue
 		}
 		asking.Go(func() {
-			peer := dial(b.Endpoints[at])
+			peer := dial(endpoint)
 			defer peer.Close()
 			answers[i].protocol, answers[i].err = askProtocol(ctx, peer, b.ID)
 		})

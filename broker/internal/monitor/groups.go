@@ -93,11 +93,12 @@ func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kms
 func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []string) (committed map[string]status.Offsets, refusal error) {
 	const manyGroupsVersion = 8
 	committed = map[string]status.Offsets{}
+	request := &kmsg.OffsetFetchRequest{Version: manyGroupsVersion}
+	for _, name := range groups {
+		request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: name})
+	}
 	for len(groups) > 0 {
-		request := &kmsg.OffsetFetchRequest{Version: manyGroupsVersion, Group: groups[0]}
-		for _, name := range groups {
-			request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: name})
-		}
+		request.Group = groups[0] // which is all that counts once the version has been lowered
 		fetched, err := send[*kmsg.OffsetFetchResponse](ctx, m, broker, request)
 		if err != nil {
 			return committed, err

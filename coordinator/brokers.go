@@ -14,13 +14,17 @@ func (c *Client) Brokers(ctx context.Context) (brokers []Broker, err error) {
 		return eachChild(ctx, s, znode.BrokersPath, func(name string, node session.Node) {
 			id, valid := znode.ParseID(name)
 			if registration, malformed := znode.DecodeBroker(node.Data); valid && malformed == nil {
-				b := Broker{ID: id, Rack: registration.Rack}
-				for _, e := range registration.Endpoints {
-					b.Endpoints = append(b.Endpoints, Endpoint(e))
-				}
-				brokers = append(brokers, b)
+				brokers = append(brokers, brokerOf(id, registration))
 			}
 		})
 	})
 	return brokers, err
+}
+
+func brokerOf(id int32, registration znode.Broker) Broker {
+	b := Broker{ID: id, Rack: registration.Rack}
+	for _, e := range registration.Endpoints {
+		b.Endpoints = append(b.Endpoints, Endpoint(e))
+	}
+	return b
 }

@@ -155,11 +155,7 @@ func (v *ClusterInfo) findJavaBrokers(ctx context.Context, s *session.Session) e
 		if malformed != nil || nodes[2*i+1].Exists {
 			continue
 		}
-		b := Broker{ID: id, Rack: registration.Rack}
-		for _, e := range registration.Endpoints {
-			b.Endpoints = append(b.Endpoints, Endpoint(e))
-		}
-		v.JavaBrokers = append(v.JavaBrokers, b)
+		v.JavaBrokers = append(v.JavaBrokers, brokerOf(id, registration))
 	}
 	return err
 }

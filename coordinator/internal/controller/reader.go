@@ -40,7 +40,8 @@ func (r *reader) childrenStale(path string) bool {
 // movesLeaders says that the controller is about to choose leaders at someone's request.
 func (r *reader) read(ctx context.Context, planner *plan.Planner, movesLeaders bool) (o plan.Observation, deleteRequestOps [][]session.Op, err error) {
 	if r.stale = r.watcher.TakeStale(); r.loaded && len(r.stale) == 0 {
-		return o, nil, r.readLeaderWrites(ctx, planner, &o, nil, movesLeaders)
+		err = r.readLeaderWrites(ctx, planner, &o, nil, movesLeaders)
+		return o, nil, err
 	}
 	if r.dataStale(znode.ControllerEpochPath) {
 		if err := r.checkElection(r.watcher.Get(ctx, znode.ControllerEpochPath)); err != nil {

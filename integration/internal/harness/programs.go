@@ -145,7 +145,7 @@ const (
 	Kafka4  Release = "kafka-4"
 )
 
-// The older releases that klamm can share a cluster with. Only the first comes with make tools, and all with make swap.
+// The older releases that klamm can share a cluster with. make tools installs the first two, and make old-kafkas all.
 const (
 	Kafka24 Release = "kafka-2.4.1"
 	Kafka28 Release = "kafka-2.8.2"

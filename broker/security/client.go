@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
@@ -77,7 +78,7 @@ func NewClient(get Settings) (c Client, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.Login, err = NewLogin(get("sasl.mechanism"), modules)
+		c.Login, err = NewLogin(get("sasl.mechanism"), mechanism.Setup{Modules: modules, Setting: get, Logger: zerolog.Nop()})
 		if get("sasl.mechanism") == clientDefaults["sasl.mechanism"] {
 			err = fmt.Errorf("%w; set sasl.mechanism", err)
 		}
@@ -105,11 +106,11 @@ func FindModules(text, file string, sections ...string) ([]mechanism.Module, err
 	return nil, err
 }
 
-// NewLogin returns the client's half of a SASL mechanism, with the credentials in modules.
-func NewLogin(name string, modules []mechanism.Module) (sasl.Mechanism, error) {
+// NewLogin returns the client's half of a SASL mechanism.
+func NewLogin(name string, setup mechanism.Setup) (sasl.Mechanism, error) {
 	m, known := mechanism.Named(name)
 	if !known {
 		return nil, fmt.Errorf("klamm has no SASL mechanism %.40q, only %s", name, mechanism.NamesInProse())
 	}
-	return m.NewClient(modules)
+	return m.NewClient(setup)
 }

@@ -181,11 +181,11 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 		if !known {
 			return fmt.Errorf("sasl.enabled.mechanisms has %s, which klamm does not have", name)
 		}
-		modules, err := l.modules(all, name)
+		setup, err := l.setup(all, name)
 		if err != nil {
 			return err
 		}
-		begin, err := m.NewServer(modules, l.Users)
+		begin, err := m.NewServer(setup)
 		if err != nil {
 			return err
 		}
@@ -199,11 +199,19 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 		return nil
 	}
 	name := s.String(settings.SASLMechanismInterBrokerProtocol)
-	modules, err := l.modules(all, name)
+	setup, err := l.setup(all, name)
 	if err == nil {
-		e.client.Login, err = security.NewLogin(name, modules)
+		e.client.Login, err = security.NewLogin(name, setup)
 	}
 	return err
+}
+
+func (l *Listener) setup(all *settings.Settings, name string) (mechanism.Setup, error) {
+	modules, err := l.modules(all, name)
+	return mechanism.Setup{
+		Modules: modules, Setting: all.ForListener(l.Name + "." + name).ByName, Users: l.Users,
+		Logger: l.Logger.With().Str("listener", l.Name).Logger(),
+	}, err
 }
 
 // modules finds a mechanism's JAAS entries where Kafka does. It rejects an unknown login module, whose

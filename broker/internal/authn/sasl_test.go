@@ -27,14 +27,19 @@ func usersWith(name string) *Users {
 
 func scramExchange(kind *mechanism.SCRAM, users *Users) mechanism.Exchange {
 	m, _ := mechanism.Named(kind.Name)
-	begin, _ := m.NewServer(nil, users)
+	begin, _ := m.NewServer(mechanism.Setup{Users: users})
 	return begin()
 }
 
 func plainExchange() mechanism.Exchange {
 	plain, _ := mechanism.Named("PLAIN")
-	begin, _ := plain.NewServer([]mechanism.Module{{Class: mechanism.PlainModule, Options: map[string]string{"user_ann": password, "user_empty": "", "username": "x"}}}, nil)
+	begin, _ := plain.NewServer(mechanism.Setup{Modules: []mechanism.Module{{Class: mechanism.PlainModule, Options: map[string]string{"user_ann": password, "user_empty": "", "username": "x"}}}})
 	return begin()
+}
+
+func step(t *testing.T, exchange mechanism.Exchange, message []byte) (reply []byte, user string, err error) {
+	reply, who, err := exchange.Step(t.Context(), message)
+	return reply, who.User, err
 }
 
 func TestPlain(t *testing.T) {
@@ -42,7 +47,7 @@ func TestPlain(t *testing.T) {
 		"\x00ann\x00" + password: "ann", "ann\x00ann\x00" + password: "ann",
 		"admin\x00ann\x00" + password: "", "\x00ann\x00" + password + "\x00": "", "\x00ann\x00x": "", "\x00empty\x00": "", "\x00bob\x00" + password: "", "": "",
 	} {
-		if _, user, err := plainExchange().Step([]byte(message)); user != want || (err == nil) != (want != "") {
+		if _, user, err := step(t, plainExchange(), []byte(message)); user != want || (err == nil) != (want != "") {
 			t.Errorf("%q: %q, %v", message, user, err)
 		}
 	}
@@ -57,7 +62,7 @@ func TestSCRAM(t *testing.T) {
 		for done := false; err == nil && !done; {
 			var reply []byte
 			final = message
-			if reply, user, err = exchange.Step([]byte(tamper.Replace(string(message)))); err == nil {
+			if reply, user, err = step(t, exchange, []byte(tamper.Replace(string(message)))); err == nil {
 				done, message, err = session.Challenge(reply)
 			}
 		}
@@ -83,10 +88,10 @@ func TestSCRAM(t *testing.T) {
 		t.Error("a changed header got in")
 	}
 	replayed := scramExchange(mechanism.SCRAMs[1], users)
-	if _, _, err := replayed.Step([]byte("n,,n=a=3Db=2Cc,r=Zml4ZWQ")); err != nil {
+	if _, _, err := step(t, replayed, []byte("n,,n=a=3Db=2Cc,r=Zml4ZWQ")); err != nil {
 		t.Fatal(err)
 	}
-	if _, user, _ := replayed.Step(overheard); user != "" {
+	if _, user, _ := step(t, replayed, overheard); user != "" {
 		t.Error("a replayed proof got in")
 	}
 }
@@ -105,15 +110,15 @@ func FuzzSASL(f *testing.F) {
 	f.Add([]byte("y,a=ann,n=ann,r=abc,tokenauth=false"), []byte("c=eSxhPWFubiw=,r=abcNONCE,x=y,p="+base64.StdEncoding.EncodeToString(make([]byte, 64))))
 	f.Add([]byte("ann\x00ann\x00guess"), []byte(stored.Encode()))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		if _, user, _ := plainExchange().Step(first); user != "" && !bytes.HasSuffix(first, []byte(password)) {
+		if _, user, _ := step(t, plainExchange(), first); user != "" && !bytes.HasSuffix(first, []byte(password)) {
 			t.Errorf("PLAIN let %q in", user)
 		}
 		for _, kind := range mechanism.SCRAMs {
 			exchange := scramExchange(kind, users)
-			challenge, user, err := exchange.Step(first)
+			challenge, user, err := step(t, exchange, first)
 			if err == nil && user == "" {
 				nonce, _, _ := bytes.Cut(bytes.TrimPrefix(challenge, []byte("r=")), []byte(","))
-				_, user, err = exchange.Step(bytes.ReplaceAll(second, []byte("NONCE"), nonce))
+				_, user, err = step(t, exchange, bytes.ReplaceAll(second, []byte("NONCE"), nonce))
 			}
 			if err == nil || user != "" {
 				t.Errorf("%s let %q in", kind.Name, user)
@@ -141,19 +146,21 @@ func FuzzStoredCredential(f *testing.F) {
 	})
 }
 
-func TestEveryMechanismAcceptsItsOwnClient(t *testing.T) {
-	for _, m := range mechanism.All {
+func TestEveryMechanismWithPasswordsAcceptsItsOwnClient(t *testing.T) {
+	for _, name := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"} {
+		m, _ := mechanism.Named(name)
 		for given, want := range map[string]string{password: "ann", "wrong": ""} {
 			modules := []mechanism.Module{{Class: m.Module, Options: map[string]string{"username": "ann", "password": given, "user_ann": password}}}
-			client, clientErr := m.NewClient(modules)
-			begin, serverErr := m.NewServer(modules, usersWith("ann"))
+			setup := mechanism.Setup{Modules: modules, Users: usersWith("ann")}
+			client, clientErr := m.NewClient(setup)
+			begin, serverErr := m.NewServer(setup)
 			if clientErr != nil || serverErr != nil || client.Name() != m.Name {
 				t.Fatalf("%s: %v, %v", m.Name, clientErr, serverErr)
 			}
 			exchange, user := begin(), ""
 			session, message, err := client.Authenticate(t.Context(), "")
 			for done := false; err == nil && !done; {
-				if message, user, err = exchange.Step(message); err == nil {
+				if message, user, err = step(t, exchange, message); err == nil {
 					done, message, err = session.Challenge(message)
 				}
 			}

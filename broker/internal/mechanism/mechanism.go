@@ -5,11 +5,14 @@
 package mechanism
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/sasl"
 )
 
@@ -25,10 +28,20 @@ type Mechanism struct {
 	Name string
 	// Module is the Java class that names the mechanism's entries in a JAAS configuration.
 	Module string
-	// NewClient returns the half that logs in to a broker, with the credentials in modules.
-	NewClient func(modules []Module) (sasl.Mechanism, error)
+	// NewClient returns the half that logs in to a broker.
+	NewClient func(Setup) (sasl.Mechanism, error)
 	// NewServer is called whenever a listener's settings change. begin is called for each login.
-	NewServer func(modules []Module, users Users) (begin func() Exchange, err error)
+	NewServer func(Setup) (begin func() Exchange, err error)
+}
+
+// Setup is what either half of a mechanism is made from.
+type Setup struct {
+	Modules []Module
+	// Setting returns a setting of the listener, or of the client's file, by Kafka's name for it.
+	Setting func(name string) string
+	// Users is for the server's half only.
+	Users  Users
+	Logger zerolog.Logger
 }
 
 // Module is one entry of a JAAS configuration.
@@ -39,8 +52,16 @@ type Module struct {
 
 // Exchange is the server's half of one login.
 type Exchange interface {
-	// Step answers the client's next message. It returns the user once the client has authenticated.
-	Step(message []byte) (reply []byte, user string, err error)
+	// Step answers the client's next message. The identity has a user once the client has authenticated.
+	// ctx ends with the connection.
+	Step(ctx context.Context, message []byte) (reply []byte, who Identity, err error)
+}
+
+// Identity is whom a login has proved the client to be.
+type Identity struct {
+	User string
+	// Expires, unless it is zero, is when the credential runs out, and the session with it (KIP-368).
+	Expires time.Time
 }
 
 // Named returns a mechanism, or false if klamm has none of that name.

@@ -1,6 +1,7 @@
 package mechanism
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
@@ -16,8 +17,8 @@ const PlainModule = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
 var plainMechanism = Mechanism{Name: "PLAIN", Module: PlainModule, NewClient: newPlainClient, NewServer: newPlainServer}
 
-func newPlainClient(modules []Module) (sasl.Mechanism, error) {
-	options, err := passwordOptions("PLAIN", PlainModule, modules)
+func newPlainClient(setup Setup) (sasl.Mechanism, error) {
+	options, err := passwordOptions("PLAIN", PlainModule, setup.Modules)
 	if err != nil {
 		return nil, err
 	}
@@ -40,29 +41,29 @@ func PlainPasswords(modules []Module) map[string]string {
 	return passwords
 }
 
-func newPlainServer(modules []Module, _ Users) (begin func() Exchange, err error) {
+func newPlainServer(setup Setup) (begin func() Exchange, err error) {
 	users := plainUsers{}
-	for user, password := range PlainPasswords(modules) {
+	for user, password := range PlainPasswords(setup.Modules) {
 		users[user] = sha256.Sum256([]byte(password))
 	}
-	if !slices.ContainsFunc(modules, func(m Module) bool { return m.Class == PlainModule }) {
+	if !slices.ContainsFunc(setup.Modules, func(m Module) bool { return m.Class == PlainModule }) {
 		return nil, fmt.Errorf("PLAIN needs a %s, in listener.name.<listener>.plain.sasl.jaas.config or the JAAS file's KafkaServer section", PlainModule)
 	}
 	return func() Exchange { return users }, nil
 }
 
 // Step checks the one message of RFC 4616.
-func (u plainUsers) Step(message []byte) (reply []byte, user string, err error) {
+func (u plainUsers) Step(_ context.Context, message []byte) (reply []byte, who Identity, err error) {
 	fields := strings.SplitN(string(message), "\x00", 4)
 	if len(fields) != 3 || fields[1] == "" || fields[2] == "" {
-		return nil, "", errMalformed
+		return nil, who, errMalformed
 	}
 	actAs, user, given := fields[0], fields[1], sha256.Sum256([]byte(fields[2]))
 	if wanted, known := u[user]; subtle.ConstantTimeCompare(wanted[:], given[:]) != 1 || !known {
-		return nil, "", loginError(user, known, errWrongPassword)
+		return nil, who, loginError(user, known, errWrongPassword)
 	}
 	if actAs != "" && actAs != user {
-		return nil, "", loginError(user, true, errImpersonation)
+		return nil, who, loginError(user, true, errImpersonation)
 	}
-	return nil, user, nil
+	return nil, Identity{User: user}, nil
 }

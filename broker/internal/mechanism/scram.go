@@ -1,6 +1,7 @@
 package mechanism
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -53,15 +54,15 @@ type Users interface {
 func (k *SCRAM) mechanism() Mechanism {
 	return Mechanism{
 		Name: k.Name, Module: ScramModule,
-		NewClient: func(modules []Module) (sasl.Mechanism, error) {
-			options, err := passwordOptions(k.Name, ScramModule, modules)
+		NewClient: func(setup Setup) (sasl.Mechanism, error) {
+			options, err := passwordOptions(k.Name, ScramModule, setup.Modules)
 			if err != nil {
 				return nil, err
 			}
 			return k.client(scram.Auth{User: options["username"], Pass: options["password"], IsToken: strings.EqualFold(options["tokenauth"], "true")}), nil
 		},
-		NewServer: func(_ []Module, users Users) (func() Exchange, error) {
-			return func() Exchange { return &scramExchange{kind: k, users: users} }, nil
+		NewServer: func(setup Setup) (func() Exchange, error) {
+			return func() Exchange { return &scramExchange{kind: k, users: setup.Users} }, nil
 		},
 	}
 }
@@ -134,15 +135,15 @@ type scramExchange struct {
 
 var saslName = strings.NewReplacer("=2C", ",", "=3D", "=")
 
-func (e *scramExchange) Step(message []byte) (reply []byte, user string, err error) {
+func (e *scramExchange) Step(_ context.Context, message []byte) (reply []byte, who Identity, err error) {
 	if e.transcript == "" {
 		reply, err = e.challenge(string(message))
-		return reply, "", err
+		return reply, who, err
 	}
 	if reply, err = e.verify(string(message)); err != nil {
-		return nil, "", loginError(e.user, e.known, err)
+		return nil, who, loginError(e.user, e.known, err)
 	}
-	return reply, e.user, nil
+	return reply, Identity{User: e.user}, nil
 }
 
 func (e *scramExchange) challenge(first string) ([]byte, error) {

@@ -34,7 +34,9 @@ type saslState struct {
 	// unframed is set after a version 0 handshake, whose SASL messages have no request header.
 	unframed bool
 	user     string
-	expires  time.Time // zero for never
+	// lifetime and expires are zero for a session that never ends.
+	lifetime time.Duration
+	expires  time.Time
 }
 
 // handles reports whether a request is part of authentication. It rejects any other request until that
@@ -44,7 +46,7 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 	switch {
 	case !l.inProgress && (kind != kmsg.SASLHandshake || l.expires.IsZero()):
 		if !l.expires.IsZero() && time.Now().After(l.expires) {
-			return false, fmt.Errorf("the session of user %q has passed connections.max.reauth.ms", l.user)
+			return false, fmt.Errorf("the session of user %q has outlived its credential or connections.max.reauth.ms", l.user)
 		}
 		return false, nil
 	case size > l.maxBytes():
@@ -113,7 +115,7 @@ func (c *connection) authenticate(request *kmsg.SASLAuthenticateRequest) (kmsg.R
 		response.ErrorCode = kerr.SaslAuthenticationFailed.Code
 		response.ErrorMessage = new("Authentication failed: the credentials are not valid for SASL mechanism " + c.sasl.mechanism.Name)
 	} else if !c.sasl.inProgress {
-		response.SessionLifetimeMillis = max(c.sasl.mechanism.Lifetime.Milliseconds(), 0)
+		response.SessionLifetimeMillis = c.sasl.lifetime.Milliseconds()
 	}
 	return response, err
 }
@@ -142,22 +144,34 @@ func (c *connection) serveUnframedMessage() error {
 
 func (c *connection) step(message []byte) ([]byte, error) {
 	l := c.sasl
-	reply, user, err := l.exchange.Step(message)
+	reply, who, err := l.exchange.Step(c.ctx, message)
 	switch {
 	case err != nil:
 		return nil, c.failLogin(l.security, fmt.Errorf("%s: %w", l.mechanism.Name, err))
-	case user == "":
+	case who.User == "":
 		return reply, nil
-	case l.user != "" && l.user != user:
-		return nil, c.failLogin(l.security, fmt.Errorf("user %q logged in again as %q", l.user, user))
+	case l.user != "" && l.user != who.User:
+		return nil, c.failLogin(l.security, fmt.Errorf("user %q logged in again as %q", l.user, who.User))
 	}
 	l.timer.Stop()
-	l.inProgress, l.unframed, l.exchange, l.user, l.expires = false, false, nil, user, time.Time{}
-	if l.mechanism.Lifetime > 0 {
-		l.expires = time.Now().Add(l.mechanism.Lifetime)
+	l.inProgress, l.unframed, l.exchange, l.user, l.expires = false, false, nil, who.User, time.Time{}
+	if l.lifetime = sessionLifetime(l.mechanism.Lifetime, who); l.lifetime > 0 {
+		l.expires = time.Now().Add(l.lifetime)
 	}
-	c.call.Principal = "User:" + user
+	c.call.Principal = "User:" + who.User
 	return reply, nil
+}
+
+// sessionLifetime is the shorter of the configured lifetime and the credential's, or 0 if neither has one.
+func sessionLifetime(configured time.Duration, who mechanism.Identity) time.Duration {
+	if who.Expires.IsZero() {
+		return max(configured, 0)
+	}
+	left := max(time.Until(who.Expires), time.Millisecond)
+	if configured > 0 {
+		return min(configured, left)
+	}
+	return left
 }
 
 // failLogin waits, which slows guessing and lets a client read a TLS alert before the socket is reset.

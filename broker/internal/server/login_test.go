@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -19,15 +20,15 @@ const secret = "open sesame, and quickly"
 // knocking is a mechanism of two steps.
 type knocking struct{ knocked bool }
 
-func (k *knocking) Step(message []byte) ([]byte, string, error) {
+func (k *knocking) Step(_ context.Context, message []byte) ([]byte, mechanism.Identity, error) {
 	switch {
 	case !k.knocked && string(message) == "knock":
 		k.knocked = true
-		return []byte("who"), "", nil
+		return []byte("who"), mechanism.Identity{}, nil
 	case k.knocked && string(message) == secret:
-		return nil, "ali", nil
+		return nil, mechanism.Identity{User: "ali"}, nil
 	}
-	return nil, "", errors.New("no")
+	return nil, mechanism.Identity{}, errors.New("no")
 }
 
 func guardOf(lifetime time.Duration) func() *Security {

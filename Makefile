@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy swap clean
+.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy large swap clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -95,6 +95,9 @@ chaos: zookeeper-3.9 old-kafkas ## Inject 200 faults into a real cluster under l
 
 busy: zookeeper-3.9 ## Oversubscribe the cores for 30 minutes, with ZooKeeper elections, and want no broker evicted
 	go test -count=1 -timeout 60m -v ./integration/failover -run BusyMachine -busy 30m $(ARGS)
+
+large: zookeeper-3.9 ## End a broker that holds 100,000 assignments in each way, and want ZooKeeper unharmed
+	go test -count=1 -timeout 30m -v ./integration/ensemble -run ManyAssignments -groups 500 $(ARGS)
 
 swap: zookeeper-3.9 old-kafkas ## Turn live clusters of five Kafka releases into klamm clusters, and back
 	@$(INSTALL)-programs.sh javac

@@ -2,6 +2,7 @@ package ensemble
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -16,6 +17,9 @@ const (
 	widePartitions = 200
 	unreadable     = "Unreasonable length"
 )
+
+// The default is enough for the first release to stop the ensemble, as TestAnEnsembleThatWasHitIsRevived shows.
+var wideGroups = flag.Int("groups", 150, "how many groups of 200 assignments the ending broker has")
 
 // assignments is one broker that coordinates many groups, each of which owns all of a wide topic.
 type assignments struct {
@@ -72,8 +76,8 @@ func (a *assignments) checkEnsemble() {
 }
 
 // ZOOKEEPER-4306: the end of a session is one transaction that lists all its ephemeral znodes.
-func TestAnyEndOfABrokerWith100000AssignmentsSparesTheEnsemble(t *testing.T) {
-	a := startAssignments(t, harness.Klamm, 3, 500)
+func TestAnyEndOfABrokerWithManyAssignmentsSparesTheEnsemble(t *testing.T) {
+	a := startAssignments(t, harness.Klamm, 3, *wideGroups)
 	b := a.Brokers[0]
 	for i, end := range []func(){b.Stop, b.Kill, b.Freeze} {
 		if i > 0 {

@@ -31,6 +31,8 @@ run_tests() {
 		case $name/ in
 		# The simulator runs on one thread, where the race detector has nothing to find.
 		*/integration/* | */broker/internal/sim/) integration+=("$name") ;;
+		# So do the tests that strike every disk call or byte of a log. They run in the second pass only.
+		*/klamm/log/) unit+=("$name") integration+=("$name") ;;
 		*) unit+=("$name") ;;
 		esac
 	done
@@ -41,8 +43,9 @@ run_tests() {
 	if has_compiler; then
 		cgo=1 race=(-race)
 	fi
+	local exhaustive='^Test(EveryOperationSurvives|AFlippedBitIn|AnyFlippedByte)'
 	if [[ ${unit[*]} ]]; then
-		CGO_ENABLED=$cgo "${go_test[@]}" "${race[@]}" "${unit[@]}" "${flags[@]}" || status=1
+		CGO_ENABLED=$cgo "${go_test[@]}" "${race[@]}" -skip "$exhaustive" "${unit[@]}" "${flags[@]}" || status=1
 	fi
 	if [[ ${integration[*]} ]]; then
 		CGO_ENABLED=0 "${go_test[@]}" "${integration[@]}" "${flags[@]}" || status=1

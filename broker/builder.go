@@ -29,6 +29,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/interbroker"
+	"github.com/klamm/klamm/coordinator/trouble"
 	"github.com/klamm/klamm/log"
 )
 
@@ -38,6 +39,7 @@ type builder struct {
 	settings *settings.Settings
 	metadata *metadata.Cache
 	logLevel admin.LogLevel
+	trouble  trouble.Board
 
 	zooKeeper *coordinator.Client
 	clusterID string
@@ -73,7 +75,7 @@ type builder struct {
 
 // inspectZooKeeper opens the session, and creates nothing yet.
 func (a *builder) inspectZooKeeper(ctx context.Context) (err error) {
-	options, err := zooKeeperOptions(a.settings, a.logger)
+	options, err := zooKeeperOptions(a.settings, &a.trouble, a.logger)
 	if err == nil {
 		a.zooKeeper, err = coordinator.Inspect(ctx, options)
 	}

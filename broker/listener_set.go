@@ -18,6 +18,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // followUsersTimeout bounds the reading of SCRAM users for the first SASL listener of a running broker.
@@ -33,6 +34,7 @@ type listenerSet struct {
 	server   *server.Server
 	metadata *metadata.Cache
 	users    *authn.Users
+	trouble  *trouble.Board
 	current  func() *settings.Settings
 	logger   zerolog.Logger
 
@@ -116,7 +118,7 @@ func (set *listenerSet) openOrMove(s *settings.Settings, l settings.Listener) er
 	open := set.open[l.Name]
 	switch {
 	case open == nil:
-		security := secureListener(l, set.current, set.users, set.logger)
+		security := secureListener(l, set.current, set.users, set.trouble, set.logger)
 		if err := set.load(security); err != nil {
 			return err
 		}
@@ -212,7 +214,7 @@ func (set *listenerSet) problems(next *settings.Settings) (problems []string) {
 func (set *listenerSet) checkSecurity(next *settings.Settings, l settings.Listener) error {
 	switch open := set.open[l.Name]; {
 	case open == nil:
-		if security := secureListener(l, func() *settings.Settings { return next }, set.users, zerolog.Nop()); security != nil {
+		if security := secureListener(l, func() *settings.Settings { return next }, set.users, nil, zerolog.Nop()); security != nil {
 			return security.Load()
 		}
 	case open.Protocol != l.Protocol:

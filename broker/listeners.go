@@ -40,7 +40,7 @@ func (a *builder) listen(ctx context.Context) error {
 		Logger:          a.logger,
 	})
 	a.onClose(a.server.Close)
-	a.listeners = &listenerSet{brokerID: a.id, server: a.server, metadata: a.metadata, users: a.users, current: a.live.Broker, logger: a.logger}
+	a.listeners = &listenerSet{brokerID: a.id, server: a.server, metadata: a.metadata, users: a.users, trouble: &a.trouble, current: a.live.Broker, logger: a.logger}
 	a.endpoints, err = a.listeners.start(a.securedUnder, a.secured)
 	return a.explainDynamicListeners(err)
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
-func zooKeeperOptions(s *settings.Settings, logger zerolog.Logger) (coordinator.Options, error) {
-	secured, err := security.ZooKeeper(s.ByName)
+func zooKeeperOptions(s *settings.Settings, board *trouble.Board, logger zerolog.Logger) (coordinator.Options, error) {
+	secured, err := security.ZooKeeper(s.ByName, board.For("the login to ZooKeeper"))
 	return coordinator.Options{
 		Connect:           s.String(settings.ZooKeeperConnect),
 		SessionTimeout:    s.Duration(settings.ZooKeeperSessionTimeout),
@@ -30,13 +31,13 @@ type securedListeners map[string]*authn.Listener
 
 // secureListeners loads every listener's stores and logins.
 func secureListeners(current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (securedListeners, error) {
-	return secureEach(current().Listeners(), current, users, logger)
+	return secureEach(current().Listeners(), current, users, nil, logger)
 }
 
-func secureEach(listeners []settings.Listener, current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) (secured securedListeners, err error) {
+func secureEach(listeners []settings.Listener, current func() *settings.Settings, users *authn.Users, board *trouble.Board, logger zerolog.Logger) (secured securedListeners, err error) {
 	secured = securedListeners{}
 	for _, l := range listeners {
-		if security := secureListener(l, current, users, logger); security != nil {
+		if security := secureListener(l, current, users, board, logger); security != nil {
 			secured[l.Name] = security
 			err = errors.Join(err, security.Load())
 		}
@@ -45,11 +46,11 @@ func secureEach(listeners []settings.Listener, current func() *settings.Settings
 }
 
 // secureListener returns a listener's security, not yet loaded, or nil for PLAINTEXT.
-func secureListener(l settings.Listener, current func() *settings.Settings, users *authn.Users, logger zerolog.Logger) *authn.Listener {
+func secureListener(l settings.Listener, current func() *settings.Settings, users *authn.Users, board *trouble.Board, logger zerolog.Logger) *authn.Listener {
 	if !l.Encrypts() && !l.UsesSASL() {
 		return nil
 	}
-	return &authn.Listener{Listener: l, Settings: current, Users: users, InterBroker: betweenBrokers(current(), l.Name), Logger: logger}
+	return &authn.Listener{Listener: l, Settings: current, Users: users, InterBroker: betweenBrokers(current(), l.Name), Logger: logger, Trouble: board}
 }
 
 func betweenBrokers(s *settings.Settings, listener string) bool {
@@ -76,7 +77,7 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 	}
 	a.users = authn.NewUsers(a.zooKeeper, a.logger)
 	a.securedUnder = a.live.Broker()
-	if a.secured, err = secureEach(a.securedUnder.Listeners(), a.live.Broker, a.users, a.logger); err != nil {
+	if a.secured, err = secureEach(a.securedUnder.Listeners(), a.live.Broker, a.users, &a.trouble, a.logger); err != nil {
 		return a.explainDynamicListeners(err)
 	}
 	for _, l := range a.secured {

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 type issued struct {
@@ -185,7 +187,7 @@ func TestZooKeepersCertificateMayNameOnlyItsAddress(t *testing.T) {
 	}
 	secured, err := ZooKeeper(func(key string) string {
 		return map[string]string{"zookeeper.ssl.client.enable": "true", "zookeeper.ssl.truststore.location": file, "zookeeper.ssl.endpoint.identification.algorithm": "HTTPS"}[key]
-	})
+	}, trouble.Reporter{})
 	if err != nil {
 		t.Fatal(err)
 	}

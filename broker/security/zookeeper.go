@@ -11,11 +11,13 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // ZooKeeper follows the settings that secure the link to ZooKeeper. A store that
 // changes is read again for the next connection.
-func ZooKeeper(get Settings) (s coordinator.Security, err error) {
+func ZooKeeper(get Settings, report trouble.Reporter) (s coordinator.Security, err error) {
+	s.Trouble = report
 	s.Digest, s.RestrictNodes = get("klamm.zookeeper.digest"), strings.EqualFold(get("zookeeper.set.acl"), "true")
 	if s.Digest != "" && !strings.Contains(s.Digest, ":") {
 		return s, errors.New("klamm.zookeeper.digest must be user:password")

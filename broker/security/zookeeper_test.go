@@ -5,13 +5,15 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 func TestZooKeepersSecretsMayStandInTheSettings(t *testing.T) {
 	const login, keys = "klamm.zookeeper.jaas.config", "klamm.zookeeper.ssl.keystore.pem"
 	follow := func(given map[string]string) string {
 		given["zookeeper.set.acl"] = "true" // which fails without an identity
-		s, err := ZooKeeper(func(key string) string { return given[key] })
+		s, err := ZooKeeper(func(key string) string { return given[key] }, trouble.Reporter{})
 		return fmt.Sprintf("%s:%s %v", s.User, s.Password, err)
 	}
 	for entry, want := range map[string]string{

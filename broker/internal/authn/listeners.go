@@ -22,6 +22,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // Listener is the security of one listener that is not PLAINTEXT.
@@ -33,6 +34,7 @@ type Listener struct {
 	// InterBroker is set if this broker also connects to other brokers on this listener.
 	InterBroker bool
 	Logger      zerolog.Logger
+	Trouble     *trouble.Board
 
 	loaded security.Reloader[*endpoints]
 	// applied are the latest settings that had this listener.
@@ -210,7 +212,7 @@ func (l *Listener) setup(all *settings.Settings, name string) (mechanism.Setup, 
 	modules, err := l.modules(all, name)
 	return mechanism.Setup{
 		Modules: modules, Setting: all.ForListener(l.Name + "." + name).ByName, Users: l.Users,
-		Logger: l.Logger.With().Str("listener", l.Name).Logger(),
+		Logger: l.Logger.With().Str("listener", l.Name).Logger(), Trouble: l.Trouble.For(name + " on listener " + l.Name),
 	}, err
 }
 

@@ -14,6 +14,8 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // All lists the mechanisms that klamm has.
@@ -42,6 +44,8 @@ type Setup struct {
 	// Users is for the server's half only.
 	Users  Users
 	Logger zerolog.Logger
+	// Trouble takes what the doctor should know of. It may be left unset.
+	Trouble trouble.Reporter
 }
 
 // Module is one entry of a JAAS configuration.

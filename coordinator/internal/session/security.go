@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // Security says how the link to ZooKeeper is protected. The zero Security leaves it open.
@@ -21,6 +23,8 @@ type Security struct {
 	Digest string
 	// RestrictNodes is zookeeper.set.acl: only this identity may change the znodes it creates.
 	RestrictNodes bool
+	// Trouble is told of logins that fail. It may be left unset.
+	Trouble trouble.Reporter
 }
 
 // restrictedOverhead is room for the identities that the server writes into a restricted znode's ACL.

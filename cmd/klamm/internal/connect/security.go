@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 func (t *Target) addCommandConfig(flags *pflag.FlagSet) {
@@ -48,5 +49,7 @@ func (t *Target) kafkaSecurity() (options []kgo.Opt, err error) {
 }
 
 func (t *Target) zooKeeperSecurity() (coordinator.Security, error) {
-	return fromCommandConfig(t, security.ZooKeeper)
+	return fromCommandConfig(t, func(get security.Settings) (coordinator.Security, error) {
+		return security.ZooKeeper(get, trouble.Reporter{})
+	})
 }

@@ -69,8 +69,10 @@ type builder struct {
 	server      *server.Server
 	endpoints   []coordinator.Endpoint
 	member      *coordinator.Membership
-	acls        *acl.Authorizer
-	quotas      *quota.Quotas
+	// features is set once the broker has joined.
+	features *coordinator.Features
+	acls     *acl.Authorizer
+	quotas   *quota.Quotas
 }
 
 // inspectZooKeeper opens the session, and creates nothing yet.
@@ -159,7 +161,10 @@ func (a *builder) join(ctx context.Context) (err error) {
 	if err := a.logs.ClearLostWritesFlag(); err != nil {
 		a.logger.Warn().Err(err).Msg("cannot clear the lost-writes flag; the next start will report possible loss again")
 	}
-	return nil
+	if a.features, err = a.zooKeeper.FollowFeatures(ctx); err != nil {
+		a.member.Leave()
+	}
+	return err
 }
 
 // topicID is what the last controller said, or after a restart what a log here holds.
@@ -201,7 +206,8 @@ func (a *builder) serve(context.Context) error {
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
-		Healer:  healer,
+		Healer:   healer,
+		Features: a.features.Gate(), FeatureSwitch: a.features,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
 	}

@@ -10,7 +10,7 @@ import (
 func (a *builder) coordinateGroups(replicas *replica.Manager) *consumergroup.Coordinator {
 	s := a.settings
 	groups := consumergroup.New(consumergroup.Options{
-		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
+		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Features: a.features.Gate(), Logger: a.logger,
 		Journal: replica.Journal{Topic: consumergroup.OffsetsTopic, Replicas: replicas},
 		Config: consumergroup.Config{
 			MinSessionTimeout:      s.Duration(settings.GroupMinSessionTimeout),

@@ -12,6 +12,7 @@ func (a *builder) coordinateTransactions(replicas *replica.Manager, producerIDs 
 	s := a.settings
 	transactions := txn.New(txn.Options{
 		BrokerID: a.id, Metadata: a.metadata, Listener: s.InterBrokerListener(), NextProducerID: producerIDs.Next, Logger: a.logger,
+		Features:      a.features.Gate(),
 		MayLackTopics: a.mayLackTopics,
 		Credentials:   a.secured.credentials(s.InterBrokerListener()),
 		Journal:       replica.Journal{Topic: metadata.TransactionsTopic, Replicas: replicas},

@@ -21,6 +21,7 @@ import (
 
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/consumers"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/log"
 	"github.com/klamm/klamm/log/journal"
 )
@@ -54,7 +55,9 @@ type Options struct {
 	Journal   journal.Log
 	Topics    Topics
 	ZooKeeper *coordinator.Client
-	Logger    zerolog.Logger
+	// Features may be nil, which has every feature off.
+	Features *feature.Gate
+	Logger   zerolog.Logger
 }
 
 // Client identifies the sender of a request. Host has Kafka's form: "/127.0.0.1".

@@ -2,11 +2,13 @@ package api
 
 import (
 	"regexp"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/coordinator/feature"
 )
 
 func apiVersionsAPI(p *parts) descriptor {
@@ -14,7 +16,7 @@ func apiVersionsAPI(p *parts) descriptor {
 		key: kmsg.ApiVersions, maxVersion: apiVersionsMax, maxBytes: maxSmallRequestBytes,
 		unsupported: apiVersionsTooNew,
 		authorize:   anyone,
-		serve:       atOnce(apiVersions{&p.routes}.serve),
+		serve:       atOnce(apiVersions{&p.routes, p.Features}.serve),
 	}
 }
 
@@ -23,7 +25,8 @@ const apiVersionsMax = 4
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 type apiVersions struct {
-	routes *[]server.Route
+	routes   *[]server.Route
+	features *feature.Gate
 }
 
 func (h apiVersions) serve(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
@@ -32,12 +35,33 @@ func (h apiVersions) serve(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRe
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return response
 	}
-	response.FinalizedFeaturesEpoch = 0 // there are no features, so they never change
+	advertiseFeatures(response, request.Version, h.features.State())
 	for _, route := range *h.routes {
 		response.ApiKeys = append(response.ApiKeys,
 			kmsg.ApiVersionsResponseApiKey{ApiKey: route.Key.Int16(), MinVersion: route.MinVersion, MaxVersion: route.MaxVersion})
+		if route.Key == kmsg.EndTxn && route.MaxVersion < 5 { // a client that saw the feature would stop adding partitions
+			response.FinalizedFeatures = slices.DeleteFunc(response.FinalizedFeatures,
+				func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return f.Name == feature.Transaction.Name })
+		}
 	}
 	return response
+}
+
+// advertiseFeatures fills in the tagged fields of KIP-584. A feature that is off is not among the finalized.
+func advertiseFeatures(response *kmsg.ApiVersionsResponse, version int16, state feature.State) {
+	var lowest int16
+	if version < 4 { // Java before 3.9 throws on a supported range that begins at 0 (KAFKA-17011)
+		lowest = 1
+	}
+	response.FinalizedFeaturesEpoch = state.Epoch
+	for _, f := range feature.All {
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: lowest, MaxVersion: f.Level})
+		if state.Finalized.Has(f) {
+			response.FinalizedFeatures = append(response.FinalizedFeatures,
+				kmsg.ApiVersionsResponseFinalizedFeature{Name: f.Name, MinVersionLevel: f.Level, MaxVersionLevel: f.Level})
+		}
+	}
 }
 
 // apiVersionsTooNew answers in version 0, which every client reads, with the range to retry in.

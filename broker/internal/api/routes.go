@@ -26,6 +26,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/log"
 )
@@ -49,6 +50,8 @@ type Parts struct {
 	Users           *authn.Users
 	ZooKeeperHealth func(context.Context) rewind.Health
 	Healer          *heal.Healer
+	Features        *feature.Gate
+	FeatureSwitch   *coordinator.Features
 	Logger          zerolog.Logger
 }
 

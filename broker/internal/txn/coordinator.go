@@ -17,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/log"
 	"github.com/klamm/klamm/log/journal"
 )
@@ -38,6 +39,8 @@ type Options struct {
 	BrokerID int32
 	Journal  journal.Log
 	Metadata *metadata.Cache
+	// Features may be nil, which has every feature off.
+	Features *feature.Gate
 	// MayLackTopics, if not nil, reports whether a topic that is missing from Metadata may come back, as after a rewind of ZooKeeper.
 	MayLackTopics func() bool
 	// Listener is the inter-broker listener's name.

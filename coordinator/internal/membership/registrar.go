@@ -22,6 +22,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/liveness"
@@ -65,6 +66,7 @@ type Registrar struct {
 func NewRegistrar(self Self, links *Connectivity, mayHaveLostWrites bool) *Registrar {
 	r := &Registrar{self: self, mustRecordLostWrites: mayHaveLostWrites, incarnation: znode.Incarnation{Format: znode.FormatVersion, Process: rand.Text(), FastFailover: self.FastFailover}}
 	r.links, r.sampledLogger = links, self.Logger.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
+	r.incarnation.Features = feature.LevelsOf(feature.All...)
 	r.changed = make(chan struct{}, 1)
 	r.epoch.Store(-1)
 	return r
@@ -159,6 +161,7 @@ func (r *Registrar) register(ctx context.Context, s *session.Session, reg regist
 	incarnation := r.incarnation
 	incarnation.Reregistrations = r.reregistrations(ctx)
 	ops := append(reg.deleteOps(),
+		session.Set(znode.IncarnationsPath, nil, session.AnyVersion), // see Incarnation.Features
 		session.CreateEphemeral(znode.IncarnationPath(reg.id), incarnation.Encode()),
 		session.CreateEphemeral(path, data), session.Set(path, data, 0)) // only a set returns the czxid
 	epochAt := len(ops) - 1

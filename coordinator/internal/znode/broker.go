@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/klamm/klamm/coordinator/feature"
 )
 
 const plaintext = "PLAINTEXT"
@@ -123,6 +125,9 @@ type Incarnation struct {
 	SuspectedBy []int32 `json:"suspected_by,omitempty"`
 	// Reregistrations counts the process's recent re-registrations.
 	Reregistrations int `json:"returns,omitempty"`
+	// Features are those that the broker supports. A broker that has any also sets IncarnationsPath in the
+	// multi that registers it, so that the version of that znode counts such registrations.
+	Features feature.Levels `json:"features,omitempty"`
 }
 
 // RecoversFromRewinds reports whether the broker takes part in the recovery from a rewind, as controller too.

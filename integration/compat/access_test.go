@@ -25,9 +25,7 @@ func guard(options *harness.Options) {
 // newGuardedSide has one broker, which stands for the second too.
 func newGuardedSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind) *side {
 	s := newStage(t, zooKeeper, kind, guard).withBroker(kind)
-	s.second = s
-	s.begin()
-	s.awaitCoordinators()
+	s.beginAlone()
 	return s
 }
 
@@ -45,9 +43,9 @@ func TestUnderACLs(t *testing.T) {
 	t.Parallel()
 	zooKeeper := harness.Start(t, harness.Options{}).ZooKeeper
 	kafka, klamm := newGuardedSide(t, zooKeeper, harness.Java), newGuardedSide(t, zooKeeper, harness.Klamm)
-	kafka.advertised = klamm.advertised
+	playVersions(kafka, klamm, inKafka39)
 
-	t.Run("answers match Kafka", func(t *testing.T) { playAll(t, kafka, klamm, accessScripts, deliberateUnderACLs) })
+	t.Run("answers match Kafka", func(t *testing.T) { playAll(t, kafka, klamm, accessScripts, deliberateUnderACLs, deliberate...) })
 	t.Run("every API refuses strangers", func(t *testing.T) { klamm.play(t, script{play: refuseStrangers}) })
 	t.Run("quotas hold", func(t *testing.T) { klamm.play(t, script{play: holdToQuotas}) })
 	t.Run("brokers need ClusterAction", func(t *testing.T) { denyTheController(t, zooKeeper) })
@@ -56,6 +54,7 @@ func TestUnderACLs(t *testing.T) {
 
 // refuseStrangers goes by the broker's own table of APIs, so a new one fails here until it has a probe.
 func refuseStrangers(s *side) {
+	s.advertised = s.served
 	other := s.settle("secret-too")
 	e, bob, broker := s.settle("secret", other.name), s.as("bob"), s.cluster.Broker(1)
 	s.settle("unmentioned")

@@ -60,23 +60,16 @@ func TestAnswersMatchKafka(t *testing.T) {
 		}
 	}
 	kafka, klamm := newSide(t, zooKeeper, harness.Java, change), newSide(t, zooKeeper, harness.Klamm, change)
-	if !playAll(t, kafka, klamm, scripts, deliberate) {
-		return
-	}
-	for key := range klamm.advertised {
-		for _, version := range klamm.versions(key) {
-			if !klamm.asked[apiVersion{key, version}] {
-				t.Errorf("no script sends %s v%d", key.Name(), version)
-			}
-		}
+	playVersions(kafka, klamm, inKafka39)
+	if playAll(t, kafka, klamm, scripts, deliberate) {
+		klamm.checkAsked(t, inKafka39)
 	}
 }
 
-// playAll reports whether every script was chosen and passed. The scripts may show any
-// deliberate difference, and must show the expected ones.
-func playAll(t *testing.T, kafka, klamm *side, scripts []script, expected []departure) bool {
-	kafka.advertised = klamm.advertised
-	played, allowed := 0, newAllowance(slices.Concat(expected, deliberate)...)
+// playAll reports whether every script was chosen and passed. The scripts may show the
+// differences that are expected or tolerated, and must show the expected ones.
+func playAll(t *testing.T, kafka, klamm *side, scripts []script, expected []departure, tolerated ...departure) bool {
+	played, allowed := 0, newAllowance(slices.Concat(expected, tolerated)...)
 	for _, sc := range scripts {
 		t.Run(sc.name, func(t *testing.T) {
 			played++

@@ -122,7 +122,7 @@ func (a allowance) unused(departures []departure) []*exception {
 func TestEveryDeliberateDifferenceIsDocumented(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
 	harness.Check(t, err)
-	for _, d := range slices.Concat(deliberate, deliberateUnderACLs) {
+	for _, d := range slices.Concat(deliberate, deliberateUnderACLs, deliberateFromKafka4) {
 		if !strings.Contains(string(page), d.documented) {
 			t.Errorf("docs/compatibility.md does not say %q", d.documented)
 		}

@@ -33,7 +33,7 @@ var (
 	uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 	// wording is never compared. The others only in whether they are there.
 	wording    = []string{"Version", "ErrorMessage"}
-	unrepeated = []string{"ClusterID", "Documentation", "SessionID", "TotalBytes", "UsableBytes", "ProducerIDStart"}
+	unrepeated = []string{"ClusterID", "Documentation", "SessionID", "TotalBytes", "UsableBytes", "ProducerIDStart", "FinalizedFeaturesEpoch"}
 	// identity names the fields by which the items of a list are paired, as lists have no set order.
 	identity = []string{
 		"Topic", "TopicID", "Partition", "ResourceType", "ResourceName", "Name", "Group", "MemberID", "Key", "ApiKey", "NodeID",

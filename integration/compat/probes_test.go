@@ -54,7 +54,10 @@ func (s *side) probes(e, other estate) map[kmsg.Key]probe {
 		return merged(about(e.name), about(other.name))
 	}
 	topic, group, transaction, cluster := kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed, kerr.ClusterAuthorizationFailed
-	ghost := order{topic: "ghost", leaderEpoch: 5, brokerEpoch: s.cluster.Broker(1).Epoch(), leader: 1}
+	ghost := order{topic: "ghost", leaderEpoch: 5, leader: 1}
+	if s.cluster.ZooKeeper != nil {
+		ghost.brokerEpoch = s.cluster.Broker(1).Epoch()
+	}
 	impostor := transactor{e.name, producer{e.id + 1, e.epoch}}
 	offsets := committed(e.name, e.name, 0)
 	offsets.Topics = append(offsets.Topics, committed(e.name, other.name, 0).Topics...)

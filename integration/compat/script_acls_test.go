@@ -69,8 +69,21 @@ func (s *side) under(acls []acl, do func()) {
 		}
 		undo.Filters = append(undo.Filters, exactly(acls[i]))
 	}
+	s.awaitACLs(acls, true)
 	do()
 	send[kmsg.Response](s, undo)
+	s.awaitACLs(acls, false)
+}
+
+// awaitACLs is for KRaft, whose controller answers before the broker has the change. A broker on ZooKeeper must not need it.
+func (s *side) awaitACLs(acls []acl, present bool) {
+	s.t.Helper()
+	if s.cluster == nil || s.cluster.ZooKeeper != nil {
+		return
+	}
+	for _, a := range acls {
+		await(s, listACLs(exactly(a)), func(r *kmsg.DescribeACLsResponse) bool { return len(r.Resources) > 0 == present })
+	}
 }
 
 // as returns the end of a user who has logged in to broker 1.

@@ -43,11 +43,12 @@ type side struct {
 // stage is what the two ends of a side share.
 type stage struct {
 	*masks
-	cluster          *harness.Cluster
-	advertised       map[kmsg.Key]kmsg.ApiVersionsResponseApiKey
-	asked            map[apiVersion]bool
-	topicIDs         map[string][16]byte
-	chroot, spareDir string
+	cluster *harness.Cluster
+	// served is what the broker advertises, and advertised the part of klamm's that the scripts send.
+	served, advertised map[kmsg.Key]kmsg.ApiVersionsResponseApiKey
+	asked              map[apiVersion]bool
+	topicIDs           map[string][16]byte
+	chroot, spareDir   string
 
 	t          *testing.T
 	transcript []exchange
@@ -67,7 +68,10 @@ func newSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, chan
 }
 
 func newStage(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, change func(*harness.Options)) *stage {
-	c := harness.Start(t, *changed(&harness.Options{ZooKeeper: zooKeeper.Under("/" + string(kind)), Settings: map[string]string{
+	if kind != harness.KRaft {
+		zooKeeper = zooKeeper.Under("/" + string(kind))
+	}
+	c := harness.Start(t, *changed(&harness.Options{ZooKeeper: zooKeeper, KRaft: kind == harness.KRaft, Settings: map[string]string{
 		"auto.leader.rebalance.enable": "false",
 		"replica.selector.class":       rackSelector,
 		"log.index.size.max.bytes":     "16384",
@@ -75,7 +79,7 @@ func newStage(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind, cha
 	}}, change))
 	st := &stage{
 		masks: newMasks(), cluster: c, t: t, chroot: "/" + string(kind), spareDir: filepath.Join(c.Dir, "spare"),
-		advertised: map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, asked: map[apiVersion]bool{}, topicIDs: map[string][16]byte{},
+		served: map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}, asked: map[apiVersion]bool{}, topicIDs: map[string][16]byte{},
 	}
 	st.texts[c.Dir] = "<dir>"
 	return st
@@ -95,12 +99,52 @@ func (st *stage) withBroker(kind harness.Kind) *side {
 
 // begin starts broker 1, and has it make the internal topics while it is alone.
 func (s *side) begin() {
-	s.cluster.Broker(1).Start()
+	b := s.cluster.Broker(1)
+	if !b.Running() {
+		b.Launch()
+	}
+	b.WaitStarted()
+	s.advertised = s.served
 	for _, api := range send[*kmsg.ApiVersionsResponse](s, &kmsg.ApiVersionsRequest{}).ApiKeys {
-		s.advertised[kmsg.Key(api.ApiKey)] = api
+		s.served[kmsg.Key(api.ApiKey)] = api
 	}
 	for kind := range int8(2) {
 		await(s, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: kind}, func(r *kmsg.FindCoordinatorResponse) bool { return r.ErrorCode == 0 })
+	}
+}
+
+// beginAlone is begin for a side of one broker, which stands for the second too.
+func (s *side) beginAlone() {
+	s.second = s
+	s.begin()
+	s.awaitCoordinators()
+}
+
+// playVersions has the scripts send both sides those of klamm's versions that the Kafka release has too.
+func playVersions(kafka, klamm *side, shared func(kmsg.Key, int16) bool) {
+	played := map[kmsg.Key]kmsg.ApiVersionsResponseApiKey{}
+	for key, api := range klamm.served {
+		for api.MinVersion <= api.MaxVersion && !shared(key, api.MinVersion) {
+			api.MinVersion++
+		}
+		for api.MinVersion <= api.MaxVersion && !shared(key, api.MaxVersion) {
+			api.MaxVersion--
+		}
+		if api.MinVersion <= api.MaxVersion {
+			played[key] = api
+		}
+	}
+	kafka.advertised, klamm.advertised = played, played
+}
+
+// checkAsked fails for each version that the broker serves and is due, unless a script has sent it.
+func (s *side) checkAsked(t *testing.T, due func(kmsg.Key, int16) bool) {
+	for key, api := range s.served {
+		for version := api.MinVersion; version <= api.MaxVersion; version++ {
+			if due(key, version) && !s.asked[apiVersion{key, version}] {
+				t.Errorf("no script sends %s v%d", key.Name(), version)
+			}
+		}
 	}
 }
 
@@ -124,7 +168,7 @@ func (s *side) play(t *testing.T, sc script) []exchange {
 	return s.transcript
 }
 
-// versions lists those that klamm advertises.
+// versions lists those that klamm advertises and the Kafka release has.
 func (s *side) versions(key kmsg.Key) (versions []int16) {
 	for v := s.advertised[key].MinVersion; v <= s.advertised[key].MaxVersion; v++ {
 		versions = append(versions, v)

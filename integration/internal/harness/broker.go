@@ -29,7 +29,12 @@ const (
 	Java     Kind = "java"     // Apache Kafka, in the cluster's JavaRelease
 )
 
-var startedMessage = map[Kind]string{Klamm: `"broker started"`, Released: `"broker started"`, Java: "] started (kafka.server.KafkaServer)"}
+// KRaft is Apache Kafka 4, which cannot share a cluster with the others. Whatever reads ZooKeeper is not for it.
+const KRaft Kind = "kraft"
+
+var startedMessage = map[Kind]string{
+	Klamm: `"broker started"`, Released: `"broker started"`, Java: "] started (kafka.server.KafkaServer)", KRaft: "] Kafka Server started",
+}
 
 // The flags that Kafka's own start script uses.
 var stockJVM = []string{
@@ -71,8 +76,10 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 	listen := loopback(FreePort(t))
 	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, cluster: c, dir: dir, addr: listen, stock: c.options.Stock}
 
-	b.zookeeper = c.ZooKeeper
-	zookeepers := c.ZooKeeper.Addrs()
+	var zookeepers []string
+	if b.zookeeper = c.ZooKeeper; kind != KRaft {
+		zookeepers = c.ZooKeeper.Addrs()
+	}
 	if c.Network != nil {
 		b.addr = loopback(FreePort(t))
 		b.proxy = c.Network.BrokerProxy(id, b.addr, listen)
@@ -86,9 +93,13 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 		"listeners":            "PLAINTEXT://" + listen,
 		"advertised.listeners": "PLAINTEXT://" + b.addr,
 		"log.dirs":             b.DataDir,
-		"zookeeper.connect":    strings.Join(zookeepers, ",") + c.ZooKeeper.root,
 	}
 	c.secure(b)
+	if kind == KRaft {
+		c.kraftSettings(b)
+	} else {
+		b.Settings["zookeeper.connect"] = strings.Join(zookeepers, ",") + c.ZooKeeper.root
+	}
 	maps.Copy(b.Settings, c.sharedSettings())
 	t.Cleanup(b.cleanUp)
 	return b
@@ -188,10 +199,10 @@ func (b *Broker) Launch() {
 		b.t.Fatalf("%s is already running", b)
 	}
 	b.launched = b.Kind
-	if os.Getenv("HARNESS_BROKER") == string(Java) {
+	if os.Getenv("HARNESS_BROKER") == string(Java) && b.Kind != KRaft {
 		b.launched = Java
 	}
-	b.java.Store(b.launched == Java)
+	b.java.Store(b.launched == Java || b.launched == KRaft)
 	if b.launched == Java {
 		b.WaitUnregistered()
 	}
@@ -228,6 +239,9 @@ func (b *Broker) command() *exec.Cmd {
 		args = append(args, b.binary(), "broker", file)
 	case Released:
 		args = append(args, ReleasedBinary(b.t), "broker", file)
+	case KRaft:
+		b.formatStorage(file)
+		args = append(args, Kafka4.Launcher(b.t, "kafka-server-start"), file)
 	default:
 		args = append(args, b.cluster.JavaRelease.Launcher(b.t, "kafka-server-start"), file)
 		if b.stock {
@@ -366,7 +380,7 @@ func (b *Broker) Stop() {
 func (b *Broker) WaitStopped() {
 	b.t.Helper()
 	// A JVM reports the signal in its status even after a clean shutdown.
-	if err := b.WaitExit(); err != nil && b.launched != Java {
+	if err := b.WaitExit(); err != nil && !b.IsJava() {
 		b.t.Fatalf("%s after SIGTERM: %v\n%s", b, err, crashReport(b.Log()))
 	}
 }

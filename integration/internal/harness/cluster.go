@@ -18,6 +18,8 @@ import (
 type Options struct {
 	// Brokers get the ids 1, 2, 3 and so on. With none, only ZooKeeper starts.
 	Brokers []Kind
+	// KRaft starts no ZooKeeper, for a cluster of that Kind alone. Brokers of that Kind imply it.
+	KRaft bool
 	// ZooKeepers is the size of the ensemble; zero means one.
 	ZooKeepers int
 	// ZooKeeperSettings are more lines for each zoo.cfg, and ZooKeeperFlags more arguments for each JVM.
@@ -65,6 +67,8 @@ type Cluster struct {
 
 	t       T
 	options Options
+	// kraftController is the address of a KRaft cluster's controller.
+	kraftController string
 }
 
 // Start starts a cluster and returns once every broker knows of all the others.
@@ -79,7 +83,7 @@ func Start(t T, options Options) *Cluster {
 		c.Network = netfault.New()
 		t.Cleanup(c.Network.Close)
 	}
-	if c.ZooKeeper = options.ZooKeeper; c.ZooKeeper == nil {
+	if c.ZooKeeper = options.ZooKeeper; c.ZooKeeper == nil && !options.usesKRaft() {
 		c.ZooKeeper = startZooKeeper(t, c.Dir, options)
 	}
 	for _, kind := range options.Brokers {

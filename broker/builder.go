@@ -206,8 +206,9 @@ func (a *builder) serve(context.Context) error {
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
-		Healer:   healer,
-		Features: a.features.Gate(), FeatureSwitch: a.features,
+		Healer:       healer,
+		LoginTrouble: a.loginTrouble,
+		Features:     a.features.Gate(), FeatureSwitch: a.features,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
 	}

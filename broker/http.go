@@ -104,7 +104,7 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	}
 	sources := metrics.Sources{
 		Monitor: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
-		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth,
+		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth, LoginTrouble: &a.trouble,
 	}
 	a.web.Attach(&web.Broker{
 		Monitor: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,

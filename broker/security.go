@@ -87,3 +87,7 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 	}
 	return nil
 }
+
+func (a *builder) loginTrouble() trouble.Report {
+	return trouble.Report{Broker: a.id, Entries: a.trouble.Entries()}
+}

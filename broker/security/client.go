@@ -13,12 +13,15 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // Client is how to connect to a broker. The zero Client speaks PLAINTEXT.
 type Client struct {
 	Encrypt Encrypt        // nil without TLS
 	Login   sasl.Mechanism // nil without SASL
+	// Trouble is told when a broker refuses this client. It may be left unset.
+	Trouble trouble.Reporter
 }
 
 // Dial connects, through TLS if the client has it. Logging in is left to the caller.

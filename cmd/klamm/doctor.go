@@ -20,7 +20,7 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Find what is wrong, with cause and cure",
 		Long: `Compare ZooKeeper with what each broker believes, and give cause and cure for each
-fault: addresses, partitions, deletions, moves, groups, transactions and disks.
+fault: logins, addresses, partitions, deletions, moves, groups, transactions and disks.
 
 It only reads. A fault counts once it is older than --grace, so a rolling restart is
 none; the doctor watches a younger one until it ends or is that old. It exits

@@ -48,6 +48,8 @@ const (
 	// BrokerEpochs carries what KIP-903 added to the versions with topic ids, for a cluster that has none. On a
 	// Fetch it is the follower's broker epoch, and on a partition of an AlterPartition those of the new ISR.
 	BrokerEpochs Field = 0x6b79
+	// LoginTrouble is on a DescribeLogDirs. On its answer it is a trouble.Report.
+	LoginTrouble Field = 0x6b90
 )
 
 // Bytes returns nil if the field is absent.

@@ -62,6 +62,10 @@ func TestDoctor(t *testing.T) {
 		"offline log dir":                 offlineLogDir,
 		"the wrong ZooKeeper":             wrongZooKeeper,
 		"a user who may see little":       restrictedUser,
+		"a wrong PLAIN password":          wrongPlainPassword,
+		"a changed SCRAM password":        changedSCRAMPassword,
+		"an untrusted certificate":        untrustedCertificate,
+		"a changed password in ZooKeeper": changedZooKeeperPassword,
 	}, newClusters(t))
 }
 

@@ -8,8 +8,10 @@ import (
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
+	"github.com/klamm/klamm/coordinator/trouble"
 	"github.com/klamm/klamm/log"
 )
 
@@ -18,7 +20,7 @@ func describeLogDirsAPI(p *parts) descriptor {
 		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
-		serve:     answer(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report}.serve),
+		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.LoginTrouble}.serve),
 	}
 }
 
@@ -26,9 +28,10 @@ type describeLogDirs struct {
 	logs            *log.Manager
 	zooKeeperHealth func(context.Context) rewind.Health
 	damage          func() damage.Report
+	loginTrouble    func() trouble.Report
 }
 
-func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
 	asked := map[log.TopicPartition]bool{}
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {
@@ -41,6 +44,11 @@ func (h describeLogDirs) serve(ctx context.Context, request *kmsg.DescribeLogDir
 	}
 	if tagged.DamageReport.IsSet(&request.UnknownTags) {
 		tagged.DamageReport.SetJSON(&response.UnknownTags, h.damage())
+	}
+	if tagged.LoginTrouble.IsSet(&request.UnknownTags) {
+		report := h.loginTrouble()
+		report.Listener = call.Listener
+		tagged.LoginTrouble.SetJSON(&response.UnknownTags, report)
 	}
 	for _, dir := range h.logs.Dirs() {
 		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}

@@ -28,6 +28,7 @@ import (
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/coordinator/trouble"
 	"github.com/klamm/klamm/log"
 )
 
@@ -50,6 +51,7 @@ type Parts struct {
 	Users           *authn.Users
 	ZooKeeperHealth func(context.Context) rewind.Health
 	Healer          *heal.Healer
+	LoginTrouble    func() trouble.Report
 	Features        *feature.Gate
 	FeatureSwitch   *coordinator.Features
 	Logger          zerolog.Logger

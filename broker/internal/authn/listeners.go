@@ -161,7 +161,7 @@ func (l *Listener) addTLS(e *endpoints, all *settings.Settings) (err error) {
 		}
 	}
 	if l.InterBroker {
-		e.client.Encrypt = e.stores.Encrypt
+		e.client.Encrypt, e.client.Trouble = e.stores.Encrypt, l.Trouble.For("TLS on listener "+l.Name)
 	}
 	return nil
 }
@@ -203,6 +203,7 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 	name := s.String(settings.SASLMechanismInterBrokerProtocol)
 	setup, err := l.setup(all, name)
 	if err == nil {
+		e.client.Trouble = setup.Trouble
 		e.client.Login, err = security.NewLogin(name, setup)
 	}
 	return err

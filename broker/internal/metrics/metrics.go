@@ -24,6 +24,7 @@ import (
 	"github.com/klamm/klamm/coordinator/rewind"
 
 	"github.com/klamm/klamm/broker/status"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // Sources are the parts of a broker that have something to report.
@@ -34,6 +35,7 @@ type Sources struct {
 	IsController     func() bool
 	UncleanElections func() int64
 	ZooKeeperHealth  func(context.Context) rewind.Health
+	LoginTrouble     *trouble.Board
 }
 
 // Write writes every metric. It fails only if out does.
@@ -64,6 +66,7 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	s.writeLogDirs(p)
 	s.writeDamage(p)
 	writeConnections(p, s.Connections())
+	writeLoginTrouble(p, s.LoginTrouble.Entries())
 	s.Requests.write(p)
 	writeProcess(p)
 
@@ -162,4 +165,15 @@ func writeConnections(p *page, stats server.Stats) {
 	}
 	p.counter("klamm_connections_refused_total", "Connections closed because a limit was reached.").int("", int64(stats.Refused))
 	p.counter("klamm_failed_logins_total", "Clients that failed to authenticate.").int("", int64(stats.FailedLogins))
+}
+
+func writeLoginTrouble(p *page, entries []trouble.Entry) {
+	counts := map[trouble.Kind]int64{}
+	for _, entry := range entries {
+		counts[entry.Kind]++
+	}
+	p.gauge("klamm_login_trouble", "Peers with which this broker's logins have trouble. 'klamm doctor' names them.")
+	for _, kind := range trouble.Kinds {
+		p.int(label("kind", string(kind)), counts[kind])
+	}
 }

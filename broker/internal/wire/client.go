@@ -15,6 +15,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm/klamm/broker/security"
 )
 
 // maxResponseBytes is far above any real reply; it stops us from believing a
@@ -128,12 +130,17 @@ func (c *Client) withConnection(ctx context.Context, key kmsg.Key, talk func() e
 	conn, err := c.connect(ctx)
 	if err == nil {
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		var how security.Client // stays zero, and so reports nothing, unless the connection is new
 		if c.stream == nil {
-			err = c.secure(ctx, conn)
+			if c.credentials != nil {
+				how = c.credentials()
+			}
+			err = c.secure(ctx, conn, how)
 		}
 		if err == nil {
 			err = talk()
 		}
+		c.reportLogin(how.Trouble, err)
 		if !stop() || err != nil && !errors.Is(err, ErrNotServed) {
 			c.disconnect()
 		}

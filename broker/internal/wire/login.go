@@ -25,17 +25,13 @@ func (c *Client) With(credentials Credentials) *Client {
 }
 
 // secure makes the stream of a new connection.
-func (c *Client) secure(ctx context.Context, conn net.Conn) (err error) {
-	var how security.Client
-	if c.credentials != nil {
-		how = c.credentials()
-	}
+func (c *Client) secure(ctx context.Context, conn net.Conn, how security.Client) (err error) {
 	if how.Encrypt != nil {
 		if err := conn.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 			return err
 		}
 		if conn, err = how.Encrypt(ctx, conn, c.address); err != nil {
-			return err
+			return refused(err)
 		}
 	}
 	c.stream, c.reader = conn, bufio.NewReader(conn)
@@ -44,7 +40,11 @@ func (c *Client) secure(ctx context.Context, conn net.Conn) (err error) {
 	}
 	if err := c.logIn(ctx, how.Login); err != nil {
 		// Not wrapped, so that no caller takes the code for the answer to its own request.
-		return fmt.Errorf("logging in by %s: %s", how.Login.Name(), err.Error())
+		failed := fmt.Errorf("logging in by %s: %s", how.Login.Name(), err.Error())
+		if isRefusal(err) {
+			return refusal{failed}
+		}
+		return failed
 	}
 	return nil
 }
@@ -58,7 +58,7 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 		return err
 	}
 	if err := kerr.ErrorForCode(handshake.ErrorCode); err != nil {
-		return err
+		return refused(err)
 	}
 	session, message, err := mechanism.Authenticate(ctx, c.address)
 	for done := false; err == nil && !done; {
@@ -66,7 +66,7 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 		sent := time.Now()
 		err = ask(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, &response)
 		if err == nil {
-			err = kerr.ErrorForCode(response.ErrorCode)
+			err = refused(kerr.ErrorForCode(response.ErrorCode))
 		}
 		if err != nil {
 			break
@@ -75,6 +75,7 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 			c.renewAt = sent.Add(time.Duration(lifetime) * time.Millisecond / 4 * 3)
 		}
 		done, message, err = session.Challenge(response.SASLAuthBytes)
+		err = refused(err)
 	}
 	return err
 }

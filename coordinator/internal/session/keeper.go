@@ -74,7 +74,11 @@ func Open(ctx context.Context, config Config) (*Keeper, error) {
 	ctx, cancel := sched.WithTimeout(ctx, config.ConnectionTimeout)
 	defer cancel()
 	if err := first.AwaitConnected(ctx); err != nil {
+		refused := first.refusal()
 		first.Close()
+		if refused != nil {
+			return nil, fmt.Errorf("ZooKeeper at %s refuses the login: %w; check the Client section of the JAAS file, or klamm.zookeeper.jaas.config", config.Connect, refused)
+		}
 		return nil, fmt.Errorf("no ZooKeeper session from %s within %v: %w", config.Connect, config.ConnectionTimeout, err)
 	}
 	if !config.LeaveChroot {

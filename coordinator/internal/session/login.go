@@ -90,7 +90,7 @@ func (c *loginConn) ask(xid, op int32, body []byte) (string, error) {
 	case len(reply) < codeAt+4 || int32(big.Uint32(reply[4:])) != xid:
 		return "", errors.New("the server's reply is malformed")
 	case big.Uint32(reply[codeAt:]) != 0:
-		return "", fmt.Errorf("the server refused the user name or password, with error %d", int32(big.Uint32(reply[codeAt:])))
+		return "", refusal{fmt.Errorf("the server refused the user name or password, with error %d", int32(big.Uint32(reply[codeAt:])))}
 	}
 	return string(reply[min(textAt, len(reply)):]), nil
 }
@@ -121,7 +121,7 @@ func (c *loginConn) logInBySASL() error {
 		given[match[1]] = match[2]
 	}
 	if given["nonce"] == "" {
-		return errors.New("the server does not offer SASL DIGEST-MD5")
+		return refusal{errors.New("the server does not offer SASL DIGEST-MD5")}
 	}
 	user, realm, nonce, ours := c.security.User, given["realm"], given["nonce"], rand.Text()
 	secret := md5.Sum([]byte(latin1(user) + ":" + realm + ":" + latin1(c.security.Password)))
@@ -133,7 +133,7 @@ func (c *loginConn) logInBySASL() error {
 		`charset=utf-8,username="%s",realm="%s",nonce="%s",nc=00000001,cnonce="%s",digest-uri="%s",response=%s,qop=auth`,
 		strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(user), realm, nonce, ours, digestURI, proof("AUTHENTICATE"))))
 	if err == nil && outcome != "rspauth="+proof("") {
-		return errors.New("the server does not know that user name and password")
+		return refusal{errors.New("the server does not know that user name and password")}
 	}
 	return err
 }

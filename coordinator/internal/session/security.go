@@ -65,7 +65,21 @@ func (s *Session) secure(socket net.Conn, address string, deadline time.Time) (c
 	return abruptConn{conn, socket}, nil
 }
 
+// refusal is a login that the server has turned down, unlike one that a broken connection cut short.
+type refusal struct{ error }
+
+// refusal returns why the last login was turned down, or nil if it was not.
+func (s *Session) refusal() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	refused, _ := errors.AsType[refusal](s.dialErr)
+	return refused.error
+}
+
 func (s *Session) loginFailed(err error) {
+	if refused, ok := errors.AsType[refusal](err); ok {
+		s.security.Trouble.Report(trouble.Refused, trouble.ZooKeeper, refused)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !errors.Is(s.dialErr, errLogin) {

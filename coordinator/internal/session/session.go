@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/coordinator/sched"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // maxCalls bounds the goroutines that wait inside the library.
@@ -179,6 +180,7 @@ func (s *Session) wentOnline(server string) {
 	}
 	s.id = s.conn.SessionID()
 	s.online, s.dialErr = true, nil
+	s.security.Trouble.Clear(trouble.ZooKeeper, trouble.Refused)
 	close(s.connected)
 	s.reportOnline()
 	s.logger.Info().Str("server", server).Str("timeout", s.timeout.String()).Msg("connected to ZooKeeper")

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 
 	"github.com/klamm/klamm/broker/status"
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 // Dir is a log dir. Total and Free are those of its volume, and negative if unknown.
@@ -40,6 +41,8 @@ type Disk struct {
 	ZooKeeper *rewind.Health
 	// Damage is nil from a broker that keeps no record of it.
 	Damage *damage.Report
+	// Logins is nil from a broker that does not report its trouble with them.
+	Logins *trouble.Report
 }
 
 // Disks are by broker.
@@ -51,12 +54,14 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		request := kmsg.NewPtrDescribeLogDirsRequest()
 		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
 		tagged.DamageReport.Set(&request.UnknownTags)
+		tagged.LoginTrouble.Set(&request.UnknownTags)
 		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
 			return Disk{}, err
 		}
 		disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
 		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
+		disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
 		for _, dir := range response.Dirs {
 			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
 			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})

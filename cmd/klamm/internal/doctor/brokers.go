@@ -32,7 +32,7 @@ func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {
 				Kind: "stale-metadata", subject: fmt.Sprint(b.ID, e.Brokers[b.ID]),
 				Problem: fmt.Sprintf("broker %d disagrees with ZooKeeper: %s", b.ID, difference),
 				Cause:   fmt.Sprintf("The controller, broker %d, cannot reach it or is stuck, or a znode was edited behind the controller's back.", e.Controller),
-				Cure:    "Check that brokers reach each other's inter-broker listener. Then have a new controller reload everything: " + e.reelect(),
+				Cure:    "Check that brokers reach, and can log in to, each other's inter-broker listener. Then have a new controller reload everything: " + e.reelect(),
 			})
 		}
 	}

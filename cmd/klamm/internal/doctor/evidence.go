@@ -49,6 +49,7 @@ var checks = []struct {
 	name string
 	run  func(*evidence, context.Context) ([]Finding, error)
 }{
+	{"the logins", (*evidence).checkLogins},
 	{"ZooKeeper", (*evidence).checkZooKeeper},
 	{"ZooKeeper's servers", (*evidence).checkServers},
 	{"the Java brokers' protocol", (*evidence).checkProtocol},

@@ -124,7 +124,7 @@ func (e *evidence) underReplicated(ctx context.Context, broker int32, ps partiti
 	switch {
 	case !live:
 		f.Cause = fmt.Sprintf("Broker %d is down, or cut off from ZooKeeper or the other brokers.", broker)
-		f.Cure = fmt.Sprintf("Start it. If it is gone for good: klamm decommission %d", broker)
+		f.Cure = fmt.Sprintf("Start it. If it does not start, 'klamm preflight' on its machine says why, such as a refused login. If it is gone for good: klamm decommission %d", broker)
 	case slices.Contains(e.tooOld, broker):
 		f.Cause, f.Cure = fmt.Sprintf("Broker %d is too old for the cluster's protocol.", broker), "Replace it, as said above."
 	case slices.ContainsFunc(e.disks[broker].Dirs, func(d cluster.Dir) bool { return d.Stalled }):

@@ -62,6 +62,8 @@ type Marker struct {
 	ProducerEpoch    int16
 	CoordinatorEpoch int32
 	Commit           bool
+	// TransactionV2 says that ProducerEpoch is above the transaction's (KIP-890 part 2).
+	TransactionV2 bool
 }
 
 // WriteMarker appends a marker to a journal partition and waits until it is
@@ -72,7 +74,7 @@ func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker M
 	if code != 0 {
 		return kerr.NotLeaderForPartition // also during a load, since Kafka's sender does not retry group error codes
 	}
-	write := s.offsets.EndTransaction(reconcile.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, marker.CoordinatorEpoch, marker.Commit)
+	write := s.offsets.EndTransaction(reconcile.Producer{ID: marker.ProducerID, Epoch: marker.ProducerEpoch}, marker.CoordinatorEpoch, marker.Commit, marker.TransactionV2)
 	s.mu.Unlock()
 	err := write.Wait(ctx)
 	switch storageCode(err) {

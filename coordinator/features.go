@@ -120,6 +120,7 @@ func (f *Features) update(ctx context.Context, s *session.Session, off map[strin
 		if f.blocking, err = findBlockingTopic(ctx, s, next, &cluster, f.blocking); err != nil {
 			return err
 		}
+		f.gate.SetLacked(next.Lacked(cluster)...)
 		next = next.Next(cluster, sched.Now(ctx))
 		if data := znode.EncodeFeatureRecord(next); !bytes.Equal(data, nodes[0].Data) {
 			_, err = s.Multi(ctx, session.Put(znode.FeatureRecordPath, data, nodes[0]))

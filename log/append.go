@@ -19,6 +19,8 @@ type Validated struct {
 	header batch.Header
 	marker batch.Marker
 	origin Origin
+	// TransactionV2 applies the rules of KIP-890 part 2 to a transactional batch or a marker.
+	TransactionV2 bool
 }
 
 // Producer returns the batch's producer, whose id is -1 if it has none.
@@ -88,7 +90,7 @@ func (l *Log) appendAsLeader(v *Validated, leaderEpoch int32, config *Config) (A
 	if v.bytes == nil {
 		return info, fmt.Errorf("%w: the batch was not validated", ErrInvalidRecord)
 	}
-	original, duplicate, err := l.producers.Check(h, v.marker, v.origin == FromClient)
+	original, duplicate, err := l.producers.Check(h, v.marker, v.origin == FromClient, v.TransactionV2)
 	if err != nil {
 		return info, err
 	}

@@ -48,6 +48,8 @@ type Record struct {
 	ProducerID             int64
 	ProducerEpoch          int16
 	Transactional, Control bool
+	// TransactionV2 is Validated.TransactionV2 for a marker on its way to a journal. It is not stored.
+	TransactionV2 bool
 	// Label is the name of the record's first header, if it has one.
 	Label string
 	// LeaderEpoch is set by Scan and ignored by EncodeBatch.

@@ -11,7 +11,8 @@ import (
 // hears of a change by itself, so they differ for a moment. Clients hear of it only as they connect,
 // so they may go on using a feature long after it has gone off.
 type Gate struct {
-	state atomic.Pointer[State]
+	state  atomic.Pointer[State]
+	lacked atomic.Pointer[Levels]
 
 	// mu orders the calls of listeners.
 	mu        sync.Mutex
@@ -37,6 +38,19 @@ func (g *Gate) State() State {
 	}
 	return State{}
 }
+
+// Lacked reports whether a broker of the cluster, running or not, may lack a feature. A feature that is
+// only switched off is not lacked, so clients that go on using it are still understood. It takes no lock.
+func (g *Gate) Lacked(f Feature) bool {
+	if g == nil {
+		return false
+	}
+	lacked := g.lacked.Load()
+	return lacked != nil && lacked.Has(f)
+}
+
+// SetLacked replaces the features that are Lacked.
+func (g *Gate) SetLacked(features ...Feature) { g.lacked.Store(new(LevelsOf(features...))) }
 
 // OnChange has changed called after each later change of f, when On already gives the new value.
 // Calls come one at a time. They must not block, or call OnChange or Set.

@@ -60,6 +60,14 @@ func (o Obstacles) None() bool {
 	return !o.SwitchedOff && !o.Migrating && len(o.Java)+len(o.Older)+len(o.Down) == 0
 }
 
+// Lacked returns the features that a broker, running or not, may lack.
+func (r Record) Lacked(c Cluster) []Feature {
+	return slices.DeleteFunc(slices.Clone(All), func(f Feature) bool {
+		o := r.Obstacles(f, c)
+		return len(o.Java)+len(o.Older)+len(o.Down) == 0
+	})
+}
+
 // Obstacles returns what keeps a feature off.
 func (r Record) Obstacles(f Feature, c Cluster) Obstacles {
 	o := Obstacles{SwitchedOff: slices.Contains(r.SwitchedOff, f.Name), Migrating: c.Protocol != interbroker.Latest}

@@ -24,7 +24,7 @@ func addPartitionsToTxnAPI(p *parts) descriptor {
 	}
 }
 
-// manyTransactionsVersion is the first that brokers send, to verify writes.
+// manyTransactionsVersion is the first that brokers send, to verify writes or to add their partitions.
 const manyTransactionsVersion = 4
 
 type addPartitionsToTxn struct {
@@ -83,10 +83,13 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 	}
 	caller := callerOf(call, asked.TransactionalID, asked.ProducerID, asked.ProducerEpoch)
 	var outcome error
-	if slices.ContainsFunc(ids, func(id log.TopicPartition) bool { return refusal(id) != nil }) {
+	switch {
+	case slices.ContainsFunc(ids, func(id log.TopicPartition) bool { return refusal(id) != nil }):
 		outcome = kerr.OperationNotAttempted
-	} else if !asked.VerifyOnly {
+	case version < manyTransactionsVersion:
 		outcome = h.transactions.Add(ctx, caller, ids)
+	case !asked.VerifyOnly:
+		outcome = h.transactions.AddImplicitlyLocal(ctx, txn.Write{ID: caller.ID, Producer: caller.Producer, Partitions: ids})
 	}
 
 	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
@@ -96,7 +99,7 @@ func (h addPartitionsToTxn) one(ctx context.Context, call *server.Call, version 
 			id := log.TopicPartition{Topic: topic.Topic, Partition: index}
 			err := cmp.Or(refusal(id), outcome)
 			if err == nil && asked.VerifyOnly {
-				err = h.transactions.VerifyLocal(caller.ID, caller.Producer, id)
+				err = h.transactions.VerifyLocal(ctx, caller.ID, caller.Producer, id)
 			}
 			out.Partitions = append(out.Partitions,
 				kmsg.AddPartitionsToTxnResponseTransactionTopicPartition{Partition: index, ErrorCode: transactionCode(err, version >= 2, version >= 5)})

@@ -2,7 +2,6 @@ package api
 
 import (
 	"regexp"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,10 +38,6 @@ func (h apiVersions) serve(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRe
 	for _, route := range *h.routes {
 		response.ApiKeys = append(response.ApiKeys,
 			kmsg.ApiVersionsResponseApiKey{ApiKey: route.Key.Int16(), MinVersion: route.MinVersion, MaxVersion: route.MaxVersion})
-		if route.Key == kmsg.EndTxn && route.MaxVersion < 5 { // a client that saw the feature would stop adding partitions
-			response.FinalizedFeatures = slices.DeleteFunc(response.FinalizedFeatures,
-				func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return f.Name == feature.Transaction.Name })
-		}
 	}
 	return response
 }

@@ -16,13 +16,12 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/server"
-	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/log"
 )
 
 func produceAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.Produce, maxVersion: 11,
+		key: kmsg.Produce, maxVersion: 12,
 		pipelined: true,
 		borrows:   true,
 		charge:    chargeFullTime,
@@ -68,6 +67,10 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	reply := &produceReply{metadata: h.metadata, listener: call.Listener}
 	reply.response.Version = request.Version
 	reply.response.Topics = make([]kmsg.ProduceResponseTopic, 0, len(request.Topics))
+	var transaction *produceTransaction
+	if request.TransactionID != nil {
+		transaction = &produceTransaction{ctx: ctx, request: request, replicas: h.replicas, verifier: h.verifier}
+	}
 	var failure error
 	for _, topic := range request.Topics {
 		if len(topic.Partitions) == 0 {
@@ -79,7 +82,7 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 			id, out := log.TopicPartition{Topic: topic.Topic, Partition: data.Partition}, &outs[i]
 			out.Default()
 			out.Partition = id.Partition
-			p, written, err := h.append(ctx, call, request, id, data.Records)
+			p, written, err := h.append(call, request, transaction, id, data.Records)
 			if err != nil {
 				h.logAppendError(call, id, err)
 				reply.fail(id.Topic, out, err)
@@ -111,7 +114,7 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 	return server.Reply{Pending: reply}
 }
 
-func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.ProduceRequest, id log.TopicPartition, records []byte) (*partition.Partition, partition.AppendResult, error) {
+func (h produce) append(call *server.Call, request *kmsg.ProduceRequest, transaction *produceTransaction, id log.TopicPartition, records []byte) (*partition.Partition, partition.AppendResult, error) {
 	var written partition.AppendResult
 	p, err := h.replicas.Get(id)
 	switch {
@@ -126,24 +129,16 @@ func (h produce) append(ctx context.Context, call *server.Call, request *kmsg.Pr
 		if err = checkRetryOrder(call, id, records); err != nil {
 			return nil, written, err
 		}
-		written, err = p.Append(partition.AppendRequest{
-			Records: records, Origin: log.FromClient, Version: request.Version, LeaderSinceEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks,
-			Verify: h.verifierFor(ctx, request.TransactionID, id),
-		})
+		w := partition.AppendRequest{Records: records, Origin: log.FromClient, Version: request.Version, LeaderSinceEpoch: partition.NoEpoch, AllAcks: request.Acks == allAcks}
+		if transaction != nil {
+			transaction.configure(&w, id)
+		}
+		written, err = p.Append(w)
 	}
 	if err != nil {
 		rememberRefusedBatch(call, id, records, err)
 	}
 	return p, written, err
-}
-
-func (h produce) verifierFor(ctx context.Context, transactionalID *string, id log.TopicPartition) partition.Verifier {
-	if transactionalID == nil {
-		return nil
-	}
-	return func(producerID int64, epoch int16) error {
-		return h.verifier.verify(ctx, *transactionalID, txnstate.Producer{ID: producerID, Epoch: epoch}, id)
-	}
 }
 
 func (h produce) logAppendError(call *server.Call, id log.TopicPartition, err error) {

@@ -13,7 +13,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
-	"github.com/klamm/klamm/log"
 )
 
 // transactionCode translates an error for older clients. The two flags say whether the request's
@@ -39,11 +38,11 @@ type verifier struct {
 	settings     *liveconfig.Store
 }
 
-func (v verifier) verify(ctx context.Context, id string, producer txnstate.Producer, partition log.TopicPartition) error {
+func (v verifier) verify(ctx context.Context, write txn.Write) error {
 	if !v.settings.Broker().Bool(settings.TransactionPartitionVerificationEnable) {
 		return nil
 	}
-	return v.transactions.Verify(ctx, id, producer, partition)
+	return v.transactions.Verify(ctx, write)
 }
 
 // producerLocks serialises a producer's TxnOffsetCommit and markers on one partition of

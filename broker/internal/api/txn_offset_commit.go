@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/broker/internal/txnstate"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/log"
@@ -16,11 +17,14 @@ import (
 
 func txnOffsetCommitAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.TxnOffsetCommit, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
+		key: kmsg.TxnOffsetCommit, maxVersion: 5, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeTxnOffsetCommit),
 		serve:     answer(txnOffsetCommit{p.Groups, p.Replicas, p.Metadata, p.verifier, p.producerLocks}.serve),
 	}
 }
+
+// txnOffsetCommitV2Version is the first that adds the group's partition to the transaction (KIP-890 part 2).
+const txnOffsetCommitV2Version = 5
 
 type txnOffsetCommit struct {
 	groups   *consumergroup.Coordinator
@@ -61,12 +65,21 @@ func (h txnOffsetCommit) commit(ctx context.Context, request *kmsg.TxnOffsetComm
 		return nil, kerr.NotCoordinator
 	}
 	_, epoch := journalPartition.Leader()
+	write := txn.Write{ID: request.TransactionalID, Producer: txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, Partitions: []log.TopicPartition{id}}
+	verify := h.verifier.verify
+	if request.Version >= txnOffsetCommitV2Version {
+		// This may wait for the previous transaction's marker, which needs the lock.
+		if err := h.verifier.transactions.AddImplicitly(ctx, write); err != nil {
+			return nil, err
+		}
+		verify = h.verifier.transactions.Verify
+	}
 	release, err := h.locks.lock(ctx, producerLockKey{request.ProducerID, id.Partition})
 	if err != nil {
 		return nil, kerr.CoordinatorNotAvailable
 	}
 	defer release()
-	if err := h.verifier.verify(ctx, request.TransactionalID, txnstate.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}, id); err != nil {
+	if err := verify(ctx, write); err != nil {
 		return nil, err
 	}
 	if _, now := journalPartition.Leader(); now != epoch {

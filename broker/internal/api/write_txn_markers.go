@@ -19,7 +19,7 @@ import (
 
 func writeTxnMarkersAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.WriteTxnMarkers, maxVersion: 1, maxBytes: maxLargeRequestBytes,
+		key: kmsg.WriteTxnMarkers, maxVersion: 2, maxBytes: maxLargeRequestBytes,
 		fromBroker: always,
 		authorize:  around(authorizeWriteTxnMarkers),
 		serve:      answer(writeTxnMarkers{p.Replicas, p.Groups, p.producerLocks}.serve),
@@ -49,7 +49,10 @@ func (h writeTxnMarkers) serve(ctx context.Context, request *kmsg.WriteTxnMarker
 	// last answer for each producer, and would wait for ever for the partitions in the others.
 	answerOf := map[int64]int{}
 	for _, asked := range request.Markers {
-		marker := partition.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch, Commit: asked.Committed}
+		marker := partition.Marker{
+			ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, CoordinatorEpoch: asked.CoordinatorEpoch, Commit: asked.Committed,
+			TransactionV2: asked.TransactionVersion >= 2, // KIP-1228
+		}
 		if _, found := answerOf[asked.ProducerID]; !found {
 			answerOf[asked.ProducerID] = len(response.Markers)
 			response.Markers = append(response.Markers, kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID})

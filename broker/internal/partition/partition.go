@@ -94,6 +94,9 @@ type Partition struct {
 	// writeMu is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
 	writeMu            sync.Mutex
 	verificationGuards []*verificationGuard
+	// addedTo holds the open transactions of version 2 that the coordinator has added this partition to. That the log
+	// has one open in the same epoch is not enough: it may be of version 1, decided, and waiting for its marker.
+	addedTo map[int64]int16 // the epoch, by producer id
 
 	mu       sync.Mutex
 	tracker  *isr.Tracker // nil unless leading
@@ -159,7 +162,7 @@ func (p *Partition) BecomeLeaderOrFollower(state State) error {
 	}
 
 	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, hasOtherReplicas: len(state.Replicas) > 1}
-	p.tracker = nil
+	p.tracker, p.addedTo = nil, nil
 	var err error
 	if state.Leader == p.broker.BrokerID {
 		err = p.makeLeader(state, old, next)

@@ -20,6 +20,8 @@ type Marker struct {
 	ProducerEpoch    int16
 	CoordinatorEpoch int32
 	Commit           bool
+	// TransactionV2 says that ProducerEpoch is above the transaction's (KIP-890 part 2).
+	TransactionV2 bool
 }
 
 // AppendMarker writes a marker stamped with the given time.
@@ -32,7 +34,9 @@ func (p *Partition) AppendMarker(marker Marker, at time.Time) (AppendResult, err
 		Timestamp: at.UnixMilli(), ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Transactional: true, Control: true,
 		Key: key.AppendTo(nil), Value: (&kmsg.EndTxnMarker{CoordinatorEpoch: marker.CoordinatorEpoch}).AppendTo(nil),
 	}})
-	return p.Append(AppendRequest{Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderSinceEpoch: NoEpoch, AllAcks: true})
+	return p.Append(AppendRequest{
+		Records: batch, Origin: log.FromCoordinator, Version: -1, LeaderSinceEpoch: NoEpoch, AllAcks: true, TransactionV2: marker.TransactionV2,
+	})
 }
 
 // verificationGuard covers the time between verifying that a transaction is open and appending to it
@@ -52,9 +56,11 @@ func (p *Partition) appendVerified(w AppendRequest, validated log.Validated) (Ap
 	g := &verificationGuard{producerID: producerID, role: p.role.Load()}
 	p.writeMu.Lock()
 	p.verificationGuards = append(p.verificationGuards, g)
+	addedEpoch, added := p.addedTo[producerID]
+	ask := w.VerifyAlways || w.TransactionV2 && (!added || addedEpoch != epoch)
 	p.writeMu.Unlock()
 	var err error
-	if !p.log.InTransaction(producerID, epoch) {
+	if ask || !p.log.InTransaction(producerID, epoch) {
 		err = w.Verify(producerID, epoch)
 	}
 
@@ -69,11 +75,24 @@ func (p *Partition) appendVerified(w AppendRequest, validated log.Validated) (Ap
 	case g.invalid:
 		return AppendResult{}, errcode.New(kerr.CoordinatorNotAvailable, "a marker arrived while the transaction was being verified")
 	}
-	return p.appendLocked(w, validated)
+	written, err := p.appendLocked(w, validated)
+	if err == nil && w.TransactionV2 {
+		if p.addedTo == nil {
+			p.addedTo = map[int64]int16{}
+		}
+		p.addedTo[producerID] = epoch
+	}
+	return written, err
 }
 
-// invalidateVerificationGuards fails the verifications in progress for a producer. The caller holds writeMu.
-func (p *Partition) invalidateVerificationGuards(producerID int64) {
+// forgetVerifications makes a producer's next write ask again, and fails the verifications in progress. A marker
+// of version 2 leaves those alone: its epoch fences the writes of its own transaction, and the first write
+// of the next one is usually waiting for this very marker. The caller holds writeMu.
+func (p *Partition) forgetVerifications(producerID int64, transactionV2 bool) {
+	delete(p.addedTo, producerID)
+	if transactionV2 {
+		return
+	}
 	for _, g := range p.verificationGuards {
 		g.invalid = g.invalid || g.producerID == producerID
 	}

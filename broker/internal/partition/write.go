@@ -24,6 +24,10 @@ type AppendRequest struct {
 	AllAcks bool
 	// Verify is called, if set, to check that a transactional batch belongs to an open transaction.
 	Verify Verifier
+	// VerifyAlways calls Verify for every batch, and not just for a transaction's first.
+	VerifyAlways bool
+	// TransactionV2 says that a transactional batch or a marker follows KIP-890 part 2.
+	TransactionV2 bool
 }
 
 // AppendResult is a write that reached the leader's log.
@@ -49,8 +53,11 @@ func (p *Partition) append(w AppendRequest) (AppendResult, error) {
 	if err != nil {
 		return AppendResult{}, err
 	}
-	if _, _, transactional := validated.Producer(); transactional && w.Verify != nil {
-		return p.appendVerified(w, validated)
+	if _, _, transactional := validated.Producer(); transactional {
+		validated.TransactionV2 = w.TransactionV2
+		if w.Verify != nil {
+			return p.appendVerified(w, validated)
+		}
 	}
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()
@@ -78,7 +85,7 @@ func (p *Partition) appendLocked(w AppendRequest, validated log.Validated) (Appe
 }
 
 // beginWrite makes the checks that need the locks: leadership, min.insync.replicas and intact producer state.
-// It then tells the ISR tracker of the append and, for a coordinator's write, invalidates that producer's verification guards.
+// It then tells the ISR tracker of the append and, for a coordinator's write, forgets what was verified of that producer.
 func (p *Partition) beginWrite(w AppendRequest, validated log.Validated) (*role, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -98,7 +105,7 @@ func (p *Partition) beginWrite(w AppendRequest, validated log.Validated) (*role,
 		p.tracker.OnAppend(p.broker.Now(), p.log.EndOffset())
 	}
 	if producerID, _, _ := validated.Producer(); w.Origin == log.FromCoordinator {
-		p.invalidateVerificationGuards(producerID)
+		p.forgetVerifications(producerID, w.TransactionV2)
 	}
 	return r, nil
 }

@@ -30,6 +30,7 @@ func (j Journal) Append(index, leaderEpoch int32, records []log.Record) (lastOff
 	err = j.with(index, func(p *partition.Partition) error {
 		written, err := p.Append(partition.AppendRequest{
 			Records: log.EncodeBatch(records), Origin: log.FromCoordinator, Version: -1, LeaderSinceEpoch: leaderEpoch, AllAcks: true,
+			TransactionV2: len(records) > 0 && records[0].TransactionV2,
 		})
 		lastOffset = written.LastOffset
 		return err

@@ -37,6 +37,8 @@ type Call struct {
 	Listener string
 	// Connection numbers the server's connections in the order they were accepted.
 	Connection uint64
+	// Accepted is when that was.
+	Accepted time.Time
 	// Host is the client's IP address.
 	Host string
 	// Bytes is the size of the request's frame.

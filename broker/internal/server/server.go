@@ -170,7 +170,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 		}
 		c := &connection{server: s, listener: l, socket: socket}
 		c.ctx, c.cancel = context.WithCancel(s.ctx)
-		c.call = Call{Listener: l.Name, Connection: s.accepted.Add(1), Host: host.String(), Principal: Anonymous}
+		c.call = Call{Listener: l.Name, Connection: s.accepted.Add(1), Accepted: time.Now(), Host: host.String(), Principal: Anonymous}
 		s.running.Go(func() {
 			defer c.closeSocket()
 			defer s.counter.remove(l.Name, host)

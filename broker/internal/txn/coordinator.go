@@ -28,6 +28,9 @@ const (
 	// busyWait is how long a request waits for the previous transaction's markers.
 	// Kafka refuses at once, which costs every transaction the client's backoff.
 	busyWait = time.Second
+	// leaderBusyWait is the part of that which a leader's request waits here. The leader then asks again,
+	// so that a transaction that is stuck does not keep a connection from the others.
+	leaderBusyWait = 50 * time.Millisecond
 	// retryBackoff is the pause between attempts at work that must eventually succeed.
 	retryBackoff = 50 * time.Millisecond
 	// maxIDBytes is the longest id that a journal key can hold.
@@ -58,6 +61,9 @@ type Options struct {
 // is then final. The shard writes a marker to every partition of the transaction, through its leader.
 // Then it appends CompleteCommit. A new coordinator that loads a prepared transaction resumes at the
 // second step. An abort works the same way.
+//
+// Producers of version 1 use Add and End. Those of version 2 (KIP-890 part 2) use EndV2, and the leaders
+// that they write to use AddImplicitly.
 type Coordinator struct {
 	options Options
 	began   time.Time
@@ -139,17 +145,23 @@ func (c *Coordinator) Init(ctx context.Context, id string, timeoutMillis int32, 
 	decide := func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
 		return table.Init(now, request)
 	}
-	written, err := c.request(ctx, id, busyWait, decide)
-	if errors.Is(err, txnstate.ErrNeedProducerID) {
-		request.FreshID, err = c.options.NextProducerID(ctx)
-		if err == nil {
-			written, err = c.request(ctx, id, busyWait, decide)
-		}
-	}
+	written, err := c.requestWithFreshID(ctx, id, &request.FreshID, decide)
 	if err != nil {
 		return txnstate.NoProducer, err
 	}
 	return written.Producer, nil
+}
+
+// requestWithFreshID is request. If decide needs an unused producer id, it stores one and runs decide again.
+func (c *Coordinator) requestWithFreshID(ctx context.Context, id string, freshID *int64, decide decision) (*txnstate.Transaction, error) {
+	written, err := c.request(ctx, id, busyWait, decide)
+	if !errors.Is(err, txnstate.ErrNeedProducerID) {
+		return written, err
+	}
+	if *freshID, err = c.options.NextProducerID(ctx); err != nil {
+		return nil, err
+	}
+	return c.request(ctx, id, busyWait, decide)
 }
 
 // Caller is a producer that holds a transactional id.
@@ -185,13 +197,38 @@ func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) error
 	return err
 }
 
-// VerifyLocal says whether a partition is in the open transaction of an id that this broker coordinates.
-func (c *Coordinator) VerifyLocal(id string, producer txnstate.Producer, partition log.TopicPartition) error {
-	s, err := c.shardFor(id)
+// EndV2 is End for a producer of version 2, and returns the producer of its next transaction. It may wait
+// while the id is busy, since the epoch tells a duplicate from the end of the next transaction.
+func (c *Coordinator) EndV2(ctx context.Context, caller Caller, commit bool) (next txnstate.Producer, err error) {
+	request := txnstate.EndV2{ID: caller.ID, Producer: caller.Producer, Commit: commit, FreshID: -1}
+	_, err = c.requestWithFreshID(ctx, caller.ID, &request.FreshID, func(table *txnstate.Table, now txnstate.Now) (write *txnstate.Transaction, err error) {
+		request.AbortOnly = c.Mixed()
+		write, next, err = table.EndV2(now, request)
+		return write, err
+	})
 	if err != nil {
-		return err
+		return txnstate.NoProducer, err
 	}
-	return s.with(func(table *txnstate.Table) error { return table.Verify(id, producer, partition) })
+	return next, nil
+}
+
+// AddImplicitlyLocal is AddImplicitly for an id that this broker coordinates.
+func (c *Coordinator) AddImplicitlyLocal(ctx context.Context, w Write) error {
+	_, err := c.request(ctx, w.ID, leaderBusyWait, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		return table.AddImplicitly(now, w.ID, w.Producer, w.Partitions)
+	})
+	return err
+}
+
+// VerifyLocal is Verify for an id that this broker coordinates.
+func (c *Coordinator) VerifyLocal(ctx context.Context, id string, producer txnstate.Producer, partition log.TopicPartition) error {
+	_, err := c.request(ctx, id, 0, func(table *txnstate.Table, now txnstate.Now) (*txnstate.Transaction, error) {
+		if !c.options.Features.On(feature.Transaction) && !c.Mixed() {
+			return table.Adopt(now, id, producer, partition)
+		}
+		return nil, table.Verify(id, producer, partition)
+	})
+	return err
 }
 
 // Describe returns the state of one id.

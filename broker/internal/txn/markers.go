@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	writeTxnMarkersVersion = 1
+	writeTxnMarkersVersion = 2
 	// maxMarkers bounds the transactions of one request.
 	maxMarkers = 500
 	// deletedAfter is how long a partition must be missing from the metadata to count as deleted. Before
@@ -77,7 +77,7 @@ func (m *markerSender) writeMarkers(ctx context.Context, txn *txnstate.Transacti
 		for leader, partitions := range m.byLeader(txn.Partitions, due) {
 			d := &delivery{ctx: ctx, done: make(chan struct{}), marker: kmsg.WriteTxnMarkersRequestMarker{
 				ProducerID: txn.Producer.ID, ProducerEpoch: txn.Producer.Epoch, CoordinatorEpoch: coordinatorEpoch,
-				Committed: txn.State == txnstate.PrepareCommit,
+				Committed: txn.State == txnstate.PrepareCommit, TransactionVersion: txn.Version(),
 				Topics: txnstate.ByTopic(partitions, func(topic string, indexes []int32) kmsg.WriteTxnMarkersRequestMarkerTopic {
 					return kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: topic, Partitions: indexes}
 				}),

@@ -207,7 +207,7 @@ func (w *world) write(producer txnstate.Producer, value int) error {
 			return c.Add(w.t.Context(), Caller{ID: simulatedID, Producer: producer}, []log.TopicPartition{id})
 		})
 		if err == nil {
-			err = w.ask(func(c *Coordinator) error { return c.VerifyLocal(simulatedID, producer, id) })
+			err = w.ask(func(c *Coordinator) error { return c.VerifyLocal(w.t.Context(), simulatedID, producer, id) })
 		}
 		if err != nil {
 			return err

@@ -15,8 +15,6 @@ type entry struct {
 	// exists is false until the id's first record is replicated.
 	exists  bool
 	pending *Transaction
-	// replaced is the producer that asked for the current epoch. It identifies a retry of that request (KIP-360).
-	replaced Producer
 	// connection is the newest on which the producer has been heard.
 	connection uint64
 	// startedAt and updatedAt are on the steady clock.
@@ -38,7 +36,7 @@ func (t *Table) Restore(now Now, txn Transaction) {
 		return
 	}
 	steady := func(wall int64) int64 { return now.Steady - max(now.Wall-wall, 0) }
-	t.entries[txn.ID] = &entry{Transaction: txn, exists: true, replaced: NoProducer, startedAt: steady(txn.Started), updatedAt: steady(txn.Updated)}
+	t.entries[txn.ID] = &entry{Transaction: txn, exists: true, startedAt: steady(txn.Started), updatedAt: steady(txn.Updated)}
 }
 
 // Get returns the replicated state of an id.
@@ -80,8 +78,6 @@ func (t *Table) Written(now Now, written *Transaction) {
 	}
 	if written.State == Empty {
 		e.connection = 0 // a new producer may have connected long ago
-	} else {
-		e.replaced = NoProducer // the new producer has been heard from, or fenced
 	}
 	e.Transaction, e.exists, e.pending, e.updatedAt = *written, true, nil, now.Steady
 }
@@ -112,7 +108,7 @@ func (t *Table) TimedOut(now Now) []*Transaction {
 		if e.State != Ongoing || now.Steady-e.startedAt <= int64(e.TimeoutMillis) {
 			return nil
 		}
-		return e.fence(now)
+		return e.fence(now, true)
 	})
 }
 

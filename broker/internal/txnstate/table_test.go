@@ -104,7 +104,7 @@ func TestARepeatedEpochBumpGivesTheSameEpoch(t *testing.T) {
 
 func TestAnExhaustedEpochGetsANewProducerID(t *testing.T) {
 	r, last := newRig(t), Producer{3, math.MaxInt16 - 1}
-	r.table.Restore(r.now, Transaction{ID: "id", Producer: last})
+	r.table.Restore(r.now, Transaction{ID: "id", Producer: last, Previous: NoProducer})
 	_, err := r.table.Init(r.now, Init{ID: "id", Current: last, FreshID: -1})
 	r.want(err, ErrNeedProducerID)
 	for range 2 {
@@ -133,7 +133,7 @@ func TestTimeoutsAndExpiryIgnoreTheWallClock(t *testing.T) {
 }
 
 func TestRecordsHaveKafkasLayout(t *testing.T) {
-	txn := Transaction{ID: "id", Producer: Producer{7, 2}, State: Ongoing, TimeoutMillis: 9, Partitions: []log.TopicPartition{a0}, Started: 3, Updated: 4}
+	txn := Transaction{ID: "id", Producer: Producer{7, 2}, State: Ongoing, TimeoutMillis: 9, Partitions: []log.TopicPartition{a0}, Started: 3, Updated: 4, Previous: NoProducer}
 	want := log.Record{Timestamp: 4, Key: []byte{0, 0, 0, 2, 'i', 'd'}, Value: []byte{
 		0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 0, 2, 0, 0, 0, 9, 1,
 		0, 0, 0, 1, 0, 1, 'a', 0, 0, 0, 1, 0, 0, 0, 0,

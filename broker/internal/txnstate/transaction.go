@@ -46,6 +46,9 @@ func IsStateName(name string) bool { return slices.Contains(stateNames, name) }
 // Prepared reports whether the outcome is decided and markers are due.
 func (s State) Prepared() bool { return s == PrepareCommit || s == PrepareAbort }
 
+// Complete reports whether the last transaction has all its markers.
+func (s State) Complete() bool { return s == CompleteCommit || s == CompleteAbort }
+
 // Producer is a producer id with its epoch. The zero value is a valid one: use NoProducer for none.
 type Producer struct {
 	ID    int64
@@ -55,8 +58,10 @@ type Producer struct {
 // NoProducer is what a client gives that has had no id yet.
 var NoProducer = Producer{-1, -1}
 
-// exhausted leaves the last epoch free for fencing.
-func (p Producer) exhausted() bool { return p.Epoch >= math.MaxInt16-1 }
+// lastEpoch is kept for fencing. No producer is given it.
+const lastEpoch = math.MaxInt16
+
+func (p Producer) exhausted() bool { return p.Epoch >= lastEpoch-1 }
 
 // Transaction is the state of a transactional id. Its partitions are never changed in place.
 type Transaction struct {
@@ -68,6 +73,25 @@ type Transaction struct {
 	Partitions []log.TopicPartition
 	// Started and Updated are wall-clock milliseconds. Started is -1 before the first transaction.
 	Started, Updated int64
+	// V2 says that an open transaction was opened implicitly, or that ending the last one raised the epoch.
+	V2 bool
+	// Previous is the producer that the epoch was raised for, which may not have heard of it, or NoProducer.
+	// It identifies a retry of InitProducerId (KIP-360) or EndTxn, until the next transaction opens.
+	Previous Producer
+}
+
+// Version returns V2 as a level of transaction.version. Levels 0 and 1 have the same protocol.
+func (t *Transaction) Version() int8 {
+	if t.V2 {
+		return 2
+	}
+	return 0
+}
+
+func (t *Transaction) raisedFrom(p Producer) bool { return p != NoProducer && p == t.Previous }
+
+func (t *Transaction) includesAll(ids []log.TopicPartition) bool {
+	return !slices.ContainsFunc(ids, func(id log.TopicPartition) bool { return !t.Includes(id) })
 }
 
 // Includes reports whether a partition was added to the transaction.
@@ -99,6 +123,29 @@ func ByTopic[T any](partitions []log.TopicPartition, build func(topic string, in
 	return topics
 }
 
+// labelFormat is the name of a record header with the protocol version and the previous producer. Kafka 4
+// has such fields in version 1 of the value, at which Kafka before 3.5 stops loading. No Kafka reads headers here.
+const labelFormat = "klamm.txn:%d:%d:%d"
+
+func (t *Transaction) label() string {
+	if !t.V2 && t.Previous == NoProducer {
+		return ""
+	}
+	return fmt.Sprintf(labelFormat, t.Version(), t.Previous.ID, t.Previous.Epoch)
+}
+
+// parseLabel takes a record without our header for one of version 1, under which a retry is fenced.
+func parseLabel(label string) (v2 bool, previous Producer) {
+	if label == "" {
+		return false, NoProducer
+	}
+	var version int
+	if _, err := fmt.Sscanf(label, labelFormat, &version, &previous.ID, &previous.Epoch); err != nil {
+		return false, NoProducer
+	}
+	return version >= 2, previous
+}
+
 // Record returns the journal record, in version 0, which every Kafka reads.
 func (t *Transaction) Record() log.Record {
 	record := log.Record{Timestamp: t.Updated, Key: (&kmsg.TxnMetadataKey{TransactionalID: t.ID}).AppendTo(nil)}
@@ -114,7 +161,7 @@ func (t *Transaction) Record() log.Record {
 			return kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: indexes}
 		})
 	}
-	record.Value = value.AppendTo(nil)
+	record.Value, record.Label = value.AppendTo(nil), t.label()
 	return record
 }
 
@@ -149,5 +196,6 @@ func Parse(record log.Record) (Transaction, error) {
 		}
 	}
 	t.Partitions = ordered(t.Partitions)
+	t.V2, t.Previous = parseLabel(record.Label)
 	return t, nil
 }

@@ -109,13 +109,13 @@ func groupRecord(group string, value *kmsg.GroupMetadataValue) *log.Record {
 	return record
 }
 
-func markerRecord(coordinatorEpoch int32, commit bool) *log.Record {
+func markerRecord(coordinatorEpoch int32, commit, transactionV2 bool) *log.Record {
 	key := []byte{0, 0, 0, markerAbort}
 	if commit {
 		key[3] = markerCommit
 	}
 	return &log.Record{
-		Timestamp: time.Now().UnixMilli(), Control: true,
+		Timestamp: time.Now().UnixMilli(), Control: true, TransactionV2: transactionV2,
 		Key: key, Value: binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(coordinatorEpoch)),
 	}
 }

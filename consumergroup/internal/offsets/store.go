@@ -166,8 +166,8 @@ func (s *Store) StoreGroup(group string, value *kmsg.GroupMetadataValue) Writes 
 // EndTransaction journals a transaction marker. It passes through the same
 // queue as every commit, so the progress in ZooKeeper cannot overtake a marker
 // whose offsets have not been copied.
-func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int32, commit bool) Writes {
-	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit), Producer: producer, IsCommitMarker: commit})
+func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int32, commit, transactionV2 bool) Writes {
+	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit, transactionV2), Producer: producer, IsCommitMarker: commit})
 }
 
 // Writes are the batches of one operation.

@@ -60,11 +60,17 @@ type State struct {
 
 // Check says whether a leader may append the batch. For a client's retry it
 // returns the original with duplicate set.
-func (s *State) Check(h *batch.Header, marker batch.Marker, fromClient bool) (original Written, duplicate bool, err error) {
+//
+// Under version 2 of transactions (KIP-890 part 2), each has an epoch of its own. So its
+// sequences start at 0, and its marker has the epoch of the transaction after it.
+func (s *State) Check(h *batch.Header, marker batch.Marker, fromClient, transactionV2 bool) (original Written, duplicate bool, err error) {
 	p := s.producers[h.ProducerID]
 	if p == nil {
-		// Its state may have expired, so any sequence is accepted.
-		return original, false, nil
+		if transactionV2 && fromClient && h.BaseSequence != 0 {
+			err = fmt.Errorf("%w: producer %d (epoch %d) began a transaction at %d", ErrOutOfOrderSequence, h.ProducerID, h.ProducerEpoch, h.BaseSequence)
+		}
+		// Otherwise its state may have expired, so any sequence is accepted.
+		return original, false, err
 	}
 	if h.ProducerEpoch < p.Epoch {
 		return original, false, fmt.Errorf("%w: producer %d sent epoch %d after %d", ErrStaleEpoch, p.ID, h.ProducerEpoch, p.Epoch)
@@ -85,6 +91,9 @@ func (s *State) Check(h *batch.Header, marker batch.Marker, fromClient bool) (or
 		}
 	}
 	switch {
+	case transactionV2 && marker.Present && h.ProducerEpoch == p.Epoch && p.TransactionStart >= 0:
+		// KAFKA-19446. With nothing open, a repeated marker does no harm and is taken (KAFKA-19999).
+		err = fmt.Errorf("%w: producer %d has begun epoch %d, and the marker ends the one before", ErrStaleEpoch, p.ID, p.Epoch)
 	case marker.Present && marker.CoordinatorEpoch < p.CoordinatorEpoch:
 		err = fmt.Errorf("%w: coordinator epoch %d after %d for producer %d", ErrCoordinatorFenced, marker.CoordinatorEpoch, p.CoordinatorEpoch, p.ID)
 	case p.TransactionStart >= 0 && !h.Has(batch.FlagTransactional):

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/wire"
@@ -78,7 +79,7 @@ func waitForZnode(t *testing.T, c *harness.Cluster, group, topic string, partiti
 	})
 }
 
-// producer drives a transactional id request by request.
+// producer drives a transactional id request by request, in version 1 of the protocol.
 type producer struct {
 	t      *testing.T
 	c      *harness.Cluster
@@ -89,7 +90,7 @@ type producer struct {
 }
 
 func newProducer(t *testing.T, c *harness.Cluster, id string, timeout time.Duration) *producer {
-	p := &producer{t: t, c: c, client: c.Client(), id: id, sequences: map[string]int32{}}
+	p := &producer{t: t, c: c, client: c.Client(kgo.MaxVersions(kversion.V3_9_0())), id: id, sequences: map[string]int32{}}
 	harness.Check(t, p.until(func(ctx context.Context) (int16, error) {
 		request := kmsg.NewPtrInitProducerIDRequest()
 		request.TransactionalID, request.TransactionTimeoutMillis = &id, int32(timeout.Milliseconds())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/console"
+	"github.com/klamm/klamm/broker/internal/files"
 	"github.com/klamm/klamm/broker/internal/metrics"
 	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/broker/internal/server"
@@ -72,7 +73,7 @@ func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 	if own.Location != "" {
 		stores.Keys = own
 	}
-	var loaded security.Reloader[*tls.Config]
+	var loaded files.Reloader[*tls.Config]
 	current := func() (*tls.Config, error) {
 		return loaded.Get(nil, stores.Files(), func() (*tls.Config, error) { return stores.Server("none") })
 	}

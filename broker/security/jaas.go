@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/klamm/klamm/broker/internal/files"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 )
 
@@ -28,7 +29,7 @@ func ReadJAAS(path string) (map[string][]mechanism.Module, error) {
 	if path == "" {
 		return nil, nil
 	}
-	text, err := readFile(path)
+	text, err := files.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("JAAS file: %w", err)
 	}

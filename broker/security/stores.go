@@ -6,15 +6,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"golang.org/x/text/encoding/charmap"
+
+	"github.com/klamm/klamm/broker/internal/files"
 )
 
 const (
 	// maxFileBytes and maxCertificates are far above a trust store with every public authority in it.
-	maxFileBytes    = 4 << 20
+	maxFileBytes    = files.MaxBytes
 	maxCertificates = 10_000
 	// maxSealed limits a store's keys, and its safes. Each takes a key derivation to open.
 	maxSealed = 100
@@ -76,7 +76,7 @@ func (s Store) trust() (Trust, error) {
 func (s Store) read(withKeys bool) (c contents, err error) {
 	data := []byte(s.PEM)
 	if s.Location != "" {
-		if data, err = readFile(s.Location); err != nil {
+		if data, err = files.Read(s.Location); err != nil {
 			return c, err
 		}
 	} else if len(data) > maxFileBytes {
@@ -112,21 +112,4 @@ func (s Store) decode(data []byte, withKeys bool) (contents, error) {
 		return s.readPKCS12(data, withKeys)
 	}
 	return contents{}, errors.New("it is not PEM, PKCS12 or JKS")
-}
-
-// readFile refuses what could block or never end, since a dynamic setting can name any path.
-func readFile(path string) ([]byte, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
-		return nil, fmt.Errorf("%s is not a plain file of at most %d bytes", path, maxFileBytes)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, maxFileBytes))
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klamm/klamm/broker/internal/files"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/trouble"
@@ -33,7 +34,7 @@ func ZooKeeper(get Settings, report trouble.Reporter) (s coordinator.Security, e
 			Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
 			AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
 		}
-		stores := new(Reloader[*Stores])
+		stores := new(files.Reloader[*Stores])
 		if _, err := stores.Get(nil, t.Files(), t.Load); err != nil {
 			return s, fmt.Errorf("TLS to ZooKeeper (zookeeper.ssl.*): %w", err)
 		}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/files"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -36,7 +37,7 @@ type Listener struct {
 	Logger      zerolog.Logger
 	Trouble     *trouble.Board
 
-	loaded security.Reloader[*endpoints]
+	loaded files.Reloader[*endpoints]
 	// applied are the latest settings that had this listener.
 	applied atomic.Pointer[settings.Settings]
 }
@@ -84,8 +85,8 @@ func (l *Listener) ownSettings() *settings.Settings {
 
 func (l *Listener) reload() (*endpoints, error) {
 	s := l.ownSettings()
-	files := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
-	return l.loaded.Get(s, files, func() (*endpoints, error) {
+	watched := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
+	return l.loaded.Get(s, watched, func() (*endpoints, error) {
 		loaded, err := l.build(s)
 		if err == nil && loaded.server.TLS != nil {
 			leaf := loaded.server.TLS.Certificates[0].Leaf

@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/klamm/klamm/broker/internal/javaregexp"
 )
 
 // keywords are the attributes that Java names in RFC 2253 form. Any other is shown as numbers.
@@ -66,20 +67,13 @@ func escapeValue(text string) string {
 
 // mapping is one of ssl.principal.mapping.rules. Without a pattern it is DEFAULT.
 type mapping struct {
-	pattern, whole *regexp.Regexp
-	// atEnd matches any one character if the pattern can match nothing behind it.
-	atEnd      *regexp.Regexp
-	template   string
-	letterCase string
+	pattern                 *javaregexp.Pattern
+	replacement, letterCase string
 }
 
 type mappings []mapping
 
-var (
-	ruleShape = regexp.MustCompile(`^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?)/?)\s*(?:,|$)`)
-	// templatePart is an escape or a reference in Java's replacement text.
-	templatePart = regexp.MustCompile(`\\.|\$\d*`)
-)
+var ruleShape = regexp.MustCompile(`^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?)/?)\s*(?:,|$)`)
 
 func parseRules(text string) (rules mappings, err error) {
 	for rest := text; strings.TrimSpace(rest) != ""; {
@@ -88,38 +82,15 @@ func parseRules(text string) (rules mappings, err error) {
 			return nil, fmt.Errorf("ssl.principal.mapping.rules: %q is neither DEFAULT nor RULE:pattern/replacement/ with L or U at most", rest)
 		}
 		rest = rest[len(match[0]):]
-		rule := mapping{letterCase: match[3]}
+		rule := mapping{replacement: match[2], letterCase: match[3]}
 		if !strings.HasPrefix(strings.TrimSpace(match[0]), "DEFAULT") {
-			rule.pattern, err = regexp.Compile(match[1])
-			if err == nil {
-				rule.whole, err = regexp.Compile("^(?:" + match[1] + ")$")
+			if rule.pattern, err = javaregexp.Compile(match[1]); err != nil {
+				return nil, fmt.Errorf("ssl.principal.mapping.rules: %w", err)
 			}
-			if err == nil {
-				rule.atEnd, err = regexp.Compile("^.(?:" + match[1] + ")$")
-			}
-			if err != nil {
-				return nil, fmt.Errorf("ssl.principal.mapping.rules: %w (klamm's patterns have no look-around or back-references)", err)
-			}
-			rule.template = goTemplate(match[2], rule.pattern.NumSubexp())
 		}
 		rules = append(rules, rule)
 	}
 	return rules, nil
-}
-
-// goTemplate rewrites a replacement from Java's notation. There a reference takes as many digits as name a group.
-func goTemplate(replacement string, groups int) string {
-	return templatePart.ReplaceAllStringFunc(replacement, func(part string) string {
-		if part[0] == '\\' {
-			return strings.ReplaceAll(part[1:], "$", "$$")
-		}
-		for end := len(part); end > 1; end-- {
-			if n, err := strconv.Atoi(part[1:end]); err == nil && n <= groups {
-				return fmt.Sprintf("${%d}%s", n, part[end:])
-			}
-		}
-		return "$" + part
-	})
 }
 
 func (rules mappings) apply(name string) (string, error) {
@@ -127,13 +98,10 @@ func (rules mappings) apply(name string) (string, error) {
 		if rule.pattern == nil {
 			return name, nil
 		}
-		if !rule.whole.MatchString(name) {
+		if !rule.pattern.Matches(name) {
 			continue
 		}
-		user := rule.pattern.ReplaceAllString(name, rule.template)
-		if rule.pattern.FindString(name) == name && rule.atEnd.MatchString("x") { // Java replaces that empty match too, and Go does not
-			user += rule.atEnd.ReplaceAllString("x", rule.template)
-		}
+		user := rule.pattern.ReplaceAll(name, rule.replacement)
 		switch rule.letterCase {
 		case "L":
 			user = strings.ToLower(user)

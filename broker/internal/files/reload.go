@@ -1,4 +1,4 @@
-package security
+package files
 
 import (
 	"os"

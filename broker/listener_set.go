@@ -17,6 +17,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/trouble"
 )
@@ -61,6 +62,19 @@ func (set *listenerSet) start(s *settings.Settings, secured securedListeners) ([
 	}
 	set.endpoints = set.advertised(s, nil)
 	return set.endpoints, nil
+}
+
+// upkeep returns the tasks of the open listeners' mechanisms.
+func (set *listenerSet) upkeep() (tasks []upkeep.Task) {
+	set.mu.Lock()
+	open := slices.Collect(maps.Values(set.open))
+	set.mu.Unlock()
+	for _, l := range open {
+		if l.security != nil {
+			tasks = append(tasks, l.security.Upkeep()...)
+		}
+	}
+	return tasks
 }
 
 func (set *listenerSet) stop() {

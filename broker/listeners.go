@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -41,8 +42,11 @@ func (a *builder) listen(ctx context.Context) error {
 	})
 	a.onClose(a.server.Close)
 	a.listeners = &listenerSet{brokerID: a.id, server: a.server, metadata: a.metadata, users: a.users, trouble: &a.trouble, current: a.live.Broker, logger: a.logger}
-	a.endpoints, err = a.listeners.start(a.securedUnder, a.secured)
-	return a.explainDynamicListeners(err)
+	if a.endpoints, err = a.listeners.start(a.securedUnder, a.secured); err != nil {
+		return a.explainDynamicListeners(err)
+	}
+	a.background(func(ctx context.Context) { upkeep.Run(ctx, a.listeners.upkeep) })
+	return nil
 }
 
 // explainDynamicListeners adds to a listener's error that the broker's file may not be the place to look.

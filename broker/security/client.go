@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
+	"github.com/klamm/klamm/broker/internal/oauth"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/coordinator/trouble"
 )
@@ -42,6 +44,7 @@ var clientDefaults = map[string]string{
 	"sasl.mechanism":                                  "GSSAPI",
 	"ssl.endpoint.identification.algorithm":           "https",
 	"zookeeper.ssl.endpoint.identification.algorithm": "https",
+	oauth.AllowUnsigned:                               "true", // whether to take such a token is the broker's matter
 	"klamm.zookeeper.jaas.section":                    "Client",
 }
 
@@ -67,7 +70,7 @@ func NewClient(get Settings) (c Client, err error) {
 		return c, errors.New("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
 	}
 	for _, key := range clientPlugIns {
-		if get(key) != "" {
+		if get(key) != "" && (key != oauth.LoginSetting || !slices.Contains(oauth.Logins, get(key))) {
 			return c, fmt.Errorf("%s is set, but klamm cannot load Java classes", key)
 		}
 	}
@@ -81,7 +84,7 @@ func NewClient(get Settings) (c Client, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.Login, err = NewLogin(get("sasl.mechanism"), mechanism.Setup{Modules: modules, Setting: get, Logger: zerolog.Nop()})
+		c.Login, err = NewLogin(get("sasl.mechanism"), mechanism.Setup{Modules: modules, Setting: get, Logger: zerolog.Nop(), JVM: settings.JVMOf(os.Environ()), TLS: HTTPS})
 		if get("sasl.mechanism") == clientDefaults["sasl.mechanism"] {
 			err = fmt.Errorf("%w; set sasl.mechanism", err)
 		}

@@ -110,6 +110,11 @@ func (s *Stores) Encrypt(ctx context.Context, conn net.Conn, address string) (ne
 }
 
 func (s *Stores) encrypt(ctx context.Context, conn net.Conn, address string, checkHost func(*x509.Certificate, string) error) (net.Conn, error) {
+	return handshake(ctx, conn, address, s.dialling(checkHost))
+}
+
+// dialling configures the end that dials. Its ServerName is yet to be set.
+func (s *Stores) dialling(checkHost func(*x509.Certificate, string) error) *tls.Config {
 	config := s.shared.Clone()
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if err := s.Trust.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth); err != nil || s.settings.AnyHost {
@@ -117,7 +122,19 @@ func (s *Stores) encrypt(ctx context.Context, conn net.Conn, address string, che
 		}
 		return checkHost(state.PeerCertificates[0], config.ServerName)
 	}
-	return handshake(ctx, conn, address, config)
+	return config
+}
+
+// HTTPS loads the stores that the ssl.* settings name, for net/http to reach one host. As in handshake,
+// all checks are in VerifyConnection.
+func HTTPS(get func(string) string, host string) (*tls.Config, error) {
+	stores, err := ReadTLS(get).Load()
+	if err != nil {
+		return nil, err
+	}
+	config := stores.dialling(checkHost)
+	config.ServerName, config.InsecureSkipVerify = host, true
+	return config, nil
 }
 
 // handshake leaves all checks to config.VerifyConnection, because Go's own can neither leave out the

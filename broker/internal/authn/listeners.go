@@ -22,6 +22,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
+	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator/trouble"
 )
@@ -40,6 +41,8 @@ type Listener struct {
 	loaded files.Reloader[*endpoints]
 	// applied are the latest settings that had this listener.
 	applied atomic.Pointer[settings.Settings]
+	// kept is that of the endpoints in force.
+	kept atomic.Pointer[upkeep.Set]
 }
 
 // endpoints holds the server and client configuration of one listener.
@@ -47,6 +50,7 @@ type endpoints struct {
 	server server.Security
 	client security.Client
 	stores *security.Stores // nil without TLS
+	kept   *upkeep.Set
 }
 
 // Load reads the stores and logins for the first time.
@@ -60,6 +64,14 @@ func (l *Listener) Security() *server.Security { return &l.current().server }
 
 // Client returns how to connect to another broker's listener of this name.
 func (l *Listener) Client() security.Client { return l.current().client }
+
+// Upkeep returns the tasks of the mechanisms in force.
+func (l *Listener) Upkeep() []upkeep.Task {
+	if !l.UsesSASL() {
+		return nil
+	}
+	return l.current().kept.Tasks()
+}
 
 func (l *Listener) current() *endpoints {
 	current, err := l.reload()
@@ -88,6 +100,9 @@ func (l *Listener) reload() (*endpoints, error) {
 	watched := append(security.ReadTLS(s.ForListener(l.Name).ByName).Files(), s.String(settings.JAASFile))
 	return l.loaded.Get(s, watched, func() (*endpoints, error) {
 		loaded, err := l.build(s)
+		if err == nil {
+			l.kept.Store(loaded.kept)
+		}
 		if err == nil && loaded.server.TLS != nil {
 			leaf := loaded.server.TLS.Certificates[0].Leaf
 			l.Logger.Info().Str("listener", l.Name).Str("subject", distinguishedName(leaf)).Time("expires", leaf.NotAfter).Msg("loaded a certificate")
@@ -124,7 +139,7 @@ func hostsOf(certificate *x509.Certificate) []string {
 }
 
 func (l *Listener) build(s *settings.Settings) (e *endpoints, err error) {
-	e = new(endpoints)
+	e = &endpoints{kept: l.kept.Load().Next()}
 	e.server.FailureDelay = s.ForListener(l.Name).Duration(settings.ConnectionFailedAuthenticationDelay)
 	if l.Encrypts() {
 		err = l.addTLS(e, s)
@@ -184,7 +199,7 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 		if !known {
 			return fmt.Errorf("sasl.enabled.mechanisms has %s, which klamm does not have", name)
 		}
-		setup, err := l.setup(all, name)
+		setup, err := l.setup(e, all, name)
 		if err != nil {
 			return err
 		}
@@ -202,7 +217,7 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 		return nil
 	}
 	name := s.String(settings.SASLMechanismInterBrokerProtocol)
-	setup, err := l.setup(all, name)
+	setup, err := l.setup(e, all, name)
 	if err == nil {
 		e.client.Trouble = setup.Trouble
 		e.client.Login, err = security.NewLogin(name, setup)
@@ -210,11 +225,13 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 	return err
 }
 
-func (l *Listener) setup(all *settings.Settings, name string) (mechanism.Setup, error) {
+func (l *Listener) setup(e *endpoints, all *settings.Settings, name string) (mechanism.Setup, error) {
 	modules, err := l.modules(all, name)
 	return mechanism.Setup{
 		Modules: modules, Setting: all.ForListener(l.Name + "." + name).ByName, Users: l.Users,
 		Logger: l.Logger.With().Str("listener", l.Name).Logger(), Trouble: l.Trouble.For(name + " on listener " + l.Name),
+		Kept: e.kept, JVM: all.JVM(), TLS: security.HTTPS,
+		IsUnknownURL: func(setting, url string) bool { return all.IsUnknownURL(l.Name+"."+name, setting, url) },
 	}, err
 }
 

@@ -6,6 +6,7 @@ package mechanism
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/sasl"
 
+	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/coordinator/trouble"
 )
 
@@ -23,6 +25,7 @@ var All = []Mechanism{
 	plainMechanism,
 	scramSHA256.mechanism(),
 	scramSHA512.mechanism(),
+	oauthBearerMechanism,
 }
 
 // Mechanism is one SASL mechanism.
@@ -46,7 +49,21 @@ type Setup struct {
 	Logger zerolog.Logger
 	// Trouble takes what the doctor should know of. It may be left unset.
 	Trouble trouble.Reporter
+	// Kept carries what a mechanism has fetched over to the listener's next build. It is nil for a client's file.
+	Kept *upkeep.Set
+	JVM  JVM
+	// TLS loads the stores that get names by Kafka's ssl.* settings, for a connection to host.
+	TLS func(get func(string) string, host string) (*tls.Config, error)
+	// IsUnknownURL, if set, reports whether a URL came from that setting dynamically, and is in no static one.
+	IsUnknownURL func(setting, url string) bool
 }
+
+// JVM holds the system properties and the environment that a Java broker or client would have here.
+type JVM struct{ Properties, Variables map[string]string }
+
+// ErrTryAgain marks a login that could not be judged. The connection is closed without a verdict, since
+// clients give up on a refusal.
+var ErrTryAgain = errors.New("the client should try again")
 
 // Module is one entry of a JAAS configuration.
 type Module struct {

@@ -22,6 +22,8 @@ var decisive = []string{
 	"listeners", "inter.broker.listener.name", "security.inter.broker.protocol", "control.plane.listener.name",
 	"authorizer.class.name", "super.users", "allow.everyone.if.no.acl.found", "principal.builder.class", "ssl.principal.mapping.rules",
 	"sasl.jaas.config", "sasl.server.callback.handler.class", "connections.max.reauth.ms",
+	"sasl.oauthbearer.jwks.endpoint.url", "sasl.oauthbearer.expected.issuer", "sasl.oauthbearer.expected.audience",
+	"sasl.oauthbearer.sub.claim.name", "sasl.oauthbearer.clock.skew.seconds",
 	"ssl.endpoint.identification.algorithm", "ssl.enabled.protocols", "ssl.cipher.suites", "ssl.engine.factory.class",
 	"create.topic.policy.class.name", "alter.config.policy.class.name", "client.quota.callback.class",
 	"zookeeper.set.acl", "zookeeper.ssl.client.enable", "remote.log.storage.system.enable",
@@ -38,7 +40,7 @@ type description struct {
 }
 
 func (d described) add(name string, value *string, source kmsg.ConfigSource, sensitive bool) {
-	entry := description{set: source != kmsg.ConfigSourceDefaultConfig, hidden: sensitive}
+	entry := description{set: source != kmsg.ConfigSourceDefaultConfig, hidden: sensitive || settings.IsSecretURL(name, value)}
 	if value != nil {
 		entry.value = *value
 	}

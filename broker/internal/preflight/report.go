@@ -20,6 +20,7 @@ const (
 	ZooKeeper = "ZooKeeper"
 	Peers     = "brokers"
 	TLS       = "TLS"
+	Issuer    = "issuer"
 	// Predecessor is the running Java broker that klamm is to replace.
 	Predecessor = "running"
 )

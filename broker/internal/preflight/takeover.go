@@ -41,6 +41,7 @@ func (r *Report) CheckTakeover(ctx context.Context, s *Successor, registered []c
 	at := slices.IndexFunc(registered, isSelf)
 	r.checkAddresses(s.Settings, at >= 0)
 	r.checkCertificates(s)
+	r.checkIssuers(ctx, s)
 	r.checkLogins(ctx, s, slices.DeleteFunc(slices.Clone(registered), isSelf))
 	switch {
 	case at >= 0 && r.running:

@@ -84,6 +84,9 @@ func (c *connection) serveLogin(frame []byte) error {
 	case *kmsg.SASLAuthenticateRequest:
 		response, err = c.authenticate(request)
 	}
+	if response == nil {
+		return err
+	}
 	return errors.Join(err, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, header.Version}))
 }
 
@@ -109,6 +112,9 @@ func (c *connection) handshake(request *kmsg.SASLHandshakeRequest) (kmsg.Respons
 func (c *connection) authenticate(request *kmsg.SASLAuthenticateRequest) (kmsg.Response, error) {
 	response := kmsg.NewPtrSASLAuthenticateResponse()
 	reply, err := c.step(request.SASLAuthBytes)
+	if errors.Is(err, mechanism.ErrTryAgain) {
+		return nil, err
+	}
 	response.SASLAuthBytes = append([]byte{}, reply...) // Java cannot read a null here
 	if err != nil {
 		// The cause is for our log alone, since it can tell which users exist.

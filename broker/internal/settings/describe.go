@@ -96,6 +96,12 @@ func brokerEntry(name string, v value, synonyms []Synonym) Entry {
 		// Kafka calls these read-only although it lets them change.
 		entry.ReadOnly = !d.has(dynamic) || d.has(unlisted) || listenerBase(name) != ""
 	}
+	if IsSecretURL(name, &v.text) || slices.ContainsFunc(synonyms, func(y Synonym) bool { return IsSecretURL(name, y.Value) }) {
+		entry.Sensitive = true
+		for i := range synonyms {
+			synonyms[i].Value = nil
+		}
+	}
 	if !entry.Sensitive && !v.null {
 		entry.Value = &v.text
 	}

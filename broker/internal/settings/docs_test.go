@@ -83,13 +83,16 @@ func reference() string {
 		fmt.Fprintf(&b, "| `%s` | %s | %s | %s | %s |\n", name, code(defaults[name].text), code(d.inherits), allowedCell(d.row), d.explanation())
 	}
 
-	b.WriteString("\n## Refused settings\n\nAny other value stops start-up, and so does a SASL listener with Kerberos or OAuth enabled.\n\n")
+	b.WriteString("\n## Refused settings\n\nAny other value stops start-up.\n\n")
 	b.WriteString("| Setting | Accepted value | Why |\n|---|---|---|\n")
 	for _, s := range refusedSections {
 		for _, r := range s.rows {
 			accepted := code(r.fallback)
 			if accepted == "" {
 				accepted = "empty"
+			}
+			if r.allowed.words != "" {
+				accepted += ", or those in [OAuth](oauth.md#classes)"
 			}
 			fmt.Fprintf(&b, "| `%s` | %s | %s |\n", r.name, accepted, r.help)
 		}

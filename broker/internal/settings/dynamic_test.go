@@ -51,7 +51,7 @@ func TestOnlyWhatAChangeBringsIsHeldAgainstIt(t *testing.T) {
 		"listeners=B://a:2":                   "has B, which has no protocol",
 		"listener.name.b.ssl.key.password=x":  "is not a password encrypted",
 		"listeners=C://a:1":                   "has C, which has no protocol",
-		"listeners=PLAINTEXT://a:1,SASL_SSL://a:2 listener.name.sasl_ssl.sasl.enabled.mechanisms=OAUTHBEARER": "no Kerberos or OAuth",
+		"listeners=PLAINTEXT://a:1,SASL_SSL://a:2 listener.name.sasl_ssl.sasl.enabled.mechanisms=NTLM": "Choose among",
 	} {
 		assertContains(t, message(s.ValidateDynamic(DynamicChange{PerBroker: true, Before: pairs(stored), After: pairs(stored + change)}, allUsable)), want)
 	}

@@ -38,11 +38,13 @@ func TestEveryHonouredSettingIsRead(t *testing.T) {
 			read[s.Sel.Name] = true
 		}
 	})
-	walk(t, "../../security", func(_ string, node ast.Node) {
-		if literal, ok := node.(*ast.BasicLit); ok {
-			read[strings.Trim(literal.Value, `"`)] = true
-		}
-	})
+	for _, readsByName := range []string{"../../security", "../oauth"} {
+		walk(t, readsByName, func(_ string, node ast.Node) {
+			if literal, ok := node.(*ast.BasicLit); ok {
+				read[strings.Trim(literal.Value, `"`)] = true
+			}
+		})
+	}
 	keys := 0
 	walk(t, ".", func(path string, node ast.Node) {
 		spec, ok := node.(*ast.ValueSpec)

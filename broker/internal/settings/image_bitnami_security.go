@@ -127,7 +127,7 @@ func (s *sources) bitnamiSASL() {
 		for _, name := range nonEmpty(s.text(enabled)) {
 			m, known := mechanism.Named(name)
 			key := ListenerKey(l.Name+"."+name, "sasl.jaas.config")
-			if !known || s.hasAny(key) {
+			if !known || s.hasAny(key) || m.Module != mechanism.PlainModule && m.Module != mechanism.ScramModule {
 				continue
 			}
 			var options []string

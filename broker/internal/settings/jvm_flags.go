@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
+	"github.com/klamm/klamm/broker/internal/oauth"
 )
 
 // jvmVariables hold flags for the JVM, in the order in which it gets them from Kafka's launch scripts.
@@ -26,6 +27,27 @@ func (env environment) jvmFlags() map[string]assignment {
 		}
 	}
 	return flags
+}
+
+// JVMOf returns what a JVM would have in that environment.
+func JVMOf(environ []string) mechanism.JVM { return newEnvironment(environ).jvm() }
+
+// JVM returns what a Java broker would have in this one's environment.
+func (s *Settings) JVM() mechanism.JVM { return s.env.jvm() }
+
+func (env environment) jvm() mechanism.JVM {
+	properties := map[string]string{}
+	for name, flag := range env.jvmFlags() {
+		properties[name] = flag.raw
+	}
+	return mechanism.JVM{Properties: properties, Variables: env}
+}
+
+// enables reports whether a listener, or a client, may use a mechanism.
+func (s *sources) enables(name string) bool {
+	return slices.ContainsFunc(s.all(), func(a assignment) bool {
+		return (a.name == "sasl.mechanism" || strings.HasSuffix(a.name, SASLEnabledMechanisms.name)) && slices.Contains(nonEmpty(s.text(a.name)), name)
+	})
 }
 
 const jaasFlag = "java.security.auth.login.config"
@@ -81,13 +103,17 @@ func (s *sources) readJVMFlags(encrypts bool) {
 		switch {
 		case name == jaasFlag:
 			set("klamm.jaas.file", jaasFileOf(flags))
-		case name == "zookeeper.sasl.client", name == "zookeeper.client.secure", name == providersFlag, idleFlag.MatchString(name):
+		case name == "zookeeper.sasl.client", name == "zookeeper.client.secure", name == providersFlag, name == oauth.AllowedURLs, idleFlag.MatchString(name):
 		case name == "zookeeper.ssl.hostnameVerification":
 			set("zookeeper.ssl.endpoint.identification.algorithm", map[bool]string{true: "HTTPS"}[isTrue(flag)])
 		case name == "zookeeper.ssl.keyStore.passwordPath", name == "zookeeper.ssl.trustStore.passwordPath":
 			set(flagSettings[strings.TrimSuffix(name, "Path")], s.readSecret(strings.TrimPrefix(flag.origin, originOf("")), flag.raw))
 		case name == "org.apache.kafka.disallowed.login.modules":
-			if slices.ContainsFunc(mechanism.All, func(m mechanism.Mechanism) bool { return slices.Contains(nonEmpty(flag.raw), m.Module) }) {
+			if slices.ContainsFunc(mechanism.All, func(m mechanism.Mechanism) bool {
+				// PLAIN and SCRAM may be an image's default, or be enabled dynamically.
+				inUse := m.Module == mechanism.PlainModule || m.Module == mechanism.ScramModule || s.enables(m.Name)
+				return inUse && slices.Contains(nonEmpty(flag.raw), m.Module)
+			}) {
 				s.report.fail(flag.origin, "-D%s forbids a login module that klamm has, and klamm refuses to ignore it. Leave its mechanism out of sasl.enabled.mechanisms, and the module out of the flag", name)
 			}
 		case name == "jute.maxbuffer":

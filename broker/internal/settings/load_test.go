@@ -135,15 +135,15 @@ func TestEveryBadSettingIsReportedWithItsOrigin(t *testing.T) {
 
 func TestRejected(t *testing.T) {
 	for overrides, want := range map[string]string{
-		"listeners=SASL_SSL://:1 security.inter.broker.protocol=SASL_SSL sasl.enabled.mechanisms=PLAIN,OAUTHBEARER": "no Kerberos or OAuth",
-		"listeners=SASL_SSL://:1 security.inter.broker.protocol=SASL_SSL sasl.enabled.mechanisms=PLAIN":             `sasl.mechanism.inter.broker.protocol is "GSSAPI"`,
-		"listener.name.plaintext.plain.sasl.server.callback.handler.class=a.B":                                      "sasl.server.callback.handler.class is",
+		"listeners=SASL_SSL://:1 security.inter.broker.protocol=SASL_SSL sasl.enabled.mechanisms=PLAIN,NTLM": "Choose among",
+		"listeners=SASL_SSL://:1 security.inter.broker.protocol=SASL_SSL sasl.enabled.mechanisms=PLAIN":      `sasl.mechanism.inter.broker.protocol is "GSSAPI"`,
+		"listener.name.plaintext.plain.sasl.server.callback.handler.class=a.B":                               "sasl.server.callback.handler.class is",
 		"ssl.keystore.type=PKCS11":              "JKS, PKCS12 or PEM",
 		"delegation.token.secret.key=x":         "no delegation tokens",
 		"control.plane.listener.name=PLAINTEXT": "other than the inter-broker one",
 		"max.connections.per.ip=0":              "lets nobody in",
 		"max.connections.per.ip.overrides=a":    "list of host:count",
-		"listeners=PLAINTEXT://:1,out://:2 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,out:sasl_ssl": "for listener OUT, which klamm refuses to ignore. It has no Kerberos",
+		"listeners=PLAINTEXT://:1,out://:2 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,out:sasl_ssl": "for listener OUT, which klamm refuses to ignore. Choose among",
 		"listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT":                                           `sasl.enabled.mechanisms is "GSSAPI"`,
 		"authorizer.class.name=com.example.Authorizer":                                                      "cannot load Java classes",
 		"super.users=admin":                                 "User:",

@@ -76,7 +76,7 @@ func (c checker) security(bound []Listener) {
 		own := checker{c.ForListener(l.Name), c.report, c.rejected}
 		enabled := own.List(SASLEnabledMechanisms)
 		if len(enabled) == 0 || slices.ContainsFunc(enabled, func(m string) bool { return !slices.Contains(mechanisms, m) }) {
-			own.fail("sasl.enabled.mechanisms", "is %s for listener %s, which klamm refuses to ignore. It has no Kerberos or OAuth; choose among %s",
+			own.fail("sasl.enabled.mechanisms", "is %s for listener %s, which klamm refuses to ignore. Choose among %s",
 				own.shown("sasl.enabled.mechanisms"), l.Name, strings.Join(mechanisms, ", "))
 		} else if key := "sasl.mechanism.inter.broker.protocol"; (l.Name == c.InterBrokerListener() || l.Name == plane) && !slices.Contains(enabled, own.resolved(key).text) {
 			own.fail(key, "is %s; it must be one that listener %s has enabled: %s", own.shown(key), l.Name, strings.Join(enabled, ", "))
@@ -97,6 +97,9 @@ func ignoredListenerSetting(name string, bound []Listener) string {
 	}
 	for _, l := range bound {
 		if name == ListenerKey(l.Name, base) && base != "sasl.jaas.config" {
+			return ""
+		}
+		if name == ListenerKey(l.Name+".oauthbearer", base) && isOAuthSetting(base) {
 			return ""
 		}
 		for _, mechanism := range mechanisms {

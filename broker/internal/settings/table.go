@@ -156,6 +156,9 @@ func lookup(name string) *setting {
 	if !d.has(dynamic) && (d.has(byListener) || d.support != honoured) {
 		d.traits |= dynamic | oneBroker // a listener that is added brings all its settings along
 	}
+	if isHandlerOfOtherMechanism(name, base.name) {
+		d.allowed, d.help = anything, noPlugIns
+	}
 	if d.support == honoured && !d.has(byListener) {
 		d.support, d.allowed = refused, anything
 		d.help = "klamm cannot set this for one listener alone; use " + base.name + "."

@@ -2,7 +2,7 @@ package settings
 
 var refusedSections = []*section{
 	{title: "Security", support: refused, note: "", rows: []row{
-		{"principal.builder.class", class, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", anything, dynamic | oneBroker, "klamm cannot load Java classes, so clients would not be identified this way."},
+		{"principal.builder.class", class, defaultPrincipalBuilder, principalBuilders, dynamic | oneBroker, "klamm cannot load Java classes, so clients would not be identified this way."},
 		{"create.topic.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so new topics would go unchecked."},
 		{"alter.config.policy.class.name", class, none, anything, static, "klamm cannot load Java classes, so changes of settings would go unchecked."},
 		{"client.quota.callback.class", class, none, anything, static, "klamm cannot load Java classes, so these quotas would not be enforced."},

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
+	"github.com/klamm/klamm/broker/internal/oauth"
 )
 
 const ofListener = dynamic | oneBroker | byListener
@@ -88,9 +89,9 @@ const noPlugIns = "klamm cannot load Java classes, so this would have no say in 
 var refusedSecurityRows = []row{
 	{"security.providers", text, none, anything, static, "klamm cannot load Java classes, so other cryptography would be used than is asked for."},
 	{"ssl.engine.factory.class", class, none, anything, dynamic | oneBroker, noPlugIns},
-	{"sasl.server.callback.handler.class", class, none, anything, static, noPlugIns},
+	{"sasl.server.callback.handler.class", class, none, oauthHandlers(oauth.Validators), static, onlyOAuthHandlers},
 	{"sasl.client.callback.handler.class", class, none, anything, static, noPlugIns},
-	{"sasl.login.callback.handler.class", class, none, anything, static, noPlugIns},
+	{"sasl.login.callback.handler.class", class, none, oauthHandlers(oauth.Logins), static, onlyOAuthHandlers},
 	{"sasl.login.class", class, none, anything, static, noPlugIns},
 	{"delegation.token.secret.key", password, none, anything, static, "klamm has no delegation tokens, so their holders could not log in."},
 	{"delegation.token.master.key", password, none, anything, static, "klamm has no delegation tokens, so their holders could not log in."},

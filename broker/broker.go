@@ -49,7 +49,7 @@ func Start(ctx context.Context, config *Config, logger zerolog.Logger) (*Broker,
 	}
 	b := &Broker{logger: logger, failed: make(chan error, 1)}
 	a := builder{Broker: b, settings: config.settings, metadata: metadata.NewCache()}
-	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.loadSecurity, a.loadAccess, a.openLogs, a.listen, a.join, a.serve, a.followListeners} {
+	for _, step := range []func(context.Context) error{a.openHTTP, a.connect, a.loadTokens, a.loadSecurity, a.loadAccess, a.openLogs, a.listen, a.join, a.serve, a.followListeners} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, b.close())
 		}

@@ -26,6 +26,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/interbroker"
@@ -46,6 +47,7 @@ type builder struct {
 	id        int32
 	live      *liveconfig.Store
 	users     *authn.Users
+	tokens    *token.Manager
 	// secured is for the listeners that the broker starts with, which are those of securedUnder.
 	secured       securedListeners
 	securedUnder  *settings.Settings
@@ -201,14 +203,15 @@ func (a *builder) serve(context.Context) error {
 		SessionSlots: a.settings.Int(settings.MaxIncrementalFetchSessionCacheSlots),
 	})
 	a.every(time.Minute, fetches.Sweep)
+	a.sweepTokens()
 
 	parts := api.Parts{
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
 		Healer:       healer,
-		LoginTrouble: a.loginTrouble,
-		Features:     a.features.Gate(), FeatureSwitch: a.features,
+		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
+		Features: a.features.Gate(), FeatureSwitch: a.features,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
 	}

@@ -86,6 +86,7 @@ func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.Inspec
 		return nil, fmt.Errorf("looking the cluster over: %w", err)
 	}
 	r.CheckCluster(cluster, dirs)
+	r.CheckTokens(a.settings, cluster)
 	if slices.ContainsFunc(r.Obstacles, func(f preflight.Finding) bool { return f.Subject == preflight.Settings }) {
 		return nil, nil // what is left of them may not describe the listeners
 	}

@@ -75,7 +75,7 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 			a.logger.Warn().Strs("znodes", open).Msg("znodes from before zookeeper.set.acl are still open to anyone; docs/security.md says how to lock them")
 		}
 	}
-	a.users = authn.NewUsers(a.zooKeeper, a.logger)
+	a.users = authn.NewUsers(a.zooKeeper, a.tokens, a.logger)
 	a.securedUnder = a.live.Broker()
 	if a.secured, err = secureEach(a.securedUnder.Listeners(), a.live.Broker, a.users, &a.trouble, a.logger); err != nil {
 		return a.explainDynamicListeners(err)
@@ -89,5 +89,5 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 }
 
 func (a *builder) loginTrouble() trouble.Report {
-	return trouble.Report{Broker: a.id, Entries: a.trouble.Entries()}
+	return trouble.Report{Broker: a.id, Entries: a.trouble.Entries(), TokenSecret: a.tokens.Fingerprint()}
 }

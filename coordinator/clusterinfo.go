@@ -100,7 +100,7 @@ func (v *ClusterInfo) findLocks(ctx context.Context, s *session.Session) error {
 func (c *Client) UnprotectedPaths(ctx context.Context) (open []string, err error) {
 	err = c.retry(ctx, func(s *session.Session) error {
 		open = nil
-		for _, at := range []string{znode.TopicsPath, "/config/users", "/kafka-acl"} {
+		for _, at := range []string{znode.TopicsPath, "/config/users", "/kafka-acl", znode.TokensPath} {
 			switch schemes, err := s.Guardians(ctx, at); {
 			case errors.Is(err, session.ErrNoNode), errors.Is(err, session.ErrRefused):
 			case err != nil:
@@ -129,7 +129,7 @@ func (v *ClusterInfo) readClusterFlags(ctx context.Context, s *session.Session) 
 	if json.Unmarshal(nodes[3].Data, &finalized) == nil {
 		v.Features = slices.Sorted(maps.Keys(finalized.Features))
 	}
-	tokens, err := s.Stat(ctx, "/delegation_token/tokens")
+	tokens, err := s.Stat(ctx, znode.TokensPath)
 	v.DelegationTokens = int(tokens.NumChildren)
 	if errors.Is(err, session.ErrNoNode) {
 		return nil

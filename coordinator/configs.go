@@ -38,9 +38,7 @@ var (
 )
 
 // EscapeEntity returns the znode name of a user, a client id or an address.
-func EscapeEntity(name string) string {
-	return strings.NewReplacer("+", "%20", "~", "%7E").Replace(url.QueryEscape(name))
-}
+func EscapeEntity(name string) string { return znode.Escape(name) }
 
 // UnescapeEntity is the reverse of EscapeEntity.
 func UnescapeEntity(name string) (string, error) { return url.QueryUnescape(name) }

@@ -46,7 +46,7 @@ func (c *Client) Servers(ctx context.Context) []ensemble.Server {
 
 // NearlyFullLists describes the lists of children that are near the size at which brokers refuse more.
 func (c *Client) NearlyFullLists(ctx context.Context) (nearlyFull []string, err error) {
-	parents := slices.Concat([]string{znode.ConsumersPath, znode.TopicsPath, "/config/users", "/config/clients", "/config/ips"}, slices.Sorted(maps.Keys(znode.ACLFolders())))
+	parents := slices.Concat([]string{znode.ConsumersPath, znode.TopicsPath, "/config/users", "/config/clients", "/config/ips", znode.TokensPath}, slices.Sorted(maps.Keys(znode.ACLFolders())))
 	err = c.retry(ctx, func(s *session.Session) error {
 		nearlyFull = nil
 		for _, parent := range parents {

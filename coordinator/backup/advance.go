@@ -20,7 +20,7 @@ const maxBrokerSequence = 1_000_000
 // logs that are out of date by then.
 var transient = []string{
 	znode.ConfigChangesPath, znode.ISRChangesPath, znode.LogDirEventsPath, "/kafka-acl-changes", "/kafka-acl-extended-changes",
-	"/delegation_token/token_changes", znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
+	znode.TokenChangesPath, znode.BrokersPath, znode.DeletionsPath, znode.ReassignmentPath, znode.PreferredElectionPath,
 	znode.LossesPath, znode.LastISRRoot, znode.IncarnationsPath, znode.RestoredPath, znode.RestoringPath, znode.ControllerPath,
 	znode.HistoryPath, znode.RunsPath,
 	znode.DroppedRoot, // those replicas may have been given back since
@@ -55,6 +55,7 @@ func newPlan(b *snapshot, inventories []Inventory, now time.Time) (*restorePlan,
 	for _, n := range b.Nodes {
 		p.keep(n)
 	}
+	p.noteTokens(b, now)
 	disks, err := indexInventories(inventories, p.ClusterID)
 	if err != nil {
 		return nil, err
@@ -89,6 +90,22 @@ func (p *restorePlan) keep(n savedNode) {
 	case n.Path == znode.ControllerPath, n.Path == znode.RestoringPath, n.Path == znode.HistoryPath, n.Path == znode.RewindPath:
 	case !slices.ContainsFunc(transient, func(ancestor string) bool { return below(n.Path, ancestor) }):
 		p.nodes[n.Path] = n.data()
+	}
+}
+
+// noteTokens warns of the delegation tokens that would log in. Only a broker that has kept running knows which were revoked.
+func (p *restorePlan) noteTokens(b *snapshot, now time.Time) {
+	valid := 0
+	for _, n := range b.Nodes {
+		if path.Dir(n.Path) != znode.TokensPath {
+			continue
+		}
+		if t, err := znode.DecodeToken(n.data()); err == nil && t.ValidUntil() >= now.UnixMilli() {
+			valid++
+		}
+	}
+	if valid > 0 {
+		p.note("Delegation tokens that are still valid (%d) come back, even if they were revoked since. Look them over with kafka-delegation-tokens --describe.", valid)
 	}
 }
 

@@ -48,6 +48,7 @@ const (
 	// TopicIDs: topics have ids, in their znodes, in requests and in partition.metadata (KIP-516).
 	TopicIDs
 	// UserACLs: ACLs may name a user as their resource, and the operations on delegation tokens (KIP-373).
+	// A token may have been asked for by another than its owner, and its znode has version 3.
 	UserACLs
 	// StrayFolders: a log dir may hold folders that end in -stray (KIP-866). Kafka 3.6.0 does not know them.
 	StrayFolders

@@ -24,7 +24,10 @@ func guard(options *harness.Options) {
 
 // newGuardedSide has one broker, which stands for the second too.
 func newGuardedSide(t *testing.T, zooKeeper *harness.ZooKeeper, kind harness.Kind) *side {
-	s := newStage(t, zooKeeper, kind, guard).withBroker(kind)
+	s := newStage(t, zooKeeper, kind, func(options *harness.Options) {
+		guard(options)
+		withTokens(options)
+	}).withBroker(kind)
 	s.beginAlone()
 	return s
 }
@@ -36,6 +39,8 @@ var accessScripts = []script{
 	{"weighing", weighACLs},
 	{"fetch sessions", fetchInSessionsUnderACLs},
 	{"managing", manageACLs},
+	{"tokens", useTokens},
+	{"tokens with rights", useTokensWithRights},
 	{"znodes", readZnodes},
 }
 
@@ -90,7 +95,7 @@ func refuseStrangers(s *side) {
 				s.t.Errorf("%s v%d without ACLs: %v", key.Name(), version, err)
 			}
 		}
-		if p.refusal != nil && p.refusal != kerr.DelegationTokenAuthDisabled && !strings.Contains(broker.Log(), `"principal":"User:bob","client":"127.0.0.1","request":"`+key.Name()+`"`) {
+		if p.refusal != nil && p.refusal != kerr.InvalidPrincipalType && p.refusal != kerr.DelegationTokenNotFound && !strings.Contains(broker.Log(), `"principal":"User:bob","client":"127.0.0.1","request":"`+key.Name()+`"`) {
 			s.t.Errorf("the denial of %s is not logged", key.Name())
 		}
 	}

@@ -26,6 +26,7 @@ var scripts = []script{
 	{"security", askAboutSecurity},
 	{"quotas", manageQuotas},
 	{"credentials", alterCredentials},
+	{"tokens", useTokens},
 	{"create topics", createTopics},
 	{"create partitions", createPartitions},
 	{"delete topics", deleteTopics},
@@ -55,6 +56,7 @@ func TestAnswersMatchKafka(t *testing.T) {
 	t.Parallel()
 	zooKeeper := harness.Start(t, harness.Options{}).ZooKeeper
 	change := func(options *harness.Options) {
+		withTokens(options)
 		if *underACLs { // with no super user, so that nobody skips the checks
 			options.Settings["authorizer.class.name"], options.Settings["allow.everyone.if.no.acl.found"] = aclAuthorizer, "true"
 		}

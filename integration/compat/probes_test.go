@@ -73,10 +73,10 @@ func (s *side) probes(e, other estate) map[kmsg.Key]probe {
 		kmsg.ListGroups:       {&kmsg.ListGroupsRequest{}, nil},
 		kmsg.ListTransactions: {&kmsg.ListTransactionsRequest{DurationFilterMillis: -1}, nil},
 
-		kmsg.CreateDelegationToken:   {&kmsg.CreateDelegationTokenRequest{MaxLifetimeMillis: -1}, kerr.DelegationTokenAuthDisabled},
-		kmsg.RenewDelegationToken:    {&kmsg.RenewDelegationTokenRequest{}, kerr.DelegationTokenAuthDisabled},
-		kmsg.ExpireDelegationToken:   {&kmsg.ExpireDelegationTokenRequest{}, kerr.DelegationTokenAuthDisabled},
-		kmsg.DescribeDelegationToken: {&kmsg.DescribeDelegationTokenRequest{}, kerr.DelegationTokenAuthDisabled},
+		kmsg.CreateDelegationToken:   {&kmsg.CreateDelegationTokenRequest{Renewers: make([]kmsg.CreateDelegationTokenRequestRenewer, 1)}, kerr.InvalidPrincipalType},
+		kmsg.RenewDelegationToken:    {&kmsg.RenewDelegationTokenRequest{}, kerr.DelegationTokenNotFound},
+		kmsg.ExpireDelegationToken:   {&kmsg.ExpireDelegationTokenRequest{}, kerr.DelegationTokenNotFound},
+		kmsg.DescribeDelegationToken: {&kmsg.DescribeDelegationTokenRequest{}, nil},
 
 		kmsg.Produce:              {both(func(name string) kmsg.Request { return produce(name, 0, recordsFor(3)) }), topic},
 		kmsg.Fetch:                {both(func(name string) kmsg.Request { return s.fetch(name, from(0, 0)) }), topic},

@@ -132,7 +132,7 @@ func readZnodes(s *side) {
 			content = data
 		}
 		if noticeNumber.MatchString(path) {
-			out[noticeNumber.ReplaceAllString(path, fmt.Sprint(" ", content))] = "present"
+			out[noticeNumber.ReplaceAllString(path, s.text(fmt.Sprint(" ", content)))] = "present"
 			return
 		}
 		out[path] = "present"

@@ -171,7 +171,7 @@ func clientsGetIn(t *testing.T, l *locked) {
 				if err != nil {
 					continue
 				}
-				// The refusal of a token says who asked for it.
+				// A token says who asked for it.
 				response, err := l.ask(t, b, a, kmsg.NewPtrCreateDelegationTokenRequest())
 				harness.Check(t, err)
 				want := map[bool]string{false: "alice", true: "USER-ALICE"}[a.issuer != nil]

@@ -87,6 +87,7 @@ func startLocked(t *testing.T) *locked {
 		})
 		b.Env = []string{"KAFKA_OPTS=-Djava.security.auth.login.config=" + l.jaasFile}
 	}
+	l.klamm.Settings["delegation.token.master.key"], l.java.Settings["delegation.token.secret.key"] = tokenSecret, tokenSecret
 	l.klamm.Start()
 	l.setUsers(t, harness.Admin, "alice")
 	l.java.Start()
@@ -119,6 +120,7 @@ func TestALockedCluster(t *testing.T) {
 		{"clients get in by each mechanism, and only with the right secret", clientsGetIn},
 		{"a stranger is served nothing", strangersAreServedNothing},
 		{"logins run out and are renewed", loginsAreRenewed},
+		{"delegation tokens cross between the kinds", tokensCrossBetweenTheKinds},
 		{"certificates change without a restart", certificatesChange},
 		{"znodes are closed to others", znodesAreClosed},
 		{"klamm's commands take a properties file", commandsTakeAFile},

@@ -30,6 +30,8 @@ const (
 	DescribeConfigs = kmsg.ACLOperationDescribeConfigs
 	AlterConfigs    = kmsg.ACLOperationAlterConfigs
 	IdempotentWrite = kmsg.ACLOperationIdempotentWrite
+	CreateTokens    = kmsg.ACLOperationCreateTokens
+	DescribeTokens  = kmsg.ACLOperationDescribeTokens
 )
 
 // Resource is what an operation is done to.
@@ -51,6 +53,12 @@ func Group(name string) Resource { return Resource{kmsg.ACLResourceTypeGroup, na
 func TransactionalID(name string) Resource {
 	return Resource{kmsg.ACLResourceTypeTransactionalId, name}
 }
+
+// DelegationToken names a token by its id.
+func DelegationToken(id string) Resource { return Resource{kmsg.ACLResourceTypeDelegationToken, id} }
+
+// User names the owner of tokens by a whole principal, such as "User:alice" (KIP-373).
+func User(principal string) Resource { return Resource{kmsg.ACLResourceTypeUser, principal} }
 
 // ZooKeeper holds the ACLs.
 type ZooKeeper interface {

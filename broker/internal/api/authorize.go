@@ -21,7 +21,7 @@ func anyone(ctx context.Context, call *server.Call, _ acl.Caller, serve handler)
 	return serve(ctx, call)
 }
 
-// byHandler is for a handler that checks the ACLs itself, because the answer depends on which topics exist.
+// byHandler is for a handler that checks the ACLs itself, because the answer depends on what exists.
 var byHandler authorization = anyone
 
 func authorized(d descriptor, acls *acl.Authorizer) handler {

@@ -23,6 +23,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
+	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/broker/internal/txn"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
@@ -49,6 +50,7 @@ type Parts struct {
 	ACLs            *acl.Authorizer // nil if there is no authorizer
 	Quotas          *quota.Quotas
 	Users           *authn.Users
+	Tokens          *token.Manager // nil without a secret for them
 	ZooKeeperHealth func(context.Context) rewind.Health
 	Healer          *heal.Healer
 	LoginTrouble    func() trouble.Report

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
@@ -16,7 +17,7 @@ import (
 const password = "a long pass,word="
 
 func usersWith(name string) *Users {
-	users, config := NewUsers(nil, zerolog.Nop()), map[string]string{}
+	users, config := NewUsers(nil, nil, zerolog.Nop()), map[string]string{}
 	for _, kind := range mechanism.SCRAMs {
 		salted, _ := pbkdf2.Key(kind.NewHash, password, []byte("salt"), mechanism.MinIterations, kind.NewHash().Size())
 		config[kind.Name] = kind.NewCredential([]byte("salt"), salted, mechanism.MinIterations).Encode()
@@ -25,7 +26,7 @@ func usersWith(name string) *Users {
 	return users
 }
 
-func scramExchange(kind *mechanism.SCRAM, users *Users) mechanism.Exchange {
+func scramExchange(kind *mechanism.SCRAM, users mechanism.Users) mechanism.Exchange {
 	m, _ := mechanism.Named(kind.Name)
 	begin, _ := m.NewServer(mechanism.Setup{Users: users})
 	return begin()
@@ -96,6 +97,59 @@ func TestSCRAM(t *testing.T) {
 	}
 }
 
+// tokenHolders adds one token, of bob's, whose id is "id".
+type tokenHolders struct {
+	*Users
+	credentials map[*mechanism.SCRAM]mechanism.Credential
+	valid       bool
+}
+
+func withToken(users *Users, valid bool) tokenHolders {
+	h := tokenHolders{users, map[*mechanism.SCRAM]mechanism.Credential{}, valid}
+	for _, kind := range mechanism.SCRAMs {
+		h.credentials[kind] = kind.Derive(password, kind.Decoy(nil, "id"))
+	}
+	return h
+}
+
+func (h tokenHolders) Valid() bool { return h.valid }
+
+func (h tokenHolders) Token(id string, kind *mechanism.SCRAM) (mechanism.Credential, mechanism.Identity) {
+	if id != "id" {
+		return h.Users.Token(id, kind)
+	}
+	return h.credentials[kind], mechanism.Identity{User: "bob", Token: h}
+}
+
+func TestATokenLogsInAsItsOwner(t *testing.T) {
+	for _, c := range []struct {
+		auth  scram.Auth
+		valid bool
+		want  string
+	}{
+		{scram.Auth{User: "id", Pass: password, IsToken: true}, true, "bob"},
+		{scram.Auth{User: "id", Pass: password, IsToken: true}, false, ""},
+		{scram.Auth{User: "id", Pass: "guess", IsToken: true}, true, ""},
+		{scram.Auth{User: "id", Pass: password}, true, ""},
+		{scram.Auth{User: "ann", Pass: password, IsToken: true}, true, ""},
+	} {
+		client := c.auth.AsSha256Mechanism()
+		if user, err := converseWith(t, client, scramExchange(mechanism.SCRAMs[0], withToken(usersWith("ann"), c.valid))); user != c.want || (err == nil) != (c.want != "") {
+			t.Errorf("%+v: %q, %v", c, user, err)
+		}
+	}
+}
+
+func converseWith(t *testing.T, client sasl.Mechanism, exchange mechanism.Exchange) (user string, err error) {
+	session, message, err := client.Authenticate(t.Context(), "")
+	for done := false; err == nil && !done; {
+		if message, user, err = step(t, exchange, message); err == nil {
+			done, message, err = session.Challenge(message)
+		}
+	}
+	return user, err
+}
+
 func TestTheDefaultEntityIsNobody(t *testing.T) {
 	if _, known := usersWith(defaultEntity).Credential(defaultEntity, mechanism.SCRAMs[0]); known {
 		t.Error("it can log in")
@@ -104,7 +158,9 @@ func TestTheDefaultEntityIsNobody(t *testing.T) {
 
 // FuzzSASL checks that no messages get in without the password, and that a stored credential survives rewriting.
 func FuzzSASL(f *testing.F) {
-	users := usersWith("ann")
+	users := withToken(usersWith("ann"), true)
+	f.Add([]byte("n,,n=id,r=abc,x=y,tokenauth=TRUE"), []byte("c=biws,r=NONCE,p="+base64.StdEncoding.EncodeToString(make([]byte, 32))))
+	f.Add([]byte("n,,n=ann,r=abc,tokenauth=true"), []byte("c=biws,r=NONCE,p="+base64.StdEncoding.EncodeToString(make([]byte, 64))))
 	stored, _ := users.Credential("ann", mechanism.SCRAMs[0])
 	f.Add([]byte("n,,n=ann,r=abc"), []byte("c=biws,r=NONCE,p="+base64.StdEncoding.EncodeToString(make([]byte, 32))))
 	f.Add([]byte("y,a=ann,n=ann,r=abc,tokenauth=false"), []byte("c=eSxhPWFubiw=,r=abcNONCE,x=y,p="+base64.StdEncoding.EncodeToString(make([]byte, 64))))
@@ -157,13 +213,7 @@ func TestEveryMechanismWithPasswordsAcceptsItsOwnClient(t *testing.T) {
 			if clientErr != nil || serverErr != nil || client.Name() != m.Name {
 				t.Fatalf("%s: %v, %v", m.Name, clientErr, serverErr)
 			}
-			exchange, user := begin(), ""
-			session, message, err := client.Authenticate(t.Context(), "")
-			for done := false; err == nil && !done; {
-				if message, user, err = step(t, exchange, message); err == nil {
-					done, message, err = session.Challenge(message)
-				}
-			}
+			user, err := converseWith(t, client, begin())
 			if user != want || (err == nil) != (want != "") {
 				t.Errorf("%s with the password %q: %q, %v", m.Name, given, user, err)
 			}

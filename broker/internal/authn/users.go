@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/mechanism"
+	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -22,9 +23,10 @@ const (
 	maxSaltBytes = 4096
 )
 
-// Users are the SCRAM credentials under /config/users.
+// Users are the SCRAM credentials under /config/users, and those that delegation tokens give.
 type Users struct {
 	zooKeeper *coordinator.Client
+	tokens    *token.Manager // may be nil
 	logger    zerolog.Logger
 	// decoyKey derives salts for unknown users, so that a challenge does not reveal whether a user exists.
 	decoyKey []byte
@@ -43,8 +45,8 @@ type account struct {
 }
 
 // NewUsers returns users who can be described and altered, and can log in after Follow.
-func NewUsers(zooKeeper *coordinator.Client, logger zerolog.Logger) *Users {
-	return &Users{zooKeeper: zooKeeper, logger: logger, decoyKey: []byte(rand.Text()), credentials: map[account]mechanism.Credential{}}
+func NewUsers(zooKeeper *coordinator.Client, tokens *token.Manager, logger zerolog.Logger) *Users {
+	return &Users{zooKeeper: zooKeeper, tokens: tokens, logger: logger, decoyKey: []byte(rand.Text()), credentials: map[account]mechanism.Credential{}}
 }
 
 // Follow reads every credential, and keeps up with changes until ZooKeeper's client is closed. Once it has
@@ -94,6 +96,11 @@ func (u *Users) Credential(user string, kind *mechanism.SCRAM) (c mechanism.Cred
 		return decoy, false
 	}
 	return c, true
+}
+
+// Token implements mechanism.Users.
+func (u *Users) Token(id string, kind *mechanism.SCRAM) (mechanism.Credential, mechanism.Identity) {
+	return u.tokens.Login(id, kind, kind.Decoy(u.decoyKey, id))
 }
 
 // Names lists every user who has a znode, with or without credentials.

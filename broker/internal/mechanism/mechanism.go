@@ -83,6 +83,14 @@ type Identity struct {
 	User string
 	// Expires, unless it is zero, is when the credential runs out, and the session with it (KIP-368).
 	Expires time.Time
+	// Token is nil unless the client logged in by a delegation token.
+	Token Token
+}
+
+// Token is a delegation token, which may be revoked or cut short while its sessions last.
+type Token interface {
+	// Valid is cheap enough to call for each request.
+	Valid() bool
 }
 
 // Named returns a mechanism, or false if klamm has none of that name.

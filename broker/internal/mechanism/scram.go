@@ -3,6 +3,7 @@ package mechanism
 import (
 	"context"
 	"crypto/hmac"
+	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
@@ -49,6 +50,9 @@ var (
 // Users finds SCRAM credentials. For an unknown user it returns a Decoy.
 type Users interface {
 	Credential(user string, kind *SCRAM) (c Credential, known bool)
+	// Token does the same for the id of a delegation token (KIP-48). The identity is that of its owner, and
+	// has no user if the token is unknown.
+	Token(id string, kind *SCRAM) (Credential, Identity)
 }
 
 func (k *SCRAM) mechanism() Mechanism {
@@ -96,6 +100,15 @@ func (k *SCRAM) NewCredential(salt, saltedPassword []byte, iterations int) Crede
 	return Credential{salt, k.sum(k.mac(saltedPassword, "Client Key")), k.mac(saltedPassword, "Server Key"), iterations}
 }
 
+// Derive returns the credential of a password, with the salt and iterations of another.
+func (k *SCRAM) Derive(password string, like Credential) Credential {
+	salted, err := pbkdf2.Key(k.NewHash, password, like.salt, like.Iterations, k.NewHash().Size())
+	if err != nil { // only FIPS mode refuses anything: a salt shorter than a Decoy's
+		return like
+	}
+	return k.NewCredential(like.salt, salted, like.Iterations)
+}
+
 // Encode gives the value in a user's znode.
 func (c Credential) Encode() string {
 	return fmt.Sprintf("salt=%s,stored_key=%s,server_key=%s,iterations=%d",
@@ -125,8 +138,9 @@ type scramExchange struct {
 	kind  *SCRAM
 	users Users
 
-	user       string
+	who        Identity
 	known      bool
+	byToken    bool
 	credential Credential
 	header     string // what the client must echo as its channel binding
 	nonce      string
@@ -141,9 +155,9 @@ func (e *scramExchange) Step(_ context.Context, message []byte) (reply []byte, w
 		return reply, who, err
 	}
 	if reply, err = e.verify(string(message)); err != nil {
-		return nil, who, loginError(e.user, e.known, err)
+		return nil, who, loginError(e.who.User, e.known, err)
 	}
-	return reply, Identity{User: e.user}, nil
+	return reply, e.who, nil
 }
 
 func (e *scramExchange) challenge(first string) ([]byte, error) {
@@ -158,15 +172,34 @@ func (e *scramExchange) challenge(first string) ([]byte, error) {
 		return nil, errMalformed
 	case fields[1] != "" && fields[1] != "a="+name:
 		return nil, errImpersonation
-	case len(fields) == 5 && strings.Contains(strings.ToLower(fields[4]), "tokenauth=true"):
-		return nil, errors.New("klamm has no delegation tokens")
 	}
-	e.user, e.header, e.nonce = saslName.Replace(name), fields[0]+","+fields[1]+",", nonce+rand.Text()
-	e.credential, e.known = e.users.Credential(e.user, e.kind)
+	name, e.header, e.nonce = saslName.Replace(name), fields[0]+","+fields[1]+",", nonce+rand.Text()
+	if e.byToken = len(fields) == 5 && asksForToken(fields[4]); e.byToken {
+		e.credential, e.who = e.users.Token(name, e.kind)
+		e.known = e.who.User != ""
+	} else {
+		e.who.User = name
+		e.credential, e.known = e.users.Credential(name, e.kind)
+	}
 	reply := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, b64.EncodeToString(e.credential.salt), e.credential.Iterations)
 	e.transcript = first[len(e.header):] + "," + reply
 	return []byte(reply), nil
 }
+
+// asksForToken reads the extensions of a client's first message. As in Kafka, the last of a name counts.
+func asksForToken(extensions string) (asks bool) {
+	for extension := range strings.SplitSeq(extensions, ",") {
+		if value, ok := strings.CutPrefix(extension, "tokenauth="); ok {
+			asks = strings.EqualFold(value, "true")
+		}
+	}
+	return asks
+}
+
+var (
+	errWrongToken = errors.New("the delegation token is unknown, or its HMAC is wrong, as it is if the brokers differ in delegation.token.secret.key")
+	errTokenEnded = errors.New("the delegation token has expired or was revoked")
+)
 
 func (e *scramExchange) verify(final string) ([]byte, error) {
 	at := strings.LastIndex(final, ",p=")
@@ -186,8 +219,13 @@ func (e *scramExchange) verify(final string) ([]byte, error) {
 		return nil, errMalformed
 	}
 	subtle.XORBytes(clientKey, clientKey, proof)
-	if !hmac.Equal(e.kind.sum(clientKey), e.credential.storedKey) || !e.known {
+	switch proved := hmac.Equal(e.kind.sum(clientKey), e.credential.storedKey) && e.known; {
+	case !proved && e.byToken:
+		return nil, errWrongToken
+	case !proved:
 		return nil, errWrongPassword
+	case e.byToken && !e.who.Token.Valid():
+		return nil, errTokenEnded
 	}
 	return []byte("v=" + b64.EncodeToString(e.kind.mac(e.credential.serverKey, signed))), nil
 }

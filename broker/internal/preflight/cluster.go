@@ -31,9 +31,6 @@ func (r *Report) CheckCluster(cluster coordinator.ClusterInfo, dirs []log.Inspec
 	if len(cluster.Features) > 0 {
 		r.Block(ZooKeeper, "/feature requires features that klamm lacks, so no controller would count it as live: %s; turn them off with kafka-features", some(cluster.Features))
 	}
-	if cluster.DelegationTokens > 0 {
-		r.Block(ZooKeeper, "the cluster has delegation tokens (%d), and klamm would not let their holders in: move those clients to SCRAM and expire the tokens", cluster.DelegationTokens)
-	}
 	for _, name := range []string{liveconfig.DefaultEntity, strconv.Itoa(int(r.BrokerID))} {
 		for _, problem := range settings.BrokerRefusals(cluster.BrokerConfigs[name]) {
 			r.Block(ZooKeeper, "/config/brokers/%s: %s", name, problem)

@@ -45,6 +45,8 @@ type Report struct {
 
 	// running is set if a Java broker is registered under this id.
 	running bool
+	// hasTokens is set if the cluster has delegation tokens.
+	hasTokens bool
 }
 
 // Block adds an obstacle.

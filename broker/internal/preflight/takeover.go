@@ -43,6 +43,7 @@ func (r *Report) CheckTakeover(ctx context.Context, s *Successor, registered []c
 	r.checkCertificates(s)
 	r.checkIssuers(ctx, s)
 	r.checkLogins(ctx, s, slices.DeleteFunc(slices.Clone(registered), isSelf))
+	r.compareTokenSecrets(ctx, s, registered)
 	switch {
 	case at >= 0 && r.running:
 		r.compareWithPredecessor(ctx, s, registered[at])

@@ -37,6 +37,7 @@ type saslState struct {
 	// lifetime and expires are zero for a session that never ends.
 	lifetime time.Duration
 	expires  time.Time
+	token    mechanism.Token // nil unless the login was by one
 }
 
 // handles reports whether a request is part of authentication. It rejects any other request until that
@@ -47,6 +48,9 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 	case !l.inProgress && (kind != kmsg.SASLHandshake || l.expires.IsZero()):
 		if !l.expires.IsZero() && time.Now().After(l.expires) {
 			return false, fmt.Errorf("the session of user %q has outlived its credential or connections.max.reauth.ms", l.user)
+		}
+		if l.token != nil && !l.token.Valid() {
+			return false, fmt.Errorf("the delegation token of user %q has expired or was revoked", l.user)
 		}
 		return false, nil
 	case size > l.maxBytes():
@@ -165,6 +169,7 @@ func (c *connection) step(message []byte) ([]byte, error) {
 		l.expires = time.Now().Add(l.lifetime)
 	}
 	c.call.Principal = "User:" + who.User
+	l.token, c.call.ByToken = who.Token, who.Token != nil
 	return reply, nil
 }
 

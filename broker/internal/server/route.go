@@ -45,6 +45,8 @@ type Call struct {
 	Bytes int
 	// Principal is who the client has proved to be, such as "User:alice", or Anonymous.
 	Principal string
+	// ByToken is set if the proof was a delegation token.
+	ByToken bool
 	// ConnState is kept from one call to the next on a connection, for handlers' use.
 	ConnState any
 }

@@ -139,7 +139,6 @@ func TestRejected(t *testing.T) {
 		"listeners=SASL_SSL://:1 security.inter.broker.protocol=SASL_SSL sasl.enabled.mechanisms=PLAIN":      `sasl.mechanism.inter.broker.protocol is "GSSAPI"`,
 		"listener.name.plaintext.plain.sasl.server.callback.handler.class=a.B":                               "sasl.server.callback.handler.class is",
 		"ssl.keystore.type=PKCS11":              "JKS, PKCS12 or PEM",
-		"delegation.token.secret.key=x":         "no delegation tokens",
 		"control.plane.listener.name=PLAINTEXT": "other than the inter-broker one",
 		"max.connections.per.ip=0":              "lets nobody in",
 		"max.connections.per.ip.overrides=a":    "list of host:count",

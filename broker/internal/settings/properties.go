@@ -46,7 +46,7 @@ func readProperties(path, content string, isUTF8 bool, r *report) []assignment {
 				if first, ok := earlier[a.name]; ok && strings.TrimSpace(first.raw) != strings.TrimSpace(raw) {
 					r.warn(origin, "%s is set again; this line wins over %s", a.name, first.origin)
 				}
-				if isUTF8 && d.support == honoured && d.kind == text && !isASCII(strings.TrimSpace(line)) {
+				if isUTF8 && d.support == honoured && (d.kind == text || isTokenSecret(a.name)) && !isASCII(strings.TrimSpace(line)) {
 					r.warn(origin, `%s is read as UTF-8, but a Java broker would read it as Latin-1; \uXXXX escapes mean the same to both`, a.name)
 				}
 			}

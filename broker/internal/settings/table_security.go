@@ -93,8 +93,6 @@ var refusedSecurityRows = []row{
 	{"sasl.client.callback.handler.class", class, none, anything, static, noPlugIns},
 	{"sasl.login.callback.handler.class", class, none, oauthHandlers(oauth.Logins), static, onlyOAuthHandlers},
 	{"sasl.login.class", class, none, anything, static, noPlugIns},
-	{"delegation.token.secret.key", password, none, anything, static, "klamm has no delegation tokens, so their holders could not log in."},
-	{"delegation.token.master.key", password, none, anything, static, "klamm has no delegation tokens, so their holders could not log in."},
 	{"zookeeper.ssl.crl.enable", boolean, "false", anything, static, "klamm does not look up revoked certificates."},
 	{"zookeeper.ssl.ocsp.enable", boolean, "false", anything, static, "klamm does not look up revoked certificates."},
 }

@@ -2,10 +2,7 @@ package settings
 
 // unbuiltSections holds the details of features whose main switch is refused.
 var unbuiltSections = []*section{
-	{title: "Kerberos, OAuth and delegation tokens", support: inert, note: "Used only by ways of logging in that klamm refuses to start with.", rows: []row{
-		{"delegation.token.expiry.check.interval.ms", long, "3600000", atLeast(1), static, ""},
-		{"delegation.token.expiry.time.ms", long, "86400000", atLeast(1), static, ""},
-		{"delegation.token.max.lifetime.ms", long, "604800000", atLeast(1), static, ""},
+	{title: "Kerberos and OAuth", support: inert, note: "Used only by ways of logging in that klamm refuses to start with.", rows: []row{
 		{"early.start.listeners", text, none, anything, static, ""},
 		{"sasl.kerberos.kinit.cmd", text, "/usr/bin/kinit", anything, dynamic | oneBroker, ""},
 		{"sasl.kerberos.min.time.before.relogin", long, "60000", anything, dynamic | oneBroker, ""},

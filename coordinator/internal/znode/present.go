@@ -52,6 +52,8 @@ var meanings = []struct {
 	{"klamm/offsets/*/*", constant("")},
 	{"kafka-acl-extended/*/*/*", explainACLs},
 	{"kafka-acl/*/*", explainACLs},
+	{"delegation_token/tokens/*", explainToken},
+	{"delegation_token/token_changes/*", constant("this delegation token has changed")},
 	{"brokers/topics/*", explainTopic},
 	{"brokers/ids/*", explainBroker},
 	{"admin/delete_topics/*", constant("to be deleted")},

@@ -5,7 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/klamm/klamm/coordinator/feature"
@@ -19,18 +20,25 @@ import (
 type Features struct {
 	client *Client
 	gate   feature.Gate
+	// updating lets one update run at a time. Only that one stores in last.
+	updating chan struct{}
+	last     atomic.Pointer[featureUpdate]
+}
 
-	// mu lets one update run at a time, and guards the rest.
-	mu sync.Mutex
-	// known is the record that the gate was last set from.
-	known feature.Record
-	// blocking is the topic in which a stopped broker's replica was last found to keep a feature off.
+// featureUpdate is what an update found. It never changes once stored.
+type featureUpdate struct {
+	// record is the newest that this broker knows ZooKeeper to have held.
+	record  feature.Record
+	cluster feature.Cluster
+	// blocking is a topic in which a stopped broker's replica keeps a feature off.
 	blocking string
+	refusal  error
 }
 
 // FollowFeatures sets a gate, and keeps it current until Close. Call it after Join, so that this broker counts.
 func (c *Client) FollowFeatures(ctx context.Context) (*Features, error) {
-	f := &Features{client: c}
+	f := &Features{client: c, updating: make(chan struct{}, 1)}
+	f.last.Store(&featureUpdate{})
 	err := c.retry(ctx, func(s *session.Session) error { return f.update(ctx, s, nil) })
 	if err != nil && !session.IsPermanent(err) { // run reports a refusal, which must not keep the broker from starting
 		return nil, fmt.Errorf("reading %s: %w", znode.FeatureRecordPath, err)
@@ -74,23 +82,17 @@ func (f *Features) run(ctx context.Context, s *session.Session) {
 				f.client.logger.Warn().Err(err).Msg("cannot bring the cluster's features up to date; trying again")
 			}
 			sched.Sleep(ctx, backoff.Next())
-		case blocking == f.blockingTopic(): // otherwise that topic has no watch yet
+		case blocking == f.last.Load().blocking: // otherwise that topic has no watch yet
 			backoff.Reset()
 			sched.Wait(ctx, sched.Forever, w.Changed())
 		}
 	}
 }
 
-func (f *Features) blockingTopic() string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.blocking
-}
-
 // watch sets a watch on everything that can change the features, and returns the topic among that, if any.
 func (f *Features) watch(ctx context.Context, w *session.Watcher) (blocking string, _ error) {
 	paths := []string{znode.FeatureRecordPath, znode.ProtocolPath, znode.RewindPath}
-	if blocking = f.blockingTopic(); blocking != "" {
+	if blocking = f.last.Load().blocking; blocking != "" {
 		paths = append(paths, znode.TopicPath(blocking), znode.DeletionPath(blocking))
 	}
 	for _, path := range paths {
@@ -104,57 +106,77 @@ func (f *Features) watch(ctx context.Context, w *session.Watcher) (blocking stri
 
 // update applies the rule, after switching the features that off names.
 func (f *Features) update(ctx context.Context, s *session.Session, off map[string]bool) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	select {
+	case f.updating <- struct{}{}:
+		defer func() { <-f.updating }()
+	case <-ctx.Done():
+		return session.GaveUp(ctx)
+	}
+	found := *f.last.Load()
 	// The record is read first. So a broker that replaces it has seen the cluster as late as its writer did.
-	return readAndEdit(ctx, s, []string{znode.FeatureRecordPath}, func(nodes []session.Node) error {
-		record, _ := znode.DecodeFeatureRecord(nodes[0].Data)
-		if record.Epoch < f.known.Epoch { // it was deleted or damaged, or ZooKeeper has gone back in time
-			record = f.known
+	err := readAndEdit(ctx, s, []string{znode.FeatureRecordPath}, func(nodes []session.Node) (err error) {
+		// An older one was deleted or damaged, or ZooKeeper has gone back in time.
+		if record, _ := znode.DecodeFeatureRecord(nodes[0].Data); record.Epoch >= found.record.Epoch {
+			found.record = record
 		}
 		cluster, err := f.client.readFeatureCluster(ctx, s)
 		if err != nil {
 			return err
 		}
-		next := record.Switch(off, sched.Now(ctx))
-		if f.blocking, err = findBlockingTopic(ctx, s, next, &cluster, f.blocking); err != nil {
+		next := found.record.Switch(off, sched.Now(ctx))
+		if found.blocking, err = findBlockingTopic(ctx, s, next, &cluster, found.blocking); err != nil {
 			return err
 		}
 		f.gate.SetLacked(next.Lacked(cluster)...)
-		next = next.Next(cluster, sched.Now(ctx))
+		next, found.cluster = next.Next(cluster, sched.Now(ctx)), cluster
 		if data := znode.EncodeFeatureRecord(next); !bytes.Equal(data, nodes[0].Data) {
 			_, err = s.Multi(ctx, session.Put(znode.FeatureRecordPath, data, nodes[0]))
 		}
 		if err == nil {
-			f.apply(next, cluster)
-		} else if session.IsPermanent(err) && off == nil {
-			f.applyUnrecorded(record, next)
+			found.record = next
 		}
 		return err
 	})
+	if err == nil || session.IsPermanent(err) && off == nil {
+		found.refusal = err
+		f.apply(&found)
+	}
+	return err
 }
 
-func (f *Features) apply(record feature.Record, cluster feature.Cluster) {
-	before := f.gate.State()
-	f.known = record
-	f.gate.Set(record.State)
+func (f *Features) apply(found *featureUpdate) {
+	before, state := f.gate.State(), found.record.State
+	if found.refusal != nil { // a feature may go off without a record, but not come on
+		state.Finalized = feature.LevelsOf(slices.DeleteFunc(slices.Clone(feature.All), func(one feature.Feature) bool {
+			return !found.record.Finalized.Has(one) || !found.record.Obstacles(one, found.cluster).None()
+		})...)
+	}
+	f.last.Store(found)
+	f.gate.Set(state)
 	for _, one := range feature.All {
-		switch was, is := before.Finalized.Has(one), record.Finalized.Has(one); {
+		switch was, is := before.Finalized.Has(one), state.Finalized.Has(one); {
 		case is && !was:
 			f.client.logger.Info().Str("feature", one.Name).Msg("the feature is on")
 		case was && !is:
-			f.client.logger.Warn().Str("feature", one.Name).Stringer("because", record.Obstacles(one, cluster)).Msg("the feature has gone off")
+			f.client.logger.Warn().Str("feature", one.Name).Stringer("because", found.record.Obstacles(one, found.cluster)).Msg("the feature has gone off")
 		}
 	}
 }
 
-// applyUnrecorded follows a write that ZooKeeper refused. A feature may go off without a record, but not come on.
-func (f *Features) applyUnrecorded(recorded, wanted feature.Record) {
-	state := feature.State{Epoch: recorded.Epoch, Finalized: feature.Levels{}}
-	for _, one := range feature.All {
-		if recorded.Finalized.Has(one) && wanted.Finalized.Has(one) {
-			state.Finalized[one.Name] = one.Level
-		}
+// Report says which features are on here, and why the others are off. It does not ask ZooKeeper.
+// An update stops at the first stopped broker that keeps a feature off, so assigned names the rest.
+func (f *Features) Report(assigned func() []int32) feature.Report {
+	report := feature.Report{State: f.gate.State(), Obstacles: map[string]feature.Obstacles{}}
+	found := *f.last.Load()
+	if found.refusal != nil {
+		report.Problem = found.refusal.Error()
 	}
-	f.gate.Set(state)
+	off := slices.DeleteFunc(slices.Clone(feature.All), report.Finalized.Has)
+	if len(off) > 0 {
+		found.cluster.Assigned = slices.Concat(found.cluster.Assigned, assigned())
+	}
+	for _, one := range off {
+		report.Obstacles[one.Name] = found.record.Obstacles(one, found.cluster)
+	}
+	return report
 }

@@ -34,13 +34,13 @@ var helpSections = []struct {
 	{"Run:", []string{"broker", "dev"}},
 	{"Use:", []string{"topic", "group", "produce", "consume"}},
 	{"Examine:", []string{"status", "doctor", "verify", "damage", "zk", "dump"}},
-	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "inventory"}},
+	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "migration", "features", "inventory"}},
 }
 
 // addOperatorCommands comes last, as it also sorts the help into sections.
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
-		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand(), newVerifyCommand(), newDamageCommand())
+		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand(), newVerifyCommand(), newDamageCommand(), newFeaturesCommand())
 	for _, section := range helpSections {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range root.Commands() {

@@ -74,6 +74,10 @@ func newPlan(b *snapshot, inventories []Inventory, now time.Time) (*restorePlan,
 		delete(p.nodes, znode.IncarnationsPath)
 	}
 	delete(p.nodes, znode.RunsPath) // whose absence marks a backup of that release
+	if features, err := znode.DecodeFeatureRecord(p.nodes[znode.FeatureRecordPath]); err == nil {
+		features.OtherRegistrations = 0 // the new tree counts from there, so the features stay as they were
+		p.put(znode.FeatureRecordPath, znode.EncodeFeatureRecord(features))
+	}
 	record := rewind.Record{}.Next(p.controllerEpoch, now, "ZooKeeper was restored from a backup of "+b.Taken.UTC().Format(time.RFC3339))
 	record.Dismissed = true // the operator knows of this rewind; the controller reopens it if it finds losses
 	p.put(znode.RewindPath, znode.EncodeRewind(record))

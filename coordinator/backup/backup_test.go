@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
@@ -189,5 +190,15 @@ func TestABackupOfKafkaIsRestoredWithoutTheZnodeOfKlammsBrokers(t *testing.T) {
 	}
 	if _, found := mustPlan(t, sample(znode.IncarnationsPath, ""), time.Hour).nodes[znode.IncarnationsPath]; !found {
 		t.Error("it is not restored from a backup that has it")
+	}
+}
+
+func TestTheFeaturesStayAsTheyWere(t *testing.T) {
+	saved := feature.Record{State: feature.State{Epoch: 1, Finalized: feature.LevelsOf(feature.Group)}, OtherRegistrations: 6}
+	p := mustPlan(t, sample(znode.FeatureRecordPath, string(znode.EncodeFeatureRecord(saved))), time.Hour)
+	restored, err := znode.DecodeFeatureRecord(p.nodes[znode.FeatureRecordPath])
+	// The first broker is up, in a tree where no other kind has registered.
+	if obstacles := restored.Obstacles(feature.Group, feature.Cluster{Assigned: []int32{2}}); err != nil || !obstacles.None() {
+		t.Errorf("it would go off because %s (%v)", obstacles, err)
 	}
 }

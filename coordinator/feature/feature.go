@@ -34,6 +34,14 @@ func Named(name string) (Feature, bool) {
 	return Feature{}, false
 }
 
+// Names lists those of All.
+func Names() (names []string) {
+	for _, f := range All {
+		names = append(names, f.Name)
+	}
+	return names
+}
+
 // Levels has a level for each feature's name. A missing name is at level 0.
 type Levels map[string]int16
 

@@ -39,8 +39,8 @@ func (g *Gate) State() State {
 	return State{}
 }
 
-// Lacked reports whether a broker of the cluster, running or not, may lack a feature. A feature that is
-// only switched off is not lacked, so clients that go on using it are still understood. It takes no lock.
+// Lacked reports whether a running broker lacks a feature, or a stopped one is what keeps it off. A feature
+// that is only switched off is not lacked, so clients that go on using it are still understood. It takes no lock.
 func (g *Gate) Lacked(f Feature) bool {
 	if g == nil {
 		return false

@@ -9,7 +9,7 @@ import (
 func (o Obstacles) String() string {
 	var reasons []string
 	if o.SwitchedOff {
-		reasons = append(reasons, "it was switched off")
+		reasons = append(reasons, "switched off by an operator")
 	}
 	for _, kind := range []struct {
 		ids       []int32
@@ -17,7 +17,7 @@ func (o Obstacles) String() string {
 	}{
 		{o.Java, "is Java", "are Java"},
 		{o.Older, "runs an older klamm", "run an older klamm"},
-		{o.Down, "is down, has replicas and may lack it", "are down, have replicas and may lack it"},
+		{o.Down, "is down, has replicas and may be Java or an older klamm", "are down, have replicas and may be Java or an older klamm"},
 	} {
 		ids := strings.ReplaceAll(strings.Trim(fmt.Sprint(kind.ids), "[]"), " ", ", ")
 		if len(kind.ids) == 1 {

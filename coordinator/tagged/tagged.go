@@ -48,6 +48,14 @@ const (
 	// BrokerEpochs carries what KIP-903 added to the versions with topic ids, for a cluster that has none. On a
 	// Fetch it is the follower's broker epoch, and on a partition of an AlterPartition those of the new ISR.
 	BrokerEpochs Field = 0x6b79
+	// FeatureReport is on a DescribeLogDirs, and on its answer holds a feature.Report.
+	FeatureReport Field = 0x6b80
+	// FeatureSwitch, on an UpdateFeatures, lets any klamm broker take it, and makes an upgrade mean
+	// "as soon as every broker has it". On the answer it holds the epoch of the features.
+	FeatureSwitch Field = 0x6b81
+	// FeatureUsers, on a ListTransactions, asks only for the ids whose producer last used transaction.version 2.
+	// On the answer to a caller who may describe the cluster, it counts those that ACLs hide.
+	FeatureUsers Field = 0x6b82
 	// LoginTrouble is on a DescribeLogDirs. On its answer it is a trouble.Report.
 	LoginTrouble Field = 0x6b90
 )

@@ -222,8 +222,10 @@ func (d desk) describeCluster() {
 	if d.release == harness.Kafka4 {
 		d.run("kafka-cluster list-endpoints", `3\s+`+strings.Replace(d.Broker(3).Addr(), ":", `\s+`, 1))
 	}
-	d.run("kafka-features --bootstrap-server BROKERS describe", `^$`)
-	d.fail("kafka-features --bootstrap-server BROKERS upgrade --feature some.feature=1", "supports no feature")
+	d.run("kafka-features --bootstrap-server BROKERS describe",
+		`Feature: group.version\s+SupportedMinVersion: 0\s+SupportedMaxVersion: 1\s+FinalizedVersionLevel: 1\s`,
+		`Feature: transaction.version\s+SupportedMinVersion: 0\s+SupportedMaxVersion: 2\s+FinalizedVersionLevel: 2\s`)
+	d.fail("kafka-features --bootstrap-server BROKERS upgrade --feature some.feature=1", "klamm has only the features")
 	d.run("kafka-broker-api-versions", `\(id: 1 `, `\(id: 2 `, `\(id: 3 `, `Fetch\(1\): 0 to 17 \[usable: 17\]`)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/coordinator/trouble"
@@ -20,7 +21,7 @@ func describeLogDirsAPI(p *parts) descriptor {
 		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
-		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.LoginTrouble}.serve),
+		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.LoginTrouble, p.featureReport}.serve),
 	}
 }
 
@@ -29,6 +30,7 @@ type describeLogDirs struct {
 	zooKeeperHealth func(context.Context) rewind.Health
 	damage          func() damage.Report
 	loginTrouble    func() trouble.Report
+	features        func() feature.Report
 }
 
 func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
@@ -49,6 +51,9 @@ func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *
 		report := h.loginTrouble()
 		report.Listener = call.Listener
 		tagged.LoginTrouble.SetJSON(&response.UnknownTags, report)
+	}
+	if tagged.FeatureReport.IsSet(&request.UnknownTags) {
+		tagged.FeatureReport.SetJSON(&response.UnknownTags, h.features())
 	}
 	for _, dir := range h.logs.Dirs() {
 		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}

@@ -126,3 +126,16 @@ func (m *Image) Leader(topic string, index int32, listener string) (Leader, bool
 	}
 	return Leader{p.Leader, p.LeaderEpoch, endpoint, m.Broker(p.Leader).Rack}, true
 }
+
+// Assigned returns the brokers that have replicas, live or not, in no order.
+func (m *Image) Assigned() []int32 {
+	assigned := map[int32]bool{}
+	for _, t := range m.topics {
+		for _, p := range t.Partitions {
+			for _, id := range p.Replicas {
+				assigned[id] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(assigned))
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"strings"
 
 	"github.com/klamm/klamm/coordinator/feature"
 )
@@ -31,4 +32,17 @@ func DecodeFeatureRecord(data []byte) (r feature.Record, err error) {
 		return feature.Record{}, errors.New("the epoch is missing or out of range")
 	}
 	return r, nil
+}
+
+func explainFeatures(data []byte) (string, error) {
+	record, err := DecodeFeatureRecord(data)
+	var states []string
+	for _, f := range feature.All {
+		state := " is off"
+		if record.Finalized.Has(f) {
+			state = " is on"
+		}
+		states = append(states, f.Name+state)
+	}
+	return strings.Join(states, ", "), err
 }

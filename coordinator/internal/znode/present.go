@@ -70,6 +70,7 @@ var meanings = []struct {
 	{"log_dir_event_notification/*", fields("a log dir of broker %v has failed", "broker")},
 	{"admin/reassign_partitions", explainRequests("to be moved")},
 	{"admin/preferred_replica_election", explainRequests("to get the preferred leader")},
+	{"klamm/features", explainFeatures},
 	{"klamm/history", constant("the terms of the last controllers")},
 	{"klamm/protocol", fields("the inter-broker protocol is that of Kafka %v", "protocol")},
 	{"klamm/rewind", fields("ZooKeeper went back in time, which was noticed at %v", "noticed_at")},

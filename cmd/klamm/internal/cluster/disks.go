@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
 
@@ -41,6 +42,8 @@ type Disk struct {
 	ZooKeeper *rewind.Health
 	// Damage is nil from a broker that keeps no record of it.
 	Damage *damage.Report
+	// Features is nil from a broker that has none.
+	Features *feature.Report
 	// Logins is nil from a broker that does not report its trouble with them.
 	Logins *trouble.Report
 }
@@ -54,6 +57,7 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		request := kmsg.NewPtrDescribeLogDirsRequest()
 		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
 		tagged.DamageReport.Set(&request.UnknownTags)
+		tagged.FeatureReport.Set(&request.UnknownTags)
 		tagged.LoginTrouble.Set(&request.UnknownTags)
 		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
@@ -62,6 +66,7 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
 		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 		disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
+		disk.Features = tagged.JSON[feature.Report](tagged.FeatureReport, &response.UnknownTags)
 		for _, dir := range response.Dirs {
 			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
 			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})

@@ -59,6 +59,7 @@ var checks = []struct {
 	{"the partitions", (*evidence).checkPartitions},
 	{"the groups", (*evidence).checkGroups},
 	{"the transactions", (*evidence).checkTransactions},
+	{"the features", (*evidence).checkFeatures},
 }
 
 func (d *Doctor) scan(ctx context.Context) (*evidence, []Finding, error) {

@@ -38,6 +38,8 @@ type Status struct {
 	Groups     Groups         `json:"groups"`
 	Problems   []string       `json:"problems"`
 	Damage     cluster.Damage `json:"damage"`
+	// Features is empty unless a broker that has them gave its account.
+	Features []cluster.Feature `json:"features"`
 	// Rewind is set if ZooKeeper went back in time and no operator has dismissed that.
 	Rewind *rewind.Record `json:"zookeeper_rewind,omitempty"`
 }
@@ -104,7 +106,7 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 
 func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (up []int32) {
 	disks, failures := cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
-	s.Damage = disks.Damage()
+	s.Damage, s.Features = disks.Damage(), disks.FeatureReports().Features()
 	s.Problems = append(s.Problems, s.Damage.Troubles()...)
 	brokers := map[int32]*BrokerStatus{}
 	for _, b := range snapshot.Brokers {
@@ -224,6 +226,9 @@ func (s Status) Print(out io.Writer) {
 		fmt.Fprintln(out)
 		Groups(groups[:min(len(groups), statusRows)]).Print(out)
 		printRest(out, len(groups), "'klamm group list' lists them")
+	}
+	for _, sentence := range cluster.DescribeOff(s.Features) {
+		fmt.Fprintf(out, "\n%s.\n", show.Text(sentence))
 	}
 	if s.Rewind != nil {
 		fmt.Fprintf(out, "\nZooKeeper went back in time. %s\n%s.\n", show.Text(s.Rewind.Describe()), rewind.Advice)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -113,9 +114,10 @@ func everyBrokerCounts(t *testing.T, shared clusters) {
 	other.Kind = harness.Klamm
 	other.Start()
 	o.WaitFeatures(true)
+	o.WaitHealthy()
 
 	// The first release runs while no other broker is there to see it.
-	for _, b := range o.Brokers {
+	for _, b := range slices.Backward(o.Brokers) {
 		b.Stop()
 	}
 	other.Kind = harness.Released

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,9 +28,23 @@ var settings = map[string]string{
 	"controlled.shutdown.retry.backoff.ms":    "200",
 }
 
+// groupSettings let a group of KIP-848 go on soon after a member is killed.
+var groupSettings = map[string]string{
+	"group.consumer.session.timeout.ms":        "2000",
+	"group.consumer.min.session.timeout.ms":    "2000",
+	"group.consumer.heartbeat.interval.ms":     "200",
+	"group.consumer.min.heartbeat.interval.ms": "200",
+}
+
+func withGroupSettings(settings map[string]string) map[string]string {
+	all := maps.Clone(groupSettings)
+	maps.Copy(all, settings)
+	return all
+}
+
 func run(t harness.T, o options) {
 	t.Logf("seed %d: %d faults against %v", o.seed, o.count, o.brokers)
-	c := harness.Start(t, harness.Options{Brokers: o.brokers, JavaRelease: o.java, ZooKeepers: 3, Settings: settings, Proxied: true})
+	c := harness.Start(t, harness.Options{Brokers: o.brokers, JavaRelease: o.java, ZooKeepers: 3, Settings: withGroupSettings(settings), Proxied: true})
 	var running []workload
 	for _, start := range workloads {
 		running = append(running, start(t, c))

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -38,9 +37,12 @@ var inexplicable = regexp.MustCompile("INVALID_PRODUCER_ID_MAPPING|UNKNOWN_SERVE
 // transactions feeds a topic that two copier processes, killed every few seconds,
 // copy in transactions. A read_committed consumer must see every input offset once and in order.
 type transactions struct {
-	t       harness.T
-	cluster *harness.Cluster
-	feeder  *kgo.Client
+	t         harness.T
+	cluster   *harness.Cluster
+	feeder    *kgo.Client
+	protocols protocols
+	// hasFeatures says that Kafka 4's features are on from start to end.
+	hasFeatures bool
 
 	stopFeeding, stopCopying  func()
 	fed, copied, kills, exits atomic.Int64
@@ -62,12 +64,13 @@ func startTransactions(t harness.T, c *harness.Cluster) workload {
 	c.CreateTopic(copyInput, copyPartitions, 3)
 	c.CreateTopic(copyOutput, copyPartitions, 3, "segment.bytes=262144")
 	w := &transactions{t: t, cluster: c, feeder: c.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.UnknownTopicRetries(-1))}
+	w.protocols.used, w.hasFeatures = map[string]protocolCounts{}, allKlamm(c)
 	checker := c.Client(kgo.ConsumeTopics(copyOutput), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(200*time.Millisecond), neverGoBack)
 	spawn(t, func(ctx context.Context) { w.check(ctx, checker) })
 	w.stopFeeding = spawn(t, w.keepFeeding)
 	w.stopCopying = spawn(t,
-		func(ctx context.Context) { w.keepCopying(ctx, "copier-0") },
-		func(ctx context.Context) { w.keepCopying(ctx, "copier-1") })
+		func(ctx context.Context) { w.keepCopying(ctx, oldCopier) },
+		func(ctx context.Context) { w.keepCopying(ctx, newCopier) })
 	w.WaitForProgress()
 	return w
 }
@@ -133,6 +136,10 @@ func (w *transactions) check(ctx context.Context, consumer *kgo.Client) {
 				w.t.Errorf("%s-%d has %q committed at offset %d, where the copy of %s was due", copyOutput, record.Partition, record.Value, record.Offset, want)
 				return
 			}
+			if err := w.protocols.add(record); err != nil {
+				w.t.Errorf("%s-%d has the key %q at offset %d: %v", copyOutput, record.Partition, record.Key, record.Offset, err)
+				return
+			}
 			next[record.Partition]++
 			w.copied.Add(1)
 		}
@@ -151,6 +158,9 @@ func (w *transactions) waitForCopies(count int64) {
 func (w *transactions) WaitForProgress() { w.waitForCopies(w.fed.Load() + 1) }
 
 func (w *transactions) Verify() {
+	if w.hasFeatures {
+		w.protocols.verify(w.t)
+	}
 	w.stopFeeding()
 	w.feed(copyAtLeast - w.fed.Load())
 	w.waitForCopies(w.fed.Load())
@@ -180,11 +190,12 @@ func (w *transactions) Verify() {
 	}
 	w.t.Logf("transactions: %d records copied exactly once, through %d kills of copiers; %d gave up by themselves",
 		w.copied.Load(), w.kills.Load(), w.exits.Load())
+	w.t.Logf("transactions: the old copier used %+v, and the new one %+v", w.protocols.of(oldCopier), w.protocols.of(newCopier))
 }
 
 // wantOffsetsInZnodes applies only without Java brokers, which do not write them.
 func (w *transactions) wantOffsetsInZnodes() {
-	if slices.ContainsFunc(w.cluster.Brokers, func(b *harness.Broker) bool { return b.Kind != harness.Klamm }) {
+	if !allKlamm(w.cluster) {
 		return
 	}
 	for partition, end := range w.cluster.EndOffsets(copyInput) {

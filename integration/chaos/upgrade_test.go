@@ -8,9 +8,9 @@ import (
 )
 
 func TestReleasedBrokersUpgradeAndGoBackUnderLoad(t *testing.T) {
-	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Released), Settings: map[string]string{
+	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Released), Settings: withGroupSettings(map[string]string{
 		"min.insync.replicas": "2", "replica.fetch.backoff.ms": "100",
-	}})
+	})})
 	var running []workload
 	for _, start := range workloads {
 		running = append(running, start(t, c))
@@ -28,6 +28,7 @@ func TestReleasedBrokersUpgradeAndGoBackUnderLoad(t *testing.T) {
 		for _, b := range journey.order {
 			b.Swap(journey.to)
 			c.WaitHealthy()
+			c.WaitFeatures(allKlamm(c))
 			for _, w := range running {
 				w.WaitForProgress()
 			}

@@ -20,6 +20,7 @@ var workloads = []func(harness.T, *harness.Cluster) workload{
 	startLedger,
 	startGroups,
 	startTransactions,
+	startMembers,
 }
 
 const (

@@ -24,16 +24,24 @@ type applications struct {
 	*harness.Cluster
 	t       *testing.T
 	process *harness.Process
-	input   io.Closer
+	input   io.WriteCloser
 }
 
 type counts struct {
-	Finished                    bool
+	Finished bool
+	// Switched is how many consumers have the group protocol that was last asked for.
+	Switched                    int
+	Protocol                    string
 	Sent, Acknowledged, Audited int64
 	Committed, Transactions     [width]int64
 }
 
 func startApplications(t *testing.T, c *harness.Cluster) *applications {
+	return startClients(t, c, harness.Kafka39)
+}
+
+// startClients runs the program with a release's clients, and with more arguments.
+func startClients(t *testing.T, c *harness.Cluster, release harness.Release, more ...string) *applications {
 	prefixed := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternPrefixed) }
 	allow(t, c, "alice", literal().Topics("orders", "copies", "prices"), kadm.OpRead, kadm.OpWrite)
 	allow(t, c, "alice", prefixed().Groups("readers-", "copiers"), kadm.OpRead)
@@ -45,7 +53,7 @@ func startApplications(t *testing.T, c *harness.Cluster) *applications {
 	c.CreateTopic("copies", width, width, "segment.bytes=65536")
 	c.CreateTopic("prices", width, width, "cleanup.policy=compact", "segment.ms=2000", "min.cleanable.dirty.ratio=0.01")
 
-	cmd := harness.Kafka39.JavaCommand(t, "testdata/Clients.java", c.Bootstrap(), c.ClientFile("alice"), fmt.Sprint(c.JavaRelease != harness.Kafka24))
+	cmd := release.JavaCommand(t, "testdata/Clients.java", append([]string{c.Bootstrap(), c.ClientFile("alice"), fmt.Sprint(c.JavaRelease != harness.Kafka24)}, more...)...)
 	input, err := cmd.StdinPipe()
 	harness.Check(t, err)
 	return &applications{Cluster: c, t: t, process: harness.Spawn(t, cmd), input: input}
@@ -68,6 +76,14 @@ func (a *applications) waitFor(what string, pass func(counts) bool) (latest coun
 		return nil
 	})
 	return latest
+}
+
+// switchProtocol has each consumer of a group closed, and made anew with that group.protocol.
+func (a *applications) switchProtocol(protocol string) {
+	a.t.Helper()
+	_, err := fmt.Fprintln(a.input, protocol)
+	harness.Check(a.t, err)
+	a.waitFor("the consumers have the protocol "+protocol, func(now counts) bool { return now.Protocol == protocol && now.Switched == 2*width })
 }
 
 // through is how many orders have passed every client.

@@ -22,6 +22,7 @@ const (
 	stopBroker    step = "kill "
 	startKlamm    step = "klamm broker"
 	endMigration  step = "klamm migration end"
+	featuresOff   step = "klamm features off"
 	readOffsets   step = "klamm group list"
 	commitOffsets step = "kafka-consumer-groups.sh"
 	startKafka    step = "kafka-server-start.sh"
@@ -30,7 +31,7 @@ const (
 )
 
 var (
-	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, endMigration, readOffsets, commitOffsets, startKafka, takeInventory, restore}
+	steps      = []step{backUp, preflight, awaitHealth, stopBroker, startKlamm, endMigration, featuresOff, readOffsets, commitOffsets, startKafka, takeInventory, restore}
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 )
 

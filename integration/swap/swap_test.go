@@ -14,7 +14,7 @@ import (
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
-var full = flag.Bool("full", false, "make the journey from five releases, and in three ways from the last")
+var full = flag.Bool("full", false, "make the journey from five releases, and in four ways from the last")
 
 // width is the number of brokers, and of each thing that is spread over them.
 const width = 3
@@ -28,6 +28,8 @@ type journey struct {
 	controllerFirst bool
 	// stay is how many records each stage must carry.
 	stay int64
+	// java4 runs the clients of Kafka 4, which use its features while every broker is klamm.
+	java4 bool
 }
 
 func TestThereAndBack(t *testing.T) {
@@ -43,6 +45,7 @@ func TestThereAndBack(t *testing.T) {
 			"3.9 clean stops":            {from: harness.Kafka39, killed: func(int) bool { return false }, stay: 1500},
 			"3.9 kills":                  {from: harness.Kafka39, killed: func(int) bool { return true }, stay: 1500},
 			"3.9 both, controller first": {from: harness.Kafka39, killed: func(swap int) bool { return swap%2 == 0 }, controllerFirst: true, stay: 1500},
+			"3.9 with the features":      {from: harness.Kafka39, killed: twoKilled, stay: 500, java4: true},
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(journeys)) {
@@ -66,7 +69,11 @@ var swapSettings = map[string]string{
 func (j journey) travel(t *testing.T) {
 	c := startSecured(t, harness.Options{Brokers: harness.Brokers(width, harness.Java), JavaRelease: j.from, KafkasZooKeeper: j.from != harness.Kafka39}, swapSettings)
 	o := newOperator(t, c)
-	apps, idle, seen := startApplications(t, c), newIdleGroups(t, c), roles{}
+	clients := harness.Kafka39
+	if j.java4 {
+		clients = harness.Kafka4
+	}
+	apps, idle, seen := startClients(t, c, clients), newIdleGroups(t, c), roles{}
 	crossing := newCrossing(t, c)
 	idle.commit()
 	apps.waitForProgress(j.stay)
@@ -75,6 +82,14 @@ func (j journey) travel(t *testing.T) {
 	swaps, began := 0, time.Now()
 	for _, kind := range []harness.Kind{harness.Klamm, harness.Java} {
 		if kind == harness.Java {
+			c.WaitFeatures(j.from == harness.Kafka39) // an older migration has not ended
+			if j.java4 {
+				o.useFeatures(apps, j.stay)
+				o.swap(c.Controller(), harness.Klamm, true)
+				apps.waitForProgress(j.stay)
+				o.leaveFeatures(apps)
+			}
+			wantText(t, o.do(featuresOff, c.Broker(1)), "switched off by an operator")
 			idle.editByHand()
 			wantText(t, o.do(readOffsets, c.Broker(1)), idleGroup(0), idleGroup(1), idleGroup(2))
 			idle.createByHand()
@@ -113,7 +128,7 @@ func (j journey) next(left []*harness.Broker, controller *harness.Broker) *harne
 
 func (o *operator) swap(b *harness.Broker, kind harness.Kind, killed bool) {
 	o.t.Helper()
-	if kind == harness.Klamm {
+	if b.Kind == harness.Java && kind == harness.Klamm {
 		if verdict := o.do(preflight, b); !strings.Contains(verdict, "can be swapped") || strings.Contains(verdict, "did not tell") {
 			o.t.Fatalf("preflight says:\n%s", verdict)
 		}

@@ -1,20 +1,25 @@
-import java.io.FileReader;
+import java.io.*;
 import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.*;
 import java.util.concurrent.atomic.*;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.*;
 
 /**
- * The applications of a cluster whose brokers are swapped. No client is ever made
- * twice: an error that would need a restart ends the program, as does a record that
+ * The applications of a cluster whose brokers are swapped. No client is made
+ * twice unless that is asked for: an error that would need a restart ends the program, as does a record that
  * is lost, repeated or out of order, or a committed offset that goes back.
  *
  * <p>Arguments: the bootstrap list, a client properties file, and whether the brokers fence
- * copiers by their generation (KIP-447). It prints its counts ten times a second. When its input ends it stops producing, and the rest catch up.
+ * copiers by their generation (KIP-447). With a fourth, "unplanned", Kafka 4's features may go off under it:
+ * a copier then aborts what fails, and consumers that are refused fall back on the classic protocol.
+ *
+ * <p>It prints its counts ten times a second. A line of input is the group.protocol with which to make the
+ * groups' consumers anew. When its input ends it stops producing, and the rest catch up.
  */
 public class Clients {
     static final int WIDTH = 3; // partitions of each topic, groups and copiers alike
@@ -24,7 +29,9 @@ public class Clients {
     static final Properties shared = new Properties();
     static final AtomicLong sent = new AtomicLong(), acknowledged = new AtomicLong(), audited = new AtomicLong();
     static final AtomicLongArray committed = new AtomicLongArray(WIDTH), transactions = new AtomicLongArray(WIDTH);
-    static boolean fencedByGeneration;
+    static final Map<String, String> protocols = new ConcurrentHashMap<>(); // by thread
+    static boolean fencedByGeneration, unplanned;
+    static volatile String protocol = "classic";
     static volatile boolean producing = true, finished;
 
     interface Task { void run() throws Exception; }
@@ -34,6 +41,7 @@ public class Clients {
         shared.put("bootstrap.servers", args[0]);
         shared.put("metadata.max.age.ms", "5000");
         fencedByGeneration = Boolean.parseBoolean(args[2]);
+        unplanned = List.of(args).contains("unplanned");
         start("producer", Clients::produce);
         start("auditor", Clients::audit);
         for (int i = 0; i < WIDTH; i++) {
@@ -41,10 +49,11 @@ public class Clients {
             start("readers-" + i, () -> read(index));
             start("copier-" + i, () -> copy(index));
         }
-        start("input", () -> { System.in.readAllBytes(); producing = false; });
+        start("input", () -> { new BufferedReader(new InputStreamReader(System.in)).lines().forEach(line -> protocol = line); producing = false; });
         while (true) {
-            System.out.printf("{\"finished\":%b,\"sent\":%d,\"acknowledged\":%d,\"audited\":%d,\"committed\":%s,\"transactions\":%s}%n",
-                finished, sent.get(), acknowledged.get(), audited.get(), committed, transactions);
+            String wanted = protocol;
+            System.out.printf("{\"protocol\":\"%s\",\"switched\":%d,\"finished\":%b,\"sent\":%d,\"acknowledged\":%d,\"audited\":%d,\"committed\":%s,\"transactions\":%s}%n",
+                wanted, Collections.frequency(protocols.values(), wanted), finished, sent.get(), acknowledged.get(), audited.get(), committed, transactions);
             Thread.sleep(100);
         }
     }
@@ -86,9 +95,40 @@ public class Clients {
 
     static Consumer<String, String> consumer(String... pairs) {
         Properties all = with(pairs);
-        all.putAll(Map.of("enable.auto.commit", "false", "isolation.level", "read_committed", "heartbeat.interval.ms", "500",
-            "max.poll.records", "5000", "auto.offset.reset", "earliest"));
+        all.putAll(Map.of("enable.auto.commit", "false", "isolation.level", "read_committed", "max.poll.records", "5000", "auto.offset.reset", "earliest"));
         return new KafkaConsumer<>(all, new StringDeserializer(), new StringDeserializer());
+    }
+
+    /** Returns a consumer of the group with the protocol that is wanted now: the one given, or its successor. */
+    static Consumer<String, String> current(Consumer<String, String> consumer, String group, TopicPartition assigned) {
+        String wanted = protocol, thread = Thread.currentThread().getName();
+        if (wanted.equals(protocols.get(thread))) {
+            return consumer;
+        }
+        if (consumer != null) {
+            try {
+                consumer.close();
+            } catch (KafkaException problem) {
+                fallBack(problem);
+            }
+        }
+        consumer = wanted.equals("classic") ? consumer("group.id", group, "heartbeat.interval.ms", "500") : consumer("group.id", group, "group.protocol", wanted);
+        if (assigned == null) {
+            consumer.subscribe(List.of("orders"));
+        } else {
+            consumer.assign(List.of(assigned));
+        }
+        protocols.put(thread, wanted);
+        return consumer;
+    }
+
+    /** Does what an operator would on seeing a consumer of the new protocol fail. */
+    static void fallBack(KafkaException problem) {
+        if (!unplanned || !"consumer".equals(protocols.get(Thread.currentThread().getName()))) {
+            throw problem;
+        }
+        System.err.println(Thread.currentThread().getName() + " falls back: " + problem);
+        protocol = "classic";
     }
 
     /** Each order holds the offset that it must get. Each price holds the number of its order. */
@@ -132,61 +172,105 @@ public class Clients {
 
     /** Before each commit it asks for the last, which is where a restarted consumer would resume. */
     static void read(int index) throws Exception {
-        Consumer<String, String> consumer = consumer("group.id", "readers-" + index);
-        consumer.subscribe(List.of("orders"));
+        Consumer<String, String> consumer = null;
         long[] next = new long[WIDTH];
         Map<TopicPartition, OffsetAndMetadata> last = new HashMap<>();
-        while (true) {
-            ConsumerRecords<String, String> records = consumer.poll(POLL);
-            if (records.isEmpty()) {
+        for (boolean failed = false; ; ) {
+            consumer = current(consumer, "readers-" + index, null);
+            try {
+                if (failed) {
+                    resume(consumer, last, next);
+                    failed = false;
+                }
+                ConsumerRecords<String, String> records = consumer.poll(POLL);
+                if (records.isEmpty()) {
+                    continue;
+                }
+                follow(records, next);
+                Map<TopicPartition, OffsetAndMetadata> stored = consumer.committed(last.keySet(), PATIENCE);
+                last.forEach((partition, offset) -> want("the committed offset of " + partition, offsetOf(stored.get(partition)), offset.offset()));
+                Map<TopicPartition, OffsetAndMetadata> ends = new HashMap<>(last);
+                ends.putAll(ends(records));
+                consumer.commitSync(ends, PATIENCE);
+                last.putAll(ends);
+            } catch (KafkaException problem) {
+                fallBack(problem);
+                failed = true;
                 continue;
             }
-            follow(records, next);
-            Map<TopicPartition, OffsetAndMetadata> stored = consumer.committed(last.keySet(), PATIENCE);
-            last.forEach((partition, offset) ->
-                want("the committed offset of " + partition, stored.get(partition) == null ? -1 : stored.get(partition).offset(), offset.offset()));
-            last.putAll(ends(records));
-            consumer.commitSync(last, PATIENCE);
             committed.set(index, Arrays.stream(next).sum());
             Thread.sleep(100);
+        }
+    }
+
+    static long offsetOf(OffsetAndMetadata committed) {
+        return committed == null ? 0 : committed.offset();
+    }
+
+    /** After a failure, the group's offset is the last that was acknowledged, or the one that was on its way. */
+    static void resume(Consumer<String, String> consumer, Map<TopicPartition, OffsetAndMetadata> last, long[] next) {
+        for (int i = 0; i < WIDTH; i++) {
+            TopicPartition partition = new TopicPartition("orders", i);
+            long stored = offsetOf(consumer.committed(Set.of(partition), PATIENCE).get(partition));
+            if (stored != next[i]) {
+                want("the committed offset of " + partition, stored, offsetOf(last.get(partition)));
+            }
+            next[i] = stored;
+            last.put(partition, new OffsetAndMetadata(stored));
         }
     }
 
     /** Copies orders in transactions. One in eight writes nonsense and aborts, so the group's offsets decide what is copied next. */
     static void copy(int index) throws Exception {
         Producer<String, String> producer = producer("transactional.id", "copier-" + index, "max.block.ms", "120000");
-        Consumer<String, String> consumer = consumer("group.id", "copiers");
+        Consumer<String, String> consumer = null;
         producer.initTransactions();
-        if (fencedByGeneration) {
-            consumer.subscribe(List.of("orders"));
-        } else {
-            consumer.assign(List.of(new TopicPartition("orders", index)));
-        }
         for (long turn = 1; ; ) {
-            ConsumerRecords<String, String> records = consumer.poll(POLL);
+            Consumer<String, String> current = consumer = current(consumer, "copiers", fencedByGeneration ? null : new TopicPartition("orders", index));
+            ConsumerRecords<String, String> records;
+            try {
+                records = consumer.poll(POLL);
+            } catch (KafkaException problem) {
+                fallBack(problem);
+                continue;
+            }
             if (records.isEmpty()) {
                 continue;
             }
-            boolean doomed = turn++ % 8 == 0;
-            producer.beginTransaction();
-            records.forEach(r -> producer.send(new ProducerRecord<>("copies", r.partition(), null, doomed ? "-1" : r.value())));
-            boolean rebalanced = false;
-            try {
-                producer.flush();
-                producer.sendOffsetsToTransaction(ends(records), consumer.groupMetadata());
-            } catch (CommitFailedException lateForItsGeneration) {
-                rebalanced = true;
-            }
-            if (doomed || rebalanced) {
-                producer.abortTransaction();
-                consumer.committed(consumer.assignment(), PATIENCE).forEach((partition, offset) ->
-                    consumer.seek(partition, offset == null ? 0 : offset.offset()));
-            } else {
-                producer.commitTransaction();
+            if (transact(producer, records, consumer.groupMetadata(), turn++ % 8 == 0)) {
                 transactions.incrementAndGet(index);
+            } else {
+                try {
+                    consumer.committed(consumer.assignment(), PATIENCE).forEach((partition, offset) -> current.seek(partition, offsetOf(offset)));
+                } catch (KafkaException problem) {
+                    fallBack(problem);
+                }
             }
             Thread.sleep(100);
         }
+    }
+
+    /** Returns whether it committed. An abort that fails ends the program. */
+    static boolean transact(Producer<String, String> producer, ConsumerRecords<String, String> records, ConsumerGroupMetadata group, boolean doomed) {
+        producer.beginTransaction();
+        try {
+            records.forEach(r -> producer.send(new ProducerRecord<>("copies", r.partition(), null, doomed ? "-1" : r.value())));
+            producer.flush();
+            producer.sendOffsetsToTransaction(ends(records), group);
+            if (!doomed) {
+                producer.commitTransaction();
+                return true;
+            }
+        } catch (CommitFailedException lateForItsGeneration) {
+            // abort
+        } catch (KafkaException problem) {
+            if (!unplanned) {
+                throw problem;
+            }
+            System.err.println(Thread.currentThread().getName() + " aborts: " + problem + ", " + problem.getCause());
+        }
+        producer.abortTransaction();
+        return false;
     }
 
     static void audit() {

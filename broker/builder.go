@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/api"
@@ -69,6 +70,7 @@ type builder struct {
 	// dirFailures has room for every dir, so that the log never waits to report one.
 	dirFailures chan []log.TopicPartition
 	server      *server.Server
+	ledger      *accounting.Ledger
 	endpoints   []coordinator.Endpoint
 	member      *coordinator.Membership
 	// features is set once the broker has joined.
@@ -209,6 +211,7 @@ func (a *builder) serve(context.Context) error {
 		ClusterID: a.clusterID, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: replicas, Fetches: fetches,
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
+		Clients:      a.ledger,
 		Healer:       healer,
 		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
 		Features: a.features.Gate(), FeatureSwitch: a.features,

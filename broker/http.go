@@ -89,7 +89,7 @@ func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 	}}, nil
 }
 
-// observed times the routes and shows the parts on the HTTP port, if there is one.
+// observed shows the parts on the HTTP port, if there is one.
 func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Route {
 	if a.web == nil {
 		return routes
@@ -98,14 +98,17 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	listener := a.settings.InterBrokerListener()
 	cluster := &monitor.Monitor{
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
-		Damage: parts.Healer.Report, Listener: listener,
+		Damage: parts.Healer.Report, Ledger: a.ledger, Listener: listener,
 		Dial: func(address string) monitor.Peer {
 			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(a.secured.credentials(listener)).Negotiating()
 		},
 	}
 	sources := metrics.Sources{
-		Monitor: cluster, Requests: metrics.TimeRequests(routes), Connections: a.server.Stats,
+		Monitor: cluster, Connections: a.server.Stats,
 		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth, LoginTrouble: &a.trouble,
+	}
+	for _, route := range routes {
+		sources.Served = append(sources.Served, route.Key)
 	}
 	a.web.Attach(&web.Broker{
 		Monitor: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/limits"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -31,6 +32,7 @@ func (a *builder) listen(ctx context.Context) error {
 		}
 		return 0
 	}
+	a.openLedger()
 	a.server = server.New(server.Config{
 		MaxRequestBytes: s.Int(settings.SocketRequestMaxBytes),
 		BufferBytes:     bufferBytes,
@@ -38,6 +40,7 @@ func (a *builder) listen(ctx context.Context) error {
 		MaxIdle:         s.Duration(settings.ConnectionsMaxIdle),
 		SendBuffer:      chosen(settings.SocketSendBufferBytes),
 		ReceiveBuffer:   chosen(settings.SocketReceiveBufferBytes),
+		Ledger:          a.ledger,
 		Logger:          a.logger,
 	})
 	a.onClose(a.server.Close)
@@ -47,6 +50,17 @@ func (a *builder) listen(ctx context.Context) error {
 	}
 	a.background(func(ctx context.Context) { upkeep.Run(ctx, a.listeners.upkeep) })
 	return nil
+}
+
+func (a *builder) openLedger() {
+	a.ledger = accounting.New(accounting.Options{Timed: a.web != nil, Logger: a.logger, TopicName: func(id [16]byte) string {
+		if topic := a.metadata.Image().TopicByID(id); topic != nil {
+			return topic.Name
+		}
+		return ""
+	}})
+	a.onClose(a.ledger.Close)
+	a.every(accounting.CollectInterval, a.ledger.Collect)
 }
 
 // explainDynamicListeners adds to a listener's error that the broker's file may not be the place to look.

@@ -33,7 +33,7 @@ var helpSections = []struct {
 }{
 	{"Run:", []string{"broker", "dev"}},
 	{"Use:", []string{"topic", "group", "produce", "consume"}},
-	{"Examine:", []string{"status", "doctor", "verify", "damage", "zk", "dump"}},
+	{"Examine:", []string{"status", "doctor", "clients", "verify", "damage", "zk", "dump"}},
 	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "migration", "features", "inventory"}},
 }
 
@@ -41,6 +41,7 @@ var helpSections = []struct {
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
 		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand(), newVerifyCommand(), newDamageCommand(), newFeaturesCommand())
+	root.AddCommand(newClientsCommand())
 	for _, section := range helpSections {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range root.Commands() {

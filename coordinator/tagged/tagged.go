@@ -58,6 +58,16 @@ const (
 	FeatureUsers Field = 0x6b82
 	// LoginTrouble is on a DescribeLogDirs. On its answer it is a trouble.Report.
 	LoginTrouble Field = 0x6b90
+	// ClientsReport is on a DescribeLogDirs. On its answer it is a clients.Report.
+	ClientsReport Field = 0x6bd0
+	// RequestLogOrder, on an AlterReplicaLogDirs without dirs, is a clients.LogOrder. On its answer it is the outcome.
+	RequestLogOrder Field = 0x6bd1
+	// Certificates is on a DescribeLogDirs. On its answer it lists the broker's own, as security.Expiry.
+	Certificates Field = 0x6bd2
+	// RecordTimes, on a partition of a ListOffsets, lists offsets. On the answer it lists the times of their records.
+	RecordTimes Field = 0x6bd3
+	// Rebalances is on a DescribeGroups. On a group of its answer it lists the last ones, as status.Rebalance.
+	Rebalances Field = 0x6bd4
 )
 
 // Bytes returns nil if the field is absent.

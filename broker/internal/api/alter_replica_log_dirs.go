@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/clients"
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
@@ -18,7 +19,7 @@ func alterReplicaLogDirsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterReplicaLogDirs),
-		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute}.serve),
+		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute, p.orderRequestLog}.serve),
 	}
 }
 
@@ -27,12 +28,16 @@ type alterReplicaLogDirs struct {
 	logs     *log.Manager
 	metadata *metadata.Cache
 	execute  func(context.Context, damage.Order) damage.Outcome
+	orderLog func(context.Context, clients.LogOrder) clients.LogOutcome
 }
 
 func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	if order := tagged.JSON[damage.Order](tagged.DamageOrder, &request.UnknownTags); order != nil {
 		tagged.DamageOrder.SetJSON(&response.UnknownTags, h.execute(ctx, *order))
+	}
+	if order := tagged.JSON[clients.LogOrder](tagged.RequestLogOrder, &request.UnknownTags); order != nil {
+		tagged.RequestLogOrder.SetJSON(&response.UnknownTags, h.orderLog(ctx, *order))
 	}
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {
@@ -65,8 +70,12 @@ func (h alterReplicaLogDirs) move(id log.TopicPartition, dir string) error {
 
 func refuseAlterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest, err error) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	refusal := "this needs Alter on the cluster (" + errcode.Kafka(err).Message + ")"
+	if tagged.RequestLogOrder.IsSet(&request.UnknownTags) {
+		tagged.RequestLogOrder.SetJSON(&response.UnknownTags, clients.LogOutcome{Error: refusal})
+	}
 	if tagged.DamageOrder.IsSet(&request.UnknownTags) {
-		tagged.DamageOrder.SetJSON(&response.UnknownTags, damage.Outcome{Error: "this needs Alter on the cluster (" + errcode.Kafka(err).Message + ")"})
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, damage.Outcome{Error: refusal})
 	}
 	for _, dir := range request.Dirs {
 		for _, t := range dir.Topics {

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/server"
@@ -21,7 +22,7 @@ func describeLogDirsAPI(p *parts) descriptor {
 		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
-		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.LoginTrouble, p.featureReport}.serve),
+		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.Clients, p.LoginTrouble, p.featureReport}.serve),
 	}
 }
 
@@ -29,6 +30,7 @@ type describeLogDirs struct {
 	logs            *log.Manager
 	zooKeeperHealth func(context.Context) rewind.Health
 	damage          func() damage.Report
+	clients         *accounting.Ledger
 	loginTrouble    func() trouble.Report
 	features        func() feature.Report
 }
@@ -46,6 +48,9 @@ func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *
 	}
 	if tagged.DamageReport.IsSet(&request.UnknownTags) {
 		tagged.DamageReport.SetJSON(&response.UnknownTags, h.damage())
+	}
+	if tagged.ClientsReport.IsSet(&request.UnknownTags) {
+		tagged.ClientsReport.SetJSON(&response.UnknownTags, h.clients.Report())
 	}
 	if tagged.LoginTrouble.IsSet(&request.UnknownTags) {
 		report := h.loginTrouble()

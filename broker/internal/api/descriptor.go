@@ -52,7 +52,7 @@ func (d descriptor) route(acls *acl.Authorizer, quotas *quota.Quotas) server.Rou
 	}
 	return server.Route{
 		Key: d.key, MaxVersion: d.maxVersion, MaxBytes: d.maxBytes,
-		Pipelined: d.pipelined, ZeroCopy: d.borrows, UsesControllerMemoryBudget: d.clusterState, Unsupported: d.unsupported,
+		Pipelined: d.pipelined, ZeroCopy: d.borrows, UsesControllerMemoryBudget: d.clusterState, Unsupported: d.unsupported, FromBroker: d.fromBroker,
 		Serve: throttle{quotas, acls}.around(d, authorized(d, acls)),
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/admin"
 	"github.com/klamm/klamm/broker/internal/authn"
@@ -52,6 +53,7 @@ type Parts struct {
 	Users           *authn.Users
 	Tokens          *token.Manager // nil without a secret for them
 	ZooKeeperHealth func(context.Context) rewind.Health
+	Clients         *accounting.Ledger
 	Healer          *heal.Healer
 	LoginTrouble    func() trouble.Report
 	Features        *feature.Gate
@@ -141,7 +143,7 @@ func Routes(of Parts) []server.Route {
 		producerLocks: &producerLocks{held: map[producerLockKey]chan struct{}{}},
 	}
 	for _, describe := range apis {
-		p.routes = append(p.routes, describe(p).route(p.ACLs, p.Quotas))
+		p.routes = append(p.routes, p.audited(describe(p)).route(p.ACLs, p.Quotas))
 	}
 	return p.routes
 }

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/klamm/klamm/broker/clients"
 	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/browse"
@@ -32,12 +33,13 @@ type console struct {
 
 	clusters cached[clusterView]
 	groups   cached[groupsSnapshot]
+	clients  cached[clients.Listing]
 }
 
 // New returns the console's handler.
 func New(clusterID string, s *monitor.Monitor, zooKeeper *coordinator.Client) http.Handler {
 	c := &console{clusterID: clusterID, monitor: s, zooKeeper: zooKeeper}
-	c.clusters.build, c.groups.build = c.buildClusterView, c.readGroups
+	c.clusters.build, c.groups.build, c.clients.build = c.buildClusterView, c.readGroups, s.Clients
 	assets, _ := fs.Sub(embedded, "assets") // the name is valid
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(assets))
@@ -45,6 +47,7 @@ func New(clusterID string, s *monitor.Monitor, zooKeeper *coordinator.Client) ht
 	mux.Handle("/api/topic", asJSON(c.topic))
 	mux.Handle("/api/groups", asJSON(c.groupList))
 	mux.Handle("/api/group", asJSON(c.group))
+	mux.Handle("/api/clients", asJSON(func(r *http.Request) (clients.Listing, error) { return c.clients.get(r.Context()), nil }))
 	mux.Handle("/api/znode", asJSON(c.znode))
 	return mux
 }

@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/monitor"
@@ -29,8 +31,9 @@ import (
 
 // Sources are the parts of a broker that have something to report.
 type Sources struct {
-	Monitor          *monitor.Monitor
-	Requests         *Requests
+	Monitor *monitor.Monitor
+	// Served lists the APIs.
+	Served           []kmsg.Key
 	Connections      func() server.Stats
 	IsController     func() bool
 	UncleanElections func() int64
@@ -67,7 +70,7 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	s.writeDamage(p)
 	writeConnections(p, s.Connections())
 	writeLoginTrouble(p, s.LoginTrouble.Entries())
-	s.Requests.write(p)
+	writeRequests(p, s.Served, s.Monitor.Ledger.Requests())
 	writeProcess(p)
 
 	err := <-groupsRead

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/partition"
@@ -29,6 +30,7 @@ type Monitor struct {
 	Logs        *log.Manager
 	Replicas    *replica.Manager
 	Coordinator Coordinator
+	Ledger      *accounting.Ledger
 	Damage      func() damage.Report
 	// Listener is the one on which Dial reaches other brokers.
 	Listener string

@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator/sched"
 )
@@ -40,6 +41,7 @@ type connection struct {
 	in       frameReader
 	out      replyWriter
 	sasl     *saslState // nil without SASL
+	meter    *accounting.Meter
 	// waitingSince is when the wait for the rest of a frame began, as time since the server started, or 0.
 	waitingSince atomic.Int64
 	// serving is set while the reader is busy with a request.
@@ -64,6 +66,7 @@ type queuedReply struct {
 	Reply
 	correlationID int32
 	version       int16
+	ticket        accounting.Ticket
 }
 
 // run serves the connection until it ends.
@@ -83,6 +86,9 @@ func (c *connection) run() {
 	}
 	c.in.init(socket, raw, config.MaxIdle)
 	c.out = replyWriter{socket: socket, raw: raw, deadline: lazyDeadline{set: socket.SetWriteDeadline}, timeout: config.MaxIdle}
+
+	c.meter = config.Ledger.Open(c.call.Host)
+	defer c.meter.Close()
 
 	c.recordClose(recoverPanic(c.readRequests))
 	c.in.release()
@@ -216,7 +222,7 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 	if !route.serves(header.Version) {
 		c.in.discard(len(frame))
 		response := route.Unsupported()
-		return 0, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, response.GetVersion()})
+		return 0, c.send(queuedReply{Reply: Reply{Response: response}, correlationID: header.CorrelationID, version: response.GetVersion()})
 	}
 	if !route.ZeroCopy {
 		if len(frame)-wire.SizeBytes > wire.UnmeasuredBytes {
@@ -239,20 +245,33 @@ func (c *connection) serve(route *Route, header wire.Header, frame []byte) (time
 			return 0, err
 		}
 	}
-	if c.call.ClientID != string(header.ClientID) {
-		c.call.ClientID = string(header.ClientID)
-	}
+	ticket := c.received(header, request, len(frame), route.FromBroker != nil && route.FromBroker(request))
 	c.call.Request, c.call.Bytes = request, len(frame)
 	reply := route.Serve(c.ctx, &c.call)
 	c.call.Request = nil
 	if route.ZeroCopy {
 		c.in.discard(len(frame))
 	}
-	err = reply.Disconnect
-	if err == nil && (reply.Response != nil || reply.Pending != nil) {
-		err = c.send(queuedReply{reply, header.CorrelationID, header.Version})
+	ticket.Throttle = reply.Throttle
+	if reply.Disconnect != nil || reply.Response == nil && reply.Pending == nil {
+		ticket.Unanswered(reply.Disconnect)
+		return reply.Throttle, reply.Disconnect
 	}
-	return reply.Throttle, err
+	return reply.Throttle, c.send(queuedReply{reply, header.CorrelationID, header.Version, ticket})
+}
+
+// received notes a request's client id, and counts the request.
+func (c *connection) received(header wire.Header, request kmsg.Request, bytes int, fromBroker bool) accounting.Ticket {
+	if c.call.ClientID != string(header.ClientID) {
+		c.call.ClientID = string(header.ClientID)
+	}
+	principal := c.call.Principal
+	if c.sasl != nil && c.sasl.inProgress && principal == Anonymous {
+		principal = ""
+	}
+	return c.meter.Received(accounting.Request{
+		Principal: principal, ClientID: c.call.ClientID, Body: request, CorrelationID: header.CorrelationID, Bytes: bytes, FromBroker: fromBroker,
+	})
 }
 
 // mute sends the replies that are ready and then reads nothing for d (KIP-219).
@@ -287,7 +306,7 @@ func (c *connection) write(reply queuedReply) error {
 		reply.Response = reply.Pending.Wait(c.ctx)
 	}
 	reply.Response.SetVersion(reply.version)
-	return c.out.write(reply.correlationID, reply.Response, reply.Records)
+	return c.out.write(reply.correlationID, reply.Response, reply.Records, &reply.ticket)
 }
 
 func (c *connection) writeQueuedResponses() {

@@ -81,6 +81,7 @@ func (c *connection) serveLogin(frame []byte) error {
 		return err
 	}
 	c.pendingDone.Wait()
+	ticket := c.received(header, request, len(frame), false)
 	var response kmsg.Response
 	switch request := request.(type) {
 	case *kmsg.SASLHandshakeRequest:
@@ -91,7 +92,7 @@ func (c *connection) serveLogin(frame []byte) error {
 	if response == nil {
 		return err
 	}
-	return errors.Join(err, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, header.Version}))
+	return errors.Join(err, c.send(queuedReply{Reply{Response: response}, header.CorrelationID, header.Version, ticket}))
 }
 
 func (c *connection) handshake(request *kmsg.SASLHandshakeRequest) (kmsg.Response, error) {

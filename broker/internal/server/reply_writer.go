@@ -1,6 +1,7 @@
 package server
 
 import (
+	"encoding/binary"
 	"net"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/wire"
 )
 
@@ -49,20 +51,23 @@ type fetchScratch struct {
 
 var fetchScratches = sync.Pool{New: func() any { return new(fetchScratch) }}
 
-func (w *replyWriter) write(correlationID int32, response kmsg.Response, records []Records) (err error) {
+// write ends the ticket once the response is encoded, before any wait for the socket.
+func (w *replyWriter) write(correlationID int32, response kmsg.Response, records []Records, ticket *accounting.Ticket) (err error) {
 	if fetch, ok := response.(*kmsg.FetchResponse); ok {
-		return w.writeFetch(correlationID, fetch, records)
+		return w.writeFetch(correlationID, fetch, records, ticket)
 	}
+	before := len(w.buf)
 	if w.buf, err = wire.AppendResponse(w.buffered(), correlationID, response); err != nil {
 		return err
 	}
+	ticket.Answered(response, len(w.buf)-before, nil)
 	if len(w.buf) >= writeBytes/2 {
 		return w.flush()
 	}
 	return nil
 }
 
-func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchResponse, records []Records) error {
+func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchResponse, records []Records, ticket *accounting.Ticket) error {
 	scratch := fetchScratches.Get().(*fetchScratch)
 	defer func() {
 		fetchScratches.Put(scratch)
@@ -84,6 +89,7 @@ func (w *replyWriter) writeFetch(correlationID int32, response *kmsg.FetchRespon
 	if err := frame.Encode(correlationID, response, scratch.lengths); err != nil {
 		return err
 	}
+	ticket.Answered(response, wire.SizeBytes+int(binary.BigEndian.Uint32(frame.Bytes)), scratch.lengths)
 	from := 0
 	for i, gap := range frame.Gaps {
 		if scratch.lengths[i] == 0 {

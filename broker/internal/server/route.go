@@ -25,6 +25,8 @@ type Route struct {
 	// UsesControllerMemoryBudget says that a request can describe a whole cluster. It has a memory budget apart from clients'.
 	UsesControllerMemoryBudget bool
 	Serve                      func(context.Context, *Call) Reply
+	// FromBroker, if set, tells a follower's request from a client's.
+	FromBroker func(kmsg.Request) bool
 	// Unsupported, if set, answers versions out of range; otherwise they end the connection.
 	Unsupported func() kmsg.Response
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/coordinator/sched"
 )
 
@@ -38,7 +39,9 @@ type Config struct {
 	MaxIdle     time.Duration
 	// SendBuffer and ReceiveBuffer size the kernel's buffers; 0 lets it tune them.
 	SendBuffer, ReceiveBuffer int
-	Logger                    zerolog.Logger
+	// Ledger counts the requests. It may be nil.
+	Ledger *accounting.Ledger
+	Logger zerolog.Logger
 }
 
 // Server serves the Kafka protocol on its listeners.

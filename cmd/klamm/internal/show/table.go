@@ -31,7 +31,7 @@ func (t *Table) Row(cells ...any) {
 	for i, cell := range cells {
 		switch value := cell.(type) {
 		case nil:
-		case int, int16, int32, int64, Size, Percent:
+		case int, int16, int32, int64, Size, Percent, Rate:
 			row[i] = fmt.Sprint(value)
 		case []int32:
 			row[i], t.text[i] = IDs(value), true

@@ -14,6 +14,16 @@ type Percent int
 
 func (p Percent) String() string { return strconv.Itoa(int(p)) + "%" }
 
+// Rate is an amount by the second. One above zero never shows as 0.
+type Rate float64
+
+func (r Rate) String() string {
+	if r == 0 || r >= 99.95 {
+		return fmt.Sprintf("%.0f", float64(r))
+	}
+	return fmt.Sprintf("%.1f", max(float64(r), 0.1))
+}
+
 // Size is a number of bytes, as a table cell or a flag. A negative one is unknown.
 type Size int64
 

@@ -28,6 +28,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/token"
+	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/interbroker"
@@ -82,9 +83,13 @@ type builder struct {
 // inspectZooKeeper opens the session, and creates nothing yet.
 func (a *builder) inspectZooKeeper(ctx context.Context) (err error) {
 	options, err := zooKeeperOptions(a.settings, &a.trouble, a.logger)
-	if err == nil {
-		a.zooKeeper, err = coordinator.Inspect(ctx, options)
+	if err != nil {
+		return err
 	}
+	if tickets, ok := options.Security.Kerberos.(upkeep.Task); ok {
+		a.background(func(ctx context.Context) { upkeep.Run(ctx, func() []upkeep.Task { return []upkeep.Task{tickets} }) })
+	}
+	a.zooKeeper, err = coordinator.Inspect(ctx, options)
 	return err
 }
 

@@ -43,6 +43,7 @@ func Preflight(ctx context.Context, file string, environ, overrides []string) (*
 		return r, nil
 	}
 	a := builder{Broker: &Broker{logger: zerolog.Nop()}, settings: s}
+	defer func() { _ = a.close() }() // there is only the upkeep of tickets to end
 	var successor *preflight.Successor
 	err = a.inspectZooKeeper(ctx)
 	if err == nil {

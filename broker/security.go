@@ -15,7 +15,7 @@ import (
 )
 
 func zooKeeperOptions(s *settings.Settings, board *trouble.Board, logger zerolog.Logger) (coordinator.Options, error) {
-	secured, err := security.ZooKeeper(s.ByName, board.For("the login to ZooKeeper"))
+	secured, err := security.ZooKeeper(s.ByName, board.For("the login to ZooKeeper"), logger)
 	return coordinator.Options{
 		Connect:           s.String(settings.ZooKeeperConnect),
 		SessionTimeout:    s.Duration(settings.ZooKeeperSessionTimeout),

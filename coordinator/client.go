@@ -57,6 +57,12 @@ type Options struct {
 // Security says how the link to ZooKeeper and the znodes are protected.
 type Security = session.Security
 
+// Kerberos is the client's half of SASL GSSAPI, for Security.
+type Kerberos = session.Kerberos
+
+// Exchange is one login by it.
+type Exchange = session.Exchange
+
 // Client is a long-lived connection to the cluster's ZooKeeper. When a session expires it opens a new
 // one.
 type Client struct {

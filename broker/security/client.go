@@ -85,9 +85,6 @@ func NewClient(get Settings) (c Client, err error) {
 			return c, err
 		}
 		c.Login, err = NewLogin(get("sasl.mechanism"), mechanism.Setup{Modules: modules, Setting: get, Logger: zerolog.Nop(), JVM: settings.JVMOf(os.Environ()), TLS: HTTPS})
-		if get("sasl.mechanism") == clientDefaults["sasl.mechanism"] {
-			err = fmt.Errorf("%w; set sasl.mechanism", err)
-		}
 		return c, err
 	}
 	return c, nil

@@ -135,7 +135,7 @@ func TestAClientsFile(t *testing.T) {
 	for content, want := range map[string]string{
 		"": "false <nil>",
 		"security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512\n" + login: "true SCRAM-SHA-512",
-		"security.protocol=SASL_PLAINTEXT\n" + login:                         `no SASL mechanism "GSSAPI"`,
+		"security.protocol=SASL_PLAINTEXT\n" + login:                         "GSSAPI, which is the default mechanism, needs",
 		"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN":             "with username and password",
 		"security.protocol=TLS":                                              "security.protocol must be",
 		"sasl.login.callback.handler.class=a.B":                              "cannot load Java classes",

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/klamm/klamm/coordinator/trouble"
 )
 
@@ -187,7 +189,7 @@ func TestZooKeepersCertificateMayNameOnlyItsAddress(t *testing.T) {
 	}
 	secured, err := ZooKeeper(func(key string) string {
 		return map[string]string{"zookeeper.ssl.client.enable": "true", "zookeeper.ssl.truststore.location": file, "zookeeper.ssl.endpoint.identification.algorithm": "HTTPS"}[key]
-	}, trouble.Reporter{})
+	}, trouble.Reporter{}, zerolog.Nop())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
+
 	"github.com/klamm/klamm/broker/internal/files"
+	"github.com/klamm/klamm/broker/internal/kerberos"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/trouble"
@@ -17,16 +20,16 @@ import (
 
 // ZooKeeper follows the settings that secure the link to ZooKeeper. A store that
 // changes is read again for the next connection.
-func ZooKeeper(get Settings, report trouble.Reporter) (s coordinator.Security, err error) {
+func ZooKeeper(get Settings, report trouble.Reporter, logger zerolog.Logger) (s coordinator.Security, err error) {
 	s.Trouble = report
 	s.Digest, s.RestrictNodes = get("klamm.zookeeper.digest"), strings.EqualFold(get("zookeeper.set.acl"), "true")
 	if s.Digest != "" && !strings.Contains(s.Digest, ":") {
 		return s, errors.New("klamm.zookeeper.digest must be user:password")
 	}
-	if s.User, s.Password, err = zooKeeperLogin(get); err != nil {
+	if err = addZooKeeperLogin(&s, get, logger); err != nil {
 		return s, err
 	}
-	known := s.Digest != "" || s.User != ""
+	known := s.Digest != "" || s.User != "" || s.Kerberos != nil
 	if strings.EqualFold(get("zookeeper.ssl.client.enable"), "true") {
 		t := TLS{
 			Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), PEM: get("klamm.zookeeper.ssl.keystore.pem"), Password: get("zookeeper.ssl.keystore.password")},
@@ -69,7 +72,7 @@ func checkZooKeeperHost(leaf *x509.Certificate, host string, remote net.Addr) er
 	return checkHost(leaf, host)
 }
 
-func zooKeeperLogin(get Settings) (user, password string, err error) {
+func addZooKeeperLogin(s *coordinator.Security, get Settings, logger zerolog.Logger) error {
 	const inline = "klamm.zookeeper.jaas.config"
 	file, section := get("klamm.jaas.file"), get("klamm.zookeeper.jaas.section")
 	where := fmt.Sprintf("section %s of %s", section, file)
@@ -81,15 +84,20 @@ func zooKeeperLogin(get Settings) (user, password string, err error) {
 		}
 	}
 	if err != nil || len(modules) == 0 {
-		return "", "", err
+		return err
 	}
-	m := modules[0]
-	if m.Class != digestModule && m.Class != mechanism.PlainModule {
-		return "", "", fmt.Errorf("%s has %s, but klamm logs in to ZooKeeper only by %s", where, m.Class, digestModule)
+	switch m := modules[0]; m.Class {
+	case kerberos.Module:
+		if s.Kerberos, err = newZooKeeperKerberos(m.Options, get, s.Trouble, logger); err != nil {
+			return fmt.Errorf("%s: %w", where, err)
+		}
+	case digestModule, mechanism.PlainModule:
+		if m.Options["username"] == "" || m.Options["password"] == "" {
+			return fmt.Errorf("%s needs a username and a password", where)
+		}
+		s.User, s.Password = m.Options["username"], m.Options["password"]
+	default:
+		return fmt.Errorf("%s has %s, but klamm logs in to ZooKeeper only by %s or %s", where, m.Class, digestModule, kerberos.Module)
 	}
-	user, password = m.Options["username"], m.Options["password"]
-	if user == "" || password == "" {
-		return "", "", fmt.Errorf("%s needs a username and a password", where)
-	}
-	return user, password, nil
+	return nil
 }

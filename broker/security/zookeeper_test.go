@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rs/zerolog"
+
 	"github.com/klamm/klamm/coordinator/trouble"
 )
 
@@ -13,7 +15,7 @@ func TestZooKeepersSecretsMayStandInTheSettings(t *testing.T) {
 	const login, keys = "klamm.zookeeper.jaas.config", "klamm.zookeeper.ssl.keystore.pem"
 	follow := func(given map[string]string) string {
 		given["zookeeper.set.acl"] = "true" // which fails without an identity
-		s, err := ZooKeeper(func(key string) string { return given[key] }, trouble.Reporter{})
+		s, err := ZooKeeper(func(key string) string { return given[key] }, trouble.Reporter{}, zerolog.Nop())
 		return fmt.Sprintf("%s:%s %v", s.User, s.Password, err)
 	}
 	for entry, want := range map[string]string{

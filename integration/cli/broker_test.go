@@ -101,10 +101,10 @@ func TestHelpAndVersion(t *testing.T) {
 func TestBadSettingsAreAllNamedAndNothingIsTouched(t *testing.T) {
 	cmd := klamm(t, "broker", "server.properties", "--override", "compression.type=zip")
 	cmd.Env = append(cmd.Env, "KAFKA_CFG_NUM_PARTITIONS=0", "KAFKA_OPTS=-Xmx1G")
-	content := "log.dirs=data\nzookeeper.conect=x\nlisteners=SASL_SSL://127.0.0.1:0\nssl.key.password=Hunter2\n"
+	content := "log.dirs=data\nzookeeper.conect=x\nlisteners=SASL_SSL://127.0.0.1:0\nsasl.enabled.mechanisms=NTLM\nssl.key.password=Hunter2\n"
 	harness.Check(t, os.WriteFile(filepath.Join(cmd.Dir, "server.properties"), []byte(content), 0o644))
 	stderr := assertFails(t, cmd,
-		`sasl.enabled.mechanisms is "GSSAPI" for listener SASL_SSL`,
+		`sasl.enabled.mechanisms is "NTLM" for listener SASL_SSL`,
 		`environment variable KAFKA_CFG_NUM_PARTITIONS: num.partitions is "0"; it must be a whole number from 1`,
 		`--override: compression.type is "zip"; it must be one of producer,`,
 		"zookeeper.connect is not set", "server.properties:2", "did you mean zookeeper.connect?")

@@ -16,7 +16,7 @@ func saslHandshakeAPI(*parts) descriptor {
 
 func saslAuthenticateAPI(*parts) descriptor {
 	return descriptor{
-		key: kmsg.SASLAuthenticate, maxVersion: 2, maxBytes: maxSmallRequestBytes,
+		key: kmsg.SASLAuthenticate, maxVersion: 2, maxBytes: 2 * maxSmallRequestBytes, // a Kerberos ticket alone may have 64 KiB
 		charge:    chargeNothing,
 		authorize: anyone,
 		serve:     atOnce(saslAuthenticate),

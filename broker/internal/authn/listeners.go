@@ -227,8 +227,12 @@ func (l *Listener) addSASL(e *endpoints, all *settings.Settings) error {
 
 func (l *Listener) setup(e *endpoints, all *settings.Settings, name string) (mechanism.Setup, error) {
 	modules, err := l.modules(all, name)
+	scope := l.Name + "." + name
+	if name == mechanism.GSSAPI { // Kafka reads none of Kerberos's settings under the mechanism's name
+		scope = l.Name
+	}
 	return mechanism.Setup{
-		Modules: modules, Setting: all.ForListener(l.Name + "." + name).ByName, Users: l.Users,
+		Modules: modules, Setting: all.ForListener(scope).ByName, Users: l.Users,
 		Logger: l.Logger.With().Str("listener", l.Name).Logger(), Trouble: l.Trouble.For(name + " on listener " + l.Name),
 		Kept: e.kept, JVM: all.JVM(), TLS: security.HTTPS,
 		IsUnknownURL: func(setting, url string) bool { return all.IsUnknownURL(l.Name+"."+name, setting, url) },

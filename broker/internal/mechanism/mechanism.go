@@ -26,6 +26,7 @@ var All = []Mechanism{
 	scramSHA256.mechanism(),
 	scramSHA512.mechanism(),
 	oauthBearerMechanism,
+	gssapiMechanism,
 }
 
 // Mechanism is one SASL mechanism.

@@ -11,7 +11,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
-// checkIssuers fetches the keys and tokens that the listeners would. The broker would start without
+// checkIssuers fetches the keys, tokens and Kerberos tickets that the listeners would. The broker would start without
 // them, but let nobody in.
 func (r *Report) checkIssuers(ctx context.Context, s *Successor) {
 	names := slices.Sorted(maps.Keys(s.Secured))

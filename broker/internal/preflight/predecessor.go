@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/klamm/klamm/broker/internal/authn"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator"
@@ -118,6 +119,11 @@ func (r *Report) compareListener(ctx context.Context, l *authn.Listener, address
 	theirs := response.SupportedMechanisms
 	if len(missingFrom(ours, theirs))+len(missingFrom(theirs, ours)) > 0 {
 		r.differs("on listener %s the running broker offers %s, and klamm would offer %s", l.Name, some(theirs), some(ours))
+	}
+	if slices.Contains(theirs, mechanism.GSSAPI) {
+		if err := r.comparePrincipals(ctx, l, address, how); err != nil {
+			return err
+		}
 	}
 	if slices.Contains(ours, "PLAIN") && slices.Contains(theirs, "PLAIN") {
 		return r.comparePlainUsers(ctx, l, address, how)

@@ -24,6 +24,7 @@ var decisive = []string{
 	"sasl.jaas.config", "sasl.server.callback.handler.class", "connections.max.reauth.ms",
 	"sasl.oauthbearer.jwks.endpoint.url", "sasl.oauthbearer.expected.issuer", "sasl.oauthbearer.expected.audience",
 	"sasl.oauthbearer.sub.claim.name", "sasl.oauthbearer.clock.skew.seconds",
+	"sasl.kerberos.service.name", "sasl.kerberos.principal.to.local.rules",
 	"ssl.endpoint.identification.algorithm", "ssl.enabled.protocols", "ssl.cipher.suites", "ssl.engine.factory.class",
 	"create.topic.policy.class.name", "alter.config.policy.class.name", "client.quota.callback.class",
 	"zookeeper.set.acl", "zookeeper.ssl.client.enable", "remote.log.storage.system.enable",

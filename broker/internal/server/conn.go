@@ -120,6 +120,11 @@ func (c *connection) shutdownSocket() {
 func (c *connection) readRequests() error {
 	err := c.startSecurity()
 	for err == nil && c.ctx.Err() == nil {
+		if c.sasl != nil && c.sasl.mechanism == nil {
+			if err := c.detectBareToken(); err != nil {
+				return err
+			}
+		}
 		if c.sasl != nil && c.sasl.unframed {
 			err = c.serveUnframedMessage()
 		} else {

@@ -63,7 +63,12 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 	return false, fmt.Errorf("%w: a %s request came before it was complete", errLogin, kmsg.NameForKey(key))
 }
 
-func (l *saslState) maxBytes() int { return min(l.security.MaxLoginBytes, maxLoginBytes) }
+func (l *saslState) maxBytes() int {
+	if l.exchange != nil && l.mechanism.isGSSAPI() {
+		return min(l.security.MaxLoginBytes, maxGSSAPIBytes)
+	}
+	return min(l.security.MaxLoginBytes, maxLoginBytes)
+}
 
 // checkSize rejects a request that is too large to come from a client that has not logged in.
 func (l *saslState) checkSize(size int) error {
@@ -75,6 +80,11 @@ func (l *saslState) checkSize(size int) error {
 
 // serveLogin handles and consumes a SaslHandshake or SaslAuthenticate frame.
 func (c *connection) serveLogin(frame []byte) error {
+	if len(frame)-wire.SizeBytes > wire.UnmeasuredBytes {
+		if decoded, err := wire.Measure(frame[wire.SizeBytes:], false); err != nil || decoded > maxLoginBytes {
+			return fmt.Errorf("%w: a large request is malformed, or is made of tags", errLogin)
+		}
+	}
 	header, request, err := wire.DecodeRequest(slices.Clone(frame[wire.SizeBytes:]))
 	c.in.discard(len(frame))
 	if err != nil {
@@ -147,7 +157,7 @@ func (c *connection) serveUnframedMessage() error {
 	}
 	reply, err := c.step(frame[wire.SizeBytes:])
 	c.in.discard(len(frame))
-	if err == nil {
+	if err == nil && (c.sasl.inProgress || !c.sasl.mechanism.isGSSAPI()) { // Kafka does not answer GSSAPI's last message
 		c.out.buf = append(binary.BigEndian.AppendUint32(c.out.buffered(), uint32(len(reply))), reply...)
 	}
 	return err

@@ -38,7 +38,7 @@ func TestEveryHonouredSettingIsRead(t *testing.T) {
 			read[s.Sel.Name] = true
 		}
 	})
-	for _, readsByName := range []string{"../../security", "../oauth"} {
+	for _, readsByName := range []string{"../../security", "../oauth", "../kerberos"} {
 		walk(t, readsByName, func(_ string, node ast.Node) {
 			if literal, ok := node.(*ast.BasicLit); ok {
 				read[strings.Trim(literal.Value, `"`)] = true

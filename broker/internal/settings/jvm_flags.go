@@ -72,6 +72,11 @@ var flagSettings = map[string]string{
 	"zookeeper.ssl.ciphersuites":        "zookeeper.ssl.cipher.suites",
 	"zookeeper.ssl.crl":                 "zookeeper.ssl.crl.enable",
 	"zookeeper.ssl.ocsp":                "zookeeper.ssl.ocsp.enable",
+	"java.security.krb5.conf":           "klamm.kerberos.config",
+	"java.security.krb5.realm":          "klamm.kerberos.realm",
+	"java.security.krb5.kdc":            "klamm.kerberos.kdc",
+	"zookeeper.sasl.client.username":    "klamm.zookeeper.kerberos.service.name",
+	"zookeeper.server.principal":        "klamm.zookeeper.kerberos.principal",
 	"jdk.tls.server.cipherSuites":       "ssl.cipher.suites",
 }
 
@@ -81,12 +86,13 @@ var (
 	// These change nothing: Kafka names its protocols itself, and klamm has neither DHE nor renegotiation.
 	idleFlag = regexp.MustCompile(`^(jdk\.tls\.((client|server)\.protocols|ephemeralDHKeySize|rejectClientInitiatedRenegotiation)|java\.security\.egd|javax\.net\.ssl\.trustStore.*)$`)
 	// notableFlag matches those whose writer would want to know that they are ignored.
-	notableFlag = regexp.MustCompile(`^(zookeeper|jute|javax\.net\.ssl|java\.security|org\.apache\.kafka)\.`)
+	notableFlag = regexp.MustCompile(`^(zookeeper|jute|javax\.net\.ssl|java\.security|sun\.security\.(krb5|jgss)|org\.apache\.kafka)\.`)
 )
 
 // readJVMFlags turns flags into the weakest settings. With TLS in use, to Kafka or to ZooKeeper, it refuses
 // those that would restrict it in ways that klamm lacks.
 func (s *sources) readJVMFlags(encrypts bool) {
+	s.readKerberosVariables()
 	flags := s.env.jvmFlags()
 	isTrue := func(flag assignment) bool { return strings.EqualFold(flag.raw, "true") }
 	if secure := flags["zookeeper.client.secure"]; isTrue(secure) {
@@ -106,6 +112,8 @@ func (s *sources) readJVMFlags(encrypts bool) {
 		case name == "zookeeper.sasl.client", name == "zookeeper.client.secure", name == providersFlag, name == oauth.AllowedURLs, idleFlag.MatchString(name):
 		case name == "zookeeper.ssl.hostnameVerification":
 			set("zookeeper.ssl.endpoint.identification.algorithm", map[bool]string{true: "HTTPS"}[isTrue(flag)])
+		case name == "zookeeper.sasl.client.canonicalize.hostname":
+			set("klamm.zookeeper.kerberos.canonicalize", strconv.FormatBool(isTrue(flag)))
 		case name == "zookeeper.ssl.keyStore.passwordPath", name == "zookeeper.ssl.trustStore.passwordPath":
 			set(flagSettings[strings.TrimSuffix(name, "Path")], s.readSecret(strings.TrimPrefix(flag.origin, originOf("")), flag.raw))
 		case name == "org.apache.kafka.disallowed.login.modules":

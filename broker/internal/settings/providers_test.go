@@ -62,7 +62,7 @@ func TestProvidersFillInSettings(t *testing.T) {
 		"ssl.keystore.password=${env:STORE_PASSWORD}", "num.partitions=${env:COUNT}", "broker.rack=${dir:"+dir+":rack}",
 		"ssl.key.password=${dir:"+dir+":odd}", "broker.id=${file:"+dir+"/login.properties:with:colon}",
 		"ssl.truststore.password=${file:"+dir+"/login.properties:user}/${file:"+dir+"/login.properties:pass}",
-		"sasl.kerberos.service.name=${vault:unused}"))
+		"early.start.listeners=${vault:unused}"))
 	if err != nil || len(warnings) > 0 {
 		t.Fatal(err, warnings)
 	}

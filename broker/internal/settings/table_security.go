@@ -54,12 +54,12 @@ var saslSection = &section{title: "SASL", support: honoured, note: listenerNote}
 
 // The settings under "SASL" in docs/settings.md.
 var (
-	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. A SASL listener needs it set to some of " + mechanism.NamesInProse() + "."})}
+	SASLEnabledMechanisms               = List{saslSection.add(row{"sasl.enabled.mechanisms", list, "GSSAPI", anything, ofListener, "What clients may log in by. klamm has " + mechanism.NamesInProse() + "."})}
 	SASLMechanismInterBrokerProtocol    = Text{saslSection.add(row{"sasl.mechanism.inter.broker.protocol", text, "GSSAPI", anything, ofListener, "Which of those the brokers use."})}
 	SASLJAASConfig                      = Text{saslSection.add(row{"sasl.jaas.config", password, none, anything, ofListener, "The users of PLAIN, and the broker's own login. It counts only as `listener.name.<listener>.<mechanism>.sasl.jaas.config`."})}
 	ConnectionsMaxReauth                = Span{saslSection.add(row{"connections.max.reauth.ms", long, "0", anything, byListener, "How soon a client must log in again; 0 is never. A mechanism's name may follow the listener's."})}
 	ConnectionFailedAuthenticationDelay = Span{saslSection.add(row{"connection.failed.authentication.delay.ms", integer, "100", atLeast(0), byListener, "How long a failed login waits for its answer."})}
-	SASLServerMaxReceiveSize            = Number{saslSection.add(row{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB."})}
+	SASLServerMaxReceiveSize            = Number{saslSection.add(row{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB, or 128 KiB for GSSAPI."})}
 )
 
 var secretsSection = &section{title: "Secrets and ZooKeeper's security", support: honoured}
@@ -69,7 +69,7 @@ var (
 	JAASFile                    = Text{secretsSection.add(row{"klamm.jaas.file", text, none, anything, unlisted, "The JAAS file. Unset, it is the one that `-Djava.security.auth.login.config` names in `KAFKA_OPTS`."})}
 	passwordEncoderSecretKey    = Text{secretsSection.add(row{"password.encoder.secret", password, none, anything, static, "Encrypts the passwords among the dynamic settings. Without it none can be set."})}
 	passwordEncoderOldSecretKey = Text{secretsSection.add(row{"password.encoder.old.secret", password, none, anything, static, "An earlier secret, for reading only."})}
-	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.section", text, "Client", anything, unlisted, "The section of the JAAS file with the login for ZooKeeper, which uses SASL DIGEST-MD5. Empty is none."})
+	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.section", text, "Client", anything, unlisted, "The section of the JAAS file with the login for ZooKeeper, by SASL DIGEST-MD5 or Kerberos. Empty is none."})
 	_                           = secretsSection.add(row{"klamm.zookeeper.jaas.config", password, none, anything, unlisted, "That login as one entry, written like `sasl.jaas.config`, in place of the section."})
 	_                           = secretsSection.add(row{"klamm.zookeeper.digest", password, none, anything, unlisted, "`user:password` for ZooKeeper's `digest` scheme, which a Java broker cannot use."})
 	ZooKeeperSetACL             = Flag{secretsSection.add(row{"zookeeper.set.acl", boolean, "false", anything, static, "Whether new znodes can be changed only by this broker's identity. Those with credentials are then hidden too."})}
@@ -98,6 +98,7 @@ var refusedSecurityRows = []row{
 }
 
 var inertSecuritySections = []*section{
+	inertKerberosSection,
 	{title: "Details of TLS", support: inert, note: "klamm tells a store's format from its content, and has one implementation of TLS.", rows: []row{
 		{"ssl.keymanager.algorithm", text, "SunX509", anything, dynamic | oneBroker, ""},
 		{"ssl.keystore.type", text, "JKS", storeType, dynamic | oneBroker | needsPrefix, ""},

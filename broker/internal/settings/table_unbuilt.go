@@ -4,12 +4,6 @@ package settings
 var unbuiltSections = []*section{
 	{title: "Kerberos and OAuth", support: inert, note: "Used only by ways of logging in that klamm refuses to start with.", rows: []row{
 		{"early.start.listeners", text, none, anything, static, ""},
-		{"sasl.kerberos.kinit.cmd", text, "/usr/bin/kinit", anything, dynamic | oneBroker, ""},
-		{"sasl.kerberos.min.time.before.relogin", long, "60000", anything, dynamic | oneBroker, ""},
-		{"sasl.kerberos.principal.to.local.rules", list, "DEFAULT", anything, dynamic | oneBroker, ""},
-		{"sasl.kerberos.service.name", text, none, anything, dynamic | oneBroker, ""},
-		{"sasl.kerberos.ticket.renew.jitter", double, "0.05", anything, dynamic | oneBroker, ""},
-		{"sasl.kerberos.ticket.renew.window.factor", double, "0.8", anything, dynamic | oneBroker, ""},
 		{"sasl.mechanism.controller.protocol", text, "GSSAPI", anything, static, ""},
 	}},
 	{title: "Tiered storage", support: inert, note: "Used only by tiered storage, which klamm refuses to start with.", rows: []row{

@@ -61,7 +61,7 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 		return refused(err)
 	}
 	session, message, err := mechanism.Authenticate(ctx, c.address)
-	for done := false; err == nil && !done; {
+	for done := false; err == nil && (!done || len(message) > 0); { // in GSSAPI the client has the last word
 		var response kmsg.SASLAuthenticateResponse
 		sent := time.Now()
 		err = ask(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, &response)
@@ -73,6 +73,9 @@ func (c *Client) logIn(ctx context.Context, mechanism sasl.Mechanism) error {
 		}
 		if lifetime := min(response.SessionLifetimeMillis, 1<<40); lifetime > 0 {
 			c.renewAt = sent.Add(time.Duration(lifetime) * time.Millisecond / 4 * 3)
+		}
+		if done {
+			break
 		}
 		done, message, err = session.Challenge(response.SASLAuthBytes)
 		err = refused(err)

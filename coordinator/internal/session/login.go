@@ -34,6 +34,9 @@ type loginConn struct {
 	security Security
 	failed   func(error)
 	greeting *bytes.Reader // nil until the login is done
+	// exchange, if set, is a login by Kerberos, and first its first message.
+	exchange Exchange
+	first    []byte
 }
 
 func (c *loginConn) Read(p []byte) (int, error) {
@@ -95,16 +98,16 @@ func (c *loginConn) ask(xid, op int32, body []byte) (string, error) {
 	return string(reply[min(textAt, len(reply)):]), nil
 }
 
-func (c *loginConn) logIn() error {
-	if c.security.User != "" {
-		if err := c.logInBySASL(); err != nil {
-			return err
-		}
+func (c *loginConn) logIn() (err error) {
+	if c.exchange != nil {
+		err = c.logInByKerberos()
+	} else if c.security.User != "" {
+		err = c.logInBySASL()
 	}
-	if c.security.Digest == "" {
-		return nil
+	if err != nil || c.security.Digest == "" {
+		return err
 	}
-	_, err := c.ask(authXID, opAuth, sized(sized(make([]byte, 4), "digest"), c.security.Digest))
+	_, err = c.ask(authXID, opAuth, sized(sized(make([]byte, 4), "digest"), c.security.Digest))
 	return err
 }
 

@@ -19,6 +19,8 @@ type Security struct {
 	Encrypt func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
 	// User and Password log in by SASL DIGEST-MD5, as a Java broker does.
 	User, Password string
+	// Kerberos, if set, logs in by SASL GSSAPI instead.
+	Kerberos Kerberos
 	// Digest is "user:password" for ZooKeeper's digest scheme.
 	Digest string
 	// RestrictNodes is zookeeper.set.acl: only this identity may change the znodes it creates.
@@ -55,12 +57,16 @@ func (s *Session) secure(socket net.Conn, address string, deadline time.Time) (c
 	if err == nil && s.security.Encrypt != nil {
 		conn, err = s.security.Encrypt(s.life, socket, address)
 	}
+	login := &loginConn{Conn: conn, security: s.security, failed: s.loginFailed}
+	if err == nil && s.security.Kerberos != nil {
+		err = s.beginKerberos(login, address, deadline)
+	}
 	if err != nil {
 		_ = socket.Close()
 		return nil, err
 	}
-	if s.security.User != "" || s.security.Digest != "" {
-		conn = &loginConn{Conn: conn, security: s.security, failed: s.loginFailed}
+	if s.security.User != "" || s.security.Digest != "" || s.security.Kerberos != nil {
+		conn = login
 	}
 	return abruptConn{conn, socket}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -50,6 +51,6 @@ func (t *Target) kafkaSecurity() (options []kgo.Opt, err error) {
 
 func (t *Target) zooKeeperSecurity() (coordinator.Security, error) {
 	return fromCommandConfig(t, func(get security.Settings) (coordinator.Security, error) {
-		return security.ZooKeeper(get, trouble.Reporter{})
+		return security.ZooKeeper(get, trouble.Reporter{}, zerolog.Nop())
 	})
 }

@@ -44,12 +44,13 @@ type builder struct {
 	logLevel admin.LogLevel
 	trouble  trouble.Board
 
-	zooKeeper *coordinator.Client
-	clusterID string
-	id        int32
-	live      *liveconfig.Store
-	users     *authn.Users
-	tokens    *token.Manager
+	zooKeeper    *coordinator.Client
+	clusterID    string
+	id           int32
+	live         *liveconfig.Store
+	groupConfigs *liveconfig.Groups
+	users        *authn.Users
+	tokens       *token.Manager
 	// secured is for the listeners that the broker starts with, which are those of securedUnder.
 	secured       securedListeners
 	securedUnder  *settings.Settings
@@ -115,7 +116,10 @@ func (a *builder) connect(ctx context.Context) (err error) {
 	}
 	a.logger = a.logger.With().Int32("broker", a.id).Logger()
 	a.warnOfZooKeeperFaults()
-	a.live, err = liveconfig.Open(ctx, a.settings, a.id, a.zooKeeper, a.logger)
+	if a.live, err = liveconfig.Open(ctx, a.settings, a.id, a.zooKeeper, a.logger); err != nil {
+		return err
+	}
+	a.groupConfigs, err = liveconfig.OpenGroups(ctx, a.zooKeeper)
 	return err
 }
 
@@ -221,7 +225,7 @@ func (a *builder) serve(context.Context) error {
 		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
 		Features: a.features.Gate(), FeatureSwitch: a.features,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
-		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Groups: a.groupConfigs, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
 	}
 	a.server.Serve(a.observed(parts, api.Routes(parts)))
 	// These two close first. The registration goes before the port does, or peers

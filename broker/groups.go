@@ -9,9 +9,11 @@ import (
 
 func (a *builder) coordinateGroups(replicas *replica.Manager) *consumergroup.Coordinator {
 	s := a.settings
+	upgrade, downgrade := s.ConsumerMigration()
 	groups := consumergroup.New(consumergroup.Options{
 		BrokerID: a.id, Topics: a.metadata, ZooKeeper: a.zooKeeper, Features: a.features.Gate(), Logger: a.logger,
-		Journal: replica.Journal{Topic: consumergroup.OffsetsTopic, Replicas: replicas},
+		Consumers: &consumerEnv{settings: s, assignors: s.ConsumerAssignors(), configs: a.groupConfigs, metadata: a.metadata, acls: a.acls},
+		Journal:   replica.Journal{Topic: consumergroup.OffsetsTopic, Replicas: replicas},
 		Config: consumergroup.Config{
 			MinSessionTimeout:      s.Duration(settings.GroupMinSessionTimeout),
 			MaxSessionTimeout:      s.Duration(settings.GroupMaxSessionTimeout),
@@ -21,6 +23,7 @@ func (a *builder) coordinateGroups(replicas *replica.Manager) *consumergroup.Coo
 			CommitTimeout:          s.Duration(settings.OffsetsCommitTimeout),
 			MaxGroupSize:           s.Int(settings.GroupMaxSize),
 			MaxMetadataBytes:       s.Int(settings.OffsetMetadataMaxBytes),
+			Migration:              consumergroup.Migration{Upgrade: upgrade, Downgrade: downgrade},
 		},
 	})
 	a.onClose(groups.Close)

@@ -2,12 +2,14 @@ package consumergroup
 
 import (
 	"context"
+	"iter"
 	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/consumergroup/internal/incremental"
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 	"github.com/klamm/klamm/consumergroup/internal/reconcile"
@@ -102,7 +104,7 @@ func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(con
 	}
 	write := &reconcile.Write{Kind: reconcile.Commit, Group: req.Group, Changes: accepted.changes}
 	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
-	if code := c.submit(req.Group, who, write); code != 0 {
+	if code := c.submit(req.Group, who, req.Version, write); code != 0 {
 		accepted.fail(code)
 		return respondNow
 	}
@@ -145,8 +147,8 @@ func (c *Coordinator) parseCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCo
 	return resp, accepted
 }
 
-// submit validates the sender's membership and queues the write.
-func (c *Coordinator) submit(group string, who rebalance.Committer, write *reconcile.Write) int16 {
+// submit validates the sender's membership and queues the write. version is the request's.
+func (c *Coordinator) submit(group string, who rebalance.Committer, version int16, write *reconcile.Write) int16 {
 	s, code := c.lockIfLoaded(group)
 	if code != 0 {
 		return code
@@ -155,6 +157,11 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *recon
 	switch g := s.groups[group]; {
 	case g != nil:
 		code = g.state.ValidateCommit(time.Now(), who)
+	case s.consumerGroups[group] != nil:
+		code = s.consumerGroups[group].state.ValidateCommit(incremental.Committer{
+			Epoch: who.Generation, MemberID: who.MemberID, InstanceID: who.InstanceID,
+			Transactional: who.Transactional, KnowsEpochs: version >= memberEpochVersion,
+		}, c.partitionsOf(write.Changes))
 	case who.Generation >= 0 && s.offsets.Has(group):
 		code = kerr.UnknownMemberID.Code
 	case who.Generation >= 0:
@@ -164,6 +171,21 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, write *recon
 		s.offsets.Submit(write)
 	}
 	return code
+}
+
+// memberEpochVersion is the first OffsetCommit and OffsetFetch to carry a member epoch (KIP-848).
+const memberEpochVersion = 9
+
+// partitionsOf yields the zero Partition, which nobody holds, for one that has just been deleted.
+func (c *Coordinator) partitionsOf(changes []reconcile.Change) iter.Seq[incremental.Partition] {
+	return func(yield func(incremental.Partition) bool) {
+		catalog := c.options.Consumers.Catalog()
+		for _, change := range changes {
+			if p, _ := catalog.Partition(change.Topic, change.Partition); !yield(p) {
+				return
+			}
+		}
+	}
 }
 
 // commitV0ToZooKeeper serves OffsetCommit v0, which any broker accepts and which names no member. It writes

@@ -1,13 +1,14 @@
-// Package consumergroup is the group coordinator: Kafka's classic group protocol, with committed
-// offsets kept in ZooKeeper.
+// Package consumergroup is the group coordinator: Kafka's classic group protocol and the consumer
+// protocol of KIP-848, with committed offsets kept in ZooKeeper.
 //
 // A broker coordinates the groups of the __consumer_offsets partitions that it leads. That topic is
 // called the journal here. A commit is acknowledged only once both the journal and the znode
 // /consumers/<group>/offsets/<topic>/<partition> hold it, and OffsetFetch answers from the znode.
-// While ZooKeeper is unavailable, both use the journal alone. Heartbeats never wait for either store.
+// While ZooKeeper is unavailable, both use the journal alone. A heartbeat waits for the journal only if
+// it changes its member, and never for ZooKeeper.
 //
-// A Coordinator is safe for concurrent use. Its request methods serve every version that Kafka 3.9
-// does, block until they have the response or their context ends, and may retain the request's bytes.
+// A Coordinator is safe for concurrent use. Its request methods serve every version that the broker
+// advertises, block until they have the response or their context ends, and may retain the request's bytes.
 // Only OffsetCommit returns at once, with a function that waits.
 // This package is not a public API.
 package consumergroup
@@ -19,6 +20,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/consumergroup/internal/incremental"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/coordinator/feature"
@@ -40,6 +42,7 @@ type Config struct {
 	RetentionCheckInterval               time.Duration
 	CommitTimeout                        time.Duration
 	MaxGroupSize, MaxMetadataBytes       int
+	Migration                            Migration
 }
 
 // Topics tells which partitions exist.
@@ -54,6 +57,7 @@ type Options struct {
 	BrokerID  int32
 	Journal   journal.Log
 	Topics    Topics
+	Consumers Consumers
 	ZooKeeper *coordinator.Client
 	// Features may be nil, which has every feature off.
 	Features *feature.Gate
@@ -61,7 +65,7 @@ type Options struct {
 }
 
 // Client identifies the sender of a request. Host has Kafka's form: "/127.0.0.1".
-type Client struct{ ID, Host string }
+type Client = incremental.Client
 
 // Coordinator serves the groups that this broker coordinates.
 type Coordinator struct {
@@ -83,6 +87,14 @@ func New(options Options) *Coordinator {
 	}
 	c.registry = newRegistry(c)
 	c.shards.Go(c.runExpiry)
+	switched := make(chan struct{}, 1)
+	options.Features.OnChange(feature.Group, func(bool) {
+		select {
+		case switched <- struct{}{}:
+		default:
+		}
+	})
+	c.shards.Go(func() { c.downgradeWhenSwitchedOff(switched) })
 	c.shards.Go(func() { c.znodes.OnOutage(c.shards.Context(), c.onZooKeeperUnavailable) })
 	return c
 }

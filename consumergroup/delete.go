@@ -64,7 +64,7 @@ func (c *Coordinator) lockForDeletion(ctx context.Context, id string) (*shard, [
 		found[tp] = reconcile.Fetched{Found: true}
 	}
 	partitions := withOffsets(found)
-	if len(partitions) == 0 && s.groups[id] == nil {
+	if len(partitions) == 0 && s.groups[id] == nil && s.consumerGroups[id] == nil {
 		s.mu.Unlock()
 		return nil, nil, kerr.GroupIDNotFound.Code
 	}
@@ -95,7 +95,9 @@ func (c *Coordinator) deleteOffsets(ctx context.Context, req *kmsg.OffsetDeleteR
 	}
 	defer s.mu.Unlock()
 	subscribed := func(string) bool { return false }
-	if !s.empty(req.Group) {
+	if g := s.consumerGroups[req.Group]; g != nil {
+		subscribed = g.state.Subscribed()
+	} else if !s.empty(req.Group) {
 		core := s.groups[req.Group].state
 		if core.ProtocolType() != consumerProtocol {
 			return nil, nil, kerr.NonEmptyGroup.Code

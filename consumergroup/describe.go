@@ -14,8 +14,11 @@ import (
 
 const (
 	// stateDead is how DescribeGroups says that there is no such group.
-	stateDead   = "Dead"
-	typeClassic = "classic"
+	stateDead    = "Dead"
+	typeClassic  = "classic"
+	typeConsumer = "consumer"
+	// notFoundVersion is the first DescribeGroups to give an error for a dead group (KIP-1043).
+	notFoundVersion = 6
 )
 
 // DescribeGroups returns each group's state and members. It leaves the
@@ -25,6 +28,9 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 	for _, id := range req.Groups {
 		described := c.describe(ctx, id)
 		described.Group = id
+		if described.State == stateDead && req.Version >= notFoundVersion {
+			described.ErrorCode, described.ErrorMessage = kerr.GroupIDNotFound.Code, new("there is no classic group with this id")
+		}
 		resp.Groups = append(resp.Groups, described)
 	}
 	return resp
@@ -40,6 +46,14 @@ func (c *Coordinator) describe(ctx context.Context, id string) kmsg.DescribeGrou
 	if g := s.groups[id]; g != nil {
 		defer s.mu.Unlock()
 		return g.state.Describe()
+	}
+	if g := s.consumerGroups[id]; g != nil {
+		defer s.mu.Unlock()
+		if !c.consumerProtocolOn() { // ConsumerGroupDescribe is refused then
+			return g.state.DescribeClassic(c.env(id))
+		}
+		described.State = stateDead
+		return described
 	}
 	s.mu.Unlock()
 	switch exists, code := s.hasOffsets(ctx, id); {
@@ -83,6 +97,9 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 		}
 		for id, g := range s.groups {
 			list(id, g.state.ProtocolType(), g.state.State())
+		}
+		for id, g := range s.consumerGroups {
+			listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: consumerProtocol, GroupState: g.state.State(), GroupType: typeConsumer}
 		}
 		s.mu.Unlock()
 	}

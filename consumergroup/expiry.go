@@ -50,6 +50,11 @@ func (s *shard) expire() {
 			s.removeGroup(id)
 		}
 	}
+	for id, g := range s.consumerGroups {
+		if g.state.Empty() && !s.offsets.Has(id) {
+			s.removeGroup(id)
+		}
+	}
 }
 
 func (s *shard) expireOffsets(id string) error {
@@ -107,6 +112,12 @@ func (s *shard) expiryRule(id string, now time.Time) func(log.TopicPartition, re
 			inUse = func(string) bool { return true }
 		case !g.state.StateSince().IsZero():
 			emptySince = g.state.StateSince().UnixMilli()
+		}
+	}
+	if g := s.consumerGroups[id]; g != nil {
+		inUse = g.state.Subscribed()
+		if g.state.Empty() {
+			emptySince = g.state.EmptySince().UnixMilli()
 		}
 	}
 	cutoff := now.Add(-s.owner.options.Config.OffsetsRetention).UnixMilli()

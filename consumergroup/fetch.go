@@ -56,7 +56,10 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req *kmsg.OffsetFetchReque
 	if req.Version == 0 {
 		read = c.readZnodes
 	}
-	found, code := read(ctx, asked.Group, only)
+	if req.Version < memberEpochVersion {
+		asked.MemberID, asked.MemberEpoch = nil, -1
+	}
+	found, code := read(ctx, asked, only)
 	answer := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: code}
 	if code != 0 && req.Version >= 2 {
 		return answer
@@ -89,22 +92,29 @@ func (c *Coordinator) fetchGroup(ctx context.Context, req *kmsg.OffsetFetchReque
 }
 
 // readOffsets reads a group's offsets as its coordinator.
-func (c *Coordinator) readOffsets(ctx context.Context, group string, only map[string][]int32) (reconcile.Answers, int16) {
+func (c *Coordinator) readOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, only map[string][]int32) (reconcile.Answers, int16) {
+	group := asked.Group
 	s, code := c.lockIfLoaded(group)
 	if code != 0 {
 		return nil, code
 	}
 	joined := !s.empty(group)
+	if g := s.consumerGroups[group]; g != nil {
+		code = g.state.ValidateFetch(asked.MemberID, asked.MemberEpoch)
+	}
 	s.mu.Unlock()
+	if code != 0 {
+		return nil, code
+	}
 	found, err := s.offsets.FetchWithFallback(ctx, group, only, joined)
 	return found, fetchCode(err)
 }
 
 // readZnodes reads a group's offsets as any broker does for version 0.
-func (c *Coordinator) readZnodes(ctx context.Context, group string, only map[string][]int32) (reconcile.Answers, int16) {
+func (c *Coordinator) readZnodes(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, only map[string][]int32) (reconcile.Answers, int16) {
 	ctx, cancel := context.WithTimeout(ctx, c.options.Config.CommitTimeout)
 	defer cancel()
-	stored, err := c.znodes.Offsets(ctx, group, only)
+	stored, err := c.znodes.Offsets(ctx, asked.Group, only)
 	if err != nil {
 		return nil, fetchCode(err)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/consumergroup/internal/incremental"
 	"github.com/klamm/klamm/consumergroup/internal/offsets"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 )
@@ -15,12 +16,30 @@ type group struct {
 	id    string
 	state *rebalance.Group
 	timer *time.Timer
+	// journalled is set if the journal held the group before this state machine did.
+	journalled bool
+	// leftovers are member records from when the group used the consumer protocol. They are deleted
+	// once a newer record of the group is replicated.
+	leftovers []incremental.Key
 }
 
-func (g *group) stopTimer() {
-	if g.timer != nil {
-		g.timer.Stop()
+func stopTimer(timer *time.Timer) {
+	if timer != nil {
+		timer.Stop()
 	}
+}
+
+// resetTimer has timer, which may be nil, call fire at the deadline. A zero deadline stops it.
+func resetTimer(timer *time.Timer, deadline time.Time, fire func()) *time.Timer {
+	switch {
+	case deadline.IsZero():
+		stopTimer(timer)
+	case timer == nil:
+		return time.AfterFunc(time.Until(deadline), fire)
+	default:
+		timer.Reset(time.Until(deadline))
+	}
+	return timer
 }
 
 func (s *shard) rebalanceConfig() rebalance.Config {
@@ -42,16 +61,9 @@ func (s *shard) applyEffects(g *group, effects rebalance.Effects) {
 		s.owner.registry.changed(g.id)
 	}
 
-	switch deadline := g.state.Deadline(); {
-	case g.state.Idle() && g.state.Generation() == 0:
-		g.stopTimer()
+	g.timer = resetTimer(g.timer, g.state.Deadline(), func() { s.step(g, g.state.Tick) })
+	if g.state.Idle() && g.state.Generation() == 0 && !g.journalled {
 		delete(s.groups, g.id) // no member ever joined, so nothing was journalled
-	case deadline.IsZero():
-		g.stopTimer()
-	case g.timer == nil:
-		g.timer = time.AfterFunc(time.Until(deadline), func() { s.step(g, g.state.Tick) })
-	default:
-		g.timer.Reset(time.Until(deadline))
 	}
 }
 
@@ -84,7 +96,13 @@ func (s *shard) awaitStore(g *group, id uint64, write offsets.Writes) {
 	if code == kerr.InvalidCommitOffsetSize.Code {
 		code = kerr.UnknownServerError.Code
 	}
-	s.step(g, func(now time.Time) rebalance.Effects { return g.state.Stored(now, id, code) })
+	s.step(g, func(now time.Time) rebalance.Effects {
+		if code == 0 {
+			s.offsets.DeleteMemberRecords(g.id, g.leftovers)
+			g.leftovers = nil
+		}
+		return g.state.Stored(now, id, code)
+	})
 }
 
 func (s *shard) logRebalance(g *group, r rebalance.Report) {
@@ -103,16 +121,27 @@ func (s *shard) logRebalance(g *group, r rebalance.Report) {
 
 // removeGroup removes a group that has no members, and returns the write of its tombstone.
 func (s *shard) removeGroup(id string) offsets.Writes {
-	g := s.groups[id]
-	if g == nil {
+	var leftovers []incremental.Key
+	switch {
+	case s.groups[id] != nil:
+		stopTimer(s.groups[id].timer)
+		leftovers = s.groups[id].leftovers
+	case s.consumerGroups[id] != nil:
+		leftovers = s.consumerGroups[id].abandon(kerr.CoordinatorNotAvailable.Code)
+	default:
 		return nil
 	}
-	g.stopTimer()
 	delete(s.groups, id)
-	return s.offsets.StoreGroup(id, nil)
+	delete(s.consumerGroups, id)
+	tombstone := s.offsets.StoreGroup(id, nil)
+	s.offsets.DeleteMemberRecords(id, leftovers)
+	return tombstone
 }
 
 // empty reports whether a group has no members here.
 func (s *shard) empty(id string) bool {
+	if g := s.consumerGroups[id]; g != nil {
+		return g.state.Empty()
+	}
 	return s.groups[id] == nil || s.groups[id].state.State() == rebalance.Empty
 }

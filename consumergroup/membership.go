@@ -1,6 +1,7 @@
 package consumergroup
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/consumergroup/internal/incremental"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 )
 
@@ -21,14 +23,10 @@ const maxMemberIDPrefix = 512
 // JoinGroup adds a member to the group's next generation and waits for it to form.
 func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
 	reply := make(chan *kmsg.JoinGroupResponse, 1)
-	if code := c.join(client, req, reply); code != 0 {
-		reply <- rebalance.JoinError(req.MemberID, code)
-	}
-	var resp *kmsg.JoinGroupResponse
-	select {
-	case resp = <-reply:
-	case <-ctx.Done():
-		resp = rebalance.JoinError(req.MemberID, kerr.CoordinatorNotAvailable.Code)
+	replicated, code := c.join(client, req, reply)
+	resp, code := awaitReply(ctx, reply, replicated, code)
+	if code != 0 {
+		resp = rebalance.JoinError(req.MemberID, code)
 	}
 	resp.Version = req.Version
 	if resp.Protocol == nil && req.Version < 7 { // not nullable before
@@ -37,35 +35,61 @@ func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.Jo
 	return resp
 }
 
-func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan<- *kmsg.JoinGroupResponse) int16 {
+// awaitReply returns the reply to a request once it may be sent, or an error code. code is the request's, if it was refused at once.
+func awaitReply[R any](ctx context.Context, reply <-chan R, replicated replication, code int16) (none R, _ int16) {
+	switch code = cmp.Or(code, replicated.wait(ctx)); code {
+	case 0:
+	case kerr.MessageTooLarge.Code:
+		return none, kerr.UnknownServerError.Code
+	default:
+		return none, code
+	}
+	select {
+	case resp := <-reply:
+		return resp, 0
+	case <-ctx.Done():
+		return none, kerr.CoordinatorNotAvailable.Code
+	}
+}
+
+func (c *Coordinator) join(client Client, req *kmsg.JoinGroupRequest, reply chan<- *kmsg.JoinGroupResponse) (replication, int16) {
 	s, code := c.lockNamed(req.Group)
 	if code != 0 {
-		return code
+		return nil, code
 	}
 	defer s.mu.Unlock()
 	config, now := c.options.Config, time.Now()
 	if session := time.Duration(req.SessionTimeoutMillis) * time.Millisecond; session < config.MinSessionTimeout || session > config.MaxSessionTimeout {
-		return kerr.InvalidSessionTimeout.Code
+		return nil, kerr.InvalidSessionTimeout.Code
 	}
 	if !fitsJournal(req) {
-		return kerr.InvalidRequest.Code
+		return nil, kerr.InvalidRequest.Code
+	}
+	freshID := ""
+	if req.MemberID == "" {
+		freshID = newMemberID(client.ID, req.InstanceID)
+	}
+	if g := s.consumerGroups[req.Group]; g != nil && g.state.Empty() {
+		s.downgrade(g, config.MaxGroupSize)
+	}
+	if g := s.consumerGroups[req.Group]; g != nil {
+		resp, replicated := s.joinConsumerGroup(g, incremental.Join{Request: req, Client: client, FreshID: freshID})
+		reply <- resp
+		return replicated, 0
 	}
 	g := s.groups[req.Group]
 	if g == nil {
 		if req.MemberID != "" {
-			return kerr.UnknownMemberID.Code
+			return nil, kerr.UnknownMemberID.Code
 		}
 		g = &group{id: req.Group, state: rebalance.New(s.rebalanceConfig(), now)}
 		s.groups[g.id] = g
 	}
 	s.lastTicket++
 	s.joins[s.lastTicket] = reply
-	join := rebalance.Join{Ticket: s.lastTicket, Request: req, ClientID: client.ID, ClientHost: client.Host}
-	if req.MemberID == "" {
-		join.FreshID = newMemberID(client.ID, req.InstanceID)
-	}
+	join := rebalance.Join{Ticket: s.lastTicket, Request: req, ClientID: client.ID, ClientHost: client.Host, FreshID: freshID}
 	s.applyEffects(g, g.state.Join(now, join))
-	return 0
+	return nil, 0
 }
 
 // fitsJournal checks the strings that a flexible request can make longer than the journal's.
@@ -92,38 +116,39 @@ func newMemberID(clientID string, instanceID *string) string {
 // SyncGroup accepts the leader's assignment, and returns each member's part once the journal holds it.
 func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	reply := make(chan *kmsg.SyncGroupResponse, 1)
-	if code := c.sync(req, reply); code != 0 {
-		reply <- rebalance.SyncError(code)
-	}
-	var resp *kmsg.SyncGroupResponse
-	select {
-	case resp = <-reply:
-	case <-ctx.Done():
-		resp = rebalance.SyncError(kerr.CoordinatorNotAvailable.Code)
+	replicated, code := c.sync(req, reply)
+	resp, code := awaitReply(ctx, reply, replicated, code)
+	if code != 0 {
+		resp = rebalance.SyncError(code)
 	}
 	resp.Version = req.Version
 	return resp
 }
 
-func (c *Coordinator) sync(req *kmsg.SyncGroupRequest, reply chan<- *kmsg.SyncGroupResponse) int16 {
+func (c *Coordinator) sync(req *kmsg.SyncGroupRequest, reply chan<- *kmsg.SyncGroupResponse) (replication, int16) {
 	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
-		return kerr.InconsistentGroupProtocol.Code
+		return nil, kerr.InconsistentGroupProtocol.Code
 	}
 	s, code := c.lockNamed(req.Group)
 	if code == kerr.CoordinatorLoadInProgress.Code {
-		return kerr.RebalanceInProgress.Code // the rebalance it belongs to was not journalled
+		return nil, kerr.RebalanceInProgress.Code // the rebalance it belongs to was not journalled
 	} else if code != 0 {
-		return code
+		return nil, code
 	}
 	defer s.mu.Unlock()
+	if g := s.consumerGroups[req.Group]; g != nil {
+		resp, seq := g.state.Sync(c.env(g.id), req)
+		reply <- resp
+		return s.afterStep(g, seq), 0
+	}
 	g := s.groups[req.Group]
 	if g == nil {
-		return kerr.UnknownMemberID.Code
+		return nil, kerr.UnknownMemberID.Code
 	}
 	s.lastTicket++
 	s.syncs[s.lastTicket] = reply
 	s.applyEffects(g, g.state.Sync(time.Now(), s.lastTicket, req))
-	return 0
+	return nil, 0
 }
 
 // Heartbeat keeps a member's session alive, and tells it of a rebalance.
@@ -141,28 +166,24 @@ func (c *Coordinator) Heartbeat(_ context.Context, req *kmsg.HeartbeatRequest) *
 	resp.ErrorCode = kerr.UnknownMemberID.Code
 	if g := s.groups[req.Group]; g != nil {
 		resp.ErrorCode = g.state.Heartbeat(time.Now(), req)
+	} else if g := s.consumerGroups[req.Group]; g != nil {
+		resp.ErrorCode = g.state.ClassicHeartbeat(c.env(g.id), req)
+		s.afterStep(g, 0)
 	}
 	return resp
 }
 
 // LeaveGroup removes members, named by member id or by instance id.
-func (c *Coordinator) LeaveGroup(_ context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
 	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
-	s, code := c.lockNamed(req.Group)
-	if code != 0 {
-		resp.ErrorCode = code
-		return resp
-	}
-	defer s.mu.Unlock()
 	leaving := req.Members
 	if req.Version < 3 {
 		leaving = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
 	}
-	codes := slices.Repeat([]int16{kerr.UnknownMemberID.Code}, len(leaving))
-	if g := s.groups[req.Group]; g != nil {
-		var effects rebalance.Effects
-		codes, effects = g.state.Leave(time.Now(), leaving)
-		s.applyEffects(g, effects)
+	codes, replicated, code := c.leave(req.Group, leaving)
+	resp.ErrorCode = cmp.Or(code, replicated.wait(ctx))
+	if resp.ErrorCode != 0 {
+		return resp
 	}
 	if req.Version < 3 {
 		resp.ErrorCode = codes[0]
@@ -174,4 +195,23 @@ func (c *Coordinator) LeaveGroup(_ context.Context, req *kmsg.LeaveGroupRequest)
 		})
 	}
 	return resp
+}
+
+// leave returns an error code for each member, or one for the request.
+func (c *Coordinator) leave(group string, leaving []kmsg.LeaveGroupRequestMember) ([]int16, replication, int16) {
+	s, code := c.lockNamed(group)
+	if code != 0 {
+		return nil, nil, code
+	}
+	defer s.mu.Unlock()
+	if g := s.consumerGroups[group]; g != nil {
+		codes, seq := g.state.Leave(time.Now(), leaving)
+		return codes, s.afterStep(g, seq), 0
+	}
+	if g := s.groups[group]; g != nil {
+		codes, effects := g.state.Leave(time.Now(), leaving)
+		s.applyEffects(g, effects)
+		return codes, nil, 0
+	}
+	return slices.Repeat([]int16{kerr.UnknownMemberID.Code}, len(leaving)), nil, 0
 }

@@ -3,13 +3,14 @@ package consumergroup
 import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"github.com/klamm/klamm/consumergroup/internal/incremental"
 	"github.com/klamm/klamm/consumergroup/internal/rebalance"
 )
 
 // consumerProtocol is the one protocol type whose bytes the coordinator looks
 // into. Every version of its subscription and assignment starts alike, so only
 // that start is read.
-const consumerProtocol = "consumer"
+const consumerProtocol = incremental.ProtocolType
 
 func subscribedTopics(subscription []byte) (topics []string, ok bool) {
 	r := kbin.Reader{Src: subscription}

@@ -88,9 +88,14 @@ func (r *registry) write(group string) error {
 	if g := s.groups[group]; g != nil {
 		members, ownsPartitions = g.state.Members(), g.state.ProtocolType() == consumerProtocol
 	}
+	registered := make([]consumers.Member, len(members))
+	if g := s.consumerGroups[group]; g != nil {
+		for _, m := range g.state.Members(c.options.Consumers.Catalog()) {
+			registered = append(registered, consumers.Member(m))
+		}
+	}
 	s.mu.Unlock()
 
-	registered := make([]consumers.Member, len(members))
 	for i, m := range members {
 		registered[i].ID = m.MemberID
 		if ownsPartitions {

@@ -39,8 +39,9 @@ type shard struct {
 	leadership consumers.Leadership
 	resigned   bool
 	// groups holds those that members have joined. One that only stores
-	// offsets is in offsets alone.
-	groups map[string]*group
+	// offsets is in offsets alone. No id is in both maps.
+	groups         map[string]*group
+	consumerGroups map[string]*consumerGroup
 	// deleted holds the partitions that were deleted during the load.
 	deleted map[log.TopicPartition]bool
 
@@ -53,7 +54,7 @@ func newShard(owner *Coordinator, previous *shard, leadership consumers.Leadersh
 	s := &shard{
 		owner: owner, leadership: leadership, logger: owner.options.Logger.With().Int32("journal_partition", leadership.Partition).Logger(),
 		loaded: make(chan struct{}), unloaded: make(chan struct{}),
-		groups: map[string]*group{}, deleted: map[log.TopicPartition]bool{},
+		groups: map[string]*group{}, consumerGroups: map[string]*consumerGroup{}, deleted: map[log.TopicPartition]bool{},
 		joins: map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse{},
 		syncs: map[rebalance.Ticket]chan<- *kmsg.SyncGroupResponse{},
 	}
@@ -127,10 +128,8 @@ func (s *shard) tryLoad() error {
 		return nil
 	}
 	store.Renew(s.leadership.LeaderEpoch, s.leadership.PartitionEpoch)
-	for id, value := range stored {
-		core, effects := rebalance.Restore(s.rebalanceConfig(), time.Now(), value)
-		s.groups[id] = &group{id: id, state: core}
-		s.applyEffects(s.groups[id], effects)
+	for id, membership := range stored {
+		s.restoreMembership(id, membership)
 	}
 	if len(s.deleted) > 0 {
 		store.DeleteOffsetsOfPartitions(s.deleted)
@@ -169,10 +168,14 @@ func (s *shard) Resign() {
 	s.stop()
 	for _, g := range s.groups {
 		s.reply(g.state.Abandon(time.Now(), kerr.NotCoordinator.Code))
-		g.stopTimer()
+		stopTimer(g.timer)
 		s.owner.registry.changed(g.id)
 	}
-	s.groups = nil
+	for _, g := range s.consumerGroups {
+		g.abandon(kerr.NotCoordinator.Code)
+		s.owner.registry.changed(g.id)
+	}
+	s.groups, s.consumerGroups = nil, nil
 	s.owner.shards.Go(func() {
 		defer close(s.unloaded)
 		<-s.loaded

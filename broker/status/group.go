@@ -8,12 +8,14 @@ import (
 
 // Group is a consumer group. Fill in its members, then call SetCommitted, then SetLag.
 type Group struct {
-	Name        string   `json:"group"`
-	State       string   `json:"state"`
-	Coordinator int32    `json:"coordinator"`
-	Type        string   `json:"type"`
-	Assignor    string   `json:"assignor"`
-	Members     []Member `json:"members"`
+	Name        string `json:"group"`
+	State       string `json:"state"`
+	Coordinator int32  `json:"coordinator"`
+	Type        string `json:"type"`
+	// Protocol is Classic, or Consumer for that of KIP-848.
+	Protocol string   `json:"protocol"`
+	Assignor string   `json:"assignor"`
+	Members  []Member `json:"members"`
 	// Lag is the sum over the partitions whose lag is known, or Unknown if there is none.
 	Lag int64 `json:"lag"`
 	// Partitions are those that are assigned or have a committed offset, in order.
@@ -21,6 +23,12 @@ type Group struct {
 	// Problem says why the group could not be read in full.
 	Problem string `json:"problem,omitempty"`
 }
+
+// The protocols of a group.
+const (
+	Classic  = "classic"
+	Consumer = "consumer"
+)
 
 // Member is one client in a group.
 type Member struct {
@@ -55,6 +63,22 @@ func Assigned(assignment *kmsg.ConsumerMemberAssignment) []ID {
 	}
 	slices.SortFunc(ids, ID.Compare)
 	return ids
+}
+
+// SetConsumerGroup fills in a group of the consumer protocol. clean is applied to what clients chose.
+func (g *Group) SetConsumerGroup(d kmsg.ConsumerGroupDescribeResponseGroup, clean func(string) string) {
+	g.State, g.Type, g.Protocol, g.Assignor = d.State, Consumer, Consumer, d.AssignorName
+	for _, m := range d.Members {
+		var assignment kmsg.ConsumerMemberAssignment
+		for _, t := range m.Assignment.TopicPartitions {
+			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
+		}
+		member := Member{ID: clean(m.MemberID), Client: clean(m.ClientID), Host: m.ClientHost, Assigned: Assigned(&assignment)}
+		if m.InstanceID != nil {
+			member.Instance = clean(*m.InstanceID)
+		}
+		g.Members = append(g.Members, member)
+	}
 }
 
 // Exists is false for a group that its coordinator does not know.

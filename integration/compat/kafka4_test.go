@@ -15,11 +15,21 @@ import (
 // unless they use side.as. Each uses names of its own, so any can run alone.
 var kafka4Scripts = []script{
 	{"features", askAboutFeatures},
+	{"consumer rebalances", rebalanceConsumers},
+	{"consumer refusals", refuseConsumers},
+	{"static consumers", restartStaticConsumers},
+	{"group conversion", convertGroups},
+	{"group configs", configureGroups},
+	{"consumer ACLs", guardConsumers},
 	{"no rights", askNewVersionsWithoutRights},
 }
 
 // kafka4Settings go to both brokers.
-var kafka4Settings = map[string]string{}
+var kafka4Settings = map[string]string{
+	// Every assignment is made within the heartbeat that calls for it.
+	"group.consumer.assignment.interval.ms": "0",
+	"group.consumer.max.size":               "4",
+}
 
 // TestAnswersMatchKafka4 covers what klamm has and Kafka 3.9 lacks.
 func TestAnswersMatchKafka4(t *testing.T) {
@@ -50,8 +60,8 @@ func TestAnswersMatchKafka4(t *testing.T) {
 // beyondKafka39 says which of the two comparisons must send a version.
 func beyondKafka39(key kmsg.Key, version int16) bool {
 	newest, known := kversion.V3_9_0().LookupMaxKeyVersion(key.Int16())
-	// On ZooKeeper, Kafka 3.9 advertises the APIs of KIP-848 and refuses them.
-	return !known || version > newest || key == kmsg.ConsumerGroupHeartbeat || key == kmsg.ConsumerGroupDescribe
+	// On ZooKeeper, Kafka 3.9 advertises the APIs of KIP-848 and refuses them. It does not advertise ListConfigResources.
+	return !known || version > newest || key == kmsg.ConsumerGroupHeartbeat || key == kmsg.ConsumerGroupDescribe || key == kmsg.ListConfigResources
 }
 
 func inKafka39(key kmsg.Key, version int16) bool { return !beyondKafka39(key, version) }

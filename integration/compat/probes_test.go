@@ -106,6 +106,10 @@ func (s *side) probes(e, other estate) map[kmsg.Key]probe {
 		kmsg.OffsetFetch:     {offsets, group},
 		kmsg.OffsetDelete:    {merged(uncommit(e.name, e.name, 9), uncommit(e.name, other.name, 0)), group},
 
+		kmsg.ConsumerGroupHeartbeat: {changed(bareBeat(e.name, "nobody", 1), func(r *beat) { r.SubscribedTopicNames = []string{e.name} }), group},
+		kmsg.ConsumerGroupDescribe:  {describeConsumers(e.name, other.name), group},
+		kmsg.ListConfigResources:    {&kmsg.ListConfigResourcesRequest{}, cluster},
+
 		kmsg.InitProducerID:       {initProducer(0, new(e.name+"-new")), transaction},
 		kmsg.AddPartitionsToTxn:   {changed(e.add(e.name, 0), func(r *kmsg.AddPartitionsToTxnRequest) { r.Topics = append(r.Topics, e.add(other.name, 0).Topics...) }), transaction},
 		kmsg.AddOffsetsToTxn:      {e.addGroup(e.name), transaction},

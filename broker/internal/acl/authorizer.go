@@ -82,6 +82,7 @@ type Authorizer struct {
 	superUsers []string
 	catchUp    coordinator.CatchUp
 	index      atomic.Pointer[index]
+	version    atomic.Uint64
 	denials    denialLog
 }
 
@@ -102,8 +103,17 @@ func Open(ctx context.Context, options Options) (a *Authorizer, err error) {
 			}
 		}
 		a.index.Store(a.index.Load().with(changes))
+		a.version.Add(1)
 	})
 	return a, err
+}
+
+// Version rises after each change of the ACLs.
+func (a *Authorizer) Version() uint64 {
+	if a == nil {
+		return 0
+	}
+	return a.version.Load()
 }
 
 // Caller is the sender of one request. The zero Caller may do everything.

@@ -25,19 +25,20 @@ import (
 // refreshTimeout is how long a description waits for ZooKeeper before it makes do with what it has.
 const refreshTimeout = 2 * time.Second
 
-// Configs describes and alters the settings of topics and brokers.
+// Configs describes and alters the settings of topics, brokers and groups.
 type Configs struct {
 	BrokerID  int32
 	ZooKeeper *coordinator.Client
 	Metadata  *metadata.Cache
 	Store     *liveconfig.Store
+	Groups    *liveconfig.Groups
 	LogLevel  *LogLevel
 	// Unusable lists why this broker cannot apply some settings, such as an unreadable key store.
 	Unusable func(*settings.Settings) []string
 	Logger   zerolog.Logger
 }
 
-// Resource is a topic, this broker, its loggers, or with an empty name the default of all brokers.
+// Resource is a topic, a group, this broker, its loggers, or with an empty name the default of all brokers.
 type Resource struct {
 	Type kmsg.ConfigResourceType
 	Name string
@@ -83,6 +84,9 @@ func (c *Configs) checkSelf(broker string) error {
 
 // Describe returns every setting of a resource.
 func (c *Configs) Describe(ctx context.Context, r Resource) ([]settings.Entry, error) {
+	if r.Type == kmsg.ConfigResourceTypeGroupConfig {
+		return c.describeGroup(ctx, r.Name)
+	}
 	if r.Type == kmsg.ConfigResourceTypeBrokerLogger {
 		if err := c.checkSelf(r.Name); err != nil {
 			return nil, err
@@ -147,6 +151,9 @@ func withDefault(entries []settings.Entry, name string, value int) []settings.En
 func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, replace, validateOnly bool) error {
 	if err := checkChanges(changes); err != nil {
 		return err
+	}
+	if r.Type == kmsg.ConfigResourceTypeGroupConfig {
+		return c.alterGroup(ctx, r, changes, replace, validateOnly)
 	}
 	if r.Type == kmsg.ConfigResourceTypeBrokerLogger && !replace {
 		return c.alterLoggers(r, changes, validateOnly)

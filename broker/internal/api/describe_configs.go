@@ -81,10 +81,13 @@ func authorizeDescribeConfigs(caller acl.Caller, request *kmsg.DescribeConfigsRe
 	return response
 }
 
-// configsOf returns the resource whose ACLs cover some settings. All but a topic's are the cluster's.
+// configsOf returns the resource whose ACLs cover some settings. All but a topic's and a group's are the cluster's.
 func configsOf(kind kmsg.ConfigResourceType, name string) acl.Resource {
-	if kind == kmsg.ConfigResourceTypeTopic {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
 		return acl.Topic(name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return acl.Group(name)
 	}
 	return acl.Cluster
 }

@@ -11,7 +11,7 @@ import (
 
 func describeGroupsAPI(p *parts) descriptor {
 	return descriptor{
-		key: kmsg.DescribeGroups, maxVersion: 5, maxBytes: maxDefaultRequestBytes,
+		key: kmsg.DescribeGroups, maxVersion: 6, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDescribeGroups),
 		serve:     answer(describeGroups{p.Groups}.serve),
 	}

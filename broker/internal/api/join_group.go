@@ -20,8 +20,12 @@ func joinGroupAPI(p *parts) descriptor {
 
 func joinGroup(groups *consumergroup.Coordinator) func(context.Context, *server.Call, *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
 	return func(ctx context.Context, call *server.Call, request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-		return groups.JoinGroup(ctx, consumergroup.Client{ID: call.ClientID, Host: "/" + call.Host}, request)
+		return groups.JoinGroup(ctx, groupClient(call), request)
 	}
+}
+
+func groupClient(call *server.Call) consumergroup.Client {
+	return consumergroup.Client{ID: call.ClientID, Host: "/" + call.Host, Principal: call.Principal}
 }
 
 func authorizeJoinGroup(caller acl.Caller, request *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse) *kmsg.JoinGroupResponse {

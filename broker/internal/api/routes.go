@@ -132,6 +132,9 @@ var apis = []func(*parts) descriptor{
 	describeTransactionsAPI,
 	listTransactionsAPI,
 	allocateProducerIDsAPI,
+	consumerGroupHeartbeatAPI,
+	consumerGroupDescribeAPI,
+	listConfigResourcesAPI,
 }
 
 // Routes returns what the server needs to serve them.

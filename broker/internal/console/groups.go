@@ -56,6 +56,7 @@ type groupView struct {
 	ID          string            `json:"id"`
 	State       string            `json:"state"`
 	Protocol    string            `json:"protocol"`
+	Type        string            `json:"type"`
 	Coordinator int32             `json:"coordinator"`
 	Members     []memberView      `json:"members"`
 	Progress    []status.Progress `json:"progress"`
@@ -76,7 +77,7 @@ func (c *console) group(r *http.Request) (groupView, error) {
 		return groupView{}, fmt.Errorf("group %w", errNotFound)
 	}
 	g := groups[i]
-	view := groupView{ID: g.Name, State: g.State, Protocol: g.Assignor, Coordinator: g.Coordinator}
+	view := groupView{ID: g.Name, State: g.State, Protocol: g.Assignor, Type: g.Protocol, Coordinator: g.Coordinator}
 	for _, m := range g.Members {
 		owns := map[string][]int32{}
 		for _, id := range m.Assigned {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -30,6 +31,7 @@ const (
 type Coordinator interface {
 	ListGroups(context.Context, *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse
 	DescribeGroups(context.Context, *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse
+	ConsumerGroupDescribe(context.Context, *kmsg.ConsumerGroupDescribeRequest) *kmsg.ConsumerGroupDescribeResponse
 	OffsetFetch(context.Context, *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse
 }
 
@@ -39,13 +41,15 @@ func (m *Monitor) requestLocally(ctx context.Context, request kmsg.Request) kmsg
 		return m.Coordinator.ListGroups(ctx, request)
 	case *kmsg.DescribeGroupsRequest:
 		return m.Coordinator.DescribeGroups(ctx, request)
+	case *kmsg.ConsumerGroupDescribeRequest:
+		return m.Coordinator.ConsumerGroupDescribe(ctx, request)
 	default:
 		return m.Coordinator.OffsetFetch(ctx, request.(*kmsg.OffsetFetchRequest))
 	}
 }
 
 func (m *Monitor) groupsOf(ctx context.Context, broker int32) ([]status.Group, error) {
-	listed, err := send[*kmsg.ListGroupsResponse](ctx, m, broker, &kmsg.ListGroupsRequest{Version: 4})
+	listed, err := send[*kmsg.ListGroupsResponse](ctx, m, broker, &kmsg.ListGroupsRequest{Version: 5})
 	if err != nil {
 		return nil, err
 	}
@@ -65,10 +69,18 @@ func (m *Monitor) groupsOf(ctx context.Context, broker int32) ([]status.Group, e
 
 func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kmsg.ListGroupsResponseGroup) ([]status.Group, error) {
 	describe := &kmsg.DescribeGroupsRequest{Version: 5}
+	var consumerGroups []string
 	for _, g := range listed {
 		describe.Groups = append(describe.Groups, g.Group)
+		if strings.EqualFold(g.GroupType, status.Consumer) {
+			consumerGroups = append(consumerGroups, g.Group)
+		}
 	}
 	described, err := send[*kmsg.DescribeGroupsResponse](ctx, m, broker, describe)
+	if err != nil {
+		return nil, err
+	}
+	consumers, err := m.describeConsumerGroups(ctx, broker, consumerGroups)
 	if err != nil {
 		return nil, err
 	}
@@ -79,14 +91,39 @@ func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kms
 			err = cmp.Or(err, kerr.ErrorForCode(d.ErrorCode))
 			continue
 		}
-		g := status.Group{Name: validUTF8(d.Group), State: d.State, Assignor: validUTF8(d.Protocol), Coordinator: broker}
+		g := status.Group{Name: validUTF8(d.Group), State: d.State, Protocol: status.Classic, Assignor: validUTF8(d.Protocol), Coordinator: broker}
 		for _, m := range d.Members {
 			g.Members = append(g.Members, memberOf(m, d.ProtocolType))
+		}
+		if c, asked := consumers[d.Group]; asked && !g.Exists() {
+			if c.ErrorCode != 0 {
+				if c.ErrorCode != kerr.GroupIDNotFound.Code { // which means that it has just changed or gone
+					err = cmp.Or(err, kerr.ErrorForCode(c.ErrorCode))
+				}
+				continue
+			}
+			g.SetConsumerGroup(c, validUTF8)
 		}
 		g.SetCommitted(committed[d.Group])
 		groups = append(groups, g.OnlyCommitted())
 	}
 	return groups, err
+}
+
+// describeConsumerGroups asks about groups of the consumer protocol (KIP-848), which DescribeGroups calls dead.
+func (m *Monitor) describeConsumerGroups(ctx context.Context, broker int32, groups []string) (map[string]kmsg.ConsumerGroupDescribeResponseGroup, error) {
+	if len(groups) == 0 {
+		return nil, nil
+	}
+	described, err := send[*kmsg.ConsumerGroupDescribeResponse](ctx, m, broker, &kmsg.ConsumerGroupDescribeRequest{Groups: groups})
+	if err != nil {
+		return nil, err
+	}
+	byName := map[string]kmsg.ConsumerGroupDescribeResponseGroup{}
+	for _, d := range described.Groups {
+		byName[d.Group] = d
+	}
+	return byName, nil
 }
 
 // fetchOffsets asks about all the groups at once, or one by one of a broker before KIP-709.

@@ -72,6 +72,7 @@ func (s *Settings) crossCheck(r *report, rejected map[string]bool) {
 	c.ordered(ReplicaFetchWaitMax, ReplicaSocketTimeout)
 	c.ordered(ReplicaFetchWaitMax, ReplicaLagTimeMax)
 	c.ordered(GroupMinSessionTimeout, GroupMaxSessionTimeout)
+	c.consumerProtocol()
 	c.ordered(minCompactionLagKey, maxCompactionLagKey)
 }
 

@@ -4,19 +4,17 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/klamm/klamm/consumergroup/internal/reconcile"
 	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/log"
 )
 
-// Load replays a journal partition and returns its offsets and each group's last membership record.
+// Load replays a journal partition and returns its offsets and each group's membership.
 // Znodes that are behind the journal, after a crash or under a Java coordinator, are updated in the
 // background. The Store lives until Close, even if ctx ends.
-func Load(ctx context.Context, options Options) (*Store, map[string]*kmsg.GroupMetadataValue, error) {
+func Load(ctx context.Context, options Options) (*Store, map[string]*Membership, error) {
 	s := &Store{options: options, lease: options.Znodes.Fence(options.Leadership), epoch: options.Leadership.LeaderEpoch, state: reconcile.New(options.Znodes.Unavailable)}
-	groups, skipped := map[string]*kmsg.GroupMetadataValue{}, 0
+	groups, skipped := memberships{}, 0
 	err := options.Journal.Scan(options.Leadership.Partition, func(record log.Record) error {
 		decoded, err := decode(record, groups)
 		if err != nil {

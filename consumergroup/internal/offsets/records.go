@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -62,9 +61,7 @@ func newRecordBuffer(writes []*reconcile.Write) *recordBuffer {
 				d.records[first+i].Label = mirrorLabel
 			}
 		}
-		if w.Record != nil {
-			d.records = append(d.records, *w.Record)
-		}
+		d.records = append(d.records, w.Records...)
 		for i := first; w.Kind >= reconcile.Transaction && i < len(d.records); i++ {
 			d.records[i].Transactional, d.records[i].ProducerID, d.records[i].ProducerEpoch = true, w.Producer.ID, w.Producer.Epoch
 		}
@@ -100,21 +97,21 @@ func (d *recordBuffer) addOffset(group string, c *reconcile.Change, now int64) {
 	d.records = append(d.records, record)
 }
 
-func groupRecord(group string, value *kmsg.GroupMetadataValue) *log.Record {
+func groupRecord(group string, value *kmsg.GroupMetadataValue) log.Record {
 	key := kmsg.GroupMetadataKey{Version: groupKeyVersion, Group: group}
-	record := &log.Record{Timestamp: time.Now().UnixMilli(), Key: key.AppendTo(nil)}
+	record := log.Record{Timestamp: time.Now().UnixMilli(), Key: key.AppendTo(nil)}
 	if value != nil {
 		record.Value = value.AppendTo(nil)
 	}
 	return record
 }
 
-func markerRecord(coordinatorEpoch int32, commit, transactionV2 bool) *log.Record {
+func markerRecord(coordinatorEpoch int32, commit, transactionV2 bool) log.Record {
 	key := []byte{0, 0, 0, markerAbort}
 	if commit {
 		key[3] = markerCommit
 	}
-	return &log.Record{
+	return log.Record{
 		Timestamp: time.Now().UnixMilli(), Control: true, TransactionV2: transactionV2,
 		Key: key, Value: binary.BigEndian.AppendUint32([]byte{0, 0}, uint32(coordinatorEpoch)),
 	}
@@ -137,7 +134,7 @@ func checkValueVersion(value []byte) error {
 
 // decode decodes a record for a replay, and keeps each group's last membership in groups. For a record
 // that cannot be read it returns an error and a record that changes no offset.
-func decode(record log.Record, groups map[string]*kmsg.GroupMetadataValue) (reconcile.Record, error) {
+func decode(record log.Record, groups memberships) (reconcile.Record, error) {
 	r := reconcile.Record{
 		Position: consumers.Position{LeaderEpoch: record.LeaderEpoch, Offset: record.Offset}, Kind: reconcile.Membership, ProducerID: record.ProducerID,
 	}
@@ -155,13 +152,7 @@ func decode(record log.Record, groups map[string]*kmsg.GroupMetadataValue) (reco
 			r.Since, r.Unchanged = parseUnchanged(record.Label)
 		}
 	case version == groupKeyVersion:
-		var group string
-		var value *kmsg.GroupMetadataValue
-		if group, value, err = decodeGroup(record); err == nil && value != nil {
-			groups[group] = value
-		} else if err == nil {
-			delete(groups, group)
-		}
+		err = groups.replay(record)
 	default:
 		err = fmt.Errorf("unknown key version %d", version)
 	}
@@ -208,15 +199,4 @@ func decodeOffset(r log.Record) (group string, c reconcile.Change, err error) {
 		CommitTime: value.CommitTimestamp, ExpireTime: value.ExpireTimestamp,
 	}
 	return key.Group, c, nil
-}
-
-// decodeGroup returns a nil value for a tombstone.
-func decodeGroup(r log.Record) (string, *kmsg.GroupMetadataValue, error) {
-	var key kmsg.GroupMetadataKey
-	if err := key.ReadFrom(r.Key); err != nil || r.Value == nil {
-		return key.Group, nil, err
-	}
-	value := kmsg.NewGroupMetadataValue()
-	// The value keeps slices of what it reads.
-	return key.Group, &value, errors.Join(checkValueVersion(r.Value), value.ReadFrom(slices.Clone(r.Value)))
 }

@@ -160,14 +160,14 @@ func (s *Store) DeleteOffsetsOfPartitions(deleted map[log.TopicPartition]bool) {
 
 // StoreGroup journals a group's membership, or a tombstone if value is nil.
 func (s *Store) StoreGroup(group string, value *kmsg.GroupMetadataValue) Writes {
-	return s.Submit(&reconcile.Write{Kind: reconcile.Membership, Record: groupRecord(group, value)})
+	return s.Submit(&reconcile.Write{Kind: reconcile.Membership, Records: []log.Record{groupRecord(group, value)}})
 }
 
 // EndTransaction journals a transaction marker. It passes through the same
 // queue as every commit, so the progress in ZooKeeper cannot overtake a marker
 // whose offsets have not been copied.
 func (s *Store) EndTransaction(producer reconcile.Producer, coordinatorEpoch int32, commit, transactionV2 bool) Writes {
-	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Record: markerRecord(coordinatorEpoch, commit, transactionV2), Producer: producer, IsCommitMarker: commit})
+	return s.Submit(&reconcile.Write{Kind: reconcile.Marker, Records: []log.Record{markerRecord(coordinatorEpoch, commit, transactionV2)}, Producer: producer, IsCommitMarker: commit})
 }
 
 // Writes are the batches of one operation.

@@ -12,6 +12,12 @@ const groupValueVersion = 3
 // store asks for the group to be journalled with these assignments, or with the current ones if they
 // are nil. It returns the Store's id.
 func (g *Group) store(assignments map[string][]byte) uint64 {
+	g.lastStore++
+	g.out.Stores = append(g.out.Stores, Store{g.lastStore, g.value(assignments)})
+	return g.lastStore
+}
+
+func (g *Group) value(assignments map[string][]byte) *kmsg.GroupMetadataValue {
 	value := &kmsg.GroupMetadataValue{
 		Version: groupValueVersion, ProtocolType: g.protocolType, Generation: g.generation,
 		CurrentStateTimestamp: -1,
@@ -34,9 +40,31 @@ func (g *Group) store(assignments map[string][]byte) uint64 {
 			Subscription:           m.metadata(g.protocol), Assignment: assigned,
 		})
 	}
-	g.lastStore++
-	g.out.Stores = append(g.out.Stores, Store{g.lastStore, value})
-	return g.lastStore
+	return value
+}
+
+// Export returns the group for its change to the consumer protocol (KIP-848), with the names of each
+// member's protocols.
+func (g *Group) Export() (value *kmsg.GroupMetadataValue, protocols [][]string) {
+	value, protocols = g.value(nil), make([][]string, len(g.members))
+	for i, described := range g.Members() {
+		value.Members[i].Subscription = described.ProtocolMetadata
+		for _, p := range g.members[i].protocols {
+			protocols[i] = append(protocols[i], p.Name)
+		}
+	}
+	return value, protocols
+}
+
+// Converted follows the Restore of a group that has changed from the consumer protocol. Its members
+// rebalance, so that their own assignor takes over. One without members is journalled at once.
+func (g *Group) Converted(now time.Time) Effects {
+	if g.state == Empty {
+		g.store(nil)
+	} else {
+		g.beginRebalance(now, Cause{Reason: "group changed to the classic protocol"})
+	}
+	return g.take()
 }
 
 // Restore rebuilds a group from its last journal record. It is Stable in the

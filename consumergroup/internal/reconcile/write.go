@@ -56,9 +56,9 @@ type Producer struct {
 type Write struct {
 	Kind  Kind
 	Group string
-	// It has either Changes, with a record for each, or one Record.
+	// It has either Changes, with a record for each, or Records.
 	Changes []Change
-	Record  *log.Record
+	Records []log.Record
 	// Producer is that of a Transaction or a Marker.
 	Producer       Producer
 	IsCommitMarker bool
@@ -182,8 +182,8 @@ func (s *State) initAndCountBacklog(w *Write) {
 	for i := range w.Changes {
 		w.bytes += w.Changes[i].bytes(w.Group)
 	}
-	if w.Record != nil {
-		w.bytes += len(w.Record.Key) + len(w.Record.Value)
+	for _, r := range w.Records {
+		w.bytes += len(r.Key) + len(r.Value)
 	}
 	if w.Kind != TopicDeletion {
 		s.backlog += w.bytes

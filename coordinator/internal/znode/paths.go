@@ -36,6 +36,8 @@ const (
 	RunsPath = "/klamm/runs"
 	// LastISRRoot has a child for each partition that has LastISRMembers.
 	LastISRRoot = "/klamm/witnesses"
+	// GroupConfigsPath has a child for each group that has a config. A Java broker would not understand it under /config.
+	GroupConfigsPath = "/klamm/group_configs"
 	// IncarnationsPath has an ephemeral child for each registered klamm broker.
 	IncarnationsPath = "/klamm/brokers"
 )

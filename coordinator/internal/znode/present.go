@@ -60,6 +60,7 @@ var meanings = []struct {
 	{"config/changes/*", fields("the config of %v has changed", "entity_path")},
 	{"config/*/*", explainConfig},
 	{"klamm/brokers/*", fields("a klamm broker, fast failover %v", "fast_failover")},
+	{"klamm/group_configs/*", explainConfig},
 	{"klamm/group_sessions/*", constant("a session that holds groups' ids and owners")},
 	{"klamm/history/*", constant("its version counts writes, so that brokers notice a ZooKeeper that went back in time")},
 	{"klamm/lost_writes/*", constant("this broker may have lost writes")},

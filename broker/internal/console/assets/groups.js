@@ -31,7 +31,7 @@ export function group({detail}) {
   const members = detail.members ?? [], progress = detail.progress ?? [];
   const owners = new Map(members.flatMap(m => Object.entries(m.owns).flatMap(([topic, ids]) => (ids ?? []).map(id => [`${topic}/${id}`, m]))));
   const worst = most(progress, p => p.lag);
-  const facts = [['Coordinator', `broker ${detail.coordinator}`], ['Assignor', detail.protocol || '–'], ['Members', whole(members.length)],
+  const facts = [['Coordinator', `broker ${detail.coordinator}`], ['Protocol', detail.type], ['Assignor', detail.protocol || '–'], ['Members', whole(members.length)],
     ['Partitions with a commit', whole(progress.length)], ['Lag', whole(sum(progress, p => known(p.lag)))]];
   return [
     h('h1', h('a.muted', {href: '#groups'}, 'Groups'), h('span', detail.id), statePill(detail.state)),

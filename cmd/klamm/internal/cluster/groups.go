@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -50,13 +52,16 @@ func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []statu
 		return groups
 	}
 	described, err := kadm.NewClient(client).DescribeGroups(ctx, names...)
-	for _, name := range names {
+	notClassic := map[string]int{}
+	for i, name := range names {
 		d, found := described[name]
 		g := status.Group{
-			Name: name, State: d.State, Coordinator: d.Coordinator.NodeID, Type: d.ProtocolType, Assignor: d.Protocol,
+			Name: name, State: d.State, Coordinator: d.Coordinator.NodeID, Type: d.ProtocolType, Protocol: status.Classic, Assignor: d.Protocol,
 			Members: []status.Member{}, Lag: status.Unknown, Partitions: []status.Progress{},
 		}
-		if !found || d.Err != nil {
+		if errors.Is(d.Err, kerr.GroupIDNotFound) { // only a broker that has the consumer protocol says so
+			notClassic[name] = i
+		} else if !found || d.Err != nil {
 			g.Coordinator, g.Problem = -1, cmp.Or(d.Err, err, errors.New("its coordinator did not answer")).Error()
 		}
 		for _, m := range d.Members {
@@ -64,7 +69,44 @@ func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []statu
 		}
 		groups = append(groups, g)
 	}
+	if len(notClassic) > 0 {
+		readConsumerGroups(ctx, client, groups, notClassic)
+	}
 	return groups
+}
+
+// readConsumerGroups fills in those of the dead groups that turn out to use the consumer protocol
+// (KIP-848). dead holds their indexes by name.
+func readConsumerGroups(ctx context.Context, client *kgo.Client, groups []status.Group, dead map[string]int) {
+	request := &kmsg.ConsumerGroupDescribeRequest{Groups: slices.Sorted(maps.Keys(dead))}
+	failures := map[string]error{}
+	unanswered := errors.New("its coordinator did not answer")
+	for _, shard := range client.RequestSharded(ctx, request) {
+		if shard.Err != nil {
+			unanswered = shard.Err
+			continue
+		}
+		for _, d := range shard.Resp.(*kmsg.ConsumerGroupDescribeResponse).Groups {
+			i, asked := dead[d.Group]
+			failures[d.Group] = nil
+			switch {
+			case !asked, d.ErrorCode == kerr.GroupIDNotFound.Code, d.ErrorCode == kerr.UnsupportedVersion.Code:
+			case d.ErrorCode == 0:
+				groups[i].SetConsumerGroup(d, strings.Clone)
+			default:
+				failures[d.Group] = kerr.ErrorForCode(d.ErrorCode)
+			}
+		}
+	}
+	for name, i := range dead {
+		err, answered := failures[name]
+		if !answered {
+			err = unanswered
+		}
+		if err != nil {
+			groups[i].State, groups[i].Coordinator, groups[i].Problem = "", -1, err.Error()
+		}
+	}
 }
 
 func memberOf(m kadm.DescribedGroupMember) status.Member {

@@ -29,6 +29,8 @@ const (
 	// maxJoins bounds the member ids remembered for one client.
 	maxJoins        = 1000
 	groupKeyVersion = 2
+	// consumerProtocolLeader leads every record of a group that uses the consumer protocol (KIP-848).
+	consumerProtocolLeader = "klamm-consumer-protocol"
 )
 
 // history counts recent rebalances from the group records in __consumer_offsets. No request returns a
@@ -59,6 +61,10 @@ func (h *history) Write(r *kgo.Record) error {
 	var key kmsg.GroupMetadataKey
 	var value kmsg.GroupMetadataValue
 	if len(r.Key) < 2 || binary.BigEndian.Uint16(r.Key) != groupKeyVersion || key.ReadFrom(r.Key) != nil || value.ReadFrom(r.Value) != nil {
+		return nil
+	}
+	// The records of the consumer protocol name no real member, and its rebalances stop nobody.
+	if value.Leader != nil && *value.Leader == consumerProtocolLeader {
 		return nil
 	}
 	t := h.groups[key.Group]

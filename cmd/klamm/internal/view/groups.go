@@ -71,6 +71,9 @@ func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupD
 // Print writes the summary, the members and the partitions.
 func (g GroupDetail) Print(out io.Writer) {
 	fmt.Fprintf(out, "Group %s: %s, %s, coordinator %d", show.Text(g.Name), g.State, show.Count(len(g.Members), "member"), g.Coordinator)
+	if g.Protocol == status.Consumer {
+		fmt.Fprint(out, ", consumer protocol")
+	}
 	if g.Assignor != "" {
 		fmt.Fprintf(out, ", assignor %s", show.Text(g.Assignor))
 	}

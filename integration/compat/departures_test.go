@@ -14,9 +14,7 @@ var (
 // deliberate holds every difference that the scripts may find.
 var deliberate = []departure{
 	because("klamm leaves out Envelope",
-		differs("ApiVersions", ".ApiKeys[58]").onlyKafka(),
-		differs("ApiVersions", ".ApiKeys[68]").onlyKafka(),
-		differs("ApiVersions", ".ApiKeys[69]").onlyKafka()),
+		differs("ApiVersions", ".ApiKeys[58]").onlyKafka()),
 	because("| Features in ApiVersions |",
 		differs("ApiVersions", ".SupportedFeatures[*]").onlyKlamm(),
 		differs("ApiVersions", ".FinalizedFeatures[*]").onlyKlamm(),

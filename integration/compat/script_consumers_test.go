@@ -103,7 +103,8 @@ func (c *consumer) committed(topic string, epoch int32) *kmsg.OffsetFetchRequest
 func (s *side) look(label, group string) {
 	s.t.Helper()
 	s.each(label, describeConsumers(group))
-	s.since(5, label, describeGroups(group))
+	s.ask(label, 5, &kmsg.DescribeGroupsRequest{Groups: []string{group}})
+	s.since(6, label, describeGroups(group))
 	for _, filter := range []*kmsg.ListGroupsRequest{{}, {TypesFilter: []string{"Consumer"}}, {TypesFilter: []string{"classic"}}, {StatesFilter: []string{"reconciling"}}} {
 		filter.Version = 5
 		listed := send[*kmsg.ListGroupsResponse](s, filter)
@@ -112,12 +113,23 @@ func (s *side) look(label, group string) {
 	}
 }
 
+// consumedTopic creates a topic and waits until the group coordinator knows it, which in Kafka 4 is
+// a moment after the broker does.
+func (s *side) consumedTopic(name string, assignment [][]int32) string {
+	s.t.Helper()
+	group := "awaiting-" + s.topic(name, assignment)
+	await(s, joinBeat(group, "a", name), func(r *beatReply) bool { return r.Assignment != nil && len(r.Assignment.Topics) > 0 })
+	send[*beatReply](s, bareBeat(group, "a", -1))
+	send[kmsg.Response](s, deleteGroups(group))
+	return name
+}
+
 var fourOnOne = [][]int32{{1}, {1}, {1}, {1}}
 
 func rebalanceConsumers(s *side) {
 	for _, v := range s.versions(kmsg.ConsumerGroupHeartbeat) {
 		group := fmt.Sprint("incremental-", v)
-		topic, other := s.topic(group, fourOnOne), s.topic(group+"-other", twoOnOne)
+		topic, other := s.consumedTopic(group, fourOnOne), s.consumedTopic(group+"-other", twoOnOne)
 		a, b := s.consumer(v, group, "a"), s.consumer(v, group, "b")
 		a.ask("joins", changed(joinBeat(group, "a", topic, "absent", topic), func(r *beat) { r.RackID = new("east") }))
 		a.ask("acknowledges", a.owning())
@@ -217,7 +229,7 @@ func commitInTransaction(s *side, c *consumer, topic string, older int32) {
 
 func refuseConsumers(s *side) {
 	const group = "refusing"
-	topic := s.topic(group, onFirst)
+	topic := s.consumedTopic(group, onFirst)
 	join := func(change func(*beat)) kmsg.Request { return changed(joinBeat(group, "a", topic), change) }
 	s.eachOf(0, table[kmsg.Request]{
 		"no group id":        join(func(r *beat) { r.Group = " " }),
@@ -258,7 +270,7 @@ func refuseConsumers(s *side) {
 
 func restartStaticConsumers(s *side) {
 	const group = "static-consumers"
-	topic := s.topic(group, fourOnOne)
+	topic := s.consumedTopic(group, fourOnOne)
 	as := func(instance string, request *beat) *beat {
 		return changed(request, func(r *beat) { r.InstanceID = &instance })
 	}
@@ -340,7 +352,7 @@ func (s *side) startClassic(group, topic string, userData []byte) *classicConsum
 
 func convertGroups(s *side) {
 	const group = "converted"
-	topic := s.topic(group, fourOnOne)
+	topic := s.consumedTopic(group, fourOnOne)
 	old, modern := s.startClassic(group, topic, nil), s.consumer(1, group, "~modern")
 	s.latest("a heartbeat for a classic group", bareBeat(group, old.id, 1))
 	s.look("classic", group)
@@ -422,7 +434,7 @@ func configureGroups(s *side) {
 
 func guardConsumers(s *side) {
 	const group = "guarded"
-	open, hidden, alice := s.topic("guarded-open", twoOnOne), s.topic("hidden-from-guarded", twoOnOne), s.as("alice")
+	open, hidden, alice := s.consumedTopic("guarded-open", twoOnOne), s.consumedTopic("hidden-from-guarded", twoOnOne), s.as("alice")
 	s.consumer(1, group+"-other", "a").join(open, hidden)
 	s.consumer(1, group+"-open", "a").join(open)
 	for i, rights := range []string{
@@ -448,7 +460,7 @@ func guardConsumers(s *side) {
 				Topics []kmsg.ConsumerGroupHeartbeatRequestTopic
 			}{c.assigned})
 		}
-		s.topic("guarded-open-but-longer", twoOnOne)
+		s.consumedTopic("guarded-open-but-longer", twoOnOne)
 		c.hear(send[*beatReply](alice, changed(joinBeat(c.group, "a"), func(r *beat) { r.SubscribedTopicRegex = new("(hidden-from-)?guarded(-open)?") })))
 		owns("a pattern", 1)
 		s.latest("a pattern's offsets", uncommit(c.group, open, 0))

@@ -29,7 +29,7 @@ func (h consumerGroupDescribe) serve(ctx context.Context, request *kmsg.Consumer
 	response := h.groups.ConsumerGroupDescribe(ctx, request)
 	for i := range response.Groups {
 		group := &response.Groups[i]
-		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, groupOperations)
+		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, configurableGroupOperations)
 	}
 	return response
 }

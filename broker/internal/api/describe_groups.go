@@ -23,9 +23,13 @@ type describeGroups struct {
 
 func (h describeGroups) serve(ctx context.Context, request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	response := h.groups.DescribeGroups(ctx, request)
+	possible := groupOperations
+	if request.Version >= 6 {
+		possible = configurableGroupOperations
+	}
 	for i := range response.Groups {
 		group := &response.Groups[i]
-		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, groupOperations)
+		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, possible)
 	}
 	return response
 }

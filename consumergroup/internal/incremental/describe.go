@@ -28,7 +28,7 @@ func (g *Group) Describe(env Env) kmsg.ConsumerGroupDescribeResponseGroup {
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.id, InstanceID: m.instanceID, RackID: m.rackID, MemberEpoch: m.epoch, ClientID: m.client.ID, ClientHost: m.client.Host,
 			SubscribedTopics: m.subscription.names, SubscribedTopicRegex: new(m.subscription.pattern),
-			Assignment: show(m.assigned), TargetAssignment: show(m.target), MemberType: consumerMember,
+			Assignment: show(m.held()), TargetAssignment: show(m.target), MemberType: consumerMember,
 		}
 		if m.paused {
 			member.MemberEpoch = pauseEpoch
@@ -80,7 +80,7 @@ func (g *Group) Members(catalog *Catalog) []Member {
 			slices.Sort(topics)
 			members[i].Topics = slices.Compact(topics)
 		}
-		for topic, indexes := range catalog.named(sorted(slices.Concat(m.assigned, m.revoking))) {
+		for topic, indexes := range catalog.named(m.held()) {
 			members[i].Owns[topic.Name] = indexes
 		}
 	}

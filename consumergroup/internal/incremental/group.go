@@ -247,7 +247,7 @@ func (g *Group) remove(now time.Time, m *member) {
 	g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
 	m.removed = true
 	g.touch(m)
-	g.release(m, slices.Concat(m.assigned, m.revoking))
+	g.release(m, m.held())
 	m.assigned, m.revoking, m.target = nil, nil, nil
 	if g.Empty() {
 		g.emptySince = now

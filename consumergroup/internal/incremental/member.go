@@ -54,6 +54,8 @@ type progress struct {
 	paused bool
 }
 
+func (p *progress) held() []Partition { return sorted(slices.Concat(p.assigned, p.revoking)) }
+
 type member struct {
 	// serial names its records. It stays when another process takes over a static member.
 	serial uint64

@@ -160,7 +160,7 @@ func (a *builder) join(ctx context.Context) (err error) {
 		SilenceTimeout:               s.Duration(settings.SilenceTimeout),
 		OnIsolated: func(isolated bool) {
 			a.isolated.Store(isolated)
-			a.server.RejectConnections(isolated)
+			a.server.RejectConnections(isolated, a.requestsOfTheDoctor()...)
 		},
 	})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/authn"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -90,4 +91,12 @@ func (a *builder) loadSecurity(ctx context.Context) (err error) {
 
 func (a *builder) loginTrouble() trouble.Report {
 	return trouble.Report{Broker: a.id, Entries: a.trouble.Entries(), TokenSecret: a.tokens.Fingerprint()}
+}
+
+// requestsOfTheDoctor are those that a broker which is cut off from its peers still serves, if its logins may be why.
+func (a *builder) requestsOfTheDoctor() []kmsg.Key {
+	if len(a.trouble.Entries()) == 0 {
+		return nil
+	}
+	return []kmsg.Key{kmsg.ApiVersions, kmsg.DescribeLogDirs}
 }

@@ -20,7 +20,7 @@ import (
 func (o operator) awaitDoctor(flags []string, texts ...string) (output string) {
 	o.t.Helper()
 	harness.Eventually(o.t, "the doctor says "+texts[0], func() error {
-		p := o.spawn(doctor(append(flags, "--grace", "0", "--timeout", "5s")...)...)
+		p := o.spawn(doctor(append(flags, "--grace", "0", "--timeout", "2s")...)...)
 		exitStatus(p)
 		if output = p.Stdout() + p.Stderr(); strings.Contains(output, "s3cret") {
 			o.t.Fatalf("a secret is shown:\n%s", output)
@@ -33,6 +33,13 @@ func (o operator) awaitDoctor(flags []string, texts ...string) (output string) {
 		return nil
 	})
 	return output
+}
+
+// killAll spares brokers that cannot log in to the controller their wait for it.
+func (o operator) killAll() {
+	for _, b := range o.Running() {
+		b.Kill()
+	}
 }
 
 func refusal(from, to *harness.Broker) string {
@@ -84,6 +91,21 @@ func wrongPlainPassword(t *testing.T, shared clusters) {
 	says(t, metricsOf(t, first), `klamm_login_trouble{kind="login-refused"} 0`)
 }
 
+// passwordOfItsOwn has a broker refuse its peers and be refused by them, so that it leaves the cluster.
+func passwordOfItsOwn(t *testing.T, shared clusters) {
+	o := shared.start(t, harness.Options{Brokers: harness.Brokers(2, harness.Klamm), Security: &harness.Security{Protocol: "SASL_PLAINTEXT"}})
+	odd := o.Add(harness.Klamm)
+	odd.Settings["listener.name.sasl_plaintext.plain.sasl.jaas.config"] = strings.ReplaceAll(harness.PlainJAAS(), harness.Password(harness.Admin), "own-s3cret")
+	odd.Launch()
+	odd.WaitForLog("cut off from all peers")
+	odd.WaitUnregistered()
+	o.awaitDoctor([]string{"--command-config", o.ClientFile("alice")}, refusal(odd, o.Broker(1)), refusal(odd, o.Broker(2)), "broker 1 cannot log in to the broker at "+odd.Addr())
+	if response, err := odd.Conn("alice").Do(new(kmsg.MetadataRequest)); err == nil {
+		t.Errorf("it serves a client: %+v", response)
+	}
+	o.killAll()
+}
+
 // changedSCRAMPassword changes the brokers' user while they run. Their sessions are short.
 func changedSCRAMPassword(t *testing.T, shared clusters) {
 	o := shared.start(t, harness.Options{Brokers: harness.Brokers(2, harness.Klamm), Security: &harness.Security{Protocol: "SASL_PLAINTEXT"}})
@@ -93,7 +115,6 @@ func changedSCRAMPassword(t *testing.T, shared clusters) {
 		harness.Check(t, altered.Error())
 	}
 	setPassword("first-s3cret")
-	o.CreateTopicOn("orders", [][]int32{{1, 2}})
 	for _, b := range o.Brokers {
 		b.Stop()
 	}
@@ -103,10 +124,10 @@ func changedSCRAMPassword(t *testing.T, shared clusters) {
 		b.Settings[prefix+"sasl.jaas.config"], b.Settings[prefix+"connections.max.reauth.ms"] = harness.LoginJAAS("SCRAM", "broker", "first-s3cret"), "1000"
 		b.Start()
 	}
-	o.WaitHealthy("orders")
-	leader := o.Leader("orders", 0)
+	o.WaitForBrokers()
 	setPassword("second-s3cret")
-	o.awaitDoctor([]string{"--command-config", o.ClientFile(harness.Admin)}, refusal(o.Others(leader)[0], leader), "SCRAM-SHA-256 on listener SASL_PLAINTEXT")
+	o.awaitDoctor([]string{"--command-config", o.ClientFile(harness.Admin)}, refusal(o.Broker(2), o.Broker(1)), "SCRAM-SHA-256 on listener SASL_PLAINTEXT")
+	o.killAll()
 }
 
 func untrustedCertificate(t *testing.T, shared clusters) {
@@ -122,6 +143,7 @@ func untrustedCertificate(t *testing.T, shared clusters) {
 	newcomer.Launch()
 	file := o.ClientFile(harness.Admin, "ssl.truststore.location="+newcomer.Settings["ssl.truststore.location"])
 	o.awaitDoctor([]string{"--command-config", file}, refusal(o.Broker(1), newcomer), refusal(newcomer, o.Broker(1)), "TLS on listener SSL")
+	o.killAll()
 }
 
 func changedZooKeeperPassword(t *testing.T, _ clusters) {

@@ -63,6 +63,7 @@ func TestDoctor(t *testing.T) {
 		"the wrong ZooKeeper":             wrongZooKeeper,
 		"a user who may see little":       restrictedUser,
 		"a wrong PLAIN password":          wrongPlainPassword,
+		"a password of its own":           passwordOfItsOwn,
 		"a changed SCRAM password":        changedSCRAMPassword,
 		"an untrusted certificate":        untrustedCertificate,
 		"a changed password in ZooKeeper": changedZooKeeperPassword,

@@ -155,6 +155,9 @@ func TestDelegationTokens(t *testing.T) {
 	} {
 		t.Run(step.name, func(t *testing.T) { step.run(t, c) })
 	}
+	for _, b := range c.Running() { // after the rewind, handing over would wait for its recovery
+		b.Kill()
+	}
 }
 
 func wantTexts(t *testing.T, output string, texts ...string) {

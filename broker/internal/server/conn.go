@@ -160,6 +160,9 @@ func (c *connection) readRequest() error {
 	if forLogin {
 		return c.serveLogin(frame)
 	}
+	if c.server.rejects(kmsg.Key(header.Key)) {
+		return errors.New("this broker is cut off from its peers, and turns clients away")
+	}
 	c.serving.Store(true)
 	throttle, err := c.serve(route, header, frame)
 	c.serving.Store(false)

@@ -13,11 +13,13 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/coordinator/sched"
@@ -60,7 +62,8 @@ type Server struct {
 	running sync.WaitGroup
 
 	accepted, refused, failedLogins atomic.Uint64
-	rejecting                       atomic.Bool
+	// rejecting is nil, or the only requests that are served beside a login.
+	rejecting atomic.Pointer[[]kmsg.Key]
 
 	mu        sync.Mutex
 	acceptors map[string]*acceptor // by listener
@@ -137,11 +140,24 @@ func (s *Server) DisconnectBusy() {
 }
 
 // RejectConnections with true closes every connection, and each new one until it is called with false.
-func (s *Server) RejectConnections(on bool) {
-	s.rejecting.Store(on)
-	if on {
-		s.eachConn((*connection).shutdownSocket)
+// If there are exceptions, a new one is closed only at its first request of another kind.
+func (s *Server) RejectConnections(on bool, except ...kmsg.Key) {
+	if !on {
+		s.rejecting.Store(nil)
+		return
 	}
+	s.rejecting.Store(&except)
+	s.eachConn((*connection).shutdownSocket)
+}
+
+func (s *Server) rejectsAll() bool {
+	except := s.rejecting.Load()
+	return except != nil && len(*except) == 0
+}
+
+func (s *Server) rejects(key kmsg.Key) bool {
+	except := s.rejecting.Load()
+	return except != nil && !slices.Contains(*except, key)
 }
 
 func (s *Server) eachConn(do func(*connection)) {
@@ -192,7 +208,7 @@ func (s *Server) accept(l *Listener, listener *net.TCPListener) {
 func (s *Server) track(c *connection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if a := s.acceptors[c.listener.Name]; a == nil || a.listener != c.listener || s.ctx.Err() != nil || s.rejecting.Load() {
+	if a := s.acceptors[c.listener.Name]; a == nil || a.listener != c.listener || s.ctx.Err() != nil || s.rejectsAll() {
 		return false
 	}
 	s.conns[c] = struct{}{}

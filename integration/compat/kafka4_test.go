@@ -22,13 +22,20 @@ var kafka4Scripts = []script{
 	{"group configs", configureGroups},
 	{"consumer ACLs", guardConsumers},
 	{"no rights", askNewVersionsWithoutRights},
+	{"transactions", runTransactionsV2},
+	{"transactions of both versions", changeTransactionVersions},
+	{"transactions that time out", timeOutTransactionV2},
+	{"transactions with late markers", writeMarkersV2},
+	{"transactions by pattern", listTransactionsByPattern},
+	{"transactions under ACLs", transactV2UnderACLs},
 }
 
 // kafka4Settings go to both brokers.
 var kafka4Settings = map[string]string{
 	// Every assignment is made within the heartbeat that calls for it.
-	"group.consumer.assignment.interval.ms": "0",
-	"group.consumer.max.size":               "4",
+	"group.consumer.assignment.interval.ms":                       "0",
+	"group.consumer.max.size":                                     "4",
+	"transaction.abort.timed.out.transaction.cleanup.interval.ms": "100",
 }
 
 // TestAnswersMatchKafka4 covers what klamm has and Kafka 3.9 lacks.

@@ -276,6 +276,10 @@ func (s *side) awaitTopic(name string, partitions int) {
 		}).Topics[0].TopicID
 	}
 	s.ids[s.topicIDs[name]] = name
+	for partition := int32(0); s.cluster.ZooKeeper == nil && int(partition) < partitions; partition++ {
+		// On KRaft a broker lists a partition before it leads it.
+		await(s, wire.LatestOffset(name, partition, wire.AnyEpoch), func(r *kmsg.ListOffsetsResponse) bool { return wire.Listed(r).ErrorCode == 0 })
+	}
 }
 
 // drop deletes topics and waits until nothing is left of them.

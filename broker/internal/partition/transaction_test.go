@@ -42,3 +42,43 @@ func TestAWriteOvertakenByItsAbortOpensNoTransaction(t *testing.T) {
 	wantCode(t, err, kerr.CoordinatorNotAvailable)
 	want(t, "in a transaction", a.Log().InTransaction(7, 0), false)
 }
+
+// transactionalV2 is a write of producer 7 that follows KIP-890 part 2.
+func transactionalV2(epoch int16, verify partition.Verifier) partition.AppendRequest {
+	w := transactional(verify)
+	w.Records = log.EncodeBatch([]log.Record{{Timestamp: time.Now().UnixMilli(), ProducerID: 7, ProducerEpoch: epoch, Transactional: true}})
+	w.TransactionV2 = true
+	return w
+}
+
+func TestAWriteOfVersion2DoesNotSlipIntoATransactionOfVersion1(t *testing.T) {
+	a, _, _ := pair(t)
+	allow, busy := func(int64, int16) error { return nil }, func(int64, int16) error { return kerr.ConcurrentTransactions }
+	_, err := a.Append(transactional(allow))
+	pt.Must(t, err)
+	_, err = a.Append(transactionalV2(0, busy))
+	wantCode(t, err, kerr.ConcurrentTransactions)
+	for _, verify := range []partition.Verifier{allow, busy} {
+		_, err = a.Append(transactionalV2(0, verify))
+		pt.Must(t, err)
+	}
+	w := transactionalV2(0, busy)
+	w.VerifyAlways = true
+	_, err = a.Append(w)
+	wantCode(t, err, kerr.ConcurrentTransactions)
+}
+
+func TestAMarkerOfVersion2FencesItsOwnTransactionAndNotTheNext(t *testing.T) {
+	a, _, _ := pair(t)
+	marker := partition.Marker{ProducerID: 7, ProducerEpoch: 1, TransactionV2: true}
+	mark := func(int64, int16) error {
+		_, err := a.AppendMarker(marker, time.Now())
+		return err
+	}
+	_, err := a.Append(transactionalV2(0, mark))
+	wantCode(t, err, kerr.InvalidProducerEpoch)
+	_, err = a.Append(transactionalV2(1, mark))
+	pt.Must(t, err)
+	wantCode(t, mark(7, 1), kerr.InvalidProducerEpoch)
+	want(t, "in a transaction", a.Log().InTransaction(7, 1), true)
+}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/txnstate"
+	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/log"
 )
 
@@ -36,32 +37,94 @@ type crash struct {
 	keepTail bool
 }
 
+// scenario is a story and the world that it is told in.
+type scenario struct {
+	story func(*world) error
+	// epoch, unless it is 0, is the one that the transactional id has already reached.
+	epoch int16
+	// hasty makes the journal report replication that has not happened.
+	hasty bool
+	// laxMarkers makes the partitions ignore a marker's transaction version.
+	laxMarkers bool
+}
+
 type world struct {
+	scenario
 	t        *testing.T
 	metadata *metadata.Cache
 	crashes  []crash
-	// hasty makes the journal report replication that has not happened.
-	hasty bool
 
 	mu         sync.Mutex
 	points     int
-	epoch      int32
+	term       int32
 	crashed    chan struct{}
 	journal    []log.Record
 	replicated int
 	partitions [3]modelPartition
 	current    *Coordinator
+	lastID     int64
+	// sent repeats each write, EndTxn and marker so far, as a network that had delayed a copy would.
+	sent []func()
 }
 
 type modelPartition struct {
-	open, committed  []int
-	producerEpoch    int16
+	committed []int
+	producers map[int64]*modelProducer
+}
+
+type modelProducer struct {
+	open             []int
+	epoch            int16
 	coordinatorEpoch int32
+}
+
+func (p *modelPartition) producer(id int64) *modelProducer {
+	if p.producers == nil {
+		p.producers = map[int64]*modelProducer{}
+	}
+	if p.producers[id] == nil {
+		p.producers[id] = &modelProducer{}
+	}
+	return p.producers[id]
+}
+
+// mark applies a marker to a partition. The caller holds mu.
+func (w *world) mark(index int32, marker kmsg.WriteTxnMarkersRequestMarker) int16 {
+	partition := &w.partitions[index]
+	p, strict := partition.producer(marker.ProducerID), marker.TransactionVersion >= 2 && !w.laxMarkers
+	switch {
+	case marker.ProducerEpoch < p.epoch, strict && marker.ProducerEpoch == p.epoch && len(p.open) > 0:
+		return kerr.InvalidProducerEpoch.Code
+	case marker.CoordinatorEpoch < p.coordinatorEpoch:
+		return kerr.TransactionCoordinatorFenced.Code
+	case marker.Committed:
+		partition.committed = append(partition.committed, p.open...)
+	}
+	*p = modelProducer{epoch: marker.ProducerEpoch, coordinatorEpoch: marker.CoordinatorEpoch}
+	return 0
+}
+
+func (w *world) append(index int32, producer txnstate.Producer, value int) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p := w.partitions[index].producer(producer.ID)
+	if producer.Epoch < p.epoch {
+		return kerr.InvalidProducerEpoch
+	}
+	p.open, p.epoch = append(p.open, value), producer.Epoch
+	return nil
+}
+
+func (w *world) nextProducerID(context.Context) (int64, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lastID++
+	return w.lastID, nil
 }
 
 // point counts one moment of the given life, and reports whether that life goes on.
 func (w *world) point(epoch int32) bool {
-	if epoch != w.epoch {
+	if epoch != w.term {
 		return false
 	}
 	w.points++
@@ -72,7 +135,7 @@ func (w *world) point(epoch int32) bool {
 	if !w.crashes[i].keepTail {
 		w.journal = w.journal[:w.replicated]
 	}
-	w.epoch++
+	w.term++
 	w.crashed <- struct{}{}
 	return false
 }
@@ -130,17 +193,12 @@ func (l life) request(_ context.Context, broker int32, request kmsg.Request) (km
 	marker := request.(*kmsg.WriteTxnMarkersRequest).Markers[0]
 	out := kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: broker}
 	err := l.step(func() {
-		switch p := &l.partitions[broker]; {
-		case marker.ProducerEpoch < p.producerEpoch:
-			out.ErrorCode = kerr.InvalidProducerEpoch.Code
-		case marker.CoordinatorEpoch < p.coordinatorEpoch:
-			out.ErrorCode = kerr.TransactionCoordinatorFenced.Code
-		default:
-			if marker.Committed {
-				p.committed = append(p.committed, p.open...)
-			}
-			p.open, p.producerEpoch, p.coordinatorEpoch = nil, marker.ProducerEpoch, marker.CoordinatorEpoch
-		}
+		out.ErrorCode = l.mark(broker, marker)
+		l.sent = append(l.sent, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.mark(broker, marker)
+		})
 	})
 	return &kmsg.WriteTxnMarkersResponse{Markers: []kmsg.WriteTxnMarkersResponseMarker{{
 		ProducerID: marker.ProducerID,
@@ -154,10 +212,10 @@ func (life) close() {}
 func (w *world) supervise(ctx context.Context) {
 	for ctx.Err() == nil {
 		w.mu.Lock()
-		l := life{w, w.epoch}
+		l := life{w, w.term}
 		c := New(Options{
 			Journal: l, Metadata: w.metadata, MaxTimeout: timeout, Logger: zerolog.Nop(),
-			NextProducerID: func(context.Context) (int64, error) { return 7, nil },
+			NextProducerID: w.nextProducerID, Features: feature.NewGate(feature.Transaction),
 		})
 		c.markers.peers, w.current = l, c
 		w.mu.Unlock()
@@ -209,12 +267,12 @@ func (w *world) write(producer txnstate.Producer, value int) error {
 		if err == nil {
 			err = w.ask(func(c *Coordinator) error { return c.VerifyLocal(w.t.Context(), simulatedID, producer, id) })
 		}
+		if err == nil {
+			err = w.append(id.Partition, producer, value)
+		}
 		if err != nil {
 			return err
 		}
-		w.mu.Lock()
-		w.partitions[index].open = append(w.partitions[index].open, value)
-		w.mu.Unlock()
 	}
 	return nil
 }
@@ -228,8 +286,8 @@ func (w *world) transact(producer txnstate.Producer, value int, commit bool) err
 	})
 }
 
-// story commits 1, aborts 2, has 3 fenced by a new producer, commits 4 and lets 5 time out.
-func (w *world) story() error {
+// storyV1 commits 1, aborts 2, has 3 fenced by a new producer, commits 4 and lets 5 time out.
+func storyV1(w *world) error {
 	zombie, err := w.init()
 	if err = errors.Join(err, w.transact(zombie, 1, true), w.transact(zombie, 2, false), w.write(zombie, 3)); err != nil {
 		return err
@@ -242,20 +300,34 @@ func (w *world) story() error {
 		return fmt.Errorf("the zombie got %w", err)
 	}
 	time.Sleep(2 * timeout)
+	return w.wantCommitted(1, 4)
+}
+
+// wantCommitted checks that every partition has committed those values, and has nothing open.
+func (w *world) wantCommitted(values ...int) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for index, p := range w.partitions {
-		if len(p.open) > 0 || !slices.Equal(p.committed, []int{1, 4}) {
-			return fmt.Errorf("partition %d has committed %v and open %v", index, p.committed, p.open)
+	for index, partition := range w.partitions {
+		if !slices.Equal(partition.committed, values) {
+			return fmt.Errorf("partition %d has committed %v", index, partition.committed)
+		}
+		for id, p := range partition.producers {
+			if len(p.open) > 0 {
+				return fmt.Errorf("producer %d has left %v open in partition %d", id, p.open, index)
+			}
 		}
 	}
 	return nil
 }
 
 // simulate returns how many points the story passed, and what went wrong.
-func simulate(t *testing.T, hasty bool, crashes ...crash) (points int, err error) {
+func simulate(t *testing.T, s scenario, crashes ...crash) (points int, err error) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, metadata: metadata.NewCache(), crashes: crashes, hasty: hasty, crashed: make(chan struct{}, len(crashes))}
+		w := &world{scenario: s, t: t, metadata: metadata.NewCache(), crashes: crashes, crashed: make(chan struct{}, len(crashes))}
+		if s.epoch > 0 {
+			used := txnstate.Transaction{ID: simulatedID, Producer: txnstate.Producer{Epoch: s.epoch}, Previous: txnstate.NoProducer}
+			w.journal, w.replicated = []log.Record{used.Record()}, 1
+		}
 		w.metadata.Update(&kmsg.UpdateMetadataRequest{Version: 8, TopicStates: []kmsg.UpdateMetadataRequestTopicState{
 			{Topic: metadata.TransactionsTopic, PartitionStates: make([]kmsg.UpdateMetadataRequestTopicPartition, 1)},
 			{Topic: "data", PartitionStates: []kmsg.UpdateMetadataRequestTopicPartition{{}, {Partition: 1, Leader: 1}, {Partition: 2, Leader: 2}}},
@@ -263,7 +335,7 @@ func simulate(t *testing.T, hasty bool, crashes ...crash) (points int, err error
 		ctx, cancel := context.WithCancel(t.Context())
 		var supervisor sync.WaitGroup
 		supervisor.Go(func() { w.supervise(ctx) })
-		err = w.story()
+		err = s.story(w)
 		cancel()
 		supervisor.Wait()
 		points = w.points
@@ -271,17 +343,18 @@ func simulate(t *testing.T, hasty bool, crashes ...crash) (points int, err error
 	return points, err
 }
 
-func TestSimulatedCrashesLeaveEveryTransactionWhole(t *testing.T) {
-	points, err := simulate(t, false)
+// crashEverywhere crashes at each point. A second crash follows by each gap below gaps, and so falls into
+// the recovery from the first. With gap 0 it never comes.
+func crashEverywhere(t *testing.T, s scenario, gaps int) {
+	points, err := simulate(t, s)
 	if err != nil || points < 100 {
 		t.Fatalf("without a crash: %d points, %v", points, err)
 	}
 	for at := 1; at <= points; at++ {
 		for _, keepTail := range []bool{false, true} {
-			// The second crash falls into the recovery from the first, or with gap 0 never comes.
-			for gap := range 9 {
+			for gap := range gaps {
 				crashes := []crash{{at, keepTail}, {at + gap, false}}
-				if _, err := simulate(t, false, crashes...); err != nil {
+				if _, err := simulate(t, s, crashes...); err != nil {
 					t.Fatalf("crashes %+v: %v", crashes, err)
 				}
 			}
@@ -289,8 +362,13 @@ func TestSimulatedCrashesLeaveEveryTransactionWhole(t *testing.T) {
 	}
 }
 
+func TestSimulatedCrashesLeaveEveryTransactionWhole(t *testing.T) {
+	t.Parallel()
+	crashEverywhere(t, scenario{story: storyV1}, 9)
+}
+
 func TestTheSimulationCatchesACoordinatorThatActsBeforeReplication(t *testing.T) {
-	if _, err := simulate(t, true, crash{at: 24}); err == nil {
+	if _, err := simulate(t, scenario{story: storyV1, hasty: true}, crash{at: 24}); err == nil {
 		t.Fatal("a lost decision went unnoticed")
 	}
 }

@@ -1,8 +1,10 @@
 package transactions
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -54,7 +56,7 @@ func TestKafkaStreamsCountsExactlyOnceThroughKills(t *testing.T) {
 	c.CreateTopic("counts", 3, 3)
 	state, output := harness.Dir(t), readCommitted(t, c, "counts")
 	start := func() *harness.Process {
-		return harness.Spawn(t, harness.Kafka39.JavaCommand(t, source(t, "WordCount.java"), c.Bootstrap(), state))
+		return harness.Spawn(t, harness.Kafka4.JavaCommand(t, source(t, "WordCount.java"), c.Bootstrap(), state))
 	}
 	progress := func() {
 		before := len(output.all())
@@ -91,9 +93,13 @@ func TestKafkaStreamsCountsExactlyOnceThroughKills(t *testing.T) {
 		progress()
 	})
 	wantExactCounts(0)
+	// Two starts and a few aborts cannot raise an epoch so far. Only version 2 does, at every commit.
+	if last := slices.MaxFunc(output.all(), func(a, b *kgo.Record) int { return cmp.Compare(a.ProducerEpoch, b.ProducerEpoch) }); last.ProducerEpoch < 10 {
+		t.Errorf("the highest epoch is %d", last.ProducerEpoch)
+	}
 
 	harness.Check(t, app.Kill())
-	c.Tool(harness.Kafka39, "kafka-streams-application-reset", "--application-id", "word-count", "--input-topics", "lines", "--force")
+	c.Tool(harness.Kafka4, "kafka-streams-application-reset", "--application-id", "word-count", "--input-topics", "lines", "--force")
 	for partition := range 3 {
 		waitForZnode(t, c, "word-count", "lines", partition, "0")
 	}

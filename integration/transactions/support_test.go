@@ -1,6 +1,7 @@
 package transactions
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -79,7 +80,7 @@ func waitForZnode(t *testing.T, c *harness.Cluster, group, topic string, partiti
 	})
 }
 
-// producer drives a transactional id request by request, in version 1 of the protocol.
+// producer drives a transactional id request by request, in version 1 of the protocol unless it is told otherwise.
 type producer struct {
 	t      *testing.T
 	c      *harness.Cluster
@@ -87,6 +88,8 @@ type producer struct {
 	id     string
 	wire.Producer
 	sequences map[string]int32
+	// produceVersion, if set, replaces that of wire.Produce.
+	produceVersion int16
 }
 
 func newProducer(t *testing.T, c *harness.Cluster, id string, timeout time.Duration) *producer {
@@ -139,7 +142,7 @@ func (p *producer) produce(topic, value string) error {
 	binary.BigEndian.PutUint32(batch[attributesAt-4:], crc32.Checksum(batch[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
 	err := p.until(func(context.Context) (int16, error) {
 		request := wire.Produce(topic, 0, -1, harness.Patience, batch)
-		request.TransactionID = &p.id
+		request.TransactionID, request.Version = &p.id, cmp.Or(p.produceVersion, request.Version)
 		conn := wire.New(p.c.Leader(topic, 0).Addr(), harness.Patience)
 		defer conn.Close()
 		response, err := conn.Do(request)

@@ -124,7 +124,7 @@ func ByTopic[T any](partitions []log.TopicPartition, build func(topic string, in
 }
 
 // labelFormat is the name of a record header with the protocol version and the previous producer. Kafka 4
-// has such fields in version 1 of the value, at which Kafka before 3.5 stops loading. No Kafka reads headers here.
+// has such fields in version 1 of the value, at which Kafka before KIP-915 stops loading. No Kafka reads headers here.
 const labelFormat = "klamm.txn:%d:%d:%d"
 
 func (t *Transaction) label() string {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 )
 
 const bufferBytes = 64 << 10
@@ -19,6 +20,7 @@ type Proxy struct {
 	addr, target string
 	caller       int32 // only for ZooKeeper: a broker's proxy has many callers
 	callee       int32
+	withhold     atomic.Pointer[func(frame []byte) bool]
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -141,9 +143,13 @@ func (p *Proxy) serve(ctx context.Context, c *connection, caller net.Conn) {
 		return
 	}
 	context.AfterFunc(ctx, func() { callee.Close() })
+	var passed io.Reader = requests
+	if withhold := p.withhold.Load(); withhold != nil {
+		passed = &interceptor{from: requests, withhold: *withhold}
+	}
 	p.wg.Go(func() {
 		defer c.cancel()
-		p.forward(ctx, out, callee, requests)
+		p.forward(ctx, out, callee, passed)
 	})
 	replies := bufio.NewReader(callee)
 	if p.callee == ZooKeeper {

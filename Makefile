@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy large swap clean
+.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy large swap oauth clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -102,6 +102,10 @@ large: zookeeper-3.9 ## End a broker that holds 100,000 assignments in each way,
 swap: zookeeper-3.9 old-kafkas ## Turn live clusters of five Kafka releases into klamm clusters, and back
 	@$(INSTALL)-programs.sh javac
 	go test -count=1 -timeout 60m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
+
+oauth: tools ## Give the same OAuth settings and tokens to klamm and to Kafka with Strimzi's jars
+	@$(INSTALL)-kafka.sh strimzi-oauth
+	go test -count=1 -v ./integration/oauth -run TestOAuthBetweenBrokers -with-kafka $(ARGS)
 
 clean: ## Remove bin and dist
 	rm -rf bin dist

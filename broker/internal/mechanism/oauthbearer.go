@@ -11,7 +11,10 @@ import (
 	"github.com/klamm/klamm/broker/internal/oauth"
 )
 
-var oauthBearerMechanism = Mechanism{Name: "OAUTHBEARER", Module: oauth.Module, NewClient: newOAuthClient, NewServer: newOAuthServer}
+// OAuthBearer is the name of the mechanism of OAuth.
+const OAuthBearer = "OAUTHBEARER"
+
+var oauthBearerMechanism = Mechanism{Name: OAuthBearer, Module: oauth.Module, NewClient: newOAuthClient, NewServer: newOAuthServer}
 
 func oauthSetup(setup Setup) (oauth.Setup, error) {
 	own := slices.DeleteFunc(slices.Clone(setup.Modules), func(m Module) bool { return m.Class != oauth.Module })

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/klamm/klamm/broker/internal/authn"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/server"
 )
 
@@ -35,7 +36,7 @@ func checkIssuer(ctx context.Context, l *authn.Listener) error {
 		}
 	}
 	login, mechanisms := l.Client().Login, l.Security().Mechanisms
-	at := slices.IndexFunc(mechanisms, func(m server.Mechanism) bool { return m.Name == "OAUTHBEARER" })
+	at := slices.IndexFunc(mechanisms, func(m server.Mechanism) bool { return m.Name == mechanism.OAuthBearer })
 	if at < 0 || login == nil || login.Name() != mechanisms[at].Name {
 		return nil
 	}

@@ -64,8 +64,8 @@ func (l *saslState) handles(key int16, size int) (bool, error) {
 }
 
 func (l *saslState) maxBytes() int {
-	if l.exchange != nil && l.mechanism.isGSSAPI() {
-		return min(l.security.MaxLoginBytes, maxGSSAPIBytes)
+	if l.exchange != nil && (l.mechanism.isGSSAPI() || l.mechanism.Name == mechanism.OAuthBearer) {
+		return min(l.security.MaxLoginBytes, maxGSSAPIBytes) // a JWT too may list many groups
 	}
 	return min(l.security.MaxLoginBytes, maxLoginBytes)
 }

@@ -1,0 +1,2 @@
+// Package oauth tests logins by OAUTHBEARER, against an issuer on loopback.
+package oauth

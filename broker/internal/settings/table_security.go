@@ -59,7 +59,7 @@ var (
 	SASLJAASConfig                      = Text{saslSection.add(row{"sasl.jaas.config", password, none, anything, ofListener, "The users of PLAIN, and the broker's own login. It counts only as `listener.name.<listener>.<mechanism>.sasl.jaas.config`."})}
 	ConnectionsMaxReauth                = Span{saslSection.add(row{"connections.max.reauth.ms", long, "0", anything, byListener, "How soon a client must log in again; 0 is never. A mechanism's name may follow the listener's."})}
 	ConnectionFailedAuthenticationDelay = Span{saslSection.add(row{"connection.failed.authentication.delay.ms", integer, "100", atLeast(0), byListener, "How long a failed login waits for its answer."})}
-	SASLServerMaxReceiveSize            = Number{saslSection.add(row{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB, or 128 KiB for GSSAPI."})}
+	SASLServerMaxReceiveSize            = Number{saslSection.add(row{"sasl.server.max.receive.size", integer, "524288", atLeast(1), byListener, "The largest request before a client has logged in. klamm never allows more than 16 KiB, or 128 KiB for GSSAPI and OAUTHBEARER."})}
 )
 
 var secretsSection = &section{title: "Secrets and ZooKeeper's security", support: honoured}

@@ -2,7 +2,7 @@ package settings
 
 // unbuiltSections holds the details of features whose main switch is refused.
 var unbuiltSections = []*section{
-	{title: "Kerberos and OAuth", support: inert, note: "Used only by ways of logging in that klamm refuses to start with.", rows: []row{
+	{title: "Listeners of KRaft", support: inert, note: "Used only by KRaft nodes.", rows: []row{
 		{"early.start.listeners", text, none, anything, static, ""},
 		{"sasl.mechanism.controller.protocol", text, "GSSAPI", anything, static, ""},
 	}},

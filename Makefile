@@ -30,7 +30,7 @@ run: build ## Start ZooKeeper and three brokers on this machine
 # Tests that lack a program skip, and the run ends by naming them.
 test: ## Run every test, installing what they need (ARGS=./log narrows it to a package)
 	@$(INSTALL)-gotestsum.sh
-	@-$(INSTALL)-programs.sh javac kcat strace pip npm chromium apt-lists
+	@-$(INSTALL)-programs.sh javac kcat strace pip npm chromium kerberos apt-lists
 	@-$(MAKE) --no-print-directory tools
 	@-integration/groups/install-clients.sh
 	@integration/tools/test.sh $(ARGS)
@@ -100,7 +100,7 @@ large: zookeeper-3.9 ## End a broker that holds 100,000 assignments in each way,
 	go test -count=1 -timeout 30m -v ./integration/ensemble -run ManyAssignments -groups 500 $(ARGS)
 
 swap: zookeeper-3.9 old-kafkas ## Turn live clusters of five Kafka releases into klamm clusters, and back
-	@$(INSTALL)-programs.sh javac
+	@$(INSTALL)-programs.sh javac kerberos
 	go test -count=1 -timeout 60m -v ./integration/swap -run TestThereAndBack -full $(ARGS)
 
 oauth: tools ## Give the same OAuth settings and tokens to klamm and to Kafka with Strimzi's jars

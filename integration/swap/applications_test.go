@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,6 +55,7 @@ func startClients(t *testing.T, c *harness.Cluster, release harness.Release, mor
 	c.CreateTopic("prices", width, width, "cleanup.policy=compact", "segment.ms=2000", "min.cleanable.dirty.ratio=0.01")
 
 	cmd := release.JavaCommand(t, "testdata/Clients.java", append([]string{c.Bootstrap(), c.ClientFile("alice"), fmt.Sprint(c.JavaRelease != harness.Kafka24)}, more...)...)
+	cmd.Env = append(os.Environ(), c.Env()...)
 	input, err := cmd.StdinPipe()
 	harness.Check(t, err)
 	return &applications{Cluster: c, t: t, process: harness.Spawn(t, cmd), input: input}

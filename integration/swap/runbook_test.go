@@ -100,7 +100,7 @@ func (o *operator) command(s step, at *harness.Broker, variables ...string) *exe
 	cmd.Dir = home(at)
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KAFKA_") }),
 		o.path, "KLAMM_BOOTSTRAP_SERVER="+o.Bootstrap(), "KLAMM_ZOOKEEPER="+o.ZooKeeper.Connect())
-	cmd.Env = append(cmd.Env, variables...)
+	cmd.Env = slices.Concat(cmd.Env, o.Env(), variables)
 	return cmd
 }
 
@@ -114,6 +114,6 @@ func (o *operator) do(s step, at *harness.Broker, variables ...string) string {
 func (o *operator) launch(b *harness.Broker, kind harness.Kind) {
 	o.t.Helper()
 	start := map[harness.Kind]step{harness.Klamm: startKlamm, harness.Java: startKafka}[kind]
-	b.Kind, b.Env, b.Wrapper = kind, []string{o.path}, []string{"sh", "-c", "exec " + o.text(start)}
+	b.Kind, b.Env, b.Wrapper = kind, append(o.Env(), o.path), []string{"sh", "-c", "exec " + o.text(start)}
 	b.Launch()
 }

@@ -51,6 +51,9 @@ func TestThereAndBack(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(journeys)) {
 		t.Run(name, journeys[name].travel)
 	}
+	if *full {
+		t.Run("3.9 Kerberos", travelWithKerberos)
+	}
 }
 
 var swapSettings = map[string]string{

@@ -2,6 +2,7 @@
 # Usage: install-programs.sh PROGRAM...
 # Installs those of java, javac, mvn, kcat, strace, pip, npm and chromium that are missing,
 # with apt or Homebrew. Fails, naming them, if some are still missing afterwards.
+# "kerberos" stands for MIT's KDC and tools, with the plug-in that kcat needs.
 # "apt-lists" stands for apt's package lists, where there is an apt.
 set -u
 
@@ -10,6 +11,7 @@ present() {
 	case $1 in
 	java | javac) "${JAVA_HOME:+$JAVA_HOME/bin/}$1" -version >/dev/null 2>&1 ;;
 	pip) python3 -m pip --version >/dev/null 2>&1 ;;
+	kerberos) ls /usr/sbin/krb5kdc /usr/sbin/kadmin.local /usr/bin/kinit /usr/lib/*/sasl2/libgssapiv2.so* >/dev/null 2>&1 ;;
 	apt-lists) ! command -v apt-get >/dev/null || ls /var/lib/apt/lists/*_Packages* >/dev/null 2>&1 ;;
 	*) command -v "$1" >/dev/null ;;
 	esac
@@ -38,10 +40,12 @@ with_apt() {
 			;;
 		mvn) package=maven ;;
 		pip) package=python3-pip ;;
+		kerberos) package="krb5-kdc krb5-admin-server krb5-user libsasl2-modules-gssapi-mit" ;;
 		apt-lists) continue ;;
 		*) package=$program ;;
 		esac
-		$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" >/dev/null
+		# shellcheck disable=SC2086 # there may be several
+		$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $package >/dev/null
 	done
 }
 
@@ -52,7 +56,7 @@ with_brew() {
 		mvn) brew install maven ;;
 		pip) brew install python ;;
 		npm) brew install node ;;
-		chromium) ;; # only apt's is known to work
+		chromium | kerberos) ;; # only apt's is known to work
 		strace) [ "$(uname)" != Linux ] || brew install strace ;;
 		*) brew install "$program" ;;
 		esac

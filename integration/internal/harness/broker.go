@@ -74,7 +74,7 @@ func newBroker(c *Cluster, id int32, kind Kind) *Broker {
 	dir := filepath.Join(c.Dir, fmt.Sprintf("broker-%d", id))
 	Check(t, os.MkdirAll(dir, 0o755))
 	listen := loopback(FreePort(t))
-	b := &Broker{ID: id, Kind: kind, DataDir: filepath.Join(dir, "data"), t: t, cluster: c, dir: dir, addr: listen, stock: c.options.Stock}
+	b := &Broker{ID: id, Kind: kind, Env: c.Env(), DataDir: filepath.Join(dir, "data"), t: t, cluster: c, dir: dir, addr: listen, stock: c.options.Stock}
 
 	var zookeepers []string
 	if b.zookeeper = c.ZooKeeper; kind != KRaft {

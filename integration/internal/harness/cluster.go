@@ -32,6 +32,8 @@ type Options struct {
 	ZooKeeper *ZooKeeper
 	// Settings go into every broker's file, over the harness's own.
 	Settings map[string]string
+	// Env is added to every broker's environment.
+	Env []string
 	// Proxied puts a proxy on every link to a broker or to ZooKeeper: see Cluster.Network.
 	Proxied bool
 	// Stock leaves out the settings and JVM flags that make tests quick.
@@ -128,6 +130,9 @@ func (c *Cluster) sharedSettings() map[string]string {
 	maps.Copy(settings, c.options.Settings)
 	return settings
 }
+
+// Env is what Options adds to the brokers' environment. Tools and clients may need it too.
+func (c *Cluster) Env() []string { return slices.Clone(c.options.Env) }
 
 // Broker returns the broker with that id.
 func (c *Cluster) Broker(id int32) *Broker {

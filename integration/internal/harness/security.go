@@ -25,8 +25,10 @@ func Password(user string) string { return user + "-s3cret" }
 
 // Security secures a cluster of either kind. Certificates name their user as "CN=alice".
 type Security struct {
-	// Protocol is SSL, SASL_PLAINTEXT or SASL_SSL, and the listener's name. SASL is by PLAIN.
+	// Protocol is SSL, SASL_PLAINTEXT or SASL_SSL, and the listener's name. SASL is by PLAIN, unless there is a KDC.
 	Protocol string
+	// KDC makes it GSSAPI. See KDC.Secure.
+	KDC *KDC
 	// Beside adds that listener at Broker.SecureAddr, and leaves brokers and the harness on PLAINTEXT.
 	Beside bool
 }
@@ -78,7 +80,7 @@ func (c *Cluster) secure(b *Broker) {
 		set["ssl.truststore.type"], set["ssl.truststore.location"] = "PEM", c.Authority.File
 		set["ssl.client.auth"] = "required"
 	}
-	if s.logsIn() {
+	if s.logsIn() && s.KDC == nil {
 		set["sasl.enabled.mechanisms"], set["sasl.mechanism.inter.broker.protocol"] = "PLAIN", "PLAIN"
 		set["listener.name."+strings.ToLower(s.Protocol)+".plain.sasl.jaas.config"] = PlainJAAS()
 	}
@@ -105,7 +107,9 @@ func (c *Cluster) credentials(user string) (options []kgo.Opt) {
 	if config := c.tlsFor(user); config != nil {
 		options = append(options, kgo.DialTLSConfig(config))
 	}
-	if c.options.Security.logsIn() {
+	if s := c.options.Security; s.logsIn() && s.KDC != nil {
+		options = append(options, kgo.SASL(s.KDC.Login(user)))
+	} else if s.logsIn() {
 		options = append(options, kgo.SASL(plain.Auth{User: user, Pass: Password(user)}.AsMechanism()))
 	}
 	return options
@@ -146,7 +150,9 @@ func (c *Cluster) ClientFile(user string, more ...string) string {
 		lines = append(lines, "ssl.truststore.type=PEM", "ssl.truststore.location="+c.Authority.File,
 			"ssl.keystore.type=PEM", "ssl.keystore.location="+c.Authority.Issue(user))
 	}
-	if s.logsIn() {
+	if s.KDC != nil {
+		lines = append(lines, "sasl.kerberos.service.name=kafka", "sasl.kerberos.min.time.before.relogin=1000", "sasl.jaas.config="+s.KDC.JAAS(user))
+	} else if s.logsIn() {
 		lines = append(lines, "sasl.mechanism=PLAIN", "sasl.jaas.config="+LoginJAAS("PLAIN", user, Password(user)))
 	}
 	return WriteFile(c.t, c.Dir, user+"-*.properties", strings.Join(append(lines, more...), "\n")+"\n")

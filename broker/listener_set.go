@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/broker/internal/authn"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/internal/settings"
@@ -72,9 +73,24 @@ func (set *listenerSet) upkeep() (tasks []upkeep.Task) {
 	for _, l := range open {
 		if l.security != nil {
 			tasks = append(tasks, l.security.Upkeep()...)
+			set.expectBrokers(l.security)
 		}
 	}
 	return tasks
+}
+
+// expectBrokers has a Kerberos ticket kept for every live broker, so that a failover needs no KDC.
+func (set *listenerSet) expectBrokers(l *authn.Listener) {
+	if !l.InterBroker || !l.UsesSASL() {
+		return
+	}
+	if login, ok := l.Client().Login.(mechanism.Expecter); ok {
+		for _, b := range set.metadata.Image().Brokers {
+			if endpoint, has := b.Endpoints[l.Name]; has {
+				login.Expect(endpoint.Host)
+			}
+		}
+	}
 }
 
 func (set *listenerSet) stop() {

@@ -55,6 +55,12 @@ func TestLogins(t *testing.T) {
 	s.broker.Start()
 	c.Add(harness.Klamm).Start()
 	c.WaitForBrokers()
+	harness.Eventually(t, "both brokers have a ticket for the other, though only the controller has needed one", func() error {
+		if got := strings.Count(kdc.Log(), kdc.Broker+"@"+harness.Realm+" for "+kdc.Broker); got < 2 {
+			return fmt.Errorf("the KDC has given %d", got)
+		}
+		return nil
+	})
 	c.CreateTopic(topic, 1, 2, "min.insync.replicas=2")
 	grant := kadm.NewACLs().ResourcePatternType(kadm.ACLPatternLiteral).Topics(topic).Allow("User:alice", "User:guest").AllowHosts("*").Operations(kadm.OpAll)
 	_, err := c.Admin().CreateACLs(harness.Context(t), grant)
@@ -158,6 +164,7 @@ func (s secured) commands(t *testing.T) {
 
 // znodes also logs in to Java's acceptor with each kind of token.
 func (s secured) znodes(t *testing.T) {
+	const denied = "its ACL does not let this session read it"
 	harness.Check(t, s.ZooKeeper.Do(func(conn *zk.Conn) error {
 		acl, _, err := conn.GetACL("/brokers/topics/" + topic)
 		if want := append(zk.WorldACL(zk.PermRead), zk.ACL{Perms: zk.PermAll, Scheme: "sasl", ID: "kafka"}); len(acl) != 2 || !slices.Contains(acl, want[0]) || !slices.Contains(acl, want[1]) {
@@ -168,15 +175,15 @@ func (s secured) znodes(t *testing.T) {
 	for _, enctype := range sessionKeys {
 		config, check := s.configFor(t, enctype, s.kdc.ZooKeeper)
 		output, err := s.klamm(t, s.kdc.Env(config), []string{"klamm.zookeeper.jaas.config=" + s.kdc.JAAS(s.kdc.Broker)}, "zk", "/config/users")
-		if check(); err != nil {
+		if check(); err != nil || strings.Contains(output, denied) {
 			t.Errorf("with %s: %v\n%s", enctype, err, output)
 		}
 	}
 	for want, lines := range map[string][]string{
-		"ACL":                         {"klamm.zookeeper.jaas.config=" + s.kdc.JAAS("alice")},
+		denied:                        {"klamm.zookeeper.jaas.config=" + s.kdc.JAAS("alice")},
 		"refused the Kerberos ticket": {"klamm.zookeeper.jaas.config=" + s.kdc.JAAS(s.kdc.Broker), "klamm.zookeeper.kerberos.principal=" + s.kdc.Broker},
 	} {
-		if output, err := s.klamm(t, s.kdc.Env(s.kdc.Config), lines, "zk", "/config/users", "--timeout", "2s"); err == nil || !strings.Contains(output, want) {
+		if output, err := s.klamm(t, s.kdc.Env(s.kdc.Config), lines, "zk", "/config/users", "--timeout", "2s"); !strings.Contains(output, want) {
 			t.Errorf("want %q, got %v\n%s", want, err, output)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/integration/internal/harness"
 	"github.com/klamm/klamm/integration/internal/netfault"
@@ -72,13 +73,18 @@ func (a ageing) awaitLogin(t *testing.T, held ticket) {
 
 func (a ageing) outliveTheKDC(t *testing.T, lasting ticket) {
 	epochs := []int64{a.one.Epoch(), a.two.Epoch()}
+	producer := a.Client(kgo.DefaultProduceTopic("before"))
+	produce := func() {
+		harness.Check(t, producer.ProduceSync(harness.Context(t), kgo.StringRecord("copied")).FirstErr())
+	}
+	produce()
 	a.kdc.Freeze()
 	a.awaitDoctor(t, []string{"login-service-slow", "the KDC of " + harness.Realm})
 	a.awaitLogin(t, lasting)
-	a.Produce("before", 0, "while the KDC is frozen")
+	produce()
 	a.kdc.Kill()
 	a.awaitDoctor(t, []string{"login-service-away"})
-	a.Produce("before", 0, "while the KDC is down")
+	produce()
 	if now := []int64{a.one.Epoch(), a.two.Epoch()}; !slices.Equal(now, epochs) {
 		t.Errorf("the brokers' epochs went from %v to %v", epochs, now)
 	}

@@ -184,8 +184,8 @@ func (i *Initiator) Maintain() {
 		i.refresh(&i.tgt)
 	}
 	for target, s := range i.services {
-		if hasCode(s.err, errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN) && !s.ticket.validAt(now) {
-			delete(i.services, target) // the server is gone, or the next login will ask again
+		if hasCode(s.err, errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN) && !s.ticket.validAt(now) && now.Sub(s.used) > time.Minute {
+			delete(i.services, target) // the server is gone
 			continue
 		}
 		if s.from != i.tgt.ticket {

@@ -30,6 +30,12 @@ func kerberosOptions(setup Setup) (module map[string]string, o kerberos.Options,
 	return setup.Modules[at].Options, o, err
 }
 
+// Expecter is a client's half that needs something from elsewhere for each broker, and can keep it ready.
+type Expecter interface {
+	// Expect does not wait.
+	Expect(host string)
+}
+
 type gssapiClient struct {
 	initiator *kerberos.Initiator
 	service   string
@@ -63,6 +69,11 @@ func (c gssapiClient) Authenticate(ctx context.Context, address string) (sasl.Se
 		return nil, nil, err
 	}
 	return c.initiator.Begin(ctx, kerberos.Target{Service: c.service, Host: host})
+}
+
+// Expect implements Expecter.
+func (c gssapiClient) Expect(host string) {
+	c.initiator.Expect(kerberos.Target{Service: c.service, Host: host})
 }
 
 func newGSSAPIServer(setup Setup) (begin func() Exchange, err error) {

@@ -43,10 +43,10 @@ func travelWithKerberos(t *testing.T) {
 			t.Logf("%3.0f s: %s; the controller is %s", time.Since(began).Seconds(), b, c.Controller())
 		}
 		if kind == harness.Klamm {
+			c.CreateTopic("made-under-klamm", 1, width) // whose znodes Kafka must later change
 			outliveTickets(t, c, apps)
+			o.do(featuresOff, c.Broker(1))
 		}
-		// Each kind makes znodes that the other must then change.
-		c.CreateTopic("made-under-"+string(kind), 1, width)
 	}
 	apps.verify()
 }

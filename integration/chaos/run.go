@@ -34,6 +34,7 @@ var groupSettings = map[string]string{
 	"group.consumer.min.session.timeout.ms":    "2000",
 	"group.consumer.heartbeat.interval.ms":     "200",
 	"group.consumer.min.heartbeat.interval.ms": "200",
+	"group.consumer.assignment.interval.ms":    "200",
 }
 
 func withGroupSettings(settings map[string]string) map[string]string {

@@ -109,6 +109,13 @@ func everyBrokerCounts(t *testing.T, shared clusters) {
 	other := o.Broker(3)
 	other.Swap(harness.Released)
 	o.awaitFeatures(bothAreOff + "broker 3 runs an older klamm.")
+	o.WaitHealthy()
+	o.Produce("orders", 0, "a")
+	for _, group := range []string{"a", "b", "c"} { // one has the first release for its coordinator
+		consumer := o.Client(kgo.SeedBrokers(o.Broker(1).Addr()), kgo.ConsumerGroup(group), kgo.ConsumeTopics("orders"), kgo.ServerSideBalancer())
+		harness.Check(t, consumer.PollFetches(harness.Context(t)).Err())
+		consumer.Close()
+	}
 	other.Stop()
 	o.awaitFeatures(unknown)
 	other.Kind = harness.Klamm
@@ -130,9 +137,12 @@ func everyBrokerCounts(t *testing.T, shared clusters) {
 	o.Broker(2).Start()
 	o.awaitFeatures(unknown)
 
-	o.WaitHealthy("orders")
+	o.WaitHealthy("orders", "__consumer_offsets")
 	var moves kadm.AlterPartitionAssignmentsReq
 	moves.Assign("orders", 0, []int32{1, 2})
+	for partition := range int32(3) {
+		moves.Assign("__consumer_offsets", partition, []int32{1, 2})
+	}
 	_, err := o.Admin().AlterPartitionAssignments(harness.Context(t), moves)
 	harness.Check(t, err)
 	o.WaitForISR("orders", 0, o.Broker(1), o.Broker(2))

@@ -34,8 +34,13 @@ func (h apiVersions) serve(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRe
 		response.ErrorCode = kerr.InvalidRequest.Code
 		return response
 	}
-	advertiseFeatures(response, request.Version, h.features.State())
+	state := h.features.State()
+	advertiseFeatures(response, request.Version, state)
 	for _, route := range *h.routes {
+		// franz-go takes the new protocol if any one broker lists this, and then never falls back from a coordinator that does not.
+		if route.Key == kmsg.ConsumerGroupHeartbeat && !state.Finalized.Has(feature.Group) {
+			continue
+		}
 		response.ApiKeys = append(response.ApiKeys,
 			kmsg.ApiVersionsResponseApiKey{ApiKey: route.Key.Int16(), MinVersion: route.MinVersion, MaxVersion: route.MaxVersion})
 	}

@@ -57,11 +57,15 @@ func TestThereAndBack(t *testing.T) {
 }
 
 var swapSettings = map[string]string{
-	"min.insync.replicas":                     "2",
-	"auto.create.topics.enable":               "false",
-	"zookeeper.session.timeout.ms":            "6000",
-	"replica.fetch.backoff.ms":                "100",
-	"leader.imbalance.check.interval.seconds": "1",
+	"min.insync.replicas":                      "2",
+	"auto.create.topics.enable":                "false",
+	"zookeeper.session.timeout.ms":             "6000",
+	"replica.fetch.backoff.ms":                 "100",
+	"leader.imbalance.check.interval.seconds":  "1",
+	"group.consumer.session.timeout.ms":        "10000",
+	"group.consumer.min.session.timeout.ms":    "10000",
+	"group.consumer.heartbeat.interval.ms":     "500",
+	"group.consumer.min.heartbeat.interval.ms": "500",
 	// Both journals are compacted along the way, by both kinds.
 	"offsets.topic.segment.bytes":         "16384",
 	"transaction.state.log.segment.bytes": "16384",

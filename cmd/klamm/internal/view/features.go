@@ -86,7 +86,7 @@ func readFeatures(ctx context.Context, client *kgo.Client, epoch int64) (Feature
 		}
 	}
 	for _, p := range snapshot.Partitions() {
-		if (p.Topic == cluster.OffsetsTopic || p.Topic == cluster.TransactionsTopic) && p.Leader < 0 {
+		if (p.Topic == cluster.OffsetsTopic || p.Topic == cluster.TransactionsTopic) && p.Leader < 0 && len(reports) > 0 {
 			f.Problems = append(f.Problems, fmt.Sprintf("%s has no leader, so some users are unknown", p.ID))
 			break
 		}

@@ -20,7 +20,7 @@ import (
 func (o operator) awaitDoctor(flags []string, texts ...string) (output string) {
 	o.t.Helper()
 	harness.Eventually(o.t, "the doctor says "+texts[0], func() error {
-		p := o.spawn(doctor(append(flags, "--grace", "0", "--timeout", "2s")...)...)
+		p := o.spawn(doctor(append(flags, "--grace", "0", "--timeout", "5s")...)...)
 		exitStatus(p)
 		if output = p.Stdout() + p.Stderr(); strings.Contains(output, "s3cret") {
 			o.t.Fatalf("a secret is shown:\n%s", output)

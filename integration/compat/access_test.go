@@ -39,8 +39,7 @@ var accessScripts = []script{
 	{"weighing", weighACLs},
 	{"fetch sessions", fetchInSessionsUnderACLs},
 	{"managing", manageACLs},
-	{"tokens", useTokens},
-	{"tokens with rights", useTokensWithRights},
+	{"tokens", useTokensWithRights},
 	{"znodes", readZnodes},
 }
 

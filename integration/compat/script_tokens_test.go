@@ -178,8 +178,13 @@ func useTokens(s *side) {
 
 func useTokensWithRights(s *side) {
 	alice, carol := s.as("alice"), s.as("carol")
-	own := alice.aboutToken("her own", 3, newToken("", -1))
-	ids := []string{own, alice.aboutToken("her second", 3, newToken("", -1))}
+	own := alice.aboutToken("her own", 3, newToken("", -1, "bob"))
+	ids := []string{own, alice.aboutToken("her second", 3, newToken("alice", -1))}
+	for name, user := range (table[*side]{"the owner": alice, "a renewer": s.as("bob"), "a stranger": carol}).all {
+		user.eachAboutToken("without rights, by "+name, tokensOf())
+		user.eachAboutToken("the owner's, without rights, by "+name, tokensOf("alice"))
+		user.aboutToken("without rights, by "+name, 2, renewToken(own, hourMillis))
+	}
 	user, token := kmsg.ACLResourceTypeUser, kmsg.ACLResourceTypeDelegationToken
 	may := func(operation kmsg.ACLOperation, resource acl) acl {
 		return aclFor("User:carol", allow, operation, resource)

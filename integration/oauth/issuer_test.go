@@ -138,10 +138,11 @@ func (i *issuer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply(http.StatusUnauthorized, claims{"error": "invalid_client", "error_description": "not " + secret})
 	default:
 		life, changes := time.Hour, claims{"sub": id}
-		if id == "broker" {
+		switch id {
+		case "broker":
 			life = brokerTokenLife
 			i.countBrokerTokens(1)
-		} else if id == "stranger" {
+		case "stranger":
 			changes["aud"] = "billing"
 		}
 		changes["exp"] = time.Now().Add(life).Unix()

@@ -67,7 +67,9 @@ func TestKeysOutliveABadAnswerAndARebuild(t *testing.T) {
 		"closes the":          hijack(""),
 		"not answer in time":  hang,
 		"HTTP 302":            func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.URL.String(), http.StatusFound) },
-		"it answers HTTP 307": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "https://"+r.Host, 307) },
+		"it answers HTTP 307": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "https://"+r.Host, http.StatusTemporaryRedirect)
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()

@@ -96,7 +96,9 @@ func TestAnIssuersAnswerIsNotRepeated(t *testing.T) {
 		"answers HTTP 400":           serve(400, []byte(`{"error":"s3cret"}`)),
 		"usable access_token":        grant("s3cret\n", 60),
 		"new token expired":          grant(sign(newKey(""), claims{"exp": 1}), 60),
-		"HTTP 307":                   func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/s3cret", 307) },
+		"HTTP 307": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "/s3cret", http.StatusTemporaryRedirect)
+		},
 	} {
 		i := startIssuer(t, handler)
 		l := newListener(t, kafkaClient+"sasl.login.retry.backoff.ms=10000 .token.endpoint.url="+i.URL)

@@ -229,7 +229,7 @@ func featuresOutliveZooKeeper(t *testing.T, _ clusters) {
 		harness.Eventually(t, "the epoch rises", func() error {
 			var record struct{ Epoch int64 }
 			if err := o.ZooKeeper.GetJSON(featuresZnode, &record); err != nil || record.Epoch <= epoch {
-				return fmt.Errorf("it was %d and is %d (%v)", epoch, record.Epoch, err)
+				return fmt.Errorf("it was %d and is %d (%w)", epoch, record.Epoch, err)
 			}
 			return nil
 		})

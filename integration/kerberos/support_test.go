@@ -138,7 +138,7 @@ func (e estate) wantNoSecrets(t *testing.T, more ...[]byte) {
 		harness.Check(t, err)
 		for _, secret := range more {
 			part := secret[:12]
-			for _, spelling := range []string{string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part), strings.Trim(fmt.Sprint(part), "[]")} {
+			for _, spelling := range []string{string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part), strings.Trim(fmt.Sprintf("%d", part), "[]")} {
 				if strings.Contains(string(log), spelling) {
 					t.Errorf("the log of %s holds %q", b, spelling)
 				}

@@ -129,7 +129,7 @@ func (g *Group) update(env Env, m *member, next profile) {
 	if g.resolveAll(env.Catalog) {
 		reason, cause = reasonTopics, nil
 	}
-	if !m.profile.equal(next) {
+	if !m.equal(next) {
 		before, assignor := m.subscription, g.assignor(env)
 		g.unindex(m)
 		m.profile = next

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -116,16 +115,14 @@ func newTopicDeleteCommand(o *operator) *cobra.Command {
 	}, "Delete %s with all records?", view.DeleteTopics)
 }
 
-// newDeleteCommand asks first if there is a terminal to ask at.
+// newDeleteCommand needs a yes. The question has a %s for the names.
 func newDeleteCommand(o *operator, cmd *cobra.Command, question string, remove func(context.Context, *kgo.Client, []string) (view.Changes, error)) *cobra.Command {
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	addYesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := requireYes(cmd, fmt.Sprintf(question, strings.Join(args, ", "))); err != nil {
+			return err
+		}
 		_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
-			if !*yes && isTerminal(os.Stdin) {
-				if err := confirm(cmd, fmt.Sprintf(question, strings.Join(args, ", "))); err != nil {
-					return nil, err
-				}
-			}
 			return remove(ctx, client, args)
 		})
 		return err

@@ -123,7 +123,7 @@ func brokerDown(t *testing.T, shared clusters) {
 	o.CreateTopicOn("doomed", [][]int32{{1, 2}})
 	o.Broker(2).Stop()
 	o.WaitForBrokers()
-	o.run("topic", "delete", "doomed")
+	o.run("topic", "delete", "--yes", "doomed")
 	found := o.finds("--grace 1s", "offline-partition", "under-replicated", "stuck-deletion")
 	says(t, found[0], "single-0", "broker 2 is down", "Start broker 2.")
 	says(t, found[1], "pair-0, pair-1", "in 2 of them acks=all writes fail", "klamm decommission 2")
@@ -191,7 +191,7 @@ func rebalancingGroups(t *testing.T, shared clusters) {
 	visit()
 	equal(t, "exit status", exitStatus(p), exitTrouble)
 	says(t, p.Stdout(), "rebalancing-group: group workers keeps rebalancing: 6 times", `Client "restless" on 127.0.0.1 has left and joined again 5 times`, "1 finding")
-	o.run("group", "delete", "workers")
+	o.run("group", "delete", "--yes", "workers")
 
 	// The first member never asks for its assignment.
 	join := kmsg.NewPtrJoinGroupRequest()

@@ -74,8 +74,11 @@ func topics(t *testing.T, o operator) {
 	o.refuses("INVALID_PARTITIONS", "topic", "create", "none", "-p", "0")
 	o.refuses("retension.ms", "topic", "create", "typo", "-c", "retension.ms=1")
 	o.refuses("topic typo does not exist", "topic", "describe", "typo")
-	o.refuses("state of groups", "topic", "delete", "__consumer_offsets")
-	says(t, o.exits(exitFailure, "", "topic", "delete", "orders", "spare", "typo"), "Deleted topic orders.", "typo was not deleted: it does not exist")
+	for _, answer := range []string{"n\n", "y\n"} { // a pipe is no terminal, whatever it says
+		says(t, o.exits(exitFailure, answer, "topic", "delete", "orders"), "add --yes")
+	}
+	o.refuses("state of groups", "topic", "delete", "--yes", "__consumer_offsets")
+	says(t, o.exits(exitFailure, "", "topic", "delete", "--yes", "orders", "spare", "typo"), "Deleted topic orders.", "typo was not deleted: it does not exist")
 	harness.Eventually(t, "the topics are gone", func() error {
 		if left, err := o.ZooKeeper.Children("/admin/delete_topics"); err != nil || len(left) > 0 {
 			return fmt.Errorf("%v %w", left, err)
@@ -235,16 +238,17 @@ func groups(t *testing.T, o operator) {
 	equal(t, "nothing more", o.run("consume", "jobs", "-g", "workers", "-e"), "")
 	equal(t, "from the end", o.run("consume", "jobs", "-g", "late", "--from", "end", "-e"), "")
 	equal(t, "where the next run starts", committed("late"), 10)
-	o.run("group", "delete", "late")
+	o.run("group", "delete", "--yes", "late")
 
 	o.run("group", "create", "a\x1b[2Jb", "-t", "jobs", "--to", "4")
 	equal(t, "a new group", committed("a\x1b[2Jb"), 4)
 	says(t, o.run("status"), `a\x1b[2Jb Empty 0 6 jobs`)
 	o.refuses("exists already", "group", "create", "workers", "-t", "jobs")
 	o.refuses("group wrokers does not exist", "group", "seek", "wrokers", "--to", "end")
-	says(t, o.run("group", "delete", "workers"), "Deleted group workers.")
+	o.refuses("add --yes", "group", "delete", "workers")
+	says(t, o.run("group", "delete", "--yes", "workers"), "Deleted group workers.")
 	o.refuses("group workers does not exist", "group", "describe", "workers")
-	o.refuses("it does not exist", "group", "delete", "workers")
+	o.refuses("it does not exist", "group", "delete", "--yes", "workers")
 }
 
 func liveGroup(t *testing.T, o operator) {
@@ -254,7 +258,7 @@ func liveGroup(t *testing.T, o operator) {
 	awaitOutput(t, member, "x\n")
 	says(t, o.run("group", "describe", "live"), "Stable, 1 member", "assignor range", "1 klamm 127.0.0.1 2")
 	o.refuses("stop its consumers first", "group", "seek", "live", "--to", "end")
-	o.refuses("it has members", "group", "delete", "live")
+	o.refuses("it has members", "group", "delete", "--yes", "live")
 	harness.Check(t, member.Signal(syscall.SIGTERM))
 	member.Output()
 	says(t, o.run("group", "describe", "live"), "Empty, 0 members", "live 1 1 1 0")

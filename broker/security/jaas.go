@@ -6,6 +6,9 @@ import (
 	"strings"
 	"unicode"
 
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/klamm/klamm/broker/internal/files"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 )
@@ -24,6 +27,8 @@ func ParseModule(text string) (mechanism.Module, error) {
 	return module, p.err
 }
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // ReadJAAS reads a JAAS file's sections by name. With no path there are none.
 func ReadJAAS(path string) (map[string][]mechanism.Module, error) {
 	if path == "" {
@@ -33,7 +38,8 @@ func ReadJAAS(path string) (map[string][]mechanism.Module, error) {
 	if err != nil {
 		return nil, fmt.Errorf("JAAS file: %w", err)
 	}
-	sections, err := parseSections(string(text))
+	text, _, _ = transform.Bytes(encoding.BOMOverride(transform.Nop), text) // it replaces what it cannot read
+	sections, err := parseSections(lineEnds.Replace(string(text)))
 	if err != nil {
 		return nil, fmt.Errorf("JAAS file %s: %w", path, err)
 	}
@@ -84,9 +90,12 @@ func (p *jaasParser) take(n int) (taken string) {
 	return taken
 }
 
+// isBlank includes the byte order mark, which stays behind where files were joined.
+func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' }
+
 func (p *jaasParser) skipBlanks() {
 	for {
-		p.take(len(p.rest) - len(strings.TrimLeftFunc(p.rest, unicode.IsSpace)))
+		p.take(len(p.rest) - len(strings.TrimLeftFunc(p.rest, isBlank)))
 		end := "\n"
 		if strings.HasPrefix(p.rest, "/*") {
 			end = "*/"

@@ -2,10 +2,14 @@ package security
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/klamm/klamm/broker/internal/mechanism"
 )
@@ -38,6 +42,23 @@ func TestJAAS(t *testing.T) {
 	}
 	if _, err := ParseModule(`a.B required; c.D required;`); err == nil {
 		t.Error("two modules passed for one")
+	}
+}
+
+func TestAJAASFileMeansTheSameHoweverItIsSaved(t *testing.T) {
+	want, _ := parseSections(jaasFile)
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(jaasFile)
+	for form, saved := range map[string]string{
+		"Windows": "\ufeff" + strings.ReplaceAll(jaasFile, "\n", " \r\n"), "UTF-16": wide, "CR": strings.ReplaceAll(jaasFile, "\n", "\r"),
+		"joined to another": strings.Replace(jaasFile, `"in.`, "\ufeff"+`"in.`, 1),
+	} {
+		path := filepath.Join(t.TempDir(), "jaas.conf")
+		if err := os.WriteFile(path, []byte(saved), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := ReadJAAS(path); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: %q, %v", form, got, err)
+		}
 	}
 }
 

@@ -206,17 +206,18 @@ func TestAcceptedWithoutAWord(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for override, want := range map[string]string{
-		"log.retension.hours=1":                           `unknown setting "log.retension.hours" is ignored; did you mean log.retention.hours?`,
-		"listener.name.plaintxt.ssl.client.auth=required": "no listener has that name",
-		"sasl.jaas.config=x":                              "must begin with listener.name",
-		"zookeeper.connect=a:2181/kafka,b:2181/kafka":     `names only a:2181, and the chroot "/kafka,b:2181/kafka"`,
-		"NUM_PARTITIONS=1":                                "did you mean num.partitions?",
-		"confluent.balancer.mode=on":                      `unknown setting "confluent.balancer.mode" is ignored`,
-		"port=9092":                                       "use listeners",
-		"retention.ms=1":                                  "the default for all topics is log.retention.ms",
-		"metric.reporters=a.B":                            "metric.reporters has no effect",
-		`broker.rack="a"`:                                 "the quotes are part of the value",
-		"super.users=User:broker, User:admin":             "only a semicolon",
+		"log.retension.hours=1":                                       `unknown setting "log.retension.hours" is ignored; did you mean log.retention.hours?`,
+		"listener.name.plaintxt.ssl.client.auth=required":             "no listener has that name",
+		"listener.name.plaintext.gssapi.sasl.kerberos.service.name=x": "write listener.name.plaintext.sasl.kerberos.service.name",
+		"sasl.jaas.config=x":                                          "must begin with listener.name",
+		"zookeeper.connect=a:2181/kafka,b:2181/kafka":                 `names only a:2181, and the chroot "/kafka,b:2181/kafka"`,
+		"NUM_PARTITIONS=1":                                            "did you mean num.partitions?",
+		"confluent.balancer.mode=on":                                  `unknown setting "confluent.balancer.mode" is ignored`,
+		"port=9092":                                                   "use listeners",
+		"retention.ms=1":                                              "the default for all topics is log.retention.ms",
+		"metric.reporters=a.B":                                        "metric.reporters has no effect",
+		`broker.rack="a"`:                                             "the quotes are part of the value",
+		"super.users=User:broker, User:admin":                         "only a semicolon",
 	} {
 		_, warnings, err := Load("", required, []string{override})
 		if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], want) {

@@ -103,8 +103,12 @@ func ignoredListenerSetting(name string, bound []Listener) string {
 			return ""
 		}
 		for _, mechanism := range mechanisms {
-			if name == ListenerKey(l.Name+"."+mechanism, base) && (base == "sasl.jaas.config" || base == "connections.max.reauth.ms") {
+			switch {
+			case name != ListenerKey(l.Name+"."+mechanism, base):
+			case base == "sasl.jaas.config" || base == "connections.max.reauth.ms":
 				return ""
+			default:
+				return "it cannot be set for one mechanism, so write " + ListenerKey(l.Name, base)
 			}
 		}
 	}

@@ -1,9 +1,11 @@
 package trouble
 
-// The peers that the doctor knows. BrokerAt is followed by the address that was dialled.
+// The peers that the doctor knows. BrokerAt is followed by the address that was dialled, and Keytab by a path.
 const (
-	ZooKeeper = "ZooKeeper"
-	BrokerAt  = "the broker at "
+	ZooKeeper   = "ZooKeeper"
+	BrokerAt    = "the broker at "
+	Keytab      = "the keytab "
+	TicketCache = "the ticket cache"
 )
 
 // Report is what a broker tells the doctor of its logins, in tagged.LoginTrouble.

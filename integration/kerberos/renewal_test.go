@@ -116,7 +116,7 @@ func (a ageing) rotateKeys(t *testing.T, old ticket) {
 	wantRefusal(t, a.one, logIn(a.one.Addr(), next.messages(t)), kerr.SaslAuthenticationFailed, "may be stale")
 	old.clock = time.Minute
 	wantRefusal(t, a.one, logIn(a.one.Addr(), old.messages(t)), kerr.SaslAuthenticationFailed, "ahead of this machine's")
-	a.awaitDoctor(t, []string{"login-refused", "opens a client's ticket for version 3", "KDC_ERR_PREAUTH_FAILED", "clock-skew", "alice@" + harness.Realm})
+	a.awaitDoctor(t, []string{"login-refused", "cannot use the keytab", "opens a client's ticket for version 3", "KDC_ERR_PREAUTH_FAILED", "clock-skew", "alice@" + harness.Realm})
 
 	old.clock = 0
 	a.kdc.Admin(fmt.Sprintf("ktadd -norandkey -k %s %s", keytab, a.kdc.Broker))

@@ -202,10 +202,15 @@ func (a *Acceptor) checkTimes(client name, r request, ticket *messages.EncTicket
 	}
 	err := a.replays.admit(client, r.authenticator.Cipher, stamp, skew, proved)
 	if errors.Is(err, errForgotten) {
-		return skewed(fmt.Errorf("its clock is %s, so %w", offset(stamp, now), err))
+		if err = fmt.Errorf("its clock is %s, so %w", offset(stamp, now), err); now.Sub(stamp) > harmlessLag {
+			return skewed(err)
+		}
 	}
 	return err
 }
+
+// harmlessLag is how far a client's clock may be behind before its wait after a restart counts as trouble.
+const harmlessLag = 10 * time.Second
 
 // offset compares another clock with this one.
 func offset(theirs, ours time.Time) string {

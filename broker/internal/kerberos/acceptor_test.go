@@ -123,6 +123,18 @@ func TestAfterARestartASlowClockDelaysOnlyOneWayLogins(t *testing.T) {
 	wantError(t, r.admit(alice, []byte("b"), slow, 5*time.Minute, false), "")
 }
 
+func TestOnlyALongDelayAfterARestartIsTrouble(t *testing.T) {
+	k := testKey(aes256, 1)
+	for behind, isTrouble := range map[time.Duration]bool{2 * time.Second: false, time.Minute: true} {
+		a, board := testAcceptor(t, "", k)
+		v := newVisit(k)
+		v.proof.CTime, a.replays = v.proof.CTime.Add(-behind), NewReplayCache()
+		if _, err := play(a, v.first()); !errors.Is(err, errForgotten) || (standing(board) != "") != isTrouble {
+			t.Errorf("%v behind: %v, and it reports %q", behind, err, standing(board))
+		}
+	}
+}
+
 func TestAFullReplayCacheForgetsNothingAndHindersOnlyItsFlooder(t *testing.T) {
 	r, start, flooder := longRunning(), time.Now(), newName(1, "EXAMPLE.COM", "flooder")
 	r.limit = 100

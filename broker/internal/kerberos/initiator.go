@@ -108,7 +108,7 @@ func (i *Initiator) Stop() {
 	for _, target := range targets {
 		i.trouble.Clear(target.String())
 	}
-	i.trouble.Clear(ticketCachePeer)
+	i.trouble.Clear(trouble.TicketCache)
 	if f := i.login.keytab; f != nil {
 		i.trouble.Clear(kdcOf(f.owner.realm))
 		i.trouble.Clear(f.String())

@@ -99,7 +99,7 @@ func newKeytabFile(o Options, c *config) (*keytabFile, error) {
 
 var keytabPrefix = regexp.MustCompile(`^(?i:(WR)?FILE:)`)
 
-func (f *keytabFile) String() string { return "the keytab " + f.path }
+func (f *keytabFile) String() string { return trouble.Keytab + f.path }
 
 // load returns the last keys that could be read, or nil. It returns an error beside them only if it has
 // just tried. The keys are the same pointer until the file changes.

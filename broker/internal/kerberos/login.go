@@ -69,16 +69,14 @@ func (l *login) fetch(ctx context.Context, k kdcClient, held *ticket) (t *ticket
 	case l.keytab != nil:
 		return l.withKeytab(ctx, k)
 	case !errors.Is(err, errAway):
-		l.trouble.Report(trouble.Refused, ticketCachePeer, err)
+		l.trouble.Report(trouble.Refused, trouble.TicketCache, err)
 	}
 	return t, err
 }
 
-const ticketCachePeer = "the ticket cache"
-
 // withdrawReports takes back that the ticket cache or the keytab is refused.
 func (l *login) withdrawReports(client name) {
-	l.trouble.Clear(ticketCachePeer)
+	l.trouble.Clear(trouble.TicketCache)
 	l.trouble.Clear(kdcOf(client.realm), trouble.Refused)
 }
 

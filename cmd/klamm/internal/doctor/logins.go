@@ -122,7 +122,14 @@ func loginFinding(broker int32, entry trouble.Entry) Finding {
 	case trouble.Refused:
 		f.Problem = fmt.Sprintf("broker %d cannot log in to %s", broker, entry.Peer)
 		f.Cure = fmt.Sprintf("Give broker %d the password, keytab or client secret that is valid there.", broker)
-		if entry.Peer == trouble.ZooKeeper {
+		switch {
+		case strings.HasPrefix(entry.Peer, trouble.Keytab):
+			f.Problem = fmt.Sprintf("broker %d cannot use %s", broker, entry.Peer)
+			f.Cure = "Put the principal's current key in it, and let the broker read it. It counts at once. 'klamm preflight' with the broker's settings tries it at the KDC."
+		case entry.Peer == trouble.TicketCache:
+			f.Problem = fmt.Sprintf("broker %d cannot use %s", broker, entry.Peer)
+			f.Cure = "Run kinit as the broker's user, or give the broker a keytab."
+		case entry.Peer == trouble.ZooKeeper:
 			f.Cure = fmt.Sprintf("Make the Client section of broker %d's JAAS file agree with the Server section of ZooKeeper's, and restart the side that you changed. "+
 				"Meanwhile the broker drops out of the cluster, and would not start again.", broker)
 		}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,6 +17,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/kerberos"
+	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/wire"
 )
 
@@ -25,6 +29,16 @@ func (h *onError) Run(_ *zerolog.Event, level zerolog.Level, _ string) {
 	if level >= zerolog.ErrorLevel {
 		h.count.Add(1)
 	}
+}
+
+// ticketed stands in for GSSAPI, whose messages are framed in ways of their own. Any token counts as a knock.
+type ticketed struct{ knocking }
+
+func (k *ticketed) Step(ctx context.Context, message []byte) ([]byte, mechanism.Identity, error) {
+	if bytes.HasPrefix(message, []byte{kerberos.TokenTag}) {
+		message = []byte("knock")
+	}
+	return k.knocking.Step(ctx, message)
 }
 
 // FuzzFrames plays a stream of bytes to a real connection, with and without a login before it.
@@ -39,6 +53,10 @@ func FuzzFrames(f *testing.F) {
 	f.Add(false, stream(&kmsg.MetadataRequest{Version: 1, Topics: make([]kmsg.MetadataRequestTopic, wire.UnmeasuredBytes/2)}))
 	f.Add(true, stream(new(kmsg.ApiVersionsRequest), handshakeOf(1), answerOf("knock"), answerOf(secret), new(kmsg.MetadataRequest), handshakeOf(1), answerOf("no")))
 	f.Add(true, append(stream(handshakeOf(0)), "\x00\x00\x00\x05knock\x00\x00\x00\x01x"...))
+	bare := append([]byte("\x00\x00\x00\x10`a bare token...\x00\x00\x00"), byte(len(secret)))
+	bare = slices.Concat(bare, []byte(secret), stream(new(kmsg.MetadataRequest)))
+	f.Add(true, bare)
+	f.Add(true, stream(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism.GSSAPI}, answerOf("`"+strings.Repeat("x", maxLoginBytes)), answerOf(secret)))
 
 	var bugs onError
 	var served atomic.Int32
@@ -58,7 +76,9 @@ func FuzzFrames(f *testing.F) {
 	})
 	s.Serve(routes)
 	f.Cleanup(s.Close)
-	listeners := map[bool]*Listener{false: {}, true: {Security: guardOf(time.Hour)}}
+	guard := guardOf(time.Hour)()
+	guard.Mechanisms = append(guard.Mechanisms, Mechanism{Name: mechanism.GSSAPI, Begin: func() mechanism.Exchange { return new(ticketed) }})
+	listeners := map[bool]*Listener{false: {}, true: {Security: func() *Security { return guard }}}
 
 	f.Fuzz(func(t *testing.T, guarded bool, input []byte) {
 		served.Store(0)
@@ -80,6 +100,9 @@ func FuzzFrames(f *testing.F) {
 		}
 		if guarded && served.Load() > 0 && !bytes.Contains(input, []byte(secret)) {
 			t.Error("a request was served without a login")
+		}
+		if bytes.Equal(input, bare) && guarded && served.Load() != 1 {
+			t.Error("a login with no handshake does not get in")
 		}
 		if s.memory.partialFrames.Load() != 0 || !s.memory.borrowed.TryAcquire(typicalProduceBytes) {
 			t.Fatal("the connection has kept some of a budget")

@@ -224,8 +224,8 @@ func (a *builder) serve(context.Context) error {
 		Healer:       healer,
 		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
 		Features: a.features.Gate(), FeatureSwitch: a.features,
-		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live, Logger: a.logger},
-		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Groups: a.groupConfigs, LogLevel: &a.logLevel, Unusable: a.listeners.problems, Logger: a.logger},
+		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live},
+		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Groups: a.groupConfigs, LogLevel: &a.logLevel, Unusable: a.listeners.problems},
 	}
 	a.server.Serve(a.observed(parts, api.Routes(parts)))
 	// These two close first. The registration goes before the port does, or peers

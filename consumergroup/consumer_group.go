@@ -73,6 +73,7 @@ func (s *shard) afterStep(g *consumerGroup, seq incremental.Seq) replication {
 			event = event.Str("member", cause.MemberID).Str("host", cause.ClientHost)
 		}
 		event.Int32("epoch", cause.Epoch).Msg("group began a rebalance")
+		s.rememberRebalance(g.id, Rebalance{Began: time.Now(), Seconds: -1, Generation: cause.Epoch, Reason: cause.Reason, Member: cause.MemberID, Host: cause.ClientHost})
 	}
 	if effects.MembersChanged {
 		s.owner.registry.changed(g.id)

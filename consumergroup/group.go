@@ -56,6 +56,10 @@ func (s *shard) applyEffects(g *group, effects rebalance.Effects) {
 	}
 	for _, report := range effects.Finished {
 		s.logRebalance(g, report)
+		s.rememberRebalance(g.id, Rebalance{
+			Began: time.Now().Add(-report.Took), Seconds: report.Took.Seconds(), Generation: report.Generation,
+			Reason: report.Reason, ClientReason: report.ClientReason, Member: report.MemberID, Host: report.ClientHost,
+		})
 	}
 	if effects.MembersChanged {
 		s.owner.registry.changed(g.id)
@@ -64,6 +68,7 @@ func (s *shard) applyEffects(g *group, effects rebalance.Effects) {
 	g.timer = resetTimer(g.timer, g.state.Deadline(), func() { s.step(g, g.state.Tick) })
 	if g.state.Idle() && g.state.Generation() == 0 && !g.journalled {
 		delete(s.groups, g.id) // no member ever joined, so nothing was journalled
+		delete(s.rebalances, g.id)
 	}
 }
 
@@ -121,6 +126,7 @@ func (s *shard) logRebalance(g *group, r rebalance.Report) {
 
 // removeGroup removes a group that has no members, and returns the write of its tombstone.
 func (s *shard) removeGroup(id string) offsets.Writes {
+	delete(s.rebalances, id)
 	var leftovers []incremental.Key
 	switch {
 	case s.groups[id] != nil:

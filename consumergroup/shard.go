@@ -42,6 +42,8 @@ type shard struct {
 	// offsets is in offsets alone. No id is in both maps.
 	groups         map[string]*group
 	consumerGroups map[string]*consumerGroup
+	// rebalances holds the last ones of each group, for display.
+	rebalances map[string][]Rebalance
 	// deleted holds the partitions that were deleted during the load.
 	deleted map[log.TopicPartition]bool
 

@@ -263,6 +263,9 @@ func (l *Log) handleError(err error) error {
 	return l.dir.Load().HandleError(err)
 }
 
+// LogDir returns the path of the log dir that holds the log.
+func (l *Log) LogDir() string { return l.dir.Load().Path }
+
 // Stalled reports whether the log's dir has stopped responding.
 func (l *Log) Stalled() bool { return l.dir.Load().Stalled() }
 

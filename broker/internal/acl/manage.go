@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/coordinator"
 )
@@ -40,7 +41,7 @@ func (a *Authorizer) List(filter Filter) (found []coordinator.ResourceACLs, err 
 }
 
 // Add stores ACLs and returns an error for each. Those without one hold on this broker when it returns.
-func (a *Authorizer) Add(ctx context.Context, by string, creations []kmsg.CreateACLsRequestCreation) []error {
+func (a *Authorizer) Add(ctx context.Context, creations []kmsg.CreateACLsRequestCreation) []error {
 	errs, bindings := make([]error, len(creations)), make([]Binding, len(creations))
 	var resources []coordinator.ACLResource
 	wanted := map[coordinator.ACLResource][]int{}
@@ -66,9 +67,7 @@ func (a *Authorizer) Add(ctx context.Context, by string, creations []kmsg.Create
 	for n, err := range outcomes {
 		for _, i := range wanted[resources[n]] {
 			errs[i] = err
-			if err == nil {
-				a.logChange(by, bindings[i], "added an ACL")
-			}
+			audit.Record(ctx, audit.Change{Action: "acl.create", Resource: bindings[i].Resource.Name, New: bindings[i].forLog()}, err)
 		}
 	}
 	return errs
@@ -109,7 +108,7 @@ type Matched struct {
 }
 
 // Remove deletes what the filters select. An ACL is reported under the first that selects it.
-func (a *Authorizer) Remove(ctx context.Context, by string, filters []Filter) []Removal {
+func (a *Authorizer) Remove(ctx context.Context, filters []Filter) []Removal {
 	removals := make([]Removal, len(filters))
 	// An ACL that another broker has just acknowledged must not be missed.
 	unavailable := a.catchUp(ctx)
@@ -152,9 +151,7 @@ func (a *Authorizer) Remove(ctx context.Context, by string, filters []Filter) []
 		for _, acl := range removed[n] {
 			removal := &removals[selecting[r][firstFilter(r, acl)]]
 			removal.Matched = append(removal.Matched, Matched{Binding{r, acl}, outcomes[n]})
-			if outcomes[n] == nil {
-				a.logChange(by, Binding{r, acl}, "removed an ACL")
-			}
+			audit.Record(ctx, audit.Change{Action: "acl.delete", Resource: r.Name, Old: Binding{r, acl}.forLog()}, outcomes[n])
 		}
 	}
 	return removals
@@ -172,8 +169,9 @@ func (a *Authorizer) update(ctx context.Context, resources []coordinator.ACLReso
 	return errs
 }
 
-func (a *Authorizer) logChange(by string, b Binding, message string) {
-	a.options.Logger.Info().Str("by", by).Str("principal", b.Principal).Str("host", b.Host).
-		Stringer("permission", b.Permission).Stringer("operation", b.Operation).
-		Stringer("resource_type", b.Resource.Type).Stringer("pattern", Pattern(b.Resource)).Str("resource", b.Resource.Name).Msg(message)
+func (b Binding) forLog() map[string]string {
+	return map[string]string{
+		"principal": b.Principal, "host": b.Host, "permission": b.Permission.String(), "operation": b.Operation.String(),
+		"resource_type": b.Resource.Type.String(), "pattern": Pattern(b.Resource).String(),
+	}
 }

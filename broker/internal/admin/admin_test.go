@@ -91,7 +91,7 @@ func TestDefaultPlacement(t *testing.T) {
 
 func TestTheLogLevelChangesAtOnce(t *testing.T) {
 	var out bytes.Buffer
-	c := &Configs{BrokerID: 1, LogLevel: new(LogLevel), Logger: zerolog.Nop()}
+	c := &Configs{BrokerID: 1, LogLevel: new(LogLevel)}
 	logger, loggers := c.LogLevel.Attach(zerolog.New(&out).Level(zerolog.InfoLevel)), Resource{kmsg.ConfigResourceTypeBrokerLogger, "1"}
 	must(t, c.Alter(t.Context(), loggers, []Change{set("root", "DEBUG")}, false, true))
 	wantCode(t, "an unknown level", c.Alter(t.Context(), loggers, []Change{set("root", "LOUD")}, false, false), kerr.InvalidConfig)
@@ -113,8 +113,8 @@ func TestOnZooKeeper(t *testing.T) {
 	defer zooKeeper.Close()
 	store, err := liveconfig.Open(t.Context(), load(t, "offsets.topic.num.partitions=4", "offsets.topic.replication.factor=3", "transaction.state.log.replication.factor=4"), 1, zooKeeper, zerolog.Nop())
 	must(t, err)
-	topics := &Topics{ZooKeeper: zooKeeper, Metadata: cluster(3), Configs: store, Logger: zerolog.Nop()}
-	configs := &Configs{BrokerID: 1, ZooKeeper: zooKeeper, Metadata: topics.Metadata, Store: store, Logger: zerolog.Nop()}
+	topics := &Topics{ZooKeeper: zooKeeper, Metadata: cluster(3), Configs: store}
+	configs := &Configs{BrokerID: 1, ZooKeeper: zooKeeper, Metadata: topics.Metadata, Store: store}
 	t.Run("plan", func(t *testing.T) { testPlan(t, topics) })
 	t.Run("create, grow and delete", func(t *testing.T) { testLifeOfATopic(t, topics) })
 	t.Run("automatic creation", func(t *testing.T) { testAutoCreate(t, topics) })

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
@@ -35,7 +35,6 @@ type Configs struct {
 	LogLevel  *LogLevel
 	// Unusable lists why this broker cannot apply some settings, such as an unreadable key store.
 	Unusable func(*settings.Settings) []string
-	Logger   zerolog.Logger
 }
 
 // Resource is a topic, a group, this broker, its loggers, or with an empty name the default of all brokers.
@@ -156,7 +155,7 @@ func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, repla
 		return c.alterGroup(ctx, r, changes, replace, validateOnly)
 	}
 	if r.Type == kmsg.ConfigResourceTypeBrokerLogger && !replace {
-		return c.alterLoggers(r, changes, validateOnly)
+		return c.alterLoggers(ctx, r, changes, validateOnly)
 	}
 	kind, name, err := c.entity(ctx, r)
 	switch {
@@ -184,10 +183,16 @@ func (c *Configs) Alter(ctx context.Context, r Resource, changes []Change, repla
 		}
 		return err
 	}
-	if err := c.ZooKeeper.UpdateConfig(ctx, kind, name, edit); err != nil {
+	show := audit.AsItIs
+	if kind == liveconfig.Brokers {
+		show = settings.ForLog
+	}
+	edited := audit.Watch(edit)
+	err = c.ZooKeeper.UpdateConfig(ctx, kind, name, edited.Edit)
+	edited.Record(ctx, "settings.alter", kind+"/"+name, show, err)
+	if err != nil {
 		return err
 	}
-	c.Logger.Info().Str("entity", kind+"/"+name).Msg("altered settings")
 	// The watch would bring it in a moment; this way the caller's next request sees it.
 	_ = c.Store.Refresh(ctx, kind, name)
 	return nil

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/settings"
 )
@@ -62,10 +63,12 @@ func (c *Configs) alterGroup(ctx context.Context, r Resource, changes []Change, 
 		_, err := edit(c.Groups.Overrides(r.Name))
 		return err
 	}
-	if err := c.ZooKeeper.UpdateGroupConfig(ctx, r.Name, edit); err != nil {
+	edited := audit.Watch(edit)
+	err := c.ZooKeeper.UpdateGroupConfig(ctx, r.Name, edited.Edit)
+	edited.Record(ctx, "settings.alter", "groups/"+r.Name, audit.AsItIs, err)
+	if err != nil {
 		return err
 	}
-	c.Logger.Info().Str("group", r.Name).Msg("altered settings")
 	c.refreshGroups(ctx)
 	return nil
 }

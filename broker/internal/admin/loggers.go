@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"strings"
 	"sync/atomic"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/settings"
 )
@@ -38,7 +40,7 @@ func (l *LogLevel) describe() []settings.Entry {
 	return []settings.Entry{{Name: rootLogger, Value: &name, Source: kmsg.ConfigSourceDynamicBrokerLoggerConfig}}
 }
 
-func (c *Configs) alterLoggers(r Resource, changes []Change, validateOnly bool) error {
+func (c *Configs) alterLoggers(ctx context.Context, r Resource, changes []Change, validateOnly bool) error {
 	if err := c.checkSelf(r.Name); err != nil {
 		return err
 	}
@@ -48,8 +50,8 @@ func (c *Configs) alterLoggers(r Resource, changes []Change, validateOnly bool) 
 		}
 	}
 	if len(changes) > 0 && !validateOnly {
-		// At a level that passes whatever was and will be set.
-		c.Logger.Log().Str("to", *changes[0].Value).Msg("altered the log level")
+		old, level := map[string]*string{rootLogger: c.LogLevel.describe()[0].Value}, map[string]*string{rootLogger: changes[0].Value}
+		audit.Record(ctx, audit.Change{Action: "settings.alter", Resource: "broker-loggers/" + r.Name, Old: old, New: level}, nil)
 		c.LogLevel.level.Store(int32(logLevels[*changes[0].Value]))
 	}
 	return nil

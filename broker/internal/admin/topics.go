@@ -14,9 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -39,7 +39,6 @@ type Topics struct {
 	ZooKeeper *coordinator.Client
 	Metadata  *metadata.Cache
 	Configs   *liveconfig.Store
-	Logger    zerolog.Logger
 }
 
 // NewTopic is a topic to create, by counts or by an assignment.
@@ -49,6 +48,13 @@ type NewTopic struct {
 	ReplicationFactor int
 	Assignment        [][]int32
 	Config            map[string]string
+}
+
+// topicOutline is a topic in the log of changes.
+type topicOutline struct {
+	Partitions int               `json:"partitions"`
+	Replicas   int               `json:"replicas,omitempty"`
+	Settings   map[string]string `json:"settings,omitempty"`
 }
 
 // Plan checks a new topic and returns its replica assignment.
@@ -118,9 +124,7 @@ func (t *Topics) Create(ctx context.Context, topic NewTopic, assignment [][]int3
 	if errors.Is(err, coordinator.ErrTopicExists) {
 		return id, alreadyExists(topic.Name)
 	}
-	if err == nil {
-		t.Logger.Info().Str("topic", topic.Name).Int("partitions", len(assignment)).Int("replicas", len(assignment[0])).Msg("created a topic")
-	}
+	audit.Record(ctx, audit.Change{Action: "topic.create", Resource: topic.Name, New: topicOutline{len(assignment), len(assignment[0]), topic.Config}}, err)
 	return id, err
 }
 
@@ -155,11 +159,9 @@ func (t *Topics) Grow(ctx context.Context, name string, count int32, assignment 
 	if err := chargeQuota(len(assignment)); err != nil {
 		return err
 	}
-	if err := t.ZooKeeper.AddPartitions(ctx, name, int(had), assignment); err != nil {
-		return err
-	}
-	t.Logger.Info().Str("topic", name).Int32("from", had).Int32("to", count).Msg("added partitions")
-	return nil
+	err = t.ZooKeeper.AddPartitions(ctx, name, int(had), assignment)
+	audit.Record(ctx, audit.Change{Action: "topic.grow", Resource: name, Old: topicOutline{Partitions: int(had)}, New: topicOutline{Partitions: int(count)}}, err)
+	return err
 }
 
 func (t *Topics) read(ctx context.Context, name string) (coordinator.Topic, error) {
@@ -175,11 +177,13 @@ func noTopic(name string) error {
 
 // Delete marks a topic for deletion.
 func (t *Topics) Delete(ctx context.Context, name string) error {
-	if err := t.ZooKeeper.DeleteTopic(ctx, name); err != nil {
-		return err
+	change := audit.Change{Action: "topic.delete", Resource: name, Old: audit.Unknown}
+	if topic := t.Metadata.Image().Topic(name); topic != nil && len(topic.Partitions) > 0 {
+		change.Old = topicOutline{len(topic.Partitions), len(topic.Partitions[0].Replicas), t.Configs.Overrides(name)}
 	}
-	t.Logger.Info().Str("topic", name).Msg("marked a topic for deletion")
-	return nil
+	err := t.ZooKeeper.DeleteTopic(ctx, name)
+	audit.Record(ctx, change, err)
+	return err
 }
 
 // AwaitLeaders waits until a topic has that many partitions and each from the first

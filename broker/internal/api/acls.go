@@ -9,7 +9,6 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
-	"github.com/klamm/klamm/broker/internal/server"
 )
 
 func describeACLsAPI(p *parts) descriptor {
@@ -25,7 +24,7 @@ func createACLsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.CreateACLs, maxVersion: 3, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseCreateACLs),
-		serve:     withCall(manageACLs{p.ACLs}.create),
+		serve:     answer(manageACLs{p.ACLs}.create),
 	}
 }
 
@@ -33,7 +32,7 @@ func deleteACLsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.DeleteACLs, maxVersion: 3, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseDeleteACLs),
-		serve:     withCall(manageACLs{p.ACLs}.delete),
+		serve:     answer(manageACLs{p.ACLs}.delete),
 	}
 }
 
@@ -67,24 +66,24 @@ func (h manageACLs) describe(request *kmsg.DescribeACLsRequest) *kmsg.DescribeAC
 	return response
 }
 
-func (h manageACLs) create(ctx context.Context, call *server.Call, request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
+func (h manageACLs) create(ctx context.Context, request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
 	if h.acls == nil {
 		return refuseCreateACLs(request, errNoAuthorizer)
 	}
 	response := &kmsg.CreateACLsResponse{Results: make([]kmsg.CreateACLsResponseResult, len(request.Creations))}
-	for i, err := range h.acls.Add(ctx, call.Principal, request.Creations) {
+	for i, err := range h.acls.Add(ctx, request.Creations) {
 		response.Results[i].ErrorCode, response.Results[i].ErrorMessage = errcode.Explain(err)
 	}
 	return response
 }
 
-func (h manageACLs) delete(ctx context.Context, call *server.Call, request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
+func (h manageACLs) delete(ctx context.Context, request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
 	if h.acls == nil {
 		return refuseDeleteACLs(request, errNoAuthorizer)
 	}
 	filters := each(request.Filters, func(f kmsg.DeleteACLsRequestFilter) acl.Filter { return acl.Filter(f) })
 	response := kmsg.NewPtrDeleteACLsResponse()
-	for _, removal := range h.acls.Remove(ctx, call.Principal, filters) {
+	for _, removal := range h.acls.Remove(ctx, filters) {
 		var out kmsg.DeleteACLsResponseResult
 		out.ErrorCode, out.ErrorMessage = errcode.Explain(removal.Err)
 		for _, m := range removal.Matched {

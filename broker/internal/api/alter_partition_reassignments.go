@@ -11,7 +11,7 @@ func alterPartitionAssignmentsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.AlterPartitionAssignments, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterPartitionAssignments),
-		serve:     answer(p.Member.AlterPartitionAssignments),
+		serve:     answer(p.reassign),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/klamm/klamm/broker/clients"
 	"github.com/klamm/klamm/broker/damage"
 	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/coordinator/tagged"
@@ -34,34 +35,49 @@ type alterReplicaLogDirs struct {
 func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	if order := tagged.JSON[damage.Order](tagged.DamageOrder, &request.UnknownTags); order != nil {
-		tagged.DamageOrder.SetJSON(&response.UnknownTags, h.execute(ctx, *order))
+		outcome := h.execute(ctx, *order)
+		if order.Action != damage.Verify {
+			for _, i := range outcome.Report.Incidents {
+				audit.Record(ctx, audit.Change{Action: "damage." + string(order.Action), Resource: i.Topic, Old: i}, nil)
+			}
+		}
+		tagged.DamageOrder.SetJSON(&response.UnknownTags, outcome)
 	}
 	if order := tagged.JSON[clients.LogOrder](tagged.RequestLogOrder, &request.UnknownTags); order != nil {
 		tagged.RequestLogOrder.SetJSON(&response.UnknownTags, h.orderLog(ctx, *order))
 	}
+	var moved audit.Partitions
 	for _, dir := range request.Dirs {
 		for _, topic := range dir.Topics {
 			out := kmsg.AlterReplicaLogDirsResponseTopic{Topic: topic.Topic}
 			for _, index := range distinct(topic.Partitions, func(index int32) int32 { return index }) {
-				err := h.move(log.TopicPartition{Topic: topic.Topic, Partition: index}, dir.Dir)
+				err := h.move(log.TopicPartition{Topic: topic.Topic, Partition: index}, dir.Dir, &moved)
 				out.Partitions = append(out.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: errcode.Of(err)})
 			}
 			response.Topics = append(response.Topics, out)
 		}
 	}
+	moved.Record(ctx, "log-dir.move", "", nil)
 	return response
 }
 
 // move answers REPLICA_NOT_AVAILABLE for a replica that is yet to come, which the
 // reassignment tool takes as "asked too early": it will be made in that dir.
-func (h alterReplicaLogDirs) move(id log.TopicPartition, dir string) error {
+func (h alterReplicaLogDirs) move(id log.TopicPartition, dir string, moved *audit.Partitions) error {
 	if err := metadata.CheckTopicName(id.Topic); err != nil {
 		return err
 	}
 	if h.logs.Get(id) == nil && h.metadata.Image().Partition(id.Topic, id.Partition) == nil {
 		return kerr.UnknownTopicOrPartition
 	}
+	var old any
+	if l := h.logs.Get(id); l != nil {
+		old = l.LogDir()
+	}
 	exists, err := h.logs.Move(id, dir)
+	if err == nil {
+		moved.Add(id.Topic, id.Partition, old, dir)
+	}
 	if err == nil && !exists {
 		return kerr.ReplicaNotAvailable
 	}

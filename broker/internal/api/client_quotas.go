@@ -10,7 +10,6 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/quota"
-	"github.com/klamm/klamm/broker/internal/server"
 )
 
 func describeClientQuotasAPI(p *parts) descriptor {
@@ -25,7 +24,7 @@ func alterClientQuotasAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.AlterClientQuotas, maxVersion: 1, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.AlterConfigs, refuseAlterClientQuotas),
-		serve:     withCall(manageQuotas{p.Quotas}.alter),
+		serve:     answer(manageQuotas{p.Quotas}.alter),
 	}
 }
 
@@ -50,13 +49,13 @@ func (h manageQuotas) describe(ctx context.Context, request *kmsg.DescribeClient
 	})}
 }
 
-func (h manageQuotas) alter(ctx context.Context, call *server.Call, request *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
+func (h manageQuotas) alter(ctx context.Context, request *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
 	response := kmsg.NewPtrAlterClientQuotasResponse()
 	for _, asked := range request.Entries {
 		parts := each(asked.Entity, func(p kmsg.AlterClientQuotasRequestEntryEntity) quota.Part {
 			return quota.Part{Type: p.Type, Name: p.Name}
 		})
-		response.Entries = append(response.Entries, alteredQuota(asked, h.quotas.Alter(ctx, call.Principal, parts, asked.Ops, request.ValidateOnly)))
+		response.Entries = append(response.Entries, alteredQuota(asked, h.quotas.Alter(ctx, parts, asked.Ops, request.ValidateOnly)))
 	}
 	return response
 }

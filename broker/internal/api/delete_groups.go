@@ -10,7 +10,7 @@ func deleteGroupsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.DeleteGroups, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDeleteGroups),
-		serve:     answer(p.Groups.DeleteGroups),
+		serve:     answer(p.deleteGroups),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
@@ -38,6 +39,7 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 		out       *kmsg.DeleteRecordsResponseTopicPartition
 	}
 	var waits []wait
+	var trimmed audit.Partitions
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	for _, topic := range request.Topics {
 		if len(topic.Partitions) == 0 {
@@ -48,7 +50,7 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 		slices.Reverse(topic.Partitions)
 		outs := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		for i, asked := range topic.Partitions {
-			p, offset, err := h.delete(log.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}, asked.Offset)
+			p, offset, err := h.delete(log.TopicPartition{Topic: topic.Topic, Partition: asked.Partition}, asked.Offset, &trimmed)
 			outs[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: errcode.Of(err)}
 			if err == nil {
 				waits = append(waits, wait{p, offset, &outs[i]})
@@ -56,6 +58,7 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 		}
 		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: outs})
 	}
+	trimmed.Record(ctx, "topic.trim", "", nil)
 	for _, w := range waits {
 		lowWatermark, err := w.partition.AwaitDeleted(ctx, w.offset)
 		w.out.ErrorCode = errcode.Of(err)
@@ -66,7 +69,7 @@ func (h deleteRecords) serve(ctx context.Context, request *kmsg.DeleteRecordsReq
 	return response
 }
 
-func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.Partition, int64, error) {
+func (h deleteRecords) delete(id log.TopicPartition, offset int64, trimmed *audit.Partitions) (*partition.Partition, int64, error) {
 	p, err := h.replicas.Get(id)
 	switch {
 	case metadata.IsInternal(id.Topic):
@@ -75,7 +78,11 @@ func (h deleteRecords) delete(id log.TopicPartition, offset int64) (*partition.P
 	case p.Leading() && !h.settings.Topic(id.Topic).Log.Delete:
 		err = kerr.PolicyViolation
 	default:
+		old := p.Log().StartOffset()
 		offset, err = p.DeleteRecords(offset)
+		if start := min(p.Log().StartOffset(), offset); start > old {
+			trimmed.Add(id.Topic, id.Partition, old, start)
+		}
 	}
 	return p, offset, err
 }

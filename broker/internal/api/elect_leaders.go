@@ -11,7 +11,7 @@ func electLeadersAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.ElectLeaders, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseElectLeaders),
-		serve:     answer(p.Member.ElectLeaders),
+		serve:     answer(p.electLeaders),
 	}
 }
 

@@ -16,7 +16,7 @@ func offsetCommitAPI(p *parts) descriptor {
 		pipelined: true,
 		charge:    chargeFullTime,
 		authorize: authorizeOffsetCommit,
-		serve:     offsetCommit(p.Groups),
+		serve:     p.auditResets(offsetCommit(p.Groups)),
 	}
 }
 

@@ -10,7 +10,7 @@ func offsetDeleteAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.OffsetDelete, maxVersion: 0, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeOffsetDelete),
-		serve:     answer(p.Groups.OffsetDelete),
+		serve:     answer(p.deleteOffsets),
 	}
 }
 

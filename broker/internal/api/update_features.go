@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/feature"
@@ -62,7 +63,12 @@ func (h updateFeatures) serve(ctx context.Context, request *kmsg.UpdateFeaturesR
 	if len(off) > 0 && !request.ValidateOnly {
 		ctx, cancel := context.WithTimeout(ctx, max(millis(request.TimeoutMillis), time.Second))
 		defer cancel()
-		if err := h.features.Switch(ctx, off); err != nil {
+		err := h.features.Switch(ctx, off)
+		for name, isOff := range off {
+			switches := map[bool]string{false: "automatic", true: "off"}
+			audit.Record(ctx, audit.Change{Action: "feature.alter", Resource: name, Old: switches[report.Obstacles[name].SwitchedOff], New: switches[isOff]}, err)
+		}
+		if err != nil {
 			return refuseUpdateFeatures(request, err)
 		}
 	}

@@ -17,9 +17,6 @@ import (
 	"github.com/klamm/klamm/coordinator"
 )
 
-// Hidden stands in for a secret.
-const Hidden = "[hidden]"
-
 const (
 	// maxValueBytes keeps a line within the 48 KiB that journald takes in one piece.
 	maxValueBytes = 16 << 10
@@ -89,25 +86,4 @@ func cut(text string, limit int) string {
 		return text
 	}
 	return fmt.Sprintf("%s… (%d bytes in all)", strings.ToValidUTF8(text[:limit], ""), len(text))
-}
-
-// Diff returns a change with the keys whose values differ, each as show gives it. A key that one side lacks is
-// null there.
-func Diff(action, resource string, before, after map[string]string, show func(key, value string) string) Change {
-	old, current := map[string]*string{}, map[string]*string{}
-	shown := func(config map[string]string, key string) *string {
-		if value, set := config[key]; set {
-			return new(show(key, value))
-		}
-		return nil
-	}
-	for _, config := range []map[string]string{before, after} {
-		for key := range config {
-			was, had := before[key]
-			if is, has := after[key]; had != has || was != is {
-				old[key], current[key] = shown(before, key), shown(after, key)
-			}
-		}
-	}
-	return Change{action, resource, old, current}
 }

@@ -3,6 +3,7 @@ package authn
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/mechanism"
 	"github.com/klamm/klamm/broker/internal/token"
@@ -149,7 +151,7 @@ func (u *Users) Alter(ctx context.Context, user string, changes []Change) error 
 	if err != nil {
 		return err
 	}
-	err = u.zooKeeper.UpdateConfig(ctx, usersKind, coordinator.EscapeEntity(user), func(current map[string]string) (map[string]string, error) {
+	edited := audit.Watch(func(current map[string]string) (map[string]string, error) {
 		next := map[string]string{}
 		maps.Copy(next, current)
 		for i, change := range changes {
@@ -164,10 +166,18 @@ func (u *Users) Alter(ctx context.Context, user string, changes []Change) error 
 		}
 		return next, nil
 	})
-	if err == nil {
-		u.logger.Info().Str("user", user).Msg("altered credentials")
-	}
+	err = u.zooKeeper.UpdateConfig(ctx, usersKind, coordinator.EscapeEntity(user), edited.Edit)
+	edited.Record(ctx, "credential.alter", user, withoutSecret, err)
 	return err
+}
+
+func withoutSecret(name, credential string) string {
+	for _, kind := range mechanism.SCRAMs {
+		if c, err := kind.Decode(credential); err == nil && kind.Name == name {
+			return fmt.Sprint("iterations=", c.Iterations)
+		}
+	}
+	return "malformed"
 }
 
 func checkChanges(user string, changes []Change) (kinds []*mechanism.SCRAM, err error) {

@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"math"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/settings"
 )
@@ -38,6 +40,17 @@ func (q *Quotas) Describe(ctx context.Context, components []kmsg.DescribeClientQ
 		}
 	}
 	return found, nil
+}
+
+// InForce yields the quotas that cover a client, by their names and in their units.
+func (q *Quotas) InForce(principal, clientID string) iter.Seq2[string, float64] {
+	return func(yield func(string, float64) bool) {
+		for key, s := range clientSettings {
+			if m := q.Meter(s.kind, principal, clientID); m.Limited() && !yield(key, m.rate/s.unit) {
+				return
+			}
+		}
+	}
 }
 
 func checkFilter(components []kmsg.DescribeClientQuotasRequestComponent) error {
@@ -70,7 +83,7 @@ func (p part) matches(c kmsg.DescribeClientQuotasRequestComponent) bool {
 }
 
 // Alter sets and removes an entity's quotas, all or none. Other keys of its znode, such as credentials, stay.
-func (q *Quotas) Alter(ctx context.Context, by string, parts []Part, ops []kmsg.AlterClientQuotasRequestEntryOp, validateOnly bool) error {
+func (q *Quotas) Alter(ctx context.Context, parts []Part, ops []kmsg.AlterClientQuotasRequestEntryOp, validateOnly bool) error {
 	e, err := newEntity(parts)
 	if err != nil {
 		return err
@@ -89,7 +102,7 @@ func (q *Quotas) Alter(ctx context.Context, by string, parts []Part, ops []kmsg.
 		return nil
 	}
 	kind, name := e.znode()
-	err = q.options.ZooKeeper.UpdateConfig(ctx, kind, name, func(config map[string]string) (map[string]string, error) {
+	edited := audit.Watch(func(config map[string]string) (map[string]string, error) {
 		for key, text := range changes {
 			config[key] = text
 			if text == "" {
@@ -98,10 +111,11 @@ func (q *Quotas) Alter(ctx context.Context, by string, parts []Part, ops []kmsg.
 		}
 		return config, nil
 	})
+	err = q.options.ZooKeeper.UpdateConfig(ctx, kind, name, edited.Edit)
+	edited.Record(ctx, "quota.alter", kind+"/"+name, audit.AsItIs, err)
 	if err != nil {
 		return err
 	}
-	q.options.Logger.Info().Str("by", by).Str("znode", "/config/"+kind+"/"+name).Interface("quotas", changes).Msg("changed quotas")
 	return q.catchUp(ctx)
 }
 

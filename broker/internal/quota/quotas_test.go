@@ -158,14 +158,14 @@ func TestAlterTouchesOnlyQuotas(t *testing.T) {
 	s.set("users/a", "SCRAM-SHA-256", "secret")
 	type op = kmsg.AlterClientQuotasRequestEntryOp
 	for _, bad := range []op{{Key: "SCRAM-SHA-256"}, {Key: "request_percentage", Value: math.NaN()}, {Key: "producer_byte_rate", Value: -1}, {Key: "producer_byte_rate", Value: 1e19}} {
-		if s.Alter(t.Context(), "", user, []op{{Key: "consumer_byte_rate", Value: 1}, bad}, false) == nil {
+		if s.Alter(t.Context(), user, []op{{Key: "consumer_byte_rate", Value: 1}, bad}, false) == nil {
 			t.Errorf("%+v is accepted", bad)
 		}
 	}
-	if s.Alter(t.Context(), "", []Part{{ipType, new("example")}}, []op{{Key: "connection_creation_rate", Value: 1}}, false) == nil {
+	if s.Alter(t.Context(), []Part{{ipType, new("example")}}, []op{{Key: "connection_creation_rate", Value: 1}}, false) == nil {
 		t.Error("a host name is accepted")
 	}
-	err := s.Alter(t.Context(), "", user, []op{{Key: "SCRAM-SHA-256", Remove: true}, {Key: "producer_byte_rate", Value: math.MaxInt64}}, false)
+	err := s.Alter(t.Context(), user, []op{{Key: "SCRAM-SHA-256", Remove: true}, {Key: "producer_byte_rate", Value: math.MaxInt64}}, false)
 	if got := fmt.Sprint(s.configs); err != nil || got != "map[users/a:map[SCRAM-SHA-256:secret producer_byte_rate:9223372036854775807]]" {
 		t.Errorf("ZooKeeper holds %s: %v", got, err)
 	}

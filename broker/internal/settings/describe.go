@@ -108,6 +108,14 @@ func brokerEntry(name string, v value, synonyms []Synonym) Entry {
 	return entry
 }
 
+// ForLog returns a broker's dynamic setting as a log may show it.
+func ForLog(name, value string) string {
+	if isSensitive(name) || lookup(name).concealed {
+		return "[hidden]"
+	}
+	return value
+}
+
 // isSensitive is true for an unknown name too, whose value could be anything.
 func isSensitive(name string) bool {
 	d := lookup(name)

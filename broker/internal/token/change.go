@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/sched"
@@ -36,7 +37,7 @@ func (m *Manager) Create(ctx context.Context, wanted coordinator.Token, lifetime
 		return Token{}, err
 	}
 	t.ID, t.HMAC = id, HMAC(m.options.Secret, id)
-	m.logChange(t.Requester, t.Token, "created a delegation token")
+	audit.Record(ctx, audit.Change{Action: "token.create", Resource: id, New: forLog(t.Token)}, nil)
 	return t, m.catchUp(ctx)
 }
 
@@ -63,6 +64,7 @@ func (m *Manager) Renew(ctx context.Context, by string, hmac []byte, periodMilli
 	if err != nil {
 		return 0, err
 	}
+	old := forLog(t)
 	err = m.options.ZooKeeper.SetTokenExpiry(ctx, t.ID, func(stored coordinator.Token) (int64, error) {
 		now := time.Now().UnixMilli()
 		switch {
@@ -77,10 +79,10 @@ func (m *Manager) Renew(ctx context.Context, by string, hmac []byte, periodMilli
 	if errors.Is(err, coordinator.ErrNoToken) {
 		err = kerr.DelegationTokenNotFound
 	}
+	audit.Record(ctx, audit.Change{Action: "token.renew", Resource: t.ID, Old: old, New: forLog(t)}, err)
 	if err != nil {
 		return 0, err
 	}
-	m.logChange(by, t, "changed the expiry of a delegation token")
 	return t.Expiry, m.catchUp(ctx)
 }
 
@@ -98,8 +100,8 @@ func (m *Manager) Expire(ctx context.Context, by string, hmac []byte, periodMill
 	e.revoked = true
 	e.validUntil.Store(0)
 	m.mu.Unlock()
+	audit.Record(ctx, audit.Change{Action: "token.revoke", Resource: t.ID, Old: forLog(t)}, nil)
 	t.Expiry = time.Now().UnixMilli()
-	m.logChange(by, t, "revoked a delegation token")
 	if err := m.options.ZooKeeper.RevokeToken(ctx, t.ID); err != nil {
 		sched.Signal(m.removalDue)
 		return 0, err
@@ -140,6 +142,6 @@ func (m *Manager) isRevoked(e *entry) bool {
 	return e.revoked
 }
 
-func (m *Manager) logChange(by string, t coordinator.Token, message string) {
-	m.options.Logger.Info().Str("by", by).Str("id", t.ID).Str("owner", t.Owner).Time("expires", time.UnixMilli(t.Expiry)).Msg(message)
+func forLog(t coordinator.Token) map[string]any {
+	return map[string]any{"owner": t.Owner, "renewers": t.Renewers, "expires": time.UnixMilli(t.Expiry).UTC().Format(time.RFC3339)}
 }

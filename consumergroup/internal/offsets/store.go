@@ -136,6 +136,11 @@ func (s *Store) SelectStable(group string, test func(log.TopicPartition, reconci
 	return query(s, func(state *reconcile.State) []log.TopicPartition { return state.SelectStable(group, test) })
 }
 
+// Inspect calls look under the store's lock. It must only read.
+func (s *Store) Inspect(look func(*reconcile.State)) {
+	query(s, func(state *reconcile.State) bool { look(state); return true })
+}
+
 func (s *Store) deadline() time.Time { return time.Now().Add(s.options.Timeout) }
 
 // Submit queues a write. Writes are appended in the order of submission. It never blocks.

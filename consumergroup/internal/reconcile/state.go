@@ -207,6 +207,19 @@ func (s *State) Knows(key consumers.Key) bool {
 	return g != nil && g.entries[log.TopicPartition{Topic: key.Topic, Partition: key.Partition}] != nil
 }
 
+// KnowsAllOffsets is false for a group that may have offsets in ZooKeeper alone.
+func (s *State) KnowsAllOffsets(id string) bool { return s.Attached() && !s.znodeOnly[id] }
+
+// Offset returns the last offset that has taken effect, or -1.
+func (s *State) Offset(id string, tp log.TopicPartition) int64 {
+	if g := s.groups[id]; g != nil {
+		if e := g.entries[tp]; e != nil && e.present {
+			return e.value.Offset
+		}
+	}
+	return -1
+}
+
 // Partitions lists where a group has an offset, or is about to.
 func (s *State) Partitions(id string) []log.TopicPartition {
 	return s.selectEntries(id, (*entry).inUse)

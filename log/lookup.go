@@ -1,6 +1,10 @@
 package log
 
 import (
+	"errors"
+	"math"
+
+	"github.com/klamm/klamm/log/internal/batch"
 	"github.com/klamm/klamm/log/internal/segment"
 )
 
@@ -31,4 +35,35 @@ func (l *Log) lookUp(find func(segment.List, int64) (segment.Found, bool, error)
 		return noTimestampOffset, false, l.handleError(err)
 	}
 	return TimestampOffset(found), true, nil
+}
+
+// maxPassedBatches bounds the markers and emptied batches that FirstRecordTime passes over.
+const maxPassedBatches = 1000
+
+var errNoRecordNear = errors.New("no record follows that offset closely")
+
+// FirstRecordTime returns the timestamp of the first record from offset up to end that is not a transaction marker.
+func (l *Log) FirstRecordTime(offset, end int64) (timestamp int64, ok bool, err error) {
+	passed := 0
+	found, ok, err := l.lookUp(func(segments segment.List, start int64) (first segment.Found, ok bool, err error) {
+		from, done := max(offset, start), false
+		for _, s := range segments.From(from) {
+			if done || err != nil {
+				break
+			}
+			err = s.Walk(max(from, s.Base), func(c *segment.Cursor) (more bool, err error) {
+				if c.BaseOffset < end && !c.Has(batch.FlagControl) {
+					first, ok, err = c.FirstRecord(math.MinInt64, from)
+				}
+				passed++
+				done = ok || c.LastOffset+1 >= end || passed > maxPassedBatches
+				return !done, err
+			})
+		}
+		return first, ok, err
+	})
+	if !ok && err == nil && passed > maxPassedBatches {
+		err = errNoRecordNear
+	}
+	return found.Timestamp, ok, err
 }

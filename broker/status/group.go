@@ -18,6 +18,8 @@ type Group struct {
 	Members  []Member `json:"members"`
 	// Lag is the sum over the partitions whose lag is known, or Unknown if there is none.
 	Lag int64 `json:"lag"`
+	// LagSeconds is Unknown until SetLagSeconds.
+	LagSeconds float64 `json:"lag_seconds"`
 	// Partitions are those that are assigned or have a committed offset, in order.
 	Partitions []Progress `json:"partitions"`
 	// Problem says why the group could not be read in full.
@@ -44,8 +46,9 @@ type Progress struct {
 	ID
 	Committed int64 `json:"committed"`
 	// End is the high watermark.
-	End int64 `json:"end"`
-	Lag int64 `json:"lag"`
+	End        int64   `json:"end"`
+	Lag        int64   `json:"lag"`
+	LagSeconds float64 `json:"lag_seconds"`
 	// Member is the id of the member that the partition is assigned to, if any.
 	Member string `json:"member,omitempty"`
 }
@@ -104,20 +107,20 @@ func (g *Group) SetCommitted(committed Offsets) {
 	byID := map[ID]Progress{}
 	for id, offset := range committed {
 		if offset >= 0 {
-			byID[id] = Progress{ID: id, Committed: offset, End: Unknown, Lag: Unknown}
+			byID[id] = Progress{ID: id, Committed: offset, End: Unknown, Lag: Unknown, LagSeconds: Unknown}
 		}
 	}
 	for _, m := range g.Members {
 		for _, id := range m.Assigned {
 			p, found := byID[id]
 			if !found {
-				p = Progress{ID: id, Committed: Unknown, End: Unknown, Lag: Unknown}
+				p = Progress{ID: id, Committed: Unknown, End: Unknown, Lag: Unknown, LagSeconds: Unknown}
 			}
 			p.Member = m.ID
 			byID[id] = p
 		}
 	}
-	g.Lag, g.Partitions = Unknown, make([]Progress, 0, len(byID))
+	g.Lag, g.LagSeconds, g.Partitions = Unknown, Unknown, make([]Progress, 0, len(byID))
 	for _, id := range SortedIDs(byID) {
 		g.Partitions = append(g.Partitions, byID[id])
 	}

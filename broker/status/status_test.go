@@ -34,7 +34,7 @@ func TestGroupListsAssignedAndCommittedPartitions(t *testing.T) {
 	g := Group{Members: []Member{{ID: "m", Assigned: []ID{a10, b0}}}}
 	g.SetCommitted(Offsets{a10: 1, a9: 2, c0: 3, {"d", 0}: -1})
 	g.SetLag(nil, Offsets{a9: 5, a10: 5, b0: 5})
-	want := []Progress{{a9, 2, 5, 3, ""}, {a10, 1, 5, 4, "m"}, {b0, Unknown, 5, Unknown, "m"}, {c0, 3, Unknown, Unknown, ""}}
+	want := []Progress{{a9, 2, 5, 3, Unknown, ""}, {a10, 1, 5, 4, Unknown, "m"}, {b0, Unknown, 5, Unknown, Unknown, "m"}, {c0, 3, Unknown, Unknown, Unknown, ""}}
 	if topics := g.OnlyCommitted().Topics(); !slices.Equal(topics, []string{"a", "c"}) {
 		t.Errorf("topics with a commit: %v", topics)
 	}

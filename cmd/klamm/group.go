@@ -47,7 +47,7 @@ func newGroupListCommand(o *operator) *cobra.Command {
 func newGroupDescribeCommand(o *operator) *cobra.Command {
 	return &cobra.Command{
 		Use:               "describe GROUP",
-		Short:             "Show a group's members, offsets and lag",
+		Short:             "Show a group's members, offsets, lag and last rebalances",
 		Example:           "  klamm group describe billing",
 		Args:              arguments(1, 1, "one group"),
 		ValidArgsFunction: o.complete(groupNames),

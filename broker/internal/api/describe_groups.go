@@ -6,7 +6,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/internal/acl"
+	"github.com/klamm/klamm/broker/status"
 	"github.com/klamm/klamm/consumergroup"
+	"github.com/klamm/klamm/coordinator/tagged"
 )
 
 func describeGroupsAPI(p *parts) descriptor {
@@ -29,6 +31,11 @@ func (h describeGroups) serve(ctx context.Context, request *kmsg.DescribeGroupsR
 	}
 	for i := range response.Groups {
 		group := &response.Groups[i]
+		if tagged.Rebalances.IsSet(&request.UnknownTags) {
+			if last, known := h.groups.Rebalances(group.Group); known {
+				tagged.Rebalances.SetJSON(&group.UnknownTags, each(last, func(r consumergroup.Rebalance) status.Rebalance { return status.Rebalance(r) }))
+			}
+		}
 		group.AuthorizedOperations = operationsIf(request.IncludeAuthorizedOperations && group.ErrorCode == 0, possible)
 	}
 	return response

@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -9,6 +10,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/status"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
@@ -41,7 +43,7 @@ func (h listOffsets) serve(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 			asked[log.TopicPartition{Topic: topic.Topic, Partition: query.Partition}]++
 		}
 	}
-	response := kmsg.NewPtrListOffsetsResponse()
+	response, began := kmsg.NewPtrListOffsetsResponse(), time.Now()
 	for _, topic := range request.Topics {
 		outs := make([]kmsg.ListOffsetsResponseTopicPartition, len(topic.Partitions))
 		for i, query := range topic.Partitions {
@@ -56,6 +58,9 @@ func (h listOffsets) serve(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 				err = kerr.LeaderNotAvailable
 			}
 			outs[i].ErrorCode = errcode.Of(err)
+			if err == nil {
+				h.addRecordTimes(id, query, began, &outs[i])
+			}
 		}
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: topic.Topic, Partitions: outs})
 	}
@@ -81,6 +86,17 @@ func (h listOffsets) lookUp(request *kmsg.ListOffsetsRequest, id log.TopicPartit
 	}
 	out.Timestamp, out.Offset, out.LeaderEpoch = found.Timestamp, found.Offset, found.LeaderEpoch
 	return err
+}
+
+// addRecordTimes serves tagged.RecordTimes, for the lag in seconds.
+func (h listOffsets) addRecordTimes(id log.TopicPartition, query kmsg.ListOffsetsRequestTopicPartition, began time.Time, out *kmsg.ListOffsetsResponseTopicPartition) {
+	offsets := tagged.JSON[[]int64](tagged.RecordTimes, &query.UnknownTags)
+	if offsets == nil {
+		return
+	}
+	if p, err := h.replicas.Get(id); err == nil {
+		tagged.RecordTimes.SetJSON(&out.UnknownTags, p.RecordTimes(*offsets, func() bool { return time.Since(began) < status.TimeLookUpBudget }))
+	}
 }
 
 // offsetsBefore serves version 0, which asks for offsets to start from to miss

@@ -76,7 +76,9 @@ func (c *console) group(r *http.Request) (groupView, error) {
 	if i < 0 {
 		return groupView{}, fmt.Errorf("group %w", errNotFound)
 	}
-	g := groups[i]
+	own := []status.Group{groups[i].OnlyCommitted()} // a copy, since other requests share the snapshot
+	c.monitor.AddLagSeconds(r.Context(), own, new(monitor.TimeCache))
+	g := own[0]
 	view := groupView{ID: g.Name, State: g.State, Protocol: g.Assignor, Type: g.Protocol, Coordinator: g.Coordinator}
 	for _, m := range g.Members {
 		owns := map[string][]int32{}

@@ -68,6 +68,7 @@ func (p *Partition) ApplyFetchResponse(requested FetchPosition, response LeaderR
 		}
 		p.traffic.add(ReplicationBytesIn, len(records))
 	}
+	p.behindLeader.Store(max(response.HighWatermark-p.log.EndOffset(), 0) + 1)
 	if highWatermark := min(response.HighWatermark, p.log.EndOffset()); highWatermark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(highWatermark)
 		p.mu.Lock()

@@ -77,6 +77,9 @@ func (p *Partition) CompleteProposal(proposal *isr.PendingISRChange, response Al
 	if p.tracker == nil || p.tracker.Proposal() != proposal {
 		return false
 	}
+	if response.ErrorCode != 0 {
+		p.broker.Events.FailedISRUpdates.Add(1)
+	}
 	switch response.ErrorCode {
 	case 0:
 		if response.LeaderEpoch != proposal.LeaderEpoch {
@@ -99,7 +102,9 @@ func (p *Partition) CompleteProposal(proposal *isr.PendingISRChange, response Al
 // commitISR adopts an ISR and notifies watchers at once, since no further write or fetch may come. That
 // releases waiting producers, and re-examines a follower that caught up while it was being removed.
 func (p *Partition) commitISR(isr []int32, partitionEpoch int32) {
+	before := p.tracker.ISR()
 	p.tracker.SetISR(isr, partitionEpoch)
+	p.broker.Events.countISRChange(before, p.tracker.ISR())
 	p.maybeIncrementLeaderHW()
 	p.notify(ISRChanged)
 }

@@ -45,6 +45,7 @@ type BrokerContext struct {
 	ReachedEpochs       *reachedepoch.Store
 	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
+	Events       Events
 }
 
 // State is a partition's state in a LeaderAndIsr request.
@@ -87,6 +88,8 @@ type Partition struct {
 	role   atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
+	// behindLeader is one more than BehindLeader, so that 0 is unknown.
+	behindLeader atomic.Int64
 	// unrepairable is set while the log has damage that no other replica can repair.
 	unrepairable atomic.Bool
 	refused      atomic.Pointer[RefusedTruncation]
@@ -162,6 +165,10 @@ func (p *Partition) BecomeLeaderOrFollower(state State) error {
 	}
 
 	next := &role{leader: state.Leader, leaderEpoch: state.LeaderEpoch, hasOtherReplicas: len(state.Replicas) > 1}
+	if p.tracker != nil && state.Leader == p.broker.BrokerID {
+		p.broker.Events.countISRChange(p.tracker.ISR(), state.ISR)
+	}
+	p.behindLeader.Store(0)
 	p.tracker, p.addedTo = nil, nil
 	var err error
 	if state.Leader == p.broker.BrokerID {
@@ -188,6 +195,8 @@ func (p *Partition) makeLeader(state State, old, next *role) error {
 	next.leading, next.leadingSince = true, state.LeaderEpoch
 	if old.leading {
 		next.leadingSince = old.leadingSince
+	} else if state.LeaderEpoch > 0 {
+		p.broker.Events.Elections.Add(1)
 	}
 	p.tracker = isr.New(p.broker.Now(), isr.LeaderState{
 		Leader: state.Leader, LeaderEpoch: state.LeaderEpoch, PartitionEpoch: state.PartitionEpoch,

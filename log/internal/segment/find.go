@@ -205,21 +205,26 @@ func (s *Segment) FindTime(timestamp, from int64) (found Found, ok bool, err err
 	if err != nil {
 		return found, false, err
 	}
-	err = s.Walk(from, func(c *Cursor) (bool, error) {
-		if c.MaxTimestamp < timestamp {
-			return true, nil
+	err = s.Walk(from, func(c *Cursor) (more bool, err error) {
+		if c.MaxTimestamp >= timestamp {
+			found, ok, err = c.FirstRecord(timestamp, from)
 		}
-		b, err := c.Bytes()
-		if err != nil {
-			return false, err
-		}
-		err = c.Each(b, func(r *batch.Record) error {
-			if !ok && r.Timestamp >= timestamp && r.Offset >= from {
-				found, ok = Found{r.Timestamp, r.Offset, c.LeaderEpoch}, true
-			}
-			return nil
-		})
 		return !ok, err
+	})
+	return found, ok, err
+}
+
+// FirstRecord returns the current batch's first record that has at least that timestamp and that offset.
+func (c *Cursor) FirstRecord(timestamp, from int64) (found Found, ok bool, err error) {
+	b, err := c.Bytes()
+	if err != nil {
+		return found, false, err
+	}
+	err = c.Each(b, func(r *batch.Record) error {
+		if !ok && r.Timestamp >= timestamp && r.Offset >= from {
+			found, ok = Found{r.Timestamp, r.Offset, c.LeaderEpoch}, true
+		}
+		return nil
 	})
 	return found, ok, err
 }

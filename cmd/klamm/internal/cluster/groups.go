@@ -57,7 +57,7 @@ func ReadGroups(ctx context.Context, client *kgo.Client, names []string) []statu
 		d, found := described[name]
 		g := status.Group{
 			Name: name, State: d.State, Coordinator: d.Coordinator.NodeID, Type: d.ProtocolType, Protocol: status.Classic, Assignor: d.Protocol,
-			Members: []status.Member{}, Lag: status.Unknown, Partitions: []status.Progress{},
+			Members: []status.Member{}, Lag: status.Unknown, LagSeconds: status.Unknown, Partitions: []status.Progress{},
 		}
 		if errors.Is(d.Err, kerr.GroupIDNotFound) { // only a broker that has the consumer protocol says so
 			notClassic[name] = i

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -54,7 +55,11 @@ func (groups Groups) Err() error {
 }
 
 // GroupDetail is one group in full.
-type GroupDetail status.Group
+type GroupDetail struct {
+	status.Group
+	// Rebalances has the oldest first. It is nil if the coordinator does not tell them.
+	Rebalances []status.Rebalance `json:"rebalances"`
+}
 
 // DescribeGroup fails for a group that does not exist.
 func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupDetail, error) {
@@ -65,7 +70,8 @@ func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupD
 	if !groups[0].Exists() {
 		return GroupDetail{}, fmt.Errorf("group %s does not exist", show.Text(name))
 	}
-	return GroupDetail(groups[0]), nil
+	cluster.AddLagSeconds(ctx, client, groups)
+	return GroupDetail{groups[0], cluster.ReadRebalances(ctx, client, groups[0])}, nil
 }
 
 // Print writes the summary, the members and the partitions.
@@ -80,6 +86,9 @@ func (g GroupDetail) Print(out io.Writer) {
 	if g.Lag >= 0 {
 		fmt.Fprintf(out, ", lag %d", g.Lag)
 	}
+	if g.LagSeconds > 0 {
+		fmt.Fprintf(out, ", %s behind", seconds(g.LagSeconds))
+	}
 	fmt.Fprintln(out)
 	numbers := map[string]any{}
 	if len(g.Members) > 0 {
@@ -92,11 +101,38 @@ func (g GroupDetail) Print(out io.Writer) {
 		members.Write(out)
 	}
 	if len(g.Partitions) > 0 {
-		partitions := show.NewTable("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER")
+		partitions := show.NewTable("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER", "BEHIND")
 		for _, p := range g.Partitions {
-			partitions.Row(p.Topic, p.Index, show.Known(p.Committed), show.Known(p.End), show.Known(p.Lag), numbers[p.Member])
+			partitions.Row(p.Topic, p.Index, show.Known(p.Committed), show.Known(p.End), show.Known(p.Lag), numbers[p.Member], seconds(p.LagSeconds))
 		}
 		fmt.Fprintln(out)
 		partitions.Write(out)
 	}
+	g.printRebalances(out)
+}
+
+func (g GroupDetail) printRebalances(out io.Writer) {
+	if g.Rebalances == nil {
+		fmt.Fprintf(out, "\nIts rebalances are unknown: broker %d does not tell them.\n", g.Coordinator)
+	}
+	if len(g.Rebalances) == 0 {
+		return
+	}
+	table := show.NewTable("REBALANCED", "GENERATION", "TOOK", "HOST", "MEMBER", "REASON")
+	for _, r := range g.Rebalances {
+		if r.ClientReason != "" {
+			r.Reason += ": " + r.ClientReason
+		}
+		table.Row(show.Time(r.Began), r.Generation, seconds(r.Seconds), strings.TrimPrefix(r.Host, "/"), r.Member, r.Reason)
+	}
+	fmt.Fprintln(out)
+	table.Write(out)
+}
+
+// seconds returns a table cell, which is empty for an unknown time.
+func seconds(n float64) string {
+	if n < 0 {
+		return ""
+	}
+	return show.Age(time.Duration(n * float64(time.Second)))
 }

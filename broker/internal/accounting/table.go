@@ -2,7 +2,6 @@ package accounting
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -53,8 +52,6 @@ type topicRow struct {
 func (t *topicRow) bytes() float64 {
 	return t.produced[0] + t.produced[1] + t.fetched[0] + t.fetched[1]
 }
-
-func (r *row) load() float64 { return r.last.Load() + r.current.Load() }
 
 var everyoneElse = clients.Identity{Other: true}
 
@@ -141,10 +138,19 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-func (t *table) lightestFirst() []*row {
-	return slices.SortedFunc(maps.Values(t.rows), func(a, b *row) int {
-		return cmp.Or(cmp.Compare(a.load(), b.load()), cmp.Compare(a.total.Load(), b.total.Load()))
-	})
+// lightestFirst orders by recent load, and then by the load of all time.
+func (t *table) lightestFirst() []weighed {
+	rows := make([]weighed, 0, len(t.rows))
+	for _, r := range t.rows {
+		rows = append(rows, weighed{r, r.last.Load() + r.current.Load(), r.total.Load()})
+	}
+	slices.SortFunc(rows, func(a, b weighed) int { return cmp.Or(cmp.Compare(a.recent, b.recent), cmp.Compare(a.ever, b.ever)) })
+	return rows
+}
+
+type weighed struct {
+	*row
+	recent, ever float64
 }
 
 func (t *table) shrink(now time.Time) {
@@ -155,7 +161,7 @@ func (t *table) shrink(now time.Time) {
 	for _, r := range t.lightestFirst() {
 		if sum := otherIDs(r.id); len(t.rows) > keptRows && ids[sum] > keptIDs && !r.id.Other {
 			ids[sum]--
-			t.fold(r, t.row(sum, now))
+			t.fold(r.row, t.row(sum, now))
 		}
 	}
 	if len(t.rows) <= keptRows {
@@ -163,8 +169,8 @@ func (t *table) shrink(now time.Time) {
 	}
 	rest := t.row(everyoneElse, now)
 	for _, r := range t.lightestFirst() {
-		if len(t.rows) > keptRows && r != rest {
-			t.fold(r, rest)
+		if len(t.rows) > keptRows && r.row != rest {
+			t.fold(r.row, rest)
 		}
 	}
 }

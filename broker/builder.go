@@ -20,6 +20,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/lastseen"
 	"github.com/klamm/klamm/broker/internal/liveconfig"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/broker/internal/metrics"
 	"github.com/klamm/klamm/broker/internal/partition"
 	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/reachedepoch"
@@ -30,6 +31,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/broker/internal/wire"
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/trouble"
@@ -43,6 +45,10 @@ type builder struct {
 	metadata *metadata.Cache
 	logLevel admin.LogLevel
 	trouble  trouble.Board
+	// httpStores is nil unless the HTTP port has TLS.
+	httpStores       *security.TLS
+	zooKeeperFigures metrics.ZooKeeper
+	partitionEvents  *partition.Events
 
 	zooKeeper    *coordinator.Client
 	clusterID    string
@@ -90,6 +96,7 @@ func (a *builder) inspectZooKeeper(ctx context.Context) (err error) {
 	if tickets, ok := options.Security.Kerberos.(upkeep.Task); ok {
 		a.background(func(ctx context.Context) { upkeep.Run(ctx, func() []upkeep.Task { return []upkeep.Task{tickets} }) })
 	}
+	options.Observer = &a.zooKeeperFigures
 	a.zooKeeper, err = coordinator.Inspect(ctx, options)
 	return err
 }
@@ -221,6 +228,7 @@ func (a *builder) serve(context.Context) error {
 		Groups: a.coordinateGroups(replicas), Transactions: a.coordinateTransactions(replicas, producerIDs),
 		Member: a.member, ProducerIDs: producerIDs, Users: a.users, ACLs: a.acls, Quotas: a.quotas, ZooKeeperHealth: a.zooKeeperHealth, Logger: a.logger,
 		Clients:      a.ledger,
+		Certificates: a.certificates(),
 		Healer:       healer,
 		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
 		Features: a.features.Gate(), FeatureSwitch: a.features,
@@ -263,6 +271,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 		Now: clock.now, CountTraffic: a.web != nil,
 		ReachedEpochs: a.reachedEpochs, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
 	}
+	a.partitionEvents = &host.Events
 	replicas := replica.NewManager(replica.Options{
 		Broker: host, BrokerEpoch: a.member.BrokerEpoch, Logs: a.logs, Metadata: a.metadata, Configs: a.live, Followers: followers, Logger: a.logger,
 		LastSeen: a.lastSeen, TrustsZooKeeper: a.member.TrustsZooKeeper, Incidents: a.incidents, MayHaveLostWrites: a.mayHaveLostWrites,

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rs/zerolog"
-
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/console"
 	"github.com/klamm/klamm/broker/internal/files"
@@ -31,7 +29,7 @@ func (a *builder) openHTTP(context.Context) (err error) {
 	if config.Address == "" {
 		return nil
 	}
-	if config.TLS, err = httpTLS(s, a.logger); err != nil {
+	if config.TLS, err = a.httpTLS(); err != nil {
 		return err
 	}
 	if a.web, err = web.Listen(config); err != nil {
@@ -57,7 +55,8 @@ func (a *builder) warnOfOpenHTTP() {
 }
 
 // httpTLS returns nil for plain HTTP. A key store that changes is read again at the next handshake.
-func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
+func (a *builder) httpTLS() (*tls.Config, error) {
+	s, logger := a.settings, a.logger
 	own := security.Store{
 		Location: s.String(settings.HTTPSSLKeystoreLocation),
 		Password: s.String(settings.HTTPSSLKeystorePassword), KeyPassword: s.String(settings.HTTPSSLKeyPassword),
@@ -73,6 +72,7 @@ func httpTLS(s *settings.Settings, logger zerolog.Logger) (*tls.Config, error) {
 	if own.Location != "" {
 		stores.Keys = own
 	}
+	a.httpStores = &stores
 	var loaded files.Reloader[*tls.Config]
 	current := func() (*tls.Config, error) {
 		return loaded.Get(nil, stores.Files(), func() (*tls.Config, error) { return stores.Server("none") })
@@ -106,6 +106,8 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	sources := metrics.Sources{
 		Monitor: cluster, Connections: a.server.Stats,
 		IsController: a.member.IsController, UncleanElections: a.member.UncleanElections, ZooKeeperHealth: a.zooKeeperHealth, LoginTrouble: &a.trouble,
+		ControllerTerms: a.member.ControllerTerms, ZooKeeper: &a.zooKeeperFigures, Events: a.partitionEvents, Quotas: a.quotas,
+		Certificates: parts.Certificates, RecordTimes: new(monitor.TimeCache),
 	}
 	for _, route := range routes {
 		sources.Served = append(sources.Served, route.Key)

@@ -107,7 +107,7 @@ func (a *builder) checkCluster(ctx context.Context, r *Report, dirs []log.Inspec
 
 // checkTakeover is for Preflight alone: at startup the predecessor is gone, and no peer's fault may keep this broker down.
 func (a *builder) checkTakeover(ctx context.Context, r *Report, successor *preflight.Successor) error {
-	if _, err := httpTLS(a.settings, a.logger); err != nil && a.settings.String(settings.HTTPAddress) != "" {
+	if _, err := a.httpTLS(); err != nil && a.settings.String(settings.HTTPAddress) != "" {
 		r.Block(preflight.Settings, "%v", err)
 	}
 	registered, err := a.zooKeeper.Brokers(ctx)

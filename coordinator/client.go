@@ -52,6 +52,8 @@ type Options struct {
 	Logger            zerolog.Logger
 	// Dialer is nil except in the simulator.
 	Dialer session.Dialer
+	// Observer may be nil.
+	Observer session.Observer
 }
 
 // Security says how the link to ZooKeeper and the znodes are protected.
@@ -99,7 +101,7 @@ func open(ctx context.Context, options Options, leaveChroot bool) (*Client, erro
 	keeper, err := session.Open(ctx, session.Config{
 		Connect: options.Connect, SessionTimeout: timeout,
 		ConnectionTimeout: cmp.Or(options.ConnectionTimeout, timeout), Security: options.Security, Logger: options.Logger,
-		MaxChildListBytes: options.MaxChildListBytes, LeaveChroot: leaveChroot, Dialer: options.Dialer,
+		MaxChildListBytes: options.MaxChildListBytes, LeaveChroot: leaveChroot, Dialer: options.Dialer, Observer: options.Observer,
 	})
 	if err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ type controllerRunner struct {
 	electionZxid int64
 	protocol     interbroker.Protocol
 	running      atomic.Pointer[controller.Controller]
+	terms        atomic.Int64
 	unclean      atomic.Int64
 }
 
@@ -80,6 +81,7 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 	logger := r.logger.With().Int32("controller_epoch", election.Epoch).Logger()
 	logger.Info().Msg("elected controller")
 	r.electionZxid = election.Zxid
+	r.terms.Add(1)
 	r.running.Store(controller.Start(ctx, controller.Options{
 		Session: s, EpochVersion: election.EpochVersion, ElectionZxid: election.Zxid, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
 		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID,

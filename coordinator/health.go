@@ -67,3 +67,6 @@ func (c *Client) NearlyFullLists(ctx context.Context) (nearlyFull []string, err 
 // UncleanElections counts the leaders that this broker, as controller, has chosen
 // although they may lack acknowledged writes.
 func (m *Membership) UncleanElections() int64 { return m.controller.unclean.Load() }
+
+// ControllerTerms counts the times that this broker has become the controller.
+func (m *Membership) ControllerTerms() int64 { return m.controller.terms.Load() }

@@ -31,7 +31,7 @@ func (m *Manager) schedule() {
 	})
 	if o.CleanerEnabled {
 		c := &cleaner.Cleaner{
-			Dirs: m.dirs, AllReplicasInSync: o.AllReplicasInSync,
+			Dirs: m.dirs, Figures: &m.cleanerFigures, AllReplicasInSync: o.AllReplicasInSync,
 			EachLog: func(visit func(cleaner.Log) error) { m.eachLog(func(l *Log) error { return visit(logHandle{l}) }) },
 		}
 		backoff := func(config CleanerConfig) time.Duration { return cmp.Or(config.Backoff, 15*time.Second) }
@@ -65,6 +65,17 @@ func (m *Manager) schedule() {
 	s.Every(checksumCacheInterval, func() { m.eachLog((*Log).expireChecksumCache) })
 	m.dirs.ScheduleDeletions()
 	background.Consume(s, &m.dirs.Failures, m.dirFailed)
+}
+
+// CleanerFigures say how the cleaner is doing.
+type CleanerFigures = cleaner.Figures
+
+// CleanerFigures returns nil if the cleaner is off.
+func (m *Manager) CleanerFigures() *CleanerFigures {
+	if !m.env.CleanerEnabled {
+		return nil
+	}
+	return &m.cleanerFigures
 }
 
 // SetCleanerConfig replaces Options.Cleaner. As in Kafka, a change makes a pass that is under way begin again.

@@ -19,6 +19,7 @@ import (
 
 // Manager holds a broker's log dirs and the logs in them.
 type Manager struct {
+	cleanerFigures       CleanerFigures
 	env                  *environment
 	dirs                 *logdir.Set
 	mover                *move.Mover

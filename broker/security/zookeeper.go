@@ -30,13 +30,7 @@ func ZooKeeper(get Settings, report trouble.Reporter, logger zerolog.Logger) (s 
 		return s, err
 	}
 	known := s.Digest != "" || s.User != "" || s.Kerberos != nil
-	if strings.EqualFold(get("zookeeper.ssl.client.enable"), "true") {
-		t := TLS{
-			Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), PEM: get("klamm.zookeeper.ssl.keystore.pem"), Password: get("zookeeper.ssl.keystore.password")},
-			Trust:     Store{Location: get("zookeeper.ssl.truststore.location"), Password: get("zookeeper.ssl.truststore.password")},
-			Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
-			AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
-		}
+	if t, on := ZooKeeperTLS(get); on {
 		stores := new(files.Reloader[*Stores])
 		if _, err := stores.Get(nil, t.Files(), t.Load); err != nil {
 			return s, fmt.Errorf("TLS to ZooKeeper (zookeeper.ssl.*): %w", err)
@@ -57,6 +51,16 @@ func ZooKeeper(get Settings, report trouble.Reporter, logger zerolog.Logger) (s 
 		return s, errors.New("zookeeper.set.acl is true, but ZooKeeper could not tell who klamm is: give the JAAS file a Client section, or set klamm.zookeeper.digest, or use TLS with zookeeper.ssl.keystore.location")
 	}
 	return s, nil
+}
+
+// ZooKeeperTLS collects the zookeeper.ssl.* settings, and reports whether they apply.
+func ZooKeeperTLS(get Settings) (_ TLS, on bool) {
+	return TLS{
+		Keys:      Store{Location: get("zookeeper.ssl.keystore.location"), PEM: get("klamm.zookeeper.ssl.keystore.pem"), Password: get("zookeeper.ssl.keystore.password")},
+		Trust:     Store{Location: get("zookeeper.ssl.truststore.location"), Password: get("zookeeper.ssl.truststore.password")},
+		Protocols: get("zookeeper.ssl.enabled.protocols"), CipherSuites: get("zookeeper.ssl.cipher.suites"),
+		AnyHost: get("zookeeper.ssl.endpoint.identification.algorithm") == "",
+	}, strings.EqualFold(get("zookeeper.ssl.client.enable"), "true")
 }
 
 // checkZooKeeperHost also accepts a certificate for the address that the host resolved to, as ZooKeeper's

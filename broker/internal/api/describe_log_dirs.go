@@ -10,6 +10,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
@@ -22,7 +23,7 @@ func describeLogDirsAPI(p *parts) descriptor {
 		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
-		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.Clients, p.LoginTrouble, p.featureReport}.serve),
+		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.Clients, p.Certificates, p.LoginTrouble, p.featureReport}.serve),
 	}
 }
 
@@ -31,6 +32,7 @@ type describeLogDirs struct {
 	zooKeeperHealth func(context.Context) rewind.Health
 	damage          func() damage.Report
 	clients         *accounting.Ledger
+	certificates    func() []security.Expiry
 	loginTrouble    func() trouble.Report
 	features        func() feature.Report
 }
@@ -51,6 +53,9 @@ func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *
 	}
 	if tagged.ClientsReport.IsSet(&request.UnknownTags) {
 		tagged.ClientsReport.SetJSON(&response.UnknownTags, h.clients.Report())
+	}
+	if tagged.Certificates.IsSet(&request.UnknownTags) {
+		tagged.Certificates.SetJSON(&response.UnknownTags, h.certificates())
 	}
 	if tagged.LoginTrouble.IsSet(&request.UnknownTags) {
 		report := h.loginTrouble()

@@ -26,6 +26,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/feature"
@@ -54,6 +55,7 @@ type Parts struct {
 	Tokens          *token.Manager // nil without a secret for them
 	ZooKeeperHealth func(context.Context) rewind.Health
 	Clients         *accounting.Ledger
+	Certificates    func() []security.Expiry
 	Healer          *heal.Healer
 	LoginTrouble    func() trouble.Report
 	Features        *feature.Gate

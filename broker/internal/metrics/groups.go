@@ -31,6 +31,19 @@ func writeGroups(p *page, groups []status.Group) {
 			sumByTopic(g.Partitions, family.value, func(topic string, sum int64) { p.int(names[i].and("topic", topic), sum) })
 		}
 	}
+	var unknown int64
+	p.gauge("kafka_consumergroup_lag_seconds", "The age of the oldest record of a topic that the group has yet to read.")
+	for i, g := range groups {
+		var age worst
+		for j, at := range g.Partitions {
+			age.add(at.LagSeconds, at.LagSeconds != status.Unknown)
+			if j+1 == len(g.Partitions) || g.Partitions[j+1].Topic != at.Topic {
+				age.write(p, names[i].and("topic", at.Topic))
+				unknown, age = unknown+oneIf(age.unknown), worst{}
+			}
+		}
+	}
+	p.gauge("klamm_group_lag_seconds_unknown", "Pairs of group and topic whose lag in seconds is left out.").int("", unknown)
 }
 
 // sumByTopic skips a topic if any partition's value is unknown: too low a lag would silence an alert.

@@ -15,6 +15,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -22,8 +23,11 @@ import (
 	"github.com/klamm/klamm/broker/internal/metadata"
 	"github.com/klamm/klamm/broker/internal/monitor"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/broker/internal/quota"
 	"github.com/klamm/klamm/broker/internal/server"
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator/rewind"
+	"github.com/klamm/klamm/log"
 
 	"github.com/klamm/klamm/broker/status"
 	"github.com/klamm/klamm/coordinator/trouble"
@@ -39,6 +43,12 @@ type Sources struct {
 	UncleanElections func() int64
 	ZooKeeperHealth  func(context.Context) rewind.Health
 	LoginTrouble     *trouble.Board
+	ControllerTerms  func() int64
+	ZooKeeper        *ZooKeeper
+	Events           *partition.Events
+	Quotas           *quota.Quotas
+	Certificates     func() []security.Expiry
+	RecordTimes      *monitor.TimeCache
 }
 
 // Write writes every metric. It fails only if out does.
@@ -50,6 +60,7 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	go func() {
 		var err error
 		groups, err = s.Monitor.Groups(ctx, []int32{s.Monitor.BrokerID})
+		s.Monitor.AddLagSeconds(ctx, groups, s.RecordTimes)
 		groupsRead <- err
 	}()
 
@@ -60,11 +71,18 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	zooKeeper := s.ZooKeeperHealth(ctx)
 	p.gauge("klamm_zookeeper_connected", "1 if this broker is connected to ZooKeeper.").int("", oneIf(zooKeeper.Connected))
 	p.gauge("klamm_zookeeper_rewound", "1 from when ZooKeeper is found to have gone back in time until 'klamm zk dismiss'.").int("", oneIf(zooKeeper.Ahead || zooKeeper.Record.NeedsAttention()))
+	s.ZooKeeper.write(p)
+	p.counter("klamm_controller_elections_total", "Times that this broker has become the controller.").int("", s.ControllerTerms())
 	writeControllerTotals(p, image, topics, controller)
 	if controller {
 		s.writeCluster(p, image, topics)
 	}
 	writePartitions(p, topics, s.Monitor.BrokerID, controller)
+	writeReplicationEvents(p, s.Events)
+	writeReplicaLag(p, topics, s.Monitor.BrokerID)
+	writeCleaner(p, s.Monitor.Logs.CleanerFigures())
+	writeCertificates(p, s.Certificates())
+	writeClients(p, s.Monitor.Ledger.Report().Clients, s.Quotas)
 	writeTraffic(p, s.Monitor.Traffic())
 	s.writeLogDirs(p)
 	s.writeDamage(p)
@@ -178,5 +196,27 @@ func writeLoginTrouble(p *page, entries []trouble.Entry) {
 	p.gauge("klamm_login_trouble", "Peers with which this broker's logins have trouble. 'klamm doctor' names them.")
 	for _, kind := range trouble.Kinds {
 		p.int(label("kind", string(kind)), counts[kind])
+	}
+}
+
+func writeCleaner(p *page, f *log.CleanerFigures) {
+	if f == nil {
+		return
+	}
+	p.counter("klamm_log_cleaner_passes_total", "Compactions of a log.").int("", f.Passes.Load())
+	p.counter("klamm_log_cleaner_removed_bytes_total", "Bytes that compaction has freed.").int("", f.RemovedBytes.Load())
+	const prefix = "kafka_log_logcleanermanager_"
+	lastRun := f.LastRunMs.Load()
+	p.gauge(prefix+"time_since_last_run_ms", "Time since the cleaner last looked for work or ended a pass.").int("", time.Now().UnixMilli()-max(lastRun, began.UnixMilli()))
+	if lastRun > 0 {
+		p.untyped(prefix+"uncleanable_partitions_count", "Logs that damage keeps from being compacted.").int("", f.Uncleanable.Load())
+		p.gauge(prefix+"max_dirty_percent", "The greatest share of uncompacted bytes among the logs that are due.").int("", f.MaxDirtyPercent.Load())
+	}
+}
+
+func writeCertificates(p *page, expiries []security.Expiry) {
+	p.gauge("klamm_certificate_expiry_timestamp_seconds", "When a certificate on which the broker depends runs out, in Unix time.")
+	for _, e := range expiries {
+		p.int(label("use", e.Use).and("subject", e.Subject).and("serial", e.Serial), e.NotAfter.Unix())
 	}
 }

@@ -74,7 +74,7 @@ func (d *setting) has(t traits) bool { return d.traits&t != 0 }
 
 // The table: every broker setting of Kafka 3.9, and klamm's own.
 var (
-	brokerSections = slices.Concat(honouredSections, []*section{httpSection}, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
+	brokerSections = slices.Concat(honouredSections, refusedSections, inertSections, inertSecuritySections, unbuiltSections)
 	brokerSettings map[string]*setting
 )
 

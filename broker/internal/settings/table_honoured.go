@@ -19,7 +19,7 @@ var (
 
 var honouredSections = []*section{
 	identitySection, connectionsSection, accessSection, newTopicsSection, topicDefaultsSection, storageSection,
-	replicationSection, groupsSection, consumersSection, transactionsSection, ownSection, tlsSection, saslSection, kerberosSection, oauthSection, tokensSection, secretsSection,
+	replicationSection, groupsSection, consumersSection, transactionsSection, ownSection, tlsSection, saslSection, kerberosSection, oauthSection, tokensSection, secretsSection, httpSection,
 }
 
 var identitySection = &section{title: "Identity and ZooKeeper", support: honoured}

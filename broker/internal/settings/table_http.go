@@ -20,11 +20,11 @@ var (
 	httpPassword = rule{words: "a password that is not empty, or be left out", accept: func(v value) bool { return v.text != "" }}
 )
 
-var httpSection = &section{title: "Metrics, health and the console", support: honoured, note: "[Operations](operations.md) describes what this port serves. A Java broker ignores these."}
+var httpSection = &section{title: "Metrics, health and the console", support: honoured, note: "[Monitoring](monitoring.md) describes what this port serves. A Java broker ignores these."}
 
 // The settings under "Metrics, health and the console" in docs/settings.md.
 var (
-	HTTPAddress             = Text{httpSection.add(row{"klamm.http.address", text, none, httpAddress, unlisted, "Where HTTP is served. Without it there is no such port, and no counting."})}
+	HTTPAddress             = Text{httpSection.add(row{"klamm.http.address", text, none, httpAddress, unlisted, "Where HTTP is served. Without it there is no such port, and no metrics."})}
 	HTTPUsername            = Text{httpSection.add(row{"klamm.http.username", text, "admin", httpUsername, unlisted, "The name that goes with `klamm.http.password`."})}
 	HTTPPassword            = Text{httpSection.add(row{"klamm.http.password", password, none, httpPassword, unlisted, "Asked for by basic authentication, on every path but `/healthz` and `/readyz`."})}
 	HTTPSSLEnable           = Flag{httpSection.add(row{"klamm.http.ssl.enable", boolean, "false", anything, unlisted, "Whether the port speaks HTTPS."})}

@@ -33,7 +33,11 @@ func callUntrusted[T any](ctx context.Context, s *Session, do func() (T, error))
 	done := make(chan struct{})
 	s.monitor.sent()
 	s.sched.Go(func() {
+		sent := s.sched.Now()
 		value, err = do()
+		if s.observer != nil {
+			s.observer.Returned(s.sched.Now().Sub(sent))
+		}
 		s.monitor.returned(!unanswered(err))
 		s.slots.Release()
 		close(done)

@@ -35,6 +35,17 @@ type Config struct {
 	LeaveChroot bool
 	// Dialer is nil except in the simulator.
 	Dialer Dialer
+	// Observer may be nil.
+	Observer Observer
+}
+
+// Observer is told what the metrics need. Its methods must not block.
+type Observer interface {
+	// Returned is for each call that was sent.
+	Returned(took time.Duration)
+	Disconnected()
+	// Expired is for the Keeper's own sessions only.
+	Expired()
 }
 
 // Keeper holds one session at a time for as long as it is open.
@@ -156,6 +167,9 @@ func (k *Keeper) renew(life context.Context, s *Session) {
 			return
 		}
 		k.config.Logger.Warn().Err(context.Cause(s.life)).Msg("ZooKeeper session ended; opening a new one")
+		if s.observer != nil {
+			s.observer.Expired()
+		}
 		s.Close()
 		k.monitor.setOffline(true)
 		next, err := dial(k.hosts, k.chroot, k.config, k.monitor)

@@ -41,6 +41,7 @@ type Session struct {
 	slots        sched.Semaphore
 	rotation     *rotation
 	monitor      *outageMonitor
+	observer     Observer
 	maxListBytes int
 	// trusted is closed once the server is known to hold this cluster.
 	trusted chan struct{}
@@ -75,7 +76,7 @@ func dial(hosts []string, chroot string, config Config, monitor *outageMonitor) 
 		chroot: chroot, security: config.Security, logger: config.Logger, timeout: config.SessionTimeout,
 		sched: monitor.sched, slots: sched.NewSemaphore(maxCalls), trusted: make(chan struct{}),
 		connected: make(chan struct{}), watchers: map[*Watcher]struct{}{},
-		monitor: monitor, maxListBytes: cmp.Or(config.MaxChildListBytes, MaxChildListBytes), listSizes: map[string]listSize{}, reserved: map[string]int{},
+		monitor: monitor, observer: config.Observer, maxListBytes: cmp.Or(config.MaxChildListBytes, MaxChildListBytes), listSizes: map[string]listSize{}, reserved: map[string]int{},
 	}
 	s.life, s.end = context.WithCancelCause(sched.With(context.Background(), s.sched))
 	s.rotation = &rotation{life: s.life}
@@ -166,6 +167,9 @@ func (s *Session) onEvent(event zk.Event) {
 		s.online, s.connected = false, make(chan struct{})
 		if s.life.Err() == nil {
 			s.monitor.setOffline(true)
+			if s.observer != nil {
+				s.observer.Disconnected()
+			}
 			s.logger.Warn().Str("server", event.Server).Msg("lost the connection to ZooKeeper")
 			// A server reports expiry only once it is reachable again, and never if it lost its data.
 			s.stopExpiry = s.sched.AfterFunc(s.timeout, func() { s.end(errSilent) })

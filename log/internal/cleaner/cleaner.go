@@ -13,6 +13,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/klamm/klamm/log/internal/background"
 	"github.com/klamm/klamm/log/internal/batch"
@@ -56,7 +57,18 @@ type Cleaner struct {
 	BufferBytes    int64
 	BytesPerSecond float64
 
+	Figures *Figures
+
 	states map[Log]logState
+}
+
+// Figures say how the cleaner is doing. Any goroutine may read them.
+type Figures struct {
+	Passes, RemovedBytes atomic.Int64
+	// LastRunMs is when it last began to look for work or ended a pass, in Unix time, or 0.
+	LastRunMs atomic.Int64
+	// These are as of its last look: the logs that damage keeps it from, and the dirtiest of those that it had to compact.
+	Uncleanable, MaxDirtyPercent atomic.Int64
 }
 
 // logState is what the cleaner remembers of a log between passes.
@@ -80,6 +92,7 @@ func (c *Cleaner) Run(ctx context.Context) {
 
 func (c *Cleaner) plan() (jobs []*compaction) {
 	states, now := map[Log]logState{}, c.Dirs.NowMs()
+	var uncleanable, dirtiest int64
 	c.EachLog(func(l Log) error {
 		policy := l.CompactionPolicy()
 		if !policy.Compact {
@@ -91,18 +104,22 @@ func (c *Cleaner) plan() (jobs []*compaction) {
 			state.nextHorizon = background.AddMs(now, policy.DeleteRetentionMs)
 		}
 		states[l] = state
-		if now < state.uncleanableUntil {
+		if now < state.uncleanableUntil || l.Manifest().HasFaults.Load() {
+			uncleanable++
 			return nil
 		}
 		keepTombstones := c.AllReplicasInSync != nil && !c.AllReplicasInSync(l.TopicPartition())
 		job, err := planLog(l, c.Dirs.NowMs(), state.unfinished || now >= state.nextHorizon && !keepTombstones)
 		if job != nil {
 			job.keepTombstones = keepTombstones
-			jobs = append(jobs, job)
+			jobs, dirtiest = append(jobs, job), max(dirtiest, int64(100*job.dirtyRatio))
 		}
 		return err
 	})
 	c.states = states
+	c.Figures.Uncleanable.Store(uncleanable)
+	c.Figures.MaxDirtyPercent.Store(dirtiest)
+	c.Figures.LastRunMs.Store(now)
 	slices.SortStableFunc(jobs, func(a, b *compaction) int { return cmp.Compare(b.dirtyRatio, a.dirtyRatio) })
 	return jobs
 }
@@ -117,6 +134,9 @@ func (c *Cleaner) clean(ctx context.Context, job *compaction) (unfinished bool) 
 	case err == nil:
 		unfinished = job.pass.End < job.segments.Active().Base
 		c.states[l] = logState{nextHorizon: job.pass.NextHorizon, unfinished: unfinished}
+		c.Figures.Passes.Add(1)
+		c.Figures.RemovedBytes.Add(max(before-l.SegmentList().Size(), 0))
+		c.Figures.LastRunMs.Store(c.Dirs.NowMs())
 		c.Dirs.Logger.Info().Stringer("partition", l.TopicPartition()).Int64("to", job.pass.End).
 			Int64("before", before).Int64("after", l.SegmentList().Size()).Msg("log compacted")
 	case errors.Is(err, context.Canceled), errors.Is(err, maintenance.ErrLogChanged), job.stale(l.View()):

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/damage"
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
@@ -46,6 +47,8 @@ type Disk struct {
 	Features *feature.Report
 	// Logins is nil from a broker that does not report its trouble with them.
 	Logins *trouble.Report
+	// Certificates is nil from a broker that does not report them.
+	Certificates []security.Expiry
 }
 
 // Disks are by broker.
@@ -58,6 +61,7 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
 		tagged.DamageReport.Set(&request.UnknownTags)
 		tagged.FeatureReport.Set(&request.UnknownTags)
+		tagged.Certificates.Set(&request.UnknownTags)
 		tagged.LoginTrouble.Set(&request.UnknownTags)
 		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
@@ -67,6 +71,9 @@ func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks,
 		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 		disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
 		disk.Features = tagged.JSON[feature.Report](tagged.FeatureReport, &response.UnknownTags)
+		if listed := tagged.JSON[[]security.Expiry](tagged.Certificates, &response.UnknownTags); listed != nil {
+			disk.Certificates = *listed
+		}
 		for _, dir := range response.Dirs {
 			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
 			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})

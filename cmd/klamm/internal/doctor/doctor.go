@@ -62,6 +62,8 @@ type Doctor struct {
 	Bootstrap, Connect string
 	Grace, Timeout     time.Duration
 	DiskLimit          int
+	// CertificateDays is how long before its end a certificate is a finding.
+	CertificateDays uint
 	// Notes is told what the doctor is waiting for.
 	Notes io.Writer
 

@@ -55,6 +55,7 @@ var checks = []struct {
 	{"the Java brokers' protocol", (*evidence).checkProtocol},
 	{"the brokers", (*evidence).checkBrokers},
 	{"the disks", (*evidence).checkDisks},
+	{"the certificates", (*evidence).checkCertificates},
 	{"the records", (*evidence).checkRecords},
 	{"the partitions", (*evidence).checkPartitions},
 	{"the groups", (*evidence).checkGroups},

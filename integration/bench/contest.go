@@ -77,7 +77,10 @@ func newContest(t harness.T, o options, results *report, cluster harness.Options
 		cluster.Settings["socket.send.buffer.bytes"], cluster.Settings["socket.receive.buffer.bytes"] = o.buffers, o.buffers
 	}
 	for i, kind := range kinds {
-		cluster.ZooKeeper = zookeeper.Under(fmt.Sprintf("/%s-%d", kind, size))
+		cluster.ZooKeeper = zookeeper.Under(fmt.Sprintf("/%s-%d", o.name(i), size))
+		if i == 1 && o.against != "" {
+			kind, cluster.Binary = harness.Klamm, o.against
+		}
 		c.sides[i] = newSide(t, kind, size, cluster)
 	}
 	return c
@@ -130,7 +133,7 @@ func (c *contest) turn(l load, contestant int, label string, length time.Duratio
 	figures := l.turn(&turn{side: s, topic: topic, partitions: l.partitions, length: length, quiet: c.quiet})
 	s.resident()
 	s.deleteTopic(topic)
-	c.t.Logf("%-10s %-5s %-10s %s %s", l.name, kinds[contestant], label, number(figures[0].value), figures[0].name)
+	c.t.Logf("%-10s %-5s %-10s %s %s", l.name, c.o.name(contestant), label, number(figures[0].value), figures[0].name)
 	return figures
 }
 

@@ -13,6 +13,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -29,6 +30,15 @@ type options struct {
 	warmUps     int
 	turn        time.Duration
 	buffers     string
+	against     string // a klamm binary that takes Kafka's place
+}
+
+// name is a contestant's, in the progress and in ZooKeeper.
+func (o options) name(contestant int) string {
+	if contestant == 1 && o.against != "" {
+		return "other"
+	}
+	return string(kinds[contestant])
 }
 
 // The contestants, in the order of the tables' columns.
@@ -42,16 +52,22 @@ func main() {
 	flag.IntVar(&o.warmUps, "warm-ups", 25, "the most turns a broker gets for its figures to settle")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
 	flag.StringVar(&o.buffers, "socket-buffers", "", "socket.send.buffer.bytes and socket.receive.buffer.bytes for both brokers, in place of each one's default")
+	flag.Func("against", "the `path` of another klamm binary, to measure in Kafka's place", func(path string) (err error) {
+		if path, err = filepath.Abs(path); err == nil {
+			o.against, err = exec.LookPath(path)
+		}
+		return err
+	})
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
 	flag.IntVar(&o.kafkaRounds, "kafka-failovers", 1, "rounds of failover for Apache Kafka, which take four minutes each")
 	flag.Parse()
 	o.loads = strings.Split(*loads, ",")
-	if err := o.check(); err != nil {
+	if err := o.check(*failover); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
 
-	var results report
+	results := report{againstKlamm: o.against != ""}
 	measure := measureLoads
 	if *failover {
 		measure = measureFailover
@@ -62,6 +78,9 @@ func main() {
 	results.print(os.Stdout)
 	if !passed {
 		os.Exit(1)
+	}
+	if results.againstKlamm {
+		return // the chart is of the targets, which are set against Kafka
 	}
 	if err := draw(&results, *chart); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -78,7 +97,10 @@ func draw(results *report, path string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, svg.Bytes(), 0o644))
 }
 
-func (o options) check() error {
+func (o options) check(failover bool) error {
+	if failover && o.against != "" {
+		return errors.New("-against does not go with -failover")
+	}
 	known := slices.Concat(usualNames, otherNames)
 	for _, name := range o.loads {
 		if !slices.Contains(known, name) {

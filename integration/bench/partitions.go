@@ -38,7 +38,7 @@ func measurePartitions(t harness.T, o options, results *report, zookeeper *harne
 		took := milliseconds(time.Since(start))
 		c.quiet()
 		s.deleteTopic(topic)
-		t.Logf("%-10s %-5s %-10s %s %s", partitionsLoad, kinds[contestant], label, number(took), createTime)
+		t.Logf("%-10s %-5s %-10s %s %s", partitionsLoad, o.name(contestant), label, number(took), createTime)
 		return []figure{{createTime, took}}
 	}
 	c.o.warmUps = min(c.o.warmUps, createWarmUps)

@@ -22,6 +22,8 @@ type row struct {
 type report struct {
 	rows  []*row
 	notes []string
+	// againstKlamm says that the second contestant is another build of klamm, against which there are no targets.
+	againstKlamm bool
 }
 
 func (r *report) add(load string, contestant int, figures ...figure) {
@@ -40,6 +42,9 @@ func (r *report) note(format string, args ...any) {
 
 func (r *report) print(w io.Writer) {
 	table := [][6]string{{"Load", "Figure", "klamm", "Kafka 3.9", "klamm / Kafka", "Target"}, {"---", "---", "---", "---", "---", "---"}}
+	if r.againstKlamm {
+		table[0][3], table[0][4] = "other", "klamm / other"
+	}
 	for i, row := range r.rows {
 		load, ratio := row.load, "-"
 		if i > 0 && r.rows[i-1].load == load {
@@ -49,7 +54,7 @@ func (r *report) print(w io.Writer) {
 			ratio = number(median(ours) / median(theirs))
 		}
 		target := ""
-		if v, ok := row.verdict(); ok {
+		if v, ok := row.verdict(); ok && !r.againstKlamm {
 			target = v.String()
 		}
 		table = append(table, [6]string{load, row.figure, summary(row.samples[0]), summary(row.samples[1]), ratio, target})

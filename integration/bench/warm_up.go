@@ -23,7 +23,7 @@ func (c *contest) warmUp(load string, contestant int, lowerIsBetter bool, turn f
 	for n := 1; n <= c.o.warmUps; n++ {
 		cpu, compiling := s.cpu(), s.compiling()
 		value := turn(fmt.Sprint("warm-up ", n))[0].value
-		if kinds[contestant] == harness.Klamm {
+		if s.Brokers[0].Kind == harness.Klamm {
 			return // one turn fills its buffers
 		}
 		if lowerIsBetter {

@@ -255,6 +255,9 @@ func (b *Broker) command() *exec.Cmd {
 
 func (b *Broker) binary() string {
 	b.t.Helper()
+	if path := b.cluster.options.Binary; path != "" {
+		return path
+	}
 	if !b.cluster.options.Race {
 		return Binary(b.t)
 	}

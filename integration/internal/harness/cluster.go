@@ -40,6 +40,8 @@ type Options struct {
 	Stock bool
 	// Race runs klamm brokers that are built with the race detector. A report fails the test.
 	Race bool
+	// Binary, if set, is the absolute path of the program that klamm brokers run.
+	Binary string
 	// Security, if set, secures the brokers' listener.
 	Security *Security
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts the consumers that the group tests run, Burrow and promtool in .tools/clients.
+# Puts the consumers that the group tests run, Burrow and Prometheus in .tools/clients.
 # Each is tried whatever became of the others; the script fails if any is missing.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
@@ -48,9 +48,9 @@ fetch_burrow() {
 	apt-get download -qq burrow 2>/dev/null && dpkg-deb -x burrow_*.deb . && rm burrow_*.deb
 }
 
-# Likewise, and only the one program of the package.
-fetch_promtool() {
-	apt-get download -qq prometheus 2>/dev/null && dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool && rm prometheus_*.deb
+# Likewise, and only two programs of the package.
+fetch_prometheus() {
+	apt-get download -qq prometheus 2>/dev/null && dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/prometheus ./usr/bin/promtool && rm prometheus_*.deb
 }
 
 provide python "confluent-kafka==2.16.2 kafka-python==3.0.13 typing-extensions==4.15.0"
@@ -58,5 +58,5 @@ provide node kafkajs@2.2.4
 provide sarama "$(cat "$here"/testdata/sarama/* | cksum)"
 provide classic "$(cksum <"$here/testdata/kafka-0.10/pom.xml")"
 provide burrow "Debian's package"
-provide promtool "Debian's package"
+provide prometheus "Debian's package"
 exit $status

@@ -56,9 +56,18 @@ func as(c *harness.Cluster, user string) string {
 func startSecured(t *testing.T, brokers int) *harness.Cluster {
 	c := harness.Start(t, harness.Options{Security: &harness.Security{Protocol: "SASL_SSL", Beside: true}, Settings: map[string]string{
 		"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer", "super.users": "User:ANONYMOUS;User:admin",
-		"offsets.topic.replication.factor": fmt.Sprint(brokers), "transaction.state.log.replication.factor": "1",
+		"offsets.topic.replication.factor": fmt.Sprint(brokers), "transaction.state.log.replication.factor": "1", "transaction.state.log.min.isr": "1",
+		"delegation.token.secret.key": "token-s3cret", "password.encoder.secret": "encoder-s3cret", "log.cleaner.backoff.ms": "100",
 	}})
-	startBrokers(t, c, brokers)
+	for range brokers {
+		b := addBroker(t, c)
+		b.Settings["log.dirs"] = b.DataDir
+		if b.ID == 1 {
+			b.Settings["log.dirs"] += "," + b.DataDir + "-spare"
+		}
+		b.Start()
+	}
+	c.WaitForBrokers()
 	_, err := c.Admin().CreateACLs(harness.Context(t), kadm.NewACLs().Allow("User:alice").AllowHosts().Topics("*").Groups("*").
 		ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll))
 	harness.Check(t, err)
@@ -108,7 +117,10 @@ func whoIsDoingWhat(t *testing.T, c *harness.Cluster) {
 	}
 
 	listing := decode[clients.Listing](t, klamm(t, c, 0, "clients --json"))
-	stored := logBytes(t, c.Broker(1), "clicks", 0) + logBytes(t, c.Broker(2), "clicks", 1)
+	var stored float64
+	dirs, err := c.Admin().DescribeAllLogDirs(ctx, kadm.TopicsSet{"clicks": {0: {}, 1: {}}})
+	harness.Check(t, err)
+	dirs.Each(func(d kadm.DescribedLogDir) { stored += float64(d.Size()) })
 	first, throttled := listing.Clients[0], named(t, listing, "greedy")
 	if got := fmt.Sprint(first.Identity, first.Software, first.Brokers, first.Topics[0].Name); got != "{User:alice heavy 127.0.0.1 false}shop 1.2[1 2]clicks" {
 		t.Errorf("the busiest client is %s", got)
@@ -127,6 +139,10 @@ func whoIsDoingWhat(t *testing.T, c *harness.Cluster) {
 	klamm(t, c, 0, "clients --by principal --topic clicks --top 1", "User:alice * *")
 	awaitAnswer(t, c.Broker(2), "/api/clients", http.StatusOK, `"principal":"User:alice","client_id":"greedy"`, `"missing":[]`)
 
+	awaitAbove(t, c, 0, `klamm_client_throttle_ratio{user="alice",client_id="greedy"}`, `kafka_server_produce_byte_rate{user="alice",client_id="heavy"}`,
+		`klamm_client_error_rate{user="bob",client_id="denied"}`, "klamm_throttled_seconds_total")
+	awaitAnswer(t, c.Broker(1), "/metrics", http.StatusOK, `klamm_client_quota{user="alice",client_id="greedy",quota="producer_byte_rate"} 50000`)
+
 	klamm(t, c, 1, "clients"+as(c, "alice"), "this needs Describe on the cluster")
 	klamm(t, c, 1, "clients log --stop"+as(c, "alice"), "this needs Alter on the cluster")
 	klamm(t, c, 1, "clients log", "needs a principal, a client id or an address")
@@ -142,10 +158,16 @@ func whoIsDoingWhat(t *testing.T, c *harness.Cluster) {
 }
 
 func brokersWithoutFigures(t *testing.T, c *harness.Cluster) {
+	c.Broker(2).Freeze()
+	harness.Eventually(t, "the frozen broker is named", func() error {
+		out, status := c.Klamm("clients", "--timeout", "3s", "-b", c.Broker(1).Addr())
+		return holds(fmt.Sprint(out, "status ", status), "User:alice", "The clients of broker 2 are unknown", "status 1")
+	})
 	c.Broker(2).Kill()
 	c.Broker(2).WaitUnregistered()
 	c.WaitForBrokers()
 	released := c.Add(harness.Released)
+	delete(released.Settings, "delegation.token.secret.key")
 	released.Start()
 	c.WaitForBrokers()
 	klamm(t, c, 1, "clients", "User:alice heavy", "The clients of broker 2 are unknown: it is down",

@@ -54,6 +54,19 @@ func awaitSums(t *testing.T, c *harness.Cluster, want map[string]float64) {
 	})
 }
 
+func awaitAbove(t *testing.T, c *harness.Cluster, least float64, series ...string) {
+	t.Helper()
+	harness.Eventually(t, "the metrics have risen", func() (err error) {
+		got := sums(t, c)
+		for _, name := range series {
+			if got[name] <= least {
+				err = errors.Join(err, fmt.Errorf("%s is %v, and should be above %v", name, got[name], least))
+			}
+		}
+		return err
+	})
+}
+
 func commit(t *testing.T, c *harness.Cluster, group, topic string, at ...int64) {
 	t.Helper()
 	var offsets kadm.Offsets
@@ -134,16 +147,8 @@ func TestMetricsAndHealthFollowTheCluster(t *testing.T) {
 	})
 
 	t.Run("promtool and the manual agree with the names", func(t *testing.T) {
-		manual, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "operations.md"))
-		harness.Check(t, err)
 		for _, b := range c.Brokers {
-			page := scrape(t, b)
-			checkWithPromtool(t, page)
-			for _, match := range regexp.MustCompile(`(?m)^# TYPE ((?:kafka|klamm)_\w+)`).FindAllStringSubmatch(page, -1) {
-				if !documented(string(manual), match[1]) {
-					t.Errorf("docs/operations.md lacks %s", match[1])
-				}
-			}
+			checkNames(t, scrape(t, b))
 		}
 	})
 
@@ -156,6 +161,7 @@ func TestMetricsAndHealthFollowTheCluster(t *testing.T) {
 		awaitAnswer(t, one, "/safe-to-stop", http.StatusOK)
 	})
 
+	const isrChanges = "kafka_server_replicamanager_isr"
 	three.Kill()
 	t.Run("a broker is down", func(t *testing.T) {
 		awaitAnswer(t, one, "/safe-to-stop?allow=unavoidable", http.StatusServiceUnavailable, "orders-0 needs 2 in sync and would have 1", "orders-2")
@@ -177,6 +183,13 @@ func TestMetricsAndHealthFollowTheCluster(t *testing.T) {
 			`kafka_server_brokertopicmetrics_failedproducerequests_total{topic="pair"}`: 1,
 			`kafka_consumergroup_lag_sum{consumergroup="billing",topic="orders"}`:       31,
 		})
+		got := sums(t, c)
+		if shrinks, elections := got[isrChanges+"shrinks_total"], got["kafka_controller_controllerstats_leaderelectionrateandtimems_count"]; shrinks < 5 || elections < 2 {
+			t.Errorf("%v shrinks and %v elections, where broker 3 followed five partitions and led two that have other replicas", shrinks, elections)
+		}
+		if lag, given := got[`klamm_replica_lag_offsets{follower="3"}`]; given {
+			t.Errorf("the lag of a follower that has not fetched from its leader is given as %v", lag)
+		}
 	})
 
 	const elections = "kafka_controller_controllerstats_uncleanleaderelections_total"
@@ -186,6 +199,7 @@ func TestMetricsAndHealthFollowTheCluster(t *testing.T) {
 	two.Kill()
 	three.Start()
 	awaitSums(t, c, map[string]float64{elections: 1, `kafka_topic_partition_leader{topic="pair",partition="0"}`: 3})
+	awaitAbove(t, c, 0, isrChanges+"expands_total")
 }
 
 // documented accepts a name in full, or as the prefix that starts a row and an ending in that row.
@@ -198,15 +212,20 @@ func documented(manual, name string) bool {
 	return strings.Contains(manual, "`"+name+"`")
 }
 
-func checkWithPromtool(t *testing.T, page string) {
+// checkNames looks a page's names up in the manual, and has promtool judge them.
+func checkNames(t *testing.T, page string) {
 	t.Helper()
-	path := filepath.Join(harness.Root(t), ".tools", "clients", "promtool", "usr", "bin", "promtool")
-	if _, err := os.Stat(path); err != nil {
-		path = harness.Program(t, "promtool")
+	manual, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "monitoring.md"))
+	harness.Check(t, err)
+	for _, match := range regexp.MustCompile(`(?m)^# TYPE ((?:kafka|klamm)_\w+)`).FindAllStringSubmatch(page, -1) {
+		if !documented(string(manual), match[1]) {
+			t.Errorf("docs/monitoring.md lacks %s", match[1])
+		}
 	}
-	cmd := exec.Command(path, "check", "metrics")
+	cmd := exec.Command(prometheusProgram(t, "promtool"), "check", "metrics")
 	cmd.Stdin = strings.NewReader(page)
-	if out, err := cmd.CombinedOutput(); err != nil {
+	const kafkasOwn = "kafka_log_logcleanermanager_time_since_last_run_ms metric names should not contain abbreviated units\n"
+	if out, err := cmd.CombinedOutput(); err != nil && string(out) != kafkasOwn {
 		t.Errorf("promtool: %v\n%s", err, out)
 	}
 }
@@ -230,5 +249,5 @@ func TestLagLeavesOutDeletedRecords(t *testing.T) {
 		`kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="0"}`: 3,
 		`kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="1"}`: 3,
 	})
-	awaitAnswer(t, c.Broker(1), "/api/group?id=billing", http.StatusOK, `"committed":2,"end":10,"lag":3}`, `"committed":4,"end":10,"lag":3}`)
+	awaitAnswer(t, c.Broker(1), "/api/group?id=billing", http.StatusOK, `"committed":2,"end":10,"lag":3,`, `"committed":4,"end":10,"lag":3,`)
 }

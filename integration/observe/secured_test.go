@@ -10,13 +10,17 @@ import (
 func TestWatchingASecuredCluster(t *testing.T) {
 	t.Parallel()
 	c := startSecured(t, 2)
-	for _, scene := range []struct {
-		name string
-		play func(*testing.T, *harness.Cluster)
-	}{
-		{"who is doing what", whoIsDoingWhat},
-		{"brokers without figures", brokersWithoutFigures},
-	} {
-		t.Run(scene.name, func(t *testing.T) { scene.play(t, c) })
+	play := func(name string, scene func(*testing.T, *harness.Cluster)) {
+		t.Run(name, func(t *testing.T) { scene(t, c) })
 	}
+	prometheus := startPrometheus(t, c) // early, since it takes five seconds to begin scraping
+	play("who is doing what", whoIsDoingWhat)
+	play("every change is logged", everyChangeIsLogged)
+	play("lag in seconds", lagInSeconds)
+	play("rebalances of both protocols", rebalancesOfBothProtocols)
+	play("requests have Kafka's names", requestsHaveKafkasNames)
+	play("the cleaner", cleanerIsCounted)
+	play("a certificate with two days left", certificateRunsOut)
+	play("Prometheus serves the dashboard", prometheus.servesTheDashboard)
+	play("brokers without figures", brokersWithoutFigures)
 }

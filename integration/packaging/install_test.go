@@ -69,6 +69,7 @@ func TestArchiveCarriesARecord(t *testing.T) {
 	for file, part := range map[string]string{
 		"config/klamm.service": "klamm broker /etc/klamm/server.properties", "THIRD_PARTY_LICENSES": "github.com/go-zookeeper/zk",
 		"LICENSE": "Apache License", "docs/operations.md": "# Operations",
+		"monitoring/alerts.yaml": "alert: KlammBrokerDown", "monitoring/dashboard.json": `"panels"`,
 	} {
 		if text, err := os.ReadFile(filepath.Join(home, file)); !strings.Contains(string(text), part) {
 			t.Errorf("%s lacks %q: %v", file, part, err)

@@ -34,6 +34,7 @@ for platform in "$@"; do
 	mv "$staging/klamm" "$staging/$name"
 	cp -R LICENSE README.md docs "$staging/$name"
 	cp "$here/server.properties" "$here/server.yaml" "$here/klamm.service" "$staging/$name/config"
+	cp -R "$here/monitoring" "$staging/$name"
 	licences >"$staging/$name/THIRD_PARTY_LICENSES"
 	COPYFILE_DISABLE=1 tar -C "$staging" --owner=0 --group=0 --numeric-owner -czf "$out/$name.tar.gz" "$name"
 	echo "$out/$name.tar.gz"

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -16,6 +17,8 @@ import (
 type Authority struct {
 	// File holds its own certificate as PEM.
 	File string
+	// Lifetime is that of the certificates that it issues from now on. Zero means a month.
+	Lifetime time.Duration
 
 	t    T
 	dir  string
@@ -34,7 +37,7 @@ func NewAuthority(t T, dir string) *Authority {
 func (a *Authority) sign(template *x509.Certificate) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Check(a.t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(0, 1, 0)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(cmp.Or(a.Lifetime, 31*24*time.Hour))
 	issuer, signer := a.self.Leaf, a.self.PrivateKey
 	if issuer == nil {
 		issuer, signer = template, key

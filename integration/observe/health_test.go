@@ -11,7 +11,7 @@ import (
 
 func TestHealthWhileZooKeeperIsAway(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Options{Settings: map[string]string{"zookeeper.connection.timeout.ms": "120000"}})
+	c := harness.Start(t, harness.Options{Settings: map[string]string{"zookeeper.connection.timeout.ms": "120000", "zookeeper.session.timeout.ms": "4000"}})
 	b := addBroker(t, c)
 
 	taken, err := net.Listen("tcp", b.Settings[addressKey])
@@ -33,10 +33,17 @@ func TestHealthWhileZooKeeperIsAway(t *testing.T) {
 	awaitAnswer(t, b, "/readyz", http.StatusOK)
 	awaitAnswer(t, b, "/safe-to-stop", http.StatusOK)
 
+	const sessions = "kafka_server_sessionexpirelistener_zookeeper"
+	awaitAbove(t, c, 0, "klamm_zookeeper_request_duration_seconds_count", "klamm_zookeeper_request_duration_seconds_sum", "klamm_controller_elections_total")
+	before := sums(t, c)
+
 	c.ZooKeeper.KillAll()
 	awaitAnswer(t, b, "/safe-to-stop", http.StatusServiceUnavailable, "ZooKeeper is out of reach")
 	harness.Check(t, answers(http.DefaultClient, urlOf(b)+"/readyz", http.StatusOK))
 	harness.Check(t, holds(scrape(t, b), "\nklamm_zookeeper_connected 0\n"))
+	for _, counter := range []string{sessions + "disconnects_total", sessions + "expires_total"} {
+		awaitAbove(t, c, before[counter], counter)
+	}
 }
 
 func TestAFrozenPeerDoesNotMakeAStopSafe(t *testing.T) {

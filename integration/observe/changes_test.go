@@ -122,7 +122,7 @@ func everyChangeIsLogged(t *testing.T, c *harness.Cluster) {
 			`credential.alter dave {"SCRAM-SHA-256":%s} {"SCRAM-SHA-256":"iterations=4096"}`, old)
 	}
 	token, err := admin.CreateDelegationToken(ctx, kadm.CreateDelegationToken{})
-	described := fmt.Sprintf(`{"expires":%q,"owner":"User:admin","renewers":null}`, token.ExpiryTimestamp.UTC().Format("2006-01-02T15:04:05Z"))
+	described := fmt.Sprintf(`{"expires":%q,"owner":"User:admin","renewers":[]}`, token.ExpiryTimestamp.UTC().Format("2006-01-02T15:04:05Z"))
 	did(nil, err)("token.create %s null %s", token.TokenID, described)
 	did(admin.ExpireDelegationToken(ctx, token.HMAC, -1e9))("token.revoke %s %s null", token.TokenID, described)
 

@@ -143,5 +143,5 @@ func (m *Manager) isRevoked(e *entry) bool {
 }
 
 func forLog(t coordinator.Token) map[string]any {
-	return map[string]any{"owner": t.Owner, "renewers": t.Renewers, "expires": time.UnixMilli(t.Expiry).UTC().Format(time.RFC3339)}
+	return map[string]any{"owner": t.Owner, "renewers": append([]string{}, t.Renewers...), "expires": time.UnixMilli(t.Expiry).UTC().Format(time.RFC3339)}
 }

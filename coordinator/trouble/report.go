@@ -1,11 +1,13 @@
 package trouble
 
-// The peers that the doctor knows. BrokerAt is followed by the address that was dialled, and Keytab by a path.
+// The peers that the doctor knows. BrokerAt is followed by the address that was dialled, Keytab by a path,
+// and Service by a principal.
 const (
 	ZooKeeper   = "ZooKeeper"
 	BrokerAt    = "the broker at "
 	Keytab      = "the keytab "
 	TicketCache = "the ticket cache"
+	Service     = "the Kerberos service "
 )
 
 // Report is what a broker tells the doctor of its logins, in tagged.LoginTrouble.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/jcmturner/gokrb5/v8/iana/nametype"
+
+	"github.com/klamm/klamm/coordinator/trouble"
 )
 
 const dnsTimeout = 5 * time.Second
@@ -32,6 +34,8 @@ type Target struct {
 }
 
 func (t Target) String() string { return t.Service + "/" + t.Host }
+
+func (t Target) peer() string { return trouble.Service + t.String() }
 
 // principalsOf returns the name that Java would ask for, and after it the name as given, if that differs.
 // Java names an IP address by reverse look-up, whatever rdns says, and lets DNS only lengthen a host's name.

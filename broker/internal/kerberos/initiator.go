@@ -28,6 +28,8 @@ const (
 	longestRetry = 5 * time.Second
 	// doubtAfter is how long no server may have taken a ticket that was shown, before it is replaced.
 	doubtAfter = 2 * time.Second
+	// probeAfter is how long the KDC may go unasked. Tickets last for hours, and an outage should show sooner.
+	probeAfter = time.Minute
 )
 
 // Initiator is the client's half of GSSAPI for one principal. It keeps a ticket for each server that it has
@@ -50,6 +52,8 @@ type Initiator struct {
 	mu       sync.Mutex
 	tgt      slot
 	services map[Target]*slot
+	probeAt  time.Time
+	probing  bool
 }
 
 // slot is the place of one ticket. The Initiator's mutex guards it.
@@ -106,7 +110,7 @@ func (i *Initiator) Stop() {
 	i.mu.Unlock()
 	i.fetching.Wait()
 	for _, target := range targets {
-		i.trouble.Clear(target.String())
+		i.trouble.Clear(target.peer())
 	}
 	i.trouble.Clear(trouble.TicketCache)
 	if f := i.login.keytab; f != nil {
@@ -132,7 +136,7 @@ func (i *Initiator) Begin(ctx context.Context, target Target) (*ClientExchange, 
 	s := i.slotFor(target)
 	t, err := i.await(ctx, s, false)
 	if hasCode(err, errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN) {
-		i.trouble.Report(trouble.Refused, target.String(), err)
+		i.trouble.Report(trouble.Refused, target.peer(), err)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("no Kerberos ticket for %s: %w", target, err)
@@ -182,6 +186,7 @@ func (i *Initiator) Maintain() {
 	}
 	if len(i.services) > 0 {
 		i.refresh(&i.tgt)
+		i.probe(now)
 	}
 	for target, s := range i.services {
 		if hasCode(s.err, errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN) && !s.ticket.validAt(now) && now.Sub(s.used) > time.Minute {
@@ -193,6 +198,25 @@ func (i *Initiator) Maintain() {
 		}
 		i.refresh(s)
 	}
+}
+
+// probe asks the KDC for a ticket only so that any trouble is reported. No ticket in use is replaced, since a
+// new one may be for a key that its server does not have yet. The caller holds the mutex.
+func (i *Initiator) probe(now time.Time) {
+	tgt := i.tgt.ticket
+	if i.probing || now.Before(i.probeAt) || !tgt.validAt(now) || i.life.Err() != nil {
+		return
+	}
+	i.probing = true
+	i.fetching.Go(func() {
+		pause := probeAfter
+		if _, err := i.kdc().exchange(i.life, tgt, tgt.server); errors.Is(err, errAway) || time.Since(now) > slowAfter {
+			pause = longestRetry
+		}
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		i.probing, i.probeAt = false, time.Now().Add(pause)
+	})
 }
 
 // await returns a slot's ticket. With fresh it waits for one that is due, even if the old one is valid.
@@ -244,6 +268,7 @@ func (i *Initiator) store(s *slot, t, from *ticket, err error) bool {
 	}
 	left, share := t.end.Sub(now), min(i.options.RenewFactor+rand.Float64()*i.options.RenewJitter, 0.95)
 	s.ticket, s.from, s.failures, s.unanswered = t, from, 0, time.Time{}
+	i.probeAt = now.Add(probeAfter)
 	s.notBefore, s.renewAt = now.Add(time.Second/4), now.Add(time.Duration(float64(left)*share))
 	return false
 }
@@ -286,9 +311,11 @@ func (i *Initiator) ticketOfAlias(service name) (t, from *ticket) {
 // judge acts on the KDC's answer to a request for a service's ticket.
 func (i *Initiator) judge(target Target, err error) {
 	if refusal, refused := errors.AsType[*kdcError](err); err == nil {
-		i.trouble.Clear(target.String())
+		i.trouble.Clear(target.peer())
 	} else if refused && !hasCode(err, errorcode.KRB_AP_ERR_SKEW) {
-		i.trouble.Report(trouble.Refused, target.String(), err)
+		if refusal.ErrorCode != errorcode.KRB_AP_ERR_TKT_EXPIRED { // a matter of clocks, which the next login names
+			i.trouble.Report(trouble.Refused, target.peer(), err)
+		}
 		if slices.Contains(staleTicketCodes, refusal.ErrorCode) {
 			i.mu.Lock()
 			defer i.mu.Unlock()

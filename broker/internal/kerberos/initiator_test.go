@@ -106,6 +106,42 @@ func TestALoginWithAValidTicketDoesNotWaitForTheKDC(t *testing.T) {
 	stranger.Wait()
 }
 
+// holdTickets gives an Initiator all that it needs for an hour.
+func holdTickets(i *Initiator) *slot {
+	s, later := i.slotFor(brokerTarget), time.Now().Add(time.Hour)
+	i.tgt.ticket, i.tgt.renewAt = grantingTicket(time.Hour), later
+	s.ticket, s.from, s.renewAt = newVisit(testKey(aes256, 1)).held(), i.tgt.ticket, later
+	return s
+}
+
+func TestAKDCThatIsAwayIsNamedBeforeATicketIsDue(t *testing.T) {
+	address, requests := faultyKDC(t, refusalOf(errorcode.KDC_ERR_SVC_UNAVAILABLE, 0))
+	i, board := testInitiator(t, address)
+	holdTickets(i)
+	for range 2 {
+		i.Maintain()
+		i.fetching.Wait()
+	}
+	if got := standing(board); !strings.HasPrefix(got, "login-service-away: the KDC") || requests.Load() != 1 {
+		t.Errorf("after %d requests it reports %q", requests.Load(), got)
+	}
+}
+
+func TestOnlyARefusedServiceIsNamedAsOne(t *testing.T) {
+	for code, want := range map[int32]string{
+		errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN: "login-refused: the Kerberos service kafka/one.example.com",
+		errorcode.KRB_AP_ERR_TKT_EXPIRED:      "", // by the KDC's clock, of which the next login tells
+	} {
+		address, _ := faultyKDC(t, refusalOf(code, 0))
+		i, board := testInitiator(t, address)
+		holdTickets(i).ticket = nil
+		_, _, err := i.Begin(t.Context(), brokerTarget)
+		if got := standing(board); !hasCode(err, code) || !strings.HasPrefix(got, want) || (got == "") != (want == "") {
+			t.Errorf("with %v it reports %q", err, got)
+		}
+	}
+}
+
 func TestARefusedKeytabIsNotTriedAgainUntilItChanges(t *testing.T) {
 	address, requests := faultyKDC(t, refusalOf(errorcode.KDC_ERR_PREAUTH_FAILED, 0))
 	i, _ := testInitiator(t, address)

@@ -126,6 +126,9 @@ func loginFinding(broker int32, entry trouble.Entry) Finding {
 		case strings.HasPrefix(entry.Peer, trouble.Keytab):
 			f.Problem = fmt.Sprintf("broker %d cannot use %s", broker, entry.Peer)
 			f.Cure = "Put the principal's current key in it, and let the broker read it. It counts at once. 'klamm preflight' with the broker's settings tries it at the KDC."
+		case strings.HasPrefix(entry.Peer, trouble.Service):
+			f.Problem = fmt.Sprintf("broker %d gets no ticket for %s", broker, entry.Peer)
+			f.Cure = "Create or unlock that principal at the KDC, or correct the service's name, the host's name in DNS, or domain_realm in krb5.conf."
 		case entry.Peer == trouble.TicketCache:
 			f.Problem = fmt.Sprintf("broker %d cannot use %s", broker, entry.Peer)
 			f.Cure = "Run kinit as the broker's user, or give the broker a keytab."

@@ -92,7 +92,9 @@ func TestAnIssuerInTrouble(t *testing.T) {
 	wantDoctor()
 
 	// With brokers on another listener, a start needs nothing of the issuer.
-	b.Stop()
+	for _, each := range c.Brokers { // the others' controller would still log in by a token
+		each.Stop()
+	}
 	stall = make(chan struct{})
 	c.issuer.change(func(s *issuerState) { s.stall = stall })
 	b.Settings["inter.broker.listener.name"] = "PLAINTEXT"

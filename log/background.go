@@ -64,6 +64,7 @@ func (m *Manager) schedule() {
 	s.Every(idleBufferInterval, func() { m.eachLog((*Log).releaseIdleBuffers) })
 	s.Every(checksumCacheInterval, func() { m.eachLog((*Log).expireChecksumCache) })
 	m.dirs.ScheduleDeletions()
+	m.dirs.ScheduleKeptChecks()
 	background.Consume(s, &m.dirs.Failures, m.dirFailed)
 }
 

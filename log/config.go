@@ -80,6 +80,10 @@ type Options struct {
 	// retention nor compaction touches a log. It is called after the log's settings are read.
 	MayDiscard func(TopicPartition) bool
 
+	// SuspendsExpiry, if set, reports whether a topic is to keep its records for now, however old.
+	// It must be cheap and never block.
+	SuspendsExpiry func(topicID [16]byte) bool
+
 	// NestStrays, if set, reports whether -stray folders must lie where Kafka before 3.7 does not look.
 	NestStrays func() bool
 

@@ -71,6 +71,10 @@ func loadLog(env *environment, stored logdir.Stored) (l *Log, lost Extent, err e
 	l.recoveryPoint.Store(r.Flushed)
 	l.unsyncedFrom = r.UnsyncedFrom
 	l.topicIDUnsynced.Store(r.TopicIDUnsynced)
+	if err := l.findRestored(); err != nil {
+		l.closeFiles()
+		return nil, lost, err
+	}
 	if r.Start > r.End {
 		if err := l.reset(r.Start); err != nil {
 			l.closeFiles()

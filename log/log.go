@@ -55,6 +55,8 @@ type Log struct {
 	dir    atomic.Pointer[logdir.Dir]
 	config atomic.Pointer[Config]
 	closed atomic.Bool
+	// restoredFrom is set from Restore until ConfirmRestore.
+	restoredFrom atomic.Pointer[Kept]
 
 	// rewriteMu is held through a whole compaction or repair.
 	rewriteMu sync.Mutex

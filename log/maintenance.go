@@ -135,9 +135,11 @@ func (l logEditor) SaveManifest() error    { return l.saveManifest(false) }
 
 func (l logEditor) applyRetention() error {
 	c := l.config.Load()
-	return retention.Apply(l, retention.Policy{
-		Delete: l.MayDiscard() && c.Delete, Bytes: c.RetentionBytes, Ms: c.RetentionMs, FileDeleteDelayMs: c.FileDeleteDelayMs,
-	}, l.env.nowMs)
+	policy := retention.Policy{Delete: l.MayDiscard() && c.Delete, Bytes: c.RetentionBytes, Ms: c.RetentionMs, FileDeleteDelayMs: c.FileDeleteDelayMs}
+	if l.env.SuspendsExpiry != nil && l.env.SuspendsExpiry(l.TopicID()) {
+		policy.Ms = -1
+	}
+	return retention.Apply(l, policy, l.env.nowMs)
 }
 
 func (l logEditor) DeleteOldest(n int, delayMs int64, reason string) error {

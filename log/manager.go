@@ -129,15 +129,19 @@ func (m *Manager) create(tp TopicPartition, topicID [16]byte) error {
 			errs = append(errs, d.HandleError(err))
 			continue
 		}
-		d.Add(logHandle{l})
-		m.mu.Lock()
-		m.logs[tp] = l
-		m.mu.Unlock()
-		// Reconfigure may have run before the log was listed.
-		l.reconfigure()
+		m.add(d, l)
 		return nil
 	}
 	return errors.Join(append(errs, fmt.Errorf("%w: no log dir can take %s", ErrStorage, tp))...)
+}
+
+func (m *Manager) add(d *logdir.Dir, l *Log) {
+	d.Add(logHandle{l})
+	m.mu.Lock()
+	m.logs[l.tp] = l
+	m.mu.Unlock()
+	// Reconfigure may have run before the log was listed.
+	l.reconfigure()
 }
 
 // Delete closes a log and removes its folder after file.delete.delay.ms. An absent log is no error.

@@ -1,6 +1,6 @@
 // Package logdir owns a broker's log dirs: their locks and identity, the four offset
-// checkpoints, the names of replica folders, delayed deletion, and whether each disk is
-// online, full or stalled. It never looks inside a replica's folder.
+// checkpoints, the names of replica folders, delayed deletion, the kept replicas of deleted
+// topics, and whether each disk is online, full or stalled. Inside a replica's folder it knows only the KeptFile.
 //
 // What must stay true:
 //
@@ -47,6 +47,7 @@ type Set struct {
 
 	host      Host
 	deletions background.Queue[deletion]
+	kept      keptFolders
 	serial    atomic.Uint64 // Makes staged folder names unique.
 	// abandonedChanges counts the tasks of RunChange that are still running with no caller waiting.
 	abandonedChanges atomic.Int32
@@ -55,7 +56,9 @@ type Set struct {
 // NewSet does no I/O.
 func NewSet(paths []string, host Host, logger zerolog.Logger) (*Set, error) {
 	s := &Set{host: host, Logger: logger}
-	s.Files = vfs.NewPool(vfs.Watched{FS: host.FS, Of: s.watchFor(new(vfs.Watch))}, host.MaxFiles)
+	s.kept.set = s
+	watched := vfs.Watched{FS: host.FS, Of: s.watchFor(new(vfs.Watch))}
+	s.Files = vfs.NewPool(vfs.Reclaiming{FS: watched, Reclaimer: &s.kept}, host.MaxFiles)
 	for _, path := range paths {
 		path, err := filepath.Abs(path)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/klamm/klamm/log/internal/checkpoint"
 	"github.com/klamm/klamm/log/internal/vfs"
@@ -46,7 +47,7 @@ type Contents struct {
 	Missing []Stored
 
 	dirOf map[TopicPartition]*Dir
-	// dropped holds the replicas that have a -delete or -stray folder.
+	// dropped holds the replicas whose absence a -delete or -stray folder explains.
 	dropped map[TopicPartition]bool
 }
 
@@ -115,6 +116,10 @@ func (c *Contents) list(d *Dir) error {
 	if err != nil {
 		return err
 	}
+	var checkpointed time.Time
+	if i := slices.IndexFunc(entries, func(e vfs.Entry) bool { return e.Name == checkpointFiles[HighWatermarks] }); i >= 0 {
+		checkpointed = entries[i].ModTime
+	}
 	for _, e := range entries {
 		path := filepath.Join(d.Path, e.Name)
 		switch tp, stage, ok := ParseFolder(e.Name); {
@@ -128,8 +133,11 @@ func (c *Contents) list(d *Dir) error {
 		case !ok:
 			d.set.Logger.Warn().Str("folder", path).Msg("skipping a folder that is not named like a partition")
 		case stage == Delete:
-			c.dropped[tp] = true
-			d.set.deletions.Add(deletion{d, path}, 0)
+			kept, err := d.findKept(path)
+			if err != nil {
+				return err
+			}
+			c.dropped[tp] = c.dropped[tp] || kept == nil || kept.mayStillBeListed(checkpointed)
 		case stage == Future:
 			c.Futures = append(c.Futures, FutureFolder{tp, d, path})
 		case c.dirOf[tp] != nil:

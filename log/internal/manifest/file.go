@@ -159,3 +159,17 @@ func (f *File) CheckAborts(folder *segment.Folder, s *segment.Segment) error {
 	}
 	return err
 }
+
+// ChangeTopic gives the manifest of a closed log another topic id, and raises the offsets that it may not have been saved with.
+func ChangeTopic(folder *segment.Folder, topicID [16]byte, start, deleted int64) error {
+	var f File
+	next, _, err := f.Load(folder)
+	if err != nil {
+		return err
+	}
+	next.TopicID, next.Start, next.Deleted = topicID, max(next.Start, start), max(next.Deleted, deleted)
+	if next.Empty() && !f.Loaded {
+		return nil
+	}
+	return f.write(folder, next)
+}

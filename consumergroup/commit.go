@@ -90,6 +90,11 @@ func (c *commit) await(ctx context.Context, write *reconcile.Write) {
 // returns a function that waits for the response. Call the waits of one connection in order.
 // Version 0 is written only when wait is called.
 func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
+	return c.OffsetCommitFrom(Client{}, req)
+}
+
+// OffsetCommitFrom is OffsetCommit for a known client, whose commit can be undone if it is a reset.
+func (c *Coordinator) OffsetCommitFrom(client Client, req *kmsg.OffsetCommitRequest) (wait func(context.Context) *kmsg.OffsetCommitResponse) {
 	resp, accepted := c.parseCommit(req)
 	respondNow := func(context.Context) *kmsg.OffsetCommitResponse { return resp }
 	rejected := accepted.rejectIfTooLarge()
@@ -103,6 +108,9 @@ func (c *Coordinator) OffsetCommit(req *kmsg.OffsetCommitRequest) (wait func(con
 		}
 	}
 	write := &reconcile.Write{Kind: reconcile.Commit, Group: req.Group, Changes: accepted.changes}
+	if req.Generation < 0 {
+		write.Outsider = asOutsider(client)
+	}
 	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
 	if code := c.submit(req.Group, who, req.Version, write); code != 0 {
 		accepted.fail(code)

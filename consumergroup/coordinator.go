@@ -15,6 +15,7 @@ package consumergroup
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -76,6 +77,8 @@ type Coordinator struct {
 	sampled zerolog.Logger
 	loads   chan struct{}
 	shards  *journal.Shards[*shard]
+	// searching admits one search of the journal for an undo at a time.
+	searching sync.Mutex
 }
 
 // New returns a Coordinator that leads no partition yet.
@@ -170,6 +173,13 @@ func (c *Coordinator) offsetsPartitionFor(group string) int32 {
 		return -1
 	}
 	return journal.PartitionFor(group, count)
+}
+
+// hasMoved reports whether the journal has grown, so that a group no longer belongs to a partition that
+// has its records. Those are then out of date, and its znodes are another shard's.
+func (c *Coordinator) hasMoved(group string, from int32) bool {
+	count := c.options.Topics.PartitionCount(OffsetsTopic)
+	return count > from && journal.PartitionFor(group, count) != from
 }
 
 // lockIfLoaded returns a group's shard, loaded and locked, or an error code.

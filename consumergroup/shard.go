@@ -46,6 +46,8 @@ type shard struct {
 	rebalances map[string][]Rebalance
 	// deleted holds the partitions that were deleted during the load.
 	deleted map[log.TopicPartition]bool
+	// deletedIDs holds the ids of their topics, by name.
+	deletedIDs map[string][16]byte
 
 	lastTicket rebalance.Ticket
 	joins      map[rebalance.Ticket]chan<- *kmsg.JoinGroupResponse
@@ -116,6 +118,7 @@ func (s *shard) tryLoad() error {
 	store, stored, err := offsets.Load(s.ctx, offsets.Options{
 		Leadership: leadership, Journal: s.owner.options.Journal, Znodes: s.owner.znodes,
 		Owns:     func(group string) bool { return s.owner.offsetsPartitionFor(group) == leadership.Partition },
+		HasMoved: func(group string) bool { return s.owner.hasMoved(group, leadership.Partition) },
 		OnRewind: func() { s.owner.reload(s, leadership.Partition) }, Rewound: s.rewound,
 		Timeout: s.owner.options.Config.CommitTimeout, Logger: s.logger,
 	})
@@ -133,10 +136,13 @@ func (s *shard) tryLoad() error {
 	for id, membership := range stored {
 		s.restoreMembership(id, membership)
 	}
+	if len(s.deletedIDs) > 0 {
+		store.NoteOffsets(s.deletedIDs)
+	}
 	if len(s.deleted) > 0 {
 		store.DeleteOffsetsOfPartitions(s.deleted)
 	}
-	s.deleted = nil
+	s.deleted, s.deletedIDs = nil, nil
 	if len(stored) > 0 {
 		s.logger.Info().Int("groups", len(stored)).Str("took", rounded(time.Since(began))).Msg("loaded consumer groups")
 	}

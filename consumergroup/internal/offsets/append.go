@@ -97,7 +97,7 @@ func (s *Store) append(writes []*reconcile.Write) (int64, error) {
 	offset := last
 	for _, w := range slices.Backward(writes) {
 		s.state.OnAppended(w, consumers.Position{LeaderEpoch: epoch, Offset: offset})
-		offset -= int64(len(w.Changes)) // a write of Records is appended alone
+		offset -= int64(len(w.Changes) + len(w.Records))
 	}
 	return last, nil
 }

@@ -40,7 +40,14 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 		}
 	}
 	var writes Writes
-	s.updateAndStartWork(func(state *reconcile.State) { writes = state.Answer(read, answers, joined, s.deadline()) })
+	s.updateAndStartWork(func(state *reconcile.State) {
+		writes = state.Answer(read, answers, joined, s.deadline())
+		for _, w := range writes {
+			if w.Kind == reconcile.ImportZnodeEdit {
+				s.noteIfReset(state, w)
+			}
+		}
+	})
 	for _, w := range writes {
 		if w.Kind == reconcile.ImportZnodeEdit {
 			s.options.Logger.Info().Str("group", group).Int("partitions", len(w.Changes)).Msg("taking over offsets that were changed in ZooKeeper")

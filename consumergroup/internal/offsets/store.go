@@ -9,6 +9,7 @@ package offsets
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,6 +33,8 @@ type Options struct {
 	Znodes     *consumers.Tree
 	// Owns reports whether a group belongs to this journal partition.
 	Owns func(group string) bool
+	// HasMoved reports whether a group is known to belong to another, since the journal has grown.
+	HasMoved func(group string) bool
 	// OnRewind is called, and must not block, if ZooKeeper turns out to have forgotten offsets.
 	// The Store must then be replaced by one that is loaded with Rewound.
 	OnRewind func()
@@ -58,6 +61,8 @@ type Store struct {
 	// copyErr is why the last copy failed, and copyFailures how many have in a row.
 	copyErr      error
 	copyFailures int
+	// runs is by a hash of group and client.
+	runs map[uint64]run
 }
 
 // updateAndStartWork runs do on the state under the lock, and then starts any work that the state now has.
@@ -118,8 +123,10 @@ func (s *Store) Close() {
 	s.workers.Wait()
 }
 
-// Groups lists the groups that have offsets, or are about to.
-func (s *Store) Groups() []string { return query(s, (*reconcile.State).Groups) }
+// Groups lists the groups that have offsets, or are about to. It leaves out those that have moved.
+func (s *Store) Groups() []string {
+	return slices.DeleteFunc(query(s, (*reconcile.State).Groups), s.options.HasMoved)
+}
 
 // Has reports whether a group has offsets, or is about to.
 func (s *Store) Has(group string) bool {
@@ -146,7 +153,12 @@ func (s *Store) deadline() time.Time { return time.Now().Add(s.options.Timeout) 
 // Submit queues a write. Writes are appended in the order of submission. It never blocks.
 func (s *Store) Submit(w *reconcile.Write) Writes {
 	w.Deadline = s.deadline()
-	s.updateAndStartWork(func(state *reconcile.State) { state.Submit(w) })
+	s.updateAndStartWork(func(state *reconcile.State) {
+		if w.Outsider != "" {
+			s.noteIfReset(state, w)
+		}
+		state.Submit(w)
+	})
 	return Writes{w}
 }
 

@@ -59,6 +59,8 @@ type Write struct {
 	// It has either Changes, with a record for each, or Records.
 	Changes []Change
 	Records []log.Record
+	// Outsider names the client of a Commit that is no member of the group. The State does not use it.
+	Outsider string
 	// Producer is that of a Transaction or a Marker.
 	Producer       Producer
 	IsCommitMarker bool
@@ -183,7 +185,7 @@ func (s *State) initAndCountBacklog(w *Write) {
 		w.bytes += w.Changes[i].bytes(w.Group)
 	}
 	for _, r := range w.Records {
-		w.bytes += len(r.Key) + len(r.Value)
+		w.bytes += len(r.Key) + len(r.Value) + len(r.Label)
 	}
 	if w.Kind != TopicDeletion {
 		s.backlog += w.bytes

@@ -96,10 +96,14 @@ func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsReques
 			list(id, "", rebalance.Empty)
 		}
 		for id, g := range s.groups {
-			list(id, g.state.ProtocolType(), g.state.State())
+			if !c.hasMoved(id, s.leadership.Partition) {
+				list(id, g.state.ProtocolType(), g.state.State())
+			}
 		}
 		for id, g := range s.consumerGroups {
-			listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: consumerProtocol, GroupState: g.state.State(), GroupType: typeConsumer}
+			if !c.hasMoved(id, s.leadership.Partition) {
+				listed[id] = kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: consumerProtocol, GroupState: g.state.State(), GroupType: typeConsumer}
+			}
 		}
 		s.mu.Unlock()
 	}

@@ -53,7 +53,7 @@ func (s *Store) attach(ctx context.Context) error {
 	var orphans []consumers.Key
 	if query(s, func(state *reconcile.State) bool { return state.MayHideDeletions(checkpoint.Progress) }) {
 		orphans, err = s.lease.Orphans(ctx, func(key consumers.Key) bool {
-			return query(s, func(state *reconcile.State) bool { return state.Knows(key) })
+			return s.options.HasMoved(key.Group) || query(s, func(state *reconcile.State) bool { return state.Knows(key) })
 		})
 		if err != nil {
 			return err
@@ -63,6 +63,9 @@ func (s *Store) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.updateAndStartWork(func(state *reconcile.State) { state.Attach(checkpoint, orphans, znodeOnlyGroups) })
+	s.updateAndStartWork(func(state *reconcile.State) {
+		state.Disown(s.options.HasMoved)
+		state.Attach(checkpoint, orphans, znodeOnlyGroups)
+	})
 	return nil
 }

@@ -104,6 +104,18 @@ func (s *State) MayHideDeletions(progress consumers.Progress) bool {
 	return progress.All.Offset >= 0 && progress.All.Before(p.gap) && progress.All.Offset < p.gap.Offset && !seen
 }
 
+// Disown comes before Attach, and keeps it from copying these groups' records to znodes that are now another State's.
+func (s *State) Disown(moved func(group string) bool) {
+	for id, g := range s.groups {
+		if !moved(id) {
+			continue
+		}
+		for _, e := range g.entries {
+			delete(s.replay.origins, e)
+		}
+	}
+}
+
 // Attach supplies ZooKeeper's checkpoint, and schedules a copy for each znode that is behind the
 // journal. orphans are znodes to delete. znodeOnly lists the groups that have offsets only in
 // ZooKeeper.

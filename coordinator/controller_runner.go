@@ -71,6 +71,7 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 		ControllerID: election.Broker, ControllerEpoch: election.Epoch, Listener: r.options.InterBrokerListener,
 		UncleanElection: r.options.UncleanElection, MinISR: r.options.MinISR, DeleteTopics: r.options.DeleteTopicEnable,
 		ImbalancePercent: r.options.LeaderImbalancePercent, Protocol: r.protocol,
+		KeepsDeleted: r.options.KeepDeleted != nil, AllReadMissedDeletions: r.options.AllReadMissedDeletions,
 	}
 	if config.UncleanElection == nil {
 		config.UncleanElection = func(string) bool { return false }
@@ -84,7 +85,7 @@ func (r *controllerRunner) update(ctx context.Context, s *session.Session, elect
 	r.terms.Add(1)
 	r.running.Store(controller.Start(ctx, controller.Options{
 		Session: s, EpochVersion: election.EpochVersion, ElectionZxid: election.Zxid, Plan: config, ControlPlane: r.options.ControlPlaneListener, Logger: logger, UncleanElections: &r.unclean,
-		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID,
+		Dial: func(e znode.Endpoint) controller.Peer { return r.options.Dial(Endpoint(e)) }, TopicID: r.options.TopicID, KeepDeleted: r.options.KeepDeleted,
 	}))
 }
 

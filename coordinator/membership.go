@@ -66,6 +66,10 @@ type MembershipOptions struct {
 	// TopicID returns the id under which the broker knows a topic of that many partitions, or zero.
 	// The controller asks when a topic's znode has lost its id. It may be nil, and must not block.
 	TopicID func(topic string, partitions int) [16]byte
+	// KeepDeleted returns how long a topic with that config can be brought back after its deletion. Nil means not at all.
+	KeepDeleted func(config map[string]string) time.Duration
+	// AllReadMissedDeletions reports whether a deletion may finish without the brokers that are down. It may be nil, and must not block.
+	AllReadMissedDeletions func() bool
 	// SilenceTimeout is how long a klamm broker may be silent under FastFailover. Zero is three seconds.
 	SilenceTimeout time.Duration
 	// OnIsolated, if not nil, says that the broker has left the cluster since it reaches no peer, or that it returns.

@@ -56,6 +56,13 @@ const (
 	// FeatureUsers, on a ListTransactions, asks only for the ids whose producer last used transaction.version 2.
 	// On the answer to a caller who may describe the cluster, it counts those that ACLs hide.
 	FeatureUsers Field = 0x6b82
+	// Keep, on a topic of a StopReplica, says that the topic is deleted and may be brought back.
+	Keep Field = 0x6be8
+	// UndeleteOrder, from an operator, and UndeleteStep, from a broker, are on a CreateTopics without topics, and on its answer.
+	UndeleteOrder Field = 0x6be9
+	UndeleteStep  Field = 0x6bea
+	// LastReset is on a DescribeGroups, and on its answer.
+	LastReset Field = 0x6beb
 	// LoginTrouble is on a DescribeLogDirs. On its answer it is a trouble.Report.
 	LoginTrouble Field = 0x6b90
 	// ClientsReport is on a DescribeLogDirs. On its answer it is a clients.Report.

@@ -49,6 +49,8 @@ type Options struct {
 	Logger       zerolog.Logger
 	// TopicID, if not nil, returns the id under which this broker knows a topic, or zero.
 	TopicID func(topic string, partitions int) [16]byte
+	// KeepDeleted returns how long a topic with that config can be brought back. Plan.KeepsDeleted needs it.
+	KeepDeleted func(config map[string]string) time.Duration
 	// UncleanElections is raised by each one.
 	UncleanElections *atomic.Int64
 }
@@ -65,6 +67,7 @@ type Controller struct {
 	done         chan struct{}
 
 	uncleanElections *atomic.Int64
+	keepDeleted      func(config map[string]string) time.Duration
 }
 
 // event is a request or a broker's answer, waiting for its turn in the loop.
@@ -89,6 +92,7 @@ type outcome struct {
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), ctx: ctx, stop: stop, done: make(chan struct{}), uncleanElections: options.UncleanElections}
+	c.keepDeleted = options.KeepDeleted
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), electionZxid: options.ElectionZxid, counter: newWriteCounter(), logger: c.logger}
 	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, protocol: options.Plan.Protocol, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
 	sched.Of(ctx).Go(func() {
@@ -212,6 +216,9 @@ func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *
 // apply writes to ZooKeeper, then tells the brokers. With alwaysCheckEpoch it checks the epoch even if there
 // is nothing to write, so that a replaced controller never answers a request.
 func (c *Controller) apply(ctx context.Context, planner *plan.Planner, effects plan.Effects, alwaysCheckEpoch bool) ([]<-chan struct{}, error) {
+	if err := c.store.recordDeletions(ctx, effects.Writes, c.keepDeleted); err != nil {
+		return nil, err
+	}
 	groups, err := c.store.toZooKeeperOps(ctx, effects.Writes)
 	if err != nil {
 		return nil, err

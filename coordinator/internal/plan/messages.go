@@ -189,6 +189,9 @@ func (p *Planner) queueStopReplica(b *Broker, updates updateSet) {
 			if b.Klamm {
 				tagged.TopicID.SetBytes(&entry.UnknownTags, part.topic.id[:])
 			}
+			if b.Klamm && part.topic.deleting && p.keeps(part.topic) {
+				tagged.Keep.Set(&entry.UnknownTags)
+			}
 			topics = append(topics, entry)
 		}
 		last := &topics[len(topics)-1]

@@ -62,6 +62,7 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 			p.electPreferred(part)
 		}
 	}
+	p.finishDeletions(o.Deletions, len(changedBrokers) > 0)
 	return p.finish(now)
 }
 

@@ -34,6 +34,10 @@ type Config struct {
 	// or with znode.WholeTopic to a topic's assignment. The Planner asks for none of those.
 	WriteDenied  func(topic string, partition int32) bool
 	DeleteTopics bool
+	// KeepsDeleted has klamm brokers keep the logs of deleted topics, for undelete.
+	KeepsDeleted bool
+	// AllReadMissedDeletions, if not nil, reports whether every broker, running or not, would act on a MissedDeletion.
+	AllReadMissedDeletions func() bool
 	// RebalanceInterval is zero if leadership is not to be rebalanced automatically.
 	RebalanceInterval time.Duration
 	ImbalancePercent  int
@@ -123,6 +127,8 @@ type Effects struct {
 
 // Writes go to ZooKeeper in the order of the fields. A crash between any two leaves a state that the next controller can finish.
 type Writes struct {
+	Kept   []KeptTopic
+	Missed []MissedDeletion
 	// KeepAll names topics whose config is to take rewind.KeepAllConfig.
 	KeepAll []string
 	// Adopted topics are recreated from the brokers' logs.

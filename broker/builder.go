@@ -29,6 +29,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/settings"
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/token"
+	"github.com/klamm/klamm/broker/internal/undelete"
 	"github.com/klamm/klamm/broker/internal/upkeep"
 	"github.com/klamm/klamm/broker/internal/wire"
 	"github.com/klamm/klamm/broker/security"
@@ -72,6 +73,8 @@ type builder struct {
 	mayHaveLostWrites bool
 	// replicas is set once the broker has joined.
 	replicas atomic.Pointer[replica.Manager]
+	// undelete is set before requests are served.
+	undelete atomic.Pointer[undelete.Service]
 	// stalls receives a value when the stalled dirs have changed.
 	stalls   chan struct{}
 	isolated atomic.Bool
@@ -159,6 +162,8 @@ func (a *builder) join(ctx context.Context) (err error) {
 		MinISR:                       func(topic string, replicas int) int { return a.live.Topic(topic).MinInsyncReplicas.For(replicas, 0) },
 		RewindDetector:               a.lastSeen.Detector,
 		TopicID:                      a.topicID,
+		KeepDeleted:                  a.keepDeleted,
+		AllReadMissedDeletions:       a.allReadMissedDeletions,
 		DeleteTopicEnable:            s.Bool(settings.DeleteTopicEnable),
 		AutoLeaderRebalance:          s.Bool(settings.AutoLeaderRebalanceEnable),
 		FastFailover:                 s.Bool(settings.FastFailoverEnable),
@@ -201,7 +206,7 @@ func (a *builder) topicID(topic string, partitions int) (id [16]byte) {
 }
 
 // serve builds the parts that answer requests, and lets requests in.
-func (a *builder) serve(context.Context) error {
+func (a *builder) serve(ctx context.Context) error {
 	toController := tocontroller.Config{
 		BrokerID: a.id, BrokerEpoch: a.member.BrokerEpoch, Metadata: a.metadata, ZooKeeper: a.zooKeeper, Logger: a.logger,
 		Listener: a.settings.InterBrokerListener(), Timeout: a.settings.Duration(settings.ControllerSocketTimeout),
@@ -234,6 +239,10 @@ func (a *builder) serve(context.Context) error {
 		Features: a.features.Gate(), FeatureSwitch: a.features,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Groups: a.groupConfigs, LogLevel: &a.logLevel, Unusable: a.listeners.problems},
+	}
+	if err := a.startUndelete(ctx, toController, &parts); err != nil {
+		a.member.Leave()
+		return err
 	}
 	a.server.Serve(a.observed(parts, api.Routes(parts)))
 	// These two close first. The registration goes before the port does, or peers

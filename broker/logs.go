@@ -33,10 +33,15 @@ func (a *builder) openLogs(context.Context) (err error) {
 		Cleaner:                         cleanerConfig(s),
 		AllReplicasInSync: func(tp log.TopicPartition) bool {
 			p := a.metadata.Image().Partition(tp.Topic, tp.Partition)
-			return p != nil && len(p.ISR) == len(p.Replicas)
+			if p == nil || len(p.ISR) != len(p.Replicas) {
+				return false
+			}
+			l := a.logs.Get(tp)
+			return l != nil && !a.justUndeleted(l.TopicID()) // its consumers have yet to see the tombstones
 		},
-		NestStrays:   func() bool { return !a.zooKeeper.Protocol().Has(interbroker.StrayFolders) },
-		StallTimeout: s.Duration(settings.DiskStallTimeout),
+		SuspendsExpiry: a.justUndeleted,
+		NestStrays:     func() bool { return !a.zooKeeper.Protocol().Has(interbroker.StrayFolders) },
+		StallTimeout:   s.Duration(settings.DiskStallTimeout),
 		OnStall: func() {
 			select {
 			case a.stalls <- struct{}{}:

@@ -121,6 +121,7 @@ func brokerDown(t *testing.T, shared clusters) {
 	o.CreateTopicOn("single", [][]int32{{2}})
 	o.CreateTopicOn("unset", [][]int32{{1, 2}}) // its minimum ISR is 1, although DescribeConfigs shows 2
 	o.CreateTopicOn("doomed", [][]int32{{1, 2}})
+	o.run("features", "off") // so that a deletion waits for every broker
 	o.Broker(2).Stop()
 	o.WaitForBrokers()
 	o.run("topic", "delete", "--yes", "doomed")

@@ -98,6 +98,17 @@ func assign(image *metadata.Image, defaults *settings.Settings, topic NewTopic) 
 	return place(image, 0, topic.Partitions, topic.ReplicationFactor, randomStart)
 }
 
+// CheckName refuses a name that a user's topic cannot take, whether or not one has it.
+func (t *Topics) CheckName(name string) error {
+	if name == kraftTopic || name == metadata.OffsetsTopic || name == metadata.TransactionsTopic {
+		return errcode.New(kerr.InvalidRequest, "the name %s is reserved", name)
+	}
+	if image := t.Metadata.Image(); image.Topic(name) == nil {
+		return cmp.Or(metadata.CheckTopicName(name), checkCollision(image, name))
+	}
+	return nil
+}
+
 // checkCollision refuses a name that differs from another only in '.' and '_',
 // because the two would share their metrics.
 func checkCollision(image *metadata.Image, name string) error {

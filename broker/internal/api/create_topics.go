@@ -19,7 +19,7 @@ func createTopicsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.CreateTopics, maxVersion: 7, maxBytes: maxDefaultRequestBytes,
 		authorize: byHandler,
-		serve:     withCall(createTopics{p.Member, p.Topics, p.Settings, p.ACLs, p.Quotas}.serve),
+		serve:     withUndelete(p, withCall(createTopics{p.Member, p.Topics, p.Settings, p.ACLs, p.Quotas}.serve)),
 	}
 }
 

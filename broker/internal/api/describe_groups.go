@@ -15,7 +15,7 @@ func describeGroupsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.DescribeGroups, maxVersion: 6, maxBytes: maxDefaultRequestBytes,
 		authorize: around(authorizeDescribeGroups),
-		serve:     answer(describeGroups{p.Groups}.serve),
+		serve:     withLastReset(p, answer(describeGroups{p.Groups}.serve)),
 	}
 }
 

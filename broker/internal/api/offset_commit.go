@@ -22,7 +22,8 @@ func offsetCommitAPI(p *parts) descriptor {
 
 func offsetCommit(groups *consumergroup.Coordinator) handler {
 	return func(_ context.Context, call *server.Call) server.Reply {
-		return server.Reply{Pending: pendingCommit(groups.OffsetCommit(call.Request.(*kmsg.OffsetCommitRequest)))}
+		client := consumergroup.Client{ID: call.ClientID, Host: "/" + call.Host}
+		return server.Reply{Pending: pendingCommit(groups.OffsetCommitFrom(client, call.Request.(*kmsg.OffsetCommitRequest)))}
 	}
 }
 

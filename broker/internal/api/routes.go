@@ -26,6 +26,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/tocontroller"
 	"github.com/klamm/klamm/broker/internal/token"
 	"github.com/klamm/klamm/broker/internal/txn"
+	"github.com/klamm/klamm/broker/internal/undelete"
 	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
@@ -56,6 +57,7 @@ type Parts struct {
 	ZooKeeperHealth func(context.Context) rewind.Health
 	Clients         *accounting.Ledger
 	Certificates    func() []security.Expiry
+	Undelete        *undelete.Service
 	Healer          *heal.Healer
 	LoginTrouble    func() trouble.Report
 	Features        *feature.Gate

@@ -15,8 +15,8 @@ import (
 	"github.com/klamm/klamm/log"
 )
 
-// leaderDuringDelete is the leader by which the controller removes a partition.
-const leaderDuringDelete = -2
+// LeaderDuringDelete is the leader by which the controller removes a partition.
+const LeaderDuringDelete = -2
 
 // Cache holds the current image.
 type Cache struct {
@@ -118,7 +118,7 @@ func (m *Image) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []lo
 		i, known := topic.find(s.Partition)
 		state := Partition{s.Partition, s.Leader, s.LeaderEpoch, s.Replicas, s.ISR, s.OfflineReplicas}
 		switch {
-		case s.Leader == leaderDuringDelete:
+		case s.Leader == LeaderDuringDelete:
 			deleted = append(deleted, log.TopicPartition{Topic: topic.Name, Partition: s.Partition})
 			if known {
 				topic.Partitions = slices.Delete(topic.Partitions, i, i+1)

@@ -50,7 +50,7 @@ func TestDeletionAndRecreation(t *testing.T) {
 	if image := c.Image(); image.TopicByID([16]byte{1}) != nil || !slices.Equal(leaders(image, "t"), []int32{2}) {
 		t.Fatal("the earlier topic of this name shows through")
 	}
-	deleted := c.Update(update("t", 2, map[int32]int32{0: leaderDuringDelete}))
+	deleted := c.Update(update("t", 2, map[int32]int32{0: LeaderDuringDelete}))
 	if image := c.Image(); image.Topic("t") != nil || image.TopicByID([16]byte{2}) != nil || !slices.Equal(deleted, []log.TopicPartition{{Topic: "t"}}) {
 		t.Fatalf("deleted %v, left %v", deleted, image.Topics())
 	}

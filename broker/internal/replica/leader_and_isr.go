@@ -28,6 +28,7 @@ func (m *Manager) LeaderAndISR(ctx context.Context, request *kmsg.LeaderAndISRRe
 	for _, state := range request.PartitionStates { // the flat list of versions 0 and 1
 		topics = append(topics, kmsg.LeaderAndISRRequestTopicState{Topic: state.Topic, PartitionStates: []kmsg.LeaderAndISRRequestTopicPartition{state}})
 	}
+	m.catchUpOnDeletions(ctx, topics)
 	// Read the settings first, so that a new log never runs with the default retention or min.insync.replicas.
 	if err := m.options.Configs.Refresh(ctx, liveconfig.Topics, m.topicsWithNewLogs(topics)...); err != nil {
 		return nil, fmt.Errorf("cannot read the settings of new topics: %w", err)
@@ -97,7 +98,7 @@ func (m *Manager) topicsWithNewLogs(topics []kmsg.LeaderAndISRRequestTopicState)
 		for _, state := range topic.PartitionStates {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
 			l := m.options.Logs.Get(id)
-			if (l == nil || !mayBeOf(l, topic.TopicID) || m.awaitsRecovery(id)) && metadata.CheckTopicName(topic.Topic) == nil {
+			if (l == nil || !mayBeOf(l, topic.TopicID) || l.RestoredFrom() != nil || m.awaitsRecovery(id)) && metadata.CheckTopicName(topic.Topic) == nil {
 				names[topic.Topic] = struct{}{}
 			}
 		}
@@ -184,14 +185,16 @@ func (m *Manager) getOrCreatePartition(id log.TopicPartition, topicID [16]byte, 
 	if errors.Is(err, log.ErrInconsistentTopicID) {
 		// The topic id differs (KIP-516): the topic was deleted and recreated without this broker. The old log
 		// is kept, but not served.
-		m.options.Logger.Warn().Err(err).Stringer("partition", id).Msg("marking the log of an earlier topic of this name as stray")
 		if old := m.remove(id, kerr.NotLeaderForPartition); old != nil {
 			*changed = append(*changed, old)
 		}
-		_, err = m.options.Logs.MarkStray(id)
+		err = m.removeEarlierLog(id, err)
 		if err == nil {
 			l, err = m.options.Logs.GetOrCreate(id, topicID)
 		}
+	}
+	if err == nil {
+		err = l.ConfirmRestore()
 	}
 	if err != nil {
 		return nil, err

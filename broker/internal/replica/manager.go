@@ -57,7 +57,8 @@ type Options struct {
 
 // Manager holds the replicas.
 type Manager struct {
-	options Options
+	options   Options
+	deletions Deletions // may be nil
 
 	// stateChangeMu is held for the whole of a controller's request, and guards the fields down to mu.
 	stateChangeMu   sync.Mutex

@@ -6,6 +6,7 @@ import (
 
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/partition"
+	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
 
@@ -23,7 +24,7 @@ func (m *Manager) StopReplica(request *kmsg.StopReplicaRequest) *kmsg.StopReplic
 	for _, topic := range request.Topics {
 		for _, state := range stopStates(request, topic) {
 			id := log.TopicPartition{Topic: topic.Topic, Partition: state.Partition}
-			p, err := m.stop(id, topicIDOf(&topic.UnknownTags), state)
+			p, err := m.stop(id, &topic.UnknownTags, state)
 			if p != nil {
 				stopped = append(stopped, p)
 			}
@@ -52,7 +53,7 @@ func stopStates(request *kmsg.StopReplicaRequest, topic kmsg.StopReplicaRequestT
 
 // stop stops one replica, deletes it if asked to, and returns it if it was hosted here. A stale leader
 // epoch is fenced (KIP-570), and a negative one is not checked.
-func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
+func (m *Manager) stop(id log.TopicPartition, topicTags *kmsg.Tags, state kmsg.StopReplicaRequestTopicPartitionState) (*partition.Partition, error) {
 	p, err := m.Get(id)
 	if errcode.Of(err) == kerr.KafkaStorageError.Code && m.options.Logs.HasOfflineDir() { // a stalled dir may answer again
 		return nil, err
@@ -67,15 +68,19 @@ func (m *Manager) stop(id log.TopicPartition, topicID [16]byte, state kmsg.StopR
 	if !state.Delete {
 		return p, nil
 	}
+	mayLackWrites := m.mayLackWrites(id)
 	m.remove(id, kerr.NotLeaderForPartition)
 	m.setOffline(id, false)
 	if l := m.options.Logs.Get(id); l != nil {
-		if reason := staleDeleteReason(topicID, state, localLog{l.TopicID(), l.LatestEpoch(), p != nil}); reason != "" {
+		if reason := staleDeleteReason(topicIDOf(topicTags), state, localLog{l.TopicID(), l.LatestEpoch(), p != nil}); reason != "" {
 			m.options.Logger.Warn().Stringer("partition", id).Str("reason", reason).Msg("keeping a log that the controller asked to delete")
 			_, err := m.options.Logs.MarkStray(id)
 			return p, err
 		}
 		m.options.Logger.Info().Stringer("partition", id).Msg("deleting a replica at the controller's request")
+	}
+	if keepFor := m.options.Configs.Topic(id.Topic).KeepDeleted; keepFor > 0 && tagged.Keep.IsSet(topicTags) {
+		return p, m.options.Logs.Keep(id, keepFor, mayLackWrites)
 	}
 	return p, m.options.Logs.Delete(id)
 }

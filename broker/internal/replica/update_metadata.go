@@ -13,6 +13,7 @@ func (m *Manager) UpdateMetadata(request *kmsg.UpdateMetadataRequest) *kmsg.Upda
 		return response
 	}
 	if deleted := m.options.Metadata.Update(request); len(deleted) > 0 {
+		m.announceDeletions(request)
 		for _, o := range m.observers {
 			o.Deleted(deleted)
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klamm/klamm/log"
 )
@@ -62,7 +63,7 @@ func TestDescribe(t *testing.T) {
 
 func TestTopicDefaultsAreKafkas(t *testing.T) {
 	got, warnings := mustLoad(t).Topic(nil)
-	if want := (Topic{Log: log.DefaultConfig(), DownConversion: true}); got != want || len(warnings) > 0 {
+	if want := (Topic{Log: log.DefaultConfig(), DownConversion: true, KeepDeleted: 24 * time.Hour}); got != want || len(warnings) > 0 {
 		t.Errorf("got %+v, want %+v; warnings %v", got, want, warnings)
 	}
 }
@@ -78,7 +79,7 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 		"message.timestamp.before.max.ms": "115", "message.timestamp.difference.max.ms": "116", "min.insync.replicas": "2",
 		"unclean.leader.election.enable": "true", "message.downconversion.enable": "false",
 	}
-	want := Topic{MinInsyncReplicas: 2, UncleanElection: true, Log: log.Config{
+	want := Topic{MinInsyncReplicas: 2, UncleanElection: true, KeepDeleted: 108 * time.Millisecond, Log: log.Config{
 		SegmentBytes: 101, SegmentMs: 102, SegmentJitterMs: 103, SegmentIndexBytes: 104, IndexIntervalBytes: 105,
 		RetentionBytes: 106, RetentionMs: 107, FileDeleteDelayMs: 108, FlushMessages: 109, FlushMs: 110, MaxMessageBytes: 111,
 		Compact: true, Preallocate: true, LogAppendTime: true, DeleteRetentionMs: 112, MinCompactionLagMs: 113,

@@ -84,7 +84,7 @@ var (
 	_                   = topicDefaultsSection.add(row{"log.roll.jitter.hours", integer, "0", atLeast(0), static, "Used when `log.roll.jitter.ms` is unset."})
 	_                   = topicDefaultsSection.add(row{"log.index.size.max.bytes", integer, "10485760", atLeast(4), dynamic, "The largest index of a segment. A full index starts a new segment."})
 	_                   = topicDefaultsSection.add(row{"log.index.interval.bytes", integer, "4096", atLeast(0), dynamic, "Bytes of records between two index entries."})
-	_                   = topicDefaultsSection.add(row{"log.segment.delete.delay.ms", long, "60000", atLeast(0), dynamic, "How long the files of a deleted segment stay on disk."})
+	_                   = topicDefaultsSection.add(row{"log.segment.delete.delay.ms", long, "60000", atLeast(0), dynamic, "How long the files of a deleted segment stay on disk. If it is set, also how long a [deleted topic](storage.md#deleted-topics) can be brought back, which is otherwise a day."})
 	_                   = topicDefaultsSection.add(row{"log.preallocate", boolean, "false", anything, dynamic, "Whether a new segment's disk space is reserved at once."})
 	_                   = topicDefaultsSection.add(row{"log.flush.interval.messages", long, maxLong, atLeast(1), dynamic, "A partition is synced to disk after this many records; 1 syncs every write."})
 	_                   = topicDefaultsSection.add(row{"log.flush.interval.ms", long, none, atLeast(0), dynamic, "A partition is synced to disk when its last sync is this old."})

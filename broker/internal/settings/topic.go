@@ -5,10 +5,14 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/klamm/klamm/broker/internal/isr"
 	"github.com/klamm/klamm/log"
 )
+
+// A deleted topic is kept for defaultKeepDeleted unless file.delete.delay.ms or its broker setting is set.
+const defaultKeepDeleted, maxKeepDeleted = 24 * time.Hour, 10 * 365 * 24 * time.Hour
 
 // Topic is what governs one topic on this broker.
 type Topic struct {
@@ -16,6 +20,8 @@ type Topic struct {
 	MinInsyncReplicas isr.Minimum
 	UncleanElection   bool
 	DownConversion    bool
+	// KeepDeleted is how long the topic can be brought back after its deletion.
+	KeepDeleted time.Duration
 	// The replicas that the two replication throttles apply to.
 	LeaderThrottled, FollowerThrottled *Replicas
 }
@@ -187,7 +193,12 @@ func (s *Settings) Topic(overrides map[string]string) (t Topic, warnings []strin
 	if s.IsSet(MinInSyncReplicas) || slices.Contains(used, "min.insync.replicas") {
 		minimum = isr.Minimum(v["min.insync.replicas"].number)
 	}
+	keepDeleted := defaultKeepDeleted
+	if s.isSet(inheritance["file.delete.delay.ms"]) || slices.Contains(used, "file.delete.delay.ms") {
+		keepDeleted = time.Duration(min(v["file.delete.delay.ms"].number, maxKeepDeleted.Milliseconds())) * time.Millisecond
+	}
 	return Topic{
+		KeepDeleted:       keepDeleted,
 		MinInsyncReplicas: minimum,
 		UncleanElection:   v["unclean.leader.election.enable"].isTrue(),
 		DownConversion:    v["message.downconversion.enable"].isTrue(),

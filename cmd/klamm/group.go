@@ -85,11 +85,12 @@ must have no members. An offset outside a partition becomes its start or end.
 ` + cluster.PositionHelp,
 		Example: `  klamm group seek billing --to start
   klamm group seek billing --to 2h --dry-run
-  klamm group seek billing --topic orders --partition 3 --by 1   # skip one record`,
+  klamm group seek billing --topic orders --partition 3 --by 1   # skip one record
+  klamm group seek billing --undo`,
 		ValidArgsFunction: o.complete(groupNames),
 	}
 	cmd.Flags().Int64Var(&seek.By, "by", 0, "shift by a `number` of offsets, forwards or back, in place of --to")
-	return addSeekFlags(o, cmd, &seek)
+	return withUndoFlag(o, addSeekFlags(o, cmd, &seek), &seek.DryRun)
 }
 
 func addSeekFlags(o *operator, cmd *cobra.Command, seek *view.Seek) *cobra.Command {

@@ -15,14 +15,15 @@ func newTopicCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "topic",
 		Aliases: []string{"topics"},
-		Short:   "List, describe, create and delete topics",
+		Short:   "List, describe, create, delete and undelete topics",
 		Example: `  klamm topic create orders --partitions 6
   klamm topic list
   klamm topic describe orders`,
 		RunE: parentOnly,
 	}
 	o := newOperator(cmd, printJSON)
-	cmd.AddCommand(newTopicListCommand(o), newTopicDescribeCommand(o), newTopicCreateCommand(o), newTopicDeleteCommand(o))
+	cmd.AddCommand(withDeletedFlag(o, newTopicListCommand(o)), newTopicDescribeCommand(o), newTopicCreateCommand(o), withPurgeFlag(o, newTopicDeleteCommand(o)))
+	cmd.AddCommand(newTopicUndeleteCommand(o), newTopicPurgeCommand(o))
 	return cmd
 }
 
@@ -109,6 +110,7 @@ func newTopicDeleteCommand(o *operator) *cobra.Command {
 	return newDeleteCommand(o, &cobra.Command{
 		Use:               "delete TOPIC...",
 		Short:             "Delete topics with all their records",
+		Long:              "Delete topics with all their records. Without --purge, 'klamm topic undelete' brings\none back for a day.",
 		Example:           "  klamm topic delete scratch\n  klamm topic delete scratch-1 scratch-2 --yes",
 		Args:              arguments(1, -1, "a topic"),
 		ValidArgsFunction: o.complete(topicNames),

@@ -289,7 +289,7 @@ func helpAndCompletion(t *testing.T, o operator) {
 	harness.Check(t, err)
 	for _, command := range []string{
 		"status", "topic list", "topic describe", "topic create", "topic delete", "group list", "group describe", "group create", "group seek",
-		"group delete", "produce", "consume", "zk", "dump", "rebalance", "decommission", "doctor",
+		"topic undelete", "topic purge", "group delete", "produce", "consume", "zk", "dump", "rebalance", "decommission", "doctor",
 	} {
 		says(t, o.run(append(strings.Fields(command), "--help")...), "Examples:", "klamm "+command, "--json")
 		says(t, string(manual), "klamm "+command)

@@ -204,10 +204,15 @@ func TestWhatZooKeeperForgotIsServedAgainAndNothingIsDeleted(t *testing.T) {
 	w.Produce("again", 0, "of the first topic of this name")
 	w.write("moved", 0, 5)
 	w.write("untouched", 0, 5)
+	w.CreateTopicOn("mistaken", [][]int32{{1, 2}})
+	w.Produce("mistaken", 0, "the only copy")
 	before := w.ZooKeeper.Copy()
 
 	w.CreateTopicOn("newer", [][]int32{{1, 2, 3}, {2, 3, 4}}, "cleanup.policy=compact", "retention.ms=-1")
-	_, err := admin.DeleteTopic(ctx, "again")
+	_, err := admin.DeleteTopic(ctx, "mistaken")
+	harness.Check(t, err)
+	w.WaitForFolders("mistaken", 0)
+	_, err = admin.DeleteTopic(ctx, "again")
 	harness.Check(t, err)
 	harness.Eventually(t, "the topic is gone", func() error {
 		if _, err := w.ZooKeeper.Get("/brokers/topics/again"); !errors.Is(err, harness.ErrNoNode) {
@@ -256,6 +261,16 @@ func TestWhatZooKeeperForgotIsServedAgainAndNothingIsDeleted(t *testing.T) {
 		return nil
 	})
 	w.waitForStatus("no retention or compaction", "again", "longer", "newer")
+
+	// A topic whose deletion was forgotten is back empty. Its records come back once it is deleted again.
+	for _, args := range [][]string{{"topic", "delete", "mistaken", "--yes"}, {"topic", "undelete", "mistaken"}} {
+		if output, code := w.Klamm(args...); code != 0 {
+			t.Fatalf("klamm %v: %s", args, output)
+		}
+	}
+	if got := harness.Values(w.ReadAll("mistaken")[0]); !slices.Equal(got, []string{"the only copy"}) {
+		t.Errorf("the undeleted topic holds %q", got)
+	}
 
 	// Retention is back once it is set.
 	_, err = w.Admin().AlterTopicConfigs(harness.Context(t), []kadm.AlterConfig{{Name: "retention.ms", Value: new("1")}}, "longer")

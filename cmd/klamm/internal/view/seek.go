@@ -108,11 +108,15 @@ func (s Seek) idleGroup(ctx context.Context, client *kgo.Client) (status.Group, 
 	case !s.Create && !group.Exists():
 		err = fmt.Errorf("group %s does not exist; 'klamm group create' makes it", name)
 	case len(group.Members) > 0:
-		err = fmt.Errorf("group %s has %s, whose next commit would undo this; stop its consumers first", name, show.Count(len(group.Members), "member"))
+		err = errHasMembers(s.Group, group)
 	case len(s.Topics) == 0 && len(group.Partitions) == 0:
 		err = cmp.Or(groups.Err(), fmt.Errorf("group %s has no offsets yet; name a --topic", name))
 	}
 	return group, err
+}
+
+func errHasMembers(name string, group status.Group) error {
+	return fmt.Errorf("group %s has %s, whose next commit would undo this; stop its consumers first", show.Text(name), show.Count(len(group.Members), "member"))
 }
 
 func (s Seek) choose(ctx context.Context, client *kgo.Client, group status.Group) (chosen []cluster.Partition, _ error) {

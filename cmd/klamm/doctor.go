@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/doctor"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -79,7 +79,7 @@ func examine(ctx context.Context, o *operator, d *doctor.Doctor) (doctor.Report,
 			defer d.ZooKeeper.Close()
 		}
 	}
-	d.Dial, d.Timeout, d.Bootstrap, d.Connect = o.Kafka, o.Timeout, o.Bootstrap(), o.ZooKeeper
+	d.Timeout, d.Bootstrap, d.Connect = o.Timeout, o.Bootstrap(), o.ZooKeeper
 	return d.Examine(ctx)
 }
 

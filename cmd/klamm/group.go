@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/broker/cluster"
 	"github.com/klamm/klamm/cmd/klamm/internal/view"
 )
 

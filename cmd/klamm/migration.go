@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/interbroker"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 // exitTrouble is the exit status of a command that worked and found a fault. A command that fails

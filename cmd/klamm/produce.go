@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 // produceFlags are the flags that must be parsed before they go into a pipe.Producer.

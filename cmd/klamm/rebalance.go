@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/move"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/repair"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 func newVerifyCommand() *cobra.Command {

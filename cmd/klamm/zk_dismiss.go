@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
 )
 
 func newZKDismissCommand(target *connect.Target) *cobra.Command {

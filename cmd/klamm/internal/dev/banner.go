@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 // printBanner prints what runs where, and commands to try.

@@ -18,7 +18,7 @@ import (
 	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/coordinator/zkserver"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 const (

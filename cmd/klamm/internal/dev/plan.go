@@ -15,7 +15,7 @@ import (
 	"github.com/klamm/klamm/broker"
 	"github.com/klamm/klamm/coordinator/loopback"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 const maxBrokers = 32

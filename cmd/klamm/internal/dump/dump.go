@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/log/inspect"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 const (

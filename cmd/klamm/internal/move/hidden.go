@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/broker/cluster"
 )
 
 // checkNothingHidden fails if ACLs hide a topic from this user, since its replicas would stay on the

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klamm/klamm/broker/cluster"
 	"github.com/klamm/klamm/broker/status"
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
 )
 
 const partitionBytes = 1000

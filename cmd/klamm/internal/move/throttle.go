@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/broker/cluster"
 )
 
 // A throttle is a rate on each broker, and on each topic the replicas that it applies to.

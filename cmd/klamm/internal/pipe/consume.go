@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
+	"github.com/klamm/klamm/broker/cluster"
 
 	"github.com/klamm/klamm/broker/status"
 )

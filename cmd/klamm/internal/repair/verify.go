@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/klamm/klamm/broker/cluster"
 	"github.com/klamm/klamm/broker/damage"
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 
 	"github.com/klamm/klamm/broker/status"
 )

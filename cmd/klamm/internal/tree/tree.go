@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/browse"
 )

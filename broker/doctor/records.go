@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/klamm/klamm/broker/cluster"
 	"github.com/klamm/klamm/broker/damage"
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 const acknowledge = "klamm damage acknowledge"

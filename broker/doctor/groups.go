@@ -10,12 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/show"
 
 	"github.com/klamm/klamm/broker/status"
 )
@@ -55,17 +55,15 @@ type clientJoins struct {
 
 func (j *clientJoins) rejoins() int { return len(j.ids) - j.concurrent }
 
-func (h *history) Flush() error { return nil }
-
-func (h *history) Write(r *kgo.Record) error {
+func (h *history) add(r *kgo.Record) {
 	var key kmsg.GroupMetadataKey
 	var value kmsg.GroupMetadataValue
 	if len(r.Key) < 2 || binary.BigEndian.Uint16(r.Key) != groupKeyVersion || key.ReadFrom(r.Key) != nil || value.ReadFrom(r.Value) != nil {
-		return nil
+		return
 	}
 	// The records of the consumer protocol name no real member, and its rebalances stop nobody.
 	if value.Leader != nil && *value.Leader == consumerProtocolLeader {
-		return nil
+		return
 	}
 	t := h.groups[key.Group]
 	if t == nil {
@@ -90,7 +88,6 @@ func (h *history) Write(r *kgo.Record) error {
 		}
 		j.concurrent, j.session, j.rebalance = max(j.concurrent, present[name]), m.SessionTimeoutMillis, m.RebalanceTimeoutMillis
 	}
-	return nil
 }
 
 func (e *evidence) readRebalances(ctx context.Context) error {
@@ -114,10 +111,43 @@ func (e *evidence) readRebalances(ctx context.Context) error {
 	for id := range from {
 		from[id] = max(from[id], h.next[id], bounds.End[id]-journalTail)
 	}
-	reader := pipe.Consumer{Topics: []string{cluster.OffsetsTopic}, Uncommitted: true}
-	err = reader.Read(ctx, e.Dial, from, bounds.End, h)
-	maps.Copy(h.next, bounds.End) // even after a failure, so that nothing counts twice
-	return cmp.Or(err, ctx.Err())
+	maps.Copy(h.next, bounds.End) // even if the read fails, so that nothing counts twice
+	return h.read(ctx, e.Client.Opts(), from, bounds.End)
+}
+
+// read adds the records between two offsets of each partition. They are recent, so compaction has left the last.
+func (h *history) read(ctx context.Context, options []kgo.Opt, from, until status.Offsets) error {
+	unread := map[int32]kgo.Offset{}
+	for id, offset := range from {
+		if offset < until[id] {
+			unread[id.Index] = kgo.NewOffset().At(offset)
+		}
+	}
+	if len(unread) == 0 {
+		return nil
+	}
+	client, err := kgo.NewClient(append(slices.Clone(options), kgo.KeepControlRecords(), kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{cluster.OffsetsTopic: maps.Clone(unread)}))...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for len(unread) > 0 {
+		fetches := client.PollFetches(ctx)
+		for r := range fetches.RecordsAll() {
+			end := until[status.ID{Topic: r.Topic, Index: r.Partition}]
+			if r.Offset < end && !r.Attrs.IsControl() {
+				h.add(r)
+			}
+			if r.Offset >= end-1 {
+				delete(unread, r.Partition)
+			}
+		}
+		if err := fetches.Err(); err != nil && !kerr.IsRetriable(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *evidence) checkGroups(ctx context.Context) (found []Finding, err error) {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/coordinator"
 
 	"github.com/klamm/klamm/broker/status"

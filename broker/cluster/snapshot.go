@@ -3,7 +3,7 @@
 // responses.
 //
 // It changes nothing and caches nothing, and one broker's failure never hides the responses of the
-// others. Its functions are safe for concurrent use.
+// others. Its functions are safe for concurrent use. It is not a public API.
 package cluster
 
 import (

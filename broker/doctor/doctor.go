@@ -3,7 +3,7 @@
 // A scan gathers evidence from ZooKeeper and from every broker, and runs the checks on it. What the
 // first scan finds is reported only if every later scan confirms it until it is older than the grace
 // period. So faults that end by themselves, as in a rolling restart, are not reported. A Doctor is for
-// one goroutine at a time.
+// one goroutine at a time. The command and the console both use it; it is not a public API.
 package doctor
 
 import (
@@ -15,8 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/pipe"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/sched"
 )
@@ -54,7 +53,6 @@ type Report struct {
 // Doctor examines one cluster.
 type Doctor struct {
 	Client *kgo.Client
-	Dial   pipe.Dial
 	// ZooKeeper is nil if it cannot be reached, and NoZooKeeper then says why.
 	ZooKeeper   *coordinator.Client
 	NoZooKeeper error

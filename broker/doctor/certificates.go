@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm/klamm/broker/security"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 )
 
 const day = 24 * time.Hour

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/show"
 )
 
 func (e *evidence) checkBrokers(context.Context) (found []Finding, _ error) {

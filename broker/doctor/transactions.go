@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/show"
 
 	"github.com/klamm/klamm/broker/status"
 )

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/coordinator/consumers"
 	"github.com/klamm/klamm/coordinator/ensemble"
 	"github.com/klamm/klamm/coordinator/rewind"

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 
 	"github.com/klamm/klamm/broker/status"
 )

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/klamm/klamm/cmd/klamm/internal/cluster"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/cluster"
+	"github.com/klamm/klamm/broker/show"
 	"github.com/klamm/klamm/coordinator/feature"
 )
 

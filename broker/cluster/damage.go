@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/klamm/klamm/broker/damage"
-	"github.com/klamm/klamm/cmd/klamm/internal/show"
+	"github.com/klamm/klamm/broker/show"
 
 	"github.com/klamm/klamm/broker/status"
 )

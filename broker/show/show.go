@@ -1,7 +1,7 @@
 // Package show writes what commands print: aligned tables, JSON, sizes and
 // times. Text from the cluster reaches a terminal only through Text, so a group
 // id cannot move the cursor or break a table. Its functions are safe for
-// concurrent use; a Table is for one goroutine.
+// concurrent use; a Table is for one goroutine. It is not a public API.
 package show
 
 import (

@@ -84,6 +84,7 @@ sim: ## Run the simulators over many seeds
 	GOGC=800 go test -timeout 30m ./broker/internal/sim -run TestSeeds -v -seeds 10000 $(ARGS)
 	go test ./consumergroup/internal/reconcile -run 'TestSimulation$$' -seeds 100000
 	go test ./consumergroup/internal/rebalance -run 'TestSimulation$$' -seeds 30000
+	go test ./consumergroup/internal/incremental -run 'TestSimulation$$' -seeds 10000
 
 FUZZTIME ?= 10m
 fuzz: ## Run each fuzz target for FUZZTIME (ARGS='SASL|JAAS' chooses among them)

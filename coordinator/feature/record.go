@@ -45,8 +45,7 @@ type Cluster struct {
 // Obstacles are the reasons why a feature is off.
 type Obstacles struct {
 	SwitchedOff bool `json:"switched_off,omitempty"`
-	// Migrating says that the cluster can still go back to a Kafka before 3.9. Some of those fail
-	// to load the records that the features write (KIP-915).
+	// Migrating says that the cluster can still go back to a Kafka before 3.9.
 	Migrating bool `json:"migrating,omitempty"`
 	// Java and Older are running brokers that lack the feature.
 	Java  []int32 `json:"java_brokers,omitempty"`

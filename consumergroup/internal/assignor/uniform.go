@@ -12,7 +12,7 @@ import (
 // those with most give to those with fewest, until no member holds a partition that another with two
 // fewer subscribes to. If all subscribe alike, that is the most even result, with the fewest moves.
 func Uniform(g Group) [][]Partition {
-	u := &uniform{Group: g, shares: make([]share, len(g.Members)), loads: make([]int, len(g.Members))}
+	u := &uniform{Group: g, shares: make([]share, len(g.Members)), loads: make([]int, len(g.Members)), sets: make([]topicSet, len(g.Subscriptions))}
 	u.placeUnowned(u.keepPrevious())
 	for moved := len(g.Members) > 1; moved; {
 		moved = u.level()
@@ -30,6 +30,8 @@ type uniform struct {
 	shares []share
 	// loads holds each member's number of partitions.
 	loads []int
+	// sets holds the subscriptions that have been needed as sets.
+	sets []topicSet
 }
 
 // share is a member's partitions. It gives away those that it gained first, since that revokes nothing.
@@ -136,29 +138,55 @@ func (u *uniform) level() (moved bool) {
 	ranking := rank(u.loads)
 	// floors holds the load of each member's last receiver. Those with less could take nothing from it.
 	floors := make([]int, len(u.Members))
-	// tried holds the search in which each subscription was last found to have nothing to take.
-	tried, search := make([]int, len(u.Subscriptions)), 0
+	// settled holds the topics that have no subscriber with a low enough load, now or at a lower level.
+	settled := newTopicSet(len(u.Sizes))
 	for load := slices.Max(u.loads); load >= u.loads[ranking.members[0]]+2; load-- {
 		for _, giver := range slices.Clone(ranking.between(load, load+1)) {
-			search++
-			for _, receiver := range ranking.between(min(floors[giver], load-1), load-1) {
-				subscription := u.Members[receiver].Subscription
-				if tried[subscription] == search {
-					continue
-				}
-				tried[subscription] = search
-				p, found := u.shares[giver].take(u.Subscriptions[subscription])
-				if found {
-					u.shares[receiver].gained.add(p)
-					floors[giver], moved = u.loads[receiver], true
-					ranking.lower(giver)
-					ranking.raise(receiver)
-					break
-				}
+			receiver, found := u.give(giver, ranking.between(min(floors[giver], load-1), load-1), settled)
+			if found {
+				floors[giver], moved = u.loads[receiver], true
+				ranking.lower(giver)
+				ranking.raise(receiver)
 			}
 		}
 	}
 	return moved
+}
+
+// give moves a partition to the first of the candidates that can take one. If none can, the giver's
+// topics are settled.
+func (u *uniform) give(giver int, candidates []int, settled topicSet) (receiver int, found bool) {
+	from := &u.shares[giver]
+	var offered topicSet // made once the first candidate has failed, which it never does if all subscribe alike
+	for _, receiver := range candidates {
+		subscription := u.Members[receiver].Subscription
+		if offered != nil && !offered.intersects(u.subscribed(subscription)) {
+			continue
+		}
+		if p, found := from.take(u.Subscriptions[subscription]); found {
+			u.shares[receiver].gained.add(p)
+			return receiver, true
+		}
+		offered = newTopicSet(len(u.Sizes))
+		for _, r := range slices.Concat(from.kept.all, from.gained.all) {
+			offered.add(r.topic)
+		}
+		if !offered.subtract(settled) {
+			break
+		}
+	}
+	settled.addAll(offered)
+	return 0, false
+}
+
+func (u *uniform) subscribed(subscription int) topicSet {
+	if u.sets[subscription] == nil {
+		u.sets[subscription] = newTopicSet(len(u.Sizes))
+		for _, topic := range u.Subscriptions[subscription] {
+			u.sets[subscription].add(topic)
+		}
+	}
+	return u.sets[subscription]
 }
 
 func (s *share) take(topics []int32) (Partition, bool) {

@@ -149,19 +149,19 @@ func (g *Group) Sync(env Env, req *kmsg.SyncGroupRequest) (*kmsg.SyncGroupRespon
 	if len(m.revoking) > 0 {
 		g.expectProgress(env.Now, m)
 	}
-	return &kmsg.SyncGroupResponse{ProtocolType: req.ProtocolType, Protocol: req.Protocol, MemberAssignment: m.classicAssignment(env.Catalog)}, g.seqFor(m)
+	return &kmsg.SyncGroupResponse{ProtocolType: req.ProtocolType, Protocol: req.Protocol, MemberAssignment: m.classicAssignment(env.Catalog, m.assigned)}, g.seqFor(m)
 }
 
 func (m *member) holdsUnsubscribed() bool {
 	return m.topicsChanged && slices.ContainsFunc(m.assigned, func(p Partition) bool { return !m.mayOwn(p) })
 }
 
-func (m *member) classicAssignment(catalog *Catalog) []byte {
+func (m *member) classicAssignment(catalog *Catalog, partitions []Partition) []byte {
 	var assignment kmsg.ConsumerMemberAssignment
 	if m.classic != nil {
 		assignment.Version = m.classic.version
 	}
-	for topic, indexes := range catalog.named(m.assigned) {
+	for topic, indexes := range catalog.named(partitions) {
 		assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: topic.Name, Partitions: indexes})
 	}
 	return assignment.AppendTo(nil)

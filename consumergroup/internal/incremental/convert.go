@@ -65,7 +65,7 @@ func (g *Group) insert(env Env, m *member) {
 	g.members = append(g.members, m)
 	g.index(m)
 	m.assigned, m.revoking = g.claim(m, m.assigned), g.claim(m, m.revoking)
-	m.target = m.assigned
+	m.target, m.repeatAt = m.assigned, env.Now.Add(env.SessionTimeout)
 	g.renewSession(env, m)
 	g.out.MembersChanged = true
 }
@@ -82,7 +82,8 @@ func (g *Group) claim(m *member, partitions []Partition) (claimed []Partition) {
 
 // ToClassic returns the group as a classic record, or nil if it cannot change back yet. It can once it
 // has only classic members, all in one generation, and nothing left to journal. The classic group must
-// begin with a rebalance, unless it is empty.
+// begin with a rebalance, unless it is empty. Each assignment includes what its member is still
+// revoking, in case the group is converted again before then.
 func (g *Group) ToClassic(catalog func() *Catalog, maxSize int) *kmsg.GroupMetadataValue {
 	if g.classicMembers < len(g.members) || len(g.members) > maxSize || len(g.journal.queue) > 0 {
 		return nil
@@ -108,7 +109,7 @@ func (g *Group) ToClassic(catalog func() *Catalog, maxSize int) *kmsg.GroupMetad
 		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
 			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host,
 			RebalanceTimeoutMillis: int32(m.rebalanceTimeout.Milliseconds()), SessionTimeoutMillis: int32(m.classic.sessionTimeout.Milliseconds()),
-			Subscription: m.classicSubscription(), Assignment: m.classicAssignment(catalog()),
+			Subscription: m.classicSubscription(), Assignment: m.classicAssignment(catalog(), m.held()),
 		})
 	}
 	return value

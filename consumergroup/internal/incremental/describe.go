@@ -54,7 +54,7 @@ func (g *Group) DescribeClassic(env Env) kmsg.DescribeGroupsResponseGroup {
 	for _, m := range g.members {
 		described.Members = append(described.Members, kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host,
-			ProtocolMetadata: m.classicSubscription(), MemberAssignment: m.classicAssignment(env.Catalog),
+			ProtocolMetadata: m.classicSubscription(), MemberAssignment: m.classicAssignment(env.Catalog, m.held()),
 		})
 	}
 	return described

@@ -164,13 +164,29 @@ func (g *Group) heartbeat(env Env, h Heartbeat) (*kmsg.ConsumerGroupHeartbeatRes
 	resp := &kmsg.ConsumerGroupHeartbeatResponse{MemberID: &id, MemberEpoch: m.epoch, HeartbeatIntervalMillis: int32(env.HeartbeatInterval.Milliseconds())}
 	// A client sends all fields after an error, when it may have missed a reply.
 	full := req.RebalanceTimeoutMillis != unchangedTimeout && req.Topics != nil && (req.SubscribedTopicNames != nil || req.SubscribedTopicRegex != nil)
-	if full || behind || !slices.Equal(before, m.assigned) {
+	if m.assignmentDue(env, before, r) || full || behind {
 		resp.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
 		for topic, indexes := range byTopic(m.assigned) {
 			resp.Assignment.Topics = append(resp.Assignment.Topics, kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{TopicID: topic, Partitions: indexes})
 		}
 	}
 	return resp, m, nil
+}
+
+// assignmentDue reports whether the member's assignment has changed from before, or has gone
+// unacknowledged for a session. The request that changed it may have been a late one, on a connection
+// that the client had given up. Then the client sees no error, and has no reason to ask.
+func (m *member) assignmentDue(env Env, before []Partition, r report) bool {
+	switch {
+	case !slices.Equal(before, m.assigned):
+	case r.given && slices.Equal(r.owned, m.assigned):
+		m.repeatAt = time.Time{}
+		return false
+	case m.repeatAt.IsZero() || env.Now.Before(m.repeatAt):
+		return false
+	}
+	m.repeatAt = env.Now.Add(env.SessionTimeout)
+	return true
 }
 
 // sender returns the member that a heartbeat comes from, and admits one that joins.
@@ -196,7 +212,7 @@ func (g *Group) sender(env Env, req *kmsg.ConsumerGroupHeartbeatRequest, id stri
 	case m.paused:
 	case req.MemberEpoch == m.epoch:
 		return m, nil
-	case req.MemberEpoch == m.previousEpoch && r.given && !slices.ContainsFunc(r.owned, func(p Partition) bool { return g.holds[p].member != m }):
+	case req.MemberEpoch == m.previousEpoch && !slices.ContainsFunc(r.owned, func(p Partition) bool { return g.holds[p].member != m }):
 		return m, nil
 	}
 	return nil, &refusal{kerr.FencedMemberEpoch, fmt.Sprintf("epoch %d is not the member's; it must give up its partitions and join again", req.MemberEpoch)}

@@ -71,6 +71,8 @@ type member struct {
 	confirmed bool
 	// expires ends its session. due, unless zero, is when it must have revoked, rejoined or synced.
 	expires, due time.Time
+	// repeatAt is when its assignment is sent again. It is zero once the member has reported owning just that.
+	repeatAt time.Time
 
 	removed bool
 	// seq and profileSeq are the entries that carry its last change, and the last change of its profile.

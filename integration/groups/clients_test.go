@@ -1,7 +1,6 @@
 package groups
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -33,13 +32,7 @@ func TestMembersJoinLeaveAndAreKilled(t *testing.T) {
 			s.settle(third)
 			s.verify()
 			s.leave(third)
-			harness.Eventually(t, "the registry to empty", func() error {
-				names, err := s.ZooKeeper.Children("/consumers/" + group)
-				if err == nil && fmt.Sprint(names) != "[offsets]" {
-					err = fmt.Errorf("the group's znode has %v", names)
-				}
-				return err
-			})
+			s.awaitEmptyRegistry()
 		})
 	}
 }

@@ -64,6 +64,10 @@ func TestEveryZnodeIsDocumented(t *testing.T) {
 	_, err = s.admin.AlterBrokerConfigs(harness.Context(t), []kadm.AlterConfig{{Name: "log.retention.ms", Value: new("86400000")}})
 	harness.Check(t, err)
 
+	_, err = s.Broker(1).Request(harness.Context(t), setOnGroup("consumer.session.timeout.ms", "50000"))
+	harness.Check(t, err)
+	harness.Check(t, s.checkZnode("/klamm/group_configs/"+group, `{"config":{"consumer.session.timeout.ms":"50000"},"version":1}`))
+
 	for pending := []string{"/"}; len(pending) > 0; pending = pending[1:] {
 		znode := pending[0]
 		names, err := s.ZooKeeper.Children(znode)

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -32,6 +34,9 @@ type scene struct {
 	t       *testing.T
 	admin   *kadm.Client
 	members []*member
+	history *history
+	// added counts the partitions that the topic has been given since it was created.
+	added atomic.Int32
 	// stopProducing returns once the last record is acknowledged.
 	stopProducing func()
 }
@@ -46,10 +51,12 @@ func newScene(t *testing.T, brokers ...harness.Kind) *scene {
 }
 
 func newSceneWith(t *testing.T, options harness.Options) *scene {
-	options.Settings = map[string]string{"group.min.session.timeout.ms": "1000"}
+	settings := map[string]string{"group.min.session.timeout.ms": "1000"}
+	maps.Copy(settings, options.Settings)
+	options.Settings = settings
 	c := harness.Start(t, options)
 	c.CreateTopic(topic, partitions, int16(len(options.Brokers)))
-	return &scene{Cluster: c, t: t, admin: c.Admin()}
+	return &scene{Cluster: c, t: t, admin: c.Admin(), history: newHistory(t, c.Dir)}
 }
 
 // commit sets the same offset for every partition of an idle group.
@@ -74,7 +81,7 @@ func (s *scene) keepProducing() {
 	running.Go(func() {
 		for pace := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-pace {
 			var records []*kgo.Record
-			for p := range int32(partitions) {
+			for p := range partitions + s.added.Load() {
 				records = append(records, &kgo.Record{Topic: topic, Partition: p, Value: []byte("order")})
 			}
 			if err := producer.ProduceSync(s.t.Context(), records...).FirstErr(); err != nil && ctx.Err() == nil {
@@ -87,7 +94,12 @@ func (s *scene) keepProducing() {
 }
 
 func (s *scene) start(name string, kind client) *member {
-	m := &member{harness.Spawn(s.t, kind(s.t, s.Bootstrap(), group, topic, name)), name}
+	return s.spawn(name, kind(s.t, s.Bootstrap(), group, topic, name))
+}
+
+func (s *scene) spawn(name string, cmd *exec.Cmd) *member {
+	cmd.Env = append(cmd.Environ(), historyVariable+"="+s.history.path)
+	m := &member{harness.Spawn(s.t, cmd), name}
 	s.members = append(s.members, m)
 	s.t.Cleanup(func() {
 		if s.t.Failed() {
@@ -102,7 +114,10 @@ func (s *scene) leave(m *member) {
 	harness.Check(s.t, m.Exit())
 }
 
-func (s *scene) kill(m *member) { harness.Check(s.t, m.Kill()) }
+func (s *scene) kill(m *member) {
+	harness.Check(s.t, m.Kill())
+	s.history.noteDeath(m.name)
+}
 
 // settle waits until exactly these members share the partitions, ZooKeeper shows
 // it, and each of them has consumed since.
@@ -114,6 +129,12 @@ func (s *scene) settle(members ...*member) {
 	}
 	slices.Sort(names)
 	harness.Eventually(s.t, fmt.Sprint("a stable group of ", names), func() error { return s.checkSettled(names) })
+	s.awaitRecords(members...)
+}
+
+// awaitRecords waits until each of these members has consumed once more.
+func (s *scene) awaitRecords(members ...*member) {
+	s.t.Helper()
 	for _, m := range members {
 		printed := len(m.Stdout())
 		harness.Eventually(s.t, m.name+" to consume", func() error {
@@ -133,17 +154,18 @@ func (s *scene) checkSettled(want []string) error {
 	var names, ids []string
 	owners := map[int32]string{}
 	for _, m := range described.Members {
-		names, ids = append(names, m.ClientID), append(ids, m.MemberID)
+		id := strings.ReplaceAll(m.MemberID, "/", "%2F") // librdkafka chooses its own, in base64
+		names, ids = append(names, m.ClientID), append(ids, id)
 		var assignment kmsg.ConsumerMemberAssignment
 		if assignment.ReadFrom(m.MemberAssignment) != nil || len(assignment.Topics) != 1 {
 			return fmt.Errorf("%s has no partitions", m.ClientID)
 		}
 		for _, p := range assignment.Topics[0].Partitions {
-			owners[p] += m.MemberID + "-0"
+			owners[p] += id + "-0"
 		}
 	}
 	slices.Sort(names)
-	if described.State != "Stable" || !slices.Equal(names, want) || len(owners) != partitions {
+	if described.State != "Stable" || !slices.Equal(names, want) || len(owners) != partitions+int(s.added.Load()) {
 		return fmt.Errorf("it is %s with %v and %d partitions owned", described.State, names, len(owners))
 	}
 	if s.coordinator().Kind != harness.Klamm {
@@ -161,6 +183,17 @@ func (s *scene) checkSettled(want []string) error {
 	return nil
 }
 
+func (s *scene) awaitEmptyRegistry() {
+	s.t.Helper()
+	harness.Eventually(s.t, "the registry to empty", func() error {
+		names, err := s.ZooKeeper.Children("/consumers/" + group)
+		if err == nil && fmt.Sprint(names) != "[offsets]" {
+			err = fmt.Errorf("the group's znode has %v", names)
+		}
+		return err
+	})
+}
+
 func (s *scene) checkZnode(path string, want any) error {
 	got, err := s.ZooKeeper.Get(path)
 	if err == nil && got != fmt.Sprint(want) {
@@ -176,11 +209,14 @@ func offsetPath(group string, partition int32) string {
 // coordinator asks afresh each time; a client would remember a dead one.
 func (s *scene) coordinator() (b *harness.Broker) {
 	harness.Eventually(s.t, "a coordinator", func() error {
-		resp, err := s.Running()[0].Request(harness.Context(s.t), &kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{group}})
+		resp, err := s.Running()[0].Request(harness.Context(s.t), &kmsg.FindCoordinatorRequest{CoordinatorKey: group, CoordinatorKeys: []string{group}})
 		if err != nil {
 			return err
 		}
-		found := resp.(*kmsg.FindCoordinatorResponse).Coordinators[0]
+		found := resp.(*kmsg.FindCoordinatorResponse)
+		for _, c := range found.Coordinators { // from Kafka 3.0
+			found.ErrorCode, found.NodeID = c.ErrorCode, c.NodeID
+		}
 		if found.ErrorCode == 0 {
 			b = s.Broker(found.NodeID)
 		}
@@ -189,7 +225,35 @@ func (s *scene) coordinator() (b *harness.Broker) {
 	return b
 }
 
+// describe shows a group of either protocol as a classic one.
 func (s *scene) describe() (kmsg.DescribeGroupsResponseGroup, error) {
+	described, err := s.describeClassic()
+	if !errors.Is(err, kerr.GroupIDNotFound) {
+		return described, err
+	}
+	modern, err := s.describeConsumerGroup()
+	described.State = modern.State
+	for _, m := range modern.Members {
+		var assignment kmsg.ConsumerMemberAssignment
+		for _, t := range m.Assignment.TopicPartitions {
+			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
+		}
+		described.Members = append(described.Members,
+			kmsg.DescribeGroupsResponseGroupMember{MemberID: m.MemberID, ClientID: m.ClientID, MemberAssignment: assignment.AppendTo(nil)})
+	}
+	return described, err
+}
+
+func (s *scene) describeConsumerGroup() (kmsg.ConsumerGroupDescribeResponseGroup, error) {
+	resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group}})
+	if err != nil {
+		return kmsg.ConsumerGroupDescribeResponseGroup{}, err
+	}
+	described := resp.(*kmsg.ConsumerGroupDescribeResponse).Groups[0]
+	return described, kerr.ErrorForCode(described.ErrorCode)
+}
+
+func (s *scene) describeClassic() (kmsg.DescribeGroupsResponseGroup, error) {
 	resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.DescribeGroupsRequest{Groups: []string{group}})
 	if err != nil {
 		return kmsg.DescribeGroupsResponseGroup{}, err
@@ -246,14 +310,21 @@ func (s *scene) verify() {
 func (s *scene) awaitCommitted(ends map[int32]int64) {
 	s.t.Helper()
 	harness.Eventually(s.t, "the last offsets to be committed", func() error {
-		resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: group}}})
+		resp, err := s.coordinator().Request(harness.Context(s.t), &kmsg.OffsetFetchRequest{Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}})
 		if err != nil {
 			return err
 		}
-		committed := map[int32]int64{}
-		for _, topic := range resp.(*kmsg.OffsetFetchResponse).Groups[0].Topics {
+		committed, fetched := map[int32]int64{}, resp.(*kmsg.OffsetFetchResponse)
+		for _, topic := range fetched.Topics { // before Kafka 3.0
 			for _, p := range topic.Partitions {
 				committed[p.Partition] = p.Offset
+			}
+		}
+		for _, g := range fetched.Groups {
+			for _, topic := range g.Topics {
+				for _, p := range topic.Partitions {
+					committed[p.Partition] = p.Offset
+				}
 			}
 		}
 		if !maps.Equal(committed, ends) {

@@ -34,7 +34,7 @@ func (s *scene) groupsTool(release harness.Release, args, want string) string {
 	run := harness.Spawn(s.t, s.Command(release, "kafka-consumer-groups", strings.Fields(args+" --timeout 120000")...))
 	printed := run.Output() + run.Stderr()
 	if !regexp.MustCompile("(?m)" + strings.ReplaceAll(want, " ", `\s+`)).MatchString(printed) {
-		s.t.Fatalf("kafka-consumer-groups %s printed nothing like %q:\n%s", args, want, printed)
+		s.t.Errorf("kafka-consumer-groups %s printed nothing like %q:\n%s", args, want, printed)
 	}
 	return run.Stdout()
 }

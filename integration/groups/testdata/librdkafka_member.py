@@ -1,27 +1,41 @@
-"""A librdkafka consumer. See member_test.go for what it must do."""
+"""A librdkafka consumer. See member_test.go for what it must do. Further arguments are settings."""
 
+import functools
+import os
 import signal
 import sys
 import threading
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, TopicPartition
 
 
-def main(bootstrap: str, group: str, topic: str, name: str, assignor: str) -> None:
+def note(name: str, event: str, _: Consumer, partitions: list[TopicPartition]) -> None:
+    with open(os.environ.get("MEMBER_HISTORY", os.devnull), "ab", buffering=0) as history:
+        for p in partitions:
+            history.write(f"{name} {event} {p.topic}-{p.partition}\n".encode())
+
+
+def main(bootstrap: str, group: str, topic: str, name: str, *pairs: str) -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    consumer = Consumer({
+    settings = {
         "bootstrap.servers": bootstrap,
         "group.id": group,
         "client.id": name,
-        "partition.assignment.strategy": assignor,
         "auto.offset.reset": "latest",
         "enable.auto.offset.store": False,
         "auto.commit.interval.ms": 100,
-        "session.timeout.ms": 4000,
-        "heartbeat.interval.ms": 200,
-    })
-    consumer.subscribe([topic])
+        **dict(pair.split("=", 1) for pair in pairs),
+    }
+    if settings.get("group.protocol") != "consumer":
+        settings = {"session.timeout.ms": 4000, "heartbeat.interval.ms": 200, **settings}
+    consumer = Consumer(settings)
+    consumer.subscribe(
+        [topic],
+        on_assign=functools.partial(note, name, "assigned"),
+        on_revoke=functools.partial(note, name, "revoked"),
+        on_lost=functools.partial(note, name, "lost"),
+    )
     while not stopping.is_set():
         message = consumer.poll(0.1)
         if message is None:

@@ -100,7 +100,7 @@ func (j journey) travel(t *testing.T) {
 			idle.editByHand()
 			wantText(t, o.do(readOffsets, c.Broker(1)), idleGroup(0), idleGroup(1), idleGroup(2))
 			idle.createByHand()
-			o.do(commitOffsets, c.Broker(1), "GROUP="+handMade)
+			wantText(t, o.do(commitOffsets, c.Broker(1), "GROUP="+handMade), "NEW-OFFSET", handMade)
 		}
 		for left := slices.Clone(c.Brokers); len(left) > 0; swaps++ {
 			b := j.next(left, c.Controller())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/klamm/klamm/broker/doctor"
 	"github.com/klamm/klamm/broker/internal/api"
 	"github.com/klamm/klamm/broker/internal/console"
 	"github.com/klamm/klamm/broker/internal/files"
@@ -96,11 +97,12 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	}
 	a.warnOfOpenHTTP()
 	listener := a.settings.InterBrokerListener()
+	credentials := a.secured.credentials(listener)
 	cluster := &monitor.Monitor{
 		BrokerID: a.id, Metadata: a.metadata, Settings: a.live, Logs: a.logs, Replicas: parts.Replicas, Coordinator: parts.Groups,
 		Damage: parts.Healer.Report, Ledger: a.ledger, Listener: listener,
 		Dial: func(address string) monitor.Peer {
-			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(a.secured.credentials(listener)).Negotiating()
+			return wire.NewClient(address, fmt.Sprintf("broker-%d-survey", a.id), monitor.Timeout).With(credentials).Negotiating()
 		},
 	}
 	sources := metrics.Sources{
@@ -112,11 +114,19 @@ func (a *builder) observed(parts api.Parts, routes []server.Route) []server.Rout
 	for _, route := range routes {
 		sources.Served = append(sources.Served, route.Key)
 	}
+	pages, stopConsole := console.New(console.Config{
+		ClusterID: a.clusterID, Monitor: cluster, ZooKeeper: a.zooKeeper,
+		Scan: func(ctx context.Context, series *doctor.Series) (doctor.Report, []doctor.Finding, error) {
+			return a.examine(ctx, series, listener, credentials)
+		},
+		Unguarded: a.settings.String(settings.AuthorizerClassName) != "" && a.settings.String(settings.HTTPPassword) == "",
+	})
 	a.web.Attach(&web.Broker{
 		Monitor: cluster, Isolated: a.isolated.Load, ZooKeeperConnected: a.zooKeeper.Connected, WriteMetrics: sources.Write,
-		Console: console.New(a.clusterID, cluster, a.zooKeeper),
+		Console: pages,
 	})
 	a.onClose(cluster.Close)
+	a.onClose(stopConsole)
 	a.onClose(a.web.Detach)
 	return routes
 }

@@ -56,37 +56,40 @@ type Disks map[int32]Disk
 
 // ReadDisks sends DescribeLogDirs to those brokers. It returns the error of each one that failed.
 func ReadDisks(ctx context.Context, client *kgo.Client, brokers []int32) (Disks, map[int32]error) {
-	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) {
-		request := kmsg.NewPtrDescribeLogDirsRequest()
-		rewind.SetHealth(&request.UnknownTags, rewind.Health{})
-		tagged.DamageReport.Set(&request.UnknownTags)
-		tagged.FeatureReport.Set(&request.UnknownTags)
-		tagged.Certificates.Set(&request.UnknownTags)
-		tagged.LoginTrouble.Set(&request.UnknownTags)
-		response, err := request.RequestWith(ctx, broker)
-		if err != nil {
-			return Disk{}, err
-		}
-		disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
-		disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
-		disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
-		disk.Features = tagged.JSON[feature.Report](tagged.FeatureReport, &response.UnknownTags)
-		if listed := tagged.JSON[[]security.Expiry](tagged.Certificates, &response.UnknownTags); listed != nil {
-			disk.Certificates = *listed
-		}
-		for _, dir := range response.Dirs {
-			stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
-			disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})
-			for _, t := range dir.Topics {
-				for _, p := range t.Partitions {
-					if !p.IsFuture {
-						disk.Sizes[status.ID{Topic: t.Topic, Index: p.Partition}] = p.Size
-					}
+	return AskEach(client, brokers, func(_ int32, broker kmsg.Requestor) (Disk, error) { return ReadDisk(ctx, broker) })
+}
+
+// ReadDisk sends DescribeLogDirs to one broker.
+func ReadDisk(ctx context.Context, broker kmsg.Requestor) (Disk, error) {
+	request := kmsg.NewPtrDescribeLogDirsRequest()
+	rewind.SetHealth(&request.UnknownTags, rewind.Health{})
+	tagged.DamageReport.Set(&request.UnknownTags)
+	tagged.FeatureReport.Set(&request.UnknownTags)
+	tagged.Certificates.Set(&request.UnknownTags)
+	tagged.LoginTrouble.Set(&request.UnknownTags)
+	response, err := request.RequestWith(ctx, broker)
+	if err != nil {
+		return Disk{}, err
+	}
+	disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
+	disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
+	disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
+	disk.Features = tagged.JSON[feature.Report](tagged.FeatureReport, &response.UnknownTags)
+	if listed := tagged.JSON[[]security.Expiry](tagged.Certificates, &response.UnknownTags); listed != nil {
+		disk.Certificates = *listed
+	}
+	for _, dir := range response.Dirs {
+		stalled := disk.Damage != nil && slices.Contains(disk.Damage.StalledDirs, dir.Dir)
+		disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})
+		for _, t := range dir.Topics {
+			for _, p := range t.Partitions {
+				if !p.IsFuture {
+					disk.Sizes[status.ID{Topic: t.Topic, Index: p.Partition}] = p.Size
 				}
 			}
 		}
-		return disk, kerr.ErrorForCode(response.ErrorCode)
-	})
+	}
+	return disk, kerr.ErrorForCode(response.ErrorCode)
 }
 
 // Size is that of a partition's largest replica, or -1 if none reported.

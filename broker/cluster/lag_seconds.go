@@ -27,10 +27,10 @@ func AddLagSeconds(ctx context.Context, client *kgo.Client, groups []status.Grou
 }
 
 // ReadRebalances asks a group's coordinator for its last rebalances. It returns nil if that does not tell.
-func ReadRebalances(ctx context.Context, client *kgo.Client, g status.Group) []status.Rebalance {
-	request := &kmsg.DescribeGroupsRequest{Groups: []string{g.Name}}
+func ReadRebalances(ctx context.Context, coordinator kmsg.Requestor, group string) []status.Rebalance {
+	request := &kmsg.DescribeGroupsRequest{Groups: []string{group}}
 	tagged.Rebalances.Set(&request.UnknownTags)
-	response, err := request.RequestWith(ctx, client.Broker(int(g.Coordinator)))
+	response, err := request.RequestWith(ctx, coordinator)
 	if err != nil || len(response.Groups) != 1 {
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/broker/status"
@@ -15,10 +14,10 @@ import (
 type Move struct{ From, To []int32 }
 
 // ReadMoves asks the controller for the reassignments under way.
-func ReadMoves(ctx context.Context, client *kgo.Client) (map[status.ID]Move, error) {
+func ReadMoves(ctx context.Context, controller kmsg.Requestor) (map[status.ID]Move, error) {
 	request := kmsg.NewPtrListPartitionReassignmentsRequest()
 	request.TimeoutMillis = 5000
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, controller)
 	if err == nil {
 		err = WithMessage(kerr.ErrorForCode(response.ErrorCode), Text(response.ErrorMessage))
 	}

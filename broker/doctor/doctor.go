@@ -23,6 +23,15 @@ import (
 // unchecked is the kind of a check that could not be made.
 const unchecked = "unchecked"
 
+const stuckReassignment = "stuck-reassignment"
+
+// The defaults of the command, which the console uses too.
+const (
+	DefaultGrace           = time.Minute
+	DefaultDiskLimit       = 90
+	DefaultCertificateDays = 14
+)
+
 // Finding is one fault.
 type Finding struct {
 	Kind    string `json:"kind"`

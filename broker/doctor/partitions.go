@@ -159,7 +159,7 @@ func (e *evidence) underMinimum(ctx context.Context, ps partitions) (count int) 
 
 func (e *evidence) stuckReassignment(broker int32, ps partitions) Finding {
 	f := Finding{
-		Kind: "stuck-reassignment", subject: fmt.Sprint(broker, e.live(broker)),
+		Kind: stuckReassignment, subject: fmt.Sprint(broker, e.live(broker)),
 		Problem: fmt.Sprintf("the move of %s to broker %d gets no further: %v", show.Count(len(ps), "partition"), broker, ps),
 	}
 	if !e.live(broker) {

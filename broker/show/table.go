@@ -31,7 +31,7 @@ func (t *Table) Row(cells ...any) {
 	for i, cell := range cells {
 		switch value := cell.(type) {
 		case nil:
-		case int, int16, int32, int64, Size, Percent, Rate:
+		case int, int16, int32, int64, Size, Percent, Rate, AtLeast:
 			row[i] = fmt.Sprint(value)
 		case []int32:
 			row[i], t.text[i] = IDs(value), true
@@ -50,6 +50,11 @@ func Known[N int | int32 | int64](n N) any {
 	}
 	return n
 }
+
+// AtLeast is a sum that lacks some of its parts.
+type AtLeast int64
+
+func (n AtLeast) String() string { return fmt.Sprintf("%d+", int64(n)) }
 
 // Write prints the table.
 func (t *Table) Write(out io.Writer) {

@@ -18,6 +18,8 @@ type Group struct {
 	Members  []Member `json:"members"`
 	// Lag is the sum over the partitions whose lag is known, or Unknown if there is none.
 	Lag int64 `json:"lag"`
+	// LagPartial says that there may be more lag than that sum.
+	LagPartial bool `json:"lag_partial"`
 	// LagSeconds is Unknown until SetLagSeconds.
 	LagSeconds float64 `json:"lag_seconds"`
 	// Partitions are those that are assigned or have a committed offset, in order.
@@ -84,6 +86,11 @@ func (g *Group) SetConsumerGroup(d kmsg.ConsumerGroupDescribeResponseGroup, clea
 	}
 }
 
+// UnreadGroup is a group of which only the name is known. Its State is empty.
+func UnreadGroup(name, problem string) Group {
+	return Group{Name: name, Coordinator: Unknown, Lag: Unknown, LagPartial: true, LagSeconds: Unknown, Problem: problem}
+}
+
 // Exists is false for a group that its coordinator does not know.
 func (g Group) Exists() bool { return g.State != "Dead" }
 
@@ -129,16 +136,20 @@ func (g *Group) SetCommitted(committed Offsets) {
 // SetLag computes the lag from the partitions' log start offsets and high watermarks.
 //
 // Lag counts the offsets that are still there to be read, so it leaves out those that retention
-// has deleted. If the log start offset is unknown it counts from the commit, which errs on the
-// high side. Read the high watermarks after the commits, or a busy group's lag comes out too low.
+// has deleted. It is unknown without a commit, since a member then starts wherever it likes.
+// Read the high watermarks after the commits, or a busy group's lag comes out too low.
 func (g *Group) SetLag(starts, ends Offsets) {
-	g.Lag = Unknown
+	g.Lag, g.LagPartial = Unknown, g.Problem != ""
 	for i := range g.Partitions {
 		p := &g.Partitions[i]
+		start := starts.Of(p.ID)
 		p.End, p.Lag = ends.Of(p.ID), Unknown
-		if p.End >= 0 && p.Committed >= 0 {
-			p.Lag = max(0, p.End-max(p.Committed, starts.Of(p.ID)))
+		switch {
+		case p.End >= 0 && p.Committed >= 0 && (start >= 0 || p.Committed >= p.End):
+			p.Lag = max(0, p.End-max(p.Committed, start))
 			g.Lag = max(g.Lag, 0) + p.Lag
+		case p.End < 0 || start < p.End: // an empty partition adds nothing, wherever a member starts
+			g.LagPartial = true
 		}
 	}
 }

@@ -35,11 +35,11 @@ func TestAnUnknownLagInSecondsIsNeverZero(t *testing.T) {
 func TestLookUpsAreBoundedAndReachEveryGroupInTheEnd(t *testing.T) {
 	groups, known := make([]Group, 20_000), Times{}
 	for i := range groups {
-		committed, ends := Offsets{}, Offsets{}
+		committed, starts, ends := Offsets{}, Offsets{}, Offsets{}
 		for p := range int32(3) {
-			committed[ID{"t", p}], ends[ID{"t", p}] = int64(i), 1e6
+			committed[ID{"t", p}], starts[ID{"t", p}], ends[ID{"t", p}] = int64(i), 0, 1e6
 		}
-		groups[i] = lagging(committed, nil, ends)
+		groups[i] = lagging(committed, starts, ends)
 	}
 	for round := range 3 {
 		for id, offsets := range WantedTimes(groups, known) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -36,9 +35,9 @@ with 3 if it finds a fault, and with 1 if it finds none but could not check all.
 	flags := cmd.PersistentFlags()
 	o.AddZooKeeperFlags(flags)
 	flags.Lookup("zookeeper").Usage = "ZooKeeper, as `host:port,.../chroot` (default $KLAMM_ZOOKEEPER, or the brokers' zookeeper.connect)"
-	flags.DurationVar(&d.Grace, "grace", time.Minute, "how long a fault may last before it counts; more than a broker's restart takes")
-	flags.IntVar(&d.DiskLimit, "disk-limit", 90, "the `percent` in use at which a disk is nearly full")
-	flags.UintVar(&d.CertificateDays, "certificate-days", 14, "report a certificate that has fewer `days` left")
+	flags.DurationVar(&d.Grace, "grace", doctor.DefaultGrace, "how long a fault may last before it counts; more than a broker's restart takes")
+	flags.IntVar(&d.DiskLimit, "disk-limit", doctor.DefaultDiskLimit, "the `percent` in use at which a disk is nearly full")
+	flags.UintVar(&d.CertificateDays, "certificate-days", doctor.DefaultCertificateDays, "report a certificate that has fewer `days` left")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if d.Grace < 0 || d.DiskLimit < 1 || d.DiskLimit > 100 {
 			return usageError(cmd, errors.New("--grace must be 0 or more, and --disk-limit from 1 to 100"))

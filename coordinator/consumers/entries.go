@@ -202,6 +202,6 @@ func (e *entries) prune(ctx context.Context, s *session.Session, members []Membe
 		}
 	}
 	if len(members) == 0 && len(e.ids) == 0 && removeIfEmpty(ctx, s, idsPath(e.group)) && removeIfEmpty(ctx, s, ownersPath(e.group)) {
-		removeIfEmpty(ctx, s, groupPath(e.group))
+		removeIfEmpty(ctx, s, GroupPath(e.group))
 	}
 }

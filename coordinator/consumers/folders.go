@@ -115,7 +115,7 @@ func (o *folderLoad) list(ctx context.Context, s *session.Session) error {
 		err = nil
 		if o.write {
 			var children int32
-			children, err = countChildren(ctx, s, groupPath(o.key.group))
+			children, err = countChildren(ctx, s, GroupPath(o.key.group))
 			o.newGroup = children < 0
 		}
 	}

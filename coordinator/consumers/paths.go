@@ -21,10 +21,12 @@ const (
 	hashedMark = "%~"
 )
 
-func groupPath(group string) string   { return znode.ConsumersPath + "/" + escapeNodeName(group) }
-func offsetsPath(group string) string { return groupPath(group) + "/offsets" }
-func idsPath(group string) string     { return groupPath(group) + "/ids" }
-func ownersPath(group string) string  { return groupPath(group) + "/owners" }
+// GroupPath is the znode of a group, below the chroot.
+func GroupPath(group string) string { return znode.ConsumersPath + "/" + escapeNodeName(group) }
+
+func offsetsPath(group string) string { return GroupPath(group) + "/offsets" }
+func idsPath(group string) string     { return GroupPath(group) + "/ids" }
+func ownersPath(group string) string  { return GroupPath(group) + "/owners" }
 
 func topicOffsetsPath(group, topic string) string {
 	return offsetsPath(group) + "/" + escapeNodeName(topic)

@@ -46,7 +46,7 @@ func prune(ctx context.Context, s *session.Session, jobs []*job) {
 			}
 		}
 		if groups[i].shared {
-			removeIfEmpty(ctx, s, groupPath(groups[i].group))
+			removeIfEmpty(ctx, s, GroupPath(groups[i].group))
 		}
 		return nil
 	})
@@ -95,10 +95,10 @@ func (e *emptiedGroup) inspect(ctx context.Context, s *session.Session) error {
 		e.unadopted = true
 		e.removals = append(e.removals, e.fence.progressPath+"/"+name)
 	}
-	children, err := countChildren(ctx, s, groupPath(e.group))
+	children, err := countChildren(ctx, s, GroupPath(e.group))
 	e.shared = children > 1 || children == 1 && topics < 0
 	if children >= 0 && !e.shared {
-		e.removals = append(e.removals, groupPath(e.group))
+		e.removals = append(e.removals, GroupPath(e.group))
 	}
 	return err
 }

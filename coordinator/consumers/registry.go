@@ -159,7 +159,7 @@ func nextMulti(s *session.Session, ops []session.Op) (count int, need usage) {
 
 func createParents(ctx context.Context, s *session.Session, e *entries, parents []string) error {
 	if e.version < 0 {
-		children, err := countChildren(ctx, s, groupPath(e.group))
+		children, err := countChildren(ctx, s, GroupPath(e.group))
 		if err != nil {
 			return err
 		}

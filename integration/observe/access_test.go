@@ -56,7 +56,7 @@ func TestSecuredPortShowsNoSecret(t *testing.T) {
 	origin := as("admin:web-" + secretMark + "@")
 	pages := []string{
 		"/", "/metrics", "/safe-to-stop?allow=unavoidable", "/api/cluster", "/api/topic?name=orders", "/api/groups", "/api/group?id=billing",
-		"/api/znode?path=/", "/debug/pprof/", "/debug/pprof/goroutine?debug=2",
+		"/api/znode?path=/", "/api/clients", "/api/doctor", "/debug/pprof/", "/debug/pprof/goroutine?debug=2",
 	}
 
 	t.Run("only probes need no password", func(t *testing.T) {
@@ -77,6 +77,9 @@ func TestSecuredPortShowsNoSecret(t *testing.T) {
 
 	t.Run("other brokers are asked with the broker's credentials", func(t *testing.T) {
 		harness.Eventually(t, "the lag is known", func() error { return answers(client, origin+"/api/group?id=billing", http.StatusOK, `"end":2,"lag":1`) })
+		harness.Eventually(t, "the doctor has seen everything", func() error {
+			return answers(client, origin+"/api/doctor", http.StatusOK, `"brokers":2,`, `"groups":1,"young":[]`)
+		})
 	})
 
 	t.Run("no page and no znode holds a secret", func(t *testing.T) {

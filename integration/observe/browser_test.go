@@ -70,6 +70,7 @@ func openBrowser(t *testing.T) *browser {
 	for _, domain := range []string{"Page", "Runtime", "Log", "Network"} {
 		b.call(domain+".enable", nil, nil)
 	}
+	b.call("Emulation.setFocusEmulationEnabled", map[string]any{"enabled": true}, nil)
 	b.resize(1280, 900)
 	return b
 }
@@ -166,6 +167,36 @@ func (b *browser) awaitValue(expression, want string) {
 func (b *browser) click(text string) {
 	b.t.Helper()
 	b.awaitValue(fmt.Sprintf(`[...document.links].some(a => a.textContent === %q && (a.click(), true))`, text), "true")
+}
+
+// focus puts the focus on the link or button with exactly this text, once there is one.
+func (b *browser) focus(text string) {
+	b.t.Helper()
+	b.awaitValue(fmt.Sprintf(`[...document.querySelectorAll('main :is(a, button)')].some(e => e.textContent === %q && (e.focus(), true))`, text), "true")
+}
+
+func (b *browser) pressEnter() {
+	for _, event := range []string{"keyDown", "keyUp"} {
+		b.call("Input.dispatchKeyEvent", map[string]any{"type": event, "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13}, nil)
+	}
+}
+
+// press works a link or a button by keyboard.
+func (b *browser) press(text string) {
+	b.t.Helper()
+	b.focus(text)
+	b.pressEnter()
+}
+
+// filter types over what the filter holds.
+func (b *browser) filter(text string) {
+	b.eval(`(input => { input.focus(); input.select() })(document.querySelector('#filter'))`)
+	b.call("Input.insertText", map[string]any{"text": text}, nil)
+}
+
+// column is an expression for the texts in one column of a table.
+func column(table, title string) string {
+	return fmt.Sprintf(`[...document.querySelectorAll('[aria-label=%s] td[data-title=%q]')].map(td => td.textContent)`, table, title)
 }
 
 func (b *browser) screenshot(name string) {

@@ -1,9 +1,9 @@
 // Package console serves the read-only web console: the files in assets, and the JSON
 // under /api that they draw.
 //
-// It reads no record and no broker setting, and znodes only with their secrets hidden.
-// However many people watch, the cluster is asked once for all. A handler is safe
-// for concurrent use.
+// It shows no record and no secret, and changes nothing. A figure that is unknown is null or
+// negative in the JSON, never zero. However many people watch, the cluster is surveyed once for
+// all. A handler is safe for concurrent use.
 package console
 
 import (
@@ -13,7 +13,9 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/klamm/klamm/broker/clients"
 	"github.com/klamm/klamm/broker/internal/monitor"
@@ -26,30 +28,57 @@ var embedded embed.FS
 
 var errNotFound = errors.New("not found")
 
-type console struct {
-	clusterID string
-	monitor   *monitor.Monitor
-	zooKeeper *coordinator.Client
-
-	clusters cached[clusterView]
-	groups   cached[groupsSnapshot]
-	clients  cached[clients.Listing]
+// Config holds what the console shows.
+type Config struct {
+	ClusterID string
+	Monitor   *monitor.Monitor
+	ZooKeeper *coordinator.Client
+	Scan      Scan
+	// Unguarded is set if the cluster has ACLs, but the port has no password.
+	Unguarded bool
 }
 
-// New returns the console's handler.
-func New(clusterID string, s *monitor.Monitor, zooKeeper *coordinator.Client) http.Handler {
-	c := &console{clusterID: clusterID, monitor: s, zooKeeper: zooKeeper}
-	c.clusters.build, c.groups.build, c.clients.build = c.buildClusterView, c.readGroups, s.Clients
+type console struct {
+	Config
+
+	clusters   cached[clusterView]
+	groups     cached[groupsSnapshot]
+	lastListed map[string]time.Time
+	clients    cached[clients.Listing]
+	examiner   examiner
+}
+
+// New returns the console's handler, and a function that ends its work in the background.
+func New(config Config) (_ http.Handler, stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &console{Config: config, lastListed: map[string]time.Time{}, examiner: examiner{scan: config.Scan, ctx: ctx}}
+	c.clusters.build, c.groups.build, c.clients.build = c.buildClusterView, c.readGroups, c.Monitor.Clients
 	assets, _ := fs.Sub(embedded, "assets") // the name is valid
 	mux := http.NewServeMux()
 	mux.Handle("/", http.FileServerFS(assets))
-	mux.Handle("/api/cluster", asJSON(func(r *http.Request) (clusterView, error) { return c.clusters.get(r.Context()), nil }))
+	mux.Handle("/api/cluster", asJSON(c.cluster))
 	mux.Handle("/api/topic", asJSON(c.topic))
 	mux.Handle("/api/groups", asJSON(c.groupList))
 	mux.Handle("/api/group", asJSON(c.group))
-	mux.Handle("/api/clients", asJSON(func(r *http.Request) (clients.Listing, error) { return c.clients.get(r.Context()), nil }))
 	mux.Handle("/api/znode", asJSON(c.znode))
-	return mux
+	mux.Handle("/api/clients", c.forOperators(asJSON(func(r *http.Request) (clients.Listing, error) { return c.clients.get(r.Context()), nil })))
+	mux.Handle("/api/doctor", c.forOperators(asJSON(c.doctor)))
+	return mux, func() {
+		cancel()
+		c.examiner.wait()
+	}
+}
+
+// forOperators guards what tells who logs in from where, and whose login fails. ACLs keep that from
+// ordinary clients, so an open port must not hand it to the network.
+func (c Config) forOperators(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if from, err := netip.ParseAddrPort(r.RemoteAddr); c.Unguarded && (err != nil || !from.Addr().IsLoopback()) {
+			http.Error(w, "this cluster has ACLs, so other machines see this only once klamm.http.password is set", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
@@ -71,7 +100,7 @@ func asJSON[T any](view func(*http.Request) (T, error)) http.Handler {
 func (c *console) znode(r *http.Request) (browse.Znode, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), monitor.Timeout)
 	defer cancel()
-	return browse.Get(ctx, c.zooKeeper, r.URL.Query().Get("path"))
+	return browse.Get(ctx, c.ZooKeeper, r.URL.Query().Get("path"))
 }
 
 // gaps describes what is missing from a view, with one line for each broker that failed.

@@ -41,15 +41,15 @@ type segmentView struct {
 }
 
 func (c *console) topic(r *http.Request) (topicDetail, error) {
-	name, image := r.URL.Query().Get("name"), c.monitor.Metadata.Image()
+	name, image := r.URL.Query().Get("name"), c.Monitor.Metadata.Image()
 	if image.Topic(name) == nil {
 		return topicDetail{}, fmt.Errorf("topic %w", errNotFound)
 	}
-	topic := c.monitor.Topic(image, image.Topic(name))
-	starts, err := c.monitor.Offsets(r.Context(), partitionsOf(topic), partition.Earliest)
+	topic := c.Monitor.Topic(image, image.Topic(name))
+	starts, err := c.Monitor.Offsets(r.Context(), partitionsOf(topic), partition.Earliest)
 	detail := topicDetail{Partitions: map[int32]partitionDetail{}, Gaps: gaps("First offsets", err)}
 	for _, p := range topic.Partitions {
-		d := partitionDetail{Start: offsetIn(starts, status.ID{Topic: name, Index: p.Index})}
+		d := partitionDetail{Start: known(starts.Of(status.ID{Topic: name, Index: p.Index}))}
 		if p.Local != nil {
 			segments := p.Local.Log().Segments()
 			d.SegmentCount = len(segments)
@@ -59,7 +59,7 @@ func (c *console) topic(r *http.Request) (topicDetail, error) {
 		}
 		detail.Partitions[p.Index] = d
 	}
-	for _, entry := range c.monitor.Settings.Broker().DescribeTopic(c.monitor.Settings.Overrides(name)) {
+	for _, entry := range c.Monitor.Settings.Broker().DescribeTopic(c.Monitor.Settings.Overrides(name)) {
 		if entry.Value != nil { // nil for a secret
 			detail.Settings = append(detail.Settings, settingView{entry.Name, *entry.Value, entry.Source == kmsg.ConfigSourceDynamicTopicConfig})
 		}

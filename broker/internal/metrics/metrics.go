@@ -56,12 +56,16 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	p := &page{out: bufio.NewWriterSize(out, 64<<10)}
 	// The groups wait for ZooKeeper and other brokers, so they are read meanwhile.
 	var groups []status.Group
-	groupsRead := make(chan error)
+	groupsRead := make(chan bool)
 	go func() {
-		var err error
-		groups, err = s.Monitor.Groups(ctx, []int32{s.Monitor.BrokerID})
+		found, unlisted, lagErr := s.Monitor.Groups(ctx, []int32{s.Monitor.BrokerID})
+		for _, g := range found {
+			if g.State != "" {
+				groups = append(groups, g.OnlyCommitted())
+			}
+		}
 		s.Monitor.AddLagSeconds(ctx, groups, s.RecordTimes)
-		groupsRead <- err
+		groupsRead <- lagErr == nil && len(status.GroupTroubles(found, unlisted)) == 0
 	}()
 
 	image, controller := s.Monitor.Metadata.Image(), s.IsController()
@@ -91,9 +95,9 @@ func (s Sources) Write(ctx context.Context, out io.Writer) error {
 	writeRequests(p, s.Served, s.Monitor.Ledger.Requests())
 	writeProcess(p)
 
-	err := <-groupsRead
+	complete := <-groupsRead && zooKeeper.Connected // without it, groups that it alone knows are left out unannounced
 	writeGroups(p, groups)
-	p.gauge("klamm_group_metrics_complete", "0 if ZooKeeper or a broker did not answer, so that group series are missing.").int("", oneIf(err == nil))
+	p.gauge("klamm_group_metrics_complete", "0 if ZooKeeper or a broker did not answer, so that group series are missing.").int("", oneIf(complete))
 	return p.out.Flush()
 }
 

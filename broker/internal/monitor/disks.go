@@ -3,47 +3,26 @@ package monitor
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm/klamm/broker/damage"
-	"github.com/klamm/klamm/coordinator/tagged"
-	"github.com/klamm/klamm/log"
+	"github.com/klamm/klamm/broker/cluster"
 )
 
-// Disk is what one broker stores.
-type Disk struct {
-	Dirs   []log.DirInfo
-	Damage damage.Report
-}
-
-// Disks returns each broker's Disk, in order. It is empty for a broker that did not answer.
-func (m *Monitor) Disks(ctx context.Context, brokers []int32) ([]Disk, error) {
-	return fromEach(ctx, brokers, func(ctx context.Context, broker int32) (disk Disk, _ error) {
-		if broker == m.BrokerID {
-			return Disk{m.Logs.Dirs(), m.Damage()}, nil
-		}
-		request := &kmsg.DescribeLogDirsRequest{Version: 4}
-		tagged.DamageReport.Set(&request.UnknownTags)
-		response, err := send[*kmsg.DescribeLogDirsResponse](ctx, m, broker, request)
-		if err != nil {
-			return disk, err
-		}
-		if report := tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags); report != nil {
-			disk.Damage = *report
-		}
-		for _, d := range response.Dirs {
-			dir := log.DirInfo{Path: d.Dir, Err: kerr.ErrorForCode(d.ErrorCode), TotalBytes: d.TotalBytes, UsableBytes: d.UsableBytes}
-			for _, topic := range d.Topics {
-				for _, p := range topic.Partitions {
-					dir.Replicas = append(dir.Replicas, log.ReplicaInfo{
-						TopicPartition: log.TopicPartition{Topic: topic.Topic, Partition: p.Partition},
-						Size:           p.Size, Future: p.IsFuture, OffsetLag: p.OffsetLag,
-					})
-				}
-			}
-			disk.Dirs = append(disk.Dirs, dir)
-		}
-		return disk, kerr.ErrorForCode(response.ErrorCode)
+// Disks asks the brokers what 'klamm status' asks them. It returns the error of each one that failed.
+func (m *Monitor) Disks(ctx context.Context, brokers []int32) (cluster.Disks, map[int32]error) {
+	type answer struct {
+		disk cluster.Disk
+		err  error
+	}
+	answers, _ := fromEach(ctx, brokers, func(ctx context.Context, broker int32) (a answer, _ error) {
+		a.disk, a.err = cluster.ReadDisk(ctx, m.Broker(broker))
+		return a, nil
 	})
+	disks, failures := cluster.Disks{}, map[int32]error{}
+	for i, broker := range brokers {
+		if answers[i].err != nil {
+			failures[broker] = answers[i].err
+		} else {
+			disks[broker] = answers[i].disk
+		}
+	}
+	return disks, failures
 }

@@ -3,7 +3,6 @@ package monitor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -58,13 +57,18 @@ func (m *Monitor) groupsOf(ctx context.Context, broker int32) ([]status.Group, e
 	var describing errgroup.Group
 	describing.SetLimit(parallelRequests)
 	for i, chunk := range chunks {
-		describing.Go(func() (err error) {
-			found[i], err = m.describeGroups(ctx, broker, chunk)
-			return err
+		describing.Go(func() error {
+			var err error
+			if found[i], err = m.describeGroups(ctx, broker, chunk); err != nil {
+				for _, g := range chunk {
+					found[i] = append(found[i], status.UnreadGroup(validUTF8(g.Group), err.Error()))
+				}
+			}
+			return nil
 		})
 	}
-	err = cmp.Or(describing.Wait(), kerr.ErrorForCode(listed.ErrorCode))
-	return slices.Concat(found...), err
+	_ = describing.Wait() // each failure is in its groups
+	return slices.Concat(found...), kerr.ErrorForCode(listed.ErrorCode)
 }
 
 func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kmsg.ListGroupsResponseGroup) ([]status.Group, error) {
@@ -84,30 +88,65 @@ func (m *Monitor) describeGroups(ctx context.Context, broker int32, listed []kms
 	if err != nil {
 		return nil, err
 	}
-	committed, err := m.fetchOffsets(ctx, broker, describe.Groups)
+	fetched, fetchErr := m.fetchOffsets(ctx, broker, describe.Groups)
 	var groups []status.Group
 	for _, d := range described.Groups {
-		if d.ErrorCode != 0 {
-			err = cmp.Or(err, kerr.ErrorForCode(d.ErrorCode))
-			continue
+		g := status.Group{
+			Name: validUTF8(d.Group), State: d.State, Coordinator: broker, Type: validUTF8(d.ProtocolType), Protocol: status.Classic, Assignor: validUTF8(d.Protocol),
 		}
-		g := status.Group{Name: validUTF8(d.Group), State: d.State, Protocol: status.Classic, Assignor: validUTF8(d.Protocol), Coordinator: broker}
 		for _, m := range d.Members {
 			g.Members = append(g.Members, memberOf(m, d.ProtocolType))
 		}
+		code := d.ErrorCode
 		if c, asked := consumers[d.Group]; asked && !g.Exists() {
-			if c.ErrorCode != 0 {
-				if c.ErrorCode != kerr.GroupIDNotFound.Code { // which means that it has just changed or gone
-					err = cmp.Or(err, kerr.ErrorForCode(c.ErrorCode))
-				}
-				continue
+			if code = c.ErrorCode; code == kerr.GroupIDNotFound.Code {
+				continue // it has just changed or gone
 			}
 			g.SetConsumerGroup(c, validUTF8)
 		}
-		g.SetCommitted(committed[d.Group])
-		groups = append(groups, g.OnlyCommitted())
+		if code != 0 {
+			groups = append(groups, status.UnreadGroup(g.Name, kerr.ErrorForCode(code).Error()))
+			continue
+		}
+		offsets, answered := fetched[d.Group]
+		committed, err := committedOffsets(offsets)
+		if !answered {
+			err = fetchErr
+		}
+		if err != nil {
+			g.Problem = "its offsets cannot be read: " + err.Error()
+		}
+		g.SetCommitted(committed)
+		groups = append(groups, g)
 	}
-	return groups, err
+	return groups, nil
+}
+
+// DeadGroups returns those of the names that a coordinator says it has no classic group of.
+func (m *Monitor) DeadGroups(ctx context.Context, names []string) map[string]bool {
+	var ids []string
+	for _, name := range names {
+		ids = append(ids, GroupID(name))
+	}
+	answers, _ := fromEach(ctx, LiveBrokers(m.Metadata.Image()), func(ctx context.Context, broker int32) (dead []string, _ error) {
+		for chunk := range slices.Chunk(ids, groupsPerRequest) {
+			described, err := send[*kmsg.DescribeGroupsResponse](ctx, m, broker, &kmsg.DescribeGroupsRequest{Version: 5, Groups: chunk})
+			if err != nil {
+				return dead, err
+			}
+			for _, d := range described.Groups {
+				if d.ErrorCode == 0 && !(status.Group{State: d.State}).Exists() {
+					dead = append(dead, validUTF8(d.Group))
+				}
+			}
+		}
+		return dead, nil
+	})
+	dead := map[string]bool{}
+	for _, name := range slices.Concat(answers...) {
+		dead[name] = true
+	}
+	return dead
 }
 
 // describeConsumerGroups asks about groups of the consumer protocol (KIP-848), which DescribeGroups calls dead.
@@ -127,9 +166,9 @@ func (m *Monitor) describeConsumerGroups(ctx context.Context, broker int32, grou
 }
 
 // fetchOffsets asks about all the groups at once, or one by one of a broker before KIP-709.
-func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []string) (committed map[string]status.Offsets, refusal error) {
+func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []string) (map[string]kmsg.OffsetFetchResponseGroup, error) {
 	const manyGroupsVersion = 8
-	committed = map[string]status.Offsets{}
+	byName := map[string]kmsg.OffsetFetchResponseGroup{}
 	request := &kmsg.OffsetFetchRequest{Version: manyGroupsVersion}
 	for _, name := range groups {
 		request.Groups = append(request.Groups, kmsg.OffsetFetchRequestGroup{Group: name})
@@ -138,7 +177,7 @@ func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []strin
 		request.Group = groups[0] // which is all that counts once the version has been lowered
 		fetched, err := send[*kmsg.OffsetFetchResponse](ctx, m, broker, request)
 		if err != nil {
-			return committed, err
+			return byName, err
 		}
 		if request.Version >= manyGroupsVersion {
 			groups = nil
@@ -146,10 +185,10 @@ func (m *Monitor) fetchOffsets(ctx context.Context, broker int32, groups []strin
 			fetched.Groups, groups = []kmsg.OffsetFetchResponseGroup{onlyGroup(groups[0], fetched)}, groups[1:]
 		}
 		for _, g := range fetched.Groups {
-			committed[g.Group], refusal = committedOffsets(g), cmp.Or(refusal, kerr.ErrorForCode(g.ErrorCode))
+			byName[g.Group] = g
 		}
 	}
-	return committed, refusal
+	return byName, nil
 }
 
 func onlyGroup(name string, fetched *kmsg.OffsetFetchResponse) kmsg.OffsetFetchResponseGroup {
@@ -173,14 +212,24 @@ func validUTF8(text string) string {
 	return strconv.Quote(text)
 }
 
-// Groups returns the groups that these brokers coordinate, ordered by name, with only the partitions
-// that have a committed offset. Their strings are valid UTF-8. With an error it still returns
-// all that it could find.
-func (m *Monitor) Groups(ctx context.Context, coordinators []int32) ([]status.Group, error) {
-	answers, err := fromEach(ctx, coordinators, m.groupsOf)
-	groups := slices.Concat(answers...)
-	slices.SortFunc(groups, func(a, b status.Group) int { return cmp.Compare(a.Name, b.Name) })
-	// While a group moves, two brokers may claim it.
+// GroupID returns the id of the group that Groups gives this name.
+func GroupID(name string) string {
+	if id, err := strconv.Unquote(name); err == nil && !utf8.ValidString(id) {
+		return id
+	}
+	return name
+}
+
+// Groups returns the groups that these brokers coordinate, ordered by name. Their strings are valid UTF-8,
+// and one that cannot be read has a Problem. unlisted names the brokers that may have more groups, and
+// lagErr the leaders that did not tell their offsets.
+func (m *Monitor) Groups(ctx context.Context, coordinators []int32) (groups []status.Group, unlisted, lagErr error) {
+	answers, unlisted := fromEach(ctx, coordinators, m.groupsOf)
+	groups = slices.Concat(answers...)
+	// While a group moves, two brokers may claim it. The one that could read it comes first.
+	slices.SortFunc(groups, func(a, b status.Group) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Problem, b.Problem))
+	})
 	groups = slices.CompactFunc(groups, func(a, b status.Group) bool { return a.Name == b.Name })
 
 	// Both offsets are read at once, so that a broker that does not answer costs one timeout.
@@ -194,23 +243,28 @@ func (m *Monitor) Groups(ctx context.Context, coordinators []int32) ([]status.Gr
 	for i := range groups {
 		groups[i].SetLag(starts, ends)
 	}
-	return groups, errors.Join(err, cmp.Or(endErr, startErr))
+	return groups, unlisted, cmp.Or(endErr, startErr)
 }
 
-func committedOffsets(g kmsg.OffsetFetchResponseGroup) status.Offsets {
-	committed := status.Offsets{}
+// committedOffsets returns the offsets that could be read, and an error if that is not all of them.
+func committedOffsets(g kmsg.OffsetFetchResponseGroup) (status.Offsets, error) {
+	committed, code := status.Offsets{}, g.ErrorCode
 	for _, topic := range g.Topics {
 		for _, p := range topic.Partitions {
+			code = cmp.Or(code, p.ErrorCode)
 			if p.ErrorCode == 0 {
 				committed[status.ID{Topic: validUTF8(topic.Topic), Index: p.Partition}] = p.Offset
 			}
 		}
 	}
-	return committed
+	return committed, kerr.ErrorForCode(code)
 }
 
 func memberOf(m kmsg.DescribeGroupsResponseGroupMember, protocolType string) status.Member {
 	member := status.Member{ID: validUTF8(m.MemberID), Client: validUTF8(m.ClientID), Host: m.ClientHost}
+	if m.InstanceID != nil {
+		member.Instance = validUTF8(*m.InstanceID)
+	}
 	var assignment kmsg.ConsumerMemberAssignment
 	if protocolType == "consumer" && assignment.ReadFrom(m.MemberAssignment) == nil {
 		for i, topic := range assignment.Topics {

@@ -36,7 +36,9 @@ type Monitor struct {
 	Listener string
 	Dial     func(address string) Peer
 
-	peers peers
+	// queries carries what Broker sends. Requests about groups may wait for ZooKeeper, and on the same
+	// connection they would make a broker seem unreachable.
+	peers, queries peers
 
 	draining sync.Mutex
 	traffic  map[string]*partition.Traffic
@@ -48,7 +50,9 @@ type Partition struct {
 	// MinISR is min.insync.replicas, but no more than there are replicas.
 	MinISR int
 	// Local is the replica on this broker, or nil.
-	Local  *partition.Partition
+	Local *partition.Partition
+	// Adding is set by TopicsWithMoves alone.
+	Adding []int32
 	adding int
 }
 
@@ -61,8 +65,8 @@ type Topic struct {
 // Leaderless reports whether the partition can be neither read nor written.
 func (p *Partition) Leaderless() bool { return p.Leader == metadata.NoBroker }
 
-// Health returns the partition's health. Only its leader knows which replicas a reassignment
-// is adding, so elsewhere those count as out of sync.
+// Health returns the partition's health. Unless the partition is led here or came from TopicsWithMoves,
+// the replicas that a reassignment is adding count as out of sync.
 func (p *Partition) Health() status.Health {
 	return status.Health{Offline: p.Leaderless(), Replicas: len(p.Replicas), Adding: p.adding, ISR: len(p.ISR), MinISR: p.MinISR}
 }

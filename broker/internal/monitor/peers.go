@@ -29,27 +29,27 @@ type peers struct {
 	closed    bool
 }
 
-func (m *Monitor) peer(broker int32) (Peer, error) {
+func (m *Monitor) peer(among *peers, broker int32) (Peer, error) {
 	image := m.Metadata.Image()
 	endpoint, live := image.Endpoint(broker, m.Listener)
-	m.peers.mu.Lock()
-	defer m.peers.mu.Unlock()
-	if !live || m.peers.closed {
+	among.mu.Lock()
+	defer among.mu.Unlock()
+	if !live || among.closed {
 		return nil, errors.New("it is not live")
 	}
-	if peer := m.peers.byAddress[endpoint.Address()]; peer != nil {
+	if peer := among.byAddress[endpoint.Address()]; peer != nil {
 		return peer, nil
 	}
 	kept := map[string]Peer{endpoint.Address(): m.Dial(endpoint.Address())}
 	for _, b := range image.Brokers {
 		address := b.Endpoints[m.Listener].Address()
-		if peer := m.peers.byAddress[address]; peer != nil {
+		if peer := among.byAddress[address]; peer != nil {
 			kept[address] = peer
-			delete(m.peers.byAddress, address)
+			delete(among.byAddress, address)
 		}
 	}
-	m.peers.closeAll()
-	m.peers.byAddress = kept
+	among.closeAll()
+	among.byAddress = kept
 	return kept[endpoint.Address()], nil
 }
 
@@ -61,10 +61,30 @@ func (p *peers) closeAll() {
 
 // Close ends the connections to other brokers.
 func (m *Monitor) Close() {
-	m.peers.mu.Lock()
-	defer m.peers.mu.Unlock()
-	m.peers.closed = true
-	m.peers.closeAll()
+	for _, p := range []*peers{&m.peers, &m.queries} {
+		p.mu.Lock()
+		p.closed = true
+		p.closeAll()
+		p.mu.Unlock()
+	}
+}
+
+// Broker is for the queries of package cluster. They go over the network even to this broker, so that all
+// brokers answer as they answer the commands.
+func (m *Monitor) Broker(id int32) kmsg.Requestor { return requestor{m, id} }
+
+type requestor struct {
+	monitor *Monitor
+	broker  int32
+}
+
+func (r requestor) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	peer, err := r.monitor.peer(&r.monitor.queries, r.broker)
+	if err != nil {
+		return nil, err
+	}
+	request.SetVersion(request.MaxVersion()) // which the peer lowers
+	return peer.Request(ctx, request)
 }
 
 // send sends a request to a broker, which may be this one if the request is about groups.
@@ -72,7 +92,7 @@ func send[R kmsg.Response](ctx context.Context, m *Monitor, broker int32, reques
 	if broker == m.BrokerID {
 		return m.requestLocally(ctx, request).(R), nil
 	}
-	peer, err := m.peer(broker)
+	peer, err := m.peer(&m.peers, broker)
 	if err != nil {
 		return none, err
 	}

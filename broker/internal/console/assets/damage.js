@@ -1,27 +1,20 @@
 import {h} from './dom.js';
-import {card, pill, table} from './parts.js';
+import {card, link, pill} from './parts.js';
+import {numberColumn, table} from './table.js';
 
-const shown = 20;
+// The kinds of incident, the worst last.
+const kinds = ['repaired', 'missing', 'damaged', 'set-aside', 'no-copy', 'lost'];
 
-// The kinds of incident, the worst first.
-const kinds = ['lost', 'no-copy', 'set-aside', 'damaged', 'missing', 'repaired'];
+const columns = [
+  {title: 'Partition', cell: i => link('topics', i.topic, `${i.topic}-${i.partition}`), sort: i => `${i.topic}-${i.partition}`},
+  numberColumn('Broker', i => i.broker, String),
+  {title: 'Records', cell: i => pill(i.kind === 'repaired' ? 'plain' : 'bad', i.kind), sort: i => kinds.indexOf(i.kind), worst: true},
+  {title: 'Offsets', cell: i => i.to < 0 ? 'all' : `${i.from} to ${Math.max(i.from, i.to - 1)}`},
+  {title: 'Detail', cell: i => h('div.text', i.detail)},
+];
 
-/** @returns {object[]} the incidents of all brokers, the worst first. */
-export function incidents(cluster) {
-  return cluster.brokers.flatMap(b => (b.incidents ?? []).map(i => ({...i, broker: b.id})))
-    .sort((a, b) => kinds.indexOf(a.kind) - kinds.indexOf(b.kind));
-}
-
-/** @returns {Element[]} the card, or nothing. */
 export function damageCard(cluster) {
-  const all = incidents(cluster);
-  if (!all.length) return [];
-  return [card('Damage', all.length > shown ? `the worst ${shown}; klamm damage lists all` : 'until klamm damage acknowledge',
-    table(['Partition', '>Broker', 'Records', 'Offsets', 'Detail'], all.slice(0, shown), i => [
-      h('code', `${i.topic}-${i.partition}`),
-      String(i.broker),
-      pill(i.kind === 'repaired' ? 'plain' : 'bad', i.kind),
-      i.to < 0 ? 'all' : `${i.from} to ${Math.max(i.from, i.to - 1)}`,
-      i.detail,
-    ]))];
+  const all = cluster.brokers.flatMap(b => (b.incidents ?? []).map(i => ({...i, broker: b.id})));
+  return all.length > 0 && card('Damage', 'until klamm damage acknowledge',
+    table('damage', columns, all, {key: i => `${i.topic}-${i.partition} ${i.broker} ${i.from}`, order: 'Records', rows: 20}));
 }

@@ -28,23 +28,35 @@ export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
 
+// A row, a card or a link stands for one thing, and is never rewritten into another.
+const identity = node => `${node.nodeName} ${node.getAttribute?.('data-key') ?? node.getAttribute?.('href') ?? ''}`;
+
 // patch changes only what differs, so that a refresh keeps selection, focus and tooltips.
 export function patch(parent, wanted) {
-  const present = [...parent.childNodes];
-  wanted.forEach((next, i) => {
-    const old = present[i];
-    if (!old) {
-      parent.append(next);
-    } else if (old.nodeName !== next.nodeName) {
-      old.replaceWith(next);
-    } else if (old.nodeType === Node.TEXT_NODE) {
+  const focused = document.activeElement, region = focused?.closest('.scroll');
+  patchChildren(parent, wanted);
+  // Moving a row takes the focus from it. If the row has gone, its table gets the focus.
+  if (focused !== document.activeElement) (focused?.isConnected ? focused : region)?.focus({preventScroll: true});
+}
+
+function patchChildren(parent, wanted) {
+  const spare = Map.groupBy([...parent.childNodes], identity);
+  const nodes = wanted.map(next => {
+    const old = spare.get(identity(next))?.shift();
+    if (old?.nodeType === Node.TEXT_NODE) {
       if (old.data !== next.data) old.data = next.data;
-    } else if (!old.isEqualNode(next)) {
+    } else if (old && !old.isEqualNode(next)) {
       patchAttributes(old, next);
-      patch(old, [...next.childNodes]);
+      patchChildren(old, [...next.childNodes]);
     }
+    return old ?? next;
   });
-  present.slice(wanted.length).forEach(old => old.remove());
+  for (const unused of spare.values()) unused.forEach(old => old.remove());
+  let place = parent.firstChild;
+  for (const node of nodes) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
 }
 
 function patchAttributes(old, next) {

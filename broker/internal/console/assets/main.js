@@ -1,118 +1,131 @@
 // Polls the broker and draws the page that the address's fragment names.
+import {address, setOptions} from './address.js';
+import {clients, missingClients} from './clients.js';
 import {h, patch} from './dom.js';
+import {Feed} from './feed.js';
 import {group, groups} from './groups.js';
+import {health, statusPills} from './health.js';
 import {noteCluster, noteGroups} from './history.js';
 import {overview} from './overview.js';
 import {partitions} from './partitions.js';
-import {incidents} from './damage.js';
-import {empty, pill, plural, verdict} from './parts.js';
+import {clock, duration, empty, pill} from './parts.js';
 import {topic, topics} from './topics.js';
 import {znodes} from './znodes.js';
 
-const pollMillis = 2000;
 const $ = selector => document.querySelector(selector);
 
-// state holds the last answers. Of them, detail and missing belong to the route in detailFor.
-const state = {};
+// The broker may wait seconds for a silent peer before it answers. /healthz waits for nobody,
+// so it tells much sooner that the broker itself has gone.
+const patience = 15_000, pulsePatience = 3000;
+
+const pulse = new Feed('healthz', pulsePatience, drawFrame, response => response.text());
+const cluster = new Feed('api/cluster', patience, draw, async response => {
+  const view = {topics: [], ...await response.json()};
+  noteCluster(view);
+  return view;
+});
+const groupList = new Feed('api/groups', patience, draw, async response => {
+  const view = {groups: [], ...await response.json()};
+  noteGroups(view);
+  return view;
+});
+const doctor = new Feed('api/doctor', patience, () => page.draw === health ? draw() : drawFrame());
+// page is the route that is open, which the address is ahead of until hashchange comes.
+// detail is the feed that only this page needs, if any.
+let page, detail;
 
 function route() {
-  const [, section, encoded] = location.hash.match(/^#(\w+)(?:\/(.*))?$/s) ?? [];
-  let name = encoded;
-  try {
-    name = encoded && decodeURIComponent(encoded);
-  } catch {
-    // A hand-typed % stands for itself.
+  const {section, name} = address();
+  const query = encodeURIComponent;
+  if (section === 'znodes') return {section, draw: znodes, api: `api/znode?path=${query(name || '/')}`};
+  if (section === 'topics' && name != null) return {section, name, draw: topic, api: `api/topic?name=${query(name)}`};
+  if (section === 'groups' && name != null) return {section, name, draw: group, api: `api/group?id=${query(name)}`};
+  if (section === 'clients') return {section, draw: clients, api: 'api/clients'};
+  const draw = new Map(Object.entries({health, partitions, topics, groups})).get(section);
+  return draw ? {section, draw} : {section: 'overview', draw: overview};
+}
+
+const state = () => ({
+  cluster: cluster.data, groups: groupList.data, doctor: doctor.data, doctorError: doctor.error?.message, detail: detail?.data,
+  name: page.name, filter: address().options.get('filter') ?? '',
+});
+
+// staleNotice says since when the figures stand still, or is null while they are current.
+function staleNotice() {
+  const feeds = [cluster, groupList, detail].filter(feed => feed?.data && (feed.stale || pulse.error));
+  if (!feeds.length) return null;
+  const at = Math.min(...feeds.map(feed => feed.at)), error = pulse.error ?? feeds.find(feed => feed.error)?.error;
+  const why = pulse.error ? `The broker does not answer (${error.message}).` : error ? `No new figures (${error.message}).` : 'Waiting for new figures.';
+  return `${why} The last answer came at ${clock(at)}, ${duration(Math.round((Date.now() - at) / 1000))} ago.`;
+}
+
+function status() {
+  if (pulse.error) return [pill('bad', 'no answer')];
+  if (cluster.error || groupList.error) return [pill('bad', 'unknown')];
+  if (cluster.stale || groupList.stale) return [pill('warn', 'out of date')];
+  return cluster.data ? statusPills(state()) : [pill('plain', 'loading')];
+}
+
+function gaps() {
+  const own = detail?.data ?? {};
+  return [
+    own.problem && `This group cannot be read in full: ${own.problem}.`,
+    own.missing && missingClients(own),
+    !groupList.data && groupList.error && `Groups are unknown: ${groupList.error.message}.`,
+    [own, cluster.data, groupList.data].map(view => view?.gaps),
+  ].flat(2);
+}
+
+// drawFrame draws what says how far the page can be trusted. It is cheap, and runs every second.
+function drawFrame() {
+  const stale = staleNotice();
+  patch($('#status'), status().filter(Boolean));
+  patch($('#notices'), stale ? [h('p.stale', stale)] : gaps().filter(Boolean).map(text => h('p', text)));
+  $('main').classList.toggle('stale', !!stale);
+  if (cluster.data) {
+    const {id, self} = cluster.data;
+    document.title = `klamm · broker ${self}`;
+    patch($('footer'), [h('span', `Cluster ${id}, as broker ${self} saw it at ${clock(cluster.at)}`), h('a', {href: 'metrics'}, 'Metrics')]);
   }
-  const query = value => encodeURIComponent(value);
-  if (section === 'znodes') return {section, draw: znodes, api: `znode?path=${query(name || '/')}`, filters: true};
-  if (section === 'topics' && name != null) return {section, name, draw: topic, api: `topic?name=${query(name)}`};
-  if (section === 'groups' && name != null) return {section, name, draw: group, api: `group?id=${query(name)}`};
-  const draw = new Map(Object.entries({partitions, topics, groups})).get(section);
-  return draw ? {section, draw, filters: true} : {section: 'overview', draw: overview};
-}
-
-async function get(api) {
-  // From the origin, since fetch refuses an address that has a password in it.
-  const response = await fetch(new URL(`api/${api}`, location.origin + location.pathname), {signal: AbortSignal.timeout(20_000)});
-  if (!response.ok) throw new Error((await response.text()).trim());
-  return response.json();
-}
-
-async function loadDetail() {
-  const {api} = route();
-  if (!api) return;
-  const answer = await get(api).then(detail => ({detail, missing: null}), error => ({detail: null, missing: error.message}));
-  if (api === route().api) Object.assign(state, answer, {detailFor: api});
-}
-
-async function loadCluster() {
-  try {
-    const [cluster, list] = await Promise.all([get('cluster'), get('groups')]);
-    cluster.topics ??= [];
-    cluster.brokers ??= [];
-    list.groups ??= [];
-    noteCluster(cluster);
-    noteGroups(list);
-    Object.assign(state, {cluster, groups: list, lost: null});
-  } catch (error) {
-    state.lost = error.message;
-  }
-}
-
-function health({cluster, lost}) {
-  if (lost) return pill('bad', 'no answer');
-  if (!cluster) return pill('plain', 'loading');
-  const {tone, text} = verdict(cluster.topics.flatMap(t => t.partitions));
-  const down = cluster.brokers.filter(b => !b.live).length;
-  if (tone === 'bad') return pill(tone, text);
-  if (!cluster.zooKeeper) return pill('bad', 'no ZooKeeper');
-  const [worst] = incidents(cluster);
-  if (worst && worst.kind !== 'repaired') return pill('bad', `records: ${worst.kind}`);
-  if (cluster.controller < 0) return pill('bad', 'no controller');
-  if (down) return pill('warn', `${plural(down, 'broker')} down`);
-  return pill(tone, tone === 'good' ? 'healthy' : text);
-}
-
-function content(page) {
-  if (!state.cluster || (page.api && page.api !== state.detailFor)) return [empty('Loading…')];
-  if (page.api && !state.detail) return [empty(state.missing)];
-  return page.draw({...state, name: page.name, filter: $('#filter').value});
 }
 
 function draw() {
-  const page = route();
-  const {cluster, lost} = state;
-  const notices = lost ? [`The broker does not answer (${lost}). What is shown may be out of date.`]
-    : [cluster, state.groups, page.api && state.detail].flatMap(view => view?.gaps ?? []);
+  const waiting = [cluster, detail].find(feed => feed && !feed.data);
+  drawFrame();
+  patch($('main'), waiting ? [empty(waiting.error?.message ?? 'Loading…')] : page.draw(state()).filter(Boolean));
+}
+
+function open() {
+  page = route();
+  if (page.api !== detail?.path) {
+    detail?.close();
+    detail = page.api && new Feed(page.api, patience, draw);
+  }
   for (const a of document.querySelectorAll('nav a')) a.ariaCurrent = a.hash === `#${page.section}` ? 'page' : null;
-  $('#filter').hidden = !page.filters;
-  patch($('#health'), [health(state)]);
-  patch($('#notices'), notices.map(text => h('p', text)));
-  patch($('main'), content(page));
-  if (cluster) {
-    document.title = `klamm · broker ${cluster.self}`;
-    patch($('footer'), [h('span', `Cluster ${cluster.id}, as broker ${cluster.self} sees it`), h('a', {href: 'metrics'}, 'Metrics')]);
-  }
-}
-
-async function poll() {
-  const next = new Promise(resolve => setTimeout(resolve, pollMillis));
-  try {
-    if (!document.hidden || !state.cluster) {
-      await Promise.all([loadCluster(), loadDetail()]);
-      draw();
-    }
-  } finally {
-    next.then(poll);
-  }
-}
-
-addEventListener('hashchange', () => {
-  $('#filter').value = '';
+  Object.assign($('#filter'), {hidden: page.draw === overview, value: state().filter});
+  // Tab goes on from the top of the new page, not from where the link to it was.
+  const followedLink = $('main').contains(document.activeElement);
   $('main').replaceChildren();
   draw();
-  loadDetail().then(draw);
+  if (followedLink) $('main').focus({preventScroll: true});
+}
+
+addEventListener('hashchange', open);
+$('#filter').addEventListener('input', () => {
+  const pages = [...address().options.keys()].filter(name => name.endsWith('.page')).map(name => [name, null]);
+  setOptions({...Object.fromEntries(pages), filter: $('#filter').value});
+  draw();
 });
-$('#filter').addEventListener('input', draw);
-draw();
-poll();
+$('main').addEventListener('click', event => {
+  const changes = event.target.closest('[data-set]')?.dataset.set;
+  if (changes) {
+    setOptions(JSON.parse(changes));
+    draw();
+  }
+});
+document.addEventListener('visibilitychange', () => {
+  drawFrame();
+  for (const feed of [pulse, cluster, groupList, doctor, detail]) feed?.poll();
+});
+setInterval(drawFrame, 1000);
+open();

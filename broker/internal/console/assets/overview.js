@@ -1,47 +1,65 @@
 import {busiest, chart} from './chart.js';
 import {damageCard} from './damage.js';
 import {h} from './dom.js';
+import {groupCount, totalLag} from './groups.js';
+import {troubleCard} from './health.js';
 import {rates, recordRate} from './history.js';
 import {partitionMap} from './partitions.js';
-import {bytes, card, meter, pill, plural, roleLegend, short, stat, sum, table, verdict, whole} from './parts.js';
+import {atLeast, bytes, card, conditions, count, figure, meter, named, pill, plural, roleLegend, severity, short, stat, total, whole} from './parts.js';
+import {numberColumn, table} from './table.js';
 
 const topicsMapped = 6;
 
-export function overview({cluster, groups}) {
+export function overview(state) {
+  const {cluster, groups} = state;
   const partitions = cluster.topics.flatMap(t => t.partitions);
   const topics = cluster.topics.filter(t => !t.internal);
-  const down = cluster.brokers.filter(b => !b.live).length;
-  const health = verdict(partitions);
+  const up = count(cluster.brokers, b => b.state === 'up');
+  const away = ['down', 'unreachable'].map(name => [count(cluster.brokers, b => b.state === name), name]).filter(([n]) => n).map(pair => pair.join(' '));
+  const found = conditions(partitions), inSync = found[0].tone === 'good';
+  const sum = totals => total(totals, t => t.value, totals.some(t => t.partial));
   const flow = (name, field) => ({name, value: s => s.bytes[field]});
   const consumed = {...flow('consumed', 'out'), dashed: true}; // it often lies on the other
   return [
-    h('div.stats',
-      stat('Brokers', whole(cluster.brokers.length - down), down ? `${down} down` : 'all live', down ? 'bad' : 'plain'),
-      stat('Partitions', whole(partitions.length), health.tone === 'good' ? 'all in sync' : health.text, health.tone === 'good' ? 'plain' : health.tone),
-      stat('Records in', rates.length ? `${short(sum(topics, t => recordRate(t.name)))}/s` : '–', `to ${plural(topics.length, 'topic')}`),
-      stat('Group lag', short(sum(groups.groups, g => g.lag)), `in ${plural(groups.groups.length, 'group')}`),
-      stat('On disk', bytes(sum(cluster.brokers, stored)), 'with all replicas')),
-    ...damageCard(cluster),
+    troubleCard(state, h('a', {href: '#health'}, 'Causes and cures')),
+    h('div.stats', {'data-key': 'stats'},
+      stat('Brokers', whole(up), away.join(', ') || 'all live', away.length ? 'bad' : 'plain'),
+      stat('Partitions', whole(partitions.length), inSync ? 'all in sync' : found.map(c => c.text).join(', '), inSync ? 'plain' : found[0].tone),
+      stat('Records in', figure(sum(topics.map(t => recordRate(t.name))), n => `${short(n)}/s`), `to ${plural(topics.length, 'topic')}`),
+      groups ? stat('Group lag', figure(totalLag(groups), short), `in ${groupCount(groups)}`) : stat('Group lag', '–', 'loading'),
+      stat('On disk', figure(sum(cluster.brokers.map(stored)), bytes), 'with all replicas')),
+    damageCard(cluster),
     h('div.pair',
       card('Records per second', 'whole cluster, busiest topics', chart(rates, busiest(rates, 'records', topics.map(t => t.name)), short)),
       card('Bytes per second', `broker ${cluster.self}`, chart(rates, [flow('produced', 'in'), consumed, flow('replicated', 'copied')], bytes))),
-    card('Brokers', null, table(['Broker', 'Listeners', 'Rack', '>Leads', '>Replicas', '>Logs', 'Disk'], cluster.brokers, b => [
-      [h('b.id', b.id), !b.live && pill('bad', 'down'), b.id === cluster.controller && pill('accent', 'controller'), b.id === cluster.self && pill('plain', 'this console')],
-      Object.entries(b.listeners ?? {}).map(([name, address]) => h('div', h('code', h('span.muted', `${name}://`), address))),
-      b.rack ?? '–',
-      whole(sum(partitions, p => +(p.leader === b.id))),
-      whole(sum(partitions, p => +p.replicas.includes(b.id))),
-      b.dirs ? bytes(stored(b)) : '–',
-      (b.dirs ?? []).map(disk),
-    ], 'The controller has not told this broker of the cluster yet.')),
-    card(h('a', {href: '#partitions'}, 'Partitions over brokers'), roleLegend(), partitionMap(cluster.brokers, topics, topicsMapped)),
+    card('Brokers', null, brokerTable(cluster, partitions)),
+    card(h('a', {href: '#partitions'}, 'Partitions over brokers'), roleLegend(),
+      partitionMap(cluster.brokers, cluster.topics.filter(t => !t.internal || severity(t.partitions) > 0), topicsMapped)),
   ];
 }
 
-const stored = broker => sum(broker.dirs ?? [], dir => dir.logs);
+function brokerTable(cluster, partitions) {
+  const unwell = b => b.state !== 'up' || b.dirs?.some(dir => dir.failed);
+  return table('brokers', [
+    {
+      title: 'Broker', sort: b => b.id - (unwell(b) ? 2 ** 32 : 0),
+      cell: b => [h('b.id', b.id), b.state !== 'up' && pill('bad', b.state), b.id === cluster.controller && pill('accent', 'controller'),
+        b.maintenance && pill('warn', 'maintenance'), b.id === cluster.self && pill('plain', 'this console')],
+    },
+    {title: 'Listeners', cell: b => Object.entries(b.listeners).map(([name, address]) => h('div', h('code', h('span.muted', `${name}://`), named(address))))},
+    {title: 'Rack', cell: b => named(b.rack ?? '–'), sort: b => b.rack ?? ''},
+    numberColumn('Leads', b => count(partitions, p => p.leader === b.id)),
+    numberColumn('Replicas', b => count(partitions, p => p.replicas.includes(b.id))),
+    {title: 'Logs', number: true, cell: b => figure(stored(b), bytes), sort: b => atLeast(stored(b))},
+    {title: 'Disk', cell: b => (b.dirs ?? []).map(disk)},
+  ], cluster.brokers, {key: b => b.id, order: 'Broker'});
+}
+
+const stored = broker => total([broker], b => b.bytes, broker.dirs?.some(dir => dir.failed));
 
 function disk(dir) {
-  if (dir.failed) return h('div.disk', pill('bad', 'failed'), h('code', dir.path));
+  if (dir.failed) return h('div.disk', pill('bad', dir.stalled ? 'stalled' : 'failed'), h('code', named(dir.path)));
+  if (dir.total <= 0 || dir.free < 0) return h('div.disk.muted', {title: dir.path}, 'room unknown');
   const used = 1 - dir.free / dir.total;
   return h('div.disk', {title: dir.path}, meter(used, used > 0.9 ? 'bad' : 'plain'), h('span.muted', `${bytes(dir.free)} free`));
 }

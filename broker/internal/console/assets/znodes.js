@@ -1,5 +1,6 @@
 import {h} from './dom.js';
-import {bytes, card, empty, link, matches, pill, table, whole} from './parts.js';
+import {bytes, card, empty, link, pill, whole} from './parts.js';
+import {table} from './table.js';
 
 // Indenting the text itself keeps the digits of numbers that JavaScript would round.
 function indented(content) {
@@ -20,11 +21,12 @@ function indented(content) {
 export function znodes({detail, filter}) {
   const names = detail.path.split('/').filter(Boolean);
   const pathTo = count => '/' + names.slice(0, count).join('/');
-  const children = detail.children.filter(name => matches(name, filter)).sort(new Intl.Collator('en', {numeric: true}).compare);
+  const columns = [{title: 'Name', cell: name => link('znodes', '/' + [...names, name].join('/'), name), sort: name => name}];
   return [
     h('h1.path', link('znodes', '/', 'ZooKeeper'), names.map((name, i) => link('znodes', pathTo(i + 1), name)), detail.ephemeral && pill('accent', 'ephemeral')),
     h('div.browser',
-      card('Children', whole(detail.children.length), table(['Name'], children, name => [link('znodes', '/' + [...names, name].join('/'), name)], 'None.')),
+      card('Children', !detail.denied && whole(detail.children.length),
+        table('children', columns, detail.children, {key: name => name, filter, words: name => name, order: 'Name', none: detail.denied ? 'Not readable.' : 'None.'})),
       card('Content', !detail.denied && `${bytes(detail.bytes)}, version ${detail.version}, written ${new Date(detail.modified).toLocaleString()}`,
         !!detail.meaning && h('p.meaning', detail.meaning),
         detail.content ? h('pre', indented(detail.content)) : empty(detail.denied ? 'Not readable.' : 'No data.'))),

@@ -39,9 +39,24 @@ func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Group
 func (groups Groups) Print(out io.Writer) {
 	table := show.NewTable("GROUP", "STATE", "MEMBERS", "LAG", "TOPICS")
 	for _, g := range groups {
-		table.Row(g.Name, g.State, len(g.Members), show.Known(g.Lag), cmp.Or(g.Problem, show.Some(g.Topics())))
+		var members any
+		if g.State != "" {
+			members = len(g.Members)
+		}
+		table.Row(g.Name, g.State, members, lagCell(g), cmp.Or(g.Problem, show.Some(g.Topics())))
 	}
 	table.Write(out)
+}
+
+// lagCell is empty for a partial sum of 0, which says nothing.
+func lagCell(g status.Group) any {
+	switch {
+	case !g.LagPartial:
+		return show.Known(g.Lag)
+	case g.Lag > 0:
+		return show.AtLeast(g.Lag)
+	}
+	return nil
 }
 
 // Err names the first group that could not be read in full.
@@ -71,7 +86,7 @@ func DescribeGroup(ctx context.Context, client *kgo.Client, name string) (GroupD
 		return GroupDetail{}, fmt.Errorf("group %s does not exist", show.Text(name))
 	}
 	cluster.AddLagSeconds(ctx, client, groups)
-	return GroupDetail{groups[0], cluster.ReadRebalances(ctx, client, groups[0])}, nil
+	return GroupDetail{groups[0], cluster.ReadRebalances(ctx, client.Broker(int(groups[0].Coordinator)), name)}, nil
 }
 
 // Print writes the summary, the members and the partitions.
@@ -83,7 +98,9 @@ func (g GroupDetail) Print(out io.Writer) {
 	if g.Assignor != "" {
 		fmt.Fprintf(out, ", assignor %s", show.Text(g.Assignor))
 	}
-	if g.Lag >= 0 {
+	if g.LagPartial && g.Lag > 0 {
+		fmt.Fprintf(out, ", lag at least %d", g.Lag)
+	} else if !g.LagPartial && g.Lag >= 0 {
 		fmt.Fprintf(out, ", lag %d", g.Lag)
 	}
 	if g.LagSeconds > 0 {

@@ -6,13 +6,11 @@ package view
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/broker/cluster"
@@ -71,98 +69,54 @@ func ReadStatus(ctx context.Context, client *kgo.Client) (Status, error) {
 		Cluster: snapshot.ClusterID, Controller: snapshot.Controller, Problems: []string{},
 		Topics: len(snapshot.Topics), Partitions: len(snapshot.Partitions()),
 	}
-	up := s.addBrokers(ctx, client, snapshot) // only these are queried below; any other would cost a timeout
+	health, up := s.addBrokers(ctx, client, snapshot) // only these are queried below; any other would cost a timeout
 	moves := map[status.ID]cluster.Move{}
-	if s.Controller < 0 {
-		s.Problems = append(s.Problems, "there is no controller")
-	} else if slices.Contains(up, s.Controller) {
+	if slices.Contains(up, s.Controller) {
 		moves, _ = cluster.ReadMoves(ctx, client) // without them a new replica counts as missing
 	}
 	s.Moving, s.Unhealthy = len(moves), findUnhealthy(ctx, client, snapshot.Partitions(), moves)
-	counts := map[string]int{}
 	for _, p := range s.Unhealthy {
-		counts[p.Problem]++
+		health.Partitions[p.Problem]++
 	}
-	for _, problem := range status.Problems {
-		if counts[problem] > 0 {
-			s.Problems = append(s.Problems, show.Count(counts[problem], "partition")+" "+problem)
-		}
-	}
-	if s.Rewind != nil && len(s.Rewind.Awaited()) > 0 {
-		s.Problems = append(s.Problems, "the recovery from a rewind waits for brokers "+show.IDs(s.Rewind.Awaited()))
-	}
-	names, err := cluster.GroupNames(ctx, client, up)
-	if err != nil {
-		s.Problems = append(s.Problems, err.Error())
-	}
+	names, unlisted := cluster.GroupNames(ctx, client, up)
 	s.Groups = cluster.ReadGroups(ctx, client, names)
 	cluster.AddLag(ctx, client, cluster.LedBy(up, snapshot.Partitions()), s.Groups)
-	if unread := len(slices.DeleteFunc(slices.Clone(s.Groups), func(g status.Group) bool { return g.Problem == "" })); unread > 0 {
-		s.Problems = append(s.Problems, show.Count(unread, "group")+" cannot be read")
+	for _, trouble := range append(health.Troubles(), status.GroupTroubles(s.Groups, unlisted)...) {
+		s.Problems = append(s.Problems, trouble.Text)
 	}
 	s.Healthy = len(s.Problems) == 0
 	return s, ctx.Err()
 }
 
-func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (up []int32) {
+func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cluster.Snapshot) (health status.Cluster, up []int32) {
 	disks, failures := cluster.ReadDisks(ctx, client, snapshot.BrokerIDs())
-	s.Damage, s.Features = disks.Damage(), disks.FeatureReports().Features()
-	s.Problems = append(s.Problems, s.Damage.Troubles()...)
-	brokers := map[int32]*BrokerStatus{}
-	for _, b := range snapshot.Brokers {
-		brokers[b.ID] = &BrokerStatus{Broker: b, State: "up", Bytes: -1, DiskUsed: -1}
-		if _, refused := errors.AsType[*kerr.Error](failures[b.ID]); failures[b.ID] != nil && !refused {
-			brokers[b.ID].State = "unreachable"
-		}
-	}
+	s.Damage, s.Features, s.Rewind = disks.Damage(), disks.FeatureReports().Features(), disks.Rewind()
+	replicas, leaders := map[int32]int{}, map[int32]int{}
 	for _, p := range snapshot.Partitions() {
+		leaders[p.Leader]++
 		for _, id := range p.Replicas {
-			if brokers[id] == nil {
-				brokers[id] = &BrokerStatus{Broker: cluster.Broker{ID: id}, State: "down", Bytes: -1, DiskUsed: -1}
-			}
-			brokers[id].Replicas++
-			if id == p.Leader {
-				brokers[id].Leaders++
-			}
+			replicas[id]++
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(brokers)) {
-		b := brokers[id]
-		if b.State == "up" {
-			up = append(up, id)
-		} else {
-			s.Problems = append(s.Problems, fmt.Sprintf("broker %d is %s", id, b.State))
+	health = disks.Health(failures, snapshot.Controller, slices.Collect(maps.Keys(replicas)))
+	for _, found := range health.Brokers {
+		id := found.ID
+		b := BrokerStatus{Broker: cluster.Broker{ID: id}, State: found.State, Leaders: leaders[id], Replicas: replicas[id], Bytes: -1, DiskUsed: -1}
+		if i := slices.IndexFunc(snapshot.Brokers, func(live cluster.Broker) bool { return live.ID == id }); i >= 0 {
+			b.Broker = snapshot.Brokers[i]
 		}
-		s.addZooKeeper(id, disks[id].ZooKeeper)
+		if b.State == status.Up {
+			up = append(up, id)
+		}
 		for _, dir := range disks[id].Dirs {
 			b.Bytes, b.DiskUsed = 0, max(b.DiskUsed, dir.UsedPercent())
-			if dir.Stalled {
-				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d does not answer", dir.Path, id))
-			} else if dir.Offline {
-				s.Problems = append(s.Problems, fmt.Sprintf("log dir %s of broker %d is offline", dir.Path, id))
-			}
 		}
 		for _, size := range disks[id].Sizes {
 			b.Bytes += show.Size(size)
 		}
-		s.Brokers = append(s.Brokers, *b)
+		s.Brokers = append(s.Brokers, b)
 	}
-	return up
-}
-
-func (s *Status) addZooKeeper(broker int32, health *rewind.Health) {
-	if health == nil {
-		return
-	}
-	if !health.Connected {
-		s.Problems = append(s.Problems, fmt.Sprintf("broker %d cannot reach ZooKeeper", broker))
-	}
-	if health.Ahead {
-		s.Problems = append(s.Problems, fmt.Sprintf("broker %d has seen what ZooKeeper has forgotten, and waits for the controller", broker))
-	}
-	if health.Record.NeedsAttention() && (s.Rewind == nil || health.Record.Generation > s.Rewind.Generation) {
-		s.Rewind = &health.Record
-	}
+	return health, up
 }
 
 func findUnhealthy(ctx context.Context, client *kgo.Client, partitions []cluster.Partition, moves map[status.ID]cluster.Move) []Unhealthy {

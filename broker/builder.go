@@ -236,7 +236,7 @@ func (a *builder) serve(ctx context.Context) error {
 		Certificates: a.certificates(),
 		Healer:       healer,
 		LoginTrouble: a.loginTrouble, Tokens: a.tokens,
-		Features: a.features.Gate(), FeatureSwitch: a.features,
+		Features: a.features.Gate(), FeatureSwitch: a.features, SetMaintenance: a.zooKeeper.SetMaintenance,
 		Topics:  &admin.Topics{ZooKeeper: a.zooKeeper, Metadata: a.metadata, Configs: a.live},
 		Configs: &admin.Configs{BrokerID: a.id, ZooKeeper: a.zooKeeper, Metadata: a.metadata, Store: a.live, Groups: a.groupConfigs, LogLevel: &a.logLevel, Unusable: a.listeners.problems},
 	}

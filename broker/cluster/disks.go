@@ -15,6 +15,7 @@ import (
 	"github.com/klamm/klamm/coordinator/tagged"
 
 	"github.com/klamm/klamm/broker/status"
+	"github.com/klamm/klamm/coordinator/maintenance"
 	"github.com/klamm/klamm/coordinator/trouble"
 )
 
@@ -38,6 +39,11 @@ func (d Dir) UsedPercent() int {
 type Disk struct {
 	Dirs  []Dir
 	Sizes map[status.ID]int64
+	// Places has each replica's log dir, and Futures the dir that it is being moved to, if any.
+	Places  map[status.ID]string
+	Futures map[status.ID]Future
+	// Maintenance is nil from a broker that knows no such thing.
+	Maintenance *maintenance.Report
 	// ZooKeeper is the broker's view of ZooKeeper, from the same response. It is nil for a broker that
 	// does not send it.
 	ZooKeeper *rewind.Health
@@ -49,6 +55,12 @@ type Disk struct {
 	Logins *trouble.Report
 	// Certificates is nil from a broker that does not report them.
 	Certificates []security.Expiry
+}
+
+// Future is a copy of a replica that is being made in another log dir (KIP-113).
+type Future struct {
+	Dir  string
+	Size int64
 }
 
 // Disks are by broker.
@@ -64,6 +76,7 @@ func ReadDisk(ctx context.Context, broker kmsg.Requestor) (Disk, error) {
 	request := kmsg.NewPtrDescribeLogDirsRequest()
 	rewind.SetHealth(&request.UnknownTags, rewind.Health{})
 	tagged.DamageReport.Set(&request.UnknownTags)
+	tagged.MaintenanceReport.Set(&request.UnknownTags)
 	tagged.FeatureReport.Set(&request.UnknownTags)
 	tagged.Certificates.Set(&request.UnknownTags)
 	tagged.LoginTrouble.Set(&request.UnknownTags)
@@ -72,6 +85,8 @@ func ReadDisk(ctx context.Context, broker kmsg.Requestor) (Disk, error) {
 		return Disk{}, err
 	}
 	disk := Disk{Sizes: map[status.ID]int64{}, ZooKeeper: rewind.HealthOf(&response.UnknownTags)}
+	disk.Places, disk.Futures = map[status.ID]string{}, map[status.ID]Future{}
+	disk.Maintenance = tagged.JSON[maintenance.Report](tagged.MaintenanceReport, &response.UnknownTags)
 	disk.Damage = tagged.JSON[damage.Report](tagged.DamageReport, &response.UnknownTags)
 	disk.Logins = tagged.JSON[trouble.Report](tagged.LoginTrouble, &response.UnknownTags)
 	disk.Features = tagged.JSON[feature.Report](tagged.FeatureReport, &response.UnknownTags)
@@ -83,13 +98,23 @@ func ReadDisk(ctx context.Context, broker kmsg.Requestor) (Disk, error) {
 		disk.Dirs = append(disk.Dirs, Dir{dir.Dir, dir.TotalBytes, dir.UsableBytes, dir.ErrorCode != 0, stalled})
 		for _, t := range dir.Topics {
 			for _, p := range t.Partitions {
-				if !p.IsFuture {
-					disk.Sizes[status.ID{Topic: t.Topic, Index: p.Partition}] = p.Size
+				if id := (status.ID{Topic: t.Topic, Index: p.Partition}); p.IsFuture {
+					disk.Futures[id] = Future{dir.Dir, p.Size}
+				} else {
+					disk.Sizes[id], disk.Places[id] = p.Size, dir.Dir
 				}
 			}
 		}
 	}
 	return disk, kerr.ErrorForCode(response.ErrorCode)
+}
+
+// InMaintenance lists the brokers that the controller keeps leadership away from.
+func (d Disks) InMaintenance(controller int32) []int32 {
+	if report := d[controller].Maintenance; report != nil {
+		return report.Brokers
+	}
+	return nil
 }
 
 // Size is that of a partition's largest replica, or -1 if none reported.

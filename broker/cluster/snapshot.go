@@ -95,6 +95,19 @@ func Read(ctx context.Context, from kmsg.Requestor, topics ...string) (Snapshot,
 	return s, nil
 }
 
+// LiveBrokers lists their ids in order, without reading any topic.
+func LiveBrokers(ctx context.Context, from kmsg.Requestor) (ids []int32, _ error) {
+	response, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}).RequestWith(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range response.Brokers {
+		ids = append(ids, b.NodeID)
+	}
+	slices.Sort(ids)
+	return ids, nil
+}
+
 func topicOf(t kmsg.MetadataResponseTopic) Topic {
 	topic := Topic{Name: Text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
 	for _, p := range t.Partitions {

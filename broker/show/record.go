@@ -17,6 +17,8 @@ type Record struct {
 	Key       Bytes     `json:"key"`
 	Value     Bytes     `json:"value"`
 	Headers   []Header  `json:"headers,omitempty"`
+	// Decoded is the meaning of a record of an internal topic. Produce ignores it.
+	Decoded json.RawMessage `json:"decoded,omitempty"`
 }
 
 // Header is a record's header.

@@ -56,6 +56,12 @@ const (
 	// FeatureUsers, on a ListTransactions, asks only for the ids whose producer last used transaction.version 2.
 	// On the answer to a caller who may describe the cluster, it counts those that ACLs hide.
 	FeatureUsers Field = 0x6b82
+	// MaintenanceOrder, on an AlterReplicaLogDirs without dirs, is a maintenance.Order. On its answer it is the outcome.
+	MaintenanceOrder Field = 0x6b88
+	// MaintenanceReport is on a DescribeLogDirs. On its answer it is a maintenance.Report.
+	MaintenanceReport Field = 0x6b89
+	// Carried is on a DescribeLogDirs. On its answer it lists a status.Carried for each replica that clients have used.
+	Carried Field = 0x6b8a
 	// Keep, on a topic of a StopReplica, says that the topic is deleted and may be brought back.
 	Keep Field = 0x6be8
 	// UndeleteOrder, from an operator, and UndeleteStep, from a broker, are on a CreateTopics without topics, and on its answer.

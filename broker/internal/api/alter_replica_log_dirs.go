@@ -12,6 +12,7 @@ import (
 	"github.com/klamm/klamm/broker/internal/audit"
 	"github.com/klamm/klamm/broker/internal/errcode"
 	"github.com/klamm/klamm/broker/internal/metadata"
+	"github.com/klamm/klamm/coordinator/maintenance"
 	"github.com/klamm/klamm/coordinator/tagged"
 	"github.com/klamm/klamm/log"
 )
@@ -20,7 +21,7 @@ func alterReplicaLogDirsAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.AlterReplicaLogDirs, maxVersion: 2, maxBytes: maxDefaultRequestBytes,
 		authorize: onCluster(acl.Alter, refuseAlterReplicaLogDirs),
-		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute, p.orderRequestLog}.serve),
+		serve:     answer(alterReplicaLogDirs{p.Logs, p.Metadata, p.Healer.Execute, p.orderRequestLog, p.orderMaintenance}.serve),
 	}
 }
 
@@ -30,6 +31,7 @@ type alterReplicaLogDirs struct {
 	metadata *metadata.Cache
 	execute  func(context.Context, damage.Order) damage.Outcome
 	orderLog func(context.Context, clients.LogOrder) clients.LogOutcome
+	maintain func(context.Context, maintenance.Order) maintenance.Outcome
 }
 
 func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
@@ -45,6 +47,9 @@ func (h alterReplicaLogDirs) serve(ctx context.Context, request *kmsg.AlterRepli
 	}
 	if order := tagged.JSON[clients.LogOrder](tagged.RequestLogOrder, &request.UnknownTags); order != nil {
 		tagged.RequestLogOrder.SetJSON(&response.UnknownTags, h.orderLog(ctx, *order))
+	}
+	if order := tagged.JSON[maintenance.Order](tagged.MaintenanceOrder, &request.UnknownTags); order != nil {
+		tagged.MaintenanceOrder.SetJSON(&response.UnknownTags, h.maintain(ctx, *order))
 	}
 	var moved audit.Partitions
 	for _, dir := range request.Dirs {
@@ -89,6 +94,9 @@ func refuseAlterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest, err err
 	refusal := "this needs Alter on the cluster (" + errcode.Kafka(err).Message + ")"
 	if tagged.RequestLogOrder.IsSet(&request.UnknownTags) {
 		tagged.RequestLogOrder.SetJSON(&response.UnknownTags, clients.LogOutcome{Error: refusal})
+	}
+	if tagged.MaintenanceOrder.IsSet(&request.UnknownTags) {
+		tagged.MaintenanceOrder.SetJSON(&response.UnknownTags, maintenance.Outcome{Error: refusal})
 	}
 	if tagged.DamageOrder.IsSet(&request.UnknownTags) {
 		tagged.DamageOrder.SetJSON(&response.UnknownTags, damage.Outcome{Error: refusal})

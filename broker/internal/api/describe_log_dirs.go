@@ -9,8 +9,11 @@ import (
 	"github.com/klamm/klamm/broker/internal/accounting"
 	"github.com/klamm/klamm/broker/internal/acl"
 	"github.com/klamm/klamm/broker/internal/errcode"
+	"github.com/klamm/klamm/broker/internal/replica"
 	"github.com/klamm/klamm/broker/internal/server"
 	"github.com/klamm/klamm/broker/security"
+	"github.com/klamm/klamm/broker/status"
+	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/feature"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/tagged"
@@ -23,12 +26,14 @@ func describeLogDirsAPI(p *parts) descriptor {
 		key: kmsg.DescribeLogDirs, maxVersion: 4, maxBytes: maxDefaultRequestBytes,
 		charge:    chargeFullTime,
 		authorize: onCluster(acl.Describe, refuseDescribeLogDirs),
-		serve:     withCall(describeLogDirs{p.Logs, p.ZooKeeperHealth, p.Healer.Report, p.Clients, p.Certificates, p.LoginTrouble, p.featureReport}.serve),
+		serve:     withCall(describeLogDirs{p.Logs, p.Replicas, p.Member, p.ZooKeeperHealth, p.Healer.Report, p.Clients, p.Certificates, p.LoginTrouble, p.featureReport}.serve),
 	}
 }
 
 type describeLogDirs struct {
 	logs            *log.Manager
+	replicas        *replica.Manager
+	member          *coordinator.Membership
 	zooKeeperHealth func(context.Context) rewind.Health
 	damage          func() damage.Report
 	clients         *accounting.Ledger
@@ -65,6 +70,12 @@ func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *
 	if tagged.FeatureReport.IsSet(&request.UnknownTags) {
 		tagged.FeatureReport.SetJSON(&response.UnknownTags, h.features())
 	}
+	if tagged.MaintenanceReport.IsSet(&request.UnknownTags) {
+		tagged.MaintenanceReport.SetJSON(&response.UnknownTags, h.member.Maintenance())
+	}
+	if tagged.Carried.IsSet(&request.UnknownTags) {
+		tagged.Carried.SetJSON(&response.UnknownTags, h.carried())
+	}
 	for _, dir := range h.logs.Dirs() {
 		out := kmsg.DescribeLogDirsResponseDir{ErrorCode: errcode.Of(dir.Err), Dir: dir.Path, TotalBytes: dir.TotalBytes, UsableBytes: dir.UsableBytes}
 		places := map[string]int{}
@@ -84,6 +95,16 @@ func (h describeLogDirs) serve(ctx context.Context, call *server.Call, request *
 		response.Dirs = append(response.Dirs, out)
 	}
 	return response
+}
+
+func (h describeLogDirs) carried() []status.Carried {
+	used := []status.Carried{}
+	for _, p := range h.replicas.All() {
+		if produced, consumed := p.Carried(); produced+consumed > 0 {
+			used = append(used, status.Carried{ID: status.ID{Topic: p.ID().Topic, Index: p.ID().Partition}, Produced: produced, Consumed: consumed})
+		}
+	}
+	return used
 }
 
 func refuseDescribeLogDirs(_ *kmsg.DescribeLogDirsRequest, err error) *kmsg.DescribeLogDirsResponse {

@@ -31,6 +31,7 @@ import (
 	"github.com/klamm/klamm/consumergroup"
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/feature"
+	"github.com/klamm/klamm/coordinator/maintenance"
 	"github.com/klamm/klamm/coordinator/rewind"
 	"github.com/klamm/klamm/coordinator/trouble"
 	"github.com/klamm/klamm/log"
@@ -62,6 +63,7 @@ type Parts struct {
 	LoginTrouble    func() trouble.Report
 	Features        *feature.Gate
 	FeatureSwitch   *coordinator.Features
+	SetMaintenance  func(context.Context, maintenance.Order) (wrote bool, err error)
 	Logger          zerolog.Logger
 }
 

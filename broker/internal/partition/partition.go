@@ -88,6 +88,8 @@ type Partition struct {
 	role   atomic.Pointer[role]
 	// traffic is nil unless the host counts it.
 	traffic *traffic
+	// produced and consumed are always counted, and never reset. See Carried.
+	produced, consumed atomic.Int64
 	// behindLeader is one more than BehindLeader, so that 0 is unknown.
 	behindLeader atomic.Int64
 	// unrepairable is set while the log has damage that no other replica can repair.

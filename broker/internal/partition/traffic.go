@@ -45,6 +45,9 @@ func (t *traffic) appended(bytes int, written AppendResult, err error) {
 
 // CountFetch counts one fetch response. A fetch may read many times while it waits, so Fetch does not count.
 func (p *Partition) CountFetch(reader FetchParams, bytes int, err error) {
+	if bytes > 0 && !reader.IsFollower() {
+		p.consumed.Add(int64(bytes))
+	}
 	if p.traffic == nil {
 		return
 	}
@@ -58,6 +61,9 @@ func (p *Partition) CountFetch(reader FetchParams, bytes int, err error) {
 		p.traffic.add(BytesOut, bytes)
 	}
 }
+
+// Carried returns the bytes that clients have written to and read from this replica.
+func (p *Partition) Carried() (produced, consumed int64) { return p.produced.Load(), p.consumed.Load() }
 
 // DrainTraffic adds to total what the partition has carried since the last call.
 func (p *Partition) DrainTraffic(total *Traffic) {

@@ -39,6 +39,9 @@ type AppendResult struct {
 // Append validates a write outside the lock and appends it.
 func (p *Partition) Append(w AppendRequest) (AppendResult, error) {
 	written, err := p.append(w)
+	if err == nil {
+		p.produced.Add(int64(len(w.Records)))
+	}
 	if p.traffic != nil {
 		p.traffic.appended(len(w.Records), written, err)
 	}

@@ -65,6 +65,8 @@ type Controller struct {
 	ctx          context.Context
 	stop         context.CancelFunc
 	done         chan struct{}
+	// maintenance is what was last observed and acted on.
+	maintenance atomic.Pointer[plan.Maintenance]
 
 	uncleanElections *atomic.Int64
 	keepDeleted      func(config map[string]string) time.Duration
@@ -188,6 +190,9 @@ func (c *Controller) processZooKeeperChanges(ctx context.Context, planner *plan.
 	}
 	if _, err := c.apply(ctx, planner, planner.Observe(sched.Now(ctx), observation), false); err != nil {
 		return err
+	}
+	if observation.Maintenance != nil {
+		c.maintenance.Store(observation.Maintenance)
 	}
 	return c.store.write(ctx, deleteRequestOps)
 }

@@ -57,10 +57,11 @@ func (r *reader) read(ctx context.Context, planner *plan.Planner, movesLeaders b
 		func(ctx context.Context) (err error) { elections, err = r.readPreferredElection(ctx, &o); return err },
 		func(ctx context.Context) (err error) { dirEvents, err = r.readLogDirEvents(ctx, &o); return err },
 		func(ctx context.Context) error { return r.readRewind(ctx, &o) },
+		func(ctx context.Context) error { return r.readMaintenance(ctx, &o) },
 		func(ctx context.Context) (err error) { isrChanges, err = r.takeISRChanges(ctx); return err },
 	)
 	if err == nil && r.loaded {
-		movesLeaders = movesLeaders || o.BrokersRead || len(o.FailedDirs)+len(o.PreferredElection) > 0 || o.Reassignment != nil
+		movesLeaders = movesLeaders || o.BrokersRead || len(o.FailedDirs)+len(o.PreferredElection) > 0 || o.Reassignment != nil || o.Maintenance != nil
 		err = r.readLeaderWrites(ctx, planner, &o, isrChanges, movesLeaders)
 	}
 	if err == nil {

@@ -38,7 +38,7 @@ func (p *Planner) transferLeadership(part *partition, successors []int32) leader
 	if len(candidatesInISR) == 0 {
 		return leaderchange.Denied
 	}
-	next.Leader = intersection(part.Replicas, candidatesInISR)[0]
+	next.Leader = p.chooseLeader(part, candidatesInISR, znode.NoLeader)
 	p.beginLeaderEpoch(part, next)
 	return leaderchange.Granted
 }
@@ -65,7 +65,7 @@ func (p *Planner) replaceUnreachable(now time.Time, part *partition, follower in
 		return leaderchange.Denied
 	}
 	p.warn("brokers %v cannot reach broker %d, so it is removed from the ISR of %s", followers, next.Leader, part)
-	next.Leader, next.ISR, part.replacedAt = intersection(part.Replicas, followers)[0], followers, now
+	next.Leader, next.ISR, part.replacedAt = p.chooseLeader(part, followers, znode.NoLeader), followers, now
 	p.beginLeaderEpoch(part, next)
 	return leaderchange.Granted
 }

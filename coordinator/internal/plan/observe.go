@@ -16,6 +16,9 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	if o.BrokersRead {
 		changedBrokers, options.bounced = p.observeBrokers(now, o.Brokers)
 	}
+	if o.Maintenance != nil {
+		p.maintenance = o.Maintenance.Brokers
+	}
 	o = p.observeRewind(o)
 	for _, loss := range o.Losses {
 		if !slices.Contains(p.observedLosses, loss) {
@@ -48,6 +51,9 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	}
 	if len(changedBrokers)+len(o.Unidentified) > 0 || o.Rewind != nil {
 		p.applyInventories(now)
+	}
+	if o.Maintenance != nil && len(p.maintenance) > 0 {
+		p.drainLeaders()
 	}
 	for _, id := range o.FailedDirs {
 		if p.brokers[id] != nil { // its LeaderAndIsr response will show which replicas are offline (KIP-112)

@@ -111,8 +111,9 @@ type Observation struct {
 	FailedDirs        []int32
 	Reassignment      *Reassignment
 	PreferredElection []znode.PartitionRequest
-	// Rewind is set if that znode is new or has changed.
-	Rewind *Rewind
+	// Rewind and Maintenance are set if their znode is new or has changed.
+	Rewind      *Rewind
+	Maintenance *Maintenance
 }
 
 // Effects is what one step asks for.

@@ -29,6 +29,7 @@ type Planner struct {
 	// shuttingDown maps a broker in controlled shutdown to the epoch of the registration that asked.
 	shuttingDown map[int32]int64
 	rejoins      map[int32]rejoinHistory
+	maintenance  []int32
 	// formerIDs holds the topic ids known before a ResetForReload, until the first observation.
 	formerIDs    map[string][16]byte
 	topics       map[string]*topic

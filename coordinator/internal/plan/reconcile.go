@@ -20,8 +20,8 @@ type updateOptions struct {
 // updateLeaderAndISR brings a partition's leader and ISR in line with its assignment and the live brokers.
 //
 // Brokers that may have lost writes leave the ISR first. If some remaining members are eligible, the
-// ISR shrinks to those, and a leader that is not among them is replaced by the first in assignment
-// order. If none is, the partition goes offline with its ISR unchanged, unless unclean election is
+// ISR shrinks to those, and a leader that is not among them, or is in maintenance, is replaced as
+// chooseLeader says. If none is, the partition goes offline with its ISR unchanged, unless unclean election is
 // allowed. If the ISR is empty, the replicas' logs are compared instead.
 func (p *Planner) updateLeaderAndISR(part *partition, options updateOptions) {
 	if part.unreadable || part.topic.deleting || p.writeDenied(part.topic, part.index) {
@@ -53,10 +53,7 @@ func (p *Planner) updateLeaderAndISR(part *partition, options updateOptions) {
 	}
 	switch {
 	case len(candidatesInISR) > 0:
-		next.ISR = candidatesInISR
-		if !slices.Contains(candidatesInISR, next.Leader) {
-			next.Leader = intersection(part.Replicas, candidatesInISR)[0]
-		}
+		next.ISR, next.Leader = candidatesInISR, p.chooseLeader(part, candidatesInISR, next.Leader)
 	case slices.Contains(next.ISR, next.Leader) && p.online(part, next.Leader):
 		next.ISR = []int32{next.Leader} // it is shutting down, but nobody can take over
 	default:
@@ -88,7 +85,7 @@ func (p *Planner) initializeState(part *partition) {
 	}
 	part.hasState = true
 	part.state.PartitionEpoch = -1
-	p.writeState(part, znode.State{Leader: isr[0], ISR: isr})
+	p.writeState(part, znode.State{Leader: p.chooseLeader(part, isr, znode.NoLeader), ISR: isr})
 	pending := p.pendingFor(part)
 	pending.leaderAndISR, pending.created = true, true
 }
@@ -144,10 +141,12 @@ func (p *Planner) writeState(part *partition, next znode.State) {
 	p.pendingFor(part).metadata = true
 }
 
-// electPreferred hands leadership to the first replica if it is in sync, and reports whether that one now leads.
+// electPreferred hands leadership to the first replica if it is in sync and not in maintenance, and reports
+// whether that one now leads.
 func (p *Planner) electPreferred(part *partition) bool {
 	preferred := part.Replicas[0]
-	if part.state.Leader != preferred && slices.Contains(p.eligible(part, part.state.ISR), preferred) && !p.writeDenied(part.topic, part.index) {
+	if part.state.Leader != preferred && slices.Contains(p.eligible(part, part.state.ISR), preferred) &&
+		!slices.Contains(p.maintenance, preferred) && !p.writeDenied(part.topic, part.index) {
 		next := part.state
 		next.Leader = preferred
 		p.beginLeaderEpoch(part, next)

@@ -76,6 +76,7 @@ var meanings = []struct {
 	{"admin/preferred_replica_election", explainRequests("to get the preferred leader")},
 	{"klamm/features", explainFeatures},
 	{"klamm/history", constant("the terms of the last controllers")},
+	{"klamm/maintenance", explainMaintenance},
 	{"klamm/protocol", fields("the inter-broker protocol is that of Kafka %v", "protocol")},
 	{"klamm/rewind", fields("ZooKeeper went back in time, which was noticed at %v", "noticed_at")},
 	{"cluster/id", fields("cluster %v", "id")},

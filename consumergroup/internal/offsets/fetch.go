@@ -62,7 +62,9 @@ func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32
 
 // leaderCheckGroup is a group id that no client uses, so its tombstone changes nothing, for Kafka
 // either.
-var leaderCheckGroup = "klamm.leader.check." + rand.Text()
+var leaderCheckGroup = leaderCheckPrefix + rand.Text()
+
+const leaderCheckPrefix = "klamm.leader.check."
 
 // FetchWithFallback is Fetch, but answers from the journal while ZooKeeper is unavailable. This broker
 // may then have been replaced without knowing it. So it first replicates a record, which only the

@@ -97,7 +97,7 @@ func (all memberships) replayMember(group string, rest *kbin.Reader, value []byt
 	if rest.Int8() == 0 {
 		return nil // a closing record
 	}
-	key := incremental.Key{Incarnation: uint64(rest.Int64()), Serial: uint64(rest.Int64()), Profile: rest.Bool()}
+	key := readMemberKey(rest)
 	if !rest.Ok() || value != nil && len(value) < len(memberCarrier) {
 		return errShortRecord
 	}
@@ -109,6 +109,10 @@ func (all memberships) replayMember(group string, rest *kbin.Reader, value []byt
 		}
 	})
 	return nil
+}
+
+func readMemberKey(r *kbin.Reader) incremental.Key {
+	return incremental.Key{Incarnation: uint64(r.Int64()), Serial: uint64(r.Int64()), Profile: r.Bool()}
 }
 
 // headerIn returns the header that follows a group value, or nil.

@@ -15,6 +15,8 @@ import (
 // nothing to Kafka, takes no memory and no room in ZooKeeper, and compaction removes it after delete.retention.ms.
 // Notes are read only for an undo, by a scan of the journal partition.
 
+const notePrefix = "klamm.note."
+
 // maxNoteBytes is about where a note is cut, well below max.message.bytes.
 const maxNoteBytes = 128 << 10
 
@@ -43,7 +45,7 @@ func noteBytes(group, topic, metadata string) int {
 
 func noteRecords(prefix string, content any) []log.Record {
 	encoded, _ := json.Marshal(content) // Notes hold only numbers, strings and bytes.
-	record := groupRecord("klamm.note."+rand.Text(), nil)
+	record := groupRecord(notePrefix+rand.Text(), nil)
 	record.Label = prefix + string(encoded)
 	return []log.Record{record}
 }

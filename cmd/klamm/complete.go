@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/broker/cluster"
 	"github.com/klamm/klamm/broker/show"
+	"github.com/klamm/klamm/cmd/klamm/internal/admin"
 	"github.com/klamm/klamm/cmd/klamm/internal/connect"
 	"github.com/klamm/klamm/coordinator/browse"
 )
@@ -58,6 +60,45 @@ func brokerNames(ctx context.Context, client *kgo.Client) (names []string) {
 		names = append(names, strconv.Itoa(int(id)))
 	}
 	return names
+}
+
+func userNames(ctx context.Context, client *kgo.Client) (names []string) {
+	credentials, _ := admin.ListUsers(ctx, client)
+	for _, c := range credentials {
+		names = append(names, c.User)
+	}
+	return slices.Compact(names)
+}
+
+func brokerSettingNames(ctx context.Context, client *kgo.Client) (names []string) {
+	list, _ := admin.Admin{Client: client}.ListSettings(ctx, nil, nil, true)
+	for _, s := range list.Settings {
+		names = append(names, s.Name)
+	}
+	return slices.Compact(names)
+}
+
+// topicSettingNames asks about any one topic, since all have the same settings.
+func topicSettingNames(ctx context.Context, client *kgo.Client) (names []string) {
+	topics := topicNames(ctx, client)
+	described, _ := kadm.NewClient(client).DescribeTopicConfigs(ctx, topics[:min(1, len(topics))]...)
+	for _, topic := range described {
+		for _, config := range topic.Configs {
+			names = append(names, config.Key)
+		}
+	}
+	return names
+}
+
+// assignments completes the key of key=value.
+func assignments(keys cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (choices []string, _ cobra.ShellCompDirective) {
+		names, directive := keys(cmd, args, typed)
+		for _, name := range names {
+			choices = append(choices, name+"=")
+		}
+		return choices, directive | cobra.ShellCompDirectiveNoSpace
+	}
 }
 
 func completeFlag(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {

@@ -33,8 +33,7 @@ with 3 if it finds a fault, and with 1 if it finds none but could not check all.
 	o := newOperator(cmd, "print JSON")
 	var d doctor.Doctor
 	flags := cmd.PersistentFlags()
-	o.AddZooKeeperFlags(flags)
-	flags.Lookup("zookeeper").Usage = "ZooKeeper, as `host:port,.../chroot` (default $KLAMM_ZOOKEEPER, or the brokers' zookeeper.connect)"
+	addBrokersZooKeeperFlag(cmd, o)
 	flags.DurationVar(&d.Grace, "grace", doctor.DefaultGrace, "how long a fault may last before it counts; more than a broker's restart takes")
 	flags.IntVar(&d.DiskLimit, "disk-limit", doctor.DefaultDiskLimit, "the `percent` in use at which a disk is nearly full")
 	flags.UintVar(&d.CertificateDays, "certificate-days", doctor.DefaultCertificateDays, "report a certificate that has fewer `days` left")
@@ -57,6 +56,12 @@ with 3 if it finds a fault, and with 1 if it finds none but could not check all.
 		}
 	}
 	return cmd
+}
+
+// addBrokersZooKeeperFlag adds --zookeeper to a command that calls examine.
+func addBrokersZooKeeperFlag(cmd *cobra.Command, o *operator) {
+	o.AddZooKeeperFlags(cmd.PersistentFlags())
+	cmd.PersistentFlags().Lookup("zookeeper").Usage = "ZooKeeper, as `host:port,.../chroot` (default $KLAMM_ZOOKEEPER, or the brokers' zookeeper.connect)"
 }
 
 // examine runs the doctor. It needs either the brokers or ZooKeeper to answer.

@@ -63,6 +63,7 @@ func switchFeaturesCommand(o *operator, order *view.FeatureSwitch, cmd *cobra.Co
 	cmd.ValidArgsFunction = func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		return slices.DeleteFunc(feature.Names(), func(name string) bool { return slices.Contains(args, name) }), cobra.ShellCompDirectiveNoFileComp
 	}
+	cmd.Flags().BoolVar(&order.DryRun, "dry-run", false, "check that the switch would be taken, and change nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, name := range args {
 			if _, known := feature.Named(name); !known {
@@ -75,7 +76,10 @@ func switchFeaturesCommand(o *operator, order *view.FeatureSwitch, cmd *cobra.Co
 		features, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Features, error) {
 			return view.SwitchFeatures(ctx, client, o.Timeout, *order)
 		})
-		if err == nil && order.Off && features.UsedWhileOff() {
+		if err == nil && order.DryRun && !o.json {
+			fmt.Fprintln(cmd.OutOrStdout(), dryRunNote)
+		}
+		if err == nil && !order.DryRun && order.Off && features.UsedWhileOff() {
 			return errTrouble
 		}
 		return err

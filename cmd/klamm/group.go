@@ -126,5 +126,5 @@ func newGroupDeleteCommand(o *operator) *cobra.Command {
 		Example:           "  klamm group delete billing-old",
 		Args:              arguments(1, -1, "a group"),
 		ValidArgsFunction: o.complete(groupNames),
-	}, "Delete %s with all offsets?", view.DeleteGroups)
+	}, "Delete %s with all offsets?", view.DeleteGroups, view.DryRunDeleteGroups)
 }

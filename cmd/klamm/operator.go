@@ -32,8 +32,9 @@ var helpSections = []struct {
 	commands []string
 }{
 	{"Run:", []string{"broker", "dev"}},
-	{"Use:", []string{"topic", "group", "produce", "consume"}},
-	{"Examine:", []string{"status", "doctor", "clients", "verify", "damage", "zk", "dump"}},
+	{"Use:", []string{"topic", "group", "produce", "consume", "profile"}},
+	{"Administer:", []string{"settings", "acl", "user", "quota", "maintenance"}},
+	{"Examine:", []string{"status", "doctor", "clients", "verify", "damage", "zk", "dump", "bundle"}},
 	{"Grow, shrink and migrate:", []string{"rebalance", "decommission", "preflight", "migration", "features", "inventory"}},
 }
 
@@ -42,6 +43,8 @@ func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(newStatusCommand(), newTopicCommand(), newGroupCommand(), newProduceCommand(), newConsumeCommand(),
 		newDumpCommand(), newRebalanceCommand(), newDecommissionCommand(), newDoctorCommand(), newVerifyCommand(), newDamageCommand(), newFeaturesCommand())
 	root.AddCommand(newClientsCommand())
+	root.AddCommand(newSettingsCommand(), newACLCommand(), newUserCommand(), newQuotaCommand(), newMaintenanceCommand(), newProfileCommand(), newBundleCommand())
+	completeProfileFlags(root)
 	for _, section := range helpSections {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range root.Commands() {

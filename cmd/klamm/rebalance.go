@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,6 +19,7 @@ import (
 
 const (
 	defaultThrottle = 50_000_000
+	defaultSample   = 10 * time.Second
 	// leastThrottle catches a rate whose unit was forgotten.
 	leastThrottle = 1000
 )
@@ -31,16 +33,18 @@ same command again to finish, or with --cancel to take them back.`
 func newRebalanceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebalance",
-		Short: "Spread replicas and leaders evenly over the brokers",
-		Long: `Give every live broker an even share of replicas and leaders with few moves, and
-spread each partition over as many racks as it can have.` + movingHelp,
+		Short: "Even out bytes and traffic over brokers and log dirs",
+		Long: `Spread each partition over as many racks as it can have, and give every broker and log dir
+about the same bytes and traffic, with few moves. Within that, it evens out the numbers
+of replicas and leaders.` + movingHelp,
 		Example: `  klamm rebalance --dry-run
   klamm rebalance --throttle 200MB --yes
   klamm rebalance --topic orders`,
 		Args:              arguments(0, 0, ""),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	m := newMover(cmd)
+	m := newMover(cmd, newOperator(cmd, "print the plan as JSON"))
+	cmd.Flags().DurationVar(&m.goal.Sample, "sample", defaultSample, "how long to measure traffic first; 0 leaves it out")
 	cmd.Flags().StringSliceVarP(&m.goal.Topics, "topic", "t", nil, "even out only these `topics`; may be repeated")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "topic")
 	completeFlag(cmd, "topic", m.complete(topicNames))
@@ -59,7 +63,7 @@ afterwards: while they run, new topics and 'klamm rebalance' use them.` + moving
   klamm decommission 4 5 --throttle 200MB --yes`,
 		Args: arguments(1, -1, "a broker's id"),
 	}
-	m := newMover(cmd)
+	m := newMover(cmd, newOperator(cmd, "print the plan as JSON"))
 	cmd.ValidArgsFunction = m.complete(brokerNames)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, word := range strings.Split(strings.Join(args, ","), ",") {
@@ -81,20 +85,22 @@ type mover struct {
 	yes, dryRun, cancel bool
 }
 
-func newMover(cmd *cobra.Command) *mover {
-	m := &mover{operator: newOperator(cmd, "print the plan as JSON"), goal: move.Goal{Throttle: defaultThrottle}}
+func newMover(cmd *cobra.Command, o *operator) *mover {
+	m := &mover{operator: o, goal: move.Goal{Throttle: defaultThrottle}}
 	flags := cmd.Flags()
 	flags.Var(&m.goal.Throttle, "throttle", "the most that a broker copies in a second; 0 is no limit")
 	flags.BoolVarP(&m.yes, "yes", "y", false, "do not ask first")
 	flags.BoolVar(&m.dryRun, "dry-run", false, "show the plan, and change nothing")
 	flags.BoolVar(&m.cancel, "cancel", false, "take back every move under way in the cluster, and remove the throttle")
-	cmd.MarkFlagsMutuallyExclusive("dry-run", "cancel")
 	return m
 }
 
 func (m *mover) run(cmd *cobra.Command) error {
 	if m.goal.Throttle > 0 && m.goal.Throttle < leastThrottle {
 		return usageError(cmd, fmt.Errorf("--throttle is %v a second; did you mean %dMB?", m.goal.Throttle, int64(m.goal.Throttle)))
+	}
+	if m.goal.Sample < 0 {
+		return usageError(cmd, errors.New("--sample must be 0 or more"))
 	}
 	client, err := m.Kafka(cmd.Context())
 	if err != nil {
@@ -103,11 +109,11 @@ func (m *mover) run(cmd *cobra.Command) error {
 	defer client.Close()
 	runner := move.Runner{Client: client, Timeout: m.Timeout, Bar: &move.Bar{Out: cmd.ErrOrStderr(), Terminal: isTerminal(os.Stderr)}}
 	if m.cancel {
-		count, err := runner.Cancel(cmd.Context())
+		count, err := runner.Cancel(cmd.Context(), m.dryRun)
 		if err != nil {
 			return err
 		}
-		return m.print(cmd, cancelled{count})
+		return m.print(cmd, cancelled{count, !m.dryRun})
 	}
 	plan, err := m.confirmPlan(cmd, client)
 	if plan == nil {
@@ -127,7 +133,9 @@ func (m *mover) run(cmd *cobra.Command) error {
 
 // confirmPlan prints the plan, and returns it if it is to be run.
 func (m *mover) confirmPlan(cmd *cobra.Command, client *kgo.Client) (*move.Plan, error) {
-	plan, err := move.NewPlan(cmd.Context(), client, m.goal)
+	plan, err := move.NewPlan(cmd.Context(), client, m.goal, func() {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Measuring traffic for %v.\n", m.goal.Sample)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -156,9 +164,14 @@ func (m *mover) printEmptied(cmd *cobra.Command) {
 }
 
 type cancelled struct {
-	Count int `json:"cancelled"`
+	Count   int  `json:"cancelled"`
+	Applied bool `json:"applied"`
 }
 
 func (c cancelled) Print(out io.Writer) {
+	if !c.Applied {
+		fmt.Fprintf(out, "It would cancel %s, and remove the throttle.\n%s\n", show.Count(c.Count, "move"), dryRunNote)
+		return
+	}
 	fmt.Fprintf(out, "Cancelled %s. The throttle is off.\n", show.Count(c.Count, "move"))
 }

@@ -15,7 +15,7 @@ func newTopicCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "topic",
 		Aliases: []string{"topics"},
-		Short:   "List, describe, create, delete and undelete topics",
+		Short:   "List, describe, create, alter, trim, delete and undelete topics",
 		Example: `  klamm topic create orders --partitions 6
   klamm topic list
   klamm topic describe orders`,
@@ -24,6 +24,7 @@ func newTopicCommand() *cobra.Command {
 	o := newOperator(cmd, printJSON)
 	cmd.AddCommand(withDeletedFlag(o, newTopicListCommand(o)), newTopicDescribeCommand(o), newTopicCreateCommand(o), withPurgeFlag(o, newTopicDeleteCommand(o)))
 	cmd.AddCommand(newTopicUndeleteCommand(o), newTopicPurgeCommand(o))
+	cmd.AddCommand(newTopicAlterCommand(o), newTopicTrimCommand(o))
 	return cmd
 }
 
@@ -93,16 +94,21 @@ func newTopicCreateCommand(o *operator) *cobra.Command {
 				topic.Replicas = -1
 			}
 			_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {
+				if flagIsOn(cmd, "dry-run") {
+					return view.DryRunCreateTopics(ctx, client, args, topic)
+				}
 				return view.CreateTopics(ctx, client, args, topic, o.Timeout)
 			})
 			return err
 		},
 	}
+	addChangeFlags(cmd, false)
 	flags := cmd.Flags()
 	flags.Int32VarP(&topic.Partitions, "partitions", "p", 0, "the `number` of partitions (default: the brokers' num.partitions)")
 	flags.Int16VarP(&topic.Replicas, "replicas", "r", 0, "the `number` of replicas (default: the brokers' default.replication.factor)")
 	flags.StringArrayVarP(&settings, "config", "c", nil, "a setting, as `key=value`; may be repeated")
 	flags.BoolVar(&topic.IfNotExists, "if-not-exists", false, "leave a topic that exists as it is, and succeed")
+	completeFlag(cmd, "config", assignments(o.complete(topicSettingNames)))
 	return cmd
 }
 
@@ -114,14 +120,16 @@ func newTopicDeleteCommand(o *operator) *cobra.Command {
 		Example:           "  klamm topic delete scratch\n  klamm topic delete scratch-1 scratch-2 --yes",
 		Args:              arguments(1, -1, "a topic"),
 		ValidArgsFunction: o.complete(topicNames),
-	}, "Delete %s with all records?", view.DeleteTopics)
+	}, "Delete %s with all records?", view.DeleteTopics, view.DryRunDeleteTopics)
 }
 
 // newDeleteCommand needs a yes. The question has a %s for the names.
-func newDeleteCommand(o *operator, cmd *cobra.Command, question string, remove func(context.Context, *kgo.Client, []string) (view.Changes, error)) *cobra.Command {
-	addYesFlag(cmd)
+func newDeleteCommand(o *operator, cmd *cobra.Command, question string, remove, dryRun func(context.Context, *kgo.Client, []string) (view.Changes, error)) *cobra.Command {
+	addChangeFlags(cmd, true)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := requireYes(cmd, fmt.Sprintf(question, strings.Join(args, ", "))); err != nil {
+		if flagIsOn(cmd, "dry-run") {
+			remove = dryRun
+		} else if err := requireYes(cmd, fmt.Sprintf(question, strings.Join(args, ", "))); err != nil {
 			return err
 		}
 		_, err := runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.Changes, error) {

@@ -111,7 +111,11 @@ func withDeletedFlag(o *operator, list *cobra.Command) *cobra.Command {
 }
 
 func withPurgeFlag(o *operator, remove *cobra.Command) *cobra.Command {
+	usual := remove.RunE
 	return withMode(remove, "purge", "erase the records now, so that the topic cannot be brought back", func(cmd *cobra.Command, args []string) error {
+		if flagIsOn(cmd, "dry-run") {
+			return usual(cmd, args)
+		}
 		if err := requireYes(cmd, fmt.Sprintf("Delete %s and erase all records for good?", show.Text(strings.Join(args, ", ")))); err != nil {
 			return err
 		}

@@ -42,6 +42,7 @@ func TestEveryday(t *testing.T) {
 			o.healthy()
 			if kind == harness.Java {
 				t.Run("moves", func(t *testing.T) { movesOnJava(t, o.in(t)) })
+				t.Run("administration", func(t *testing.T) { administerJava(t, o.in(t)) })
 			} else {
 				t.Run("keys", func(t *testing.T) { keysLandAsInJava(t, o.in(t)) })
 				t.Run("help", func(t *testing.T) { helpAndCompletion(t, o.in(t)) })
@@ -290,6 +291,9 @@ func helpAndCompletion(t *testing.T, o operator) {
 	for _, command := range []string{
 		"status", "topic list", "topic describe", "topic create", "topic delete", "group list", "group describe", "group create", "group seek",
 		"topic undelete", "topic purge", "group delete", "produce", "consume", "zk", "dump", "rebalance", "decommission", "doctor",
+		"topic alter", "topic trim", "settings list", "settings set", "settings unset", "settings log-level", "acl list", "acl allow", "acl deny", "acl delete",
+		"user list", "user create", "user password", "user delete", "quota list", "quota set", "quota unset", "maintenance on", "maintenance off",
+		"profile set", "profile use", "profile list", "profile delete", "bundle",
 	} {
 		says(t, o.run(append(strings.Fields(command), "--help")...), "Examples:", "klamm "+command, "--json")
 		says(t, string(manual), "klamm "+command)

@@ -1,7 +1,6 @@
 package commands
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -45,7 +44,7 @@ func (o operator) throttled() bool {
 
 // fill writes more than a throttle lets through in its first fetches.
 func (o operator) fill(topic string, partition int) {
-	o.pipe(strings.Repeat(strings.Repeat("x", 100_000)+"\n", 60), "produce", topic, "-p", fmt.Sprint(partition))
+	o.write(topic, partition, 6)
 }
 
 // startSlowMove runs a command under a throttle too low to finish, and interrupts it.
@@ -79,15 +78,15 @@ func fourthBroker(t *testing.T, shared clusters) {
 	o.WaitForBrokers()
 	load := ledger.Start(t, o.Cluster, "orders")
 
-	equal(t, "replicas to copy", decode[plan](t, o.run("rebalance", "--dry-run", "--json")).copies(), 6)
-	o.refuses("add --yes", "rebalance")
+	equal(t, "replicas to copy", decode[plan](t, o.run("rebalance", "--sample", "0", "--dry-run", "--json")).copies(), 6)
+	o.refuses("add --yes", "rebalance", "--sample", "0")
 	equal(t, "throttled before a yes", o.throttled(), false)
 
-	says(t, o.startSlowMove(syscall.SIGINT, "rebalance").Stderr(), "Run the same command again")
+	says(t, o.startSlowMove(syscall.SIGINT, "rebalance", "--sample", "0").Stderr(), "Run the same command again")
 	equal(t, "throttled after Ctrl-C", o.throttled(), true)
 	says(t, o.run("status"), "being moved", "Healthy.")
 	load.WaitForProgress()
-	says(t, o.run("rebalance", "--yes"), "Already under way")
+	says(t, o.run("rebalance", "--sample", "0", "--yes"), "Already under way")
 	equal(t, "throttled at the end", o.throttled(), false)
 	for _, topic := range []string{"orders", "bulk"} {
 		replicas, _ := o.shares(topic)
@@ -98,7 +97,7 @@ func fourthBroker(t *testing.T, shared clusters) {
 	for id := range int32(4) {
 		equal(t, "leaders", leaders[id+1]+more[id+1], 2)
 	}
-	says(t, o.run("rebalance"), "Nothing to move.")
+	says(t, o.run("rebalance", "--sample", "0"), "Nothing to move.")
 	load.WaitForProgress()
 
 	o.startSlowMove(syscall.SIGKILL, "decommission", "4")
@@ -126,7 +125,7 @@ func racksAndDeadBroker(t *testing.T, shared clusters) {
 	o.WaitForBrokers()
 	o.CreateTopicOn("orders", slices.Repeat([][]int32{{1, 2}}, 4), "follower.replication.throttled.replicas=*")
 	o.pipe(numbered(100), "produce", "orders")
-	o.run("rebalance", "--yes")
+	o.run("rebalance", "--sample", "0", "--yes")
 	replicas, leaders := o.shares("orders")
 	equal(t, "replicas", replicas, map[int32]int{1: 2, 2: 2, 3: 2, 4: 2})
 	equal(t, "leaders", leaders, map[int32]int{1: 1, 2: 1, 3: 1, 4: 1})
@@ -134,7 +133,7 @@ func racksAndDeadBroker(t *testing.T, shared clusters) {
 
 	o.Broker(4).Stop()
 	o.WaitForBrokers()
-	o.refuses("broker 4 is down", "rebalance", "--yes")
+	o.refuses("broker 4 is down", "rebalance", "--sample", "0", "--yes")
 	o.run("decommission", "4", "--yes", "--throttle", "0")
 	replicas, _ = o.shares("orders")
 	equal(t, "replicas", replicas, map[int32]int{1: 2, 2: 2, 3: 4})
@@ -145,10 +144,10 @@ func movesOnJava(t *testing.T, o operator) {
 	o.CreateTopicOn("lopsided", [][]int32{{1}, {1}})
 	o.fill("lopsided", 0)
 	o.fill("lopsided", 1)
-	o.startSlowMove(syscall.SIGINT, "rebalance", "--topic", "lopsided")
+	o.startSlowMove(syscall.SIGINT, "rebalance", "--sample", "0", "--topic", "lopsided")
 	says(t, o.run("rebalance", "--cancel"), "Cancelled 1 move.")
 	equal(t, "throttled after a cancel", o.throttled(), false)
-	says(t, o.run("rebalance", "--topic", "lopsided", "--yes"), "Move 1 partition")
+	says(t, o.run("rebalance", "--sample", "100ms", "--topic", "lopsided", "--yes"), "Move 1 partition")
 	replicas, _ := o.shares("lopsided")
 	equal(t, "replicas", replicas, map[int32]int{1: 1, 2: 1})
 	equal(t, "throttled at the end", o.throttled(), false)

@@ -31,7 +31,7 @@ func (o operator) in(t *testing.T) operator { return operator{o.Cluster, t} }
 
 func (o operator) command(input string, args ...string) *exec.Cmd {
 	cmd := exec.Command(harness.Binary(o.t), args...)
-	cmd.Env = append(os.Environ(), "KLAMM_BOOTSTRAP_SERVER="+o.Bootstrap(), "KLAMM_ZOOKEEPER="+o.ZooKeeper.Connect(), "KLAMM_COMMAND_CONFIG=")
+	cmd.Env = append(os.Environ(), "KLAMM_BOOTSTRAP_SERVER="+o.Bootstrap(), "KLAMM_ZOOKEEPER="+o.ZooKeeper.Connect(), "KLAMM_COMMAND_CONFIG=", "KLAMM_PROFILE=")
 	cmd.Stdin = strings.NewReader(input)
 	return cmd
 }

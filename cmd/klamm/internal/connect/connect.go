@@ -9,13 +9,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm/klamm/broker/security"
 	"github.com/klamm/klamm/coordinator"
 )
 
@@ -28,32 +29,43 @@ const (
 
 // Target is the cluster that a command talks to.
 type Target struct {
-	// Brokers and ZooKeeper are empty unless a flag or a variable names them.
+	// Brokers and ZooKeeper are empty unless something names them. Until the first options are asked for,
+	// only the flags have been read.
 	Brokers, ZooKeeper string
 	// CommandConfig is the path of a client's properties file, or empty.
 	CommandConfig string
 	// Timeout bounds one request with its retries.
 	Timeout time.Duration
+
+	// profile is the name of the one in use, if any.
+	profile    string
+	flags      *pflag.FlagSet
+	resolving  sync.Once
+	unresolved error
+
+	// The client file is read once, since it may be a pipe.
+	reading    sync.Once
+	clientFile security.Settings
+	unreadable error
 }
 
 // AddKafkaFlags adds the flags that Kafka reads.
 func (t *Target) AddKafkaFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&t.Brokers, "bootstrap-server", "b", "", "brokers, as `host:port,...` (default $KLAMM_BOOTSTRAP_SERVER, or "+defaultBrokers+")")
-	t.Brokers = os.Getenv("KLAMM_BOOTSTRAP_SERVER")
-	t.addTimeout(flags)
-	t.addCommandConfig(flags)
+	t.addSharedFlags(flags)
 }
 
 // AddZooKeeperFlags adds the flags that ZooKeeperOptions reads.
 func (t *Target) AddZooKeeperFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&t.ZooKeeper, "zookeeper", "z", "", "ZooKeeper, as `host:port,.../chroot` (default $KLAMM_ZOOKEEPER, or "+defaultZooKeeper+")")
-	t.ZooKeeper = os.Getenv("KLAMM_ZOOKEEPER")
-	t.addTimeout(flags)
-	t.addCommandConfig(flags)
+	t.addSharedFlags(flags)
 }
 
-func (t *Target) addTimeout(flags *pflag.FlagSet) {
-	if flags.Lookup("timeout") == nil {
+func (t *Target) addSharedFlags(flags *pflag.FlagSet) {
+	if t.flags == nil {
+		t.flags = flags
+		flags.StringVar(&t.profile, "profile", "", "the cluster, by the `name` that 'klamm profile' gave it (default $KLAMM_PROFILE)")
+		flags.StringVar(&t.CommandConfig, "command-config", "", "a Kafka client's properties `file`, for brokers, TLS and logins (default $KLAMM_COMMAND_CONFIG)")
 		flags.DurationVar(&t.Timeout, "timeout", defaultTimeout, "how long to wait for an answer")
 	}
 }
@@ -62,7 +74,8 @@ func (t *Target) check() error {
 	if t.Timeout < time.Second {
 		return fmt.Errorf("--timeout is %v, and must be at least 1s", t.Timeout)
 	}
-	return nil
+	t.resolving.Do(func() { t.unresolved = t.resolve() })
+	return t.unresolved
 }
 
 // Bootstrap is the brokers that are asked first.
@@ -72,6 +85,9 @@ func (t *Target) Bootstrap() string { return cmp.Or(t.Brokers, defaultBrokers) }
 func (t *Target) KafkaOptions() ([]kgo.Opt, error) {
 	if err := t.check(); err != nil {
 		return nil, err
+	}
+	if t.profile != "" && t.Brokers == "" {
+		return nil, fmt.Errorf("profile %s names no brokers; give --bootstrap-server", t.profile)
 	}
 	seeds := strings.FieldsFunc(t.Bootstrap(), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(seeds) == 0 {
@@ -119,8 +135,14 @@ func (t *Target) Kafka(ctx context.Context, more ...kgo.Opt) (*kgo.Client, error
 
 // ZooKeeperOptions say how to reach ZooKeeper.
 func (t *Target) ZooKeeperOptions() (coordinator.Options, error) {
+	if err := t.check(); err != nil {
+		return coordinator.Options{}, err
+	}
+	if t.profile != "" && t.ZooKeeper == "" {
+		return coordinator.Options{}, fmt.Errorf("profile %s names no ZooKeeper; give --zookeeper", t.profile)
+	}
 	secured, err := t.zooKeeperSecurity()
-	return coordinator.Options{Connect: cmp.Or(t.ZooKeeper, defaultZooKeeper), ConnectionTimeout: t.Timeout, Security: secured}, cmp.Or(t.check(), err)
+	return coordinator.Options{Connect: cmp.Or(t.ZooKeeper, defaultZooKeeper), ConnectionTimeout: t.Timeout, Security: secured}, err
 }
 
 // Inspect opens a ZooKeeper session without creating any znode. Close it.

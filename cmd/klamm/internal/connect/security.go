@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/rs/zerolog"
-	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/broker/security"
@@ -15,18 +14,11 @@ import (
 	"github.com/klamm/klamm/coordinator/trouble"
 )
 
-func (t *Target) addCommandConfig(flags *pflag.FlagSet) {
-	if flags.Lookup("command-config") == nil {
-		flags.StringVar(&t.CommandConfig, "command-config", "", "a Kafka client's properties `file`, for TLS and logins (default $KLAMM_COMMAND_CONFIG)")
-		t.CommandConfig = os.Getenv("KLAMM_COMMAND_CONFIG")
-	}
-}
-
 // fromCommandConfig makes something of the properties file, and names that in any error.
 func fromCommandConfig[T any](t *Target, follow func(security.Settings) (T, error)) (result T, err error) {
-	settings, err := security.ReadClientFile(t.CommandConfig, os.Environ())
-	if err == nil {
-		result, err = follow(settings)
+	t.reading.Do(func() { t.clientFile, t.unreadable = security.ReadClientFile(t.CommandConfig, os.Environ()) })
+	if err = t.unreadable; err == nil {
+		result, err = follow(t.clientFile)
 	}
 	if err != nil && t.CommandConfig != "" {
 		err = fmt.Errorf("--command-config %s: %w", t.CommandConfig, err)

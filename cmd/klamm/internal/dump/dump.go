@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/klamm/klamm/broker/show"
+	"github.com/klamm/klamm/cmd/klamm/internal/decode"
 	"github.com/klamm/klamm/log/inspect"
 )
 
@@ -161,11 +162,18 @@ func (p *Printer) batches(path string) error {
 	if !p.JSON {
 		fmt.Fprintf(p.Out, layout, "OFFSETS", "RECORDS", "POSITION", "BYTES", "EPOCH", "CODEC", "NEWEST", "NOTES")
 	}
+	folder, _ := filepath.Abs(filepath.Dir(path))
+	topic, _, _ := strings.Cut(filepath.Base(folder), "-") // no internal topic has a dash in its name
 	return inspect.Batches(path, func(b *inspect.Batch) error {
 		p.Damaged = p.Damaged || b.Damage != ""
 		var records []show.Record
 		if p.Records {
 			b.Records(func(r inspect.Record) { records = append(records, recordOf(r)) })
+		}
+		for i, r := range records {
+			if b.Control == "" {
+				records[i].Decoded = (&decode.Decoder{}).Record(topic, r.Key, r.Value)
+			}
 		}
 		if p.JSON {
 			return show.JSONLine(p.Out, struct {
@@ -176,6 +184,9 @@ func (p *Printer) batches(path string) error {
 		_, err := fmt.Fprintf(p.Out, layout, fmt.Sprint(b.FirstOffset, "-", b.LastOffset), b.Count, b.Position, b.Bytes, b.LeaderEpoch, b.Compression, stamp(b.MaxTimestamp), notes(b))
 		for _, r := range records {
 			line := fmt.Sprintf("  %d  key %s  value %s", r.Offset, quoted(r.Key), quoted(r.Value))
+			if r.Decoded != nil {
+				line = fmt.Sprintf("  %d  %s", r.Offset, r.Decoded)
+			}
 			for _, h := range r.Headers {
 				line += fmt.Sprintf("  %s=%s", show.Text(h.Key), quoted(h.Value))
 			}

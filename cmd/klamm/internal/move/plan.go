@@ -1,5 +1,5 @@
-// Package move implements the commands rebalance and decommission, with Kafka's reassignment requests
-// (KIP-455) and replication throttles (KIP-73).
+// Package move implements rebalance, decommission and topic alter --replicas, with Kafka's reassignment
+// requests (KIP-455) and replication throttles (KIP-73).
 //
 // It keeps no state of its own: the controller holds the reassignments and the dynamic configs hold
 // the throttle, so a run may die at any point and the next one continues. Only one run should work on
@@ -7,11 +7,9 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"time"
@@ -26,25 +24,30 @@ import (
 	"github.com/klamm/klamm/broker/status"
 )
 
-const (
-	// propagationDelay is the time allowed for a finished reassignment to reach every broker's
-	// metadata.
-	propagationDelay = 200 * time.Millisecond
-	planRows         = 20
-)
+// propagationDelay is the time allowed for a finished reassignment to reach every broker's metadata.
+const propagationDelay = 200 * time.Millisecond
 
-// Goal is to empty the brokers in Leaving, or else to even out Topics or all topics.
+// Goal is to empty the brokers in Leaving, or to give Topics that many Replicas, or else to even out
+// Topics or all topics.
 type Goal struct {
-	Leaving []int32
-	Topics  []string
+	Leaving  []int32
+	Topics   []string
+	Replicas int
+	// Sample is how long traffic is measured before it is evened out. With zero it does not count.
+	Sample time.Duration
 	// Throttle is in bytes a second for each broker, and zero for none.
 	Throttle show.Size
 }
+
+func (g Goal) evensOut() bool { return len(g.Leaving) == 0 && g.Replicas == 0 }
 
 // Plan is what a run will do.
 type Plan struct {
 	Moves   []Step       `json:"moves"`
 	Brokers []BrokerLoad `json:"brokers"`
+	// DirMoves and Dirs are of the brokers that have several log dirs.
+	DirMoves []DirStep `json:"dir_moves"`
+	Dirs     []DirLoad `json:"dirs"`
 	// Elections are the partitions that stay as they are but are not led by their first replica.
 	Elections []status.ID `json:"elections"`
 	Bytes     show.Size   `json:"bytes"`
@@ -54,6 +57,11 @@ type Plan struct {
 
 	goal  Goal
 	basis state
+	// resuming is set if the plan only finishes what is under way. Sizes and traffic are distorted meanwhile.
+	resuming bool
+	// arrivals choose the log dirs of new replicas.
+	arrivals      []DirStep
+	inMaintenance []int32
 }
 
 // Step is one partition's move. Bytes counts each new replica.
@@ -79,6 +87,8 @@ type Load struct {
 	Replicas int       `json:"replicas"`
 	Leaders  int       `json:"leaders"`
 	Bytes    show.Size `json:"bytes"`
+	// Traffic is the bytes a second in and out, with replication, or -1 if it was not measured.
+	Traffic show.Size `json:"traffic"`
 }
 
 // state is the cluster's assignment. moves has every partition, with From equal to To if it is not
@@ -87,6 +97,8 @@ type state struct {
 	cluster.Snapshot
 	moves   map[status.ID]cluster.Move
 	started map[status.ID]cluster.Move
+	// traffic is nil unless it was measured.
+	traffic map[status.ID]cluster.Traffic
 }
 
 func readState(ctx context.Context, client *kgo.Client) (state, error) {
@@ -145,7 +157,21 @@ func readStable(ctx context.Context, client *kgo.Client) (state, error) {
 }
 
 // NewPlan plans the moves that reach the goal, assuming that the reassignments under way will finish.
-func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) {
+// It calls measuring before it waits for a sample of the traffic.
+func NewPlan(ctx context.Context, client *kgo.Client, goal Goal, measuring func()) (*Plan, error) {
+	p, err := readAndPlan(ctx, client, goal, nil) // so that a refusal does not wait for the sample
+	if err != nil || !goal.evensOut() || goal.Sample == 0 || p.resuming {
+		return p, err
+	}
+	measuring()
+	traffic, err := cluster.MeasureTraffic(ctx, client, p.basis.Snapshot, goal.Sample)
+	if err != nil {
+		return nil, err
+	}
+	return readAndPlan(ctx, client, goal, traffic)
+}
+
+func readAndPlan(ctx context.Context, client *kgo.Client, goal Goal, traffic map[status.ID]cluster.Traffic) (*Plan, error) {
 	if len(goal.Topics) > 0 {
 		if _, err := cluster.Read(ctx, client, goal.Topics...); err != nil {
 			return nil, err
@@ -154,6 +180,12 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 	basis, err := readStable(ctx, client)
 	if err != nil {
 		return nil, err
+	}
+	basis.traffic = traffic
+	if goal.Replicas > 0 {
+		if err := checkMinISR(ctx, client, goal); err != nil {
+			return nil, err
+		}
 	}
 	disks, failures := cluster.ReadDisks(ctx, client, basis.BrokerIDs())
 	for _, id := range cluster.Without(basis.BrokerIDs(), goal.Leaving) {
@@ -178,9 +210,29 @@ func NewPlan(ctx context.Context, client *kgo.Client, goal Goal) (*Plan, error) 
 	return p, err
 }
 
+// checkMinISR refuses a number of replicas at which a topic could take no acks=all write.
+func checkMinISR(ctx context.Context, client *kgo.Client, goal Goal) error {
+	configs := cluster.MinISRs(ctx, client, goal.Topics...)
+	for _, topic := range goal.Topics {
+		if config, known := configs[topic]; !known {
+			return fmt.Errorf("the min.insync.replicas of topic %s cannot be read; that needs DescribeConfigs on it", topic)
+		} else if !config.IsDefault && config.Value > goal.Replicas {
+			return fmt.Errorf("topic %s has min.insync.replicas=%d, so with %s it would refuse acks=all writes; lower that first", topic, config.Value, show.Count(goal.Replicas, "replica"))
+		}
+	}
+	return nil
+}
+
 // planMoves is the part of NewPlan that needs no I/O.
 func planMoves(goal Goal, basis state, disks cluster.Disks) (*Plan, error) {
 	p := &Plan{Moves: []Step{}, Elections: []status.ID{}, Throttle: goal.Throttle, goal: goal, basis: basis}
+	p.DirMoves, p.Dirs, p.inMaintenance = startedDirSteps(disks), []DirLoad{}, disks.InMaintenance(basis.Controller)
+	p.resuming = goal.evensOut() && len(basis.started)+len(p.DirMoves) > 0
+	for _, id := range basis.BrokerIDs() {
+		if goal.evensOut() && !p.resuming && slices.Contains(p.inMaintenance, id) {
+			return nil, fmt.Errorf("broker %d is in maintenance, so it cannot take its share; first run 'klamm maintenance off %d'", id, id)
+		}
+	}
 	racks := balance.Racks{}
 	for _, b := range basis.Brokers {
 		if !slices.Contains(goal.Leaving, b.ID) {
@@ -191,7 +243,18 @@ func planMoves(goal Goal, basis state, disks cluster.Disks) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p, p.addSteps(targets, disks)
+	err = p.addSteps(targets, disks)
+	for _, id := range basis.BrokerIDs() {
+		if err == nil && p.balances() {
+			err = p.addDirSteps(id, targets, disks)
+		}
+	}
+	return p, err
+}
+
+// balances is false while the plan only finishes earlier moves, or only looks for refusals before the sample.
+func (p *Plan) balances() bool {
+	return p.goal.evensOut() && !p.resuming && (p.goal.Sample == 0 || p.basis.traffic != nil)
 }
 
 func (p *Plan) knownBrokers() (ids []int32) {
@@ -201,30 +264,40 @@ func (p *Plan) knownBrokers() (ids []int32) {
 	return ids
 }
 
+// place returns the target replicas of each partition that the goal covers.
 func (p *Plan) place(racks balance.Racks, disks cluster.Disks) (map[status.ID][]int32, error) {
-	var ids []status.ID
+	covered := func(topic string) bool { return len(p.goal.Topics) == 0 || slices.Contains(p.goal.Topics, topic) }
+	var current []cluster.Partition
 	var partitions []balance.Partition
-	usable := append(p.basis.BrokerIDs(), p.goal.Leaving...)
+	var placed [][]int32
 	for _, partition := range p.basis.Partitions() {
-		if len(p.goal.Topics) > 0 && !slices.Contains(p.goal.Topics, partition.Topic) {
-			continue
+		if covered(partition.Topic) || p.goal.Replicas > 0 { // new replicas go by the load of all topics
+			replicas, rate := p.basis.moves[partition.ID].To, p.basis.traffic[partition.ID]
+			current, placed = append(current, partition), append(placed, replicas)
+			partitions = append(partitions, balance.Partition{Topic: partition.Topic, Replicas: replicas, Size: max(0, disks.Size(partition)), In: rate.In, Out: rate.Out})
 		}
-		replicas := p.basis.moves[partition.ID].To
-		if down := cluster.Without(replicas, usable); len(down) > 0 {
+	}
+	var err error
+	if p.goal.Replicas > 0 { // which may drop a replica that is down
+		placed, err = balance.Resize(racks, partitions, p.goal.Topics, p.goal.Replicas, func(i int, id int32) bool { return slices.Contains(current[i].ISR, id) })
+	}
+	usable := append(p.basis.BrokerIDs(), p.goal.Leaving...)
+	for i, replicas := range placed {
+		if down := cluster.Without(replicas, usable); len(down) > 0 && covered(current[i].Topic) {
 			return nil, fmt.Errorf("broker %d is down and has replicas. Start it, or if it is gone for good run 'klamm decommission %s'",
 				down[0], show.IDs(append(down[:1], p.goal.Leaving...)))
 		}
-		ids = append(ids, partition.ID)
-		partitions = append(partitions, balance.Partition{Topic: partition.Topic, Replicas: replicas, Size: max(0, disks.Size(partition))})
 	}
-	decide := balance.Even
 	if len(p.goal.Leaving) > 0 {
-		decide = balance.Evacuate
+		placed, err = balance.Evacuate(racks, partitions)
+	} else if p.balances() {
+		placed, err = balance.Even(racks, partitions)
 	}
-	placed, err := decide(racks, partitions)
 	targets := map[status.ID][]int32{}
 	for i, replicas := range placed {
-		targets[ids[i]] = replicas
+		if covered(current[i].Topic) {
+			targets[current[i].ID] = replicas
+		}
 	}
 	return targets, err
 }
@@ -241,10 +314,10 @@ func (p *Plan) addSteps(targets map[status.ID][]int32, disks cluster.Disks) erro
 				continue
 			}
 		}
-		addLoad(before, move.From, size)
-		addLoad(after, to, size)
+		addLoad(before, move.From, size, p.basis.traffic[partition.ID])
+		addLoad(after, to, size, p.basis.traffic[partition.ID])
 		if !started && slices.Equal(move.From, to) {
-			if len(p.goal.Leaving) == 0 && partition.Leader != to[0] && slices.Contains(partition.ISR, to[0]) {
+			if p.goal.evensOut() && p.awaitsElection(partition) {
 				p.Elections = append(p.Elections, partition.ID)
 			}
 			continue
@@ -268,15 +341,26 @@ func (p *Plan) addSteps(targets map[status.ID][]int32, disks cluster.Disks) erro
 		racks[b.ID] = b.Rack
 	}
 	for _, id := range slices.Sorted(maps.Keys(racks)) {
-		p.Brokers = append(p.Brokers, BrokerLoad{id, racks[id], before[id], after[id]})
+		share := BrokerLoad{id, racks[id], before[id], after[id]}
+		if p.basis.traffic == nil {
+			share.Before.Traffic, share.After.Traffic = -1, -1
+		}
+		p.Brokers = append(p.Brokers, share)
 	}
 	return p.checkRoom(disks)
 }
 
-func addLoad(loads map[int32]Load, replicas []int32, size show.Size) {
+// awaitsElection reports whether the partition's first replica could lead it, and does not.
+func (p *Plan) awaitsElection(partition cluster.Partition) bool {
+	preferred := partition.Replicas[0]
+	return partition.Leader != preferred && slices.Contains(partition.ISR, preferred) && !slices.Contains(p.inMaintenance, preferred)
+}
+
+func addLoad(loads map[int32]Load, replicas []int32, size show.Size, rate cluster.Traffic) {
 	for i, id := range replicas {
 		load := loads[id]
 		load.Replicas, load.Bytes = load.Replicas+1, load.Bytes+size
+		load.Traffic += show.Size(balance.Traffic(rate.In, rate.Out, len(replicas), i == 0))
 		if i == 0 {
 			load.Leaders++
 		}
@@ -307,58 +391,6 @@ func (p *Plan) checkRoom(disks cluster.Disks) error {
 }
 
 // Empty reports whether a run would change nothing.
-func (p *Plan) Empty() bool { return len(p.Moves) == 0 && len(p.Elections) == 0 && !p.OldThrottle }
-
-// Print writes the moves that copy data, each broker's share, and a summary.
-func (p *Plan) Print(out io.Writer) {
-	copies := slices.DeleteFunc(slices.Clone(p.Moves), func(s Step) bool { return len(cluster.Without(s.To, s.From)) == 0 })
-	slices.SortStableFunc(copies, func(a, b Step) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	if len(copies) > 0 {
-		moves := show.NewTable("PARTITION", "FROM", "TO", "COPIES")
-		for _, s := range copies[:min(len(copies), planRows)] {
-			moves.Row(s.ID, s.From, s.To, s.Bytes)
-		}
-		moves.Write(out)
-		if len(copies) > planRows {
-			fmt.Fprintf(out, "and %d more, none larger; --json lists them\n", len(copies)-planRows)
-		}
-		fmt.Fprintln(out)
-	}
-	brokers := show.NewTable("BROKER", "RACK", "REPLICAS", "LEADERS", "SIZE")
-	for _, s := range p.Brokers {
-		brokers.Row(s.Broker, s.Rack, change(s.Before.Replicas, s.After.Replicas), change(s.Before.Leaders, s.After.Leaders), change(s.Before.Bytes, s.After.Bytes))
-	}
-	brokers.Write(out)
-	fmt.Fprintln(out)
-	p.printSummary(out, copies)
-}
-
-func (p *Plan) printSummary(out io.Writer, copies []Step) {
-	if len(copies) > 0 {
-		fmt.Fprintf(out, "Move %s, copying %v", show.Count(len(copies), "partition"), p.Bytes)
-		if p.Throttle > 0 {
-			fmt.Fprintf(out, " at up to %v/s for each broker.\n", p.Throttle)
-		} else {
-			fmt.Fprintln(out, " with no throttle.")
-		}
-	}
-	if started := len(slices.DeleteFunc(slices.Clone(copies), func(s Step) bool { return !s.Started })); started > 0 {
-		fmt.Fprintf(out, "Already under way: %d.\n", started)
-	}
-	if leaders := len(p.Moves) - len(copies) + len(p.Elections); leaders > 0 {
-		fmt.Fprintf(out, "Change the leader of %s, which copies nothing.\n", show.Count(leaders, "partition"))
-	}
-	if p.OldThrottle {
-		fmt.Fprintln(out, "Remove the replication throttle that is set now.")
-	}
-	if p.Empty() {
-		fmt.Fprintln(out, "Nothing to move.")
-	}
-}
-
-func change[T comparable](before, after T) string {
-	if before == after {
-		return fmt.Sprint(before)
-	}
-	return fmt.Sprint(before, " -> ", after)
+func (p *Plan) Empty() bool {
+	return len(p.Moves)+len(p.DirMoves)+len(p.Elections) == 0 && !p.OldThrottle
 }

@@ -78,7 +78,7 @@ func TestRebalanceFillsANewBrokerWithTheFewestCopies(t *testing.T) {
 		t.Errorf("the plan copies %v among %d brokers, want two replicas among three", p.Bytes, len(p.Brokers))
 	}
 	for _, b := range p.Brokers {
-		if want := (Load{Replicas: 2, Leaders: 1, Bytes: 2 * partitionBytes}); b.After != want {
+		if want := (Load{Replicas: 2, Leaders: 1, Bytes: 2 * partitionBytes, Traffic: -1}); b.After != want {
 			t.Errorf("broker %d ends with %+v, want %+v", b.Broker, b.After, want)
 		}
 	}

@@ -43,7 +43,11 @@ func (r Runner) Run(ctx context.Context, p *Plan) error {
 			targets[step.ID] = step.To
 		}
 	}
-	if err := r.reassign(ctx, targets); err != nil {
+	err := r.moveBetweenDirs(ctx, slices.DeleteFunc(slices.Concat(p.arrivals, p.DirMoves), func(s DirStep) bool { return s.Started }))
+	if err == nil {
+		err = r.reassign(ctx, targets)
+	}
+	if err != nil {
 		return fmt.Errorf("%w\nOther moves may have started. Run the command again, or with --cancel", err)
 	}
 	if err := r.awaitMoves(ctx, p); err != nil {
@@ -58,8 +62,9 @@ func (r Runner) Run(ctx context.Context, p *Plan) error {
 	return cluster.Await(ctx, r.Timeout, func() error { return r.elect(ctx, p) })
 }
 
-// Cancel cancels every reassignment under way, removes the throttle, and returns how many there were.
-func (r Runner) Cancel(ctx context.Context) (int, error) {
+// Cancel cancels every move under way, removes the throttle, and returns how many there were. A dry run
+// only counts them.
+func (r Runner) Cancel(ctx context.Context, dryRun bool) (int, error) {
 	moves, err := cluster.ReadMoves(ctx, r.Client)
 	if err != nil {
 		return 0, err
@@ -68,10 +73,22 @@ func (r Runner) Cancel(ctx context.Context) (int, error) {
 	for id := range moves {
 		targets[id] = nil
 	}
-	if err := r.reassign(ctx, targets); err != nil {
+	live, err := cluster.LiveBrokers(ctx, r.Client)
+	if err != nil {
 		return 0, err
 	}
-	return len(moves), r.setThrottle(ctx, nil)
+	disks, _ := cluster.ReadDisks(ctx, r.Client, live) // a broker that does not answer fails the next step
+	back := startedDirSteps(disks)
+	for i := range back {
+		back[i].To = back[i].From
+	}
+	if dryRun {
+		return len(moves) + len(back), nil
+	}
+	if err := errors.Join(r.reassign(ctx, targets), r.moveBetweenDirs(ctx, back)); err != nil {
+		return 0, err
+	}
+	return len(moves) + len(back), r.setThrottle(ctx, nil)
 }
 
 // reassign starts reassignments. A nil target cancels one.
@@ -92,10 +109,10 @@ func (r Runner) reassign(ctx context.Context, targets map[status.ID][]int32) err
 	return nil
 }
 
-// awaitMoves waits until no reassignment is left. It keeps polling through errors, since reassignments
+// awaitMoves waits until no move is left. It keeps polling through errors, since reassignments
 // survive a failover.
 func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
-	if len(p.Moves) == 0 {
+	if len(p.Moves)+len(p.DirMoves) == 0 {
 		return nil
 	}
 	defer r.Bar.end()
@@ -107,8 +124,9 @@ func (r Runner) awaitMoves(ctx context.Context, p *Plan) error {
 			r.Bar.showError(err)
 		default:
 			disks, _ := cluster.ReadDisks(ctx, r.Client, now.BrokerIDs())
-			r.Bar.draw(p.progress(now, disks))
-			if len(now.started) == 0 {
+			at := p.progress(now, disks)
+			r.Bar.draw(at)
+			if len(now.started) == 0 && at.moved == at.moves {
 				return nil
 			}
 		}
@@ -136,6 +154,7 @@ func (p *Plan) progress(now state, disks cluster.Disks) progress {
 			}
 		}
 	}
+	p.addDirProgress(&at, disks)
 	return at
 }
 
@@ -156,7 +175,7 @@ func (r Runner) checkResult(ctx context.Context, p *Plan) error {
 			return fmt.Errorf("%s was placed on a leaving broker meanwhile; run the command again", partition.ID)
 		}
 	}
-	return nil
+	return r.checkDirs(ctx, p, snapshot.BrokerIDs())
 }
 
 // elect passes once each partition of the plan is led by its first replica, if that is in sync.
@@ -171,7 +190,7 @@ func (r Runner) elect(ctx context.Context, p *Plan) error {
 	}
 	var notPreferred kadm.TopicsSet
 	for _, id := range ids {
-		if now, exists := snapshot.Partition(id); exists && now.Leader != now.Replicas[0] && slices.Contains(now.ISR, now.Replicas[0]) {
+		if now, exists := snapshot.Partition(id); exists && p.awaitsElection(now) {
 			notPreferred.Add(id.Topic, id.Index)
 		}
 	}

@@ -22,6 +22,8 @@ const (
 	followerRate     = "follower.replication.throttled.rate"
 	leaderReplicas   = "leader.replication.throttled.replicas"
 	followerReplicas = "follower.replication.throttled.replicas"
+	// dirRate limits the moves between a broker's log dirs.
+	dirRate = "replica.alter.log.dirs.io.max.bytes.per.second"
 )
 
 type setting struct {
@@ -54,7 +56,7 @@ func readThrottle(ctx context.Context, client *kgo.Client, snapshot cluster.Snap
 	for _, resource := range append(ofTopics, ofBrokers...) {
 		for _, c := range resource.Configs {
 			switch {
-			case (c.Key == leaderRate || c.Key == followerRate) && c.Source == kmsg.ConfigSourceDynamicBrokerConfig:
+			case (c.Key == leaderRate || c.Key == followerRate || c.Key == dirRate) && c.Source == kmsg.ConfigSourceDynamicBrokerConfig:
 				found[setting{kmsg.ConfigResourceTypeBroker, resource.Name, c.Key}] = c.MaybeValue()
 			case (c.Key == leaderReplicas || c.Key == followerReplicas) && c.MaybeValue() != "":
 				found[setting{kmsg.ConfigResourceTypeTopic, resource.Name, c.Key}] = c.MaybeValue()
@@ -70,6 +72,9 @@ func (p *Plan) throttle() throttle {
 	t := throttle{}
 	if p.Throttle == 0 {
 		return t
+	}
+	for _, step := range p.DirMoves {
+		t[setting{kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(step.Broker)), dirRate}] = strconv.FormatInt(int64(p.Throttle), 10)
 	}
 	lists := map[setting][]string{}
 	for _, step := range p.Moves {

@@ -39,6 +39,8 @@ type Consumer struct {
 	Count       int64
 	Group       string
 	Uncommitted bool
+	// Keep, if not nil, chooses the records to deliver. The others do not count.
+	Keep func(*kgo.Record) bool
 
 	// starts are committed where the group has no offset, so that a position such as "end" is not
 	// resolved again, later, by the next run.
@@ -172,7 +174,7 @@ func (r *reader) deliver(fetches kgo.Fetches) error {
 			continue
 		}
 		last[id] = record
-		if !record.Attrs.IsControl() {
+		if !record.Attrs.IsControl() && (r.Keep == nil || r.Keep(record)) {
 			if err := r.sink.Write(record); err != nil {
 				return err
 			}

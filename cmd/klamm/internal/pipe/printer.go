@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -10,11 +11,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm/klamm/broker/show"
+	"github.com/klamm/klamm/cmd/klamm/internal/decode"
 )
 
 // Printer is a Sink that writes text.
 type Printer struct {
 	*bufio.Writer
+	// Decoder, if set, shows what the records of internal topics mean: beside their bytes in JSON, and
+	// otherwise in place of the layout.
+	Decoder   *decode.Decoder
 	formatter *kgo.RecordFormatter // nil for JSON
 	terminal  bool
 	line      []byte
@@ -43,12 +48,20 @@ func withDefaults(layout string) string {
 }
 
 func (p *Printer) Write(r *kgo.Record) error {
+	var decoded json.RawMessage
+	if p.Decoder != nil {
+		decoded = p.Decoder.Record(r.Topic, r.Key, r.Value)
+	}
 	if p.formatter == nil {
-		record := show.Record{Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Time: show.Stamp(r.Timestamp.UnixMilli()), Key: r.Key, Value: r.Value}
+		record := show.Record{Decoded: decoded, Topic: r.Topic, Partition: &r.Partition, Offset: r.Offset, Time: show.Stamp(r.Timestamp.UnixMilli()), Key: r.Key, Value: r.Value}
 		for _, h := range r.Headers {
 			record.Headers = append(record.Headers, show.Header{Key: h.Key, Value: h.Value})
 		}
 		return show.JSONLine(p.Writer, record)
+	}
+	if decoded != nil {
+		_, err := fmt.Fprintf(p.Writer, "%s\n", decoded)
+		return err
 	}
 	if p.terminal {
 		r = escaped(*r)

@@ -18,13 +18,19 @@ import (
 	"github.com/klamm/klamm/broker/show"
 )
 
+var (
+	errAbsent        = errors.New("it does not exist")
+	errInUse         = errors.New("it has members; stop them first")
+	errInternalTopic = errors.New("brokers keep the state of groups and transactions in it")
+)
+
 // Changes say what became of each topic or group that a command named.
 type Changes []Change
 
 // Change has a Result or an Error.
 type Change struct {
 	Name string `json:"name"`
-	// Result is "created", "exists" or "deleted".
+	// Result is "created", "exists" or "deleted". In a dry run it is "would be created" or "would be deleted".
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
 
@@ -110,12 +116,12 @@ func checkLeaders(ctx context.Context, client *kgo.Client, topic string) error {
 // DeleteTopics deletes topics, but refuses the internal ones.
 func DeleteTopics(ctx context.Context, client *kgo.Client, names []string) (changes Changes, _ error) {
 	for _, name := range distinct(names) {
-		err := errors.New("brokers keep the state of groups and transactions in it")
+		err := errInternalTopic
 		if name != cluster.OffsetsTopic && name != cluster.TransactionsTopic {
 			deleted, failure := kadm.NewClient(client).DeleteTopics(ctx, name)
 			err = cmp.Or(failure, deleted[name].Err)
 			if errors.Is(err, kerr.UnknownTopicOrPartition) {
-				err = errors.New("it does not exist")
+				err = errAbsent
 			}
 			err = cluster.WithMessage(err, deleted[name].ErrMessage)
 		}
@@ -135,9 +141,9 @@ func DeleteGroups(ctx context.Context, client *kgo.Client, names []string) (chan
 		case !answered:
 			err = cmp.Or(failure, errors.New("its coordinator did not answer"))
 		case errors.Is(err, kerr.GroupIDNotFound):
-			err = errors.New("it does not exist")
+			err = errAbsent
 		case errors.Is(err, kerr.NonEmptyGroup):
-			err = errors.New("it has members; stop them first")
+			err = errInUse
 		}
 		changes.add("group", name, "deleted", "Deleted group "+name+".", err)
 	}

@@ -109,6 +109,8 @@ type FeatureSwitch struct {
 	Off bool
 	// Force switches the group protocol off although consumers use it.
 	Force bool
+	// DryRun stops after the checks.
+	DryRun bool
 }
 
 // SwitchFeatures returns when every running broker has heard of the switch and nothing uses what is
@@ -123,6 +125,9 @@ func SwitchFeatures(ctx context.Context, client *kgo.Client, patience time.Durat
 	}
 	if err := order.checkHarmless(before); err != nil {
 		return before, fmt.Errorf("nothing was changed, because %w; --force goes ahead all the same", err)
+	}
+	if order.DryRun {
+		return before, nil
 	}
 	epoch, err := order.send(ctx, client, before.brokers, patience)
 	if err != nil {

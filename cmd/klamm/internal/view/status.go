@@ -51,6 +51,8 @@ type BrokerStatus struct {
 	Replicas int       `json:"replicas"`
 	Bytes    show.Size `json:"bytes"`
 	DiskUsed int       `json:"disk_used_percent"`
+	// Maintenance is set while the controller keeps leadership away from it.
+	Maintenance bool `json:"maintenance"`
 }
 
 // Unhealthy is a partition that is "offline", "under min ISR" or "under-replicated".
@@ -105,6 +107,7 @@ func (s *Status) addBrokers(ctx context.Context, client *kgo.Client, snapshot cl
 		if i := slices.IndexFunc(snapshot.Brokers, func(live cluster.Broker) bool { return live.ID == id }); i >= 0 {
 			b.Broker = snapshot.Brokers[i]
 		}
+		b.Maintenance = slices.Contains(disks.InMaintenance(snapshot.Controller), id)
 		if b.State == status.Up {
 			up = append(up, id)
 		}
@@ -152,6 +155,9 @@ func (s Status) Print(out io.Writer) {
 		}
 		if b.ID == s.Controller {
 			b.State += ", controller"
+		}
+		if b.Maintenance {
+			b.State += ", maintenance"
 		}
 		brokers.Row(b.ID, b.State, b.Address, b.Rack, b.Leaders, b.Replicas, b.Bytes, used)
 	}

@@ -1,7 +1,7 @@
-// Package balance decides where replicas should live. It never changes a
-// partition's replication factor or spreads it over fewer racks than it can have,
-// and a second run on its own result changes nothing. It is pure: no I/O, clock
-// or randomness, so it is safe for concurrent use.
+// Package balance decides where replicas should live. Only Resize changes a
+// partition's replication factor. Even never spreads one over fewer racks than it
+// can have, and a second run on its own result changes nothing. The package is pure:
+// no I/O, clock or randomness, so it is safe for concurrent use.
 package balance
 
 import (
@@ -16,34 +16,46 @@ type Partition struct {
 	Topic    string
 	Replicas []int32
 	Size     int64
+	// In and Out are the bytes a second that clients write and read.
+	In, Out int64
 }
+
+const noBroker = -1
 
 // Racks has every broker that may hold replicas. Either all have a rack or none has.
 type Racks map[int32]string
 
-// Even returns each partition's replicas once the brokers hold as equal a number
-// of replicas and of leaders as the racks allow.
+// Even returns each partition's replicas once the brokers' bytes and traffic are about even, as far as
+// the racks allow. Within that, their numbers of replicas and of leaders are as equal as they can be.
 func Even(racks Racks, partitions []Partition) ([][]int32, error) {
-	l, err := newLayout(racks, partitions)
+	l, err := newEvacuated(racks, partitions)
 	if err != nil {
 		return nil, err
 	}
-	l.evacuate()
 	l.spreadOverRacks()
-	for l.evenOnce() {
+	for changed := true; changed; {
+		changed = false
+		for failed := map[[2]*load]bool{}; l.evenOnce(failed); {
+			changed = true
+		}
+		for l.shiftLoad() {
+			changed = true
+		}
+		if !changed {
+			changed = l.evenLeaders(func(int) bool { return true })
+		}
 	}
-	l.evenLeaders(func(int) bool { return true })
 	return l.replicas, nil
 }
 
 // Evacuate moves the replicas of brokers that are not in racks, and no others.
 func Evacuate(racks Racks, partitions []Partition) ([][]int32, error) {
-	l, err := newLayout(racks, partitions)
+	l, err := newEvacuated(racks, partitions)
 	if err != nil {
 		return nil, err
 	}
-	l.evacuate()
-	l.evenLeaders(func(p int) bool { return !slices.Equal(l.replicas[p], partitions[p].Replicas) })
+	for l.evenLeaders(func(p int) bool { return !slices.Equal(l.replicas[p], partitions[p].Replicas) }) {
+	}
 	return l.replicas, nil
 }
 
@@ -52,7 +64,8 @@ type load struct {
 	id         int32
 	partitions []int
 	byTopic    []int
-	bytes      int64
+	weight     weight
+	target     [dimensions]float64
 }
 
 type layout struct {
@@ -63,15 +76,14 @@ type layout struct {
 	replicas   [][]int32
 	brokers    []*load // by id
 	loads      map[int32]*load
+	// margin is how far a broker may be from its target, and leastShift the least weight that a step is taken for.
+	margin, leastShift [dimensions]float64
 }
 
 func newLayout(racks Racks, partitions []Partition) (*layout, error) {
 	l := &layout{racks: racks, partitions: partitions, loads: map[int32]*load{}}
 	numbers := map[string]int{}
 	for _, p := range partitions {
-		if len(p.Replicas) > len(racks) {
-			return nil, fmt.Errorf("topic %s has %d replicas of each partition, and only %d of the brokers would be left", p.Topic, len(p.Replicas), len(racks))
-		}
 		if _, known := numbers[p.Topic]; !known {
 			numbers[p.Topic] = len(numbers)
 		}
@@ -90,16 +102,20 @@ func newLayout(racks Racks, partitions []Partition) (*layout, error) {
 			l.account(p, id, 1)
 		}
 	}
+	l.setTargets()
 	return l, nil
 }
 
+// account adds a replica to its broker's load, or takes it off. The replica must be in the partition's list.
 func (l *layout) account(p int, broker int32, sign int) {
 	b := l.loads[broker]
 	if b == nil {
 		return
 	}
 	b.byTopic[l.topicOf[p]] += sign
-	b.bytes += int64(sign) * l.partitions[p].Size
+	for d, amount := range l.weightOn(p, b) {
+		b.weight[d] += int64(sign) * amount
+	}
 	if sign > 0 {
 		b.partitions = append(b.partitions, p)
 	} else {
@@ -109,9 +125,24 @@ func (l *layout) account(p int, broker int32, sign int) {
 }
 
 func (l *layout) move(p int, from, to int32) {
-	l.replicas[p][slices.Index(l.replicas[p], from)] = to
 	l.account(p, from, -1)
+	l.replicas[p][slices.Index(l.replicas[p], from)] = to
 	l.account(p, to, 1)
+}
+
+// lead makes another of a partition's replicas its preferred leader.
+func (l *layout) lead(p int, to int32) {
+	replicas, extra := l.replicas[p], l.leadershipOf(p)[traffic]
+	from, place := replicas[0], slices.Index(replicas, to)
+	replicas[0], replicas[place] = to, from
+	l.loads[from].weight[traffic] -= extra
+	l.loads[to].weight[traffic] += extra
+}
+
+// mayMove reports whether a replica can go to another broker and keep its partition spread over racks.
+func (l *layout) mayMove(p int, from, to *load) bool {
+	return !slices.Contains(l.replicas[p], to.id) &&
+		(l.racks[from.id] == l.racks[to.id] || l.replicasInRack(p, to.id, from.id) <= l.replicasInRack(p, from.id, from.id))
 }
 
 // replicasInRack counts the partition's replicas in a broker's rack, apart from the one on except.
@@ -137,19 +168,30 @@ func (l *layout) bestTarget(p int, from int32) (target *load, found bool) {
 			l.replicasInRack(p, a.id, from)-l.replicasInRack(p, b.id, from),
 			len(a.partitions)-len(b.partitions),
 			a.byTopic[l.topicOf[p]]-b.byTopic[l.topicOf[p]],
-			cmp.Compare(a.bytes, b.bytes))
+			cmp.Compare(a.weight[bytes], b.weight[bytes]))
 	}), true
 }
 
-func (l *layout) evacuate() {
+// newEvacuated returns a layout in which every replica is on a broker that is in racks.
+func newEvacuated(racks Racks, partitions []Partition) (*layout, error) {
+	for _, p := range partitions {
+		if len(p.Replicas) > len(racks) {
+			return nil, fmt.Errorf("topic %s has %d replicas of each partition, and only %d of the brokers would be left", p.Topic, len(p.Replicas), len(racks))
+		}
+	}
+	l, err := newLayout(racks, partitions)
+	if err != nil {
+		return nil, err
+	}
 	for p, replicas := range l.replicas {
 		for _, id := range replicas {
 			if l.loads[id] == nil {
-				target, _ := l.bestTarget(p, id) // newLayout has checked that there is one
+				target, _ := l.bestTarget(p, id) // there are enough brokers
 				l.move(p, id, target.id)
 			}
 		}
 	}
+	return l, nil
 }
 
 // spreadOverRacks moves replicas that share a rack while another rack has fewer.
@@ -168,18 +210,23 @@ func (l *layout) spreadOverRacks() {
 	}
 }
 
-// evenOnce moves one replica between the brokers that differ most, and reports whether it could.
-func (l *layout) evenOnce() bool {
+// evenOnce moves one replica between the brokers whose counts differ most, and reports whether it could.
+// It skips the pairs of brokers in failed, and adds to them.
+func (l *layout) evenOnce(failed map[[2]*load]bool) bool {
 	order := slices.SortedStableFunc(slices.Values(l.brokers), func(a, b *load) int { return len(a.partitions) - len(b.partitions) })
 	for _, to := range order {
 		for _, from := range slices.Backward(order) {
 			if len(from.partitions)-len(to.partitions) < 2 {
 				break
 			}
+			if failed[[2]*load{from, to}] {
+				continue
+			}
 			if p, found := l.bestReplica(from, to); found {
 				l.move(p, from.id, to.id)
 				return true
 			}
+			failed[[2]*load{from, to}] = true
 		}
 	}
 	return false
@@ -187,10 +234,9 @@ func (l *layout) evenOnce() bool {
 
 // bestReplica picks the replica to move between two brokers. It prefers one that is moving anyway,
 // then the topic that is most unevenly split between them, then the topic that the source has most of,
-// then the size that best evens out their bytes.
+// then the size that best evens out their bytes. It takes none that would make the load less even.
 func (l *layout) bestReplica(from, to *load) (best int, found bool) {
-	ideal := max(0, from.bytes-to.bytes) / int64(len(from.partitions)-len(to.partitions))
-	sameRack := l.racks[from.id] == l.racks[to.id]
+	ideal := max(0, from.weight[bytes]-to.weight[bytes]) / int64(len(from.partitions)-len(to.partitions))
 	var bestScore [4]int64
 	for _, p := range from.partitions {
 		here, there := int64(from.byTopic[l.topicOf[p]]), int64(to.byTopic[l.topicOf[p]])
@@ -198,10 +244,10 @@ func (l *layout) bestReplica(from, to *load) (best int, found bool) {
 		if original := l.partitions[p].Replicas; slices.Contains(original, from.id) && !slices.Contains(original, to.id) {
 			score[0] = 1
 		}
-		if found && slices.Compare(score[:], bestScore[:]) >= 0 || slices.Contains(l.replicas[p], to.id) {
+		if found && slices.Compare(score[:], bestScore[:]) >= 0 {
 			continue
 		}
-		if sameRack || l.replicasInRack(p, to.id, from.id) <= l.replicasInRack(p, from.id, from.id) {
+		if l.mayMove(p, from, to) && l.gain(from, to, l.weightOn(p, from)) >= 0 {
 			best, bestScore, found = p, score, true
 		}
 	}

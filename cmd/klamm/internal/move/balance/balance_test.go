@@ -22,7 +22,7 @@ func drawCluster(t *rapid.T, spare int) (Racks, []Partition) {
 		factor := rapid.IntRange(1, min(4, len(ids)-spare)).Draw(t, "factor")
 		used := ids[:rapid.IntRange(factor, len(ids)).Draw(t, "used")]
 		for range rapid.IntRange(1, 12).Draw(t, "partitions") {
-			partitions = append(partitions, Partition{fmt.Sprint(topic), rapid.Permutation(used).Draw(t, "replicas")[:factor], rapid.Int64Range(0, 1000).Draw(t, "size")})
+			partitions = append(partitions, Partition{Topic: fmt.Sprint(topic), Replicas: rapid.Permutation(used).Draw(t, "replicas")[:factor], Size: rapid.Int64Range(0, 1000).Draw(t, "size")})
 		}
 	}
 	return racks, partitions
@@ -157,7 +157,7 @@ func TestANewBrokerTakesEachTopicEvenlyWhateverTheSizes(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var partitions []Partition
 		for range 4 {
-			partitions = append(partitions, Partition{"a", []int32{1, 2, 3}, random.Int64N(1000)}, Partition{"b", []int32{1, 2, 3}, random.Int64N(1000)})
+			partitions = append(partitions, Partition{"a", []int32{1, 2, 3}, random.Int64N(1000), 0, 0}, Partition{"b", []int32{1, 2, 3}, random.Int64N(1000), 0, 0})
 		}
 		result, err := Even(Racks{1: "", 2: "", 3: "", 4: ""}, partitions)
 		if err != nil {

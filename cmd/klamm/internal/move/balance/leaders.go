@@ -11,8 +11,9 @@ type leaders struct {
 	byTopic map[int32][]int
 }
 
-// evenLeaders reorders the replicas of the partitions that are free to change.
-func (l *layout) evenLeaders(free func(p int) bool) {
+// evenLeaders reorders the replicas of the partitions that are free to change, and reports whether it did.
+// If so, another call may find more to do.
+func (l *layout) evenLeaders(free func(p int) bool) (changed bool) {
 	s := leaders{l, map[int32][]int{}, map[int32]int{}, map[int32][]int{}}
 	for _, b := range l.brokers {
 		s.byTopic[b.id] = make([]int, l.topics)
@@ -24,16 +25,21 @@ func (l *layout) evenLeaders(free func(p int) bool) {
 			s.led[replicas[0]] = append(s.led[replicas[0]], p)
 		}
 	}
-	for {
+	for failed := map[int32]bool{}; ; {
 		busiest := slices.SortedStableFunc(slices.Values(l.brokers), func(a, b *load) int { return s.count[b.id] - s.count[a.id] })
-		if !slices.ContainsFunc(busiest, func(b *load) bool { return s.shedLeader(b.id) }) {
-			return
+		if !slices.ContainsFunc(busiest, func(b *load) bool {
+			failed[b.id] = failed[b.id] || !s.shedLeader(b.id)
+			return !failed[b.id]
+		}) {
+			return changed
 		}
+		changed = true
 	}
 }
 
 // shedLeader moves one leadership from a broker to one that has at least two fewer. If they share no
-// partition, it finds a chain of transfers through other brokers, whose counts stay the same.
+// partition, it finds a chain of transfers through other brokers, whose counts stay the same. It
+// does not make the traffic less even.
 func (s leaders) shedLeader(start int32) bool {
 	type handover struct {
 		partition int
@@ -52,10 +58,17 @@ func (s leaders) shedLeader(start int32) bool {
 			}
 		}
 		if s.count[start]-s.count[idlest] >= 2 {
+			gain := 0.0
 			for to := idlest; to != start; to = reached[to].from {
+				gain += s.gain(s.loads[reached[to].from], s.loads[to], s.leadershipOf(reached[to].partition))
 				s.handOver(reached[to].partition, to)
 			}
-			return true
+			if gain >= 0 {
+				return true
+			}
+			for to := idlest; to != start; to = reached[to].from {
+				s.handOver(reached[to].partition, reached[to].from)
+			}
 		}
 	}
 	return false
@@ -68,7 +81,9 @@ func (s leaders) candidates(from int32) map[int32]int {
 	for _, p := range s.led[from] {
 		for _, to := range s.replicas[p][1:] {
 			theirs := s.byTopic[to]
-			if best, found := candidates[to]; !found || own[s.topicOf[p]]-theirs[s.topicOf[p]] > own[s.topicOf[best]]-theirs[s.topicOf[best]] {
+			best, found := candidates[to]
+			better := !found || own[s.topicOf[p]]-theirs[s.topicOf[p]] > own[s.topicOf[best]]-theirs[s.topicOf[best]]
+			if better && s.gain(s.loads[from], s.loads[to], s.leadershipOf(p)) >= 0 {
 				candidates[to] = p
 			}
 		}
@@ -77,9 +92,8 @@ func (s leaders) candidates(from int32) map[int32]int {
 }
 
 func (s leaders) handOver(p int, to int32) {
-	replicas := s.replicas[p]
-	from, place := replicas[0], slices.Index(replicas, to)
-	replicas[0], replicas[place] = to, from
+	from := s.replicas[p][0]
+	s.lead(p, to)
 	i := slices.Index(s.led[from], p)
 	s.led[from], s.led[to] = slices.Delete(s.led[from], i, i+1), append(s.led[to], p)
 	s.count[from]--

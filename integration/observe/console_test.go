@@ -21,6 +21,7 @@ const (
 // joinAndCommit has a member read count records of orders and stay in its group.
 func joinAndCommit(t *testing.T, c *harness.Cluster, group, clientID string, count int) {
 	member := c.Client(kgo.ConsumerGroup(group), kgo.ClientID(clientID), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit())
+	t.Cleanup(member.Close)
 	ctx := harness.Context(t)
 	for count > 0 && ctx.Err() == nil {
 		count -= member.PollRecords(ctx, count).NumRecords()

@@ -53,10 +53,11 @@ type groupSummary struct {
 func (c *console) readGroups(ctx context.Context) groupsSnapshot {
 	image, at := c.Monitor.Metadata.Image(), time.Now()
 	groups, unlisted, lagErr := c.Monitor.Groups(ctx, monitor.LiveBrokers(image))
-	found := groupsSnapshot{
-		troubles: status.GroupTroubles(groups, unlisted), gaps: append(gaps("Groups", unlisted), gaps("Lags", lagErr)...),
-		incomplete: unlisted, at: at.UnixMilli(),
+	found := groupsSnapshot{gaps: append(gaps("Groups", unlisted), gaps("Lags", lagErr)...), at: at.UnixMilli()}
+	if unlisted != nil {
+		found.incomplete = errors.New("not every broker lists its groups") // the gaps say which, and why
 	}
+	found.troubles = status.GroupTroubles(groups, found.incomplete)
 	// In these cases brokers leave groups out without an error.
 	var hidden error
 	if offsets := image.Topic(cluster.OffsetsTopic); offsets != nil &&

@@ -1,7 +1,7 @@
 import {busiest, chart} from './chart.js';
 import {h} from './dom.js';
 import {lags} from './history.js';
-import {atLeast, card, clock, duration, empty, figure, known, link, meter, most, named, pill, plural, short, topicLinks, total, whole} from './parts.js';
+import {card, clock, duration, empty, figure, known, link, meter, most, named, pill, plural, short, topicLinks, total, whole} from './parts.js';
 import {matching, numberColumn, table} from './table.js';
 
 const stateOf = g => g.state || 'unknown';
@@ -14,6 +14,8 @@ const lagOf = g => ({value: known(g.lag) ?? 0, partial: g.partial});
 // A group that has nothing to read, as those of Kafka Connect, has no lag at all.
 const readsNothing = g => g.lag < 0 && !g.partial;
 const lagCell = g => readsNothing(g) ? h('span.muted', 'no commits') : figure(lagOf(g), whole);
+// A group that cannot be read comes first. Those that never commit must not hide the one furthest behind.
+const lagOrder = g => g.problem ? null : readsNothing(g) ? -1 : lagOf(g).value + (g.partial ? 0.5 : 0);
 
 export const totalLag = list => total(list.groups, g => lagOf(g).value, !list.complete || list.groups.some(g => g.partial));
 export const groupCount = (list, groups = list.groups) => (list.complete ? '' : 'at least ') + plural(groups.length, 'group');
@@ -22,7 +24,7 @@ export function groupTable(list, complete, filter) {
   const worst = most(list, g => g.lag);
   return table('groups', [
     {title: 'Group', cell: g => link('groups', g.id), sort: g => g.id},
-    {title: 'Lag', number: true, cell: lagCell, sort: g => readsNothing(g) ? -1 : atLeast(lagOf(g))},
+    {title: 'Lag', number: true, cell: lagCell, sort: lagOrder},
     {title: '', cell: g => g.lag >= 0 && meter(g.lag / worst, 'accent')},
     {title: 'State', cell: g => [statePill(g), !!g.problem && h('div.text.muted', g.problem)], sort: stateOf},
     numberColumn('Members', members),

@@ -24,10 +24,10 @@ export function noteCluster(cluster) {
   previous = cluster;
   if (!before || cluster.at === before.at) return;
   const interval = cluster.at - before.at;
-  const earlier = new Map(interval > 0 && interval < longestInterval ? before.topics.map(t => [t.name, t]) : []);
-  // The rate of what is new or has started again is unknown.
-  const rate = (now, then) => now == null || then == null || now < then ? null : 1000 * (now - then) / interval;
-  const flow = field => exact(total(cluster.topics, t => rate(t[field], earlier.get(t.name)?.[field])));
+  const earlier = new Map(before.topics.map(t => [t.name, t])), comparable = interval > 0 && interval < longestInterval;
+  // The rate of what has started again is unknown. A new topic's bytes count from 0.
+  const rate = (now, then) => !comparable || now == null || then == null || now < then ? null : 1000 * (now - then) / interval;
+  const flow = field => exact(total(cluster.topics, t => rate(t[field], earlier.get(t.name)?.[field] ?? 0)));
   latestRates = new Map(cluster.topics.map(t => [t.name, total(t.partitions, p => rate(p.end, earlier.get(t.name)?.partitions[p.id]?.end))]));
   const records = new Map([...latestRates].map(([name, sum]) => [name, exact(sum)]));
   remember(rates, {at: cluster.at, records, bytes: {in: flow('in'), out: flow('out'), copied: flow('copied')}});

@@ -66,21 +66,24 @@ function status() {
   return cluster.data ? statusPills(state()) : [pill('plain', 'loading')];
 }
 
-function gaps() {
+// gapNotices keeps to two lines, so that they do not push the trouble itself off the screen.
+function gapNotices() {
   const own = detail?.data ?? {};
-  return [
+  const [first, ...others] = [
     own.problem && `This group cannot be read in full: ${own.problem}.`,
     own.missing && missingClients(own),
     !groupList.data && groupList.error && `Groups are unknown: ${groupList.error.message}.`,
     [own, cluster.data, groupList.data].map(view => view?.gaps),
-  ].flat(2);
+  ].flat(2).filter(Boolean).map(text => h('p', text));
+  if (others.length > 1) return [first, h('details', h('summary', `${others.length} more things are unknown`), others)];
+  return first ? [first, ...others] : [];
 }
 
 // drawFrame draws what says how far the page can be trusted. It is cheap, and runs every second.
 function drawFrame() {
   const stale = staleNotice();
   patch($('#status'), status().filter(Boolean));
-  patch($('#notices'), stale ? [h('p.stale', stale)] : gaps().filter(Boolean).map(text => h('p', text)));
+  patch($('#notices'), stale ? [h('p.stale', stale)] : gapNotices());
   $('main').classList.toggle('stale', !!stale);
   if (cluster.data) {
     const {id, self} = cluster.data;

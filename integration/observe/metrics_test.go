@@ -232,7 +232,7 @@ func checkNames(t *testing.T, page string) {
 
 func TestLagLeavesOutDeletedRecords(t *testing.T) {
 	t.Parallel()
-	c := harness.Start(t, harness.Options{Settings: map[string]string{"offsets.topic.replication.factor": "2"}})
+	c := harness.Start(t, harness.Options{Settings: map[string]string{"offsets.topic.replication.factor": "1"}})
 	startBrokers(t, c, 2)
 	// Wherever the coordinator is, it leads one partition and must ask the other broker for the other.
 	c.CreateTopicOn("orders", [][]int32{{1}, {2}})
@@ -250,4 +250,10 @@ func TestLagLeavesOutDeletedRecords(t *testing.T) {
 		`kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="1"}`: 3,
 	})
 	awaitAnswer(t, c.Broker(1), "/api/group?id=billing", http.StatusOK, `"committed":2,"end":10,"lag":3,`, `"committed":4,"end":10,"lag":3,`)
+
+	t.Run("a list of groups that lacks a coordinator says so", func(t *testing.T) {
+		c.Broker(2).Stop()
+		awaitAnswer(t, c.Broker(1), "/api/groups", http.StatusOK, `"id":"billing"`, `"partial":true`, `"complete":false`, "some have no coordinator")
+		klamm(t, c, 1, "group list", "some groups have no coordinator")
+	})
 }

@@ -26,6 +26,12 @@ func ListGroups(ctx context.Context, client *kgo.Client, names ...string) (Group
 		return nil, err
 	}
 	if len(names) == 0 {
+		journal, _ := snapshot.Topic(cluster.OffsetsTopic)
+		for _, p := range journal.Partitions {
+			if p.Leader < 0 {
+				return nil, fmt.Errorf("some groups have no coordinator, since %s is offline; 'klamm status' shows the others", p.ID)
+			}
+		}
 		if names, err = cluster.GroupNames(ctx, client, snapshot.BrokerIDs()); err != nil {
 			return nil, err
 		}

@@ -153,12 +153,16 @@ func (s *stage) moving(t *testing.T) {
 		harness.Check(t, errors.Join(err, answers.Error()))
 	}
 	reassign([]int32{3})
+	klamm(t, s.Cluster, 0, "maintenance on 1")
+	s.open("overview")
+	s.page.await("maintenance this console")
 	s.open("topics/bulk")
 	s.page.awaitValue(column("partitions", "State"), "moving")
 	s.page.awaitValue(`document.querySelector('td .adding')?.title`, "broker 3: being added")
 	s.agree(t, nil, nil)
 	klamm(t, s.Cluster, 0, "status", "1 being moved")
 	reassign(nil)
+	klamm(t, s.Cluster, 0, "maintenance off 1")
 }
 
 func (s *stage) frozen(t *testing.T) {

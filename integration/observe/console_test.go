@@ -62,7 +62,7 @@ func TestConsoleInChromium(t *testing.T) {
 	play("a group of the consumer protocol", s.consumerProtocol)
 	play("deleted records are no lag", s.deletedRecords)
 	play("a group that has not committed", s.uncommitted)
-	play("replicas that a move is filling", s.moving)
+	play("a move and maintenance are no trouble", s.moving)
 	play("ZooKeeper and a coordinator are frozen", s.frozen)
 	play("keyboard and history", s.keyboard)
 	play("long names and narrow screens", s.narrow)

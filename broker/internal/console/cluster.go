@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,11 +33,12 @@ type clusterView struct {
 }
 
 type brokerView struct {
-	ID        int32             `json:"id"`
-	Live      bool              `json:"live"`
-	State     string            `json:"state"`
-	Rack      *string           `json:"rack"`
-	Listeners map[string]string `json:"listeners"`
+	ID          int32             `json:"id"`
+	Live        bool              `json:"live"`
+	State       string            `json:"state"`
+	Maintenance bool              `json:"maintenance"`
+	Rack        *string           `json:"rack"`
+	Listeners   map[string]string `json:"listeners"`
 	// Bytes is the size of its replicas in the dirs that are online, or nil if it did not tell.
 	Bytes     *int64            `json:"bytes"`
 	Dirs      []dirView         `json:"dirs,omitempty"`
@@ -121,6 +123,7 @@ func (c *console) buildClusterView(ctx context.Context) clusterView {
 
 func describeBroker(b status.Broker, image *metadata.Image, disks cluster.Disks) brokerView {
 	view := brokerView{ID: b.ID, State: b.State, Listeners: map[string]string{}}
+	view.Maintenance = slices.Contains(disks.InMaintenance(image.Controller), b.ID)
 	if registered := image.Broker(b.ID); registered != nil {
 		view.Live, view.Rack = true, registered.Rack
 		for name, endpoint := range registered.Endpoints {

@@ -2,6 +2,7 @@ package consumergroup
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,10 +37,17 @@ type Consumers interface {
 // switchedOff is the message of a request that is refused because the consumer protocol is off.
 const switchedOff = "the consumer protocol is switched off in this cluster; use group.protocol=classic, or see 'klamm features'"
 
+// ErrSuperseded asks for a request's connection to be closed. A client that still wants it repeats it on a new one.
+var ErrSuperseded = errors.New("the group's member has moved on to a newer connection")
+
 // ConsumerGroupHeartbeat lets a member join, keep its session, move towards its target and leave
-// (KIP-848). It responds once the journal holds what the response tells.
-func (c *Coordinator) ConsumerGroupHeartbeat(ctx context.Context, client Client, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
-	resp, replicated := c.consumerHeartbeat(client, req)
+// (KIP-848). It responds once the journal holds what the response tells. connection numbers the
+// broker's connections in the order they were accepted. The only error is ErrSuperseded.
+func (c *Coordinator) ConsumerGroupHeartbeat(ctx context.Context, client Client, connection uint64, req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
+	resp, replicated := c.consumerHeartbeat(incremental.Heartbeat{Request: req, Client: client, Connection: connection})
+	if resp == nil {
+		return nil, ErrSuperseded
+	}
 	switch code := replicated.wait(ctx); code {
 	case 0:
 	case kerr.MessageTooLarge.Code:
@@ -48,10 +56,12 @@ func (c *Coordinator) ConsumerGroupHeartbeat(ctx context.Context, client Client,
 		resp = incremental.HeartbeatError(code, "")
 	}
 	resp.Version = req.Version
-	return resp
+	return resp, nil
 }
 
-func (c *Coordinator) consumerHeartbeat(client Client, req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, replication) {
+// consumerHeartbeat returns no response to a request that is superseded.
+func (c *Coordinator) consumerHeartbeat(heartbeat incremental.Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, replication) {
+	req := heartbeat.Request
 	if !c.consumerProtocolOn() {
 		c.dismiss(req.Group, req.MemberID)
 		return incremental.HeartbeatError(kerr.UnsupportedVersion.Code, switchedOff), nil
@@ -67,11 +77,14 @@ func (c *Coordinator) consumerHeartbeat(client Client, req *kmsg.ConsumerGroupHe
 		return incremental.HeartbeatError(code, ""), nil
 	}
 	defer s.mu.Unlock()
-	env, heartbeat := c.env(req.Group), incremental.Heartbeat{Request: req, Client: client}
+	env := c.env(req.Group)
 	if req.MemberID == "" {
-		heartbeat.FreshID = newMemberID(client.ID, nil)
+		heartbeat.FreshID = newMemberID(heartbeat.Client.ID, nil)
 	}
 	if g := s.consumerGroups[req.Group]; g != nil {
+		if g.state.Superseded(heartbeat) {
+			return nil, nil
+		}
 		resp, seq := g.state.Heartbeat(env, heartbeat)
 		return resp, s.afterStep(g, seq)
 	}

@@ -26,6 +26,7 @@ func TestTheConsumerProtocol(t *testing.T) {
 		"static":     staticMembersKeepTheirPartitions,
 		"patterns":   patternsFollowTopicsAndACLs,
 		"conversion": aLiveGroupChangesProtocolAndBack,
+		"overtaken":  overtakenHeartbeatsFreeNothing,
 		"older":      olderBrokersKeepTheOffsets,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,21 +13,26 @@ import (
 func consumerGroupHeartbeatAPI(p *parts) descriptor {
 	return descriptor{
 		key: kmsg.ConsumerGroupHeartbeat, maxVersion: 1, maxBytes: maxDefaultRequestBytes,
-		authorize: around(authorizeConsumerGroupHeartbeat),
-		serve: withCall(func(ctx context.Context, call *server.Call, request *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
-			return p.Groups.ConsumerGroupHeartbeat(ctx, groupClient(call), request)
-		}),
+		authorize: authorizeConsumerGroupHeartbeat,
+		serve: func(ctx context.Context, call *server.Call) server.Reply {
+			response, err := p.Groups.ConsumerGroupHeartbeat(ctx, groupClient(call), call.Connection, call.Request.(*kmsg.ConsumerGroupHeartbeatRequest))
+			if err != nil {
+				return server.Reply{Disconnect: err}
+			}
+			return server.Reply{Response: response}
+		},
 	}
 }
 
 // authorizeConsumerGroupHeartbeat checks the topics that the request names. The coordinator leaves out
 // those that match a pattern, or were named earlier, and that the member may not describe.
-func authorizeConsumerGroupHeartbeat(caller acl.Caller, request *kmsg.ConsumerGroupHeartbeatRequest, serve func() *kmsg.ConsumerGroupHeartbeatResponse) *kmsg.ConsumerGroupHeartbeatResponse {
+func authorizeConsumerGroupHeartbeat(ctx context.Context, call *server.Call, caller acl.Caller, serve handler) server.Reply {
+	request := call.Request.(*kmsg.ConsumerGroupHeartbeatRequest)
 	switch {
 	case !caller.May(acl.Read, acl.Group(request.Group)):
-		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: groupDenied}
+		return server.Reply{Response: &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: groupDenied}}
 	case slices.ContainsFunc(request.SubscribedTopicNames, func(topic string) bool { return !caller.May(acl.Describe, acl.Topic(topic)) }):
-		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: topicDenied}
+		return server.Reply{Response: &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: topicDenied}}
 	}
-	return serve()
+	return serve(ctx, call)
 }

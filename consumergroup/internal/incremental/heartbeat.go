@@ -29,6 +29,8 @@ type Heartbeat struct {
 	// Request has passed Validate.
 	Request *kmsg.ConsumerGroupHeartbeatRequest
 	Client  Client
+	// Connection numbers the broker's connections in the order they were accepted.
+	Connection uint64
 	// FreshID is an id never used before, for a member that comes without one.
 	FreshID string
 }
@@ -88,7 +90,15 @@ func malformed(req *kmsg.ConsumerGroupHeartbeatRequest) string {
 	return ""
 }
 
-// Heartbeat handles a request. Its reply may be sent once the Seq is replicated.
+// Superseded reports whether a request's member has since used a newer connection. A client that gives
+// up on a request goes on with a new connection, so this one has been overtaken. Its epoch may not show
+// that, and acting on it could free a partition that the member has been given since.
+func (g *Group) Superseded(h Heartbeat) bool {
+	m := g.byID[h.Request.MemberID]
+	return m != nil && h.Connection < m.connection
+}
+
+// Heartbeat handles a request that is not Superseded. Its reply may be sent once the Seq is replicated.
 func (g *Group) Heartbeat(env Env, h Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, Seq) {
 	if g.backlogged() {
 		return HeartbeatError(kerr.CoordinatorNotAvailable.Code, "too many of the group's changes wait to be replicated"), 0
@@ -152,6 +162,7 @@ func (g *Group) heartbeat(env Env, h Heartbeat) (*kmsg.ConsumerGroupHeartbeatRes
 		next = g.profileFrom(h, id, m.profile)
 	}
 	g.update(env, m, next)
+	m.connection = h.Connection
 	before := m.assigned
 	if behind {
 		g.withdrawUnsubscribed(env.Now, m, r)

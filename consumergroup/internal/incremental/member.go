@@ -69,6 +69,8 @@ type member struct {
 	target        []Partition
 	// confirmed is set once it has sent epoch, which proves any request with previousEpoch to be late.
 	confirmed bool
+	// connection is the newest that it has used with this coordinator.
+	connection uint64
 	// expires ends its session. due, unless zero, is when it must have revoked, rejoined or synced.
 	expires, due time.Time
 	// repeatAt is when its assignment is sent again. It is zero once the member has reported owning just that.

@@ -277,6 +277,7 @@ func TestSimulationCatchesPlantedBugs(t *testing.T) {
 		"replies do not wait for the journal":      "before the journal held it",
 		"a heartbeat without a list owns nothing":  "owned twice",
 		"a late heartbeat has the current epoch":   "owned twice",
+		"an older connection is served":            "owned twice",
 		"a new coordinator forgets the members":    "was fenced",
 		"patterns ignore ACLs":                     "may not describe",
 		"a member may take for ever to revoke":     "settled as Reconciling",

@@ -2,6 +2,7 @@ package incremental
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -29,6 +30,10 @@ type client struct {
 	// request counts requests, so that a reply to an abandoned one is ignored. served is the newest
 	// that has reached the coordinator.
 	request, served int
+	// connection is that of the request being served. heard is the newest with which heardBy has let it
+	// take part.
+	connection, heard uint64
+	heardBy           *Group
 
 	id    string
 	epoch int32
@@ -38,7 +43,7 @@ type client struct {
 	sendAll, sendOwned bool
 
 	// member says that the group has it. excused says that the group has dropped it, or has acted on an
-	// overtaken request that the protocol cannot tell from a new one, since it last joined with nothing.
+	// overtaken request that it cannot tell from a new one, since it last joined with nothing.
 	member, excused bool
 }
 
@@ -111,7 +116,9 @@ func (c *client) leave() {
 	} else {
 		w.trace("process %d leaves", c.process)
 	}
-	w.carry(func() { w.serveHeartbeat(c.identity(), req, func(any) {}) })
+	w.carry(func() {
+		w.serveHeartbeat(Heartbeat{Request: req, Client: c.identity(), Connection: math.MaxUint64}, func(any) {})
+	})
 }
 
 func (c *client) identity() Client { return Client{Principal: c.principal} }
@@ -140,7 +147,10 @@ func (c *client) call(patience time.Duration, serve func(overtaken bool, reply f
 	}
 	c.world.carry(func() {
 		overtaken := request <= c.served
-		c.served = max(c.served, request)
+		c.served, c.connection = max(c.served, request), 2*uint64(request)
+		if overtaken { // a repeat stands for the first try, which was given up
+			c.connection--
+		}
 		serve(overtaken, func(resp any) {
 			if !overtaken {
 				c.world.carry(func() { c.later(0, func() { finish(resp) }) })
@@ -193,7 +203,9 @@ func (c *client) heartbeat() {
 	c.sendAll, c.sendOwned, c.excused = false, false, c.excused && c.epoch != JoinEpoch
 	owned := c.owned
 	c.call(2*simHeartbeat, func(overtaken bool, reply func(any)) {
-		if overtaken && w.group != nil && req.Topics != nil {
+		// A coordinator that has not heard the newer request cannot know of it.
+		evident := c.heardBy == w.group && c.connection < c.heard && c.member
+		if overtaken && !evident && w.group != nil && req.Topics != nil {
 			m := w.group.byID[req.MemberID]
 			// In the previous epoch the list counts only for topics that the member must stop reading.
 			passesForNew := m != nil && (req.MemberEpoch == m.epoch || req.MemberEpoch == m.previousEpoch && !m.confirmed && (m.topicsChanged || w.group.catalog != w.catalog))
@@ -204,7 +216,9 @@ func (c *client) heartbeat() {
 			w.trace("process %d reports %s in epoch %d, overtaken %t", c.process, show(owned), req.MemberEpoch, overtaken)
 		}
 		c.staleSubscription(overtaken, req)
-		w.serveHeartbeat(c.identity(), req, reply)
+		if w.serveHeartbeat(Heartbeat{Request: req, Client: c.identity(), Connection: c.connection}, reply) {
+			c.heard, c.heardBy = c.connection, w.group
+		}
 	}, func(reply any) {
 		resp, _ := reply.(*kmsg.ConsumerGroupHeartbeatResponse)
 		if resp == nil || resp.ErrorCode != 0 {

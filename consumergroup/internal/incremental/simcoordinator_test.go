@@ -242,18 +242,24 @@ func (w *world) failOver() {
 	}
 }
 
-func (w *world) serveHeartbeat(from Client, req *kmsg.ConsumerGroupHeartbeatRequest, reply func(any)) {
+func (w *world) serveHeartbeat(h Heartbeat, reply func(any)) (accepted bool) {
+	req, from := h.Request, h.Client
 	if refusal := Validate(req, w.config.Assignors); refusal != nil {
 		w.failf("a client sent an invalid heartbeat: %s", *refusal.ErrorMessage)
 	}
 	if w.group == nil && req.MemberEpoch != JoinEpoch {
 		reply(HeartbeatError(kerr.GroupIDNotFound.Code, ""))
-		return
+		return false
 	}
 	if w.group == nil {
 		w.upgrade()
 	}
-	resp, seq := w.group.Heartbeat(w.env(), Heartbeat{Request: w.plantBugs(*req), Client: from})
+	if w.group.Superseded(h) && w.bug != "an older connection is served" {
+		return false
+	}
+	h.Request = w.plantBugs(*req)
+	resp, seq := w.group.Heartbeat(w.env(), h)
+	accepted = resp.ErrorCode == 0
 	if resp.Assignment != nil && from.Principal != w.insider {
 		for _, topic := range resp.Assignment.Topics {
 			if topic.TopicID == w.catalog.byName[secretTopic].ID {
@@ -267,6 +273,7 @@ func (w *world) serveHeartbeat(from Client, req *kmsg.ConsumerGroupHeartbeatRequ
 		}
 		reply(resp)
 	})
+	return accepted
 }
 
 func (w *world) plantBugs(req kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatRequest {

@@ -75,6 +75,23 @@ func (c *commit) fail(code int16) {
 	}
 }
 
+// dropOutdated refuses the offsets that may be those of a deleted topic, as if it had not been made again.
+func (c *commit) dropOutdated(g *incremental.Group, catalog *Catalog, memberID string) {
+	outdated := g.Outdated(catalog, memberID)
+	if outdated == nil {
+		return
+	}
+	changes, codes := c.changes, c.codes
+	c.changes, c.codes = nil, nil
+	for i, change := range changes {
+		if p, _ := catalog.Partition(change.Topic, change.Partition); outdated(p) {
+			*codes[i] = kerr.UnknownTopicOrPartition.Code
+		} else {
+			c.changes, c.codes = append(c.changes, change), append(c.codes, codes[i])
+		}
+	}
+}
+
 // await fills in the outcome of the commit's write.
 func (c *commit) await(ctx context.Context, write *reconcile.Write) {
 	if err := offsets.Wait(ctx, write); err != nil {
@@ -112,7 +129,7 @@ func (c *Coordinator) OffsetCommitFrom(client Client, req *kmsg.OffsetCommitRequ
 		write.Outsider = asOutsider(client)
 	}
 	who := rebalance.Committer{Generation: req.Generation, MemberID: req.MemberID, InstanceID: req.InstanceID}
-	if code := c.submit(req.Group, who, req.Version, write); code != 0 {
+	if code := c.submit(accepted, who, req.Version, write); code != 0 {
 		accepted.fail(code)
 		return respondNow
 	}
@@ -155,8 +172,9 @@ func (c *Coordinator) parseCommit(req *kmsg.OffsetCommitRequest) (*kmsg.OffsetCo
 	return resp, accepted
 }
 
-// submit validates the sender's membership and queues the write. version is the request's.
-func (c *Coordinator) submit(group string, who rebalance.Committer, version int16, write *reconcile.Write) int16 {
+// submit validates the sender's membership and queues the commit's write. version is the request's.
+func (c *Coordinator) submit(accepted *commit, who rebalance.Committer, version int16, write *reconcile.Write) int16 {
+	group := accepted.group
 	s, code := c.lockIfLoaded(group)
 	if code != 0 {
 		return code
@@ -166,7 +184,12 @@ func (c *Coordinator) submit(group string, who rebalance.Committer, version int1
 	case g != nil:
 		code = g.state.ValidateCommit(time.Now(), who)
 	case s.consumerGroups[group] != nil:
-		code = s.consumerGroups[group].state.ValidateCommit(incremental.Committer{
+		state := s.consumerGroups[group].state
+		accepted.dropOutdated(state, c.options.Consumers.Catalog(), who.MemberID)
+		if write.Changes = accepted.changes; len(write.Changes) == 0 {
+			return kerr.UnknownTopicOrPartition.Code
+		}
+		code = state.ValidateCommit(incremental.Committer{
 			Epoch: who.Generation, MemberID: who.MemberID, InstanceID: who.InstanceID,
 			Transactional: who.Transactional, KnowsEpochs: version >= memberEpochVersion,
 		}, c.partitionsOf(write.Changes))

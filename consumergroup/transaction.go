@@ -45,7 +45,7 @@ func (c *Coordinator) TxnOffsetCommit(ctx context.Context, req *kmsg.TxnOffsetCo
 		who.Generation, who.MemberID, who.InstanceID = req.Generation, req.MemberID, req.InstanceID
 	}
 	write := &reconcile.Write{Kind: reconcile.Transaction, Group: req.Group, Changes: accepted.changes, Producer: reconcile.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}}
-	switch code := c.submit(req.Group, who, req.Version, write); {
+	switch code := c.submit(accepted, who, req.Version, write); {
 	case code == 0:
 		accepted.await(ctx, write)
 	case code == kerr.CoordinatorLoadInProgress.Code && req.Version < 2:

@@ -27,6 +27,7 @@ func TestTheConsumerProtocol(t *testing.T) {
 		"patterns":   patternsFollowTopicsAndACLs,
 		"conversion": aLiveGroupChangesProtocolAndBack,
 		"overtaken":  overtakenHeartbeatsFreeNothing,
+		"recreated":  aDeletedTopicsOffsetIsRefused,
 		"older":      olderBrokersKeepTheOffsets,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -83,3 +83,40 @@ func overtakenHeartbeatsFreeNothing(t *testing.T, options harness.Options) {
 	s.beat(abandoned[0], first, partitions/2)
 	s.beat(current, second, partitions/2)
 }
+
+// aDeletedTopicsOffsetIsRefused has a member commit before it hears that its topic has been made again.
+func aDeletedTopicsOffsetIsRefused(t *testing.T, options harness.Options) {
+	s := newConsumerScene(t, options)
+	s.CreateTopic("refunds", 1, 1)
+	s.commit(group, 0)
+	conn, member := s.connect(), joining("member")
+	member.SubscribedTopicNames = []string{topic, "refunds"}
+	s.beat(conn, member, partitions+1)
+	wantCodes := func(want ...int16) {
+		t.Helper()
+		req := &kmsg.OffsetCommitRequest{Version: 9, Group: group, MemberID: member.MemberID, Generation: member.MemberEpoch}
+		for _, name := range member.SubscribedTopicNames {
+			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{Topic: name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 100}}})
+		}
+		resp, err := conn.Do(req)
+		harness.Check(t, err)
+		for i, answer := range resp.(*kmsg.OffsetCommitResponse).Topics {
+			if got := answer.Partitions[0].ErrorCode; got != want[i] {
+				t.Fatalf("the commit for %s got error code %d, want %d", answer.Topic, got, want[i])
+			}
+		}
+	}
+
+	_, err := s.admin.DeleteTopic(harness.Context(t), topic)
+	harness.Check(t, err)
+	harness.Eventually(t, "the topic to be made again", func() error {
+		_, err := s.admin.CreateTopic(harness.Context(t), 1, 1, nil, topic)
+		return err
+	})
+	s.WaitHealthy(topic)
+	wantCodes(kerr.UnknownTopicOrPartition.Code, 0)
+	s.beat(conn, member, 1) // it is now revoking the deleted topic
+	wantCodes(kerr.UnknownTopicOrPartition.Code, 0)
+	s.beat(conn, member, 2)
+	wantCodes(0, 0)
+}

@@ -199,6 +199,18 @@ func (g *Group) ValidateCommit(c Committer, partitions iter.Seq[Partition]) int1
 	return 0
 }
 
+// Outdated returns a test of whether a member's offset for a partition may be that of a deleted topic, or
+// nil if none can be. A commit names its topic, so the last one for a topic that has been made again would
+// have the group skip the new topic's first records.
+func (g *Group) Outdated(catalog *Catalog, memberID string) func(Partition) bool {
+	m := g.byID[memberID]
+	deleted := func(p Partition) bool { return catalog.byID[p.Topic] == nil }
+	if m == nil || m.classic != nil || !slices.ContainsFunc(m.assigned, deleted) && !slices.ContainsFunc(m.revoking, deleted) {
+		return nil
+	}
+	return func(p Partition) bool { return g.holds[p].member != m }
+}
+
 // ValidateFetch returns 0 if a member may read the group's offsets, or an error code.
 func (g *Group) ValidateFetch(memberID *string, epoch int32) int16 {
 	if memberID == nil && epoch < 0 {

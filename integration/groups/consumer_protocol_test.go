@@ -262,7 +262,7 @@ func staticMembersKeepTheirPartitions(t *testing.T, options harness.Options) {
 			`kafka_consumergroup_members{consumergroup="billing"} 2`, `kafka_consumergroup_lag{consumergroup="billing",topic="orders",partition="0"} 2`,
 			"klamm_group_metrics_complete 1",
 		},
-		"/api/groups":           {`"id":"billing","state":"Stable","coordinator":1,"members":2,"topics":["orders"],"lag":2`},
+		"/api/groups":           {`"id":"billing","state":"Stable","protocol":"consumer","coordinator":1,"members":2,"topics":["orders"],"lag":2`},
 		"/api/group?id=billing": {`"protocol":"range","type":"consumer"`, `"clientId":"successor2"`, `"owns":{"orders":[0,1,2]}`, `"owns":{"orders":[3,4,5]}`},
 	} {
 		harness.Eventually(t, path+" to show the group", func() error { return pageLacks(t, "http://"+address+path, phrases) })

@@ -3,6 +3,7 @@ package mixed
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -10,7 +11,7 @@ import (
 	"github.com/klamm/klamm/integration/internal/harness"
 )
 
-// One Java broker serves all three stories, since it is slow to start.
+// One Java broker serves all these stories, since it is slow to start.
 func TestKlammControllerRecoversFromMovesAndDeletesAJavaReplica(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, harness.Klamm), Settings: map[string]string{
@@ -59,4 +60,22 @@ func TestKlammControllerRecoversFromMovesAndDeletesAJavaReplica(t *testing.T) {
 	_, err := c.Admin().DeleteTopic(harness.Context(t), topic)
 	harness.Check(t, err)
 	c.WaitForFolders(topic, 0)
+
+	// Only klamm keeps the replicas of a deleted topic.
+	if output, code := c.Klamm("topic", "undelete", topic); code == 0 || !strings.Contains(output, "would come back empty") {
+		t.Errorf("undeleting what only the Java broker had: %s", output)
+	}
+	c.CreateTopicOn(topic, [][]int32{{java.ID, last.ID}})
+	c.Produce(topic, 0, values...)
+	c.WaitHealthy(topic)
+	for _, args := range [][]string{{"topic", "purge", topic, "--yes"}, {"topic", "delete", topic, "--yes"}, {"topic", "undelete", topic}} {
+		if output, code := c.Klamm(args...); code != 0 {
+			t.Fatalf("klamm %v: %s", args, output)
+		}
+	}
+	c.WaitForISR(topic, 0, java, last)
+	last.Stop()
+	if got := harness.Values(c.ReadAll(topic)[0]); !slices.Equal(got, values) {
+		t.Errorf("the Java broker has copied %q of the undeleted topic", got)
+	}
 }

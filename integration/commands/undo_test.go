@@ -27,6 +27,7 @@ func TestUndo(t *testing.T) {
 		"groups of both protocols":                       undoInBothProtocols,
 		"a deletion that waits for a broker":             undoWhileADeletionWaits,
 		"a dead broker and a new topic of the name":      undeleteBesideADeadBroker,
+		"a disk that has failed":                         undeleteBesideAFailedDisk,
 		"rights, retention and erasure":                  undeleteOnOneBroker,
 		"another kind of broker takes the log dir":       keptFoldersUnderOtherBrokers,
 		"the offsets topic grows":                        growOffsetsTopic,
@@ -245,6 +246,37 @@ func undeleteBesideADeadBroker(t *testing.T, shared clusters) {
 	says(t, o.run("status"), "Healthy.")
 }
 
+func undeleteBesideAFailedDisk(t *testing.T, shared clusters) {
+	o := shared.start(t, klamms(2))
+	b := o.Broker(1)
+	b.Settings["log.dirs"] = b.DataDir + "," + b.DataDir + "2"
+	b.Restart()
+	o.WaitForBrokers()
+	o.CreateTopicOn("orders", [][]int32{{b.ID}})
+	o.Produce("orders", 0, "old")
+	o.run("topic", "delete", "orders", "--yes")
+	folders, err := filepath.Glob(b.DataDir + "*/orders-0.*")
+	harness.Check(t, err)
+	disk := filepath.Dir(folders[0])
+	harness.Check(t, os.Rename(disk, disk+".gone"))
+	harness.Eventually(t, "the log dir is offline", func() error {
+		if o.deletedTopics()[0].Incomplete == 0 {
+			return errors.New("its replica still counts")
+		}
+		return nil
+	})
+	o.refuses("may be on broker 1, which cannot read", "topic", "undelete", "orders")
+	o.run("topic", "undelete", "orders", "--as", "empty", "--accept-loss")
+	o.Produce("empty", 0, "new")
+
+	b.Stop()
+	harness.Check(t, os.Rename(disk+".gone", disk))
+	b.Start()
+	o.WaitForBrokers()
+	o.run("topic", "undelete", "orders")
+	equal(t, "records", o.values("orders", 0), []string{"old"})
+}
+
 func undoWhileADeletionWaits(t *testing.T, shared clusters) {
 	o := shared.start(t, klamms(2))
 	o.run("features", "off")
@@ -255,7 +287,7 @@ func undoWhileADeletionWaits(t *testing.T, shared clusters) {
 	o.Broker(2).Stop()
 	o.WaitForBrokers()
 	o.run("topic", "delete", "wanted", "--yes")
-	says(t, o.run("topic", "delete", "purged", "--purge", "--yes"), "only when they answer again: 2.")
+	says(t, o.run("topic", "delete", "purged", "--purge", "--yes"), "only when they and their disks answer again: 2.")
 	o.Broker(1).Restart() // a new controller begins both deletions again
 	o.Broker(2).Start()
 	o.awaitAbsent("/brokers/topics/purged")

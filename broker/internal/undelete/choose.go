@@ -18,7 +18,9 @@ const maxLosses = 10
 type holdings struct {
 	// answered is sorted.
 	answered []int32
-	copies   map[copyKey]replicaCopy
+	// partial holds those of them that may have more copies than they have reported.
+	partial map[int32]bool
+	copies  map[copyKey]replicaCopy
 }
 
 type copyKey struct {
@@ -27,8 +29,9 @@ type copyKey struct {
 }
 
 func holdingsOf(reports map[int32]Report) holdings {
-	h := holdings{slices.Sorted(maps.Keys(reports)), map[copyKey]replicaCopy{}}
+	h := holdings{slices.Sorted(maps.Keys(reports)), map[int32]bool{}, map[copyKey]replicaCopy{}}
 	for broker, report := range reports {
+		h.partial[broker] = report.Partial
 		for _, c := range report.Copies {
 			h.copies[copyKey{c.From, c.Partition, broker}] = c
 		}
@@ -43,6 +46,23 @@ func (h holdings) absent(brokers []int32) []int32 {
 // absentReplicas lists the brokers that had replicas of a topic and did not answer.
 func (h holdings) absentReplicas(t deleted.Topic) []int32 {
 	return h.absent(slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.Replicas...)))))
+}
+
+// unreadable lists those of a partition's brokers whose copy may be on a disk that they cannot use now.
+func (h holdings) unreadable(t deleted.Topic, index int32, brokers []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(brokers), func(id int32) bool {
+		_, held := h.copies[copyKey{t.ID, index, id}]
+		return held || !h.partial[id]
+	})
+}
+
+// outOfReach lists the brokers that may have a copy of a topic which they have not reported.
+func (h holdings) outOfReach(t deleted.Topic) []int32 {
+	brokers := h.absentReplicas(t)
+	for index, replicas := range t.Replicas {
+		brokers = append(brokers, h.unreadable(t, int32(index), replicas)...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(brokers)))
 }
 
 // choice is how one partition comes back.
@@ -77,6 +97,8 @@ func (h holdings) choose(t deleted.Topic, index int32) choice {
 		c.loss = "no copy that was in sync is left whole"
 		if absent := h.absent(isr); len(absent) > 0 {
 			c.loss = fmt.Sprintf("a copy that was in sync may be on broker %d, which does not answer", absent[0])
+		} else if failed := h.unreadable(t, index, isr); len(failed) > 0 {
+			c.loss = fmt.Sprintf("a copy that was in sync may be on broker %d, which cannot read all its replicas", failed[0])
 		}
 	}
 	if len(candidates) == 0 {
@@ -101,13 +123,18 @@ func (h holdings) choose(t deleted.Topic, index int32) choice {
 }
 
 // startEmpty gives a partition without a copy a leader that runs, in place of its first replica if need be.
+// A broker with a failed disk comes last, since it makes no log for a replica that may lie there.
 func (c *choice) startEmpty(h holdings, index int32) {
-	if i := slices.IndexFunc(c.Replicas, func(id int32) bool { return slices.Contains(h.answered, id) }); i >= 0 {
+	able := slices.DeleteFunc(slices.Clone(h.answered), func(id int32) bool { return h.partial[id] })
+	if len(able) == 0 {
+		able = h.answered
+	}
+	if i := slices.IndexFunc(c.Replicas, func(id int32) bool { return slices.Contains(able, id) }); i >= 0 {
 		c.ISR = c.Replicas[i : i+1]
 		return
 	}
-	if len(h.answered) > 0 {
-		c.Replicas = append([]int32{h.answered[int(index)%len(h.answered)]}, c.Replicas[1:]...)
+	if len(able) > 0 {
+		c.Replicas = append([]int32{able[int(index)%len(able)]}, c.Replicas[1:]...)
 	}
 	c.ISR = c.Replicas[:1]
 }

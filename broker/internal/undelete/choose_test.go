@@ -50,6 +50,23 @@ func TestTheChoiceOfLeader(t *testing.T) {
 	}
 }
 
+func TestAFailedDiskMayHoldTheWholeCopy(t *testing.T) {
+	var topic deleted.Topic
+	topic.Replicas, topic.ISR = [][]int32{{1, 2, 3}}, [][]int32{{1}}
+	stale := []replicaCopy{{End: 5}}
+	// Broker 2 has a failed disk too, but its copy is on another.
+	held := holdingsOf(map[int32]Report{1: {Partial: true}, 2: {Partial: true, Copies: stale}, 3: {}, 4: {Partial: true}})
+	if loss := held.choose(topic, 0).loss; !strings.Contains(loss, "may be on broker 1, which cannot read") {
+		t.Errorf("the loss is %q", loss)
+	}
+	if got := fmt.Sprint(held.outOfReach(topic)); got != "[1]" {
+		t.Errorf("out of reach: %s", got)
+	}
+	if c := holdingsOf(map[int32]Report{1: {Partial: true}, 2: {}}).choose(topic, 0); fmt.Sprint(c.ISR) != "[2]" {
+		t.Errorf("an empty partition starts on %v", c.ISR)
+	}
+}
+
 func TestTheOldestRecordsGoBeyondTheBounds(t *testing.T) {
 	for _, test := range []struct{ count, bytes, left int }{{maxRecords + 5, 200, maxRecords}, {40, 1 << 20, 32}} {
 		var all []deleted.Topic

@@ -119,7 +119,7 @@ func (s *Service) purge(ctx context.Context, records []deleted.Topic, dryRun boo
 		}
 		// A broker erases what has no record before it answers a survey.
 		held := s.surveyWhenDeleted(ctx, t.ID)
-		outcome.Unconfirmed = append(outcome.Unconfirmed, held.absentReplicas(t)...)
+		outcome.Unconfirmed = append(outcome.Unconfirmed, held.outOfReach(t)...)
 		for key := range held.copies {
 			outcome.Unconfirmed = append(outcome.Unconfirmed, key.broker)
 		}

@@ -54,6 +54,8 @@ type Step struct {
 type Report struct {
 	Error  string        `json:"error,omitempty"`
 	Copies []replicaCopy `json:"copies,omitempty"`
+	// Partial says that the broker may have more copies, in a log dir that has failed or that it could not restore from.
+	Partial bool `json:"partial,omitempty"`
 	// Deleting says that the broker has yet to apply the topic's deletion.
 	Deleting bool `json:"deleting,omitempty"`
 	// Journals are the partitions of __consumer_offsets that were searched, and Groups those found.
@@ -147,10 +149,11 @@ func (s *Service) survey(ctx context.Context, from deleted.ID) (report Report, _
 			report.Copies = append(report.Copies, copyOf(*kept, l.Describe()))
 		}
 	}
+	report.Partial = s.Logs.HasOfflineDir()
 	return report, nil
 }
 
-// restoreReplicas leaves out a replica that cannot be restored, as if it had been erased.
+// restoreReplicas leaves out a replica that cannot be restored, and the report is then Partial.
 func (s *Service) restoreReplicas(ctx context.Context, step Step) (report Report, _ error) {
 	s.replicasMu.Lock()
 	defer s.replicasMu.Unlock()
@@ -164,14 +167,20 @@ func (s *Service) restoreReplicas(ctx context.Context, step Step) (report Report
 		}
 		if _, err := s.Logs.Restore(kept, step.Topic, step.ID); err != nil {
 			s.Logger.Error().Err(err).Stringer("partition", kept.TopicPartition()).Msg("cannot restore a replica of a deleted topic")
+			report.Partial = true
 		}
 	}
 	for _, l := range s.Logs.Logs() {
-		// The flush leaves nothing that a power loss could take before the replica leads.
-		if kept := l.RestoredFrom(); kept != nil && l.TopicID() == step.ID && l.Flush() == nil {
+		kept := l.RestoredFrom()
+		switch {
+		case kept == nil || l.TopicID() != step.ID:
+		case l.Flush() != nil: // The flush leaves nothing that a power loss could take before the replica leads.
+			report.Partial = true
+		default:
 			report.Copies = append(report.Copies, copyOf(*kept, l.Describe()))
 		}
 	}
+	report.Partial = report.Partial || s.Logs.HasOfflineDir()
 	return report, ctx.Err()
 }
 

@@ -30,6 +30,8 @@ type undeletion struct {
 	// first is the first partition that no earlier attempt has brought back.
 	first   int
 	choices []choice
+	// outOfReach are the brokers that may have copies beyond those that were chosen from.
+	outOfReach []int32
 }
 
 func (s *Service) undelete(ctx context.Context, from deleted.Topic, order undo.Order) (*undo.Undeleted, error) {
@@ -75,6 +77,7 @@ func (u *undeletion) checkName(ctx context.Context) (err error) {
 func (u *undeletion) choose(held holdings) error {
 	u.choices, u.result.From = held.plan(u.from, u.first)
 	u.result.Absent, u.result.AbortedTransactions = held.absentReplicas(u.from), 0
+	u.outOfReach = held.outOfReach(u.from)
 	for _, c := range u.choices {
 		u.result.AbortedTransactions += c.best.OpenTransactions
 	}
@@ -88,6 +91,8 @@ func (u *undeletion) choose(held holdings) error {
 	hint := "Take what is there with --accept-loss"
 	if len(u.result.Absent) > 0 {
 		hint = acceptLossHint
+	} else if len(u.outOfReach) > 0 {
+		hint = "Restart those brokers with their disks mended, or take what is there with --accept-loss"
 	}
 	return errors.New(strings.Join(append(lines, hint), "\n"))
 }
@@ -147,8 +152,8 @@ func (u *undeletion) finish(ctx context.Context, a *deleted.Attempt) error {
 	if !u.Member.IsController() { // a Java controller would not take up a new topic that has states
 		return errors.New("the controller has changed; run this again")
 	}
-	// A broker that is away may have what is missing, and keeps it for as long as the record stays.
-	return u.store.Finish(ctx, a, partitions, u.result.From.Incomplete > 0 && len(u.result.Absent) > 0)
+	// A broker or a disk that is away may have what is missing, and keeps it for as long as the record stays.
+	return u.store.Finish(ctx, a, partitions, u.result.From.Incomplete > 0 && len(u.outOfReach) > 0)
 }
 
 // useOffsets fails if some groups have no coordinator, unless the operator has accepted losses.

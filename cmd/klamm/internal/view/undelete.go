@@ -176,7 +176,7 @@ func (p Purged) Print(out io.Writer) {
 }
 
 func unconfirmed(brokers []int32) string {
-	return fmt.Sprintf("These brokers erase their replicas only when they answer again: %s.", show.IDs(brokers))
+	return fmt.Sprintf("These brokers erase their replicas only when they and their disks answer again: %s.", show.IDs(brokers))
 }
 
 // DeleteAndPurge deletes topics for good. It leaves earlier deleted topics of those names alone.

@@ -133,6 +133,7 @@ secrets. It ends by itself, after --for or %d lines. A new one takes the place o
 	var order clients.LogOrder
 	cmd.Flags().DurationVar(&order.Duration, "for", 5*time.Minute, "how long to log, an hour at most")
 	cmd.Flags().BoolVar(&order.Stop, "stop", false, "end the request log now")
+	addChangeFlags(cmd, false)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if order.Filter, err = filter(); err == nil {
 			err = order.Check()
@@ -141,6 +142,9 @@ secrets. It ends by itself, after --for or %d lines. A new one takes the place o
 			return usageError(cmd, err)
 		}
 		_, err = runAndPrint(cmd, o, func(ctx context.Context, client *kgo.Client) (view.OrderedLog, error) {
+			if flagIsOn(cmd, "dry-run") {
+				return view.DryRunRequestLog(ctx, client, order)
+			}
 			return view.OrderRequestLog(ctx, client, order)
 		})
 		return err

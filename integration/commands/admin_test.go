@@ -67,6 +67,12 @@ func dailyWork(t *testing.T, shared clusters) {
 	})
 	t.Run("consume", func(t *testing.T) { keysAndInternalTopics(t, o.in(t)) })
 	t.Run("profiles", func(t *testing.T) { profiles(t, o.in(t)) })
+	t.Run("a dry run of the request log", func(t *testing.T) {
+		o := o.in(t)
+		harness.Check(t, o.Client(kgo.ClientID("billing-7")).Ping(harness.Context(t)))
+		says(t, o.run("clients", "log", "--client-id", "billing-7", "--dry-run"), "Brokers 1,2,3 would log", "selects 1 client now", "dry run")
+		equal(t, "a request log is on", strings.Contains(o.run("clients"), "logs the requests of"), false)
+	})
 	t.Run("bundle", func(t *testing.T) { supportBundle(t, o.in(t)) })
 	t.Run("audit", func(t *testing.T) {
 		logs := o.logs()

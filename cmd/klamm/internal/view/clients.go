@@ -103,15 +103,19 @@ func missingErr(missing []clients.Missing) (err error) {
 	return err
 }
 
-// ListClients asks every broker.
-func ListClients(ctx context.Context, client *kgo.Client, query ClientsQuery) (Clients, error) {
-	reports, failures, err := askAllBrokers(ctx, client, func(broker kmsg.Requestor) (clients.Report, error) {
+func askForClients(ctx context.Context, client *kgo.Client) (map[int32]clients.Report, map[int32]error, error) {
+	return askAllBrokers(ctx, client, func(broker kmsg.Requestor) (clients.Report, error) {
 		report, err := clients.ReportOf(clients.NewRequest().RequestWith(ctx, broker))
 		if errors.Is(err, kerr.ClusterAuthorizationFailed) {
 			err = errors.New("this needs Describe on the cluster (CLUSTER_AUTHORIZATION_FAILED)")
 		}
 		return report, err
 	})
+}
+
+// ListClients asks every broker.
+func ListClients(ctx context.Context, client *kgo.Client, query ClientsQuery) (Clients, error) {
+	reports, failures, err := askForClients(ctx, client)
 	if err != nil {
 		return Clients{}, err
 	}
@@ -195,7 +199,23 @@ func (l Clients) Print(out io.Writer) {
 type OrderedLog struct {
 	Brokers []int32           `json:"brokers"`
 	Missing []clients.Missing `json:"missing"`
-	order   clients.LogOrder
+	Applied bool              `json:"applied"`
+	// Selected are the known clients that the order selects, in a dry run.
+	Selected []clients.Identity `json:"selected,omitempty"`
+	order    clients.LogOrder
+}
+
+// DryRunRequestLog says which brokers would get the order, and which of their clients it selects.
+func DryRunRequestLog(ctx context.Context, client *kgo.Client, order clients.LogOrder) (OrderedLog, error) {
+	reports, failures, err := askForClients(ctx, client)
+	listing := clients.Merge(reports, failures)
+	planned := OrderedLog{Brokers: slices.Sorted(maps.Keys(reports)), Missing: listing.Missing, order: order}
+	for _, c := range listing.Clients {
+		if !order.Stop && order.Selects(c.Identity) {
+			planned.Selected = append(planned.Selected, c.Identity)
+		}
+	}
+	return planned, err
 }
 
 // OrderRequestLog sends the order to every broker.
@@ -214,16 +234,25 @@ func OrderRequestLog(ctx context.Context, client *kgo.Client, order clients.LogO
 		}
 		return struct{}{}, err
 	})
-	return OrderedLog{slices.Sorted(maps.Keys(done)), clients.Merge(nil, failures).Missing, order}, err
+	return OrderedLog{Brokers: slices.Sorted(maps.Keys(done)), Missing: clients.Merge(nil, failures).Missing, Applied: true, order: order}, err
 }
 
-// Print says what the brokers now do.
+// Print says what the brokers now do, or would.
 func (o OrderedLog) Print(out io.Writer) {
-	if o.order.Stop {
-		fmt.Fprintf(out, "The request log is off on brokers %s.\n", show.IDs(o.Brokers))
-		return
+	brokers, whose := show.IDs(o.Brokers), show.Text(o.order.String())
+	switch {
+	case o.Applied && o.order.Stop:
+		fmt.Fprintf(out, "The request log is off on brokers %s.\n", brokers)
+	case o.Applied:
+		fmt.Fprintf(out, "Brokers %s log the requests of %s for %s. Look for \"served a request\" in their logs.\n", brokers, whose, o.order.Duration)
+	case o.order.Stop:
+		fmt.Fprintf(out, "The request log would be off on brokers %s.\n", brokers)
+	default:
+		fmt.Fprintf(out, "Brokers %s would log the requests of %s for %s. That selects %s now.\n", brokers, whose, o.order.Duration, show.Count(len(o.Selected), "client"))
 	}
-	fmt.Fprintf(out, "Brokers %s log the requests of %s for %s. Look for \"served a request\" in their logs.\n", show.IDs(o.Brokers), show.Text(o.order.String()), o.order.Duration)
+	if !o.Applied {
+		fmt.Fprintln(out, "\nThis was a dry run. Nothing has changed.")
+	}
 }
 
 // Err names the brokers that did not take the order.

@@ -369,6 +369,7 @@ func undeleteOnOneBroker(t *testing.T, shared clusters) {
 	o.CreateTopic("clock", 1, 1, "retention.ms=3600000")
 	o.CreateTopic("aging", 1, 1, "retention.ms=-1")
 	age("aging", 0)
+	o.run("group", "create", "readers", "--topic", "aging")
 	b.Stop()
 	o.editZnode(func(conn *zk.Conn, chroot string) error {
 		_, err := conn.Multi(
@@ -377,7 +378,8 @@ func undeleteOnOneBroker(t *testing.T, shared clusters) {
 		return err
 	})
 	b.Start()
-	o.run("topic", "undelete", "aging")
+	// The broker hears of that deletion before it coordinates any group.
+	says(t, o.run("topic", "undelete", "aging"), "the offsets of 1 group")
 	b.Restart()
 	o.WaitHealthy()
 	for round := range int64(2) {

@@ -163,6 +163,28 @@ func (p *Planner) queueLeaderAndISR(b *Broker, updates updateSet) {
 	p.queueRequest(b, request, &request.UnknownTags)
 }
 
+// repeatDeletions tells a broker that has just been given groups of the topics that are being deleted. It drops
+// a deleted topic's offsets only from the groups that it has, and a new topic of the name would inherit the rest.
+func (p *Planner) repeatDeletions(b *Broker, updates updateSet, live []kmsg.UpdateMetadataRequestLiveBroker) {
+	coordinates := func(part *partition) bool {
+		return part.topic.name == offsetsTopic && (updates.full || part.pending.leaderAndISR) && part.active() && part.state.Leader == b.ID
+	}
+	if !b.Klamm || !slices.ContainsFunc(updates.partitions, coordinates) {
+		return
+	}
+	deleting := updateSet{full: true}
+	for _, name := range slices.Sorted(maps.Keys(p.topics)) {
+		if t := p.topics[name]; t.deleting {
+			deleting.partitions = append(deleting.partitions, t.partitions...)
+		}
+	}
+	if len(deleting.partitions) > 0 {
+		request := p.newUpdateMetadata(b, live)
+		request.TopicStates = p.topicStates(deleting)
+		p.queueRequest(b, request, &request.UnknownTags)
+	}
+}
+
 func (p *Planner) queueStopReplica(b *Broker, updates updateSet) {
 	var topics []kmsg.StopReplicaRequestTopic
 	for _, part := range updates.partitions {

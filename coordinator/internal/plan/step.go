@@ -108,6 +108,7 @@ func (p *Planner) queueUpdates() {
 			p.queueLeaderAndISR(b, updates)
 			p.queueUpdateMetadata(b, updates, live)
 		}
+		p.repeatDeletions(b, updates, live)
 		p.queueStopReplica(b, updates)
 		p.queueLogEndQueries(b)
 	}

@@ -277,7 +277,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 	a.live.OnBrokerChange(func(s *settings.Settings) { followers.SetFetchers(s.Int(settings.NumReplicaFetchers)) })
 	host := &partition.BrokerContext{
 		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, OnProposal: alterPartitions.Submit,
-		Now: clock.now, CountTraffic: a.web != nil,
+		Now: clock.now, CountTraffic: a.web != nil, OnFlushDue: func(p *partition.Partition) { go p.RunFlushes() },
 		ReachedEpochs: a.reachedEpochs, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
 	}
 	a.partitionEvents = &host.Events

@@ -73,9 +73,6 @@ func (l *Log) AppendAsLeader(v Validated, leaderEpoch int32) (AppendInfo, error)
 	l.appendMu.Lock()
 	info, err := l.appendAsLeader(&v, leaderEpoch, config)
 	l.appendMu.Unlock()
-	if err == nil {
-		err = l.flushIfDue(config)
-	}
 	if err != nil {
 		return AppendInfo{FirstOffset: -1, LastOffset: -1, LogAppendTime: -1}, err
 	}
@@ -168,6 +165,7 @@ func (l *Log) publish(h *batch.Header, marker batch.Marker) {
 	if isEnd && ended.Aborted {
 		l.active().AddAbort(ended.AbortEntry())
 	}
+	l.applyFlushMessages(h.LastOffset + 1)
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	if h.LeaderEpoch != l.epochs.Latest() {
@@ -220,14 +218,9 @@ func (l *Log) AppendAsFollower(records []byte) error {
 			return err
 		}
 	}
-	config := l.config.Load()
 	l.appendMu.Lock()
-	err = l.appendAsFollower(records, &extent, config)
-	l.appendMu.Unlock()
-	if err != nil {
-		return err
-	}
-	return l.flushIfDue(config)
+	defer l.appendMu.Unlock()
+	return l.appendAsFollower(records, &extent, l.config.Load())
 }
 
 func validateFollowerBatches(records []byte) (whole []byte, extent batchRange, err error) {

@@ -66,6 +66,12 @@ var operations = []struct {
 		func(w *world) bool { return len(w.l.segments) > 1 },
 	},
 	{
+		"appends that share flushes",
+		func(w *world) { w.appendsShareFlush = 3; w.reconfigure(func(c *Config) { c.FlushMessages = 1 }) },
+		func(w *world) error { return w.produce(9) },
+		func(w *world) bool { return w.durable > 0 },
+	},
+	{
 		"truncate", func(w *world) { w.fill(); w.commit(w.end); w.must(steps(w.flush, w.tick)) },
 		func(w *world) error {
 			return steps(func() error { return w.truncate(13) }, func() error { return w.produce(10) })

@@ -20,18 +20,34 @@ type flushTask struct {
 // Flush makes everything appended so far durable.
 func (l *Log) Flush() error { return l.withMaintenanceLock(func() error { return l.flush(true) }) }
 
-// flushIfDue applies flush.messages. Appends that wait together share one sync.
-func (l *Log) flushIfDue(config *Config) error {
-	end := l.end.Load()
-	if end-l.recoveryPoint.Load() < config.FlushMessages {
+// applyFlushMessages makes a flush due if flush.messages asks for one at this log end. The caller holds
+// appendMu and has not published that end yet, so that AcknowledgeableEnd never returns it too soon.
+func (l *Log) applyFlushMessages(end int64) {
+	if end-max(l.recoveryPoint.Load(), l.flushDueTo.Load()) >= l.config.Load().FlushMessages {
+		l.flushDueTo.Store(end)
+	}
+}
+
+// FlushDue reports whether flush.messages asks for a flush. An append never syncs: its caller sees to FlushIfDue.
+func (l *Log) FlushDue() bool { return l.recoveryPoint.Load() < l.flushDueTo.Load() }
+
+// FlushIfDue is Flush if FlushDue. One sync covers all appends that came before it.
+func (l *Log) FlushIfDue() error {
+	if !l.FlushDue() {
 		return nil
 	}
-	return l.withMaintenanceLock(func() error {
-		if l.recoveryPoint.Load() >= end {
-			return nil
-		}
-		return l.flush(true)
-	})
+	defer l.dir.Load().AwaitFlushSlot()()
+	return l.Flush()
+}
+
+// AcknowledgeableEnd returns the end of the records that flush.messages lets count as written:
+// the end of what is synced while a flush is due, and the log end otherwise.
+func (l *Log) AcknowledgeableEnd() int64 {
+	end := l.end.Load()
+	if synced := l.recoveryPoint.Load(); synced < l.flushDueTo.Load() {
+		return synced
+	}
+	return end
 }
 
 // flush syncs the sealed segments, and with all the active one, and then moves

@@ -69,6 +69,7 @@ func loadLog(env *environment, stored logdir.Stored) (l *Log, lost Extent, err e
 	l.start.Store(min(r.Start, r.End))
 	l.setHighWatermark(stored.HighWatermark)
 	l.recoveryPoint.Store(r.Flushed)
+	l.applyFlushMessages(r.End) // A killed process may have left a flush undone.
 	l.unsyncedFrom = r.UnsyncedFrom
 	l.topicIDUnsynced.Store(r.TopicIDUnsynced)
 	if err := l.findRestored(); err != nil {

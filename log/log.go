@@ -76,6 +76,8 @@ type Log struct {
 	producers      producer.State
 	snapshots      snapshot.List
 	flushScheduled bool
+	// flushDueTo is the log end at which flush.messages last asked for a flush. It may be read without the lock.
+	flushDueTo atomic.Int64
 
 	// segmentsMu is shared by reads, and held exclusively while segments are truncated or removed.
 	segmentsMu sync.RWMutex
@@ -193,6 +195,7 @@ func (l *Log) reconfigure() {
 	config := l.env.ConfigFor(l.tp.Topic)
 	l.config.Store(&config)
 	l.folder.IndexInterval.Store(config.IndexIntervalBytes)
+	l.applyFlushMessages(l.end.Load())
 	if config.FlushMs != math.MaxInt64 && l.end.Load() > l.recoveryPoint.Load() {
 		l.env.flushes.Add(flushTask{l, true}, background.AddMs(l.env.nowMs(), config.FlushMs))
 	}

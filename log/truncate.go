@@ -81,6 +81,7 @@ func (l *Log) truncate(offset int64) error {
 		return vfs.Fatal(err)
 	}
 	end := last.Next()
+	l.flushDueTo.Store(min(l.flushDueTo.Load(), end))
 	l.stateMu.Lock()
 	l.setSegments(slices.Clip(l.segments[:n+1]))
 	l.start.Store(min(l.start.Load(), end))
@@ -162,6 +163,7 @@ func (l *Log) reset(start int64) error {
 	}
 	l.folder.MarkDirUnsynced()
 	l.producers = producer.State{}
+	l.flushDueTo.Store(0)
 	l.stateMu.Lock()
 	l.setSegments(segment.List{fresh})
 	l.epochs, l.unstable = epoch.History{Changed: true}, producer.Unstable{FirstOpen: math.MaxInt64}

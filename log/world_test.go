@@ -37,6 +37,8 @@ type world struct {
 	options Options
 	logged  strings.Builder
 	codecs  []codec.Codec
+	// appendsShareFlush puts off a due flush until the log end is a multiple of it.
+	appendsShareFlush int64
 
 	m *Manager
 	l *Log
@@ -223,8 +225,11 @@ func (w *world) afterAppend(err error) error {
 	if err != nil && w.l.checkUsable() == nil {
 		w.cut(w.l.EndOffset())
 	}
-	if err == nil && w.config.FlushMessages == 1 {
-		w.durable = w.end
+	if err == nil && w.end%max(w.appendsShareFlush, 1) == 0 {
+		err = w.l.FlushIfDue()
+	}
+	if w.config.FlushMessages == 1 && w.l.checkUsable() == nil {
+		w.durable = max(w.durable, w.l.AcknowledgeableEnd())
 	}
 	return err
 }

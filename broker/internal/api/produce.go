@@ -38,8 +38,8 @@ const (
 	produceAbortableVersion    = 11
 )
 
-// produce appends each batch at once, in the connection's order. With acks=all it returns a pending
-// reply, which waits for the high watermark while the connection serves its next request.
+// produce appends each batch at once, in the connection's order. It may return a pending reply, which waits
+// for the high watermark, or with acks=1 for a flush that is due, while the connection serves its next request.
 type produce struct {
 	replicas replicas
 	metadata *metadata.Cache
@@ -47,19 +47,37 @@ type produce struct {
 	logger   zerolog.Logger
 }
 
-// produceReply is a Produce response with the partitions that still wait for replication.
+// produceReply is a Produce response with the partitions that still wait for replication or a flush.
 type produceReply struct {
 	response kmsg.ProduceResponse
 	metadata *metadata.Cache
 	listener string
 	deadline time.Time
-	waits    []replicationWait
+	waits    []pendingWrite
 }
 
-type replicationWait struct {
+type pendingWrite struct {
 	partition *partition.Partition
 	written   partition.AppendResult
+	allAcks   bool
 	out       *kmsg.ProduceResponseTopicPartition
+}
+
+// done reports whether the write may be acknowledged. An error is left for await to return.
+func (w pendingWrite) done() (done bool) {
+	if w.allAcks {
+		done, _ = w.partition.Replicated(w.written.LeaderEpoch, w.written.LastOffset)
+	} else {
+		done, _ = w.partition.Written(w.written.LeaderEpoch, w.written.LastOffset)
+	}
+	return done
+}
+
+func (w pendingWrite) await(ctx context.Context, timeout <-chan time.Time) error {
+	if w.allAcks {
+		return w.partition.AwaitReplicated(ctx, timeout, w.written.LeaderEpoch, w.written.LastOffset)
+	}
+	return w.partition.AwaitWritten(ctx, timeout, w.written.LeaderEpoch, w.written.LastOffset)
 }
 
 func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
@@ -95,11 +113,8 @@ func (h produce) serve(ctx context.Context, call *server.Call) server.Reply {
 				continue
 			}
 			out.BaseOffset, out.LogAppendTime, out.LogStartOffset = written.FirstOffset, written.LogAppendTime, p.Log().StartOffset()
-			if request.Acks != allAcks {
-				continue
-			}
-			if done, _ := p.Replicated(written.LeaderEpoch, written.LastOffset); !done {
-				reply.waits = append(reply.waits, replicationWait{p, written, out})
+			if w := (pendingWrite{p, written, request.Acks == allAcks, out}); request.Acks != 0 && !w.done() {
+				reply.waits = append(reply.waits, w)
 			}
 		}
 	}
@@ -176,20 +191,12 @@ func (r *produceReply) fail(topic string, out *kmsg.ProduceResponseTopicPartitio
 	}
 }
 
-// Ready reports whether every write is replicated.
+// Ready reports whether every write may be acknowledged.
 func (r *produceReply) Ready() bool {
-	r.dropReplicatedWaits()
-	return len(r.waits) == 0
-}
-
-func (r *produceReply) dropReplicatedWaits() {
-	for len(r.waits) > 0 {
-		w := r.waits[0]
-		if done, _ := w.partition.Replicated(w.written.LeaderEpoch, w.written.LastOffset); !done {
-			return
-		}
+	for len(r.waits) > 0 && r.waits[0].done() {
 		r.waits = r.waits[1:]
 	}
+	return len(r.waits) == 0
 }
 
 // Wait waits for the partitions in turn, under the request's one timeout.
@@ -200,7 +207,7 @@ func (r *produceReply) Wait(ctx context.Context) kmsg.Response {
 	timer := time.NewTimer(time.Until(r.deadline))
 	defer timer.Stop()
 	for _, w := range r.waits {
-		err := w.partition.AwaitReplicated(ctx, timer.C, w.written.LeaderEpoch, w.written.LastOffset)
+		err := w.await(ctx, timer.C)
 		if errors.Is(err, kerr.RequestTimedOut) {
 			timer.Reset(0) // it has fired; re-arm it so that the remaining partitions time out too
 		}

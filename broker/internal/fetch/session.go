@@ -89,7 +89,7 @@ func newSession(request *kmsg.FetchRequest, follower, wakeOnHighWatermark bool) 
 // it for that alone would double the round trips of every write.
 func (e *cachedPartition) Notify(change partition.Change) {
 	s := e.session
-	if change == partition.Appended && !s.follower {
+	if change == partition.Appended && !s.follower || change == partition.Flushed || change == partition.FlushFailed {
 		return
 	}
 	e.enqueue()

@@ -25,6 +25,8 @@ const (
 	firstBackoff = 5 * time.Millisecond
 	// cancelFetchDelay is how long a new partition waits for the long poll in flight.
 	cancelFetchDelay = 5 * time.Millisecond
+	// maxParallelFlushes bounds the goroutines that one fetcher has waiting for the disk.
+	maxParallelFlushes = 16
 )
 
 // fetcher follows one leader, as Kafka's ReplicaFetcherThread does.
@@ -39,8 +41,10 @@ type fetcher struct {
 	sched sched.Scheduler
 	conn  Connection
 	wake  chan struct{}
-	// ticksWithoutResponse counts the calls of Manager.Unanswered since the last round trip.
+	// ticksWithoutResponse counts the calls of Manager.TickAndListSilent since the last round trip.
 	ticksWithoutResponse atomic.Int32
+	// flushing is set while it waits for its own disk, which is not the leader's silence.
+	flushing atomic.Bool
 
 	mu sync.Mutex
 	// changes says for each partition whether to follow it from the next fetch on.
@@ -152,6 +156,7 @@ func (f *fetcher) fetch(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
+	f.flushChanged(ctx) // for partitions that are new, truncated or back from a delay
 	now := f.sched.Now()
 	wait := min(f.config.MaxWait, f.session.untilNextResume(now))
 	if f.config.Throttle.Active() {
@@ -190,11 +195,38 @@ func (f *fetcher) fetch(ctx context.Context, address string) error {
 		f.scheduleNext(state, f.handleOutOfRange(ctx, address, state))
 	}
 	f.outOfRange = nil
+	f.flushChanged(ctx)
 	f.config.ReachedEpochs.Sync()
 	if err == nil {
 		f.ticksWithoutResponse.Store(0) // only now, so that time spent on our own disk is not the leader's silence
 	}
 	return errors.Join(err, requestErr)
+}
+
+// flushChanged runs the flushes that flush.messages asks for, side by side. The next fetch tells the leader that
+// this replica has the records, so a partition whose flush fails stays out of it.
+func (f *fetcher) flushChanged(ctx context.Context) {
+	var due []*partitionState
+	for _, state := range f.session.changed {
+		if !state.removed && !state.delayed && state.partition.Log().FlushDue() {
+			due = append(due, state)
+		}
+	}
+	if len(due) == 0 {
+		return
+	}
+	f.flushing.Store(true)
+	defer f.flushing.Store(false)
+	failures := make([]error, len(due))
+	_ = sched.Each(ctx, len(due), maxParallelFlushes, func(_ context.Context, i int) error {
+		failures[i] = due[i].partition.Log().FlushIfDue()
+		return nil // One failure must not stop the others.
+	})
+	for i, err := range failures {
+		if err != nil {
+			f.scheduleNext(due[i], err)
+		}
+	}
 }
 
 // prepare returns the newest Fetch version that may be used. For an old leader it first truncates the logs that diverge.

@@ -113,7 +113,7 @@ func (m *Manager) TickAndListSilent(ticks int32) (partitions []*partition.Partit
 	defer m.mu.Unlock()
 	silent := map[*fetcher]bool{}
 	for _, f := range m.fetchers {
-		if f.conn.Receiving() {
+		if f.conn.Receiving() || f.flushing.Load() {
 			continue
 		}
 		waited := f.ticksWithoutResponse.Add(1)

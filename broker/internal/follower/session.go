@@ -71,6 +71,7 @@ func (s *session) add(p *partition.Partition) {
 	if state.topicID != [16]byte{} {
 		s.byID[idKey{state.topicID, state.id.Partition}] = state
 	}
+	s.markChanged(state)
 	s.restart()
 }
 

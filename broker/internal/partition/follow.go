@@ -44,7 +44,8 @@ func (p *Partition) checkPosition(requested FetchPosition) error {
 }
 
 // ApplyFetchResponse applies the leader's response to a fetch from the requested position: it truncates if the
-// logs have diverged, and otherwise appends. The caller must sync BrokerContext.ReachedEpochs before the next fetch.
+// logs have diverged, and otherwise appends. Before the next fetch the caller must flush the log if
+// that is due, and sync BrokerContext.ReachedEpochs.
 func (p *Partition) ApplyFetchResponse(requested FetchPosition, response LeaderResponse) error {
 	p.writeMu.Lock()
 	defer p.writeMu.Unlock()

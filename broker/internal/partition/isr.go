@@ -150,13 +150,15 @@ func (p *Partition) recordFollowerFetch(r *role, fetch isr.Fetch) (inSync bool, 
 	return slices.Contains(p.tracker.ISR(), fetch.Replica), nil
 }
 
+// maybeIncrementLeaderHW raises the high watermark to what the ISR holds and the leader need not flush first.
 func (p *Partition) maybeIncrementLeaderHW() {
 	if p.tracker == nil {
 		return
 	}
-	highWatermark := p.log.EndOffset()
+	p.maybeStartFlushes()
+	highWatermark := p.log.AcknowledgeableEnd()
 	if p.tracker.HasFollowers() {
-		highWatermark = p.tracker.HighWatermark(p.broker.Now(), highWatermark, p.minISR, p.broker.Alive)
+		highWatermark = min(highWatermark, p.tracker.HighWatermark(p.broker.Now(), p.log.EndOffset(), p.minISR, p.broker.Alive))
 	}
 	if highWatermark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(highWatermark)

@@ -42,7 +42,9 @@ type BrokerContext struct {
 	OnProposal func(*Partition)
 	// OnRefusedTruncation is called when the partition has a RefusedTruncation to resolve.
 	OnRefusedTruncation func(*Partition)
-	ReachedEpochs       *reachedepoch.Store
+	// OnFlushDue must have RunFlushes called on another goroutine. It is not called again until that has ended.
+	OnFlushDue    func(*Partition)
+	ReachedEpochs *reachedepoch.Store
 	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
 	Events       Events
@@ -95,6 +97,8 @@ type Partition struct {
 	// unrepairable is set while the log has damage that no other replica can repair.
 	unrepairable atomic.Bool
 	refused      atomic.Pointer[RefusedTruncation]
+	// flushErr is why the last flush failed, until the next is asked for.
+	flushErr atomic.Pointer[error]
 
 	// writeMu is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
 	writeMu            sync.Mutex
@@ -107,6 +111,8 @@ type Partition struct {
 	tracker  *isr.Tracker // nil unless leading
 	minISR   isr.Minimum
 	watchers []Watcher
+	// flushing is set from OnFlushDue until RunFlushes ends.
+	flushing bool
 	// reachedEpoch caches this log's entry in BrokerContext.ReachedEpochs.
 	reachedEpoch int32
 }
@@ -260,7 +266,7 @@ type Change int8
 const (
 	// Appended: the leader's log end moved.
 	Appended Change = iota
-	// Committed: the high watermark moved.
+	// HighWatermarkAdvanced: the high watermark moved.
 	HighWatermarkAdvanced
 	// StartMoved: the log start of this replica or of a follower moved.
 	StartMoved
@@ -268,6 +274,10 @@ const (
 	ISRChanged
 	// RoleChanged: the leader or its epoch changed, or the replica was closed.
 	RoleChanged
+	// Flushed: a flush that flush.messages asked of the leader has succeeded.
+	Flushed
+	// FlushFailed: such a flush has failed.
+	FlushFailed
 )
 
 // Watcher is notified of changes under the partition's lock. It may only set a flag and signal; the

@@ -124,14 +124,20 @@ func (r *role) checkLeaderSince(leaderEpoch int32) error {
 }
 
 // Replicated reports whether the high watermark has passed a write made in leaderEpoch. It returns an
-// error if this broker has lost leadership since, when the outcome is unknown.
+// error if this broker has lost leadership since or failed to flush the write, when the outcome is unknown.
 func (p *Partition) Replicated(leaderEpoch int32, lastOffset int64) (bool, error) {
-	// The role is read second: a high watermark learned as a follower may cover other records.
-	committed := p.log.HighWatermark() > lastOffset
+	return p.hasPassed(p.log.HighWatermark(), leaderEpoch, lastOffset)
+}
+
+// hasPassed reads the role after the caller has read mark: one that was reached as a follower may cover other records.
+func (p *Partition) hasPassed(mark int64, leaderEpoch int32, lastOffset int64) (bool, error) {
 	if err := p.role.Load().checkLeaderSince(leaderEpoch); err != nil {
 		return false, err
 	}
-	return committed, nil
+	if err := p.flushErr.Load(); err != nil && mark <= lastOffset && p.log.AcknowledgeableEnd() <= lastOffset {
+		return false, *err
+	}
+	return mark > lastOffset, nil
 }
 
 // AwaitReplicated waits for Replicated until timeout fires or ctx ends.
@@ -176,14 +182,14 @@ func (p *Partition) AwaitDeleted(ctx context.Context, offset int64) (lowWatermar
 	return lowWatermark, err
 }
 
-// waiter wakes one goroutine on one kind of change, and on a change of role.
+// waiter wakes one goroutine on one kind of change, and on those that make a wait fail.
 type waiter struct {
 	on   Change
 	wake chan struct{}
 }
 
 func (s *waiter) Notify(change Change) {
-	if change == s.on || change == RoleChanged {
+	if change == s.on || change == RoleChanged || change == FlushFailed {
 		select {
 		case s.wake <- struct{}{}:
 		default:

@@ -39,6 +39,9 @@ var faults = []fault{
 	{"copy of ZooKeeper", (*world).copyZooKeeper},
 }
 
+// powerLossEverywhere is only survivable with flush.messages=1.
+var powerLossEverywhere = fault{"power loss everywhere", (*world).cutAllPower}
+
 // injectFaults draws this run's kinds of fault and their pace, since a mix of everything hides what a few would find.
 func (w *world) injectFaults() {
 	menu := make([]fault, 2+w.random.IntN(7))
@@ -50,6 +53,9 @@ func (w *world) injectFaults() {
 	}
 	if w.Faults != nil {
 		menu = slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !slices.Contains(w.Faults, f.name) })
+	}
+	if w.Flush {
+		menu = append(menu, powerLossEverywhere)
 	}
 	pace := pick(w, 300*time.Millisecond, 800*time.Millisecond, 2*time.Second)
 	for at := w.between(0, time.Second); at < faultyPeriod; at += w.between(0, pace) {
@@ -94,6 +100,21 @@ func (w *world) crash(m *machine, lost damage) bool {
 func (w *world) killAll(*machine) bool {
 	for _, m := range w.machines {
 		w.crash(m, nothingLost)
+	}
+	return true
+}
+
+// cutAllPower takes all that is not synced from every machine that runs.
+func (w *world) cutAllPower(*machine) bool {
+	if w.hasStaleCopy() || w.checker.doubtfulBelow > 0 {
+		return false // what the brokers hold in memory may be all that tells of an older copy
+	}
+	for _, m := range w.machines {
+		if m.process != nil {
+			m.dark = w.chance(0.5)
+			m.crash(unsyncedLost)
+			w.after(w.outage(), m.boot)
+		}
 	}
 	return true
 }

@@ -65,6 +65,9 @@ func (m *machine) boot() {
 	if w.shape.retentionBytes > 0 {
 		config.SegmentBytes, config.RetentionBytes = w.shape.retentionBytes/3, w.shape.retentionBytes
 	}
+	if w.Flush {
+		config.FlushMessages = 1
+	}
 	p := &process{machine: m, metadata: metadata.NewCache(), exited: make(chan struct{})}
 	p.scheduler = &scheduler{p: p}
 	p.ctx, p.logger = sched.With(context.Background(), p.scheduler), zerolog.New(io.Discard).Level(zerolog.InfoLevel).Hook(zerolog.HookFunc(p.logged))

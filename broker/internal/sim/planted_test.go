@@ -24,6 +24,10 @@ type plantedBug struct {
 	edits  []edit
 }
 
+func (b plantedBug) options(seed uint64) Options {
+	return Options{Seed: seed, Faults: b.faults, Flush: slices.Contains(b.faults, powerLossEverywhere.name)}
+}
+
 // edit replaces text that occurs once below a folder.
 type edit struct{ folder, old, new string }
 
@@ -59,6 +63,9 @@ var plantedBugs = []plantedBug{
 	{"retention that deletes a segment too many", RetentionKeepsEnough, nil, []edit{
 		{"log", "&& size-s.Size() >= p.Bytes:", "&& (size-s.Size() >= p.Bytes || BUG && size >= p.Bytes):"},
 	}},
+	{"committing what the leader has not flushed", LeaderHasAll, []string{"kill", powerLossEverywhere.name}, []edit{
+		{"broker/internal/partition", "	highWatermark := p.log.AcknowledgeableEnd()", "	highWatermark := p.log.AcknowledgeableEnd()\nif BUG {\nhighWatermark = p.log.EndOffset()\n}"},
+	}},
 	{"a deletion that leaves the log", Settles, []string{"topic deletion"}, []edit{
 		{"broker/internal/replica", "	return p, m.options.Logs.Delete(id)", "	if BUG {\nreturn p, nil\n}\nreturn p, m.options.Logs.Delete(id)"},
 	}},
@@ -76,7 +83,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	for seed := range uint64(plantedSeeds) {
-		_, err := Run(Options{Seed: seed, Faults: plantedBugs[i].faults})
+		_, err := Run(plantedBugs[i].options(seed))
 		if violation, caught := errors.AsType[*Violation](err); caught && violation.Invariant == plantedBugs[i].breaks {
 			fmt.Println(seed, violation)
 			return
@@ -104,7 +111,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			if err != nil || noSeed != nil {
 				t.Fatalf("%v: %s", err, output)
 			}
-			if _, err := Run(Options{Seed: seed, Faults: bug.faults}); err != nil {
+			if _, err := Run(bug.options(seed)); err != nil {
 				t.Fatalf("seed %d fails without the bug too: %v", seed, err)
 			}
 			t.Logf("seed %s", output)

@@ -105,6 +105,7 @@ func (p *process) join() (err error) {
 	})
 	host := &partition.BrokerContext{
 		BrokerID: p.id, MaxLag: maxLag, Now: w.Now, Alive: p.metadata.Alive, OnProposal: p.proposed, OnRefusedTruncation: p.refused, ReachedEpochs: p.reachedEpochs,
+		OnFlushDue: func(r *partition.Partition) { p.after(w.between(0, slowestFlush), r.RunFlushes) },
 	}
 	p.replicas = replica.NewManager(replica.Options{
 		Broker: host, BrokerEpoch: p.member.BrokerEpoch, Logs: p.logs, Metadata: p.metadata, Configs: configs, Followers: p.followers,

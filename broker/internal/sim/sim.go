@@ -29,6 +29,7 @@ const (
 	sessionTimeout = 1500 * time.Millisecond
 	maxLag         = 800 * time.Millisecond
 	requestTimeout = 400 * time.Millisecond
+	slowestFlush   = 60 * time.Millisecond
 	faultyPeriod   = 12 * time.Second
 	// settlingPeriod is how long a healed cluster may take to settle.
 	settlingPeriod = 30 * time.Second
@@ -41,6 +42,8 @@ type Options struct {
 	Seed uint64
 	// Faults names the only ones to inject. If it is nil the seed chooses.
 	Faults []string
+	// Flush sets flush.messages=1, and lets all machines lose power at once.
+	Flush bool
 	// Trace, if set, gets a line for each event of note.
 	Trace io.Writer
 }

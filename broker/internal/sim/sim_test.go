@@ -28,7 +28,7 @@ func TestSeeds(t *testing.T) {
 	runs.SetLimit(runtime.GOMAXPROCS(0))
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		runs.Go(func() error {
-			options := Options{Seed: seed}
+			options := Options{Seed: seed, Flush: seed%5 == 0}
 			if *trace {
 				options.Trace = os.Stdout
 			}
@@ -63,6 +63,7 @@ func TestSeeds(t *testing.T) {
 		"silent brokers removed", "isolated brokers gone", "controllers with a bad link gone", "unreachable leaders replaced",
 		"dead brokers removed", "topics deleted", "log starts advanced", "followers out of range",
 		"lasting silence", "lasting stalled disk", "lasting cut link", "lasting cut from followers", "lasting isolation",
+		powerLossEverywhere.name,
 	}
 	for _, f := range faults {
 		hardships = append(hardships, f.name)

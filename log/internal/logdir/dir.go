@@ -31,6 +31,7 @@ type Dir struct {
 	health health
 	// fullAt is when a write last failed for lack of space, and warnedAt when a shortage was last logged.
 	fullAt, warnedAt atomic.Int64
+	flushSlots       chan struct{}
 
 	// filesMu is held while a checkpoint or the state file is written. It is taken after any lock of a log.
 	filesMu    sync.Mutex
@@ -40,6 +41,15 @@ type Dir struct {
 	mu       sync.Mutex // Taken last.
 	replicas []Replica  // Sorted by name.
 	shared   bool       // Replicas has returned the slice, so it must be copied before a change.
+}
+
+// maxFlushes bounds the syncs that flush.messages runs in one dir at a time, since each occupies a thread.
+const maxFlushes = 32
+
+// AwaitFlushSlot waits until fewer than maxFlushes callers hold a slot.
+func (d *Dir) AwaitFlushSlot() (release func()) {
+	d.flushSlots <- struct{}{}
+	return func() { <-d.flushSlots }
 }
 
 // Folder describes a folder in the dir. It does no I/O.

@@ -67,7 +67,7 @@ func NewSet(paths []string, host Host, logger zerolog.Logger) (*Set, error) {
 		if s.Find(path) != nil {
 			return nil, fmt.Errorf("log dir %s is listed twice", path)
 		}
-		s.Dirs = append(s.Dirs, &Dir{Path: path, set: s})
+		s.Dirs = append(s.Dirs, &Dir{Path: path, set: s, flushSlots: make(chan struct{}, maxFlushes)})
 	}
 	s.Scheduler = background.NewScheduler(s.NowMs, host.Manual)
 	return s, nil

@@ -49,6 +49,7 @@ func NewBroker(t testing.TB, id int32) *Broker {
 		Alive:               func(int32) bool { return true },
 		OnProposal:          func(*partition.Partition) {},
 		OnRefusedTruncation: func(*partition.Partition) {},
+		OnFlushDue:          func(p *partition.Partition) { go p.RunFlushes() },
 		ReachedEpochs:       reachedepoch.Open(logs, zerolog.Nop()),
 	}
 	return b

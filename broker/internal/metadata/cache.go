@@ -3,11 +3,11 @@ package metadata
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/tidwall/btree"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm/klamm/coordinator/sched"
@@ -20,19 +20,17 @@ const LeaderDuringDelete = -2
 
 // Cache holds the current image.
 type Cache struct {
+	image atomic.Pointer[Image]
+
 	updating sync.Mutex
-	image    atomic.Pointer[Image]
+	// Each image has a copy of these trees that shares their nodes, so an update costs what it changes.
+	topics, byID btree.Map[string, *Topic]
 }
 
 // NewCache returns a cache that knows no broker yet.
 func NewCache() *Cache {
 	c := new(Cache)
-	c.image.Store(&Image{
-		Controller: NoBroker,
-		topics:     map[string]*Topic{},
-		byID:       map[[16]byte]*Topic{},
-		superseded: make(chan struct{}),
-	})
+	c.image.Store(&Image{Controller: NoBroker, topics: c.topics.Copy(), byID: c.byID.Copy(), superseded: make(chan struct{})})
 	return c
 }
 
@@ -78,34 +76,29 @@ func (c *Cache) Update(request *kmsg.UpdateMetadataRequest) (deleted []log.Topic
 	c.updating.Lock()
 	defer c.updating.Unlock()
 	old := c.Image()
-	next := &Image{
-		Controller: request.ControllerID, Brokers: brokersOf(request),
-		topics: old.topics, byID: old.byID, superseded: make(chan struct{}),
-	}
+	next := &Image{Controller: request.ControllerID, Brokers: brokersOf(request), superseded: make(chan struct{})}
 	if next.Broker(next.Controller) == nil {
 		next.Controller = NoBroker
 	}
-	topics := topicsOf(request)
 	if tagged.IsFullMetadata(request) {
-		next.topics, next.byID = map[string]*Topic{}, map[[16]byte]*Topic{}
-	} else if len(topics) > 0 {
-		next.topics, next.byID = maps.Clone(old.topics), maps.Clone(old.byID)
+		c.topics.Clear()
+		c.byID.Clear()
 	}
-	for _, topic := range topics {
-		deleted = append(deleted, next.merge(topic)...)
+	for _, topic := range topicsOf(request) {
+		deleted = append(deleted, c.merge(topic)...)
 	}
+	next.topics, next.byID = c.topics.Copy(), c.byID.Copy()
 	c.image.Store(next)
 	close(old.superseded)
 	return deleted
 }
 
-// merge changes an image that is not yet published.
-func (m *Image) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []log.TopicPartition) {
+// merge replaces a topic in the trees. The old Topic is left as it is, for the images that have it.
+func (c *Cache) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []log.TopicPartition) {
 	var noID [16]byte
 	topic := &Topic{Name: update.Topic, ID: update.TopicID}
-	if old := m.topics[topic.Name]; old != nil {
-		delete(m.topics, old.Name)
-		delete(m.byID, old.ID)
+	if old, existed := c.topics.Delete(topic.Name); existed {
+		c.byID.Delete(string(old.ID[:]))
 		if topic.ID == noID {
 			topic.ID = old.ID
 		}
@@ -130,9 +123,9 @@ func (m *Image) merge(update kmsg.UpdateMetadataRequestTopicState) (deleted []lo
 		}
 	}
 	if len(topic.Partitions) > 0 {
-		m.topics[topic.Name] = topic
+		c.topics.Set(topic.Name, topic)
 		if topic.ID != noID {
-			m.byID[topic.ID] = topic
+			c.byID.Set(string(topic.ID[:]), topic)
 		}
 	}
 	return deleted

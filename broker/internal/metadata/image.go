@@ -11,6 +11,8 @@ import (
 	"net"
 	"slices"
 	"strconv"
+
+	"github.com/tidwall/btree"
 )
 
 // NoBroker is the controller, or the leader, when there is none.
@@ -54,8 +56,7 @@ type Image struct {
 	// Brokers are ordered by id.
 	Brokers []Broker
 
-	topics map[string]*Topic
-	byID   map[[16]byte]*Topic
+	topics, byID *btree.Map[string, *Topic]
 	// superseded is closed when the next image is published.
 	superseded chan struct{}
 }
@@ -80,19 +81,23 @@ func (m *Image) Endpoint(id int32, listener string) (Endpoint, bool) {
 }
 
 // Topic returns a topic, or nil.
-func (m *Image) Topic(name string) *Topic { return m.topics[name] }
+func (m *Image) Topic(name string) *Topic {
+	topic, _ := m.topics.Get(name)
+	return topic
+}
 
 // TopicByID returns a topic, or nil.
-func (m *Image) TopicByID(id [16]byte) *Topic { return m.byID[id] }
+func (m *Image) TopicByID(id [16]byte) *Topic {
+	topic, _ := m.byID.Get(string(id[:]))
+	return topic
+}
 
 // Topics returns every topic, ordered by name.
-func (m *Image) Topics() []*Topic {
-	return slices.SortedFunc(maps.Values(m.topics), func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
-}
+func (m *Image) Topics() []*Topic { return m.topics.Values() }
 
 // Partition returns a partition, or nil.
 func (m *Image) Partition(topic string, index int32) *Partition {
-	t := m.topics[topic]
+	t := m.Topic(topic)
 	if t == nil {
 		return nil
 	}
@@ -130,7 +135,7 @@ func (m *Image) Leader(topic string, index int32, listener string) (Leader, bool
 // Assigned returns the brokers that have replicas, live or not, in no order.
 func (m *Image) Assigned() []int32 {
 	assigned := map[int32]bool{}
-	for _, t := range m.topics {
+	for _, t := range m.Topics() {
 		for _, p := range t.Partitions {
 			for _, id := range p.Replicas {
 				assigned[id] = true

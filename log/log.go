@@ -84,6 +84,8 @@ type Log struct {
 	// generation is maintenance.View.Generation. It and folder change only under the three locks above.
 	generation int64
 	folder     *segment.Folder
+	// abortFree is a run of sealed segments without an abort marker, or nil. Reads set it.
+	abortFree atomic.Pointer[Extent]
 
 	// stateMu guards what follows, and is never held across I/O.
 	stateMu sync.Mutex
@@ -223,6 +225,7 @@ func (l *Log) withIOBlocked(do func() error) error {
 	defer l.appendMu.Unlock()
 	l.segmentsMu.Lock()
 	defer l.segmentsMu.Unlock()
+	l.abortFree.Store(nil)
 	// A fatal error must take the dir offline before a read or an append can see the partial change.
 	return l.handleError(do())
 }

@@ -119,7 +119,7 @@ func (l *Log) readSegments(f *Fetched, segments segment.List, q segment.Request,
 			continue
 		}
 		if run.Length > 0 && upTo == ToLastStable {
-			if f.Aborted, err = abortedBetween(segments, q.Offset, run.Next); err != nil {
+			if f.Aborted, err = l.abortedBetween(segments, q.Offset, run.Next); err != nil {
 				run.Release()
 				return err
 			}
@@ -133,11 +133,35 @@ func (l *Log) readSegments(f *Fetched, segments segment.List, q segment.Request,
 	return nil
 }
 
-func abortedBetween(segments segment.List, from, to int64) (aborted []AbortedTransaction, err error) {
+// abortedBetween lists the aborted transactions that overlap the offsets [from, to). Their markers may lie in any
+// later segment, so the search remembers the sealed segments that have none, for the next read to pass over.
+func (l *Log) abortedBetween(segments segment.List, from, to int64) (aborted []AbortedTransaction, err error) {
+	if !l.manifest.HasFaults.Load() {
+		segments = l.skipAbortFree(segments)
+	}
 	err = segments.Aborts(from, to, func(e index.Abort) {
 		aborted = append(aborted, AbortedTransaction{e.ProducerID, e.FirstOffset})
 	})
 	return aborted, err
+}
+
+// skipAbortFree drops the leading sealed segments that have no abort marker. The caller holds segmentsMu.
+func (l *Log) skipAbortFree(segments segment.List) segment.List {
+	free, known := Extent{From: segments[0].Base}, l.abortFree.Load()
+	if known != nil && known.From <= free.From && free.From < known.To {
+		free.From = known.From
+	}
+	for len(segments) > 1 && !segments[0].HasAborts() {
+		if base := segments[0].Base; known != nil && known.From <= base && base < known.To {
+			segments = segments.From(known.To)
+		} else {
+			segments = segments[1:]
+		}
+	}
+	if free.To = segments[0].Base; free.To > free.From && (known == nil || free != *known) {
+		l.abortFree.Store(new(free))
+	}
+	return segments
 }
 
 // ReadPart is ReadInto for a piece of the span: it fills dst, starting that many bytes in.

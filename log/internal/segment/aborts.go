@@ -11,6 +11,13 @@ func (s *Segment) AddAbort(entry index.Abort) {
 	s.aborts.Append(entry)
 }
 
+// HasAborts reports whether the transaction index has an entry, or may have lost one.
+func (s *Segment) HasAborts() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.aborts.Len() > 0 || s.faults&BadAborts != 0
+}
+
 // Aborts visits this segment's aborted transactions that overlap the offsets
 // [from, to). It reports complete if no later segment can have one.
 func (s *Segment) Aborts(from, to int64, visit func(index.Abort)) (complete bool, err error) {

@@ -57,7 +57,7 @@ lint: ## Run gofmt, go vet and golangci-lint
 	go vet ./...
 	.tools/bin/golangci-lint run ./...
 
-bench: zookeeper-3.9 ## Measure klamm beside Apache Kafka 3.9 (ARGS=-h for flags)
+bench: tools ## Measure klamm beside Apache Kafka 3.9 and 4 (ARGS=-h for flags)
 	go run ./integration/bench $(ARGS)
 
 bench-failover: zookeeper-3.9 ## Measure how long writes stall when a broker is killed, goes silent or loses its disk

@@ -19,18 +19,21 @@ var promptDeletion = map[string]string{"log.segment.delete.delay.ms": "100", "lo
 type side struct {
 	*harness.Cluster
 	t      harness.T
+	name   string
 	tls    *tls.Config
 	topics int
 	open   []*client // connections being held
 	peak   float64   // MiB, of its largest broker
+	// inTurns is how long its turns have taken, set-up included, and zooKeeperInTurns the CPU time of its ZooKeeper meanwhile.
+	inTurns, zooKeeperInTurns time.Duration
 }
 
-// contest is both clusters, of the same size.
+// contest is a cluster of each contestant, all of the same size.
 type contest struct {
 	t       harness.T
 	o       options
 	results *report
-	sides   [2]*side
+	sides   []*side
 }
 
 const idleMemory, peakMemory = "MiB, idle", "MiB, at its peak"
@@ -38,32 +41,30 @@ const idleMemory, peakMemory = "MiB, idle", "MiB, at its peak"
 func memoryLoad(brokers int) string { return fmt.Sprintf("one broker of %d", brokers) }
 
 func measureLoads(t harness.T, o options, results *report) {
-	zookeeper := harness.Start(t, harness.Options{Stock: true}).ZooKeeper
 	for _, size := range []int{1, 3} {
 		chosen := slices.DeleteFunc(slices.Concat(loads, otherLoads), func(l load) bool { return l.brokers != size || !slices.Contains(o.loads, l.name) })
 		if len(chosen) > 0 {
-			newContest(t, o, results, harness.Options{ZooKeeper: zookeeper, Settings: promptDeletion}, size).runAll(chosen)
+			newContest(t, o, results, harness.Options{Settings: promptDeletion}, size).runAll(chosen)
 		}
 	}
 	if slices.Contains(o.loads, tlsLoad.name) {
-		c := newContest(t, o, results, harness.Options{ZooKeeper: zookeeper.Under("/tls"), Settings: promptDeletion, Security: &harness.Security{Protocol: "SSL", Beside: true}}, 1)
+		c := newContest(t, o, results, harness.Options{Settings: promptDeletion, Security: &harness.Security{Protocol: "SSL", Beside: true}}, 1)
 		c.run(tlsLoad)
 		c.kill()
 	}
 	if slices.Contains(o.loads, partitionsLoad) {
-		measurePartitions(t, o, results, zookeeper)
+		measurePartitions(t, o, results)
 	}
-	if slices.Contains(o.loads, scaleLoad) {
-		measureScale(t, o, results, zookeeper)
-	}
+	measureGrowth(t, o, results)
 	if slices.Contains(o.loads, machineLoad) {
 		measureMachine(t, o, results)
 	}
 }
 
-func newSide(t harness.T, kind harness.Kind, size int, cluster harness.Options) *side {
-	cluster.Brokers, cluster.Stock = harness.Brokers(size, kind), true
-	s := &side{t: t, Cluster: harness.Start(t, cluster)}
+// newSide starts a cluster with a ZooKeeper of its own, so that what ZooKeeper uses is that side's.
+func newSide(t harness.T, who contestant, size int, cluster harness.Options) *side {
+	cluster.Brokers, cluster.Binary, cluster.Stock = harness.Brokers(size, who.kind), who.binary, true
+	s := &side{t: t, name: who.name, Cluster: harness.Start(t, cluster)}
 	if cluster.Security != nil {
 		s.tls = s.Authority.TLS(harness.Admin)
 	}
@@ -71,55 +72,72 @@ func newSide(t harness.T, kind harness.Kind, size int, cluster harness.Options) 
 }
 
 func newContest(t harness.T, o options, results *report, cluster harness.Options, size int) *contest {
-	c, zookeeper := &contest{t: t, o: o, results: results}, cluster.ZooKeeper
+	c := &contest{t: t, o: o, results: results}
 	if o.buffers != "" {
 		cluster.Settings = maps.Clone(cluster.Settings)
 		cluster.Settings["socket.send.buffer.bytes"], cluster.Settings["socket.receive.buffer.bytes"] = o.buffers, o.buffers
 	}
-	for i, kind := range kinds {
-		cluster.ZooKeeper = zookeeper.Under(fmt.Sprintf("/%s-%d", o.name(i), size))
-		if i == 1 && o.against != "" {
-			kind, cluster.Binary = harness.Klamm, o.against
-		}
-		c.sides[i] = newSide(t, kind, size, cluster)
+	for _, who := range o.contestants {
+		c.sides = append(c.sides, newSide(t, who, size, cluster))
 	}
 	return c
 }
 
 func (c *contest) kill() {
 	for _, s := range c.sides {
-		for _, b := range s.Brokers {
-			b.Kill()
-		}
+		s.kill()
+	}
+}
+
+func (s *side) kill() {
+	for _, b := range s.Running() {
+		b.Kill()
+	}
+	if s.ZooKeeper != nil {
+		s.ZooKeeper.KillAll()
 	}
 }
 
 func (c *contest) runAll(loads []load) {
 	defer c.kill()
 	c.quiet()
-	idle := [2]float64{c.sides[0].resident(), c.sides[1].resident()}
+	var idle []float64
+	for _, s := range c.sides {
+		idle = append(idle, s.resident())
+	}
 	for _, l := range loads {
 		c.run(l)
 	}
 	for i, s := range c.sides {
 		c.results.add(memoryLoad(len(s.Brokers)), i, figure{idleMemory, idle[i]}, figure{peakMemory, s.peak})
+		if s.ZooKeeper != nil {
+			_, peak, err := memory(s.ZooKeeper.Server(0).Pid())
+			harness.Check(c.t, err)
+			c.results.add(memoryLoad(len(s.Brokers)), i, figure{"ZooKeeper: " + peakMemory, peak},
+				figure{"ZooKeeper: ms of CPU a second, in turns", milliseconds(s.zooKeeperInTurns) / s.inTurns.Seconds()})
+		}
 	}
 }
 
 func (c *contest) run(l load) {
+	if l.name == steadyLoad {
+		c.runSteady(l)
+		return
+	}
 	if !l.cold {
 		for i := range c.sides {
-			c.warmUp(l.name, i, l.lowerIsBetter, func(label string) []figure { return c.turn(l, i, label, warmUpTurns*c.o.turn) })
+			c.warmUp(l.name, i, func(label string) []figure { return c.turn(l, i, label, warmUpTurns*c.o.turn) })
 		}
 	}
 	c.inTurns(l.name, func(contestant int, label string) []figure { return c.turn(l, contestant, label, c.o.turn) })
 	c.results.note("%s: %s.", l.name, l.about)
 }
 
-// inTurns alternates who goes first.
+// inTurns rotates who goes first.
 func (c *contest) inTurns(load string, turn func(contestant int, label string) []figure) {
 	for round := range c.o.rounds {
-		for _, i := range []int{round % 2, 1 - round%2} {
+		for place := range c.sides {
+			i := (round + place) % len(c.sides)
 			figures := turn(i, fmt.Sprintf("round %d", round+1))
 			c.results.add(load, i, figures...)
 		}
@@ -129,21 +147,33 @@ func (c *contest) inTurns(load string, turn func(contestant int, label string) [
 func (c *contest) turn(l load, contestant int, label string, length time.Duration) []figure {
 	harness.Check(c.t, c.t.Context().Err())
 	s := c.sides[contestant]
-	topic := s.createTopic(l.partitions)
+	began, zooKeeperBefore := time.Now(), s.zooKeeperCPU()
+	topic := s.createTopic(l.partitions, l.settings...)
 	figures := l.turn(&turn{side: s, topic: topic, partitions: l.partitions, length: length, quiet: c.quiet})
 	s.resident()
 	s.deleteTopic(topic)
-	c.t.Logf("%-10s %-5s %-10s %s %s", l.name, c.o.name(contestant), label, number(figures[0].value), figures[0].name)
+	s.inTurns, s.zooKeeperInTurns = s.inTurns+time.Since(began), s.zooKeeperInTurns+s.zooKeeperCPU()-zooKeeperBefore
+	s.progress(l.name, label, figures[0])
 	return figures
 }
 
-// quiet waits, up to a point, until neither side is compiling, collecting or deleting.
+func (s *side) progress(load, label string, f figure) {
+	s.t.Logf("%-10s %-9s %-10s %s %s", load, s.name, label, number(f.value), f.name)
+}
+
+// quiet waits, up to a point, until no side is compiling, collecting or deleting.
 func (c *contest) quiet() {
 	const sample = 50 * time.Millisecond
+	cpu := func() (total time.Duration) {
+		for _, s := range c.sides {
+			total += s.cpu()
+		}
+		return total
+	}
 	for range 40 {
-		before := c.sides[0].cpu() + c.sides[1].cpu()
+		before := cpu()
 		time.Sleep(sample)
-		if c.sides[0].cpu()+c.sides[1].cpu()-before < sample/10 {
+		if cpu()-before < sample/10 {
 			return
 		}
 	}
@@ -159,6 +189,16 @@ func (s *side) cpu() (total time.Duration) {
 	return total
 }
 
+// zooKeeperCPU is the time that the side's ZooKeeper has used, if it has one.
+func (s *side) zooKeeperCPU() time.Duration {
+	if s.ZooKeeper == nil {
+		return 0
+	}
+	used, err := cpuTime(s.ZooKeeper.Server(0).Pid())
+	harness.Check(s.t, err)
+	return used
+}
+
 // resident is the size of the largest broker. It also keeps the peak.
 func (s *side) resident() (largest float64) {
 	for _, b := range s.Brokers {
@@ -170,7 +210,7 @@ func (s *side) resident() (largest float64) {
 }
 
 // createTopic puts every partition on every broker, with the leaders in rotation.
-func (s *side) createTopic(partitions int) string {
+func (s *side) createTopic(partitions int, settings ...string) string {
 	s.topics++
 	topic := fmt.Sprintf("turn-%d", s.topics)
 	assignment := make([][]int32, partitions)
@@ -179,7 +219,7 @@ func (s *side) createTopic(partitions int) string {
 			assignment[p] = append(assignment[p], s.leader(p+i).ID)
 		}
 	}
-	s.CreateTopicOn(topic, assignment)
+	s.CreateTopicOn(topic, assignment, settings...)
 	return topic
 }
 

@@ -47,8 +47,8 @@ var failures = []failure{
 
 func measureFailover(t harness.T, o options, results *report) {
 	rounds := [2]int{o.rounds, o.kafkaRounds}
-	for i, kind := range kinds {
-		c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, kind), Stock: true, Proxied: true})
+	for i, who := range o.contestants {
+		c := harness.Start(t, harness.Options{Brokers: harness.Brokers(3, who.kind), Stock: true, Proxied: true})
 		serial := 0
 		measure := func(name string, f failure, asController bool, producers []producer) {
 			victim := c.Controller()
@@ -57,7 +57,7 @@ func measureFailover(t harness.T, o options, results *report) {
 			}
 			serial++
 			figures := failOver(t, c, fmt.Sprint("round-", serial), victim, f, producers)
-			t.Logf("%-30s %-5s %v", name, kind, figures)
+			t.Logf("%-30s %-9s %v", name, who.name, figures)
 			results.add(name, i, figures...)
 		}
 		for range rounds[i] {

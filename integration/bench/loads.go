@@ -10,13 +10,13 @@ import (
 	"github.com/klamm/klamm/integration/internal/wire"
 )
 
-// load is one kind of work. Each connection has a partition to itself.
+// load is one kind of work. Unless it says otherwise, each connection has a partition to itself.
 type load struct {
 	name, about         string
 	brokers, partitions int
 	turn                func(*turn) []figure // the first figure tells when warming is done
-	lowerIsBetter       bool
-	cold                bool // nothing to warm
+	settings            []string             // of the topic
+	cold                bool                 // nothing to warm
 }
 
 var loads = []load{
@@ -30,13 +30,20 @@ var loads = []load{
 		about: "1 kB records, 500 a batch, 4 connections with 5 requests in flight"},
 	{name: "consume", brokers: 1, partitions: 4, turn: consume,
 		about: "1 kB records from the page cache in 1 MiB fetches, 4 connections"},
+	{name: "cold", brokers: 1, partitions: 4, turn: coldReads,
+		about: "two connections read 512 MiB that was dropped from the page cache, while two write default batches"},
 	{name: "start", brokers: 1, partitions: 1, turn: restart, cold: true,
 		about: "from starting the process, after a clean stop, to the first acknowledged write"},
-	{name: "replicated", brokers: 3, partitions: 6, turn: produce(defaultBatch, 5),
+	{name: replicatedLoad, brokers: 3, partitions: 6, turn: produce(defaultBatch, 5),
 		about: "the default batches to three brokers with 3 replicas, 6 connections; CPU is that of all three"},
-	{name: "latency", brokers: 3, partitions: 1, turn: latency, lowerIsBetter: true,
+	{name: "latency", brokers: 3, partitions: 1, turn: latency,
 		about: "one record from a producer to a waiting consumer, with 3 replicas"},
+	{name: "synced", brokers: 3, partitions: 1, turn: sharedPartitions(32), settings: []string{"flush.messages=1"},
+		about: "32 producers write single records to one partition with 3 replicas and flush.messages=1"},
+	{name: steadyLoad, brokers: 3, partitions: 6, settings: []string{fmt.Sprint("segment.bytes=", steadySegmentBytes)}},
 }
+
+const replicatedLoad = "replicated"
 
 func namesOf(loads []load) (names []string) {
 	for _, l := range loads {
@@ -47,8 +54,8 @@ func namesOf(loads []load) (names []string) {
 
 // The loads that have targets run by default.
 var (
-	usualNames = append(namesOf(loads), partitionsLoad, machineLoad)
-	otherNames = append(namesOf(otherLoads), tlsLoad.name, scaleLoad)
+	usualNames = append(namesOf(loads), partitionsLoad, "topics", "groups", "segments", "producers", machineLoad)
+	otherNames = append(namesOf(otherLoads), tlsLoad.name, "scale")
 )
 
 // shape describes a batch.

@@ -1,7 +1,7 @@
-// Command bench is make bench and make bench-failover. It measures klamm and Apache
-// Kafka 3.9 in one run, with the same client, settings, ZooKeeper and disk.
+// Command bench is make bench and make bench-failover. It measures klamm, Apache
+// Kafka 3.9 and Kafka 4 in one run, with the same client, settings and disk.
 //
-// The brokers take turns, and which goes first alternates. The JVM has Kafka's stock
+// The brokers take turns, and which goes first rotates. The JVM has Kafka's stock
 // flags and is warmed until its figures settle. Every record is read back and
 // compared, outside the timing. The tables go to standard output, in Markdown, and
 // progress to standard error.
@@ -30,32 +30,37 @@ type options struct {
 	warmUps     int
 	turn        time.Duration
 	buffers     string
-	against     string // a klamm binary that takes Kafka's place
+	samples     int // of the steady load
+	// contestants are in the order of the table's columns. The first is klamm.
+	contestants []contestant
 }
 
-// name is a contestant's, in the progress and in ZooKeeper.
-func (o options) name(contestant int) string {
-	if contestant == 1 && o.against != "" {
-		return "other"
-	}
-	return string(kinds[contestant])
+type contestant struct {
+	name   string
+	kind   harness.Kind
+	binary string // of another build of klamm
 }
 
-// The contestants, in the order of the tables' columns.
-var kinds = [2]harness.Kind{harness.Klamm, harness.Java}
+var (
+	klamm   = contestant{name: "klamm", kind: harness.Klamm}
+	kafka39 = contestant{name: "Kafka 3.9", kind: harness.Java}
+	kafka4  = contestant{name: "Kafka 4", kind: harness.KRaft}
+)
 
 func main() {
-	var o options
+	o := options{contestants: []contestant{klamm, kafka39, kafka4}}
 	loads := flag.String("loads", strings.Join(usualNames, ","), "the loads to run, with commas between; there are also "+strings.Join(otherNames, ","))
 	chart := flag.String("chart", "bin/performance.svg", "where to draw the loads that have targets")
 	flag.IntVar(&o.rounds, "rounds", 5, "measured turns of each broker under each load")
 	flag.IntVar(&o.warmUps, "warm-ups", 25, "the most turns a broker gets for its figures to settle")
+	flag.IntVar(&o.samples, "samples", usualSamples, "the batches whose latency the steady load measures")
 	flag.DurationVar(&o.turn, "turn", time.Second, "the length of a turn; one ends early at 1 GiB written")
-	flag.StringVar(&o.buffers, "socket-buffers", "", "socket.send.buffer.bytes and socket.receive.buffer.bytes for both brokers, in place of each one's default")
+	flag.StringVar(&o.buffers, "socket-buffers", "", "socket.send.buffer.bytes and socket.receive.buffer.bytes for all brokers, in place of each one's default")
 	flag.Func("against", "the `path` of another klamm binary, to measure in Kafka's place", func(path string) (err error) {
 		if path, err = filepath.Abs(path); err == nil {
-			o.against, err = exec.LookPath(path)
+			path, err = exec.LookPath(path)
 		}
+		o.contestants = []contestant{klamm, {"other", harness.Klamm, path}}
 		return err
 	})
 	failover := flag.Bool("failover", false, "measure failover instead of the loads")
@@ -67,11 +72,11 @@ func main() {
 		os.Exit(2)
 	}
 
-	results := report{againstKlamm: o.against != ""}
 	measure := measureLoads
 	if *failover {
-		measure = measureFailover
+		measure, o.contestants = measureFailover, []contestant{klamm, kafka39}
 	}
+	results := report{contestants: o.contestants}
 	passed := harness.Drive("bench", func(t harness.T) { measure(t, o, &results) })
 	fmt.Printf("\n%s/%s, %d cores shared by brokers, ZooKeeper and client. Medians, with the least and the most.\n\n",
 		runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
@@ -79,7 +84,7 @@ func main() {
 	if !passed {
 		os.Exit(1)
 	}
-	if results.againstKlamm {
+	if results.againstKlamm() {
 		return // the chart is of the targets, which are set against Kafka
 	}
 	if err := draw(&results, *chart); err != nil {
@@ -98,7 +103,7 @@ func draw(results *report, path string) error {
 }
 
 func (o options) check(failover bool) error {
-	if failover && o.against != "" {
+	if failover && o.contestants[1].kind == harness.Klamm {
 		return errors.New("-against does not go with -failover")
 	}
 	known := slices.Concat(usualNames, otherNames)
@@ -107,11 +112,14 @@ func (o options) check(failover bool) error {
 			return fmt.Errorf("there is no load %q; choose from %s", name, strings.Join(known, ", "))
 		}
 	}
+	if slices.Contains(o.loads, steadyLoad) && !slices.Contains(o.loads, replicatedLoad) {
+		return fmt.Errorf("the %s load takes its rate from the %s load; name both", steadyLoad, replicatedLoad)
+	}
 	if os.Getenv("HARNESS_BROKER") != "" {
 		return errors.New("unset HARNESS_BROKER, or Kafka's figures would pass for klamm's")
 	}
-	if o.rounds < 1 || o.kafkaRounds < 1 || o.turn <= 0 {
-		return errors.New("-rounds, -kafka-failovers and -turn must be above zero")
+	if o.rounds < 1 || o.kafkaRounds < 1 || o.samples < 1 || o.turn <= 0 {
+		return errors.New("-rounds, -kafka-failovers, -samples and -turn must be above zero")
 	}
 	return nil
 }

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -21,11 +21,9 @@ import (
 var otherLoads = []load{
 	{name: "zstd", brokers: 1, partitions: 4, turn: produce(shape{100, 300, codec(4, kgo.ZstdCompression())}, 5), about: "as lz4, with zstd"},
 	{name: "gzip", brokers: 1, partitions: 4, turn: produce(shape{100, 300, codec(1, kgo.GzipCompression())}, 5), about: "as lz4, with gzip"},
-	{name: "connections", brokers: 1, partitions: 4, turn: manyConnections, about: "as single, over 1,000 connections"},
+	{name: "connections", brokers: 1, partitions: 4, turn: sharedPartitions(1000), about: "as single, over 1,000 connections"},
 	{name: "transactions", brokers: 1, partitions: 4, turn: transactions,
 		about: "4 franz-go producers, each committing transactions of 100 records of 100 bytes"},
-	{name: "cold", brokers: 1, partitions: 4, turn: coldReads,
-		about: "two connections read 512 MiB that was dropped from the page cache, while two write default batches"},
 	{name: "java-tools", brokers: 1, partitions: 4, turn: javaTools, cold: true,
 		about: "kafka-producer-perf-test, then kafka-consumer-perf-test, with 5 million records of 100 bytes and their defaults; run it after a load that warms the JVM"},
 }
@@ -72,29 +70,23 @@ func (t *turn) spread(workers int, work func(worker int, deadline time.Time) (re
 	return figures
 }
 
-func manyConnections(t *turn) []figure {
-	batch, clients := shape{100, 1, nil}.encode(), make([]*client, 1000)
-	write := func(c *client) error {
-		if err := c.SendEncoded(c.frame); err != nil {
-			return err
+// sharedPartitions has that many producers write single records, each with one request in flight.
+func sharedPartitions(producers int) func(*turn) []figure {
+	return func(t *turn) []figure {
+		batch, clients := shape{100, 1, nil}.encode(), make([]*client, producers)
+		for i := range clients {
+			clients[i] = t.newClient(i%t.partitions, batch)
+			clients[i].sharesPartition = true
+			defer clients[i].Close()
+			harness.Check(t.t, clients[i].write(1, 1, time.Now().Add(harness.Patience)))
 		}
-		response, err := c.Receive(c.request)
-		if err != nil {
-			return err
-		}
-		return kerr.ErrorForCode(wire.Produced(response).ErrorCode)
+		return t.spread(len(clients), func(worker int, deadline time.Time) (records, _ int64, err error) {
+			c := clients[worker]
+			before := c.written
+			err = c.write(1, math.MaxInt, deadline)
+			return c.written - before, c.written - before, err
+		})
 	}
-	for i := range clients {
-		clients[i] = t.newClient(i%t.partitions, batch)
-		defer clients[i].Close()
-		harness.Check(t.t, write(clients[i]))
-	}
-	return t.spread(len(clients), func(worker int, deadline time.Time) (records, _ int64, err error) {
-		for ; err == nil && time.Now().Before(deadline); records++ {
-			err = write(clients[worker])
-		}
-		return records, records, err
-	})
 }
 
 func transactions(t *turn) []figure {
@@ -162,7 +154,7 @@ func coldReads(t *turn) []figure {
 	})
 	wall := time.Since(start).Seconds()
 	t.verify(clients)
-	return []figure{{"records/s read", float64(read.Load()) / wall}, {"records/s written", float64(written.Load()) / wall}}
+	return []figure{{readPerSecond, float64(read.Load()) / wall}, {"records/s written", float64(written.Load()) / wall}}
 }
 
 var (

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"maps"
 	"time"
 
@@ -25,10 +24,10 @@ const (
 var smallIndexes = map[string]string{"log.index.size.max.bytes": "16384"}
 
 // measurePartitions has clusters of its own, so that their memory owes nothing to the other loads.
-func measurePartitions(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper) {
+func measurePartitions(t harness.T, o options, results *report) {
 	settings := maps.Clone(promptDeletion)
 	maps.Copy(settings, smallIndexes)
-	c := newContest(t, o, results, harness.Options{ZooKeeper: zookeeper.Under("/" + partitionsLoad), Settings: settings}, 3)
+	c := newContest(t, o, results, harness.Options{Settings: settings}, 3)
 	defer c.kill()
 	create := func(contestant int, label string) []figure {
 		s := c.sides[contestant]
@@ -38,16 +37,19 @@ func measurePartitions(t harness.T, o options, results *report, zookeeper *harne
 		took := milliseconds(time.Since(start))
 		c.quiet()
 		s.deleteTopic(topic)
-		t.Logf("%-10s %-5s %-10s %s %s", partitionsLoad, o.name(contestant), label, number(took), createTime)
+		s.progress(partitionsLoad, label, figure{createTime, took})
 		return []figure{{createTime, took}}
 	}
 	c.o.warmUps = min(c.o.warmUps, createWarmUps)
 	for i := range c.sides {
-		c.warmUp(partitionsLoad, i, true, func(label string) []figure { return create(i, label) })
+		c.warmUp(partitionsLoad, i, func(label string) []figure { return create(i, label) })
 	}
 	c.inTurns(partitionsLoad, create)
 
-	topics := [2]string{c.sides[0].createTopic(manyPartitions), c.sides[1].createTopic(manyPartitions)}
+	var topics []string
+	for _, s := range c.sides {
+		topics = append(topics, s.createTopic(manyPartitions))
+	}
 	c.inTurns(partitionsLoad, func(contestant int, _ string) []figure {
 		cpu, resident := c.sides[contestant].idle(c.quiet)
 		return []figure{{idleCPU, cpu}, {idleMemory, resident}}
@@ -73,64 +75,4 @@ func (s *side) idle(quiet func()) (cpu, resident float64) {
 	before := s.cpu() - s.compiling()
 	time.Sleep(idleFor)
 	return milliseconds(s.cpu()-s.compiling()-before) / idleFor.Seconds(), s.resident()
-}
-
-const scaleLoad = "scale"
-
-// measureScale gives one klamm broker some partitions, connections or data, and then ten times as much.
-func measureScale(t harness.T, o options, results *report, zookeeper *harness.ZooKeeper) {
-	for _, dimension := range []struct {
-		what  string
-		size  int
-		build func(s *side, size int) time.Duration
-	}{
-		{"partitions, created", 500, growPartitions},
-		{"connections, opened and each written to", 500, growConnections},
-		{"MiB stored, restarted", 200, growData},
-	} {
-		for _, size := range []int{dimension.size, 10 * dimension.size} {
-			for round := range o.rounds {
-				root := fmt.Sprintf("/scale-%.3s-%d-%d", dimension.what, size, round)
-				s := newSide(t, harness.Klamm, 1, harness.Options{ZooKeeper: zookeeper.Under(root), Settings: promptDeletion})
-				took := dimension.build(s, size)
-				cpu, resident := s.idle(func() {})
-				results.add(fmt.Sprint(size, " ", dimension.what), 0, figure{"ms", milliseconds(took)}, figure{idleMemory, resident}, figure{idleCPU, cpu})
-				s.Brokers[0].Kill()
-				s.Brokers[0].LoseDisk()
-				s.closeClients()
-			}
-		}
-	}
-}
-
-func growPartitions(s *side, partitions int) time.Duration {
-	start := time.Now()
-	s.createTopic(partitions)
-	return time.Since(start)
-}
-
-func growConnections(s *side, connections int) time.Duration {
-	t := &turn{side: s, topic: s.createTopic(1)}
-	batch, start := shape{100, 1, nil}.encode(), time.Now()
-	for i := range connections {
-		c := t.newClient(0, batch)
-		c.written = int64(i)
-		harness.Check(s.t, c.write(1, 1, start.Add(harness.Patience)))
-		s.open = append(s.open, c)
-	}
-	return time.Since(start)
-}
-
-func growData(s *side, mebibytes int) time.Duration {
-	t := &turn{side: s, topic: s.createTopic(1), partitions: 1}
-	c := t.connect(bulkBatch.encode())[0]
-	harness.Check(s.t, c.write(5, mebibytes<<20/len(c.batch), time.Now().Add(harness.Patience)))
-	return t.restartUntilWritten(c)
-}
-
-func (s *side) closeClients() {
-	for _, c := range s.open {
-		c.Close()
-	}
-	s.open = nil
 }

@@ -5,6 +5,9 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
+
+	"github.com/klamm/klamm/integration/internal/harness"
 )
 
 // figure is one reading from one turn.
@@ -13,26 +16,58 @@ type figure struct {
 	value float64
 }
 
+// higherIsBetter tells rates from costs.
+func higherIsBetter(figure string) bool {
+	return strings.Contains(figure, "records") || strings.Contains(figure, "MB/s")
+}
+
 type row struct {
 	load, figure string
-	samples      [2][]float64 // by contestant
+	samples      [][]float64 // by contestant
+}
+
+// bestRival returns the best median among the contestants other than klamm.
+func (r *row) bestRival() (best float64, ok bool) {
+	for _, samples := range r.samples[1:] {
+		if len(samples) > 0 && (!ok || median(samples) > best == higherIsBetter(r.figure)) {
+			best, ok = median(samples), true
+		}
+	}
+	return best, ok
+}
+
+// ratio returns klamm's median divided by the best of the others.
+func (r *row) ratio() (float64, bool) {
+	best, ok := r.bestRival()
+	if !ok || len(r.samples[0]) == 0 {
+		return 0, false
+	}
+	return median(r.samples[0]) / best, true
 }
 
 // report collects readings into rows, in the order they first appear.
 type report struct {
-	rows  []*row
-	notes []string
-	// againstKlamm says that the second contestant is another build of klamm, against which there are no targets.
-	againstKlamm bool
+	contestants []contestant
+	rows        []*row
+	notes       []string
+}
+
+// againstKlamm says that the rival is another build of klamm, against which there are no targets.
+func (r *report) againstKlamm() bool { return r.contestants[1].kind == harness.Klamm }
+
+// row finds a row, or adds it.
+func (r *report) row(load, figure string) *row {
+	i := slices.IndexFunc(r.rows, func(row *row) bool { return row.load == load && row.figure == figure })
+	if i < 0 {
+		i, r.rows = len(r.rows), append(r.rows, &row{load, figure, make([][]float64, len(r.contestants))})
+	}
+	return r.rows[i]
 }
 
 func (r *report) add(load string, contestant int, figures ...figure) {
 	for _, f := range figures {
-		i := slices.IndexFunc(r.rows, func(row *row) bool { return row.load == load && row.figure == f.name })
-		if i < 0 {
-			i, r.rows = len(r.rows), append(r.rows, &row{load: load, figure: f.name})
-		}
-		r.rows[i].samples[contestant] = append(r.rows[i].samples[contestant], f.value)
+		row := r.row(load, f.name)
+		row.samples[contestant] = append(row.samples[contestant], f.value)
 	}
 }
 
@@ -40,26 +75,52 @@ func (r *report) note(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
+// print writes a table of the rows that compare, one of the rows about klamm alone, and the notes.
 func (r *report) print(w io.Writer) {
-	table := [][6]string{{"Load", "Figure", "klamm", "Kafka 3.9", "klamm / Kafka", "Target"}, {"---", "---", "---", "---", "---", "---"}}
-	if r.againstKlamm {
-		table[0][3], table[0][4] = "other", "klamm / other"
+	header := []string{"Load", "Figure"}
+	for _, c := range r.contestants {
+		header = append(header, c.name)
 	}
+	ratioTitle := "klamm / the better"
+	if len(r.contestants) == 2 {
+		ratioTitle = "klamm / " + r.contestants[1].name
+	}
+	compared, alone := [][]string{append(header, ratioTitle, "Target")}, [][]string{{"Work", "Figure", "klamm", "Target"}}
 	for i, row := range r.rows {
-		load, ratio := row.load, "-"
-		if i > 0 && r.rows[i-1].load == load {
-			load = ""
+		line := []string{row.load, row.figure}
+		if i > 0 && r.rows[i-1].load == row.load {
+			line[0] = ""
 		}
-		if ours, theirs := row.samples[0], row.samples[1]; len(ours) > 0 && len(theirs) > 0 {
-			ratio = number(median(ours) / median(theirs))
+		if _, ok := row.bestRival(); !ok {
+			alone = append(alone, append(line, summary(row.samples[0]), row.limitVerdict()))
+			continue
 		}
-		target := ""
-		if v, ok := row.verdict(); ok && !r.againstKlamm {
+		for _, samples := range row.samples {
+			line = append(line, summary(samples))
+		}
+		ratio, target := "-", ""
+		if x, ok := row.ratio(); ok {
+			ratio = number(x)
+		}
+		if v, ok := row.verdict(); ok && !r.againstKlamm() {
 			target = v.String()
 		}
-		table = append(table, [6]string{load, row.figure, summary(row.samples[0]), summary(row.samples[1]), ratio, target})
+		compared = append(compared, append(line, ratio, target))
 	}
-	var widths [6]int
+	printTable(w, compared)
+	printTable(w, alone)
+	for _, note := range r.notes {
+		fmt.Fprintf(w, "%s\n\n", note)
+	}
+}
+
+// printTable writes nothing for a table that has only its header.
+func printTable(w io.Writer, table [][]string) {
+	if len(table) == 1 {
+		return
+	}
+	table = slices.Insert(table, 1, slices.Repeat([]string{"---"}, len(table[0])))
+	widths := make([]int, len(table[0]))
 	for _, line := range table {
 		for i, cell := range line {
 			widths[i] = max(widths[i], len(cell))
@@ -71,9 +132,7 @@ func (r *report) print(w io.Writer) {
 		}
 		fmt.Fprintln(w, "|")
 	}
-	for _, note := range r.notes {
-		fmt.Fprintf(w, "\n%s\n", note)
-	}
+	fmt.Fprintln(w)
 }
 
 func median(samples []float64) float64 {

@@ -8,31 +8,34 @@ import (
 	"strings"
 )
 
-// target is what klamm should reach in one row: so many times as good as Kafka.
+// target is what klamm should reach in one row: so many times as good as the better Kafka.
 type target struct {
-	load, figure  string
-	times         float64
-	lowerIsBetter bool
+	load, figure string
+	times        float64
 }
 
 const (
-	perSecond    = "records/s"
-	perCPUSecond = "records per broker CPU second"
+	perSecond     = "records/s"
+	readPerSecond = "records/s read"
+	perCPUSecond  = "records per broker CPU second"
 )
 
 var targets = []target{
-	{"single", perSecond, 1.5, false}, {"single", perCPUSecond, 2, false},
-	{"default", perSecond, 1.5, false}, {"default", perCPUSecond, 2, false},
-	{"lz4", perSecond, 1.5, false}, {"lz4", perCPUSecond, 2, false},
-	{"bulk", perSecond, 1.5, false}, {"bulk", perCPUSecond, 2, false},
-	{"consume", perSecond, 1, false}, {"consume", perCPUSecond, 1.1, false},
-	{"start", "ms", 20, true},
-	{memoryLoad(1), idleMemory, 10, true}, {memoryLoad(1), peakMemory, 10, true},
-	{"replicated", perSecond, 3, false}, {"replicated", perCPUSecond, 3, false},
-	{"latency", "ms, p50", 2, true}, {"latency", "ms, p99", 2, true},
-	{memoryLoad(3), idleMemory, 10, true}, {memoryLoad(3), peakMemory, 10, true},
-	{partitionsLoad, createTime, 2, true}, {partitionsLoad, rollTime, 3, true},
-	{partitionsLoad, idleCPU, 5, true}, {partitionsLoad, idleMemory, 5, true},
+	{"single", perSecond, 1.5}, {"single", perCPUSecond, 2},
+	{"default", perSecond, 1.5}, {"default", perCPUSecond, 2},
+	{"lz4", perSecond, 1.5}, {"lz4", perCPUSecond, 2},
+	{"bulk", perSecond, 1.5}, {"bulk", perCPUSecond, 2},
+	{"consume", perSecond, 1}, {"consume", perCPUSecond, 1.1},
+	{"cold", readPerSecond, 1.2},
+	{"start", "ms", 20},
+	{memoryLoad(1), idleMemory, 10}, {memoryLoad(1), peakMemory, 10},
+	{replicatedLoad, perSecond, 3}, {replicatedLoad, perCPUSecond, 3},
+	{"latency", "ms, p50", 2}, {"latency", "ms, p99", 2},
+	{"synced", perSecond, 10},
+	{steadyLoad, "ms, p99", 3}, {steadyLoad, "ms, p99.9", 3},
+	{memoryLoad(3), idleMemory, 10}, {memoryLoad(3), peakMemory, 10},
+	{partitionsLoad, createTime, 2}, {partitionsLoad, rollTime, 3},
+	{partitionsLoad, idleCPU, 5}, {partitionsLoad, idleMemory, 5},
 }
 
 // verdict is a target with how many times as good as Kafka klamm was.
@@ -43,28 +46,47 @@ type verdict struct {
 
 func (r *row) verdict() (verdict, bool) {
 	i := slices.IndexFunc(targets, func(t target) bool { return t.load == r.load && t.figure == r.figure })
-	if i < 0 || len(r.samples[0]) == 0 || len(r.samples[1]) == 0 {
+	ratio, ok := r.ratio()
+	if i < 0 || !ok {
 		return verdict{}, false
 	}
-	v := verdict{targets[i], median(r.samples[0]) / median(r.samples[1])}
-	if v.lowerIsBetter {
-		v.reached = 1 / v.reached
+	if !higherIsBetter(r.figure) {
+		ratio = 1 / ratio
 	}
-	return v, true
+	return verdict{targets[i], ratio}, true
+}
+
+// limits are the most that klamm alone may take, by figure.
+var limits = map[string]float64{
+	timesTheCPU: 12, timesTheMemory: 12,
+	largestBroker: 150, controllerFailover: 2, cleanStop: 3, idleShare: 2,
+	statusTime: 5, scrapeTime: 2,
+}
+
+func (r *row) limitVerdict() string {
+	limit, ok := limits[r.figure]
+	if !ok {
+		return ""
+	}
+	return fmt.Sprint("at most ", limit, ": ", outcome(median(r.samples[0]) <= limit))
+}
+
+func outcome(met bool) string {
+	if met {
+		return "met"
+	}
+	return "**missed**"
 }
 
 func (v verdict) met() bool { return v.reached >= v.times }
 
 // String gives the target as a ratio to Kafka's figure, like the column before it.
 func (v verdict) String() string {
-	bound, outcome := fmt.Sprint("at least ", v.times), "met"
-	if v.lowerIsBetter {
+	bound := fmt.Sprint("at least ", v.times)
+	if !higherIsBetter(v.figure) {
 		bound = "at most " + strings.TrimRight(number(1/v.times), "0")
 	}
-	if !v.met() {
-		outcome = "**missed**"
-	}
-	return bound + ": " + outcome
+	return bound + ": " + outcome(v.met())
 }
 
 // chart draws one bar for each target, on a logarithmic scale with Kafka at 1.
@@ -83,7 +105,7 @@ func (r *report) chart(w io.Writer) {
 	bottom := top + pitch*len(verdicts)
 	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">`+"\n", left+perDoubling*doublings+60, bottom+10)
 	fmt.Fprintln(w, `<rect width="100%" height="100%" fill="#fff"/>`)
-	fmt.Fprintln(w, `<text x="10" y="20" font-size="14">How many times as good as Apache Kafka 3.9. The black mark is the target; orange missed it.</text>`)
+	fmt.Fprintln(w, `<text x="10" y="20" font-size="14">How many times as good as the better of Kafka 3.9 and Kafka 4. The black mark is the target; orange missed it.</text>`)
 	for times := 0.5; times <= 64; times *= 2 {
 		fmt.Fprintf(w, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%.0[1]f" y="%d" text-anchor="middle">%[5]v×</text>`+"\n", x(times), top-4, bottom, top-10, times)
 	}

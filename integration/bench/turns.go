@@ -1,25 +1,19 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/klamm/klamm/integration/internal/harness"
-	"github.com/klamm/klamm/integration/internal/logfile"
 	"github.com/klamm/klamm/integration/internal/wire"
 )
 
 const (
 	// turnBytes keeps a turn's data in the page cache, and below what starts write-back.
 	turnBytes = 1 << 30
-	// A broker stamps a batch's first bytes, up to its checksum.
-	stampedBytes = 17
 )
 
 // turn is one broker's go at one load, on a new topic.
@@ -29,25 +23,6 @@ type turn struct {
 	partitions int
 	length     time.Duration
 	quiet      func()
-}
-
-// client works on one partition. It encodes nothing while it is timed.
-type client struct {
-	*wire.Conn
-	topic     string
-	partition int32
-	batch     logfile.Batch
-	request   *kmsg.ProduceRequest
-	frame     []byte
-	written   int64 // records acknowledged
-}
-
-func (t *turn) newClient(partition int, batch []byte) *client {
-	c := &client{Conn: wire.New(t.leader(partition).SecureAddr(), harness.Patience), topic: t.topic, partition: int32(partition), batch: batch}
-	c.TLS = t.tls
-	c.request = wire.Produce(t.topic, c.partition, -1, harness.Patience, batch)
-	c.frame = wire.Encode(c.request)
-	return c
 }
 
 // connect returns a client for each partition, each with one batch written, so
@@ -102,70 +77,6 @@ func (t *turn) verify(clients []*client) {
 	})
 }
 
-// write keeps requests in flight until it has sent the limit or time is up.
-func (c *client) write(inFlight, limit int, deadline time.Time) error {
-	for sent, answered := 0, 0; ; answered++ {
-		for ; sent-answered < inFlight && sent < limit && time.Now().Before(deadline); sent++ {
-			if err := c.SendEncoded(c.frame); err != nil {
-				return err
-			}
-		}
-		if answered == sent {
-			return nil
-		}
-		if err := c.acknowledgement(); err != nil {
-			return err
-		}
-	}
-}
-
-func (c *client) acknowledgement() error {
-	response, err := c.Receive(c.request)
-	if err != nil {
-		return err
-	}
-	reply := wire.Produced(response)
-	if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
-		return fmt.Errorf("produce to partition %d: %w", c.partition, err)
-	}
-	if reply.BaseOffset != c.written {
-		return fmt.Errorf("partition %d gave offset %d when %d was due", c.partition, reply.BaseOffset, c.written)
-	}
-	c.written += int64(c.batch.Records())
-	return nil
-}
-
-// readAll fetches the whole partition and counts its records. Comparing them
-// with what was sent costs the client too much to do while timed.
-func (c *client) readAll(compare bool) error {
-	for next := int64(0); next < c.written; {
-		response, err := c.Do(wire.Fetch(c.topic, c.partition, wire.AnyEpoch, next, 0))
-		if err != nil {
-			return err
-		}
-		if next, err = c.count(response, next, compare); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// count returns the offset after a fetch that must have brought records from next on.
-func (c *client) count(response kmsg.Response, next int64, compare bool) (int64, error) {
-	reply := wire.Fetched(response)
-	batches := logfile.Split(reply.RecordBatches)
-	if len(batches) == 0 {
-		return 0, fmt.Errorf("partition %d gave nothing at offset %d, with error code %d", c.partition, next, reply.ErrorCode)
-	}
-	for _, batch := range batches {
-		if batch.FirstOffset() != next || compare && !bytes.Equal(batch[stampedBytes:], c.batch[stampedBytes:]) {
-			return 0, fmt.Errorf("partition %d gave the wrong batch at offset %d", c.partition, next)
-		}
-		next = batch.NextOffset()
-	}
-	return next, nil
-}
-
 func produce(batch shape, inFlight int) func(*turn) []figure {
 	return func(t *turn) []figure {
 		clients := t.connect(batch.encode())
@@ -199,7 +110,7 @@ func consume(t *turn) []figure {
 
 func latency(t *turn) []figure {
 	clients := t.connect(shape{100, 1, nil}.encode())
-	producer, consumer := clients[0], t.newClient(0, clients[0].batch)
+	producer, consumer := clients[0], t.consumerOf(clients[0])
 	defer consumer.Close()
 	t.quiet()
 	var times []float64
@@ -208,7 +119,7 @@ func latency(t *turn) []figure {
 		harness.Check(t.t, consumer.Send(fetch))
 		time.Sleep(200 * time.Microsecond) // for the consumer and the followers to be waiting
 		sent := time.Now()
-		harness.Check(t.t, producer.SendEncoded(producer.frame))
+		harness.Check(t.t, producer.send())
 		response, err := consumer.Receive(fetch)
 		times = append(times, milliseconds(time.Since(sent)))
 		harness.Check(t.t, err)
@@ -241,6 +152,7 @@ func (t *turn) restartUntilWritten(c *client) time.Duration {
 		if err == nil {
 			break
 		}
+		c.sent = c.written // The batch is sent again under its sequence.
 		if !broker.Running() || time.Now().After(deadline) {
 			t.t.Fatalf("%s takes no write: %v", broker, err)
 		}

@@ -17,16 +17,17 @@ const (
 // warmUp gives turns until the JVM has all but stopped compiling, and two in a row
 // bring no gain in the first figure. Flat figures alone prove nothing: with few
 // cores the compiler holds them down for a minute.
-func (c *contest) warmUp(load string, contestant int, lowerIsBetter bool, turn func(label string) []figure) {
+func (c *contest) warmUp(load string, contestant int, turn func(label string) []figure) {
 	s := c.sides[contestant]
 	best, flat, share := 0.0, 0, 0.0
 	for n := 1; n <= c.o.warmUps; n++ {
 		cpu, compiling := s.cpu(), s.compiling()
-		value := turn(fmt.Sprint("warm-up ", n))[0].value
+		first := turn(fmt.Sprint("warm-up ", n))[0]
 		if s.Brokers[0].Kind == harness.Klamm {
 			return // one turn fills its buffers
 		}
-		if lowerIsBetter {
+		value := first.value
+		if !higherIsBetter(first.name) {
 			value = 1 / value
 		}
 		if flat++; value > 1.05*best {
@@ -38,7 +39,7 @@ func (c *contest) warmUp(load string, contestant int, lowerIsBetter bool, turn f
 		}
 	}
 	if c.o.warmUps > 0 {
-		c.results.note("Kafka had not settled under the %s load after %d turns; compiling took %.0f%% of the last.", load, c.o.warmUps, 100*share)
+		c.results.note("%s had not settled under the %s load after %d turns; compiling took %.0f%% of the last.", s.name, load, c.o.warmUps, 100*share)
 	}
 }
 

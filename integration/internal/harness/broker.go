@@ -244,9 +244,9 @@ func (b *Broker) command() *exec.Cmd {
 		args = append(args, Kafka4.Launcher(b.t, "kafka-server-start"), file)
 	default:
 		args = append(args, b.cluster.JavaRelease.Launcher(b.t, "kafka-server-start"), file)
-		if b.stock {
-			env = append(env, stockJVM...)
-		}
+	}
+	if b.stock && b.IsJava() {
+		env = append(env, stockJVM...)
 	}
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Env = b.dir, append(env, b.Env...)

@@ -23,9 +23,11 @@ func (c *Cluster) kraftSettings(b *Broker) {
 		"controller.quorum.voters":       "1@" + c.kraftController,
 		"controller.listener.names":      "CONTROLLER",
 		"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-		// A broker serves only after a heartbeat has shown that it has caught up.
-		"broker.heartbeat.interval.ms": "200",
 	})
+	if !b.stock {
+		// A broker serves only after a heartbeat has shown that it has caught up.
+		b.Settings["broker.heartbeat.interval.ms"] = "200"
+	}
 	if b.ID == 1 {
 		b.Settings["process.roles"] = "broker,controller"
 		b.Settings["listeners"] += ",CONTROLLER://" + c.kraftController

@@ -63,6 +63,7 @@ func TestFlushSettings(t *testing.T) {
 	w.reconfigure(func(c *Config) { c.FlushMessages = 3 })
 	for range 7 {
 		w.add("k", "v")
+		w.must(w.l.FlushIfDue())
 	}
 	w.wantEqual("flushed by count", w.l.recoveryPoint.Load(), int64(6))
 	w.reconfigure(func(c *Config) { c.FlushMessages, c.FlushMs = math.MaxInt64, 100 })

@@ -62,7 +62,7 @@ func spawn(t harness.T, loops ...func(context.Context)) (stop func()) {
 
 func startTransactions(t harness.T, c *harness.Cluster) workload {
 	c.CreateTopic(copyInput, copyPartitions, 3)
-	c.CreateTopic(copyOutput, copyPartitions, 3, "segment.bytes=262144")
+	c.CreateTopic(copyOutput, copyPartitions, 3, "segment.bytes=262144", "flush.messages=1")
 	w := &transactions{t: t, cluster: c, feeder: c.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.UnknownTopicRetries(-1))}
 	w.protocols.used, w.hasFeatures = map[string]protocolCounts{}, allKlamm(c)
 	checker := c.Client(kgo.ConsumeTopics(copyOutput), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(200*time.Millisecond), neverGoBack)

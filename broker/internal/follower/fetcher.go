@@ -25,6 +25,9 @@ const (
 	firstBackoff = 5 * time.Millisecond
 	// cancelFetchDelay is how long a new partition waits for the long poll in flight.
 	cancelFetchDelay = 5 * time.Millisecond
+	// maxListedPerChange bounds the cost of cancelling that poll, which is a new session that lists every partition.
+	// Fewer changes than that wait for the poll to end, as they all do in Kafka.
+	maxListedPerChange = 250
 	// maxParallelFlushes bounds the goroutines that one fetcher has waiting for the disk.
 	maxParallelFlushes = 16
 )
@@ -74,12 +77,13 @@ func (f *fetcher) removePartition(p *partition.Partition) {
 	f.changes[p] = false
 }
 
+// addPartition is called under the manager's lock.
 func (f *fetcher) addPartition(p *partition.Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.changes[p] = true
 	sched.Signal(f.wake)
-	if f.stopCancelTimer == nil {
+	if f.stopCancelTimer == nil && f.assigned <= maxListedPerChange*len(f.changes) {
 		// Cancel the fetch in flight, so that the new partition does not wait for replica.fetch.wait.max.ms.
 		f.stopCancelTimer = f.sched.AfterFunc(cancelFetchDelay, f.conn.CancelInFlight)
 	}

@@ -150,9 +150,9 @@ func TestASessionAsksOnlyForWhatMovedUntilTheConnectionBreaks(t *testing.T) {
 	r.wantFetch("broker:2 0 [1@0]")
 	r.Update(r.replicas[:1])
 	r.respond(func(p *kmsg.FetchResponseTopicPartition) { p.Partition = 1 })
-	r.wantFetch("broker:2 0 [0@0 1@0]")
+	r.wantFetch("broker:2 1 [0@0]")
 	r.respond(oneRecord)
-	r.wantFetch("broker:2 1 [0@1]")
+	r.wantFetch("broker:2 2 [0@1]")
 	if got := partitiontest.Values(t, r.replicas[0]); got != "v" || r.replicas[0].Log().HighWatermark() != 1 {
 		t.Errorf("the replica holds %q below %d", got, r.replicas[0].Log().HighWatermark())
 	}

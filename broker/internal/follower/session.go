@@ -54,8 +54,10 @@ type session struct {
 	byID      map[idKey]*partitionState
 	// version is that of the requests since the last full one.
 	version int16
-	changed []*partitionState
-	delayed []*partitionState
+	// forgetting says that the next request takes a removed partition out of the session.
+	forgetting bool
+	changed    []*partitionState
+	delayed    []*partitionState
 }
 
 func newSession() session {
@@ -72,7 +74,10 @@ func (s *session) add(p *partition.Partition) {
 		s.byID[idKey{state.topicID, state.id.Partition}] = state
 	}
 	s.markChanged(state)
-	s.restart()
+	// A leader forgets after it adds, so one request cannot do both to a partition.
+	if s.forgetting || state.topicID == [16]byte{} && s.version > fetchByName {
+		s.restart()
+	}
 }
 
 func (s *session) remove(p *partition.Partition) {
@@ -82,7 +87,7 @@ func (s *session) remove(p *partition.Partition) {
 	}
 	delete(s.byName, state.id)
 	delete(s.byID, idKey{state.topicID, state.id.Partition})
-	state.removed = true
+	state.removed, s.forgetting = true, s.forgetting || state.inSession
 	s.markChanged(state)
 }
 
@@ -150,7 +155,7 @@ func (s *session) nextRequest(maxVersion int16, partitionMaxBytes int32) *kmsg.F
 		}
 	}
 	clear(s.changed)
-	s.changed = s.changed[:0]
+	s.changed, s.forgetting = s.changed[:0], false
 	return request
 }
 

@@ -75,6 +75,8 @@ type Client struct {
 	loops  sched.Group // goroutines that Close waits for
 	// memory is the rewind detector of the broker that has joined, or nil before Join.
 	memory atomic.Pointer[rewind.Detector]
+	// controller runs the controller of the broker that has joined, and is nil before Join.
+	controller atomic.Pointer[controllerRunner]
 	// protocol is nil before SettleProtocol.
 	protocol atomic.Pointer[interbroker.Record]
 }

@@ -121,6 +121,7 @@ func (c *Client) Join(ctx context.Context, options MembershipOptions) (*Membersh
 	c.memory.Store(memory)
 	memory.SawChange() // the configs that it has loaded
 	m.controller = controllerRunner{options: options, logger: c.logger}
+	c.controller.Store(&m.controller)
 	if err := m.register(ctx); err != nil {
 		m.deregister(false) // the write may have been applied
 		return nil, fmt.Errorf("registering broker %d: %w", self.ID, err)

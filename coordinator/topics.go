@@ -66,6 +66,11 @@ func (c *Client) CreateTopic(ctx context.Context, name string, assignment [][]in
 	if err != nil {
 		return id, err
 	}
+	if runner := c.controller.Load(); runner != nil {
+		if active := runner.active(); active != nil {
+			active.TopicCreated(name)
+		}
+	}
 	return topic.ID, nil
 }
 

@@ -36,6 +36,9 @@ type treeWatch struct {
 	watcher *session.Watcher
 	// current is true if everything has been read through the watcher since the last failure.
 	current bool
+	// unlisted holds the znodes whose children have changed, until a catch-up or listAfter.
+	unlisted  map[string]int
+	listAfter time.Time
 }
 
 type treeNode struct {
@@ -82,7 +85,12 @@ func (w *treeWatch) run(ctx context.Context, keeper *session.Keeper) {
 		var waiter chan error
 		if w.current {
 			backoff.Reset()
+			var listingDue <-chan time.Time
+			if len(w.unlisted) > 0 {
+				listingDue = time.After(time.Until(w.listAfter))
+			}
 			select {
+			case <-listingDue:
 			case <-w.watcher.Changed():
 			case waiter = <-w.catchUps:
 			case <-w.session.Done():
@@ -131,6 +139,11 @@ func (w *treeWatch) refresh(ctx context.Context, s *session.Session, sync bool) 
 	memory := cmp.Or(w.memory.Load(), rewind.NewUnsavedDetector())
 	generation := memory.Seen().Generation
 	toList, toRead := w.outdated(everything)
+	maps.Copy(toList, w.unlisted)
+	w.unlisted = nil
+	if !everything && !sync && time.Now().Before(w.listAfter) {
+		w.unlisted, toList = toList, map[string]int{}
+	}
 	changes, seen := map[string]session.Node{}, map[string]treeNode{}
 	for len(toList) > 0 || len(toRead) > 0 {
 		if err := w.list(ctx, toList, toRead); err != nil {
@@ -217,6 +230,9 @@ func (w *treeWatch) list(ctx context.Context, toList, toRead map[string]int) err
 		return err
 	})
 	for i, parent := range parents {
+		if after := time.Now().Add(session.RelistPause(len(names[i]))); after.After(w.listAfter) {
+			w.listAfter = after
+		}
 		for _, name := range names[i] {
 			if _, known := w.applied[parent+"/"+name]; !known {
 				toRead[parent+"/"+name] = toList[parent] - 1

@@ -59,6 +59,7 @@ type Options struct {
 type Controller struct {
 	logger       zerolog.Logger
 	store        store
+	watcher      *session.Watcher
 	channels     *channelManager
 	deniedWrites deniedWrites
 	events       *sched.Queue[event]
@@ -94,7 +95,7 @@ type outcome struct {
 func Start(ctx context.Context, options Options) *Controller {
 	ctx, stop := options.Session.Bind(ctx)
 	c := &Controller{logger: options.Logger, events: sched.NewQueue[event](1), ctx: ctx, stop: stop, done: make(chan struct{}), uncleanElections: options.UncleanElections}
-	c.keepDeleted = options.KeepDeleted
+	c.keepDeleted, c.watcher = options.KeepDeleted, options.Session.NewWatcher()
 	c.store = store{session: options.Session, fence: session.Check(znode.ControllerEpochPath, options.EpochVersion), electionZxid: options.ElectionZxid, counter: newWriteCounter(), logger: c.logger}
 	c.channels = &channelManager{dial: options.Dial, listener: options.Plan.Listener, controlPlane: options.ControlPlane, protocol: options.Plan.Protocol, events: c.events, logger: c.logger, channels: map[int32]*brokerChannel{}}
 	sched.Of(ctx).Go(func() {
@@ -109,6 +110,11 @@ func Start(ctx context.Context, options Options) *Controller {
 // Done is closed when the term is over.
 func (c *Controller) Done() <-chan struct{} { return c.done }
 
+// TopicCreated has the controller read a new topic at once, even while it puts off listing the topics.
+func (c *Controller) TopicCreated(name string) {
+	c.watcher.MarkStale(session.Watch{Path: znode.TopicPath(name)})
+}
+
 // Stop ends the term and waits for its goroutines.
 func (c *Controller) Stop() {
 	c.stop()
@@ -116,13 +122,12 @@ func (c *Controller) Stop() {
 }
 
 func (c *Controller) run(ctx context.Context, options Options) {
-	watcher := c.store.session.NewWatcher()
-	defer watcher.Close()
+	defer c.watcher.Close()
 	backoff := session.Backoff{Limit: 2 * time.Second}
 	options.Plan.WriteDenied = c.deniedWrites.has
 	for planner := plan.New(options.Plan, sched.Now(ctx)); ; planner = planner.ResetForReload(sched.Now(ctx)) {
 		began := sched.Now(ctx)
-		err := c.loadAndServe(ctx, planner, newReader(c.store, watcher, options))
+		err := c.loadAndServe(ctx, planner, newReader(c.store, c.watcher, options))
 		if ctx.Err() != nil {
 			return
 		}
@@ -161,7 +166,7 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 	for {
 		untilTick, untilRecheck := sched.Until(ctx, planner.NextTick()), sched.Until(ctx, recheckDeniedAt)
 		var err error
-		switch sched.Wait(ctx, min(untilTick, untilRecheck), reader.watcher.Changed(), c.events.Ready()) {
+		switch sched.Wait(ctx, min(untilTick, untilRecheck, reader.untilRelist(ctx)), reader.watcher.Changed(), c.events.Ready()) {
 		case sched.Canceled:
 			return ctx.Err()
 		case watchFired:
@@ -170,6 +175,9 @@ func (c *Controller) loadAndServe(ctx context.Context, planner *plan.Planner, re
 			err = c.handle(ctx, planner, reader, c.events.Take())
 		}
 		// Timers are looked at after every event, so that a busy controller cannot starve them.
+		if err == nil && reader.untilRelist(ctx) == 0 {
+			err = c.processZooKeeperChanges(ctx, planner, reader, false)
+		}
 		if err == nil && sched.Until(ctx, planner.NextTick()) <= 0 {
 			_, err = c.apply(ctx, planner, planner.Tick(sched.Now(ctx)), false)
 		}
@@ -205,6 +213,7 @@ func (c *Controller) handle(ctx context.Context, planner *plan.Planner, reader *
 		if err := c.store.session.Sync(ctx); err != nil {
 			return err
 		}
+		reader.relistNow()
 		if err := c.processZooKeeperChanges(ctx, planner, reader, e.movesLeaders); err != nil {
 			return err
 		}

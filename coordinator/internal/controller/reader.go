@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
@@ -24,6 +25,9 @@ type reader struct {
 	stale    map[session.Watch]bool
 	// topics are those whose znode is being watched.
 	topics map[string]bool
+	// topicsUnlisted is set from a change of the topics' names until they are listed, at relistAt or on need.
+	topicsUnlisted bool
+	relistAt       time.Time
 }
 
 func newReader(s store, watcher *session.Watcher, options Options) *reader {
@@ -39,7 +43,7 @@ func (r *reader) childrenStale(path string) bool {
 // read also returns ops that delete the znodes of preferred elections and log dir events. Run them after the observation is applied.
 // movesLeaders says that the controller is about to choose leaders at someone's request.
 func (r *reader) read(ctx context.Context, planner *plan.Planner, movesLeaders bool) (o plan.Observation, deleteRequestOps [][]session.Op, err error) {
-	if r.stale = r.watcher.TakeStale(); r.loaded && len(r.stale) == 0 {
+	if r.stale = r.watcher.TakeStale(); r.loaded && len(r.stale) == 0 && !r.topicsUnlisted {
 		err = r.readLeaderWrites(ctx, planner, &o, nil, movesLeaders)
 		return o, nil, err
 	}

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/klamm/klamm/coordinator/interbroker"
 	"github.com/klamm/klamm/coordinator/internal/plan"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 type topicReading struct {
@@ -62,16 +64,40 @@ func (r *reader) staleTopics(ctx context.Context, o *plan.Observation) ([]string
 			names = append(names, name)
 		}
 	}
-	if r.childrenStale(znode.TopicsPath) {
+	r.topicsUnlisted = r.topicsUnlisted || r.childrenStale(znode.TopicsPath)
+	if r.topicsUnlisted && !r.mayPutOffListing(ctx) {
 		all, err := r.childrenOrCreate(ctx, znode.TopicsPath)
 		if err != nil {
 			return nil, err
 		}
+		r.topicsUnlisted, r.relistAt = false, sched.Now(ctx).Add(session.RelistPause(len(all)))
 		names = append(names, slices.DeleteFunc(all, func(name string) bool { return r.topics[name] })...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
 }
+
+// mayPutOffListing reports whether the last listing is recent, and nothing but topics has changed.
+// What any other change leads to must be decided with all topics known.
+func (r *reader) mayPutOffListing(ctx context.Context) bool {
+	for watch := range r.stale {
+		if !strings.HasPrefix(watch.Path, znode.TopicsPath) {
+			return false
+		}
+	}
+	return sched.Now(ctx).Before(r.relistAt)
+}
+
+// untilRelist returns the time until a listing that was put off is due.
+func (r *reader) untilRelist(ctx context.Context) time.Duration {
+	if !r.topicsUnlisted {
+		return sched.Forever
+	}
+	return max(r.relistAt.Sub(sched.Now(ctx)), 0)
+}
+
+// relistNow makes the next read list the topics, if their names have changed.
+func (r *reader) relistNow() { r.relistAt = time.Time{} }
 
 func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name string) (topicReading, error) {
 	path := znode.TopicPath(name)

@@ -37,17 +37,19 @@ func (p *Planner) Observe(now time.Time, o Observation) Effects {
 	for _, name := range o.Deletions {
 		p.beginDeletion(name)
 	}
-	if len(changedBrokers)+len(p.step.brokersWithLostWrites)+len(bumpEpochByPartition) > 0 {
-		for part := range p.partitions() {
-			bumpEpoch, assignmentChanged := bumpEpochByPartition[part]
-			if overlaps(part.Replicas, changedBrokers) {
-				p.onRegistrationChange(part, changedBrokers)
-			} else if !assignmentChanged && !overlaps(part.Replicas, p.step.brokersWithLostWrites) {
-				continue
-			}
-			options.bumpEpoch = bumpEpoch
-			p.updateLeaderAndISR(part, options)
+	candidates := p.partitions()
+	if len(changedBrokers)+len(p.step.brokersWithLostWrites) == 0 {
+		candidates = slices.Values(slices.SortedFunc(maps.Keys(bumpEpochByPartition), comparePartitions))
+	}
+	for part := range candidates {
+		bumpEpoch, assignmentChanged := bumpEpochByPartition[part]
+		if overlaps(part.Replicas, changedBrokers) {
+			p.onRegistrationChange(part, changedBrokers)
+		} else if !assignmentChanged && !overlaps(part.Replicas, p.step.brokersWithLostWrites) {
+			continue
 		}
+		options.bumpEpoch = bumpEpoch
+		p.updateLeaderAndISR(part, options)
 	}
 	if len(changedBrokers)+len(o.Unidentified) > 0 || o.Rewind != nil {
 		p.applyInventories(now)

@@ -74,14 +74,16 @@ func (p *Planner) finish(now time.Time) Effects {
 	return effects
 }
 
+func comparePartitions(a, b *partition) int {
+	return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), cmp.Compare(a.index, b.index))
+}
+
 func (p *Planner) queueUpdates() {
 	changed := p.step.changed
 	if len(changed)+len(p.step.needFullState)+len(p.step.vanished) == 0 && !p.step.brokersChanged {
 		return
 	}
-	slices.SortFunc(changed, func(a, b *partition) int {
-		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), cmp.Compare(a.index, b.index))
-	})
+	slices.SortFunc(changed, comparePartitions)
 	live := p.liveBrokers()
 	changes := updateSet{partitions: changed}
 	changes.metadata = p.topicStates(changes)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -68,6 +69,19 @@ func (w *Watcher) TakeStale() map[Watch]bool {
 	stale := w.stale
 	w.stale = map[Watch]bool{}
 	return stale
+}
+
+// MarkStale acts as if that watch had fired, for an owner that has learnt of a change in another way.
+func (w *Watcher) MarkStale(watch Watch) {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	w.markStale(watch)
+}
+
+// RelistPause is how long to put off listing a znode again that had so many children. A watch does not say
+// which child is new, so without the pause a burst of creations would cost the square of their number.
+func RelistPause(children int) time.Duration {
+	return min(time.Duration(children)*50*time.Microsecond, time.Second)
 }
 
 // Get reads a znode, which need not exist, and watches for its creation, change or removal.

@@ -19,9 +19,8 @@ import (
 func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	resp := &kmsg.OffsetFetchResponse{Version: req.Version}
 	if req.Version >= 8 {
-		for _, asked := range req.Groups {
-			resp.Groups = append(resp.Groups, c.fetchGroup(ctx, req, asked))
-		}
+		resp.Groups = make([]kmsg.OffsetFetchResponseGroup, len(req.Groups))
+		c.znodes.ReadTogether(ctx, len(req.Groups), func(ctx context.Context, i int) { resp.Groups[i] = c.fetchGroup(ctx, req, req.Groups[i]) })
 		return resp
 	}
 

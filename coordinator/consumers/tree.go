@@ -20,11 +20,14 @@ import (
 	"github.com/klamm/klamm/coordinator"
 	"github.com/klamm/klamm/coordinator/internal/session"
 	"github.com/klamm/klamm/coordinator/internal/znode"
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 const (
 	// maxReads bounds the pipelined reads under way, leaving the session room for the controller and for writes.
 	maxReads = 6
+	// maxSharedReads bounds the calls of ReadTogether under way, and sharedReadDepth the groups that each reads at a time.
+	maxSharedReads, sharedReadDepth = 2, 32
 	// maxConflicts is how often a write starts over because someone else changed
 	// the same znodes, before it reports ZooKeeper as unavailable.
 	maxConflicts = 8
@@ -35,6 +38,7 @@ type Tree struct {
 	client    coordinator.Handle
 	keeper    *session.Keeper
 	reads     chan struct{}
+	shared    chan struct{}
 	batcher   *batcher
 	unchanged unchangedCache
 }
@@ -43,7 +47,7 @@ type Tree struct {
 // commits share multis.
 func Open(c *coordinator.Client) *Tree {
 	handle := c.Handle()
-	t := &Tree{client: handle, keeper: handle.Keeper, reads: make(chan struct{}, maxReads)}
+	t := &Tree{client: handle, keeper: handle.Keeper, reads: make(chan struct{}, maxReads), shared: make(chan struct{}, maxSharedReads)}
 	t.batcher = &batcher{tree: t, wake: make(chan struct{}, 1), isReady: map[Source]bool{}}
 	handle.Go(t.batcher.run)
 	return t
@@ -93,7 +97,7 @@ type Stored struct {
 // Offsets reads a group's offset znodes after a sync with the ensemble's leader:
 // those listed in only by topic, or all if only is nil. A missing znode is left out.
 func (t *Tree) Offsets(ctx context.Context, group string, only map[string][]int32) (found []Stored, err error) {
-	err = t.read(ctx, func(ctx context.Context, s *session.Session) error {
+	read := func(ctx context.Context, s *session.Session) error {
 		keys, err := listOffsets(ctx, s, group, only)
 		if err != nil {
 			return err
@@ -113,8 +117,35 @@ func (t *Tree) Offsets(ctx context.Context, group string, only map[string][]int3
 			}
 		}
 		return nil
-	})
+	}
+	if synced, ok := ctx.Value(syncedSession{}).(*session.Session); ok {
+		ctx, cancel := t.keeper.UntilUnavailable(ctx)
+		defer cancel()
+		err = read(ctx, synced)
+	} else {
+		err = t.read(ctx, read)
+	}
 	return found, err
+}
+
+// syncedSession is the key under which the contexts of ReadTogether carry their session.
+type syncedSession struct{}
+
+// ReadTogether calls do for 0 to n-1, several at a time. Their calls of Offsets share one sync, and are
+// pipelined, so that no group waits for another's round trip. If that sync fails, each tries for itself.
+func (t *Tree) ReadTogether(ctx context.Context, n int, do func(ctx context.Context, i int)) {
+	if n > 1 {
+		select {
+		case t.shared <- struct{}{}:
+			defer func() { <-t.shared }()
+			_ = t.read(ctx, func(_ context.Context, s *session.Session) error {
+				ctx = context.WithValue(ctx, syncedSession{}, s)
+				return nil
+			})
+		default: // Without a slot each group takes its turn in Offsets.
+		}
+	}
+	_ = sched.Each(ctx, n, sharedReadDepth, func(ctx context.Context, i int) error { do(ctx, i); return nil })
 }
 
 func parseOffset(path string, data []byte) (int64, error) {

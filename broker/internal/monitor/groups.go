@@ -20,10 +20,9 @@ import (
 )
 
 const (
-	// groupsPerRequest is small, because a broker reads the groups of a request one by one.
-	groupsPerRequest = 20
-	// parallelRequests lets reads of ZooKeeper overlap.
-	parallelRequests = 4
+	// groupsPerRequest bounds what is lost if a request times out. A broker reads a request's groups together.
+	groupsPerRequest = 500
+	parallelRequests = 2
 )
 
 // Coordinator is this broker's group coordinator.

@@ -222,6 +222,7 @@ func featuresOutliveZooKeeper(t *testing.T, _ clusters) {
 	o := operator{harness.Start(t, options), t}
 	o.CreateTopic("orders", 1, 2)
 	whileOn := o.ZooKeeper.Copy()
+	o.CreateTopic("later", 1, 2) // a write of the controller's, by which brokers notice the rewind even in a new session
 	o.run("features", "off")
 	epoch := o.featureEpoch(false)
 	wantRisen := func(on bool) {

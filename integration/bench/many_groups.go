@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -62,8 +63,7 @@ func scrape(t harness.T, b *harness.Broker) string {
 	harness.Check(t, err)
 	response, err := http.DefaultClient.Do(request)
 	harness.Check(t, err)
-	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	harness.Check(t, err)
+	harness.Check(t, errors.Join(err, response.Body.Close()))
 	return string(page)
 }

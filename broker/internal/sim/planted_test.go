@@ -63,7 +63,8 @@ var plantedBugs = []plantedBug{
 	{"retention that deletes a segment too many", RetentionKeepsEnough, nil, []edit{
 		{"log", "&& size-s.Size() >= p.Bytes:", "&& (size-s.Size() >= p.Bytes || BUG && size >= p.Bytes):"},
 	}},
-	{"committing what the leader has not flushed", LeaderHasAll, []string{"kill", powerLossEverywhere.name}, []edit{
+	{"committing before the flush", LeaderHasAll, []string{powerLossEverywhere.name}, []edit{
+		{"broker/internal/follower", "&& state.partition.Log().FlushDue() {", "&& state.partition.Log().FlushDue() && !BUG {"},
 		{"broker/internal/partition", "	highWatermark := p.log.AcknowledgeableEnd()", "	highWatermark := p.log.AcknowledgeableEnd()\nif BUG {\nhighWatermark = p.log.EndOffset()\n}"},
 	}},
 	{"a deletion that leaves the log", Settles, []string{"topic deletion"}, []edit{

@@ -39,8 +39,10 @@ var faults = []fault{
 	{"copy of ZooKeeper", (*world).copyZooKeeper},
 }
 
+const powerLossName = "power loss everywhere"
+
 // powerLossEverywhere is only survivable with flush.messages=1.
-var powerLossEverywhere = fault{"power loss everywhere", (*world).cutAllPower}
+var powerLossEverywhere = fault{powerLossName, (*world).armPowerCut}
 
 // injectFaults draws this run's kinds of fault and their pace, since a mix of everything hides what a few would find.
 func (w *world) injectFaults() {
@@ -104,11 +106,19 @@ func (w *world) killAll(*machine) bool {
 	return true
 }
 
+// armPowerCut has the power go right after the next acknowledgement, when a flush that came too late would show.
+func (w *world) armPowerCut(*machine) bool {
+	w.powerCutArmed = true
+	return false
+}
+
 // cutAllPower takes all that is not synced from every machine that runs.
-func (w *world) cutAllPower(*machine) bool {
-	if w.hasStaleCopy() || w.checker.doubtfulBelow > 0 {
-		return false // what the brokers hold in memory may be all that tells of an older copy
+func (w *world) cutAllPower() {
+	if w.hasStaleCopy() || w.checker.doubtfulBelow > 0 || w.now >= faultyPeriod {
+		return // what the brokers hold in memory may be all that tells of an older copy
 	}
+	w.tracef("FAULT %s", powerLossName)
+	w.report[powerLossName]++
 	for _, m := range w.machines {
 		if m.process != nil {
 			m.dark = w.chance(0.5)
@@ -116,7 +126,6 @@ func (w *world) cutAllPower(*machine) bool {
 			w.after(w.outage(), m.boot)
 		}
 	}
-	return true
 }
 
 func (w *world) restart(m *machine) bool {

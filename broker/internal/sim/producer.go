@@ -57,6 +57,10 @@ func (p *producer) send() {
 			if err == nil {
 				w.checker.acknowledged(p.partition, offset, sent)
 			}
+			if err == nil && w.powerCutArmed {
+				w.powerCutArmed = false
+				w.after(0, w.cutAllPower)
+			}
 			reply(func() {
 				if err == nil {
 					p.next.sequence++

@@ -103,6 +103,8 @@ type world struct {
 	producers []*producer
 	checker   checker
 	ambushed  *machine
+	// powerCutArmed is set from armPowerCut until the next acknowledgement.
+	powerCutArmed bool
 	// reassignments counts those that have been asked for.
 	reassignments int
 	scratchTopics byte

@@ -63,8 +63,7 @@ var plantedBugs = []plantedBug{
 	{"retention that deletes a segment too many", RetentionKeepsEnough, nil, []edit{
 		{"log", "&& size-s.Size() >= p.Bytes:", "&& (size-s.Size() >= p.Bytes || BUG && size >= p.Bytes):"},
 	}},
-	{"committing before the flush", LeaderHasAll, []string{powerLossEverywhere.name}, []edit{
-		{"broker/internal/follower", "&& state.partition.Log().FlushDue() {", "&& state.partition.Log().FlushDue() && !BUG {"},
+	{"committing before the leader's flush", JoinerHasAll, []string{powerLossEverywhere.name}, []edit{
 		{"broker/internal/partition", "	highWatermark := p.log.AcknowledgeableEnd()", "	highWatermark := p.log.AcknowledgeableEnd()\nif BUG {\nhighWatermark = p.log.EndOffset()\n}"},
 	}},
 	{"a deletion that leaves the log", Settles, []string{"topic deletion"}, []edit{

@@ -98,6 +98,7 @@ func everyChangeIsLogged(t *testing.T, c *harness.Cluster) {
 	other := 3 - leader
 	did(admin.AlterPartitionAssignments(ctx, kadm.AlterPartitionAssignmentsReq{"books": {0: {other, leader}}}))(
 		`replicas.reassign books {"0":[%d,%d]} {"0":[%[2]d,%[1]d]}`, leader, other)
+	c.WaitForISR("books", 0, c.Brokers...)
 	did(admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, kadm.TopicsSet{"books": {0: {}}}))(`leader.elect-preferred books {"0":%d} {"0":%d}`, leader, other)
 	dirs, err := admin.DescribeBrokerLogDirs(ctx, 1, kadm.TopicsSet{"books": {0: {}}})
 	harness.Check(t, err)

@@ -58,6 +58,7 @@ func startSecured(t *testing.T, brokers int) *harness.Cluster {
 		"authorizer.class.name": "kafka.security.authorizer.AclAuthorizer", "super.users": "User:ANONYMOUS;User:admin",
 		"offsets.topic.replication.factor": fmt.Sprint(brokers), "transaction.state.log.replication.factor": "1", "transaction.state.log.min.isr": "1",
 		"delegation.token.secret.key": "token-s3cret", "password.encoder.secret": "encoder-s3cret", "log.cleaner.backoff.ms": "100",
+		"auto.leader.rebalance.enable": "false", // it would forestall the election that a scene asks for
 	}})
 	for range brokers {
 		b := addBroker(t, c)

@@ -95,6 +95,7 @@ func (p *Planner) finishDeletion(t *topic) {
 		p.step.Writes.Missed = append(p.step.Writes.Missed, MissedDeletion{id, t.name, t.id})
 	}
 	p.removeTopic(t)
+	p.step.deleted = append(p.step.deleted, t)
 	p.step.Writes.DeletedTopics = append(p.step.Writes.DeletedTopics, t.name)
 }
 

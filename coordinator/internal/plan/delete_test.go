@@ -27,3 +27,12 @@ func TestADeletionWaitsForADeadBrokerUnlessAllReadTheirMissedDeletions(t *testin
 		s.equal(len(s.last.Writes.Missed), test.missed)
 	}
 }
+
+func TestACoordinatorHearsOfTheDeletionThatItsReturnEnds(t *testing.T) {
+	s := newStory(t, 1)
+	s.config.KeepsDeleted, s.config.AllReadMissedDeletions = true, func() bool { return true }
+	s.observe(Observation{Topics: []Topic{{Name: offsetsTopic, Topic: znode.Topic{ID: [16]byte{7}, Partitions: []znode.Assignment{{Replicas: []int32{2}}}}}}})
+	s.die(1, 2).observe(Observation{Deletions: []string{"t"}})
+	s.register(2).told(2, "UpdateMetadata LeaderAndISR UpdateMetadata")
+	s.equal(s.last.Writes.DeletedTopics, "[t]")
+}

@@ -173,6 +173,9 @@ func (p *Planner) repeatDeletions(b *Broker, updates updateSet, live []kmsg.Upda
 		return
 	}
 	deleting := updateSet{full: true}
+	for _, t := range p.step.deleted { // A deletion may have waited for nothing but this coordinator.
+		deleting.partitions = append(deleting.partitions, t.partitions...)
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.topics)) {
 		if t := p.topics[name]; t.deleting {
 			deleting.partitions = append(deleting.partitions, t.partitions...)

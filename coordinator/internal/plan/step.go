@@ -15,6 +15,7 @@ type step struct {
 	changed      []*partition
 	reassigned   []*topic
 	vanished     []*topic
+	deleted      []*topic
 	droppedDirty []*topic
 	// brokersWithLostWrites have restarted, and may have lost unsynced writes.
 	brokersWithLostWrites []int32

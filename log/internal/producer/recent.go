@@ -20,10 +20,9 @@ type recentEntry struct {
 // Recent encodes the batches of the producers that have more than one, or returns nil.
 func (s *State) Recent() []byte {
 	var entries []recentEntry
-	for _, p := range s.All() {
-		if p.count > 1 {
-			entries = append(entries, recentEntry{p.ID, p.Epoch, p.count, p.recent})
-		}
+	for _, id := range s.idsWith(2) {
+		p := s.producers[id]
+		entries = append(entries, recentEntry{p.ID, p.Epoch, p.count, p.recent})
 	}
 	if len(entries) == 0 {
 		return nil

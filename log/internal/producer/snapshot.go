@@ -25,7 +25,8 @@ var (
 // Snapshot encodes the state. The format has room for each producer's last batch only.
 func (s *State) Snapshot() []byte {
 	b := make([]byte, snapshotHeader, snapshotHeader+len(s.producers)*snapshotEntrySize)
-	for _, p := range s.All() {
+	for _, id := range s.idsWith(0) {
+		p := s.producers[id]
 		last := p.Last()
 		b = big.AppendUint64(b, uint64(p.ID))
 		b = big.AppendUint16(b, uint16(p.Epoch))

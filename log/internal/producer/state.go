@@ -6,7 +6,6 @@
 package producer
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -178,9 +177,19 @@ func (s *State) Expire(timestamp int64) {
 // All returns a copy of every producer, ordered by id.
 func (s *State) All() []Producer {
 	all := make([]Producer, 0, len(s.producers))
-	for _, p := range s.producers {
-		all = append(all, *p)
+	for _, id := range s.idsWith(0) {
+		all = append(all, *s.producers[id])
 	}
-	slices.SortFunc(all, func(a, b Producer) int { return cmp.Compare(a.ID, b.ID) })
 	return all
+}
+
+// idsWith returns, in order, the ids of the producers with at least that many batches retained.
+func (s *State) idsWith(batches int8) (ids []int64) {
+	for id, p := range s.producers {
+		if p.count >= batches {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }

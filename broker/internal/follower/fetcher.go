@@ -100,8 +100,10 @@ func (f *fetcher) takeChanges() {
 	case <-f.wake:
 	default:
 	}
-	for p, follow := range f.changes {
+	for p := range f.changes {
 		f.session.remove(p)
+	}
+	for p, follow := range f.changes {
 		if follow {
 			f.session.add(p)
 		}

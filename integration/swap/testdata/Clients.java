@@ -251,11 +251,16 @@ public class Clients {
     }
 
     /** Returns whether it committed. An abort that fails ends the program. */
-    static boolean transact(Producer<String, String> producer, ConsumerRecords<String, String> records, ConsumerGroupMetadata group, boolean doomed) {
+    static boolean transact(Producer<String, String> producer, ConsumerRecords<String, String> records, ConsumerGroupMetadata group, boolean doomed) throws Exception {
         producer.beginTransaction();
         try {
-            records.forEach(r -> producer.send(new ProducerRecord<>("copies", r.partition(), null, doomed ? "-1" : r.value())));
+            List<Future<RecordMetadata>> sent = new ArrayList<>();
+            records.forEach(r -> sent.add(producer.send(new ProducerRecord<>("copies", r.partition(), null, doomed ? "-1" : r.value()))));
             producer.flush();
+            // Java 4.4 keeps the offsets that it was given just as a send failed, and a later call without them then never returns.
+            for (Future<RecordMetadata> one : sent) {
+                one.get();
+            }
             producer.sendOffsetsToTransaction(ends(records), group);
             if (!doomed) {
                 producer.commitTransaction();
@@ -263,7 +268,7 @@ public class Clients {
             }
         } catch (CommitFailedException lateForItsGeneration) {
             // abort
-        } catch (KafkaException problem) {
+        } catch (KafkaException | ExecutionException problem) {
             if (!unplanned) {
                 throw problem;
             }

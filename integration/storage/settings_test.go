@@ -154,7 +154,8 @@ func TestTheOffsetsTopicIsCompacted(t *testing.T) {
 		})
 	}
 	harness.Eventually(t, "compaction", func() error {
-		if n := len(consume(t, c, "__consumer_offsets", 99)); n > 25 {
+		isNote := func(r *kgo.Record) bool { return r.Value == nil } // of a reset, for its undoing
+		if n := len(slices.DeleteFunc(consume(t, c, "__consumer_offsets", 99), isNote)); n > 25 {
 			return fmt.Errorf("%d commits remain", n)
 		}
 		return nil

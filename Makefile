@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 .DEFAULT_GOAL := build
-.PHONY: help build install dist run test tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy large swap oauth clean
+.PHONY: help build install dist run test long tools old-kafkas kafka-3.9 zookeeper-3.9 lint bench bench-failover bench-commits bench-zookeeper bench-repair bench-scrape bench-quota sim fuzz chaos busy large swap oauth clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,12 +28,15 @@ run: build ## Start ZooKeeper and three brokers on this machine
 	bin/klamm dev $(ARGS)
 
 # Tests that lack a program skip, and the run ends by naming them.
-test: ## Run every test, installing what they need (ARGS=./log narrows it to a package)
+test: ## Run the tests, installing what they need (ARGS=./log narrows it to a package)
 	@$(INSTALL)-gotestsum.sh
 	@-$(INSTALL)-programs.sh javac kcat strace pip npm chromium kerberos apt-lists
 	@-$(MAKE) --no-print-directory tools
 	@-integration/groups/install-clients.sh
 	@integration/tools/test.sh $(ARGS)
+
+long: ## Run the tests that make test leaves out for their length
+	@$(MAKE) --no-print-directory test ARGS="./integration/... -run '$$(paste -sd '|' integration/tools/long-tests.txt)' $(ARGS)"
 
 tools: zookeeper-3.9 ## Put Apache Kafka 2.4, 2.8, 3.9 and 4, their tools and ZooKeeper 3.9 in .tools
 	@$(INSTALL)-kafka.sh kafka-4

@@ -47,6 +47,8 @@ run_tests() {
 	if [[ ${unit[*]} ]]; then
 		CGO_ENABLED=$cgo "${go_test[@]}" "${race[@]}" -skip "$exhaustive" "${unit[@]}" "${flags[@]}" || status=1
 	fi
+	# make long runs these. So does any run that is given flags, such as -run.
+	[[ ${flags[*]} ]] || flags=(-skip "$(paste -sd '|' integration/tools/long-tests.txt)")
 	if [[ ${integration[*]} ]]; then
 		CGO_ENABLED=0 "${go_test[@]}" "${integration[@]}" "${flags[@]}" || status=1
 	fi

@@ -30,6 +30,7 @@ func TestADeletionWaitsForADeadBrokerUnlessAllReadTheirMissedDeletions(t *testin
 
 func TestACoordinatorHearsOfTheDeletionThatItsReturnEnds(t *testing.T) {
 	s := newStory(t, 1)
+	s.klamm = true
 	s.config.KeepsDeleted, s.config.AllReadMissedDeletions = true, func() bool { return true }
 	s.observe(Observation{Topics: []Topic{{Name: offsetsTopic, Topic: znode.Topic{ID: [16]byte{7}, Partitions: []znode.Assignment{{Replicas: []int32{2}}}}}}})
 	s.die(1, 2).observe(Observation{Deletions: []string{"t"}})

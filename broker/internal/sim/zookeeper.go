@@ -40,7 +40,9 @@ func (w *world) drawReplicas() (replicas []int32) {
 
 // StateWritten implements coordinatortest.Observer, as do the methods below.
 func (w *world) StateWritten(name string, index int32, old, next coordinatortest.State) {
-	w.tracef("zookeeper: %s-%d is %+v", name, index, next)
+	shown := next
+	shown.IncompleteLeader = nil // its address would differ in a replay
+	w.tracef("zookeeper: %s-%d is %+v", name, index, shown)
 	if name == topic {
 		w.checker.stateWritten(index, old, next)
 	}

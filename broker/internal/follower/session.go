@@ -141,6 +141,7 @@ func (s *session) nextRequest(maxVersion int16, partitionMaxBytes int32) *kmsg.F
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.SessionID, request.SessionEpoch = s.version, s.id, s.epoch
+	var unflushed []*partitionState
 	for _, state := range s.changed {
 		state.inChanged = false
 		if state.removed || state.delayed {
@@ -149,13 +150,18 @@ func (s *session) nextRequest(maxVersion int16, partitionMaxBytes int32) *kmsg.F
 				request.ForgottenTopics = append(request.ForgottenTopics,
 					kmsg.FetchRequestForgottenTopic{Topic: state.id.Topic, TopicID: state.topicID, Partitions: []int32{state.id.Partition}})
 			}
-		} else if at := state.partition.FetchPosition(); !state.inSession || at != state.sentPosition {
+		} else if at := state.partition.FetchPosition(); state.partition.Log().FlushDue() {
+			unflushed = append(unflushed, state) // a fetcher that this one replaces has appended since the flush
+		} else if !state.inSession || at != state.sentPosition {
 			state.inSession, state.sentPosition = true, at
 			addPartition(request, state, partitionMaxBytes)
 		}
 	}
 	clear(s.changed)
 	s.changed, s.forgetting = s.changed[:0], false
+	for _, state := range unflushed {
+		s.markChanged(state)
+	}
 	return request
 }
 

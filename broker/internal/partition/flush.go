@@ -28,15 +28,17 @@ func (p *Partition) RunFlushes() {
 func (p *Partition) completeFlush(err error) (again bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// This is decided first, so that the waiters also hear of a flush that someone else has ended meanwhile.
+	again = err == nil && p.log.FlushDue()
 	if err != nil {
 		p.flushErr.Store(new(err))
 		p.notify(FlushFailed)
 	} else {
 		p.notify(Flushed)
-		p.maybeIncrementLeaderHW()
 	}
-	p.flushing = err == nil && p.log.FlushDue()
-	return p.flushing
+	p.maybeIncrementLeaderHW() // A flush can fail after its records are synced.
+	p.flushing = again
+	return again
 }
 
 // Written is Replicated for acks=1. It reports whether the leader has flushed a write, or need not.

@@ -18,6 +18,9 @@ import (
 // loadBackoff paces the attempts to load a journal partition that cannot be read.
 const loadBackoff = 5 * time.Second
 
+// flushBackoff paces the looks at a record whose flush has failed.
+const flushBackoff = 200 * time.Millisecond
+
 // decision applies one request to the table. It returns the record to append, if any.
 type decision func(*txnstate.Table, txnstate.Now) (*txnstate.Transaction, error)
 
@@ -181,7 +184,7 @@ func (s *shard) append(write *txnstate.Transaction) error {
 		return appendError(err)
 	}
 	s.coordinator.shards.Go(func() {
-		if s.coordinator.options.Journal.AwaitReplicated(s.ctx, s.index, s.epoch, offset) != nil {
+		if s.awaitReplicated(offset) != nil {
 			s.Resign() // leadership has gone
 			return
 		}
@@ -190,6 +193,16 @@ func (s *shard) append(write *txnstate.Transaction) error {
 		}
 	})
 	return nil
+}
+
+// awaitReplicated outlasts a failed flush, which the leader tries again. A log dir that goes offline ends the shard.
+func (s *shard) awaitReplicated(offset int64) error {
+	for {
+		err := s.coordinator.options.Journal.AwaitReplicated(s.ctx, s.index, s.epoch, offset)
+		if !errors.Is(err, kerr.KafkaStorageError) || !sched.Sleep(s.ctx, flushBackoff) {
+			return err
+		}
+	}
 }
 
 func appendError(err error) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/klamm/klamm/coordinator/internal/session"
+	"github.com/klamm/klamm/coordinator/internal/znode"
 	"github.com/klamm/klamm/coordinator/rewind"
 )
 
@@ -230,8 +231,9 @@ func (w *treeWatch) list(ctx context.Context, toList, toRead map[string]int) err
 		return err
 	})
 	for i, parent := range parents {
-		if after := time.Now().Add(session.RelistPause(len(names[i]))); after.After(w.listAfter) {
-			w.listAfter = after
+		// Only topics' configs may wait: a new replica reads its own, while a new ACL must not come after a later one.
+		if parent == znode.ConfigsPath+"/topics" {
+			w.listAfter = time.Now().Add(session.RelistPause(len(names[i])))
 		}
 		for _, name := range names[i] {
 			if _, known := w.applied[parent+"/"+name]; !known {

@@ -28,6 +28,8 @@ const (
 	maxReads = 6
 	// maxSharedReads bounds the calls of ReadTogether under way, and sharedReadDepth the groups that each reads at a time.
 	maxSharedReads, sharedReadDepth = 2, 32
+	// maxSharedCalls bounds the calls to ZooKeeper that all those have in flight, however many partitions the groups have.
+	maxSharedCalls = 64
 	// maxConflicts is how often a write starts over because someone else changed
 	// the same znodes, before it reports ZooKeeper as unavailable.
 	maxConflicts = 8
@@ -35,19 +37,23 @@ const (
 
 // Tree is one broker's access to /consumers.
 type Tree struct {
-	client    coordinator.Handle
-	keeper    *session.Keeper
-	reads     chan struct{}
-	shared    chan struct{}
-	batcher   *batcher
-	unchanged unchangedCache
+	client      coordinator.Handle
+	keeper      *session.Keeper
+	reads       chan struct{}
+	shared      chan struct{}
+	sharedCalls sched.Semaphore
+	batcher     *batcher
+	unchanged   unchangedCache
 }
 
 // Open returns a Tree that works until the client closes. A broker opens only one, so that all its
 // commits share multis.
 func Open(c *coordinator.Client) *Tree {
 	handle := c.Handle()
-	t := &Tree{client: handle, keeper: handle.Keeper, reads: make(chan struct{}, maxReads), shared: make(chan struct{}, maxSharedReads)}
+	t := &Tree{
+		client: handle, keeper: handle.Keeper, reads: make(chan struct{}, maxReads),
+		shared: make(chan struct{}, maxSharedReads), sharedCalls: sched.NewSemaphore(maxSharedCalls),
+	}
 	t.batcher = &batcher{tree: t, wake: make(chan struct{}, 1), isReady: map[Source]bool{}}
 	handle.Go(t.batcher.run)
 	return t
@@ -139,7 +145,7 @@ func (t *Tree) ReadTogether(ctx context.Context, n int, do func(ctx context.Cont
 		case t.shared <- struct{}{}:
 			defer func() { <-t.shared }()
 			_ = t.read(ctx, func(_ context.Context, s *session.Session) error {
-				ctx = context.WithValue(ctx, syncedSession{}, s)
+				ctx = session.WithCallLimit(context.WithValue(ctx, syncedSession{}, s), t.sharedCalls)
 				return nil
 			})
 		default: // Without a slot each group takes its turn in Offsets.

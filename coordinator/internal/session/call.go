@@ -2,6 +2,8 @@ package session
 
 import (
 	"context"
+
+	"github.com/klamm/klamm/coordinator/sched"
 )
 
 // call runs one library call once the session is trusted.
@@ -12,7 +14,21 @@ func call[T any](ctx context.Context, s *Session, do func() (T, error)) (T, erro
 		var zero T
 		return zero, s.gaveUp(ctx)
 	}
+	if limit, limited := ctx.Value(callLimit{}).(sched.Semaphore); limited {
+		if !limit.Acquire(ctx) {
+			var zero T
+			return zero, s.gaveUp(ctx)
+		}
+		defer limit.Release()
+	}
 	return callUntrusted(ctx, s, do)
+}
+
+type callLimit struct{}
+
+// WithCallLimit returns a context whose calls each hold a slot of limit, so that they leave the session room for others.
+func WithCallLimit(ctx context.Context, limit sched.Semaphore) context.Context {
+	return context.WithValue(ctx, callLimit{}, limit)
 }
 
 // callUntrusted runs the call, which knows no deadline, on a goroutine that can be left behind.

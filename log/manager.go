@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -205,14 +206,33 @@ func (m *Manager) remove(tp TopicPartition, dispose func(l *Log, d *logdir.Dir, 
 func (m *Manager) Reconfigure(topic string) {
 	for _, d := range m.dirs.Dirs {
 		_ = d.UnlessStalled(func() error {
-			for l := range logsIn(d) {
-				if topic == "" || l.tp.Topic == topic {
-					l.reconfigure()
-				}
+			for _, r := range replicasOf(d, topic) {
+				r.(logHandle).reconfigure()
 			}
 			return nil
 		})
 	}
+}
+
+// PartitionsOf names the logs of one topic, or with "" of every topic.
+func (m *Manager) PartitionsOf(topic string) (names []TopicPartition) {
+	for _, d := range m.dirs.Dirs {
+		for _, r := range replicasOf(d, topic) {
+			names = append(names, r.(logHandle).tp)
+		}
+	}
+	return names
+}
+
+// replicasOf returns a dir's replicas of one topic, or with "" of every topic.
+func replicasOf(d *logdir.Dir, topic string) []logdir.Replica {
+	all := d.Replicas()
+	if topic == "" {
+		return all
+	}
+	from := sort.Search(len(all), func(i int) bool { return all[i].(logHandle).tp.Topic >= topic })
+	to := sort.Search(len(all), func(i int) bool { return all[i].(logHandle).tp.Topic > topic })
+	return all[from:to]
 }
 
 // takeOffline marks the logs of a failed dir as offline and returns their names.

@@ -144,9 +144,9 @@ func (m *Manager) Tick() {
 // Reconfigure applies a topic's current settings, or every topic's for "".
 func (m *Manager) Reconfigure(topic string) {
 	m.options.Logs.Reconfigure(topic)
-	for _, p := range m.All() {
-		if name := p.ID().Topic; topic == "" || topic == name {
-			p.SetMinISR(m.options.Configs.Topic(name).MinInsyncReplicas)
+	for _, id := range m.options.Logs.PartitionsOf(topic) {
+		if p, _ := m.Get(id); p != nil {
+			p.SetMinISR(m.options.Configs.Topic(id.Topic).MinInsyncReplicas)
 		}
 	}
 }

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm/klamm/integration/internal/harness"
+	"github.com/klamm/klamm/integration/internal/wire"
 )
 
 // Without these, one turn would pay for writing the last one's data to disk.
@@ -54,6 +57,9 @@ func measureLoads(t harness.T, o options, results *report) {
 	}
 	if slices.Contains(o.loads, partitionsLoad) {
 		measurePartitions(t, o, results)
+	}
+	if slices.Contains(o.contestants, kafka4) && len(results.rows) > 0 {
+		results.note("Kafka 4's first broker is also its controller, so its CPU, memory and restarts include what ZooKeeper does for the others.")
 	}
 	measureGrowth(t, o, results)
 	if slices.Contains(o.loads, machineLoad) {
@@ -220,6 +226,20 @@ func (s *side) createTopic(partitions int, settings ...string) string {
 		}
 	}
 	s.CreateTopicOn(topic, assignment, settings...)
+	// A KRaft broker names the leaders before it has made their logs.
+	for first := range min(partitions, len(s.Brokers)) {
+		conn := wire.New(s.leader(first).Addr(), harness.Patience)
+		for p := first; p < partitions; p += len(s.Brokers) {
+			harness.Eventually(s.t, "a leader serves", func() error {
+				response, err := conn.Do(wire.LatestOffset(topic, int32(p), wire.AnyEpoch))
+				if err != nil {
+					return err
+				}
+				return kerr.ErrorForCode(wire.Listed(response).ErrorCode)
+			})
+		}
+		conn.Close()
+	}
 	return topic
 }
 

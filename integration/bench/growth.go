@@ -71,6 +71,9 @@ func growSegments(s *side, segments int) func() {
 	c := t.newClient(0, defaultBatch.encode())
 	s.open = append(s.open, c)
 	harness.Check(s.t, c.write(5, segments, time.Now().Add(harness.Patience)))
+	if c.written != int64(segments*c.batch.Records()) {
+		s.t.Fatalf("only %d records were written in time", c.written)
+	}
 	(&contest{sides: []*side{s}}).quiet()
 	return func() {
 		for next := int64(0); next < c.written; {

@@ -23,7 +23,7 @@ const (
 
 func topicName(i int) string { return fmt.Sprint("topic-", i) }
 
-// growTopics gives every topic one partition, with the leaders in rotation.
+// growTopics gives every topic one partition and one setting, with the leaders in rotation.
 func growTopics(s *side, topics int) func() {
 	controller := wire.New(s.Controller().Addr(), harness.Patience)
 	batch := shape{100, 1, nil}.encode()
@@ -31,6 +31,7 @@ func growTopics(s *side, topics int) func() {
 		defer controller.Close()
 		for i := range topics {
 			topic := kmsg.CreateTopicsRequestTopic{Topic: topicName(i), NumPartitions: -1, ReplicationFactor: -1}
+			topic.Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "retention.ms", Value: new("86400000")}}
 			topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{s.leader(i).ID, s.leader(i + 1).ID, s.leader(i + 2).ID}}}
 			response, err := controller.Do(&kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: int32(harness.Patience.Milliseconds()), Topics: []kmsg.CreateTopicsRequestTopic{topic}})
 			harness.Check(s.t, err)

@@ -25,9 +25,10 @@ const (
 	firstBackoff = 5 * time.Millisecond
 	// cancelFetchDelay is how long a new partition waits for the long poll in flight.
 	cancelFetchDelay = 5 * time.Millisecond
-	// maxListedPerChange bounds the cost of cancelling that poll, which is a new session that lists every partition.
-	// Fewer changes than that wait for the poll to end, as they all do in Kafka.
-	maxListedPerChange = 250
+	// Cancelling that poll costs a new session, which lists every partition. So it takes one change for each
+	// maxListedPerChange of them, or cancelPausePerPartition for each since the last time. Other changes wait
+	// for the poll to end, as all do in Kafka.
+	maxListedPerChange, cancelPausePerPartition = 20, 2 * time.Millisecond
 	// maxParallelFlushes bounds the goroutines that one fetcher has waiting for the disk.
 	maxParallelFlushes = 16
 )
@@ -54,6 +55,7 @@ type fetcher struct {
 	changes map[*partition.Partition]bool
 	// stopCancelTimer is nil unless the timer runs that abandons the fetch in flight.
 	stopCancelTimer func() bool
+	lastCancel      time.Time
 
 	// The rest belongs to run.
 	session    session
@@ -83,7 +85,10 @@ func (f *fetcher) addPartition(p *partition.Partition) {
 	defer f.mu.Unlock()
 	f.changes[p] = true
 	sched.Signal(f.wake)
-	if f.stopCancelTimer == nil && f.assigned <= maxListedPerChange*len(f.changes) {
+	now := f.sched.Now()
+	affordable := f.assigned <= maxListedPerChange*len(f.changes) || now.Sub(f.lastCancel) >= time.Duration(f.assigned)*cancelPausePerPartition
+	if f.stopCancelTimer == nil && affordable {
+		f.lastCancel = now
 		// Cancel the fetch in flight, so that the new partition does not wait for replica.fetch.wait.max.ms.
 		f.stopCancelTimer = f.sched.AfterFunc(cancelFetchDelay, f.conn.CancelInFlight)
 	}

@@ -266,13 +266,10 @@ func (m *Manager) Close() error {
 	return errors.Join(errs...)
 }
 
-// parallelCloses is high because closing a log is mostly waiting for syncs, and a filesystem commits those that wait together.
-const parallelCloses = 128
-
 func (m *Manager) closeDir(d *logdir.Dir) error {
 	logs, wasOffline := slices.Collect(logsIn(d)), d.Offline() != nil
 	errs := make([]error, len(logs))
-	m.inParallel(len(logs), parallelCloses, func(i int) { errs[i] = logs[i].close() })
+	m.inParallel(len(logs), func(i int) { errs[i] = logs[i].close() })
 	if wasOffline {
 		return nil
 	}

@@ -98,7 +98,7 @@ func (m *Manager) loadLogs(replicas []logdir.Stored) {
 	var mu sync.Mutex
 	done, reported := 0, began
 	loaded := make([]*Log, len(replicas))
-	m.inParallel(len(replicas), min(4*runtime.GOMAXPROCS(0), 32), func(i int) {
+	m.inParallel(len(replicas), func(i int) {
 		stored := replicas[i]
 		if stored.Dir.Offline() != nil {
 			return
@@ -132,10 +132,10 @@ func (m *Manager) loadLogs(replicas []logdir.Stored) {
 	m.env.Logger.Info().Int("logs", len(m.logs)).Dur("took", time.Since(began)).Msg("logs loaded")
 }
 
-// inParallel calls do for 0 to n-1, on at most that many goroutines.
-func (m *Manager) inParallel(n, goroutines int, do func(i int)) {
+// inParallel calls do for 0 to n-1, on enough goroutines to keep cores and disks busy.
+func (m *Manager) inParallel(n int, do func(i int)) {
 	var group errgroup.Group
-	group.SetLimit(goroutines)
+	group.SetLimit(min(4*runtime.GOMAXPROCS(0), 32))
 	for i := range n {
 		if m.dirs.Manual() {
 			do(i)

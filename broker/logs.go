@@ -24,7 +24,7 @@ func (a *builder) openLogs(context.Context) (err error) {
 		Dirs: dirs, ClusterID: a.clusterID, BrokerID: a.id, Logger: a.logger, MayDiscard: a.mayDiscard, OnDamage: a.healerWakeups.Damage,
 		ScrubInterval:                   s.Duration(settings.ScrubInterval),
 		ScrubBytesPerSecond:             float64(s.Int64(settings.ScrubMaxBytesPerSecond)),
-		ConfigFor:                       func(topic string) log.Config { return a.live.Topic(topic).Log },
+		ConfigFor:                       func(topic string) *log.Config { return &a.live.Topic(topic).Log },
 		RetentionCheckInterval:          s.Duration(settings.LogRetentionCheckInterval),
 		RecoveryCheckpointInterval:      s.Duration(settings.LogFlushOffsetCheckpointInterval),
 		HighWatermarkCheckpointInterval: s.Duration(settings.ReplicaHighWatermarkCheckpointInterval),

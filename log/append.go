@@ -133,10 +133,14 @@ func (l *Log) write(batches []byte, extent *batchRange, config *Config, now int6
 			return err
 		}
 	}
+	var err error
 	if config.Preallocate {
-		if err := l.active().Preallocate(config.SegmentBytes); err != nil {
-			return err
-		}
+		err = l.active().Preallocate(config.SegmentBytes)
+	} else {
+		err = l.active().AllocateAhead(len(batches), config.SegmentBytes)
+	}
+	if err != nil {
+		return err
 	}
 	if err := l.active().Append(batches, now); err != nil {
 		return err

@@ -27,7 +27,7 @@ type feeder struct {
 	bytes []byte
 }
 
-func (f feeder) feed(b *testing.B) {
+func (f feeder) feed(b testing.TB) {
 	var h batch.Header
 	err := h.Parse(f.bytes)
 	h.SetOffsetAndEpoch(f.bytes, 0, 0)

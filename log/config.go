@@ -58,8 +58,8 @@ type Options struct {
 	Dirs      []string
 	ClusterID string
 	BrokerID  int32
-	// ConfigFor returns a topic's settings. It must be cheap and never block.
-	ConfigFor func(topic string) Config
+	// ConfigFor returns a topic's settings, which nobody may change afterwards. It must be cheap and never block.
+	ConfigFor func(topic string) *Config
 	Logger    zerolog.Logger
 
 	RetentionCheckInterval          time.Duration

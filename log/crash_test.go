@@ -136,6 +136,11 @@ var operations = []struct {
 		func(w *world) bool { return w.l.recoveryPoint.Load() == w.end },
 	},
 	{
+		"stop of many logs and start",
+		func(w *world) { w.closesInBatch = true; w.must(w.reopen()); w.fill() }, (*world).reopen,
+		func(w *world) bool { return w.l.recoveryPoint.Load() == w.end },
+	},
+	{
 		"recovery",
 		func(w *world) {
 			w.fill()

@@ -40,7 +40,7 @@ func diskOptions(t testing.TB, change func(*Config)) Options {
 	if change != nil {
 		change(&config)
 	}
-	return Options{Dirs: []string{t.TempDir()}, ClusterID: "cluster", BrokerID: 1, ConfigFor: func(string) Config { return config }}
+	return Options{Dirs: []string{t.TempDir()}, ClusterID: "cluster", BrokerID: 1, ConfigFor: func(string) *Config { return &config }}
 }
 
 func openOnDisk(t testing.TB, options Options) (*Manager, *Log) {

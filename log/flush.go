@@ -104,14 +104,14 @@ func (l *Log) saveMetadata() error {
 }
 
 func (l *Log) syncTopicID() error {
-	f, err := l.env.files.Open(l.folder.Named(segment.TopicIDFile))
+	f, err := l.folder.Writer().Open(l.folder.Named(segment.TopicIDFile))
 	if err == nil {
 		err = errors.Join(vfs.Fatal(f.Sync()), f.Close())
 	}
 	if err != nil && !vfs.IsMissing(err) {
 		return err
 	}
-	return l.env.files.SyncDir(filepath.Dir(l.folder.Path))
+	return l.folder.Writer().SyncDir(filepath.Dir(l.folder.Path))
 }
 
 func (l *Log) saveEpochs() error {
@@ -123,7 +123,7 @@ func (l *Log) saveEpochs() error {
 	entries := l.epochs.Entries()
 	l.epochs.Changed = false
 	l.stateMu.Unlock()
-	err := vfs.ReplaceFile(l.env.files, l.folder.Named(segment.EpochFile), checkpoint.FormatEpochs(entries))
+	err := vfs.ReplaceFile(l.folder.Writer(), l.folder.Named(segment.EpochFile), checkpoint.FormatEpochs(entries))
 	if err != nil {
 		l.stateMu.Lock()
 		l.epochs.Changed = true
@@ -178,43 +178,4 @@ func (l *Log) assignTopicID(id [16]byte) error {
 	defer l.stateMu.Unlock()
 	l.topicID = id
 	return nil
-}
-
-// flushForShutdown is flush with the active segment's indexes and a snapshot, so
-// that the next start need not scan. Nothing may be appending.
-func (l *Log) flushForShutdown() error {
-	l.appendMu.Lock()
-	active, end := l.active(), l.end.Load()
-	l.appendMu.Unlock()
-	if end == 0 {
-		return l.syncEmpty()
-	}
-	if err := errors.Join(active.Trim(), active.WriteIndexes()); err != nil {
-		return errors.Join(err, active.Sync(false))
-	}
-	if err := active.Sync(true); err != nil {
-		return err
-	}
-	l.appendMu.Lock()
-	l.snapshots.Take(&l.producers, end)
-	l.appendMu.Unlock()
-	l.manifest.Dirty.Store(false) // Keeps flush from saving the manifest, which is saved below.
-	if err := l.flush(true); err != nil {
-		return err
-	}
-	if err := l.saveManifest(true); err != nil {
-		return err
-	}
-	l.appendMu.Lock()
-	defer l.appendMu.Unlock()
-	// Only the newest snapshot from inside a segment is worth keeping.
-	return l.snapshots.Drop(l.folder, func(at int64) bool { return at != end && l.segments.At(at).Base != at })
-}
-
-// syncEmpty saves a log that never held a record. Its epochs are not worth a sync.
-func (l *Log) syncEmpty() error {
-	if err := l.active().Trim(); err != nil || !l.topicIDUnsynced.Load() {
-		return err
-	}
-	return l.syncTopicID()
 }

@@ -90,20 +90,6 @@ func loadLog(env *environment, stored logdir.Stored) (l *Log, lost Extent, err e
 	return l, lost, nil
 }
 
-// close flushes the log as a clean shutdown requires, and closes it.
-func (l *Log) close() error {
-	l.maintenanceMu.Lock()
-	defer l.maintenanceMu.Unlock()
-	defer l.closeFiles()
-	if err := l.checkUsable(); err != nil {
-		return err
-	}
-	l.appendMu.Lock()
-	l.closed.Store(true)
-	l.appendMu.Unlock()
-	return l.handleError(l.flushForShutdown())
-}
-
 // abortIfIn closes the log without flushing it, unless it has moved out of the dir.
 func (l *Log) abortIfIn(d *logdir.Dir) {
 	l.maintenanceMu.Lock()

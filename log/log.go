@@ -41,6 +41,8 @@ type environment struct {
 	files   *vfs.Pool
 	now     func() time.Time
 	flushes background.Queue[flushTask]
+	// minLogsForBatch, unless it is zero, replaces the constant in a test.
+	minLogsForBatch int
 }
 
 func (e *environment) nowMs() int64 { return e.now().UnixMilli() }
@@ -195,7 +197,7 @@ func (l *Log) reconfigure() {
 	l.appendMu.Lock()
 	defer l.appendMu.Unlock()
 	config := l.env.ConfigFor(l.tp.Topic)
-	l.config.Store(&config)
+	l.config.Store(config)
 	l.folder.IndexInterval.Store(config.IndexIntervalBytes)
 	l.applyFlushMessages(l.end.Load())
 	if config.FlushMs != math.MaxInt64 && l.end.Load() > l.recoveryPoint.Load() {

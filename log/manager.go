@@ -8,7 +8,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"sort"
 	"sync"
 	"time"
 
@@ -206,7 +205,7 @@ func (m *Manager) remove(tp TopicPartition, dispose func(l *Log, d *logdir.Dir, 
 func (m *Manager) Reconfigure(topic string) {
 	for _, d := range m.dirs.Dirs {
 		_ = d.UnlessStalled(func() error {
-			for _, r := range replicasOf(d, topic) {
+			for _, r := range d.ReplicasOf(topic) {
 				r.(logHandle).reconfigure()
 			}
 			return nil
@@ -217,22 +216,11 @@ func (m *Manager) Reconfigure(topic string) {
 // PartitionsOf names the logs of one topic, or with "" of every topic.
 func (m *Manager) PartitionsOf(topic string) (names []TopicPartition) {
 	for _, d := range m.dirs.Dirs {
-		for _, r := range replicasOf(d, topic) {
+		for _, r := range d.ReplicasOf(topic) {
 			names = append(names, r.(logHandle).tp)
 		}
 	}
 	return names
-}
-
-// replicasOf returns a dir's replicas of one topic, or with "" of every topic.
-func replicasOf(d *logdir.Dir, topic string) []logdir.Replica {
-	all := d.Replicas()
-	if topic == "" {
-		return all
-	}
-	from := sort.Search(len(all), func(i int) bool { return all[i].(logHandle).tp.Topic >= topic })
-	to := sort.Search(len(all), func(i int) bool { return all[i].(logHandle).tp.Topic > topic })
-	return all[from:to]
 }
 
 // takeOffline marks the logs of a failed dir as offline and returns their names.
@@ -247,31 +235,4 @@ func (m *Manager) takeOffline(d *logdir.Dir) (names []TopicPartition) {
 		}
 	}
 	return names
-}
-
-// Close flushes and closes every log and marks the dirs as cleanly stopped.
-func (m *Manager) Close() error {
-	m.changeMu.Lock()
-	closed := m.closed
-	m.closed = true
-	m.changeMu.Unlock()
-	if closed {
-		return nil
-	}
-	m.dirs.Scheduler.Stop()
-	var errs []error
-	for _, d := range m.dirs.Dirs {
-		errs = append(errs, m.closeDir(d), d.Release())
-	}
-	return errors.Join(errs...)
-}
-
-func (m *Manager) closeDir(d *logdir.Dir) error {
-	logs, wasOffline := slices.Collect(logsIn(d)), d.Offline() != nil
-	errs := make([]error, len(logs))
-	m.inParallel(len(logs), func(i int) { errs[i] = logs[i].close() })
-	if wasOffline {
-		return nil
-	}
-	return d.MarkClosed(cmp.Or(errs...))
 }

@@ -39,6 +39,8 @@ type world struct {
 	codecs  []codec.Codec
 	// appendsShareFlush puts off a due flush until the log end is a multiple of it.
 	appendsShareFlush int64
+	// closesInBatch closes the log as one of many.
+	closesInBatch bool
 
 	m *Manager
 	l *Log
@@ -52,7 +54,7 @@ func newWorld(t testing.TB, seed uint64, adjust func(*world)) *world {
 	w.codecs = []codec.Codec{codec.None}
 	w.options = Options{
 		Dirs: []string{"/a"}, ClusterID: "cluster", BrokerID: 1, CleanerEnabled: true, ProducerIDExpiration: 1000 * time.Hour,
-		ConfigFor: func(string) Config { return w.config }, Logger: zerolog.New(zerolog.SyncWriter(&w.logged)),
+		ConfigFor: func(string) *Config { return new(w.config) }, Logger: zerolog.New(zerolog.SyncWriter(&w.logged)),
 	}
 	if adjust != nil {
 		adjust(w)
@@ -83,6 +85,9 @@ func (w *world) open() error {
 	m, err := open(w.options, logdir.Host{FS: w.disk.Mount(), Now: w.now, MaxFiles: 4, Manual: true})
 	if err != nil {
 		return err
+	}
+	if w.closesInBatch {
+		m.env.minLogsForBatch = 1
 	}
 	l, err := m.GetOrCreate(testPartition, testTopicID)
 	if err == nil {

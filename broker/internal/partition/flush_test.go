@@ -24,7 +24,7 @@ func openFlushing(t *testing.T, disk *log.SimDisk, flushMessages int64) *flushin
 	config := log.DefaultConfig()
 	config.FlushMessages = flushMessages
 	logs, err := disk.Open(log.Options{
-		Dirs: []string{"/data"}, ClusterID: "cluster", BrokerID: 1, Logger: zerolog.Nop(), ConfigFor: func(string) log.Config { return config },
+		Dirs: []string{"/data"}, ClusterID: "cluster", BrokerID: 1, Logger: zerolog.Nop(), ConfigFor: func(string) *log.Config { return new(config) },
 	})
 	pt.Must(t, err)
 	l, err := logs.GetOrCreate(log.TopicPartition{Topic: pt.Topic}, pt.TopicID)

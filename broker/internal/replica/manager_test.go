@@ -74,7 +74,7 @@ func newFixture(t *testing.T) *fixture {
 	pt.Must(t, err)
 	logs, err := log.Open(log.Options{
 		Dirs: []string{f.dir}, ClusterID: "cluster", BrokerID: self, Logger: logger,
-		ConfigFor: func(topic string) log.Config { return configs.Topic(topic).Log },
+		ConfigFor: func(topic string) *log.Config { return new(configs.Topic(topic).Log) },
 	})
 	pt.Must(t, err)
 	t.Cleanup(func() { pt.Must(t, logs.Close()) })

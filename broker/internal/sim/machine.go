@@ -74,7 +74,7 @@ func (m *machine) boot() {
 	var err error
 	p.logs, err = m.disk.Open(log.Options{
 		Dirs: []string{"/data"}, ClusterID: "simulated", BrokerID: m.id, Logger: zerolog.Nop(),
-		ConfigFor: func(string) log.Config { return config },
+		ConfigFor: func(string) *log.Config { return &config },
 		MayDiscard: func(id log.TopicPartition) bool {
 			return p.replicas != nil && p.replicas.HasHadLeader(id) && p.member.TrustsZooKeeper()
 		},

@@ -22,7 +22,7 @@ func TestFloorIsRightAndCheapWhateverTheSpread(t *testing.T) {
 		"one outlier": {func(i int) int64 { return 1 + int64(i/19_000*(1-i/19_001))<<50 }, 30},
 	} {
 		disk := memfs.New(1, time.Now)
-		table := Open[Time](vfs.NewPool(disk.Mount(), 1).Handle("/index"), -1)
+		table := Open[Time](vfs.NewPool(disk.Mount(), 1).Handle("/index", ""), -1)
 		keys := []int64{5}
 		for i := range 20_000 {
 			table.Append(Time{keys[i], int64(i)})
@@ -50,7 +50,7 @@ func fuzzTable[E interface {
 	Entry[E]
 	comparable
 }](t *testing.T, pool *vfs.Pool, size int, key func(E) int64, target int64) {
-	table := Open[E](pool.Handle("/index"), int64(size))
+	table := Open[E](pool.Handle("/index", ""), int64(size))
 	e, i, err := table.Floor(key, target)
 	if err != nil || i >= table.Len() {
 		t.Fatalf("entry %d of %d: %v", i, table.Len(), err)

@@ -66,6 +66,21 @@ func (d *Dir) Replicas() []Replica {
 	return d.replicas
 }
 
+// ReplicasOf returns the dir's replicas of one topic, or with "" of every topic.
+func (d *Dir) ReplicasOf(topic string) []Replica {
+	if topic == "" {
+		return d.Replicas()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	from, _ := slices.BinarySearchFunc(d.replicas, TopicPartition{topic, 0}, compareReplica)
+	to := from
+	for to < len(d.replicas) && d.replicas[to].TopicPartition().Topic == topic {
+		to++
+	}
+	return slices.Clone(d.replicas[from:to])
+}
+
 func (d *Dir) count() int {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -251,10 +251,8 @@ func (d *Dir) MarkRecovered() {
 	}
 }
 
-// MarkClosed writes the checkpoints and, unless closing a log failed with logErr, marks the shutdown as clean.
-func (d *Dir) MarkClosed(logErr error) error {
-	// A recovery point that is not saved only costs a longer scan.
-	err := errors.Join(logErr, d.WriteAllCheckpoints())
+// MarkClosed marks the shutdown as clean, unless closing the logs or writing the checkpoints failed with err.
+func (d *Dir) MarkClosed(err error) error {
 	if err == nil {
 		err = d.markClean()
 	}

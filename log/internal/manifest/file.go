@@ -85,7 +85,7 @@ func (f *File) write(folder *segment.Folder, next Manifest) error {
 		return nil
 	}
 	path := folder.Named(segment.ManifestName)
-	err := vfs.ReplaceFile(folder.Pool, path, next.Encode())
+	err := vfs.ReplaceFile(folder.Writer(), path, next.Encode())
 	if err != nil {
 		f.Dirty.Store(true)
 	}

@@ -49,6 +49,8 @@ type Folder struct {
 	OnFault func()
 	// IndexInterval is index.interval.bytes.
 	IndexInterval atomic.Int64
+	// Batch, if set while the log is being closed, takes over the syncs of all but the .log files.
+	Batch *vfs.Batch
 
 	namesUnsynced atomic.Bool
 }
@@ -86,6 +88,14 @@ func (f Files) Suffixes() []string {
 	return suffixes
 }
 
+// Writer returns the FS with which to write and sync the files that a flush saves.
+func (f *Folder) Writer() vfs.FS {
+	if f.Batch != nil {
+		return f.Batch
+	}
+	return f.Pool
+}
+
 // Named returns the path of a file in the folder.
 func (f *Folder) Named(name string) string { return filepath.Join(f.Path, name) }
 
@@ -97,7 +107,7 @@ func (f *Folder) SyncDir() error {
 	if !f.namesUnsynced.Swap(false) {
 		return nil
 	}
-	err := f.Pool.SyncDir(f.Path)
+	err := f.Writer().SyncDir(f.Path)
 	if err != nil {
 		f.MarkDirUnsynced()
 	}

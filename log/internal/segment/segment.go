@@ -12,6 +12,7 @@ package segment
 import (
 	"errors"
 	"math"
+	"strings"
 	"sync"
 
 	"github.com/klamm/klamm/log/internal/batch"
@@ -28,12 +29,14 @@ type Segment struct {
 	folder *Folder
 	file   *vfs.Handle
 
-	mu      sync.Mutex // Never held while appending to or serving from the .log file.
-	size    int64
-	limit   int64 // The next segment's base.
-	offsets index.Table[index.Offset]
-	times   index.Table[index.Time]
-	aborts  index.Table[index.Abort]
+	mu    sync.Mutex // Never held while appending to or serving from the .log file.
+	size  int64
+	limit int64 // The next segment's base.
+	// allocated is how far this process has asked for disk blocks. Only the appender uses it, and Truncate.
+	allocated int64
+	offsets   index.Table[index.Offset]
+	times     index.Table[index.Time]
+	aborts    index.Table[index.Abort]
 	summary
 	integrity
 	modified    int64
@@ -46,7 +49,7 @@ type Segment struct {
 
 	loaded   bool // The summary is known. A sealed segment learns it on first use.
 	cutShort bool // The time index proves that the file lost its end.
-	padded   bool // The file is preallocated beyond size.
+	padded   bool // The file, or its blocks, may reach beyond size.
 	unsynced bool
 	held     bool // Retired while pinned, so the descriptor is held for the pins.
 }
@@ -70,9 +73,11 @@ func (f *Folder) Open(files Files, limit int64) *Segment {
 }
 
 func (f *Folder) segment(files Files, limit int64, suffix string) *Segment {
-	handle := func(kind string) *vfs.Handle { return f.Pool.Handle(f.File(files.Base, kind+suffix)) }
+	path := f.File(files.Base, LogSuffix+suffix)
+	stem := strings.TrimSuffix(path, LogSuffix+suffix)
+	handle := func(kind string) *vfs.Handle { return f.Pool.Handle(stem, kind+suffix) }
 	return &Segment{
-		Base: files.Base, folder: f, file: handle(LogSuffix), size: files.Log, limit: limit,
+		Base: files.Base, folder: f, file: f.Pool.Handle(path, ""), size: files.Log, limit: limit,
 		offsets: index.Open[index.Offset](handle(IndexSuffix), files.Index),
 		times:   index.Open[index.Time](handle(TimeIndexSuffix), files.TimeIndex),
 		aborts:  index.Open[index.Abort](handle(TxnIndexSuffix), files.TxnIndex),
@@ -103,6 +108,29 @@ func (s *Segment) Preallocate(size int64) error {
 	}
 	s.padded = true
 	return s.file.Use(func(f vfs.File) error { return f.Truncate(size) })
+}
+
+// A growing segment has blocks allocated for another eighth of its size, within these bounds.
+// A small one has none, so that many quiet logs take no more space than they hold.
+const minAllocateAhead, maxAllocateAhead = 32 << 10, 8 << 20
+
+// AllocateAhead precedes an append of length bytes to a segment that will hold at most maxSize. See vfs.File.Allocate.
+func (s *Segment) AllocateAhead(length int, maxSize int64) error {
+	size := s.Size()
+	end := size + int64(length)
+	ahead := min(end/8, maxAllocateAhead, maxSize-end)
+	if end <= s.allocated || ahead < minAllocateAhead {
+		return nil
+	}
+	return s.file.Use(func(f vfs.File) error {
+		s.allocated = end + ahead
+		if f.Allocate(size, s.allocated-size) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.padded = true
+		}
+		return nil
+	})
 }
 
 // Size returns the number of bytes of batches.
@@ -250,7 +278,7 @@ func (s *Segment) writeIndexes() error {
 // Sync makes the batches durable, and with indexes set whatever has been written to the index files.
 func (s *Segment) Sync(indexes bool) error {
 	s.mu.Lock()
-	files := s.takeUnsynced(indexes)
+	files := s.takeUnsynced(indexes && s.folder.Batch == nil)
 	s.mu.Unlock()
 	err := syncAll(files)
 	if err != nil {

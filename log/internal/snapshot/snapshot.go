@@ -31,11 +31,11 @@ type Snapshot struct {
 func (s Snapshot) Write(folder *segment.Folder) error {
 	path := folder.File(s.Offset, segment.SnapshotSuffix)
 	folder.MarkDirUnsynced()
-	if err := vfs.WriteFile(folder.Pool, path, s.unsaved, true); err != nil {
+	if err := vfs.WriteFile(folder.Writer(), path, s.unsaved, true); err != nil {
 		return errors.Join(err, folder.Pool.Remove(path))
 	}
 	if s.recent != nil {
-		if err := vfs.ReplaceFile(folder.Pool, folder.Named(recentFile), s.recent); !vfs.IsFull(err) {
+		if err := vfs.ReplaceFile(folder.Writer(), folder.Named(recentFile), s.recent); !vfs.IsFull(err) {
 			return err
 		}
 	}

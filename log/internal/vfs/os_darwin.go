@@ -31,3 +31,8 @@ func openDirect(path string) (File, error) {
 	}
 	return file, err
 }
+
+func (*osFile) Allocate(_, _ int64) bool { return false }
+
+// SyncFilesystem implements FS.
+func (OS) SyncFilesystem(string) error { return errors.ErrUnsupported }

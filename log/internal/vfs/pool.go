@@ -25,8 +25,9 @@ func NewPool(fsys FS, limit int) *Pool { return &Pool{FS: fsys, limit: limit} }
 // Handle is a file that is opened on demand and closed when others need the descriptor.
 type Handle struct {
 	pool *Pool
-	path string
-	slot int // Index in pool.open plus one, or zero. Guarded by pool.mu.
+	// The path is in two parts, so that a segment's files can share the first.
+	stem, suffix string
+	slot         int // Index in pool.open plus one, or zero. Guarded by pool.mu.
 
 	mu      sync.Mutex
 	file    File
@@ -35,8 +36,10 @@ type Handle struct {
 	retired bool
 }
 
-// Handle returns a handle for path without touching the disk.
-func (p *Pool) Handle(path string) *Handle { return &Handle{pool: p, path: path} }
+// Handle returns a handle for the path stem+suffix without touching the disk.
+func (p *Pool) Handle(stem, suffix string) *Handle {
+	return &Handle{pool: p, stem: stem, suffix: suffix}
+}
 
 // OpenFiles returns how many descriptors the pool holds.
 func (p *Pool) OpenFiles() int {
@@ -46,10 +49,10 @@ func (p *Pool) OpenFiles() int {
 }
 
 // Path returns the file's path.
-func (h *Handle) Path() string { return h.path }
+func (h *Handle) Path() string { return h.stem + h.suffix }
 
 // Create makes the file, empty, and leaves it closed.
-func (h *Handle) Create() error { return WriteFile(h.pool, h.path, nil, false) }
+func (h *Handle) Create() error { return WriteFile(h.pool, h.Path(), nil, false) }
 
 // Acquire returns the open file, which stays valid until Release.
 func (h *Handle) Acquire() (File, error) {
@@ -58,7 +61,7 @@ func (h *Handle) Acquire() (File, error) {
 	if opened {
 		file, err := File(nil), ErrRetired
 		if !h.retired {
-			file, err = h.pool.Open(h.path)
+			file, err = h.pool.Open(h.Path())
 		}
 		if err != nil {
 			h.mu.Unlock()

@@ -32,6 +32,9 @@ type FS interface {
 	// List returns a directory's entries, sorted by name.
 	List(dir string) ([]Entry, error)
 	SyncDir(dir string) error
+	// SyncFilesystem makes every file and name durable on the filesystem that holds dir, whoever wrote it.
+	// It fails with errors.ErrUnsupported where that cannot be relied on.
+	SyncFilesystem(dir string) error
 	SetModTime(path string, t time.Time) error
 	// Lock takes the lock that a Java broker takes, or fails with ErrLocked.
 	Lock(path string) (io.Closer, error)
@@ -49,6 +52,9 @@ type File interface {
 	// SendTo writes a range of the file to a socket. Socket errors wrap ErrSend.
 	SendTo(conn syscall.RawConn, position int64, length int) error
 	Size() (int64, error)
+	// Allocate sets disk blocks aside for a range that is about to be written, where that makes writing faster.
+	// The size stays as it is, and Truncate frees the blocks beyond it. It reports whether there may be such blocks.
+	Allocate(position, length int64) bool
 	Truncate(size int64) error
 	Sync() error
 	Close() error

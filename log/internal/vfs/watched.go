@@ -88,6 +88,12 @@ func (w Watched) SyncDir(dir string) error {
 	return w.FS.SyncDir(dir)
 }
 
+// SyncFilesystem implements FS.
+func (w Watched) SyncFilesystem(dir string) error {
+	defer w.Of(dir).Bulk.begin().Add(-1)
+	return w.FS.SyncFilesystem(dir)
+}
+
 // SetModTime implements FS.
 func (w Watched) SetModTime(path string, t time.Time) error {
 	defer w.Of(path).Quick.begin().Add(-1)
@@ -117,6 +123,11 @@ func (f *watchedFile) WriteAt(p []byte, position int64) error {
 
 func (f *watchedFile) SendTo(conn syscall.RawConn, position int64, length int) error {
 	return f.File.SendTo(watchedConn{conn, f.watch}, position, length)
+}
+
+func (f *watchedFile) Allocate(position, length int64) bool {
+	defer f.watch.Quick.begin().Add(-1)
+	return f.File.Allocate(position, length)
 }
 
 func (f *watchedFile) Truncate(size int64) error {

@@ -38,7 +38,7 @@ type Broker struct {
 func NewBroker(t testing.TB, id int32) *Broker {
 	logs, err := log.Open(log.Options{
 		Dirs: []string{t.TempDir()}, ClusterID: "cluster", BrokerID: id, Logger: zerolog.Nop(),
-		ConfigFor: func(string) log.Config { return log.DefaultConfig() },
+		ConfigFor: func(string) *log.Config { return new(log.DefaultConfig()) },
 	})
 	Must(t, err)
 	t.Cleanup(func() { Must(t, logs.Close()) })

@@ -33,6 +33,8 @@ const (
 	OpWrite    Op = "write"
 	OpTruncate Op = "truncate"
 	OpSync     Op = "sync"
+
+	OpSyncFilesystem Op = "syncfs"
 )
 
 // Mutates reports whether the operation can change what a crash leaves.
@@ -186,6 +188,13 @@ func (n *node) sync() {
 		c.apply(n.syncedChildren)
 	}
 	n.writes, n.changes = nil, nil
+}
+
+func (n *node) syncTree() {
+	n.sync()
+	for _, child := range n.children {
+		child.syncTree()
+	}
 }
 
 func (n *node) write(w write, now time.Time) {

@@ -145,6 +145,10 @@ func (m *mount) SyncDir(dir string) error {
 	return m.on(OpSyncDir, dir, func(n *node) error { n.sync(); return nil })
 }
 
+func (m *mount) SyncFilesystem(dir string) error {
+	return m.on(OpSyncFilesystem, dir, func(*node) error { m.disk.root.syncTree(); return nil })
+}
+
 func (m *mount) SetModTime(name string, t time.Time) error {
 	return m.on(OpTouch, name, func(n *node) error { n.modified = t; return nil })
 }
@@ -254,6 +258,8 @@ func (f *file) Size() (size int64, err error) {
 	err = f.use(OpRead, func() error { size = int64(len(f.node.data)); return nil })
 	return size, err
 }
+
+func (f *file) Allocate(_, _ int64) bool { return true }
 
 func (f *file) Truncate(size int64) error {
 	return f.use(OpTruncate, func() error { f.node.write(write{position: size}, f.disk.now()); return nil })

@@ -134,6 +134,7 @@ func (c *contest) run(l load) {
 		for i := range c.sides {
 			c.warmUp(l.name, i, func(label string) []figure { return c.turn(l, i, label, warmUpTurns*c.o.turn) })
 		}
+		defer warmFreeMemory(c.t)()
 	}
 	c.inTurns(l.name, func(contestant int, label string) []figure { return c.turn(l, contestant, label, c.o.turn) })
 	c.results.note("%s: %s.", l.name, l.about)
@@ -168,15 +169,17 @@ func (s *side) progress(load, label string, f figure) {
 }
 
 // quiet waits, up to a point, until no side is compiling, collecting or deleting.
-func (c *contest) quiet() {
+func (c *contest) quiet() { awaitQuiet(2*time.Second, c.sides...) }
+
+func awaitQuiet(most time.Duration, sides ...*side) {
 	const sample = 50 * time.Millisecond
 	cpu := func() (total time.Duration) {
-		for _, s := range c.sides {
+		for _, s := range sides {
 			total += s.cpu()
 		}
 		return total
 	}
-	for range 40 {
+	for range most / sample {
 		before := cpu()
 		time.Sleep(sample)
 		if cpu()-before < sample/10 {

@@ -11,6 +11,9 @@ import (
 
 const timesTheCPU, timesTheMemory = "times the CPU", "times the memory"
 
+// mostGrowthRounds is low because a round of the topics alone takes three minutes.
+const mostGrowthRounds = 3
+
 // A dimension is something that klamm alone is given, in a new cluster, and then ten times as much of in another.
 type dimension struct {
 	load, what    string
@@ -36,11 +39,13 @@ func measureGrowth(t harness.T, o options, results *report) {
 			continue
 		}
 		name := fmt.Sprintf("%d and %d %s", d.size, 10*d.size, d.what)
-		smallCPU, smallMemory, _ := d.measure(t, d.size)
-		cpu, resident, more := d.measure(t, 10*d.size)
-		results.add(name, 0, figure{"s of CPU, the larger", cpu}, figure{timesTheCPU, cpu / smallCPU},
-			figure{"MiB, the larger", resident}, figure{timesTheMemory, resident / smallMemory})
-		results.add(name, 0, more...)
+		for range min(o.rounds, mostGrowthRounds) {
+			smallCPU, smallMemory, _ := d.measure(t, d.size)
+			cpu, resident, more := d.measure(t, 10*d.size)
+			results.add(name, 0, figure{"s of CPU, the larger", cpu}, figure{timesTheCPU, cpu / smallCPU},
+				figure{"MiB, the larger", resident}, figure{timesTheMemory, resident / smallMemory})
+			results.add(name, 0, more...)
+		}
 	}
 }
 
@@ -74,7 +79,7 @@ func growSegments(s *side, segments int) func() {
 	if c.written != int64(segments*c.batch.Records()) {
 		s.t.Fatalf("only %d records were written in time", c.written)
 	}
-	(&contest{sides: []*side{s}}).quiet()
+	awaitQuiet(harness.Patience, s)
 	return func() {
 		for next := int64(0); next < c.written; {
 			fetch := wire.Fetch(c.topic, 0, wire.AnyEpoch, next, 0)

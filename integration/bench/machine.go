@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,6 +25,7 @@ const (
 
 // measureMachine moves bytes as a broker does, with no broker's work in between.
 func measureMachine(t harness.T, o options, results *report) {
+	defer warmFreeMemory(t)()
 	dir := harness.Dir(t)
 	var in, out []float64
 	for range o.rounds {
@@ -33,7 +35,6 @@ func measureMachine(t harness.T, o options, results *report) {
 			files[i], err = os.Create(filepath.Join(dir, fmt.Sprint(i)))
 			harness.Check(t, err)
 		}
-		touchPageCache(t, dir)
 		in = append(in, pump(t,
 			func(_ int, socket net.Conn) error { return copyChunks(socket, nothing{}) },
 			func(i int, socket net.Conn) error { return copyChunks(files[i], socket) }))
@@ -55,16 +56,21 @@ func measureMachine(t harness.T, o options, results *report) {
 		streams, summary(in), summary(out))
 }
 
-// touchPageCache fills and frees as much page cache as a turn can use. A virtual
-// machine may hand free memory back to its host, and whoever touches it next
-// pays several times the cost of the write.
-func touchPageCache(t harness.T, dir string) {
-	file, err := os.CreateTemp(dir, "touch")
+// warmFreeMemory has the next turns write to memory that is ready for use, until release. A virtual machine may hand
+// free memory back to its host, and whoever touches it next pays several times the cost of a write. Linux hands back
+// only free blocks of 2 MiB, and allocates from smaller ones first. So this touches memory and keeps a page of each block.
+func warmFreeMemory(t harness.T) (release func()) {
+	const blockBytes = 2 << 20
+	memory, err := unix.Mmap(-1, 0, 2*turnBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	harness.Check(t, err)
-	for range streams {
-		harness.Check(t, copyChunks(file, nothing{}))
+	page := os.Getpagesize()
+	for at := 0; at < len(memory); at += page {
+		memory[at] = 1
 	}
-	harness.Check(t, errors.Join(os.Remove(file.Name()), file.Close()))
+	for block := range slices.Chunk(memory, blockBytes) {
+		harness.Check(t, unix.Madvise(block[page:], unix.MADV_DONTNEED))
+	}
+	return func() { harness.Check(t, unix.Munmap(memory)) }
 }
 
 // pump runs both ends of every stream, and returns the MB/s of all together.

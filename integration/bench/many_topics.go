@@ -51,7 +51,7 @@ func growTopics(s *side, topics int) func() {
 	}
 }
 
-func measureManyTopics(s *side, _ int) []figure {
+func measureManyTopics(s *side, topics int) []figure {
 	time.Sleep(restBeforeIdle)
 	cpuOfEach := func() (times []time.Duration) {
 		for _, b := range s.Brokers {
@@ -71,11 +71,13 @@ func measureManyTopics(s *side, _ int) []figure {
 	controller := s.Controller()
 	start := time.Now()
 	controller.Kill()
+	s.WaitHealthy(topicName(topics - 1)) // Asking about all topics over and over would take a core from the failover.
 	s.WaitHealthy()
 	figures = append(figures, figure{controllerFailover, time.Since(start).Seconds()})
 	controller.Start()
 	s.WaitHealthy()
 
+	awaitQuiet(harness.Patience, s)
 	leaving := s.Others(controller, s.Controller())[0]
 	start = time.Now()
 	leaving.Stop()

@@ -80,8 +80,6 @@ func (t *turn) verify(clients []*client) {
 func produce(batch shape, inFlight int) func(*turn) []figure {
 	return func(t *turn) []figure {
 		clients := t.connect(batch.encode())
-		t.quiet()
-		touchPageCache(t.t, t.Dir)
 		figures := t.timed(clients, func(c *client, deadline time.Time) (int64, error) {
 			before := c.written
 			err := c.write(inFlight, turnBytes/len(t.Brokers)/len(clients)/len(c.batch), deadline)

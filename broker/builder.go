@@ -278,6 +278,7 @@ func (a *builder) startReplication(toController tocontroller.Config, throttles t
 	host := &partition.BrokerContext{
 		BrokerID: a.id, MaxLag: s.Duration(settings.ReplicaLagTimeMax), Alive: a.metadata.Alive, OnProposal: alterPartitions.Submit,
 		Now: clock.now, CountTraffic: a.web != nil, OnFlushDue: func(p *partition.Partition) { go p.RunFlushes() },
+		AfterFunc:     func(d time.Duration, do func()) func() bool { return time.AfterFunc(d, do).Stop },
 		ReachedEpochs: a.reachedEpochs, OnRefusedTruncation: func(*partition.Partition) { a.healerWakeups.RefusedTruncation() },
 	}
 	a.partitionEvents = &host.Events

@@ -31,6 +31,9 @@ func (l *Log) applyFlushMessages(end int64) {
 // FlushDue reports whether flush.messages asks for a flush. An append never syncs: its caller sees to FlushIfDue.
 func (l *Log) FlushDue() bool { return l.recoveryPoint.Load() < l.flushDueTo.Load() }
 
+// FlushesEveryAppend reports whether flush.messages is 1.
+func (l *Log) FlushesEveryAppend() bool { return l.config.Load().FlushMessages == 1 }
+
 // FlushIfDue is Flush if FlushDue. One sync covers all appends that came before it.
 func (l *Log) FlushIfDue() error {
 	if !l.FlushDue() {

@@ -7,12 +7,15 @@ import (
 
 // maybeStartFlushes has the leader's log flushed if flush.messages asks for it. The caller holds mu.
 func (p *Partition) maybeStartFlushes() {
-	if !p.flushing && p.log.FlushDue() {
+	if !p.flushing && p.mayFlush() {
 		p.flushing = true
 		p.flushErr.Store(nil)
 		p.broker.OnFlushDue(p)
 	}
 }
+
+// mayFlush reports whether a flush is due for more than the appends that wait for the next round.
+func (p *Partition) mayFlush() bool { return p.log.FlushDue() && !p.isHeld(p.log.AcknowledgeableEnd()) }
 
 // RunFlushes flushes the log until no flush is due, or one fails.
 //
@@ -29,7 +32,7 @@ func (p *Partition) completeFlush(err error) (again bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// This is decided first, so that the waiters also hear of a flush that someone else has ended meanwhile.
-	again = err == nil && p.log.FlushDue()
+	again = err == nil && p.mayFlush()
 	if err != nil {
 		p.flushErr.Store(new(err))
 		p.notify(FlushFailed)

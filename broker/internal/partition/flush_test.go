@@ -18,6 +18,8 @@ import (
 type flushingReplica struct {
 	*partition.Partition
 	flushesAskedFor int
+	now             time.Duration
+	timers          []func() // which fire only when the test calls them
 }
 
 func openFlushing(t *testing.T, disk *log.SimDisk, flushMessages int64) *flushingReplica {
@@ -31,8 +33,12 @@ func openFlushing(t *testing.T, disk *log.SimDisk, flushMessages int64) *flushin
 	pt.Must(t, err)
 	r := new(flushingReplica)
 	r.Partition = partition.New(&partition.BrokerContext{
-		BrokerID: 1, MaxLag: pt.MaxLag, Now: func() time.Duration { return 0 }, Alive: func(int32) bool { return false },
+		BrokerID: 1, MaxLag: pt.MaxLag, Now: func() time.Duration { return r.now }, Alive: func(int32) bool { return false },
 		OnFlushDue: func(*partition.Partition) { r.flushesAskedFor++ }, ReachedEpochs: reachedepoch.Open(logs, zerolog.Nop()),
+		AfterFunc: func(_ time.Duration, do func()) func() bool {
+			r.timers = append(r.timers, do)
+			return func() bool { return true }
+		},
 	}, l, 1)
 	return r
 }

@@ -162,6 +162,7 @@ func (p *Partition) maybeIncrementLeaderHW() {
 	}
 	if highWatermark > p.log.HighWatermark() {
 		p.log.SetHighWatermark(highWatermark)
+		p.endRound(highWatermark)
 		p.notify(HighWatermarkAdvanced)
 	}
 }

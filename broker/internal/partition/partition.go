@@ -43,7 +43,9 @@ type BrokerContext struct {
 	// OnRefusedTruncation is called when the partition has a RefusedTruncation to resolve.
 	OnRefusedTruncation func(*Partition)
 	// OnFlushDue must have RunFlushes called on another goroutine. It is not called again until that has ended.
-	OnFlushDue    func(*Partition)
+	OnFlushDue func(*Partition)
+	// AfterFunc is time.AfterFunc.
+	AfterFunc     func(time.Duration, func()) (stop func() bool)
 	ReachedEpochs *reachedepoch.Store
 	// CountTraffic enables the per-partition counters behind the metrics.
 	CountTraffic bool
@@ -99,6 +101,8 @@ type Partition struct {
 	refused      atomic.Pointer[RefusedTruncation]
 	// flushErr is why the last flush failed, until the next is asked for.
 	flushErr atomic.Pointer[error]
+	// heldFrom is the first offset that waits for the next round of group commit, or 0. It changes under mu.
+	heldFrom atomic.Int64
 
 	// writeMu is held while the log's end or the role changes. It is taken before mu, which is never held across a disk call.
 	writeMu            sync.Mutex
@@ -112,7 +116,8 @@ type Partition struct {
 	minISR   isr.Minimum
 	watchers []Watcher
 	// flushing is set from OnFlushDue until RunFlushes ends.
-	flushing bool
+	flushing  bool
+	gathering *gathering // nil until it is needed
 	// reachedEpoch caches this log's entry in BrokerContext.ReachedEpochs.
 	reachedEpoch int32
 }
@@ -178,6 +183,7 @@ func (p *Partition) BecomeLeaderOrFollower(state State) error {
 	}
 	p.behindLeader.Store(0)
 	p.tracker, p.addedTo = nil, nil
+	p.stopGathering()
 	var err error
 	if state.Leader == p.broker.BrokerID {
 		err = p.makeLeader(state, old, next)
@@ -232,6 +238,7 @@ func (p *Partition) clearRole(cause error, suspended bool) {
 	defer p.mu.Unlock()
 	old := p.role.Load()
 	p.tracker = nil
+	p.stopGathering()
 	p.role.Store(&role{leader: NoLeader, leaderEpoch: old.leaderEpoch, suspended: suspended, closedErr: cmp.Or(old.closedErr, cause)})
 	p.notify(RoleChanged)
 }

@@ -120,6 +120,9 @@ func (p *Partition) Fetch(reader FetchParams, at FetchPosition, maxBytes int, at
 			if err := p.updateFollowerState(r, reader, at, &fetched); err != nil {
 				return FetchResult{}, err
 			}
+			if p.isHeld(at.Offset) {
+				maxBytes, atLeastOneBatch = 0, false
+			}
 		}
 		if reader.OldFormat == nil {
 			fetched.Fetched, err = p.log.Read(at.Offset, maxBytes, reader.isolation(), atLeastOneBatch)

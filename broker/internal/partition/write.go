@@ -82,7 +82,7 @@ func (p *Partition) appendLocked(w AppendRequest, validated log.Validated) (Appe
 	if p.role.Load() != r {
 		return AppendResult{}, kerr.NotLeaderForPartition
 	}
-	p.notify(Appended)
+	p.gatherAppend(info, w.AllAcks)
 	p.maybeIncrementLeaderHW()
 	return AppendResult{info, r.leaderEpoch}, nil
 }

@@ -106,6 +106,11 @@ func (p *process) join() (err error) {
 	host := &partition.BrokerContext{
 		BrokerID: p.id, MaxLag: maxLag, Now: w.Now, Alive: p.metadata.Alive, OnProposal: p.proposed, OnRefusedTruncation: p.refused, ReachedEpochs: p.reachedEpochs,
 		OnFlushDue: func(r *partition.Partition) { p.after(w.between(0, slowestFlush), r.RunFlushes) },
+		// The timer cannot be stopped, which is what a partition must expect of one that has just fired.
+		AfterFunc: func(d time.Duration, do func()) func() bool {
+			p.after(max(d, 0), do)
+			return func() bool { return false }
+		},
 	}
 	p.replicas = replica.NewManager(replica.Options{
 		Broker: host, BrokerEpoch: p.member.BrokerEpoch, Logs: p.logs, Metadata: p.metadata, Configs: configs, Followers: p.followers,

@@ -50,6 +50,7 @@ func NewBroker(t testing.TB, id int32) *Broker {
 		OnProposal:          func(*partition.Partition) {},
 		OnRefusedTruncation: func(*partition.Partition) {},
 		OnFlushDue:          func(p *partition.Partition) { go p.RunFlushes() },
+		AfterFunc:           func(d time.Duration, do func()) func() bool { return time.AfterFunc(d, do).Stop },
 		ReachedEpochs:       reachedepoch.Open(logs, zerolog.Nop()),
 	}
 	return b

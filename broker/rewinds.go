@@ -35,9 +35,10 @@ func (a *builder) persistLastSeen() (reconfigured func(topic string)) {
 		if !stale.Swap(false) && image == persisted {
 			return
 		}
-		topics := map[string]log.Config{}
-		for _, l := range a.logs.Logs() {
-			topics[l.TopicPartition().Topic] = a.live.Topic(l.TopicPartition().Topic).Log
+		held := a.logs.PartitionsOf("")
+		topics := make(map[string]*log.Config, len(held))
+		for _, id := range held {
+			topics[id.Topic] = &a.live.Topic(id.Topic).Log
 		}
 		if !a.member.TrustsZooKeeper() {
 			stale.Store(true)

@@ -137,7 +137,7 @@ func (c cleanup) discardsMoreThan(other cleanup) bool {
 }
 
 // RememberCluster notes which brokers have replicas, and the settings of the topics held here.
-func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Config) {
+func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]*log.Config) {
 	stamp := s.Detector.Seen().Stamp
 	image := cache.Image()
 	s.mu.Lock()
@@ -158,7 +158,7 @@ func (s *Store) RememberCluster(cache *metadata.Cache, topics map[string]log.Con
 	}
 	next := clusterNote{Serial: s.cluster.Serial + 1, Brokers: slices.Sorted(maps.Keys(brokers)), Topics: make(map[string]cleanup, len(topics))}
 	for name, config := range topics {
-		next.Topics[name] = cleanupOf(config)
+		next.Topics[name] = cleanupOf(*config)
 	}
 	if !s.clusterUnsaved && slices.Equal(next.Brokers, s.cluster.Brokers) && maps.Equal(next.Topics, s.cluster.Topics) {
 		return

@@ -9,7 +9,9 @@ package liveconfig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -66,6 +68,17 @@ type Store struct {
 	broker   *settings.Settings
 	defaults *settings.Topic
 	topics   map[string]*settings.Topic // only those with overrides or suspended cleanup
+	// shared lets the topics that have the same overrides keep one copy of them and of their settings.
+	shared map[string]resolved
+}
+
+// maxShared and maxSharedBytes bound how many sets of overrides are shared, and the length of one.
+const maxShared, maxSharedBytes = 256, 1 << 10
+
+type resolved struct {
+	overrides map[string]string
+	topic     *settings.Topic
+	warnings  []string
 }
 
 // Open reads every dynamic config and follows changes until ZooKeeper's client is closed.
@@ -74,7 +87,7 @@ func Open(ctx context.Context, static *settings.Settings, brokerID int32, zooKee
 	s := &Store{
 		zooKeeper: zooKeeper, self: strconv.Itoa(int(brokerID)), logger: logger,
 		entities: map[entity]map[string]string{}, cleanupSuspended: map[entity]bool{}, reads: map[*read]struct{}{},
-		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{},
+		broker: static, defaults: &defaults, topics: map[string]*settings.Topic{}, shared: map[string]resolved{},
 	}
 	err := zooKeeper.WatchEntities(ctx, []string{Brokers, Topics}, func(e coordinator.EntityConfig) {
 		s.put(entity{e.Kind, e.Name}, e.Config, e.Malformed, nil)
@@ -209,6 +222,7 @@ func (s *Store) store(e entity, config map[string]string, malformed bool, r *rea
 	}
 	broker, skipped := s.broker.WithDynamic(s.entities[entity{Brokers, DefaultEntity}], s.entities[entity{Brokers, s.self}])
 	s.broker = broker
+	clear(s.shared)
 	s.defaults, _ = s.topicSettings(entity{})
 	for name := range s.topics {
 		s.resolve(name)
@@ -222,8 +236,23 @@ func (s *Store) resolve(name string) (warnings []string) {
 		delete(s.topics, name)
 		return nil
 	}
-	s.topics[name], warnings = s.topicSettings(e)
-	return warnings
+	key := fmt.Sprintf("%t %q", s.cleanupSuspended[e], s.entities[e])
+	r, found := s.shared[key]
+	if !found {
+		r.overrides = s.entities[e]
+		r.topic, r.warnings = s.topicSettings(e)
+		if len(s.shared) == maxShared {
+			clear(s.shared)
+		}
+		if len(key) <= maxSharedBytes {
+			s.shared[key] = r
+		}
+	}
+	s.topics[name] = r.topic
+	if len(r.overrides) > 0 {
+		s.entities[e] = r.overrides
+	}
+	return slices.Clone(r.warnings)
 }
 
 // topicSettings works out a topic's settings, or for no entity the defaults.

@@ -117,3 +117,20 @@ func TestAMalformedZnodeLeavesItsLastSettingsInForce(t *testing.T) {
 		t.Errorf("the retention is %d, want 5", got)
 	}
 }
+
+func TestTopicsWithTheSameOverridesShareSettingsUntilOneChanges(t *testing.T) {
+	store, zooKeeper := open(t)
+	for _, topic := range []string{"a", "b", "c"} {
+		zooKeeper.watch(Topics, topic, map[string]string{"retention.ms": "5"})
+	}
+	if store.Topic("a") != store.Topic("b") {
+		t.Error("equal settings are kept twice")
+	}
+	zooKeeper.watch(Topics, "b", map[string]string{"retention.ms": "6"})
+	zooKeeper.watch(Brokers, DefaultEntity, minISR("3"))
+	for topic, want := range map[string]int64{"a": 5, "b": 6, "c": 5} {
+		if got := store.Topic(topic); got.Log.RetentionMs != want || got.MinInsyncReplicas != 3 {
+			t.Errorf("%s keeps records for %d ms, and has a minimum of %d", topic, got.Log.RetentionMs, got.MinInsyncReplicas)
+		}
+	}
+}

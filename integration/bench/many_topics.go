@@ -17,8 +17,8 @@ const (
 	controllerFailover = "s until all have leaders after the controller is killed"
 	cleanStop          = "s for a broker to stop at SIGTERM"
 
-	// restBeforeIdle and idleSample each span several of the brokers' checkpoint intervals.
-	restBeforeIdle, idleSample = 20 * time.Second, 15 * time.Second
+	checkpointInterval         = 5 * time.Second
+	restBeforeIdle, idleSample = 2 * checkpointInterval, 3 * checkpointInterval
 )
 
 func topicName(i int) string { return fmt.Sprint("topic-", i) }
@@ -48,6 +48,9 @@ func growTopics(s *side, topics int) func() {
 			harness.Check(s.t, err)
 			harness.Check(s.t, kerr.ErrorForCode(wire.Produced(response).ErrorCode))
 		}
+		// What the brokers put off until their next checkpoint is part of the work.
+		time.Sleep(checkpointInterval)
+		awaitQuiet(harness.Patience, s)
 	}
 }
 
@@ -69,9 +72,13 @@ func measureManyTopics(s *side, topics int) []figure {
 	figures := []figure{{largestBroker, s.resident()}, {idleShare, 100 * busiest.Seconds() / idleSample.Seconds()}}
 
 	controller := s.Controller()
+	led := topics - 1
+	for s.leader(led) != controller {
+		led--
+	}
 	start := time.Now()
 	controller.Kill()
-	s.WaitHealthy(topicName(topics - 1)) // Asking about all topics over and over would take a core from the failover.
+	s.WaitHealthy(topicName(led)) // Asking about all topics over and over would take a core from the failover.
 	s.WaitHealthy()
 	figures = append(figures, figure{controllerFailover, time.Since(start).Seconds()})
 	controller.Start()

@@ -254,8 +254,8 @@ func (a *builder) serve(ctx context.Context) error {
 
 func (a *builder) startReplication(toController tocontroller.Config, throttles throttles) *replica.Manager {
 	s := a.live.Broker()
-	clock := newLagClock(s.Duration(settings.DiskStallTimeout))
-	a.every(lagTick, func() { clock.tick(a.logs.Slow()) })
+	clock := newLagClock(s.Duration(settings.ReplicaLagTimeMax), s.Duration(settings.DiskStallTimeout))
+	a.every(clock.interval, func() { clock.tick(a.logs.Slow()) })
 	alterPartitions := tocontroller.NewAlterPartitionSender(toController, a.lastSeen.Detector)
 	a.background(alterPartitions.Run)
 	followers := follower.NewManager(context.Background(), follower.Config{

@@ -103,6 +103,14 @@ func (v *View) Tick() {
 	v.isolated = len(v.peers) >= 2 && (v.isolated || allSilent && len(v.suspectedBy) >= 2)
 }
 
+// TicksUntilSilent returns how many ticks must pass at least before a peer is Silent.
+func (v *View) TicksUntilSilent(id int32) int {
+	if v.peers[id] == nil {
+		return 0
+	}
+	return max(suspectAfter-v.peers[id].ticksSincePingResponse, 0)
+}
+
 // Silent reports whether a peer has left its pings unanswered for too long.
 func (v *View) Silent(id int32) bool {
 	return v.peers[id] != nil && v.peers[id].ticksSincePingResponse >= suspectAfter

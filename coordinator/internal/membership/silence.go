@@ -87,8 +87,8 @@ func (d *FailureDetector) ping(ctx context.Context, peer registration) {
 func (d *FailureDetector) watchForSilence(ctx context.Context, s *session.Session, peer registration) {
 	for delay := 1; sched.Sleep(ctx, d.ticks(delay)); {
 		var suspects bool
-		d.links.use(func(v *liveness.View) { suspects = v.Suspects(peer.id) })
-		delay = 1
+		// The view's next tick may be just ahead, hence the one less.
+		d.links.use(func(v *liveness.View) { suspects, delay = v.Suspects(peer.id), max(v.TicksUntilSilent(peer.id)-1, 1) })
 		if !suspects {
 			continue
 		}

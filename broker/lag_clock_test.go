@@ -8,7 +8,7 @@ import (
 
 func TestASlowDiskStopsTheLagClockForAWhileOnly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		clock := newLagClock(30*time.Second, 10 * time.Second)
+		clock := newLagClock(30*time.Second, 10*time.Second)
 		for _, step := range []struct {
 			slow        bool
 			lasts, want time.Duration

@@ -1,12 +1,15 @@
 package log
 
 import (
+	"errors"
+	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/klamm/klamm/log/internal/codec"
 	"github.com/klamm/klamm/log/internal/segment"
+	"github.com/klamm/klamm/log/internal/vfs"
 )
 
 func TestBlocksAllocatedAheadAreBoundedAndGivenBack(t *testing.T) {
@@ -46,8 +49,32 @@ func TestBlocksAllocatedAheadAreBoundedAndGivenBack(t *testing.T) {
 	for spare(second) <= 2*rounding {
 		f.feed(t)
 	}
+	check(t, l.releaseIdleBuffers())
+	check(t, l.releaseIdleBuffers())
+	if left := spare(second); left > rounding {
+		t.Fatalf("an idle log keeps %d spare bytes", left)
+	}
+	f.feed(t)
+	if spare(second) <= rounding {
+		t.Fatal("nothing is allocated once the log grows again")
+	}
 	check(t, m.Close())
 	if left := spare(second); left > rounding {
 		t.Fatalf("a closed log keeps %d spare bytes", left)
+	}
+}
+
+func TestAFolderOnAnotherFilesystemRulesOutABatch(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.Mkdir(dir+"/here-0", 0o777))
+	batch, err := vfs.NewBatch(vfs.OS{}, dir)
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skip("this filesystem is never synced as a whole")
+	}
+	check(t, err)
+	batch.Close()
+	check(t, os.Symlink("/proc", dir+"/elsewhere-0"))
+	if _, err := vfs.NewBatch(vfs.OS{}, dir); !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatal(err)
 	}
 }

@@ -103,6 +103,9 @@ func (l *Log) abortIfIn(d *logdir.Dir) {
 func (l *Log) remove(dispose func(d *logdir.Dir, path string) error) error {
 	l.maintenanceMu.Lock()
 	defer l.maintenanceMu.Unlock()
+	l.appendMu.Lock()
+	_ = l.active().FreeSpare(false) // The folder may be kept for long, but a failure only costs space.
+	l.appendMu.Unlock()
 	l.closeFiles()
 	d := l.dir.Load()
 	if err := dispose(d, l.folder.Path); err != nil {

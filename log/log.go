@@ -297,8 +297,15 @@ func (l *Log) LockUnlessStalled(lock *sync.Mutex) (locked bool) {
 	return err == nil || decided.Swap(true)
 }
 
-// releaseIdleBuffers frees the active segment's buffers if nothing was appended since the last call.
+// releaseIdleBuffers frees the active segment's buffers and spare blocks if nothing was appended since the last call.
 func (l *Log) releaseIdleBuffers() error {
+	if l.appendMu.TryLock() {
+		err := l.active().FreeSpare(true)
+		l.appendMu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
 	l.segmentsMu.RLock()
 	defer l.segmentsMu.RUnlock()
 	return l.currentSegments().Active().ReleaseIdleBuffers()

@@ -36,8 +36,14 @@ func (m *Manager) closeDir(d *logdir.Dir) error {
 	errs := make([]error, len(logs))
 	m.inParallel(len(logs), func(i int) { errs[i] = logs[i].beginClose() })
 	var batch *vfs.Batch
-	if len(logs) >= cmp.Or(m.env.minLogsForBatch, minLogsForBatch) && !wasOffline {
-		batch, _ = vfs.NewBatch(m.env.files, d.Path) // Without one each file is synced, and reports its own errors.
+	if len(logs) >= cmp.Or(m.env.minLogsForBatch, minLogsForBatch) && d.Unusable() == nil {
+		var err error
+		// Without a batch each file is synced, and reports its own errors.
+		if batch, err = vfs.NewBatch(m.env.files, d.Path); err == nil {
+			defer batch.Close()
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			m.env.Logger.Warn().Str("dir", d.Path).Err(err).Msg("cannot sync the filesystem as a whole; syncing each log")
+		}
 	}
 	m.inParallel(len(logs), func(i int) {
 		if errs[i] == nil {

@@ -104,3 +104,16 @@ func TestManyLogsCloseOnARealDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestAStalledOrNearlyFullDirIsNotSyncedAsAWhole(t *testing.T) {
+	for name, spoil := range map[string]func(*world){
+		"stalled":     func(w *world) { w.m.dirs.Dirs[0].SetStalled(true) },
+		"nearly full": func(w *world) { w.disk.SetCapacity(w.disk.Used() + 1<<20) },
+	} {
+		w := newWorld(t, 1, nil)
+		w.addLogs()
+		spoil(w)
+		calls := w.count("/a", func() { _ = w.m.Close() }) // which fails for a stalled dir
+		w.wantEqual(name+": syncs of the filesystem", calls[memfs.OpSyncFilesystem], 0)
+	}
+}

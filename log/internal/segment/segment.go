@@ -32,7 +32,7 @@ type Segment struct {
 	mu    sync.Mutex // Never held while appending to or serving from the .log file.
 	size  int64
 	limit int64 // The next segment's base.
-	// allocated is how far this process has asked for disk blocks. Only the appender uses it, and Truncate.
+	// allocated is how far this process has asked for disk blocks.
 	allocated int64
 	offsets   index.Table[index.Offset]
 	times     index.Table[index.Time]
@@ -49,7 +49,8 @@ type Segment struct {
 
 	loaded   bool // The summary is known. A sealed segment learns it on first use.
 	cutShort bool // The time index proves that the file lost its end.
-	padded   bool // The file, or its blocks, may reach beyond size.
+	padded   bool // The file is preallocated beyond size.
+	hasSpare bool // The file may have blocks beyond its end.
 	unsynced bool
 	held     bool // Retired while pinned, so the descriptor is held for the pins.
 }
@@ -108,29 +109,6 @@ func (s *Segment) Preallocate(size int64) error {
 	}
 	s.padded = true
 	return s.file.Use(func(f vfs.File) error { return f.Truncate(size) })
-}
-
-// A growing segment has blocks allocated for another eighth of its size, within these bounds.
-// A small one has none, so that many quiet logs take no more space than they hold.
-const minAllocateAhead, maxAllocateAhead = 32 << 10, 8 << 20
-
-// AllocateAhead precedes an append of length bytes to a segment that will hold at most maxSize. See vfs.File.Allocate.
-func (s *Segment) AllocateAhead(length int, maxSize int64) error {
-	size := s.Size()
-	end := size + int64(length)
-	ahead := min(end/8, maxAllocateAhead, maxSize-end)
-	if end <= s.allocated || ahead < minAllocateAhead {
-		return nil
-	}
-	return s.file.Use(func(f vfs.File) error {
-		s.allocated = end + ahead
-		if f.Allocate(size, s.allocated-size) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.padded = true
-		}
-		return nil
-	})
 }
 
 // Size returns the number of bytes of batches.
@@ -242,7 +220,7 @@ func (s *Segment) Trim() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.padded {
-		return nil
+		return s.freeSpare()
 	}
 	size := s.size
 	err := s.file.Use(func(f vfs.File) error { return f.Truncate(size) })

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,20 +12,41 @@ import (
 // Other writes may reach the disk in any order, and a renamed file keeps its old name until Commit.
 type Batch struct {
 	FS
-	dir string
+	filesystem File
 
 	mu      sync.Mutex
 	renames map[string]string // By the old name.
 }
 
-// NewBatch returns a Batch for the files in and below dir. It syncs what has been written so far, and
-// fails with errors.ErrUnsupported if the filesystem cannot be synced as a whole.
+// spacePerFolder is room for the files of one log that exist twice, or are new, until Commit.
+const spacePerFolder = 64 << 10
+
+// NewBatch returns a Batch for the folders in dir, and syncs what has been written so far. It fails with errors.ErrUnsupported
+// if the filesystem cannot be synced as a whole, is nearly full, or does not hold all the folders. Close the Batch.
 func NewBatch(fsys FS, dir string) (*Batch, error) {
-	if err := fsys.SyncFilesystem(dir); err != nil {
+	entries, err := fsys.List(dir)
+	if err != nil {
 		return nil, err
 	}
-	return &Batch{FS: fsys, dir: dir, renames: map[string]string{}}, nil
+	_, usable, err := fsys.Space(dir)
+	if err != nil {
+		return nil, err
+	}
+	if usable < int64(len(entries))*spacePerFolder || slices.ContainsFunc(entries, func(e Entry) bool { return e.Device != entries[0].Device }) {
+		return nil, errors.ErrUnsupported
+	}
+	filesystem, err := fsys.OpenFilesystem(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := filesystem.Sync(); err != nil {
+		return nil, errors.Join(err, filesystem.Close())
+	}
+	return &Batch{FS: fsys, filesystem: filesystem, renames: map[string]string{}}, nil
 }
+
+// Close drops whatever was not committed.
+func (b *Batch) Close() { closeIdle(b.filesystem) }
 
 type batchFile struct{ File }
 
@@ -61,7 +83,7 @@ func (b *Batch) Rename(from, to string) error {
 
 // Commit makes everything durable. Nothing may use the Batch meanwhile or afterwards.
 func (b *Batch) Commit() error {
-	if err := b.FS.SyncFilesystem(b.dir); err != nil {
+	if err := b.filesystem.Sync(); err != nil {
 		return Fatal(err)
 	}
 	for _, from := range slices.Sorted(maps.Keys(b.renames)) {
@@ -69,5 +91,5 @@ func (b *Batch) Commit() error {
 			return err
 		}
 	}
-	return Fatal(b.FS.SyncFilesystem(b.dir))
+	return Fatal(b.filesystem.Sync())
 }

@@ -86,7 +86,8 @@ func (OS) List(dir string) ([]Entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, Entry{Name: name.Name(), IsDir: info.IsDir(), Size: info.Size(), ModTime: info.ModTime()})
+		device := uint64(info.Sys().(*syscall.Stat_t).Dev) //nolint:unconvert // The field is narrower on macOS.
+		entries = append(entries, Entry{Name: name.Name(), IsDir: info.IsDir(), Size: info.Size(), ModTime: info.ModTime(), Device: device})
 	}
 	return entries, nil
 }

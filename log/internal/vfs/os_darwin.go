@@ -34,5 +34,5 @@ func openDirect(path string) (File, error) {
 
 func (*osFile) Allocate(_, _ int64) bool { return false }
 
-// SyncFilesystem implements FS.
-func (OS) SyncFilesystem(string) error { return errors.ErrUnsupported }
+// OpenFilesystem implements FS.
+func (OS) OpenFilesystem(string) (File, error) { return nil, errors.ErrUnsupported }

@@ -39,22 +39,26 @@ func (f *osFile) Allocate(position, length int64) bool {
 	return true
 }
 
-// SyncFilesystem implements FS for ext4 and XFS. Before Linux 5.8, syncfs reported no failed writes.
-func (OS) SyncFilesystem(dir string) error {
+type filesystem struct{ *osFile }
+
+func (f filesystem) Sync() error { return pathError("syncfs", f.path, unix.Syncfs(f.fd)) }
+
+// OpenFilesystem implements FS for ext4 and XFS. Before Linux 5.8, syncfs reported no failed writes.
+func (OS) OpenFilesystem(dir string) (File, error) {
 	var system unix.Utsname
 	var major, minor int
 	_ = unix.Uname(&system)
 	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
 	if major < 5 || major == 5 && minor < 8 {
-		return errors.ErrUnsupported
+		return nil, errors.ErrUnsupported
 	}
 	opened, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	f := opened.(*osFile)
 	if kind := f.filesystemType(); kind != unix.EXT4_SUPER_MAGIC && kind != unix.XFS_SUPER_MAGIC {
-		return errors.Join(errors.ErrUnsupported, f.Close())
+		return nil, errors.Join(errors.ErrUnsupported, f.Close())
 	}
-	return errors.Join(pathError("syncfs", dir, unix.Syncfs(f.fd)), f.Close())
+	return filesystem{f}, nil
 }

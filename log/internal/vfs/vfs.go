@@ -32,9 +32,9 @@ type FS interface {
 	// List returns a directory's entries, sorted by name.
 	List(dir string) ([]Entry, error)
 	SyncDir(dir string) error
-	// SyncFilesystem makes every file and name durable on the filesystem that holds dir, whoever wrote it.
-	// It fails with errors.ErrUnsupported where that cannot be relied on.
-	SyncFilesystem(dir string) error
+	// OpenFilesystem returns a File whose Sync makes every file and name durable on the filesystem that holds dir, and
+	// reports any write there that has failed since. It fails with errors.ErrUnsupported where that cannot be relied on.
+	OpenFilesystem(dir string) (File, error)
 	SetModTime(path string, t time.Time) error
 	// Lock takes the lock that a Java broker takes, or fails with ErrLocked.
 	Lock(path string) (io.Closer, error)
@@ -66,6 +66,8 @@ type Entry struct {
 	IsDir   bool
 	Size    int64
 	ModTime time.Time
+	// Device tells filesystems apart.
+	Device uint64
 }
 
 var (

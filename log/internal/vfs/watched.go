@@ -64,6 +64,9 @@ func (w Watched) Create(path string) (File, error) { return w.open(path, w.FS.Cr
 // OpenUncached implements FS.
 func (w Watched) OpenUncached(path string) (File, error) { return w.open(path, w.FS.OpenUncached) }
 
+// OpenFilesystem implements FS.
+func (w Watched) OpenFilesystem(dir string) (File, error) { return w.open(dir, w.FS.OpenFilesystem) }
+
 // Rename implements FS.
 func (w Watched) Rename(from, to string) error {
 	defer w.Of(from).Bulk.begin().Add(-1)
@@ -86,12 +89,6 @@ func (w Watched) Mkdir(path string) error {
 func (w Watched) SyncDir(dir string) error {
 	defer w.Of(dir).Bulk.begin().Add(-1)
 	return w.FS.SyncDir(dir)
-}
-
-// SyncFilesystem implements FS.
-func (w Watched) SyncFilesystem(dir string) error {
-	defer w.Of(dir).Bulk.begin().Add(-1)
-	return w.FS.SyncFilesystem(dir)
 }
 
 // SetModTime implements FS.

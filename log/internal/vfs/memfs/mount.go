@@ -145,10 +145,6 @@ func (m *mount) SyncDir(dir string) error {
 	return m.on(OpSyncDir, dir, func(n *node) error { n.sync(); return nil })
 }
 
-func (m *mount) SyncFilesystem(dir string) error {
-	return m.on(OpSyncFilesystem, dir, func(*node) error { m.disk.root.syncTree(); return nil })
-}
-
 func (m *mount) SetModTime(name string, t time.Time) error {
 	return m.on(OpTouch, name, func(n *node) error { n.modified = t; return nil })
 }
@@ -281,3 +277,17 @@ func (f *file) Close() error {
 }
 
 func (m *mount) OpenUncached(path string) (vfs.File, error) { return m.Open(path) }
+
+type filesystem struct{ *file }
+
+func (f filesystem) Sync() error {
+	return f.use(OpSyncFilesystem, func() error { f.disk.root.syncTree(); return nil })
+}
+
+func (m *mount) OpenFilesystem(dir string) (vfs.File, error) {
+	f, err := m.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	return filesystem{f.(*file)}, nil
+}

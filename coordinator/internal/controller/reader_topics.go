@@ -129,7 +129,7 @@ func (r *reader) readTopic(ctx context.Context, planner *plan.Planner, name stri
 		known = count
 	}
 	if known < len(t.Partitions) && node.Stat.NumChildren > 0 {
-		t.States, err = r.readStates(ctx, name, known, len(t.Partitions))
+		err = r.readStates(ctx, &t, known)
 	}
 	return topicReading{Topic: t, exists: true, readable: true, unidentified: unidentified}, err
 }
@@ -156,28 +156,29 @@ func (r *reader) identify(ctx context.Context, planner *plan.Planner, t *plan.To
 	return false, r.write(ctx, [][]session.Op{{session.Set(znode.TopicPath(t.Name), t.Encode(), t.Version-1)}})
 }
 
-func (r *reader) readStates(ctx context.Context, topic string, from, to int) (map[int32]*znode.State, error) {
+// readStates gives a topic the states of its partitions from an index on.
+func (r *reader) readStates(ctx context.Context, t *plan.Topic, from int) error {
 	var paths []string
-	for index := from; index < to; index++ {
-		paths = append(paths, znode.StatePath(topic, int32(index)))
+	for index := from; index < len(t.Partitions); index++ {
+		paths = append(paths, znode.StatePath(t.Name, int32(index)))
 	}
 	nodes, err := r.getAll(ctx, paths)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	states := make(map[int32]*znode.State, len(nodes))
+	t.States, t.StateZxids = make(map[int32]*znode.State, len(nodes)), make(map[int32]int64, len(nodes))
 	for i, node := range nodes {
 		if !node.Exists {
 			continue
 		}
 		if state, malformed := znode.DecodeState(node.Data, node.Stat.Version); malformed != nil {
 			r.reportMalformed(paths[i], malformed)
-			states[int32(from+i)] = nil
+			t.States[int32(from+i)] = nil
 		} else {
-			states[int32(from+i)] = &state
+			t.States[int32(from+i)], t.StateZxids[int32(from+i)] = &state, node.Stat.Mzxid
 		}
 	}
-	return states, nil
+	return nil
 }
 
 // readLastISRMembers adds them to the states of a first load. It removes those of

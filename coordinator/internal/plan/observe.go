@@ -182,6 +182,9 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		t.partitions = append(t.partitions, part)
 		// A Java controller raises the epoch only after it has recorded a reassignment, and may not have got that far.
 		changed[part] = assignment.Reassigning()
+		if written, known := seen.StateZxids[part.index]; known && p.leaderBouncedSince(part, written) {
+			changed[part] = true
+		}
 	}
 	if !known && p.rewind.Pending {
 		t.dropped = seen.Dropped // those replicas may have been given back since
@@ -189,6 +192,13 @@ func (p *Planner) observeTopic(seen Topic, changed map[*partition]bool) {
 		t.inheritDropped(seen.Dropped)
 	}
 	p.markDroppedDirty(t)
+}
+
+// leaderBouncedSince reports whether a partition's leader has registered again since a zxid, which no controller may have seen.
+// It must not go on in the same epoch: if it has lost records, followers could not tell its new ones from those (KIP-101).
+func (p *Planner) leaderBouncedSince(part *partition, zxid int64) bool {
+	leader := p.brokers[part.state.Leader]
+	return part.hasState && len(part.Replicas) > 1 && leader != nil && leader.Epoch > zxid
 }
 
 // dropVanishedTopic stops serving a topic whose znode was removed by someone other than the controller. Its logs

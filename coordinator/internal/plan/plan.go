@@ -68,6 +68,8 @@ type Topic struct {
 	// States needs to cover only the partitions that the Planner does not know yet. An
 	// entry is absent if there is no state znode, and nil if there is one that cannot be read.
 	States map[int32]*znode.State
+	// StateZxids holds the zxid at which each of those was last written.
+	StateZxids map[int32]int64
 	// Dropped is the Brokers of the last DroppedWrite. It is needed only the first time.
 	Dropped znode.Drops
 }

@@ -376,3 +376,17 @@ func TestResendHoldsTheWholeState(t *testing.T) {
 	s.last = Effects{Messages: s.Resend(s.now, 2)}
 	s.told(2, "UpdateMetadata LeaderAndISR").told(1, "")
 }
+
+func TestALeaderThatRestartedWithNoControllerGetsANewEpoch(t *testing.T) {
+	for sinceRegistration, want := range map[int64]int32{-1: 10, 1: 9} {
+		s := newStory(t, 1, 2)
+		s.Planner = New(s.config, s.now)
+		s.observe(Observation{Topics: []Topic{{
+			Name: "t", Topic: znode.Topic{ID: topicID, Partitions: []znode.Assignment{{Replicas: []int32{1, 2}}}},
+			States:     map[int32]*znode.State{0: {Leader: 1, LeaderEpoch: 9, ISR: []int32{1, 2}}},
+			StateZxids: map[int32]int64{0: s.epochs[1] + sinceRegistration},
+		}}})
+		s.equal(s.state().Leader, 1)
+		s.equal(s.state().LeaderEpoch, want)
+	}
+}

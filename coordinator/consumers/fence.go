@@ -134,7 +134,7 @@ func (l *Fence) readProgress(ctx context.Context, s *session.Session) (session.N
 	if err != nil && !errors.Is(err, session.ErrNoNode) {
 		return node, err
 	}
-	if known.exists && (!node.Exists || known.version-node.Stat.Version > 0) {
+	if known.exists && (!node.Exists || known.version-node.Stat.Version > 0 || known.isAheadOf(node)) {
 		return node, fmt.Errorf("%s: %w", l.progressPath, ErrRewound)
 	}
 	return node, nil

@@ -92,3 +92,11 @@ func (n progressNode) decode() (progressRecord, error) {
 	err := json.Unmarshal(n.data, &record)
 	return record, err
 }
+
+// isAheadOf reports whether the znode holds an earlier progress. Its version alone may not show that: a copy of
+// ZooKeeper from before an earlier rewind can have counted more writes than the history that followed that rewind.
+func (n progressNode) isAheadOf(node session.Node) bool {
+	known, knownErr := n.decode()
+	stored, storedErr := progressNode{data: node.Data}.decode()
+	return knownErr == nil && storedErr == nil && stored.progress().Commits.Before(known.progress().Commits)
+}

@@ -50,3 +50,25 @@ func TestWhatTheMultisOfOneWriteLeaveInTheProgressZnode(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEarlierProgressShowsARewindWhateverItsVersion(t *testing.T) {
+	at := func(epoch int32, offset int64, version int32) session.Node {
+		position := Position{epoch, offset}
+		return session.Node{Exists: true, Data: newProgressRecord(Progress{position, position}).encode(), Stat: session.Stat{Version: version}}
+	}
+	known := newProgressNode(at(7, 100, 50), false)
+	for name, c := range map[string]struct {
+		stored  session.Node
+		rewound bool
+	}{
+		"a copy from before an earlier rewind": {at(3, 90, 900), true},
+		"an earlier offset":                    {at(7, 99, 50), true},
+		"the same":                             {at(7, 100, 50), false},
+		"a write that timed out and landed":    {at(7, 101, 51), false},
+		"a later leader with a shorter log":    {at(8, 20, 51), false},
+	} {
+		if got := known.isAheadOf(c.stored); got != c.rewound {
+			t.Errorf("%s: rewound is %v", name, got)
+		}
+	}
+}

@@ -124,24 +124,27 @@ func TestATombstoneOutlastsAReplicasAbsence(t *testing.T) {
 	c.WaitForISR("prices", 0, c.Broker(1))
 	send(t, client, record("prices", "rye", ""))
 	// compact adds a record, and waits for the pass that removes the one before it.
-	compact := func(others ...string) {
+	compact := func(allowed ...[]string) {
 		send(t, client, record("prices", "tea", "old"))
 		last := send(t, client, record("prices", "tea", "new"))[0].Offset
 		harness.Eventually(t, "compaction", func() error {
-			if got := keysAndValues(consume(t, c, "prices", last)); !slices.Equal(got, append(others, fmt.Sprint(last, " tea=new"))) {
+			got := keysAndValues(consume(t, c, "prices", last))
+			if !slices.ContainsFunc(allowed, func(others []string) bool { return slices.Equal(got, append(others, fmt.Sprint(last, " tea=new"))) }) {
 				return fmt.Errorf("the log holds %q", got)
 			}
 			return nil
 		})
 	}
+	tombstone, nothing := []string{"1 rye="}, []string{}
 	for range 3 {
-		compact("1 rye=")
+		compact(tombstone)
 	}
 	c.Broker(2).Start()
 	c.WaitHealthy()
-	compact()
+	compact(nothing)
 	c.Broker(1).Stop()
-	compact()
+	// Broker 2 keeps the tombstone if its cleaner had no pass while both were in sync. The deleted value must not be back.
+	compact(nothing, tombstone)
 }
 
 func TestTheOffsetsTopicIsCompacted(t *testing.T) {

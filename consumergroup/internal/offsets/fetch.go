@@ -19,6 +19,13 @@ var errNotAttached = fmt.Errorf("%w: the progress of the offset znodes is yet to
 func (s *Store) Fetch(ctx context.Context, group string, only map[string][]int32, joined bool) (reconcile.Answers, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.options.Timeout)
 	defer cancel()
+	// A ZooKeeper that went back in time may name a deposed leader again, so its fence proves nothing. A replicated record does.
+	if s.options.Rewound && !s.ledSinceRewind.Load() {
+		if err := s.StoreGroup(leaderCheckGroup, nil).Wait(ctx); err != nil {
+			return nil, err
+		}
+		s.ledSinceRewind.Store(true)
+	}
 	var read reconcile.Read
 	var attached bool
 	s.updateAndStartWork(func(state *reconcile.State) { read, attached = state.BeginRead(group, only), state.Attached() })

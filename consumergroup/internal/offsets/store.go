@@ -11,6 +11,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -51,6 +52,8 @@ type Store struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
+	// ledSinceRewind is set once a Store that was loaded with Rewound has shown that it still leads.
+	ledSinceRewind atomic.Bool
 
 	mu    sync.Mutex
 	state *reconcile.State
